@@ -1,0 +1,57 @@
+/* What hipdnn adds to the C ABI of AMD's hipDNN. Nothing here takes a number or name of theirs. */
+#ifndef HIPDNN_EXT_H
+#define HIPDNN_EXT_H
+
+#include "hipdnn_backend.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Makes a handle on "cpu", "cuda:N" or "hip:N". Without ":N" it takes the current GPU. */
+HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnCreateOnDevice_ext(hipdnnHandle_t* handle,
+                                                              const char* device);
+
+/* The handle's device, spelled as above with its ":N". The string lives as long as the library. */
+HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnGetDevice_ext(hipdnnHandle_t handle,
+                                                         const char** device);
+
+/* Applies the shape and type rules, which finalizing does not. It needs no handle. A broken rule
+ * gives BAD_PARAM, and the last error names the node, the field and the rule. */
+HIPDNN_BACKEND_EXPORT hipdnnStatus_t
+hipdnnBackendValidateGraph_ext(hipdnnBackendDescriptor_t graph);
+
+/* Writes each engine's answer for a graph on the handle's device, best engine first, as JSON:
+ *   [{"engine": "CPU_ENGINE", "id": 123, "supported": false, "reason": "..."}, ...]
+ * A null `json` asks for the size, which counts the NUL. */
+HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnBackendExplainGraph_ext(hipdnnHandle_t handle,
+                                                                   hipdnnBackendDescriptor_t graph,
+                                                                   size_t capacity, size_t* size,
+                                                                   char* json);
+
+/* hipdnnBackendExecute with no variant pack and a stream of its own, so threads can share a handle
+ * and a plan. `pointers` follows HIPDNN_ATTR_EXECUTION_PLAN_TENSOR_UIDS_EXT, with null for virtual
+ * tensors and for scalars whose value is stored in the graph. */
+HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnBackendExecutePointers_ext(
+    hipdnnHandle_t handle, hipdnnBackendDescriptor_t plan, size_t count, void* const* pointers,
+    void* workspace, hipStream_t stream);
+
+/* Memory on the handle's device, aligned to 256 bytes, for callers with no GPU runtime of their
+ * own. */
+HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnAllocate_ext(hipdnnHandle_t handle, size_t bytes,
+                                                        void** pointer);
+HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnFree_ext(hipdnnHandle_t handle, void* pointer);
+
+/* Copies between any mix of host memory and the handle's device, after the work already on the
+ * handle's stream. It returns when the copy is complete. */
+HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnCopy_ext(hipdnnHandle_t handle, void* destination,
+                                                    const void* source, size_t bytes);
+
+/* Waits for all work on the handle's device. */
+HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnSynchronize_ext(hipdnnHandle_t handle);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* HIPDNN_EXT_H */

@@ -1,0 +1,224 @@
+// The arguments of attention, and the index rules that every engine shares. For batch entry b,
+// query head h, query i and key j:
+//
+//   S = softcap(scale * Q K^T) + bias - slope[h] * |j - i - diagonal|, and -inf where j is hidden
+//   P = softmax(S), with exp(sink[h]) added to the denominator
+//   O = (dropout_scale * M o P) V                       stats = log of the denominator
+#pragma once
+
+#include "common/data_type.h"
+
+namespace hipdnn {
+
+// What a problem uses beyond unmasked attention. Kernels are specialised on these bits.
+enum AttentionFeature : u32 {
+  kLeftBound = 1u << 0,
+  kRightBound = 1u << 1,  // causal is a right bound of 0
+  kStats = 1u << 2,       // forward only: backward always has them
+  kLengths = 1u << 3,     // lengths_q or lengths_kv
+  kPacked = 1u << 4,      // starts_q and starts_kv
+  kRagged = 1u << 5,      // some tensor has ragged offsets
+  kBias = 1u << 6,        // additive, or a keep mask when BOOLEAN
+  kAlibi = 1u << 7,
+  kSoftcap = 1u << 8,
+  kSink = 1u << 9,
+  kDropoutGenerator = 1u << 10,
+  kDropoutMask = 1u << 11,  // never together with the generator
+  kPaged = 1u << 12,        // K, V or both
+  kBlockMask = 1u << 13,
+  kMaxOrSumExp = 1u << 14,
+  kRngDump = 1u << 15,
+  kScales = 1u << 16,  // any of the FP8 scales and descales
+  kAmax = 1u << 17,
+  kDbias = 1u << 18,
+  kDstats = 1u << 19,
+  kDsink = 1u << 20,
+};
+
+// A tensor as [batch, head, row, column]. An axis of size 1 has stride 0, so it broadcasts.
+struct TensorArg {
+  void* data;
+  i64 stride[4];  // in elements
+  // If ragged: the element offset of each batch entry, in place of stride[0].
+  const void* ragged_offsets;
+  i64 ragged_offsets_stride;
+  i64 ragged_limit;      // the largest offset at which one row of every head fits the declared dims
+  DataType type;         // UNSET when the node has no such tensor
+  DataType ragged_type;  // INT32 or INT64; UNSET when the tensor is not ragged
+
+  HIPDNN_INLINE constexpr bool present() const { return type != DataType::UNSET; }
+  HIPDNN_INLINE constexpr bool ragged() const { return ragged_type != DataType::UNSET; }
+  HIPDNN_INLINE i64 ragged_offset(int b) const {
+    const i64 index = b * ragged_offsets_stride;
+    return ragged_type == DataType::INT64 ? static_cast<const i64*>(ragged_offsets)[index]
+                                          : static_cast<const int*>(ragged_offsets)[index];
+  }
+  // Entry b of an INT32 tensor that has one for each batch entry.
+  HIPDNN_INLINE int index_at(int b) const { return static_cast<const int*>(data)[b * stride[0]]; }
+};
+
+// One number, which the host knows or which sits in the memory of the plan's device.
+struct ScalarArg {
+  const void* data;  // null when the host knows it
+  double real;       // the host's value, or the default when the node has no such tensor
+  i64 integer;       // the same for seeds and offsets, which need all 64 bits
+  DataType type;     // UNSET when the node has no such tensor
+
+  HIPDNN_INLINE constexpr bool present() const { return type != DataType::UNSET; }
+  template <class T>
+  HIPDNN_INLINE T as() const {
+    return data ? load_element<T>(data, type, 0) : T(real);
+  }
+  HIPDNN_INLINE u64 as_integer() const {
+    return u64(data ? load_element<i64>(data, type, 0) : integer);
+  }
+};
+
+// K or V as a pool [pages, heads, page_size, D], with an INT32 table [B, 1, T, 1].
+struct Paging {
+  int pages, page_size;
+};
+
+// Lengths are at most this, so sums of a few lengths and bounds fit an int.
+constexpr int kMaxSeqLen = 1 << 28;
+
+struct AttentionArgs {
+  int batch, heads_q, heads_k, heads_v;
+  int seq_len_q, seq_len_kv;  // of the longest batch entry
+  int head_dim_qk, head_dim_v;
+  int tokens_q, tokens_kv;  // kPacked: the rows that all batch entries share
+
+  // Query i sees keys i + diagonal - left_bound to i + diagonal + right_bound. An open side has
+  // a bound of 2 * kMaxSeqLen.
+  int left_bound, right_bound;
+  bool bottom_right;
+
+  double softcap;
+  ScalarArg scale;
+  ScalarArg descale_q, descale_k, descale_v, descale_s, scale_s, scale_o;  // each 1 by default
+
+  u32 dropout_threshold;  // see dropout.h
+  ScalarArg seed, offset;
+  ScalarArg dropout_scale;      // 1 / (1 - p) by default, and so 1 with no dropout
+  ScalarArg dropout_scale_inv;  // if absent, use 1 / dropout_scale
+
+  TensorArg q, k, v, o, stats;
+  TensorArg bias, dropout_mask, block_mask, sink;  // sink is indexed by stride[1]
+  TensorArg lengths_q, lengths_kv;                 // INT32, one for each batch entry
+  TensorArg starts_q, starts_kv;                   // INT32, batch + 1 cumulative lengths
+  TensorArg page_table_k, page_table_v;
+  Paging paging_k, paging_v;
+  TensorArg max, sum_exp, rng_dump, amax_s, amax_o;
+  TensorArg d_o, d_stats, dq, dk, dv, d_bias, d_sink;
+};
+
+// The queries or the keys of one batch entry.
+struct Rows {
+  int batch;
+  int start;   // kPacked: the first row among the shared ones
+  int length;  // rows that take part
+
+  // The element offset of row 0 of a head, in a tensor with one row for each query or key.
+  template <u32 kFeatures = ~0u>
+  HIPDNN_INLINE i64 offset(const TensorArg& tensor, int head) const {
+    i64 base = batch * tensor.stride[0];
+    if (kFeatures & kPacked) base += start * tensor.stride[2];
+    if (kFeatures & kRagged && tensor.ragged()) {
+      base = clamped(tensor.ragged_offset(batch), 0ll,
+                     tensor.ragged_limit - (length - 1) * tensor.stride[2]);
+    }
+    return base + head * tensor.stride[1];
+  }
+};
+
+// Index data comes from the device unchecked, so it is clamped to the declared dims here.
+template <u32 kFeatures>
+HIPDNN_INLINE Rows find_rows(int b, int longest, int tokens, const TensorArg& data,
+                             const TensorArg& lengths, const TensorArg& starts) {
+  Rows rows{b, 0, longest};
+  if (kFeatures & kPacked && starts.present()) {
+    rows.start = clamped(starts.index_at(b), 0, tokens);
+    rows.length = lesser(longest, clamped(starts.index_at(b + 1), rows.start, tokens) - rows.start);
+  }
+  if (kFeatures & kLengths && lengths.present()) {
+    rows.length = clamped(lengths.index_at(b), 0, rows.length);
+  } else if (kFeatures & kRagged && data.ragged()) {
+    const i64 elements = i64(u64(data.ragged_offset(b + 1)) - u64(data.ragged_offset(b)));
+    rows.length = int(clamped(elements / greater(data.stride[2], 1ll), 0ll, i64(longest)));
+  }
+  return rows;
+}
+
+struct Range {
+  int begin, end;  // empty when end <= begin
+};
+
+// One batch entry: its queries, its keys, and which of them meet.
+struct Sequence {
+  Rows q, kv;
+  int diagonal;  // the key on the diagonal of query 0
+  int left_bound, right_bound;
+
+  // A kernel passes the features it was specialised on, and pays for no others.
+  template <u32 kFeatures = ~0u>
+  static HIPDNN_INLINE Sequence of(const AttentionArgs& args, int b) {
+    const Rows q = find_rows<kFeatures>(b, args.seq_len_q, args.tokens_q, args.q, args.lengths_q,
+                                        args.starts_q);
+    const Rows kv = find_rows<kFeatures>(b, args.seq_len_kv, args.tokens_kv, args.k,
+                                         args.lengths_kv, args.starts_kv);
+    return {q, kv, args.bottom_right ? kv.length - q.length : 0, args.left_bound, args.right_bound};
+  }
+
+  // The keys that at least one of the queries first..last sees. With the arguments swapped, the
+  // keys that all of them see.
+  template <u32 kFeatures = ~0u>
+  HIPDNN_INLINE Range keys_seen_by(int first, int last) const {
+    return {kFeatures & kLeftBound ? greater(0, first + diagonal - left_bound) : 0,
+            kFeatures & kRightBound ? lesser(kv.length - 1, last + diagonal + right_bound) + 1
+                                    : kv.length};
+  }
+
+  // The queries that see at least one of the keys first..last; swapped, those that see them all.
+  template <u32 kFeatures = ~0u>
+  HIPDNN_INLINE Range queries_seeing(int first, int last) const {
+    return {
+        kFeatures & kRightBound ? greater(0, first - diagonal - right_bound) : 0,
+        kFeatures & kLeftBound ? lesser(q.length - 1, last - diagonal + left_bound) + 1 : q.length};
+  }
+};
+
+// How many rows of an output a batch entry writes. Rows past its length are padding, and get zeros
+// (or -inf statistics), unless they belong to the next entry of a packed or ragged tensor.
+HIPDNN_INLINE int rows_written(const TensorArg& output, const TensorArg& starts, const Rows& rows,
+                               int longest) {
+  return starts.present() || output.ragged() ? rows.length : longest;
+}
+
+// The element offset of key j of a head in a page pool.
+HIPDNN_INLINE i64 paged_offset(const TensorArg& pool, const TensorArg& table, Paging paging, int b,
+                               int head, int j) {
+  const int entry = static_cast<const int*>(
+      table.data)[b * table.stride[0] + j / paging.page_size * table.stride[2]];
+  return clamped(entry, 0, paging.pages - 1) * pool.stride[0] + head * pool.stride[1] +
+         j % paging.page_size * pool.stride[2];
+}
+
+constexpr int kBlockMaskTile = 128;
+
+// Whether the block mask keeps the tile that holds query i and key j.
+HIPDNN_INLINE bool block_kept(const TensorArg& mask, int b, int head, int i, int j) {
+  const int tile = j / kBlockMaskTile;
+  const i64 byte = b * mask.stride[0] + head * mask.stride[1] +
+                   i / kBlockMaskTile * mask.stride[2] + tile / 8 * mask.stride[3];
+  return static_cast<const u8*>(mask.data)[byte] >> tile % 8 & 1;
+}
+
+// The base-2 logarithm of a head's ALiBi slope. It is exact in float32.
+HIPDNN_INLINE float alibi_slope_log2(int head, int heads) {
+  int power = 1;
+  while (power <= heads / 2) power *= 2;
+  return (head < power ? -8.f * float(head + 1) : -4.f * float(2 * (head - power) + 1)) /
+         float(power);
+}
+
+}  // namespace hipdnn

@@ -1,0 +1,15 @@
+// Attention on any supported GPU, forward and backward.
+#pragma once
+
+#include <memory>
+
+#include "engines/attention/problem.hpp"
+#include "engines/step.hpp"
+
+namespace hipdnn::gpu {
+
+// Throws unsupported(), with the reason, for a problem that these kernels do not run.
+std::unique_ptr<Step> plan_attention(const AttentionProblem& problem, const Target& target,
+                                     const Knobs& knobs);
+
+}  // namespace hipdnn::gpu

@@ -1,0 +1,4 @@
+subdir('attention')
+subdir('cpu')
+subdir('gpu')
+subdir('hopper')

@@ -1,0 +1,20 @@
+subdir('support')
+subdir('runtime')
+subdir('graph')
+subdir('engines')
+subdir('descriptors')
+subdir('api')
+
+exports = meson.current_source_dir() / 'exports.map'
+shared_library(
+  'hipdnn_backend',
+  sources,
+  include_directories: includes,
+  link_whole: static_parts,
+  dependencies: [dependency('threads'), dependency('dl')],
+  gnu_symbol_visibility: 'inlineshidden',
+  link_args: ['-Wl,--version-script=' + exports],
+  link_depends: exports,
+  install: true,
+  install_dir: package_dir,
+)

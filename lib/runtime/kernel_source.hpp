@@ -1,0 +1,19 @@
+// GPU kernels as text: what an engine asks to have compiled.
+#pragma once
+
+#include <string>
+
+namespace hipdnn {
+
+struct KernelSource {
+  // The extern "C" entry point. It takes one struct by value.
+  std::string name;
+  // A config struct and an #include of a file under kernels/. It holds nothing that varies with the
+  // batch or the lengths, and no name or uid from the graph.
+  std::string text;
+};
+
+// `source.text` with each #include replaced, once, by the file embedded at build time.
+std::string self_contained(const KernelSource& source);
+
+}  // namespace hipdnn

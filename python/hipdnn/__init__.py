@@ -1,0 +1,1 @@
+"""Deep-learning graphs on CPUs, NVIDIA GPUs and AMD GPUs."""

@@ -1,0 +1,69 @@
+"""What every test shares: a private kernel cache, the GPU if there is one, and real data."""
+
+import functools
+import os
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+def pytest_configure(config):
+    # Set in the environment, so that xdist workers and subprocesses share the one cache.
+    if "HIPDNN_CACHE_DIR" not in os.environ:
+        cache = tempfile.TemporaryDirectory(prefix="hipdnn-test-cache-")
+        config.add_cleanup(cache.cleanup)
+        os.environ["HIPDNN_CACHE_DIR"] = cache.name
+
+
+@functools.cache
+def find_gpu():
+    """The first GPU's name and None, or None and why there is no GPU."""
+    import hipdnn
+
+    reasons = []
+    for device in ("cuda:0", "hip:0"):
+        try:
+            hipdnn.Handle(device)
+        except hipdnn.HipdnnError as error:
+            reasons.append(str(error))
+        else:
+            return device, None
+    return None, " / ".join(reasons)
+
+
+def require_gpu():
+    device, why_not = find_gpu()
+    if device is None:
+        pytest.skip(f"needs a GPU: {why_not}")
+    return device
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        require_gpu()
+
+
+@pytest.fixture(scope="session")
+def gpu_device():
+    """The name of this machine's first GPU: "cuda:0" or "hip:0"."""
+    return require_gpu()
+
+
+@pytest.fixture(scope="session")
+def gpt2():
+    """GPT-2's q, k and v in float16, and o, their causal attention (data/README.md)."""
+    with np.load(ROOT / "tests/data/gpt2-layer4-attention.npz") as arrays:
+        return dict(arrays)
+
+
+@pytest.fixture(scope="session")
+def published_graphs():
+    """The folder of graph files that AMD and others published, which we do not redistribute."""
+    folder = ROOT.parent / "shared/graphs"
+    if not folder.is_dir():
+        pytest.skip("needs the published graph files in ../shared/graphs")
+    return folder

@@ -1,0 +1,46 @@
+"""An operation that only its engine understands."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from .fields import Irregular, Kind, Need, Role, Schema, accessors, parameter, tensor_list
+from .operation import Operation
+
+if TYPE_CHECKING:
+    from hipdnn._tensor import Tensor
+
+
+@dataclass(kw_only=True, eq=False)
+class CustomOpAttributes(Operation):
+    """An id, by convention `<plugin>.<operation>`, and opaque bytes for the engine that claims it.
+
+    Nothing but types is inferred: the caller sets each output's dims and strides.
+    """
+
+    schema = Schema(
+        table="CustomOpAttributes",
+        union_tag=16,
+        descriptor_type="HIPDNN_BACKEND_OPERATION_CUSTOM_OP_DESCRIPTOR_EXT",
+        operation_type="HIPDNN_OPERATION_TYPE_CUSTOM_OP_EXT",
+        compute_type_attribute="HIPDNN_ATTR_CUSTOM_OP_COMP_TYPE_EXT",
+        tensor_prefix="HIPDNN_ATTR_OPERATION_CUSTOM_OP_",
+        parameter_prefix="HIPDNN_ATTR_OPERATION_CUSTOM_OP_",
+        json_group="",
+        node_name="CustomOp",
+    )
+
+    custom_op_id: str = parameter(Kind.STRING, "ID_EXT", 0, Need.REQUIRED)
+    inputs: list[Tensor] = tensor_list(
+        Role.INPUT, "INPUTS_EXT", 1, Irregular(wire_name="input_tensor_uids", json_group="")
+    )
+    outputs: list[Tensor] = tensor_list(
+        Role.OUTPUT, "OUTPUTS_EXT", 2, Irregular(wire_name="output_tensor_uids", json_group="")
+    )
+    data: bytes = parameter(Kind.BYTES, "DATA_EXT", 3)
+
+    set_custom_op_id, get_custom_op_id = accessors(custom_op_id)
+    set_inputs, get_inputs = accessors(inputs)
+    set_outputs, get_outputs = accessors(outputs)
+    set_data, get_data = accessors(data)

@@ -1,0 +1,116 @@
+"""What all operations have in common."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar, Self
+
+from .enums import DataType
+from .fields import Field, Kind, Role, Schema, accessors
+
+if TYPE_CHECKING:
+    from hipdnn._tensor import Tensor
+
+
+@dataclass(kw_only=True, eq=False)
+class Operation:
+    """The attributes of an operation. Once added to a graph, the same object is a node of it.
+
+    Setters return the object and check nothing: `Graph.validate` does that.
+    """
+
+    schema: ClassVar[Schema]
+
+    name: str = dataclasses.field(default="")
+    compute_data_type: DataType = dataclasses.field(default=DataType.NOT_SET)
+    _unsupported_reason: str = dataclasses.field(default="", init=False, repr=False)
+
+    set_name, get_name = accessors(name)
+    set_compute_data_type, get_compute_data_type = accessors(compute_data_type)
+
+    @classmethod
+    @functools.cache
+    def fields(cls) -> tuple[Field, ...]:
+        """The declared fields in slot order, then the extension fields."""
+        rows = [
+            field.metadata["declaration"].resolve(field.name, cls.schema)
+            for field in dataclasses.fields(cls)
+            if field.metadata
+        ]
+        return tuple(sorted(rows, key=lambda row: (row.extension, row.slot or 0)))
+
+    @property
+    def attributes(self) -> Self:
+        """The object itself, since a node and its attributes are one."""
+        return self
+
+    def ports(self, role: Role | None = None) -> Iterator[tuple[Field, Tensor]]:
+        """Each tensor that is set, with its field: all of them, or those of one role."""
+        for field in self.fields():
+            if field.role is not Role.PARAMETER and role in (None, field.role):
+                value = getattr(self, field.name)
+                if field.kind is Kind.TENSOR_LIST:
+                    yield from ((field, tensor) for tensor in value)
+                elif value is not None:
+                    yield field, value
+
+    def has_unsupported_usage(self) -> bool:
+        """Whether a setter that exists only for compatibility with cuDNN was called."""
+        return bool(self._unsupported_reason)
+
+    def get_unsupported_reason(self) -> str:
+        """Why the first such call is unsupported, or an empty string."""
+        return self._unsupported_reason
+
+    def _latch_unsupported(self, reason: str) -> Self:
+        self._unsupported_reason = self._unsupported_reason or reason
+        return self
+
+    def _infer_types(self, default: Callable[[Tensor], DataType]) -> None:
+        """Gives a type to each tensor that has none."""
+        for _, tensor in self.ports():
+            infer_type(tensor, default(tensor))
+
+    def _infer_shapes(self) -> None:
+        """Fills in the outputs' unset dims and strides. Required tensors are set, with dims.
+
+        It judges nothing: from inputs that break a rule it makes any shape, so that the library
+        gets to name the rule.
+        """
+
+
+def infer_type(tensor: Tensor | None, data_type: DataType) -> None:
+    if tensor is not None and tensor.data_type is DataType.NOT_SET:
+        tensor.data_type = data_type
+
+
+def infer_shape(tensor: Tensor | None, dim: Sequence[int], like: Tensor | None = None) -> None:
+    """Fills in unset dims, and unset strides: row-major, or in the axis order of `like`."""
+    if tensor is None:
+        return
+    tensor.dim = tensor.dim or list(dim)
+    if not tensor.stride:
+        ordered = like is not None and len(like.stride) == len(tensor.dim)
+        order = _layout_order(like.stride) if like is not None and ordered else None
+        tensor.stride = packed_strides(tensor.dim, order)
+
+
+def packed_strides(dim: Sequence[int], order: Sequence[int] | None = None) -> list[int]:
+    """Strides that leave no gap. `order` lists the axes from the outermost; None is row-major."""
+    stride = [0] * len(dim)
+    step = 1
+    for axis in reversed(range(len(dim)) if order is None else order):
+        stride[axis] = step
+        step *= max(dim[axis], 1)
+    return stride
+
+
+def _layout_order(stride: Sequence[int]) -> list[int]:
+    """The axes from the outermost. A tie goes to the earlier axis, unless channels come last."""
+    order = sorted(range(len(stride)), key=lambda axis: -stride[axis])
+    if len(stride) > 2 and order[0] == 0 and min(stride) == stride[1] < max(stride[2:]):
+        order.append(order.pop(order.index(1)))
+    return order

@@ -1,1 +1,8 @@
 subdir('cpu')
+
+sources += custom_target(
+  input: 'embed.py',
+  output: 'embedded_files.cpp',
+  depfile: 'embedded_files.d',
+  command: [py, '@INPUT@', '@OUTPUT@', '@DEPFILE@'],
+)

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -46,6 +47,15 @@ struct LaunchShape {
   bool overlaps_previous = false;
 };
 
+// A point in a stream's work.
+class Event {
+ public:
+  virtual ~Event() = default;
+
+  // Waits until the GPU gets here. `start` is an earlier event of the same GPU.
+  virtual float milliseconds_since(const Event& start) const = 0;
+};
+
 class Gpu : public Device {
  public:
   // Each kernel from memory, else from the disk cache, else compiled; misses compile side by side.
@@ -55,6 +65,8 @@ class Gpu : public Device {
   virtual void launch(Kernel kernel, const LaunchShape& shape, const void* argument,
                       size_t argument_bytes, Stream stream) = 0;
   virtual void fill_zero(void* pointer, size_t bytes, Stream stream) = 0;
+
+  virtual std::unique_ptr<Event> record_event(Stream stream) = 0;
 
   template <class Argument>
   void launch(Kernel kernel, const LaunchShape& shape, const Argument& argument, Stream stream) {

@@ -11,9 +11,12 @@ struct KernelSource {
   // A config struct and an #include of a file under kernels/. It holds nothing that varies with the
   // batch or the lengths, and no name or uid from the graph.
   std::string text;
+  // The dynamic shared memory that its launches ask for, which `hipdnn compile` reports.
+  unsigned shared_bytes = 0;
 };
 
-// `source.text` with each #include replaced, once, by the file embedded at build time.
+// `source.text` with each #include replaced, once, by the file embedded at build time. A file
+// such as gpu/ptx.h is guarded there by the macro HIPDNN_FILE_GPU_PTX_H.
 std::string self_contained(const KernelSource& source);
 
 }  // namespace hipdnn

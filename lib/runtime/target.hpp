@@ -21,4 +21,7 @@ struct Target {
 // A typical GPU of the architecture `arch`. An unknown one is refused with the list of known ones.
 Target named_target(std::string_view arch);
 
+// Throws unsupported(), with the way out, for a GPU that our kernels are not written for.
+void require_supported(const Target& target);
+
 }  // namespace hipdnn

@@ -1,0 +1,69 @@
+// What the CUDA and HIP devices share.
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <optional>
+
+#include "runtime/compiler.hpp"
+#include "runtime/device.hpp"
+
+namespace hipdnn {
+
+// A GPU that keeps the kernels it has loaded.
+class GpuDevice : public Gpu {
+ public:
+  const std::string& name() const final { return name_; }
+  const Target& target() const final { return target_; }
+  std::vector<Kernel> load(std::span<const KernelSource> sources) final;
+
+ protected:
+  GpuDevice(std::string name, Target target) : name_(std::move(name)), target_(std::move(target)) {}
+
+  virtual const Compiler& compiler() const = 0;
+  // `binary` lives as long as the process, since a driver may load it lazily.
+  virtual Kernel load_binary(const std::string& binary, const std::string& name) = 0;
+  [[noreturn]] void fail_to_launch(const LaunchShape& shape, const std::string& cause) const;
+
+ private:
+  struct Loaded {
+    std::string binary;
+    Kernel kernel;
+  };
+
+  const std::string name_;
+  const Target target_;
+  std::mutex mutex_;
+  std::map<std::string, Loaded> loaded_;  // by name and text, whose includes never change
+};
+
+// A vendor's driver, started.
+class GpuDriver {
+ public:
+  virtual ~GpuDriver() = default;
+
+  // With no ordinal, the calling thread's current GPU.
+  Gpu& open(std::optional<int> ordinal);
+
+ protected:
+  GpuDriver(std::string prefix, int count);
+
+  virtual int current_ordinal() const = 0;
+  virtual std::unique_ptr<Gpu> make_device(int ordinal) const = 0;
+
+ private:
+  const std::string prefix_;
+  std::mutex mutex_;
+  std::vector<std::unique_ptr<Gpu>> devices_;
+};
+
+// Each throws NOT_INITIALIZED, saying what to do, when there is no driver or no GPU.
+GpuDriver& cuda_driver();
+GpuDriver& hip_driver();
+
+// Drivers do not survive fork(): their threads are gone and their locks may be held. Throws in a
+// child of a process that had started one.
+void require_not_forked();
+[[noreturn]] void fail_after_fork();
+
+}  // namespace hipdnn

@@ -1,0 +1,18 @@
+// Compiled kernels on disk. An entry is a folder, named by a hash of the whole source, the options
+// and the compiler, that holds source.hip, binary, log and checksum.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "runtime/compiler.hpp"
+#include "runtime/kernel_source.hpp"
+
+namespace hipdnn {
+
+// Each kernel from the cache, else compiled and stored; misses compile side by side. A failure
+// carries the compiler's log and the path of the saved source.
+std::vector<Compilation> compile_cached(std::span<const KernelSource> sources, const Target& target,
+                                        const Compiler& compiler);
+
+}  // namespace hipdnn

@@ -1,0 +1,62 @@
+#include "runtime/tensor_map.hpp"
+
+#include "runtime/cuda_api.hpp"
+#include "support/error.hpp"
+
+namespace hipdnn {
+namespace {
+
+using namespace cuda;
+
+int data_type_of(int element_bytes) {
+  if (element_bytes == 1) return CU_TENSOR_MAP_DATA_TYPE_UINT8;
+  if (element_bytes == 2) return CU_TENSOR_MAP_DATA_TYPE_UINT16;
+  if (element_bytes == 4) return CU_TENSOR_MAP_DATA_TYPE_FLOAT32;
+  if (element_bytes == 8) return CU_TENSOR_MAP_DATA_TYPE_FLOAT64;
+  fail(HIPDNN_STATUS_INTERNAL_ERROR, "a tensor map has no elements of ", element_bytes, " bytes");
+}
+
+int swizzle_of(int swizzle_bytes) {
+  if (swizzle_bytes == 0) return CU_TENSOR_MAP_SWIZZLE_NONE;
+  if (swizzle_bytes == 32) return CU_TENSOR_MAP_SWIZZLE_32B;
+  if (swizzle_bytes == 64) return CU_TENSOR_MAP_SWIZZLE_64B;
+  if (swizzle_bytes == 128) return CU_TENSOR_MAP_SWIZZLE_128B;
+  fail(HIPDNN_STATUS_INTERNAL_ERROR, "a tensor map has no swizzle of ", swizzle_bytes, " bytes");
+}
+
+// From the tensor's first byte to its last.
+uint64_t span_bytes(const TensorMapSpec& spec) {
+  uint64_t bytes = spec.extent[0] * spec.element_bytes;
+  for (int i = 1; i < spec.rank; ++i) bytes += (spec.extent[i] - 1) * spec.stride_bytes[i];
+  return bytes;
+}
+
+[[noreturn]] void refuse(const TensorMapSpec& spec, Result result) {
+  std::string axes;
+  for (int i = 0; i < spec.rank && i < 5; ++i) {
+    axes += concat(" (", spec.extent[i], ", ", i ? spec.stride_bytes[i] : spec.element_bytes, ", ",
+                   spec.box[i], ")");
+  }
+  fail(HIPDNN_STATUS_EXECUTION_FAILED, "CUDA could not encode a tensor map at ", spec.base,
+       " with swizzle ", spec.swizzle_bytes, " and (extent, stride in bytes, box) =", axes, ": ",
+       describe(result));
+}
+
+}  // namespace
+
+TensorMap encode_tensor_map(const TensorMapSpec& spec) {
+  static constexpr uint32_t unit_steps[5] = {1, 1, 1, 1, 1};
+  alignas(128) TensorMap map;  // as CUDA 13 declares it
+  const ContextScope scope(any_context());
+  const Result result = driver().cuTensorMapEncodeTiled(
+      &map, data_type_of(spec.element_bytes), spec.rank, spec.base, spec.extent,
+      spec.stride_bytes + 1, spec.box, unit_steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+      swizzle_of(spec.swizzle_bytes), CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+      CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  if (result != CUDA_SUCCESS) refuse(spec, result);
+  // Drivers up to 13.1 set a bit that CUTLASS, too, clears for tensors under 128 KiB.
+  if (driver_version() <= 13010 && span_bytes(spec) < 128 * 1024) map.words[1] &= ~(1ull << 21);
+  return map;
+}
+
+}  // namespace hipdnn

@@ -22,6 +22,7 @@ class ConvFpropAttributes(Operation):
     """
 
     schema = Schema(
+        call="conv_fprop",
         table="ConvolutionFwdAttributes",
         union_tag=5,
         descriptor_type="HIPDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR",

@@ -20,6 +20,7 @@ class CustomOpAttributes(Operation):
     """
 
     schema = Schema(
+        call="custom_op",
         table="CustomOpAttributes",
         union_tag=16,
         descriptor_type="HIPDNN_BACKEND_OPERATION_CUSTOM_OP_DESCRIPTOR_EXT",

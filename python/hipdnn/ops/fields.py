@@ -63,6 +63,7 @@ class PerPass(Generic[_T]):
 class Schema:
     """What the C ABI and the graph formats call an operation."""
 
+    call: str  # The `Graph` method that adds it, which also names it in messages.
     table: str
     union_tag: int
     descriptor_type: str

@@ -132,6 +132,7 @@ class SdpaAttributes(_SdpaCommon):
     """
 
     schema = Schema(
+        call="sdpa",
         table="SdpaAttributes",
         union_tag=12,
         descriptor_type="HIPDNN_BACKEND_OPERATION_SDPA_FWD_DESCRIPTOR",
@@ -223,6 +224,7 @@ class SdpaBackwardAttributes(_SdpaCommon):
     """
 
     schema = Schema(
+        call="sdpa_backward",
         table="SdpaBackwardAttributes",
         union_tag=15,
         descriptor_type="HIPDNN_BACKEND_OPERATION_SDPA_BWD_DESCRIPTOR_EXT",

@@ -13,7 +13,8 @@ shared_library(
   link_whole: static_parts,
   dependencies: [dependency('threads'), dependency('dl')],
   gnu_symbol_visibility: 'inlineshidden',
-  link_args: ['-Wl,--version-script=' + exports],
+  # The thread pool outlives dlclose, so the library's code must too.
+  link_args: ['-Wl,--version-script=' + exports, '-Wl,-z,nodelete'],
   link_depends: exports,
   install: true,
   install_dir: package_dir,

@@ -6,6 +6,8 @@
 #define HIPDNN_INLINE __device__ __forceinline__
 #elif defined(__HIP__)
 #define HIPDNN_INLINE __attribute__((device, always_inline)) inline
+#elif defined(HIPDNN_CPU_ISA)  // leaves the linker no AVX copy to pick for baseline callers
+#define HIPDNN_INLINE __attribute__((always_inline)) inline
 #else
 #define HIPDNN_INLINE inline
 #endif

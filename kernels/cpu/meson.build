@@ -1,1 +1,19 @@
-sources += files()
+instruction_sets = {'baseline': []}
+if host_machine.cpu_family() == 'x86_64'
+  avx2_args = ['-mavx2', '-mfma', '-mf16c']
+  instruction_sets += {
+    'avx2': avx2_args,
+    'avx512': avx2_args + ['-mavx512f', '-mavx512dq', '-mavx512bw', '-mavx512vl'],
+  }
+endif
+
+foreach isa, isa_args : instruction_sets
+  static_parts += static_library(
+    'cpu_kernels_' + isa,
+    'kernels.cpp',
+    cpp_args: isa_args + ['-DHIPDNN_CPU_ISA=' + isa, '-ffp-contract=fast'],
+    include_directories: includes,
+    gnu_symbol_visibility: 'inlineshidden',
+    pic: true,
+  )
+endforeach

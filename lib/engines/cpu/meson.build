@@ -1,1 +1,1 @@
-sources += files()
+sources += files('attention.cpp', 'attention_tiling.cpp', 'isa.cpp', '../../runtime/thread_pool.cpp')

@@ -1,0 +1,221 @@
+// Moves rows between the caller's tensors, of any type and stride, and scratch rows of float or
+// double. A scratch row is padded to whole vectors; a tensor's row is never touched past its end.
+#pragma once
+
+#include "common/data_type.h"
+#include "cpu/matrix.h"
+
+namespace hipdnn::cpu::HIPDNN_CPU_ISA {
+
+template <class T>
+constexpr DataType kTypeOf = sizeof(T) == 4 ? DataType::FLOAT : DataType::DOUBLE;
+
+// A row of a tensor.
+struct TensorRow {
+  void* data;  // of the whole tensor
+  DataType type;
+  i64 offset, stride;  // in elements
+
+  template <class Element>
+  Element* begin() const {
+    return static_cast<Element*>(data) + offset;
+  }
+};
+
+template <class T>
+__attribute__((noinline)) T read_element(const TensorRow& row, i64 column = 0) {
+  return load_element<T>(row.data, row.type, row.offset + column * row.stride);
+}
+
+template <class T>
+__attribute__((noinline)) void write_element(const TensorRow& row, T value, i64 column = 0) {
+  store_element(row.data, row.type, row.offset + column * row.stride, value);
+}
+
+// Unsigned 8- or 16-bit codes, one in each lane. GCC 12 splits the portable form into many steps.
+template <class Code>
+HIPDNN_INLINE Vector<u32> load_codes(const Code* from) {
+  const auto codes = load<Code, kLanes<u32>>(from);
+#if defined(__AVX512F__)
+  if constexpr (sizeof(Code) == 1) {
+    return Vector<u32>(_mm512_maskz_cvtepu8_epi32(0xffff, __m128i(codes)));
+  } else {
+    return Vector<u32>(_mm512_maskz_cvtepu16_epi32(0xffff, __m256i(codes)));
+  }
+#elif defined(__AVX2__)
+  if constexpr (sizeof(Code) == 1) {
+    return Vector<u32>(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(i64(codes))));
+  } else {
+    return Vector<u32>(_mm256_cvtepu16_epi32(__m128i(codes)));
+  }
+#else
+  return __builtin_convertvector(codes, Vector<u32>);
+#endif
+}
+
+// decode() of common/data_type.h, on every lane.
+HIPDNN_INLINE Vector<float> decode_lanes(Vector<u32> code, NarrowFormat format) {
+  using Floats = Vector<float>;
+  const u32 sign_bit = 1u << (format.bits - 1);
+  const Vector<int> magnitude = Vector<int>(code & (sign_bit - 1));
+  const int largest = int(format.largest);
+  const Floats normal =
+      Floats((magnitude << (23 - format.mantissa_bits)) + ((127 - format.bias) << 23));
+  const Floats subnormal = __builtin_convertvector(magnitude, Floats) *
+                           power_of_two(1 - format.bias - format.mantissa_bits);
+  const Floats nan = broadcast(__builtin_nanf(""));
+  Floats value = magnitude < 1 << format.mantissa_bits ? subnormal : normal;
+  value = (format.fnuz ? code == sign_bit : magnitude > largest) ? nan : value;
+  if (format.has_infinity) value = magnitude == largest + 1 ? broadcast(kInfinity<float>) : value;
+  return Floats(Vector<u32>(value) | (code & sign_bit) << (32 - format.bits));
+}
+
+HIPDNN_INLINE Vector<float> load_halves(const u16* from) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_cvtph_ps(0xffff, __m256i(load<u16, 16>(from)));
+#elif defined(__AVX2__) && defined(__F16C__)
+  return _mm256_cvtph_ps(__m128i(load<u16, 8>(from)));
+#else
+  return decode_lanes(load_codes(from), format_of(DataType::HALF));
+#endif
+}
+
+HIPDNN_INLINE void store_halves(u16* to, Vector<float> value) {
+#if defined(__AVX512F__)
+  store(to, Vector<u16, 16>(_mm512_maskz_cvtps_ph(0xffff, value, _MM_FROUND_TO_NEAREST_INT)));
+#elif defined(__AVX2__) && defined(__F16C__)
+  store(to, Vector<u16, 8>(_mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT)));
+#else
+  for (int c = 0; c < kLanes<float>; ++c) to[c] = u16(encode(value[c], format_of(DataType::HALF)));
+#endif
+}
+
+HIPDNN_INLINE void store_bfloat16s(u16* to, Vector<float> value) {
+  const Vector<u32> bits = Vector<u32>(value);
+  const Vector<u32> rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+  store(to, __builtin_convertvector(value == value ? rounded : broadcast(0x7fc0u),
+                                    Vector<u16, kLanes<u32>>));
+}
+
+// Reads the whole vectors of a contiguous row, if its type has a vector form. Returns how many
+// elements that was.
+template <class T>
+HIPDNN_INLINE int read_vectors(T* to, const TensorRow row, int count) {
+  const auto convert = [&](auto read) {
+    int c = 0;
+    for (; c + kLanes<T> <= count; c += kLanes<T>) store(to + c, read(c));
+    return c;
+  };
+  if (row.type == kTypeOf<T>) return convert([&](int c) { return load(row.begin<T>() + c); });
+  if constexpr (kTypeOf<T> == DataType::FLOAT) {
+    if (row.type == DataType::HALF) {
+      return convert([&](int c) { return load_halves(row.begin<u16>() + c); });
+    }
+    if (row.type == DataType::BFLOAT16) {
+      return convert([&](int c) { return Vector<T>(load_codes(row.begin<u16>() + c) << 16); });
+    }
+    if (row.type == DataType::BOOLEAN) {
+      return convert([&](int c) {
+        return load_codes(row.begin<u8>() + c) != 0 ? broadcast(1.f) : broadcast(0.f);
+      });
+    }
+    if (is_fp8(row.type)) {
+      const NarrowFormat format = format_of(row.type);
+      return convert([&](int c) { return decode_lanes(load_codes(row.begin<u8>() + c), format); });
+    }
+  }
+  return 0;
+}
+
+// Fills a scratch row, and zeroes its padding.
+template <class T>
+void read_row(T* to, const TensorRow& row, int count) {
+  int c = row.stride == 1 ? read_vectors(to, row, count) : 0;
+  if (c == count) return;
+  store(to + (count - 1) / kLanes<T> * kLanes<T>, Vector<T>{});
+  if (row.type == kTypeOf<T>) {
+    for (; c < count; ++c) to[c] = row.begin<T>()[c * row.stride];
+  } else {
+    for (; c < count; ++c) to[c] = read_element<T>(row, c);
+  }
+}
+
+template <class T>
+void write_row(const TensorRow row, const T* from, int count) {
+  int c = 0;
+  const auto convert = [&](DataType type, auto write) {
+    if (row.type != type || row.stride != 1) return;
+    for (; c + kLanes<T> <= count; c += kLanes<T>) write(load(from + c));
+  };
+  convert(kTypeOf<T>, [&](Vector<T> value) { store(row.begin<T>() + c, value); });
+  if constexpr (kTypeOf<T> == DataType::FLOAT) {
+    convert(DataType::HALF, [&](Vector<T> value) { store_halves(row.begin<u16>() + c, value); });
+    convert(DataType::BFLOAT16,
+            [&](Vector<T> value) { store_bfloat16s(row.begin<u16>() + c, value); });
+  }
+  if (row.type == kTypeOf<T>) {
+    for (; c < count; ++c) row.begin<T>()[c * row.stride] = from[c];
+  } else {
+    for (; c < count; ++c) write_element(row, from[c], c);
+  }
+}
+
+// row += factor * from, for a row whose type is T.
+template <class T>
+HIPDNN_INLINE void add_to_row(const TensorRow row, const T* from, int count, T factor) {
+  const int whole = row.stride == 1 ? count - count % kLanes<T> : 0;
+  add_row(row.begin<T>(), from, whole, factor);
+  for (int c = whole; c < count; ++c) row.begin<T>()[c * row.stride] += from[c] * factor;
+}
+
+// Whether vector code can work on the row where it lies.
+template <class T>
+HIPDNN_INLINE bool is_native(DataType type, i64 stride, int count) {
+  return type == kTypeOf<T> && stride == 1 && count % kLanes<T> == 0;
+}
+
+// Writes row_at(0) to row_at(rows - 1) as the columns of `to`, whose padding columns become 0.
+// `to` has `columns` rows, rounded up to whole vectors; `staging` has a row for each lane.
+template <class T, class RowAt>
+void read_transposed(Matrix<T> to, int rows, int columns, Matrix<T> staging, const RowAt& row_at) {
+  for (int first = 0; first < rows; first += kLanes<T>) {
+    const T* source[kLanes<T>];
+    for (int r = 0; r < kLanes<T>; ++r) {
+      source[r] = staging[r];
+      if (first + r >= rows) {
+        fill_row(staging[r], columns, T(0));
+      } else if (const TensorRow row = row_at(first + r);
+                 is_native<T>(row.type, row.stride, columns)) {
+        source[r] = row.begin<T>();
+      } else {
+        read_row(staging[r], row, columns);
+      }
+    }
+    for (int c = 0; c < columns; c += kLanes<T>) {
+      Vector<T> square[kLanes<T>];
+      HIPDNN_UNROLL
+      for (int r = 0; r < kLanes<T>; ++r) square[r] = load(source[r] + c);
+      transpose(square);
+      HIPDNN_UNROLL
+      for (int r = 0; r < kLanes<T>; ++r) store(to[c + r] + first, square[r]);
+    }
+  }
+}
+
+// Rounds a row of values that are not negative to an FP8 format: to nearest even, and saturating.
+template <class T>
+void round_row(T* row, int count, NarrowFormat format) {
+  using Bits = Vector<BitsOf<T>>;
+  const Vector<T> largest = broadcast(T(decode(format.largest, format)));
+  const Vector<T> smallest_normal = broadcast(T(power_of_two(1 - format.bias)));
+  const T spread = T(1ull << ((sizeof(T) == 4 ? 23 : 52) - format.mantissa_bits));
+  for (int c = 0; c < count; c += kLanes<T>) {
+    const Vector<T> value = min(largest, load(row + c));
+    const Vector<T> binade = Vector<T>(Bits(value) & Bits(broadcast(kInfinity<T>)));
+    // The anchor's last place is the format's step at this value, so adding it rounds.
+    const Vector<T> anchor = max(smallest_normal, binade) * spread;
+    store(row + c, value + anchor - anchor);
+  }
+}
+
+}  // namespace hipdnn::cpu::HIPDNN_CPU_ISA

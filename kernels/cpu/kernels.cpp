@@ -1,0 +1,17 @@
+// Compiled once for each instruction set.
+#include "cpu/kernels.h"
+
+#include "cpu/attention_backward.h"
+#include "cpu/attention_forward.h"
+
+namespace hipdnn::cpu::HIPDNN_CPU_ISA {
+
+template <class T>
+constexpr TypedKernels kTypedKernels = {
+    .attention_forward = {ForwardWorkspace<T>::measure, run_forward<T>},
+    .attention_backward = {BackwardWorkspace<T>::measure, run_backward<T>},
+};
+
+const Kernels kKernels = {.in_float = kTypedKernels<float>, .in_double = kTypedKernels<double>};
+
+}  // namespace hipdnn::cpu::HIPDNN_CPU_ISA

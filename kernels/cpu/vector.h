@@ -1,0 +1,228 @@
+// The one vector type that CPU kernels are written against, and its mathematics.
+//
+// Every file that includes this one is compiled once for each instruction set, with HIPDNN_CPU_ISA
+// naming the namespace. The linker keeps one copy of an inline function, and might keep the AVX-512
+// one, so such code calls nothing inline from outside that namespace: compiler builtins stand in
+// for the standard library, and the functions of kernels/common are always inlined here.
+#pragma once
+
+#include <type_traits>
+#include <utility>
+
+#if defined(__SSE2__)
+#include <immintrin.h>
+#endif
+
+#include "common/platform.h"
+
+namespace hipdnn::cpu::HIPDNN_CPU_ISA {
+
+#if defined(__AVX512F__)
+constexpr int kVectorBytes = 64, kVectorRegisters = 32;
+#elif defined(__AVX2__)
+constexpr int kVectorBytes = 32, kVectorRegisters = 16;
+#else
+constexpr int kVectorBytes = 16, kVectorRegisters = 16;
+#endif
+
+template <class T>
+constexpr int kLanes = kVectorBytes / sizeof(T);
+
+template <class T>
+constexpr T kInfinity = T(__builtin_inf());
+
+template <class T, int kCount>
+struct VectorOf {
+  typedef T Type __attribute__((vector_size(kCount * sizeof(T))));
+};
+
+// Arithmetic, comparisons and ?: work lane by lane, and a scalar operand is broadcast.
+template <class T, int kCount = kLanes<T>>
+using Vector = typename VectorOf<T, kCount>::Type;
+
+template <class V>
+using LaneOf = std::remove_cvref_t<decltype(std::declval<V>()[0])>;
+
+// The unsigned integer as wide as T.
+template <class T>
+using BitsOf = std::conditional_t<sizeof(T) == 4, u32, u64>;
+
+HIPDNN_INLINE constexpr int round_up(int value, int step) { return ceil_div(value, step) * step; }
+
+template <class T, int kCount = kLanes<T>>
+HIPDNN_INLINE Vector<T, kCount> load(const T* from) {
+  Vector<T, kCount> value;
+  __builtin_memcpy(&value, from, sizeof value);
+  return value;
+}
+
+template <class V>
+HIPDNN_INLINE void store(LaneOf<V>* to, V value) {
+  __builtin_memcpy(to, &value, sizeof value);
+}
+
+template <class T>
+HIPDNN_INLINE Vector<T> broadcast(T value) {
+  return value - Vector<T>{};
+}
+
+// 0, 1, 2, ...
+template <class T>
+HIPDNN_INLINE Vector<T> lane_numbers() {
+  static constexpr T kNumbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  return load(kNumbers);
+}
+
+// These two give b where either is NaN.
+template <class V>
+HIPDNN_INLINE V max(V a, V b) {
+#if defined(__AVX512F__)
+  if constexpr (sizeof(V) == 64 && sizeof(a[0]) == 4) return _mm512_maskz_max_ps(0xffff, a, b);
+#endif
+#if defined(__AVX2__)
+  if constexpr (sizeof(V) == 32 && sizeof(a[0]) == 4) return _mm256_max_ps(a, b);
+#endif
+#if defined(__SSE2__)
+  if constexpr (sizeof(V) == 16 && sizeof(a[0]) == 4) return _mm_max_ps(a, b);
+#endif
+  return a > b ? a : b;
+}
+
+template <class V>
+HIPDNN_INLINE V min(V a, V b) {
+  return a < b ? a : b;
+}
+
+template <class V>
+HIPDNN_INLINE V abs(V value) {
+  return max(-value, value);
+}
+
+// Folds the lanes of a vector into one, by halves.
+template <class V, class Combine>
+HIPDNN_INLINE LaneOf<V> reduce(V value, Combine combine) {
+  constexpr int kHalf = sizeof(V) / sizeof(LaneOf<V>) / 2;
+  if constexpr (kHalf == 1) {
+    return combine(value, V{value[1], value[0]})[0];
+  } else {
+    return [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
+      return reduce(combine(__builtin_shufflevector(value, value, kLane...),
+                            __builtin_shufflevector(value, value, (kHalf + kLane)...)),
+                    combine);
+    }(std::make_integer_sequence<int, kHalf>());
+  }
+}
+
+template <class V>
+HIPDNN_INLINE LaneOf<V> reduce_sum(V value) {
+  return reduce(value, [](auto a, auto b) { return a + b; });
+}
+
+template <class V>
+HIPDNN_INLINE LaneOf<V> reduce_max(V value) {
+  return reduce(value, [](auto a, auto b) { return max(a, b); });
+}
+
+// Splits exp(x), for x <= 0, as power * (1 + fraction * series), with `power` a power of two. That
+// is exactly 0 where exp(x) would be subnormal, and for -inf.
+template <class V>
+struct Exponential {
+  V power, fraction, series;
+
+  HIPDNN_INLINE explicit Exponential(V x) {
+    using T = LaneOf<V>;
+    constexpr bool kFloat = sizeof(T) == 4;
+    constexpr int kMantissaBits = kFloat ? 23 : 52, kBias = kFloat ? 127 : 1023;
+    constexpr int kDegree = kFloat ? 6 : 13;  // leaves an error of about one unit in the last place
+    constexpr double kLn2 = 0.693147180559945309417;
+    // Adding this rounds to a whole number, and leaves its biased exponent in the lowest bits.
+    constexpr T kRounder = T((3ull << (kMantissaBits - 1)) + kBias);
+
+    x = max(broadcast(T(-kBias * kLn2)), x);
+    const V rounded = x * T(1 / kLn2) + kRounder;
+    power = V(Vector<BitsOf<T>>(rounded) << kMantissaBits);
+    fraction = x * T(1 / kLn2) - (rounded - kRounder);
+
+    // The Taylor series of (2^fraction - 1) / fraction.
+    double coefficient[kDegree + 1] = {1};
+    HIPDNN_UNROLL
+    for (int n = 1; n <= kDegree; ++n) coefficient[n] = coefficient[n - 1] * kLn2 / n;
+    series = broadcast(T(coefficient[kDegree]));
+    HIPDNN_UNROLL
+    for (int n = kDegree - 1; n >= 1; --n) series = series * fraction + T(coefficient[n]);
+  }
+};
+
+// For x <= 0.
+template <class V>
+HIPDNN_INLINE V exp(V x) {
+  const Exponential<V> e(x);
+  return e.power * (e.fraction * e.series + 1);
+}
+
+// Goes through exp(-2 |x|) - 1, which keeps its relative precision near 0.
+template <class V>
+HIPDNN_INLINE V tanh(V x) {
+  const Exponential<V> e(abs(x) * -2);
+  const V less_one = e.power * (e.fraction * e.series) + (e.power - 1);
+  const V negative = less_one / (less_one + 2);
+  return x < 0 ? negative : -negative;
+}
+
+// Interleaves units of kUnit lanes from a and b: the lower or the upper half of each kGroup units.
+template <int kGroup, int kUnit, int kUpper, class V, int... kLane>
+HIPDNN_INLINE V interleave(V a, V b, std::integer_sequence<int, kLane...>) {
+  constexpr int kSpan = kGroup * kUnit;
+  return __builtin_shufflevector(
+      a, b,
+      (kLane / kUnit % 2 * int(sizeof...(kLane)) + kLane / kSpan * kSpan + kUpper * kSpan / 2 +
+       kLane % kSpan / kUnit / 2 * kUnit + kLane % kUnit)...);
+}
+
+// Transposes squares of kGroup x kGroup units, whose rows are kUnit vectors apart.
+template <int kGroup, int kUnit, class V>
+HIPDNN_INLINE void transpose_units(V* rows) {
+  constexpr std::make_integer_sequence<int, kLanes<LaneOf<V>>> kAll;
+  HIPDNN_UNROLL
+  for (int pass = 0; pass < __builtin_ctz(kGroup); ++pass) {
+    V next[kGroup];
+    HIPDNN_UNROLL
+    for (int r = 0; r < kGroup / 2; ++r) {
+      const V a = rows[r * kUnit], b = rows[(r + kGroup / 2) * kUnit];
+      next[2 * r] = interleave<kGroup, kUnit, 0>(a, b, kAll);
+      next[2 * r + 1] = interleave<kGroup, kUnit, 1>(a, b, kAll);
+    }
+    HIPDNN_UNROLL
+    for (int r = 0; r < kGroup; ++r) rows[r * kUnit] = next[r];
+  }
+}
+
+// Transposes as many vectors as there are lanes: first within 16-byte blocks, where shuffles are
+// cheapest, and then the blocks themselves.
+template <class V>
+HIPDNN_INLINE void transpose(V* rows) {
+  constexpr int kBlock = 16 / sizeof(LaneOf<V>), kBlocks = kVectorBytes / 16;
+  HIPDNN_UNROLL
+  for (int block = 0; block < kBlocks; ++block) transpose_units<kBlock, 1>(rows + block * kBlock);
+  if constexpr (kBlocks > 1) {
+    HIPDNN_UNROLL
+    for (int r = 0; r < kBlock; ++r) transpose_units<kBlocks, kBlock>(rows + r);
+  }
+}
+
+// While one lives, this thread rounds to nearest and treats subnormal numbers as 0. Tiny softmax
+// weights make many of those, and x86 processors can take a hundred times longer over them.
+class FlushSubnormals {
+#if defined(__SSE2__)
+ public:
+  FlushSubnormals() : saved_(_mm_getcsr()) {
+    _mm_setcsr(_MM_MASK_MASK | _MM_FLUSH_ZERO_ON | _MM_DENORMALS_ZERO_ON);
+  }
+  ~FlushSubnormals() { _mm_setcsr(saved_); }
+
+ private:
+  unsigned saved_;
+#endif
+};
+
+}  // namespace hipdnn::cpu::HIPDNN_CPU_ISA

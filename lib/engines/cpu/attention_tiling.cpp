@@ -1,0 +1,148 @@
+#include "engines/cpu/attention_tiling.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+namespace hipdnn::cpu {
+namespace {
+
+// Strips are a multiple of the micro-kernel's 6 rows.
+constexpr int kStripRows = 48;
+constexpr int kBlockRows = 384;
+constexpr int kMostTileKeys = 256;
+constexpr int kFewestTileKeys = 32;
+
+// What a tile's copies of K and V, and its sums of dK and dV, may take of the second-level cache.
+constexpr i64 kTileBytes = 384 << 10;
+
+// All workers' scratch together. Many cores get smaller tiles, and past that, fewer workers.
+constexpr size_t kScratchBytes = 32 << 20;
+
+// Fewer multiply-adds than this, some 10 microseconds' worth, do not repay another thread.
+constexpr double kWorkPerThread = 1 << 19;
+
+// With this many tasks for each thread, the last to finish keeps the others waiting very little.
+constexpr int kTasksPerThread = 4;
+
+// The most keys that a query sees.
+int band_width(const AttentionArgs& args) {
+  return int(std::min<i64>(args.seq_len_kv, i64(args.left_bound) + args.right_bound + 1));
+}
+
+int useful_threads(const AttentionProblem& problem, int threads) {
+  const AttentionArgs& args = problem.args;
+  // Reading a key costs about as much as multiplying it by 8 queries.
+  const double rows = double(args.heads_q) * args.seq_len_q + 8.0 * args.heads_k;
+  const double work = args.batch * rows * band_width(args) *
+                      (double(args.head_dim_qk) + args.head_dim_v) * (problem.backward ? 2.5 : 1);
+  return int(std::clamp(work / kWorkPerThread, 1.0, double(threads)));
+}
+
+// A power of two, so that it divides a block of the block mask, unless one tile holds all keys.
+int tile_keys(const AttentionProblem& problem, i64 bytes_per_key, int most) {
+  int keys = problem.has(kBlockMask) ? std::min(most, kBlockMaskTile) : most;
+  while (keys > kFewestTileKeys && keys * bytes_per_key > kTileBytes) keys /= 2;
+  return std::min(keys, ceil_div(problem.args.seq_len_kv, kKeyAlignment) * kKeyAlignment);
+}
+
+// The largest divisor of `number` that is at most `limit`, which is positive.
+int divisor_up_to(int number, int limit) {
+  int divisor = std::min(number, limit);
+  while (number % divisor != 0) --divisor;
+  return divisor;
+}
+
+struct Limits {
+  int workers, tile_keys, block_rows;
+};
+
+AttentionTiling forward_tiling(const AttentionProblem& problem, int element_bytes, Limits limits) {
+  const AttentionArgs& args = problem.args;
+  AttentionTiling tiling{.workers = limits.workers};
+  const i64 bytes_per_key = (i64(args.head_dim_qk) + args.head_dim_v) * element_bytes;
+  tiling.tile_keys = tile_keys(problem, bytes_per_key, limits.tile_keys);
+
+  // Heads that share K and V go together, and read them once. A block mask differs from head to
+  // head, so with one, a head that has a block's worth of queries goes alone.
+  const int sharing = std::gcd(args.heads_q / args.heads_k, args.heads_q / args.heads_v);
+  const bool by_mask_block = problem.has(kBlockMask) && args.seq_len_q >= kBlockMaskTile;
+  tiling.heads = by_mask_block ? 1 : divisor_up_to(sharing, limits.block_rows);
+  const i64 groups = i64(args.batch) * (args.heads_q / tiling.heads);
+
+  // Smaller blocks make more tasks, but each converts the same keys again.
+  const i64 wanted_tasks = limits.workers > 1 ? limits.workers * kTasksPerThread : 1;
+  const i64 fewest_blocks = ceil_div(args.seq_len_q, limits.block_rows / tiling.heads);
+  const i64 most_blocks = ceil_div(args.seq_len_q, ceil_div(kStripRows, tiling.heads));
+  const i64 blocks = std::max(fewest_blocks, std::min(most_blocks, ceil_div(wanted_tasks, groups)));
+  const int step = kStripRows / std::gcd(kStripRows, tiling.heads);
+  const int even_share = int(ceil_div<i64>(args.seq_len_q, blocks));
+  tiling.block_queries = std::min(
+      {ceil_div(even_share, step) * step, limits.block_rows / tiling.heads, args.seq_len_q});
+  if (by_mask_block) tiling.block_queries = kBlockMaskTile;
+  tiling.strip_rows = std::min(kStripRows, tiling.heads * tiling.block_queries);
+
+  const i64 tasks = groups * ceil_div(args.seq_len_q, tiling.block_queries);
+  const i64 most_splits = std::max(1, band_width(args) / tiling.tile_keys);
+  tiling.splits = int(std::clamp<i64>(wanted_tasks / tasks, 1, most_splits));
+  tiling.workers = int(std::min<i64>(tiling.workers, tasks * tiling.splits));
+  return tiling;
+}
+
+// The share of the workers' time that equal tasks keep busy.
+double occupancy(i64 tasks, i64 workers) {
+  return double(tasks) / double(ceil_div(tasks, workers) * workers);
+}
+
+AttentionTiling backward_tiling(const AttentionProblem& problem, int element_bytes, Limits limits) {
+  const AttentionArgs& args = problem.args;
+  AttentionTiling tiling{.workers = limits.workers};
+  tiling.heads = std::lcm(args.heads_q / args.heads_k, args.heads_q / args.heads_v);
+  tiling.block_queries = std::min(limits.block_rows, args.seq_len_q);
+  tiling.strip_rows = std::min(kStripRows, args.seq_len_q);
+  const i64 groups = i64(args.batch) * (args.heads_q / tiling.heads);
+
+  // With few groups, narrower tiles let each split have at least two.
+  const i64 wanted_splits = ceil_div<i64>(limits.workers, groups);
+  while (wanted_splits > 1 && limits.tile_keys > 2 * kFewestTileKeys &&
+         args.seq_len_kv < 2 * wanted_splits * limits.tile_keys) {
+    limits.tile_keys /= 2;
+  }
+  const i64 bytes_per_key = (3ll * args.head_dim_qk + 2ll * args.head_dim_v) * element_bytes;
+  tiling.tile_keys = tile_keys(problem, bytes_per_key, limits.tile_keys);
+
+  // Each split converts its keys again in every round, so take more only for a clear gain.
+  const i64 strips = i64(tiling.heads) * ceil_div(args.seq_len_q, tiling.strip_rows);
+  const i64 most_splits =
+      std::min<i64>({strips, ceil_div(args.seq_len_kv, tiling.tile_keys), limits.workers});
+  tiling.splits = 1;
+  for (int splits = 2; splits <= most_splits; ++splits) {
+    if (occupancy(groups * splits, limits.workers) >
+        1.1 * occupancy(groups * tiling.splits, limits.workers)) {
+      tiling.splits = splits;
+    }
+  }
+  if (!problem.has(kDbias))
+    tiling.workers = int(std::min<i64>(limits.workers, groups * tiling.splits));
+  return tiling;
+}
+
+}  // namespace
+
+AttentionTiling choose_tiling(const AttentionProblem& problem, const AttentionKernel& kernel,
+                              int element_bytes, int threads) {
+  const auto tile = problem.backward ? backward_tiling : forward_tiling;
+  Limits limits{useful_threads(problem, threads), kMostTileKeys, kBlockRows};
+  for (;;) {
+    const AttentionTiling tiling = tile(problem, element_bytes, limits);
+    const size_t per_worker = kernel.measure({problem.args, problem.features, tiling}).per_worker;
+    if (tiling.workers == 1 || tiling.workers * per_worker <= kScratchBytes) return tiling;
+    if (limits.block_rows > 2 * kStripRows) {
+      limits.block_rows /= 2;
+      limits.tile_keys /= 2;
+    } else {
+      limits.workers = int(std::max<size_t>(1, kScratchBytes / per_worker));
+    }
+  }
+}
+
+}  // namespace hipdnn::cpu

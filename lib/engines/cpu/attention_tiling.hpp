@@ -1,0 +1,13 @@
+// Cuts attention into tiles that fit the caches, and tasks that keep the threads busy.
+#pragma once
+
+#include "cpu/kernels.h"
+#include "engines/attention/problem.hpp"
+
+namespace hipdnn::cpu {
+
+// `element_bytes` is the size of the type that the kernel computes in.
+AttentionTiling choose_tiling(const AttentionProblem& problem, const AttentionKernel& kernel,
+                              int element_bytes, int threads);
+
+}  // namespace hipdnn::cpu

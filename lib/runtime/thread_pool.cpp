@@ -1,0 +1,180 @@
+#include "runtime/thread_pool.hpp"
+
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+
+#include <algorithm>
+#include <atomic>
+#include <charconv>
+#include <chrono>
+#include <condition_variable>
+#include <cstdlib>
+#include <memory>
+#include <mutex>
+#include <string_view>
+#include <thread>
+
+#include "support/error.hpp"
+
+namespace hipdnn {
+namespace {
+
+constexpr int kMaxThreads = 1024;
+
+// Waking a sleeping thread takes tens of microseconds, so a thread polls for about as long as a few
+// wake-ups before it sleeps. That bridges the phases of a kernel, and calls made back to back.
+constexpr std::chrono::microseconds kPollTime{100};
+
+template <class Condition>
+bool poll(const Condition& condition) {
+  const auto deadline = std::chrono::steady_clock::now() + kPollTime;
+  while (!condition()) {
+    if (std::chrono::steady_clock::now() > deadline) return false;
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#endif
+  }
+  return true;
+}
+
+// One call of parallel_for. It lives on its caller's stack.
+struct Job {
+  TaskFunction function;
+  const void* context;
+  int64_t tasks;
+  int workers;
+
+  std::atomic<int64_t> next_task = 0;
+  std::atomic<int> helping = 0;  // pool threads that are inside work()
+  int joined = 1;                // workers so far; the caller is worker 0
+  Job* next_open = nullptr;
+
+  void work(int worker) {
+    for (int64_t task; (task = next_task.fetch_add(1, std::memory_order_relaxed)) < tasks;) {
+      function(context, task, worker);
+    }
+  }
+};
+
+// A caller works on its own job and waits only for tasks that a helper has begun, so it finishes
+// even when the pool's threads are all busy, or could not be started.
+class Pool {
+ public:
+  void run(Job& job) {
+    open(job);
+    job.work(0);
+    {
+      const std::lock_guard lock(mutex_);
+      close(job);
+    }
+    const auto done = [&] { return job.helping == 0; };
+    if (poll(done)) return;
+    std::unique_lock lock(mutex_);
+    helper_left_.wait(lock, done);
+  }
+
+ private:
+  void open(Job& job) {
+    {
+      const std::lock_guard lock(mutex_);
+      if (threads_ < job.workers - 1) grow(job.workers - 1);
+      job.next_open = open_jobs_;
+      open_jobs_ = &job;
+    }
+    for (int helper = 1; helper < job.workers; ++helper) job_opened_.notify_one();
+  }
+
+  // Lets no more helpers join. The caller holds the mutex.
+  void close(const Job& job) {
+    if (open_jobs_ == &job) open_jobs_ = job.next_open;
+    for (Job* other = open_jobs_; other; other = other->next_open) {
+      if (other->next_open == &job) other->next_open = job.next_open;
+    }
+  }
+
+  void grow(int threads) {
+    // New threads inherit the mask, which leaves signals to the application's threads.
+    sigset_t all, previous;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    try {
+      for (; threads_ < threads; ++threads_) std::thread([this] { serve(); }).detach();
+    } catch (const std::exception&) {
+      // The system has no more threads to give. Those that exist do the same work.
+    }
+    pthread_sigmask(SIG_SETMASK, &previous, nullptr);
+  }
+
+  [[noreturn]] void serve() {
+    const auto job_is_open = [this] { return open_jobs_ != nullptr; };
+    for (;;) {
+      std::unique_lock lock(mutex_, std::defer_lock);
+      if (!poll([&] { return job_is_open() && lock.try_lock(); })) lock.lock();
+      job_opened_.wait(lock, job_is_open);
+      Job& job = *open_jobs_;
+      const int worker = job.joined++;
+      ++job.helping;
+      if (job.joined == job.workers) close(job);
+      lock.unlock();
+
+      job.work(worker);
+
+      lock.lock();
+      close(job);
+      if (--job.helping == 0) helper_left_.notify_all();  // from here on, the job may be gone
+    }
+  }
+
+  std::mutex mutex_;
+  std::condition_variable job_opened_, helper_left_;
+  std::atomic<Job*> open_jobs_ = nullptr;  // written under the mutex, and polled without it
+  int threads_ = 0;
+};
+
+// Never destroyed, since its threads outlive main(). A forked child has none of those threads and
+// may have inherited a locked mutex, so it abandons its parent's pool.
+std::atomic<Pool*> current_pool = nullptr;
+[[maybe_unused]] const int fork_handler =
+    pthread_atfork(nullptr, nullptr, [] { current_pool = nullptr; });
+
+Pool& pool() {
+  Pool* existing = current_pool;
+  if (existing) return *existing;
+  auto fresh = std::make_unique<Pool>();
+  return current_pool.compare_exchange_strong(existing, fresh.get()) ? *fresh.release() : *existing;
+}
+
+int processor_count() {
+#if defined(__linux__)
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
+#endif
+  return int(std::thread::hardware_concurrency());
+}
+
+}  // namespace
+
+int thread_count() {
+  const char* setting = std::getenv("HIPDNN_NUM_THREADS");
+  if (!setting || !*setting) return std::clamp(processor_count(), 1, kMaxThreads);
+  const std::string_view text = setting;
+  int count = 0;
+  const auto parsed = std::from_chars(text.data(), text.data() + text.size(), count);
+  if (parsed.ptr != text.data() + text.size() || count < 1 || count > kMaxThreads) {
+    invalid("HIPDNN_NUM_THREADS is \"", text, "\", but must be a whole number from 1 to ",
+            kMaxThreads);
+  }
+  return count;
+}
+
+void parallel_for(int64_t tasks, int workers, TaskFunction function, const void* context) {
+  Job job{function, context, tasks, int(std::min<int64_t>(workers, tasks))};
+  if (job.workers > 1) {
+    pool().run(job);
+  } else {
+    job.work(0);
+  }
+}
+
+}  // namespace hipdnn

@@ -1,0 +1,28 @@
+// The library's own threads. They start on first use, serve any number of calling threads at once,
+// and start afresh in a forked child.
+#pragma once
+
+#include <cstdint>
+
+namespace hipdnn {
+
+// HIPDNN_NUM_THREADS, or else the number of processors that this thread may run on. Throws
+// invalid() for a bad setting.
+int thread_count();
+
+using TaskFunction = void (*)(const void* context, int64_t task, int worker);
+
+void parallel_for(int64_t tasks, int workers, TaskFunction function, const void* context);
+
+// Calls body(task, worker) for each task, and returns when all are done. Tasks are handed out in
+// order to at most `workers` threads, the caller among them. Each thread has its own `worker` below
+// that number, which can index scratch memory. The body must not throw.
+template <class Body>
+void parallel_for(int64_t tasks, int workers, const Body& body) {
+  const TaskFunction function = [](const void* context, int64_t task, int worker) {
+    (*static_cast<const Body*>(context))(task, worker);
+  };
+  parallel_for(tasks, workers, function, &body);
+}
+
+}  // namespace hipdnn

@@ -1,0 +1,84 @@
+// Drives lib/runtime directly, with kernels of a test's own. Usage: probe COMMAND DEVICE ...
+// An error is printed with its status, and ends the program with 1.
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <future>
+#include <iostream>
+#include <iterator>
+
+#include "runtime/device.hpp"
+#include "runtime/tensor_map.hpp"
+#include "support/error.hpp"
+
+namespace probe {
+
+using namespace hipdnn;
+
+constexpr int buffer_floats = 1000;
+
+Gpu& open_gpu(const char* name) { return dynamic_cast<Gpu&>(open_device(name)); }
+
+// The kernel on standard input: `probe(struct { float* buffer; })`.
+KernelSource read_kernel() { return {"probe", {std::istreambuf_iterator<char>(std::cin), {}}}; }
+
+// Loads the kernel from several threads at once, runs it on a zeroed buffer and prints the buffer.
+void run(Gpu& gpu, const LaunchShape& shape) {
+  const KernelSource source = read_kernel();
+  std::vector<std::future<std::vector<Kernel>>> loads;
+  for (int i = 0; i < 4; ++i) {
+    loads.push_back(std::async(std::launch::async, [&] { return gpu.load({&source, 1}); }));
+  }
+  const Kernel kernel = gpu.load({&source, 1})[0];
+  for (auto& load : loads) {
+    if (load.get()[0].function != kernel.function) invalid("one kernel was loaded twice");
+  }
+
+  float values[buffer_floats];
+  void* buffer = gpu.allocate(sizeof values);
+  if (!gpu.can_access(buffer) || gpu.can_access(values)) invalid("memory is misjudged");
+  const auto start = gpu.record_event(nullptr);
+  gpu.fill_zero(buffer, sizeof values, nullptr);
+  gpu.launch(kernel, shape, buffer, nullptr);
+  if (!(gpu.record_event(nullptr)->milliseconds_since(*start) > 0)) invalid("no time has passed");
+  gpu.copy(values, buffer, sizeof values, nullptr);
+  gpu.release(buffer);
+  gpu.synchronize();
+  for (float value : values) std::cout << value << ' ';
+}
+
+// Encodes a map on a thread that has never touched the GPU, and prints the address in it.
+void tensor_map(Gpu& gpu) {
+  void* base = gpu.allocate(64 * 128);
+  const TensorMapSpec spec{base, 2, 2, {64, 64}, {0, 128}, {64, 64}, 128};
+  const TensorMap map = std::async(std::launch::async, encode_tensor_map, spec).get();
+  std::cout << (map.words[0] == uint64_t(base) ? "holds its address" : "lacks its address");
+}
+
+int main(int count, char** words) try {
+  const std::string command = words[1];
+  if (command == "run" && count == 6) {
+    const auto number = [&](int index) { return unsigned(std::stoul(words[index])); };
+    run(open_gpu(words[2]), {number(3), number(4), number(5)});
+    // Working on one GPU must not have made it the current one.
+    std::cerr
+        << open_device(std::string(words[2]).substr(0, std::string(words[2]).find(':'))).name();
+  } else if (command == "fork") {
+    Gpu& gpu = open_gpu(words[2]);
+    if (int status = 0; fork() != 0) return wait(&status), WEXITSTATUS(status);
+    std::cout << open_device("cpu").name();
+    gpu.allocate(1);
+  } else if (command == "tensor-map") {
+    tensor_map(open_gpu(words[2]));
+  } else if (command == "expand") {
+    std::cout << self_contained(read_kernel());
+  }
+  return 0;
+} catch (const Error& error) {
+  std::cerr << "status " << error.status() << ": " << error.what();
+  return 1;
+}
+
+}  // namespace probe
+
+int main(int count, char** words) { return probe::main(count, words); }

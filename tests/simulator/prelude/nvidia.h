@@ -1,0 +1,63 @@
+// Takes the place of kernels/gpu/ptx.h, the one portable file with inline PTX.
+#pragma once
+#define HIPDNN_FILE_GPU_PTX_H
+
+#include "lanes.h"
+
+namespace hipdnn::gpu::ptx {
+
+using simulator::barrier;
+using simulator::block_index;
+
+inline int thread_index() { return simulator::thread_index(); }
+
+inline unsigned shuffle(unsigned value, int lane) { return simulator::read_lane(value, lane); }
+inline unsigned shuffle_xor(unsigned value, int mask) {
+  return simulator::read_lane(value, thread_index() ^ mask);
+}
+
+inline void ldmatrix(unsigned (&r)[4], const void* shared) {
+  simulator::load_matrices(r, shared, false);
+}
+inline void ldmatrix_transposed(unsigned (&r)[4], const void* shared) {
+  simulator::load_matrices(r, shared, true);
+}
+
+inline void mma_f16(float* c, const unsigned (&a)[4], unsigned b0, unsigned b1) {
+  const unsigned b[] = {b0, b1};
+  simulator::multiply(simulator::Matrix::nvidia_mma, simulator::Format::f16, a, b, c);
+}
+inline void mma_bf16(float* c, const unsigned (&a)[4], unsigned b0, unsigned b1) {
+  const unsigned b[] = {b0, b1};
+  simulator::multiply(simulator::Matrix::nvidia_mma, simulator::Format::bf16, a, b, c);
+}
+
+inline void cp_async(void* shared, const void* global, bool valid) {
+  simulator::start_copy(shared, valid ? global : nullptr);
+}
+inline void cp_async_wait_all() { simulator::finish_copies(); }
+
+inline unsigned f16_bits(float x) { return __builtin_bit_cast(unsigned short, _Float16(x)); }
+inline unsigned bf16_bits(float x) {  // to nearest, ties to even
+  const unsigned bits = __builtin_bit_cast(unsigned, x);
+  return x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+inline unsigned pack_f16(float low, float high) { return f16_bits(low) | f16_bits(high) << 16; }
+inline unsigned pack_bf16(float low, float high) { return bf16_bits(low) | bf16_bits(high) << 16; }
+inline float unpack_f16(unsigned short bits) { return __builtin_bit_cast(_Float16, bits); }
+
+inline float exp2(float x) { return simulator::fast_exp2(x); }
+inline float log2(float x) { return simulator::fast_log2(x); }
+inline float reciprocal(float x) { return simulator::fast_reciprocal(x); }
+inline float max(float a, float b) { return __builtin_fmaxf(a, b); }
+
+inline void red_add4(float* global, float x, float y, float z, float w) {
+  if (reinterpret_cast<unsigned long>(global) % 16 != 0) __builtin_trap();
+  global[0] += x;
+  global[1] += y;
+  global[2] += z;
+  global[3] += w;
+}
+inline void red_max(unsigned* global, unsigned value) { simulator::atomic_max(global, value); }
+
+}  // namespace hipdnn::gpu::ptx

@@ -24,6 +24,8 @@ class Spelling:
 class WireEnum(enum.Enum):
     """An enum that graphs store."""
 
+    __hash__ = object.__hash__  # Members are in the plan cache's keys, and Enum's own hash is slow.
+
     @classmethod
     def spelling(cls) -> Spelling:
         return _SPELLINGS[cls]

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 @dataclass(kw_only=True, eq=False)
 class Operation:
-    """The attributes of an operation. Once added to a graph, the same object is a node of it.
+    """The attributes of an operation. A graph keeps a copy of them as its node.
 
     Setters return the object and check nothing: `Graph.validate` does that.
     """
@@ -68,6 +68,10 @@ class Operation:
     def _latch_unsupported(self, reason: str) -> Self:
         self._unsupported_reason = self._unsupported_reason or reason
         return self
+
+    def _fills_outputs(self) -> bool:
+        """Whether running it writes every element of its outputs."""
+        return True
 
     def _infer_types(self, default: Callable[[Tensor], DataType]) -> None:
         """Gives a type to each tensor that has none."""

@@ -1,0 +1,87 @@
+"""Where an array's elements lie, whichever library made it."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._dtypes import FROM_NUMPY, TO_NUMPY
+from .._errors import InvalidGraphError
+from ..ops import DataType
+from ..ops.operation import packed_strides
+
+
+class Layout(NamedTuple):
+    data_type: DataType
+    dim: tuple[int, ...]
+    stride: tuple[int, ...]  # In elements.
+    device: str
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        if self.data_type not in TO_NUMPY:
+            raise InvalidGraphError(
+                f"no array holds packed {self.data_type.name}: give Graph.execute a pointer"
+            )
+        return TO_NUMPY[self.data_type]
+
+    @property
+    def stride_bytes(self) -> tuple[int, ...]:
+        itemsize = self.dtype.itemsize
+        return tuple(step * itemsize for step in self.stride)
+
+    def extent_bytes(self) -> tuple[int, int]:
+        """How far into its memory the first element lies, and the size of that memory."""
+        if 0 in self.dim:
+            return 0, 0
+        reaches = [(size - 1) * step for size, step in zip(self.dim, self.stride, strict=True)]
+        before = -sum(reach for reach in reaches if reach < 0)
+        itemsize = self.dtype.itemsize
+        return before * itemsize, (sum(map(abs, reaches)) + 1) * itemsize
+
+    def dense(self, dim: tuple[int, ...]) -> Layout:
+        """A layout with no gaps for `dim`, whose axes nest as these do."""
+        # The stride of an axis that is broadcast or has one element says nothing: it stays put.
+        telling = [axis for axis, size in enumerate(self.dim) if size > 1 and self.stride[axis]]
+        nested = iter(sorted(telling, key=lambda axis: -abs(self.stride[axis])))
+        order = [next(nested) if axis in telling else axis for axis in range(len(dim))]
+        return self._replace(dim=dim, stride=tuple(packed_strides(dim, order)))
+
+
+# An array's layout, the address of its first element, and what keeps that address valid.
+View = tuple[Layout, int, Any]
+
+
+def strided_layout(array: Any, device: str, label: str) -> Layout:
+    """The layout of a NumPy or CuPy array."""
+    data_type = FROM_NUMPY.get(array.dtype)
+    if data_type is None:
+        raise unknown_type(label, array.dtype)
+    itemsize = array.itemsize
+    axes = zip(array.shape, array.strides, strict=True)
+    if any(size > 1 and step % itemsize for size, step in axes):
+        raise InvalidGraphError(
+            f"{label} has byte strides {array.strides}, which must be multiples of its "
+            f"{itemsize}-byte elements: pass a copy"
+        )
+    stride = tuple([step // itemsize for step in array.strides])
+    return Layout(data_type, array.shape, stride, device)
+
+
+def check_aligned(layout: Layout, pointer: int, label: str) -> None:
+    if pointer % layout.dtype.itemsize:
+        raise InvalidGraphError(f"{label} is not aligned to the size of its elements: pass a copy")
+
+
+def unknown_type(label: str, dtype: object) -> InvalidGraphError:
+    return InvalidGraphError(f"{label} has type {dtype}, which is not a hipdnn data type")
+
+
+def host_array(layout: Layout, fill: float | None = None) -> np.ndarray[Any, Any]:
+    """A new NumPy array with the layout's strides."""
+    offset, size = layout.extent_bytes()
+    memory = np.empty(size // layout.dtype.itemsize, layout.dtype)
+    if fill is not None:
+        memory.fill(fill)
+    return np.ndarray(layout.dim, layout.dtype, memory.view(np.uint8), offset, layout.stride_bytes)

@@ -1,0 +1,175 @@
+"""How to read and allocate the arrays of each library."""
+
+from __future__ import annotations
+
+import abc
+import importlib
+import sys
+from typing import Any
+
+import numpy as np
+
+from .._dtypes import TO_NUMPY
+from .._errors import InvalidGraphError, UnsupportedGraphError
+from . import dlpack
+from .device_array import DeviceArray
+from .layout import Layout, View, check_aligned, host_array, strided_layout, unknown_type
+
+
+class ArrayLibrary(abc.ABC):
+    @abc.abstractmethod
+    def view(self, array: Any, label: str) -> View:
+        """An array that is about to be computed on. `label` names it in errors."""
+
+    @abc.abstractmethod
+    def allocate(self, layout: Layout, fill: float | None = None) -> tuple[Any, int]:
+        """New memory for a result, and the address of its first element."""
+
+    def finish(self, allocated: Any) -> Any:
+        """The library's own array for what `allocate` made, once that is computed."""
+        return allocated
+
+    def layout(self, array: Any, label: str) -> Layout:
+        return self.view(array, label)[0]
+
+    def is_writable(self, view: View) -> bool:
+        return True
+
+    def current_stream(self, device: str) -> int | None:
+        """The stream that orders the library's work and memory on a GPU, if we can tell."""
+        return None
+
+
+class NumPy(ArrayLibrary):
+    def view(self, array: Any, label: str) -> View:
+        layout, pointer = strided_layout(array, "cpu", label), array.ctypes.data
+        check_aligned(layout, pointer, label)
+        return layout, pointer, array
+
+    def allocate(self, layout: Layout, fill: float | None = None) -> tuple[Any, int]:
+        array = host_array(layout, fill)
+        return array, array.ctypes.data
+
+    def is_writable(self, view: View) -> bool:
+        return bool(view[2].flags.writeable)
+
+
+class Torch(ArrayLibrary):
+    """Every lookup here is in a dictionary: this is the path whose host time matters most."""
+
+    def __init__(self) -> None:
+        self._torch = torch = sys.modules["torch"]
+        self._dtypes = {
+            data_type: getattr(torch, dtype.name)
+            for data_type, dtype in TO_NUMPY.items()
+            if hasattr(torch, dtype.name)
+        }
+        self._data_types = {dtype: data_type for data_type, dtype in self._dtypes.items()}
+        self._device_names: dict[Any, str] = {}
+        self._devices: dict[str, Any] = {}
+        self._raw_stream = getattr(
+            torch._C,
+            "_cuda_getCurrentRawStream",
+            lambda index: torch.cuda.current_stream(index).cuda_stream,
+        )
+
+    def _name_device(self, device: Any, label: str) -> str:
+        if device.type == "cpu":
+            name = "cpu"
+        elif device.type == "cuda":  # ROCm builds use this name too.
+            name = f"{'hip' if self._torch.version.hip else 'cuda'}:{device.index}"
+        else:
+            raise UnsupportedGraphError(f"{label} is on {device}, not on a CPU, CUDA or ROCm")
+        self._devices[name] = device
+        self._device_names[device] = name
+        return name
+
+    def view(self, array: Any, label: str) -> View:
+        if array.requires_grad and self._torch.is_grad_enabled():
+            raise InvalidGraphError(
+                f"{label} requires grad, but autograd does not record this call. Pass it detached "
+                "or use torch.no_grad(); to train, call the forward and backward passes from a "
+                "torch.autograd.Function"
+            )
+        if array.is_neg():
+            raise InvalidGraphError(f"{label} is negated lazily: pass its resolve_neg()")
+        return self.layout(array, label), array.data_ptr(), array
+
+    def layout(self, array: Any, label: str) -> Layout:
+        data_type = self._data_types.get(array.dtype)
+        if data_type is None:
+            raise unknown_type(label, array.dtype)
+        device = self._device_names.get(array.device) or self._name_device(array.device, label)
+        return Layout(data_type, array.shape, array.stride(), device)
+
+    def allocate(self, layout: Layout, fill: float | None = None) -> tuple[Any, int]:
+        data_type, dim, stride, device = layout
+        array = self._torch.empty_strided(
+            dim, stride, dtype=self._dtypes[data_type], device=self._devices[device]
+        )
+        if fill is not None:
+            array.fill_(fill)
+        return array, array.data_ptr()
+
+    def current_stream(self, device: str) -> int:
+        stream: int = self._raw_stream(self._devices[device].index)
+        return stream
+
+
+class CuPy(ArrayLibrary):
+    def __init__(self) -> None:
+        self._cupy = sys.modules["cupy"]
+        self._platform = "hip" if self._cupy.cuda.runtime.is_hip else "cuda"
+
+    def view(self, array: Any, label: str) -> View:
+        layout = strided_layout(array, f"{self._platform}:{array.device.id}", label)
+        check_aligned(layout, array.data.ptr, label)
+        return layout, array.data.ptr, array
+
+    def allocate(self, layout: Layout, fill: float | None = None) -> tuple[Any, int]:
+        offset, size = layout.extent_bytes()
+        with self._cupy.cuda.Device(dlpack.device_of(layout.device)[1]):
+            first = self._cupy.cuda.alloc(size) + offset
+            array = self._cupy.ndarray(layout.dim, layout.dtype, first, layout.stride_bytes)
+            if fill is not None:  # By its bits, since CuPy cannot compute in every type.
+                bits = f"u{layout.dtype.itemsize}"
+                array.view(bits).fill(np.array(fill, layout.dtype).view(bits).item())
+        return array, first.ptr
+
+    def current_stream(self, device: str) -> int:
+        return int(self._cupy.cuda.get_current_stream(dlpack.device_of(device)[1]).ptr)
+
+
+class DLPack(ArrayLibrary):
+    """Any other producer. Its results are `DeviceArray`s."""
+
+    def view(self, array: Any, label: str) -> View:
+        return dlpack.read(array, label)
+
+    def allocate(self, layout: Layout, fill: float | None = None) -> tuple[Any, int]:
+        if fill is None:
+            array = DeviceArray(layout)
+        else:
+            array = DeviceArray.from_numpy(host_array(layout, fill), layout.device)
+        return array, array.data_ptr()
+
+    def is_writable(self, view: View) -> bool:
+        return not dlpack.is_read_only(view[2])
+
+
+class Jax(DLPack):
+    def __init__(self) -> None:
+        self._jax = importlib.import_module("jax")
+
+    def view(self, array: Any, label: str) -> View:
+        if isinstance(array, self._jax.core.Tracer):
+            raise TypeError(
+                f"{label} is traced and has no memory: call hipdnn outside jit and grad"
+            )
+        return super().view(array, label)
+
+    def finish(self, allocated: Any) -> Any:
+        return self._jax.numpy.from_dlpack(allocated)
+
+    def is_writable(self, view: View) -> bool:
+        return False

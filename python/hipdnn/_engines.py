@@ -1,0 +1,110 @@
+"""Asks the engines about a finalized graph, and has one of them plan it."""
+
+from __future__ import annotations
+
+import enum
+import json
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from ._errors import InvalidGraphError, UnsupportedGraphError
+from ._handle import Handle
+from .backend import Attribute, AttributeType, Descriptor, DescriptorType, Status, lib
+from .backend._library import read_sized
+
+_DESCRIPTOR = AttributeType.BACKEND_DESCRIPTOR
+
+
+class HeuristicMode(enum.Enum):
+    """How engines are ranked."""
+
+    FALLBACK = lib.HIPDNN_HEUR_MODE_FALLBACK
+
+
+class EngineAnswer(NamedTuple):
+    """Whether an engine runs a graph. `reason` says why not, and is empty if it does."""
+
+    engine: str
+    id: int
+    supported: bool
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.engine}: {'yes' if self.supported else self.reason}"
+
+
+def explain(handle: Handle, graph: Descriptor) -> list[EngineAnswer]:
+    text = read_sized(lib.hipdnnBackendExplainGraph_ext, handle.pointer, graph.pointer)
+    return [
+        EngineAnswer(each["engine"], each["id"], each["supported"], each.get("reason", ""))
+        for each in json.loads(text[:-1])
+    ]
+
+
+def _refusal(handle: Handle, reasons: Iterable[object]) -> UnsupportedGraphError:
+    lines = "".join(f"\n  {reason}" for reason in reasons)
+    return UnsupportedGraphError(
+        f"no engine runs this graph on {handle.device}:{lines}", status=Status.NOT_SUPPORTED
+    )
+
+
+def rank(handle: Handle, graph: Descriptor, preferred: int | None) -> list[int]:
+    """The ids of the engines that accept a graph, best first. Raises if there is none."""
+    heuristic = Descriptor(DescriptorType.ENGINEHEUR_DESCRIPTOR)
+    heuristic.set(Attribute.ENGINEHEUR_OPERATION_GRAPH, _DESCRIPTOR, graph)
+    heuristic.set(Attribute.ENGINEHEUR_MODE, AttributeType.HEUR_MODE, HeuristicMode.FALLBACK.value)
+    ids = []
+    for config in heuristic.finalize().get(Attribute.ENGINEHEUR_RESULTS, _DESCRIPTOR):
+        (engine,) = config.finalize().get(Attribute.ENGINECFG_ENGINE, _DESCRIPTOR, count=1)
+        ids += engine.get(Attribute.ENGINE_GLOBAL_INDEX, AttributeType.INT64, count=1)
+    if not ids:
+        raise _refusal(handle, explain(handle, graph))
+    return sorted(ids, key=lambda engine_id: engine_id != preferred)
+
+
+def find(handle: Handle, graph: Descriptor, name: str) -> int:
+    """The id of the engine with that name. Raises unless it accepts the graph."""
+    answers = {answer.engine: answer for answer in explain(handle, graph)}
+    if name not in answers:
+        raise InvalidGraphError(
+            f"engine {name!r} is not one of those on {handle.device}: {', '.join(answers)}"
+        )
+    if not answers[name].supported:
+        raise UnsupportedGraphError(
+            f"{name} does not run this graph on {handle.device}: {answers[name].reason}",
+            status=Status.NOT_SUPPORTED,
+        )
+    return answers[name].id
+
+
+def name_of(handle: Handle, graph: Descriptor, engine_id: int) -> str:
+    return next(answer.engine for answer in explain(handle, graph) if answer.id == engine_id)
+
+
+def plan(
+    handle: Handle, graph: Descriptor, engine_ids: Sequence[int], deterministic: bool
+) -> Descriptor:
+    """The execution plan of the first of these engines that also accepts the knobs."""
+    reasons = []
+    for engine_id in engine_ids:
+        try:
+            return _plan_with(graph, engine_id, deterministic)
+        except UnsupportedGraphError as error:
+            reasons.append(f"{name_of(handle, graph, engine_id)}: {error}")
+    raise _refusal(handle, reasons)
+
+
+def _plan_with(graph: Descriptor, engine_id: int, deterministic: bool) -> Descriptor:
+    engine = Descriptor(DescriptorType.ENGINE_DESCRIPTOR)
+    engine.set(Attribute.ENGINE_OPERATION_GRAPH, _DESCRIPTOR, graph)
+    engine.set(Attribute.ENGINE_GLOBAL_INDEX, AttributeType.INT64, engine_id)
+    config = Descriptor(DescriptorType.ENGINECFG_DESCRIPTOR)
+    config.set(Attribute.ENGINECFG_ENGINE, _DESCRIPTOR, engine.finalize())
+    if deterministic:
+        knob = Descriptor(DescriptorType.KNOB_CHOICE_DESCRIPTOR)
+        knob.set(Attribute.KNOB_CHOICE_KNOB_TYPE, AttributeType.CHAR, "deterministic")
+        knob.set(Attribute.KNOB_CHOICE_KNOB_VALUE, AttributeType.INT64, 1)
+        config.set(Attribute.ENGINECFG_KNOB_CHOICES, _DESCRIPTOR, knob.finalize())
+    execution_plan = Descriptor(DescriptorType.EXECUTION_PLAN_DESCRIPTOR)
+    execution_plan.set(Attribute.EXECUTION_PLAN_ENGINE_CONFIG, _DESCRIPTOR, config.finalize())
+    return execution_plan.finalize()

@@ -1,0 +1,433 @@
+"""Graphs: build, check, save, load and plan them."""
+
+from __future__ import annotations
+
+import codecs
+import copy
+import dataclasses
+import functools
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
+
+import numpy as np
+
+from . import _engines, _validation
+from ._arrays import library_of
+from ._bindings import Bindings
+from ._engines import EngineAnswer, HeuristicMode
+from ._errors import InvalidGraphError
+from ._handle import Handle, require_handle
+from ._lifting import lift
+from ._lowering import choose_uids, lower
+from ._plan import FinalizedGraph, Plan
+from ._tensor import Tensor
+from .backend import Attribute, AttributeType, Descriptor, check, lib
+from .ops import (
+    ConvFpropAttributes,
+    CustomOpAttributes,
+    DataType,
+    Operation,
+    SdpaAttributes,
+    SdpaBackwardAttributes,
+)
+from .ops.fields import Kind, accessors
+from .ops.operation import packed_strides
+
+_Arguments = ParamSpec("_Arguments")
+_Node = TypeVar("_Node", bound=Operation)
+_Step = TypeVar("_Step")
+_Contents = str | bytes | bytearray | memoryview
+
+# The roles that automatic tensor names do not simply put in upper case.
+_ROLE_NAMES = {"do": "dO", "dq": "dQ", "dk": "dK", "dv": "dV"}
+
+
+class _loader(Generic[_Arguments]):
+    """A method that loads in place when called on a graph, and into a new one on the class."""
+
+    def __init__(self, method: Callable[Concatenate[Any, _Arguments], Graph]) -> None:
+        self._method = method
+
+    def __get__(self, graph: Graph | None, cls: type[Graph]) -> Callable[_Arguments, Graph]:
+        @functools.wraps(self._method.__get__(cls))
+        def load(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> Graph:
+            return self._method(cls() if graph is None else graph, *args, **kwargs)
+
+        return load
+
+
+@dataclass
+class _Progress:
+    """How far the stepwise calls have come since the graph was last lowered for a handle."""
+
+    state: object
+    graph: FinalizedGraph
+    engine_ids: list[int] | None = None
+    plan: Plan | None = None
+
+
+@dataclass(kw_only=True, eq=False)
+class Graph:
+    """Operations on tensors. Add them, mark the outputs, then `build` a plan or save the graph.
+
+    A tensor with no type gets `io_data_type`, or `intermediate_data_type` if it is virtual. An
+    operation takes an attribute object, keywords, or both; the keyword `x=1` calls `set_x(1)`, or
+    else sets the field `x`. The nodes are copies of those objects, and may be changed in place.
+    """
+
+    name: str = dataclasses.field(default="")
+    io_data_type: DataType = dataclasses.field(default=DataType.NOT_SET)
+    intermediate_data_type: DataType = dataclasses.field(default=DataType.FLOAT)
+    compute_data_type: DataType = dataclasses.field(default=DataType.FLOAT)
+    preferred_engine_id: int | None = dataclasses.field(default=None)
+    is_override_shape_enabled: bool = False
+    nodes: list[Operation] = dataclasses.field(default_factory=list, repr=False)
+
+    set_name, get_name = accessors(name)
+    set_io_data_type, get_io_data_type = accessors(io_data_type)
+    set_intermediate_data_type, get_intermediate_data_type = accessors(intermediate_data_type)
+    set_compute_data_type, get_compute_data_type = accessors(compute_data_type)
+    set_preferred_engine_id_ext, get_preferred_engine_id_ext = accessors(preferred_engine_id)
+
+    def __post_init__(self) -> None:
+        # The state that was loaded, and its bytes. Until the graph changes those bytes stand for
+        # it, since they hold what descriptors cannot be given: an id, or an unset compute type.
+        self._loaded: tuple[object, bytes] | None = None
+        self._progress: _Progress | None = None
+
+    # Tensors
+
+    @staticmethod
+    def tensor(attributes: Tensor | None = None, /, **fields: Any) -> Tensor:
+        """A new tensor, from another or from `Tensor`'s fields. Strides default to row-major."""
+        value = fields.pop("value", None)
+        tensor = dataclasses.replace(attributes or Tensor(), **fields)
+        tensor.stride = tensor.stride or packed_strides(tensor.dim)
+        return tensor if value is None else tensor.set_value(value)
+
+    @staticmethod
+    def tensor_like(source: Any, name: str = "") -> Tensor:
+        """A new tensor with no uid, with the type, dims and strides of an array or a tensor."""
+        if isinstance(source, Tensor):
+            return dataclasses.replace(source, name=name, uid=None)
+        label = name or "the source of tensor_like"
+        data_type, dim, stride, _ = library_of(source, label).layout(source, label)
+        return Tensor(name=name, data_type=data_type, dim=[*dim] or [1], stride=[*stride] or [1])
+
+    def get_tensors_by_uid(self) -> dict[int, Tensor]:
+        """The tensors that have a uid, which all have once the graph is lowered or saved."""
+        return {each.uid: each for each in self._tensors() if each.uid is not None}
+
+    def _tensors(self) -> list[Tensor]:
+        return _validation.tensors_of(self.nodes)
+
+    # Operations
+
+    def sdpa(
+        self,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        attributes: SdpaAttributes | None = None,
+        **fields: Any,
+    ) -> tuple[Tensor, Tensor | None]:
+        """Attention. Returns o, and stats or None as `generate_stats` says."""
+        node = _configure(SdpaAttributes, attributes, fields)
+        node.o = o = node.o or _result()
+        if node.generate_stats:
+            node.stats = node.stats or _result()
+        self._add(node.set_q(q).set_k(k).set_v(v))
+        return o, node.stats
+
+    def sdpa_backward(
+        self,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        o: Tensor,
+        do: Tensor,
+        stats: Tensor,
+        attributes: SdpaBackwardAttributes | None = None,
+        **fields: Any,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The gradients of attention. Returns dq, dk and dv."""
+        node = _configure(SdpaBackwardAttributes, attributes, fields)
+        gradients = node.dq or _result(), node.dk or _result(), node.dv or _result()
+        node.dq, node.dk, node.dv = gradients
+        self._add(node.set_q(q).set_k(k).set_v(v).set_o(o).set_do(do).set_stats(stats))
+        return gradients
+
+    def conv_fprop(
+        self, x: Tensor, w: Tensor, attributes: ConvFpropAttributes | None = None, **fields: Any
+    ) -> Tensor:
+        """Convolves x with the filters w."""
+        node = _configure(ConvFpropAttributes, attributes, fields)
+        node.y = y = node.y or _result()
+        self._add(node.set_x(x).set_w(w))
+        return y
+
+    def custom_op(
+        self,
+        inputs: Iterable[Tensor],
+        num_outputs: int,
+        attributes: CustomOpAttributes | None = None,
+        **fields: Any,
+    ) -> list[Tensor]:
+        """An operation that only its engine understands. The caller shapes the outputs."""
+        node = _configure(CustomOpAttributes, attributes, fields)
+        self._add(
+            node.set_inputs(list(inputs)).set_outputs([_result() for _ in range(num_outputs)])
+        )
+        return list(node.outputs)
+
+    def _add(self, node: Operation) -> None:
+        node.name = node.name or f"{node.schema.node_name}_{len(self.nodes)}"
+        for index, (field, tensor) in enumerate(node.ports()):
+            if not isinstance(tensor, Tensor):
+                raise TypeError(
+                    f"{_validation.node_label(node)}: {field.name} must be a Tensor, such as "
+                    f"Graph.tensor_like makes, not {type(tensor).__name__}"
+                )
+            role = _ROLE_NAMES.get(field.name, field.name.upper())
+            suffix = f"_{index}" if field.kind is Kind.TENSOR_LIST else ""
+            tensor.name = tensor.name or f"{node.name}::{role}{suffix}"
+        self.nodes.append(node)
+
+    # Checking and lowering
+
+    def validate(self) -> None:
+        """Sorts the nodes, infers what is unset, and applies every rule. It assigns no uids."""
+        descriptor = self._lower(sort=True, assign_uids=False)
+        if self.nodes:
+            check(lib.hipdnnBackendValidateGraph_ext(descriptor.pointer))
+
+    def check_no_duplicate_tensor_ids(self) -> None:
+        _validation.check_unique_uids(self._tensors())
+
+    def topologically_sort_graph(self) -> None:
+        self.nodes[:] = _validation.sort_nodes(self.nodes)
+
+    def _lower(self, *, sort: bool, assign_uids: bool = True) -> Descriptor:
+        """A new descriptor. Only with `sort` are the nodes of an unchanged file reordered."""
+        for node in self.nodes:
+            _validation.check_fields(node)
+        if sort:
+            self.topologically_sort_graph()
+        if self._loaded is not None and self._loaded[0] == self._state():
+            return Descriptor.from_binary(self._loaded[1])
+        self.check_no_duplicate_tensor_ids()
+        self.topologically_sort_graph()
+        for node in self.nodes:
+            _validation.infer(
+                node, self.io_data_type, self.intermediate_data_type, self.compute_data_type
+            )
+        descriptor = lower(self)
+        if assign_uids:
+            for tensor, uid in choose_uids(self._tensors()).items():
+                tensor.uid = uid
+        return descriptor
+
+    def _state(self) -> object:
+        """A value that compares equal for as long as nothing in the graph changes."""
+        return [
+            [
+                list(value) if isinstance(value, list | np.ndarray) else value
+                for name, value in vars(part).items()
+                if not name.startswith("_")
+            ]
+            for part in (self, *self.nodes, *self._tensors())
+        ]
+
+    def _finalize(self, handle: Handle) -> FinalizedGraph:
+        descriptor = self._lower(sort=True)
+        descriptor.set(
+            Attribute.OPERATIONGRAPH_HANDLE, AttributeType.HANDLE, require_handle(handle)
+        )
+        return FinalizedGraph(handle, descriptor.finalize(), Bindings(self.nodes, handle.device))
+
+    @property
+    def descriptor(self) -> Descriptor:
+        """The backend's graph: finalized if the graph is unchanged since it met a handle."""
+        if self._progress is not None and self._progress.state == self._state():
+            return self._progress.graph.descriptor
+        return self._lower(sort=False)
+
+    # Planning and running
+
+    def build(
+        self,
+        handle: Handle | None = None,
+        *,
+        engine: str | None = None,
+        deterministic: bool = False,
+    ) -> Plan:
+        """Validates the graph and compiles it for the handle's device, by default `Handle()`'s.
+
+        `engine` names the only engine to try. `deterministic` asks for bit-identical results from
+        run to run.
+        """
+        self.build_operation_graph(Handle() if handle is None else handle)
+        progress = self._reached(self._progress, "build_operation_graph")
+        check(lib.hipdnnBackendValidateGraph_ext(progress.graph.descriptor.pointer))
+        if engine is None:
+            self.create_execution_plans()
+        else:
+            progress.engine_ids = [
+                _engines.find(progress.graph.handle, progress.graph.descriptor, engine)
+            ]
+        self.build_plans(deterministic=deterministic)
+        return self._plan()
+
+    def explain(self, handle: Handle | None = None) -> list[EngineAnswer]:
+        """Each engine's yes, or its reason for no, with the best engine first."""
+        graph = self._finalize(Handle() if handle is None else handle)
+        return _engines.explain(graph.handle, graph.descriptor)
+
+    def build_operation_graph(self, handle: Handle) -> None:
+        """Assigns the missing uids and finalizes a new `descriptor`. Earlier plans are dropped."""
+        graph = self._finalize(handle)
+        self._progress = _Progress(self._state(), graph)
+
+    def create_execution_plans(
+        self, modes: Sequence[HeuristicMode] = (HeuristicMode.FALLBACK,)
+    ) -> None:
+        """Ranks the engines that accept the graph, and raises if none does."""
+        if set(modes) != {HeuristicMode.FALLBACK}:
+            raise InvalidGraphError(f"modes must be [HeuristicMode.FALLBACK], not {modes!r}")
+        progress = self._reached(self._progress, "build_operation_graph")
+        preferred = self.preferred_engine_id
+        ranked = _engines.rank(progress.graph.handle, progress.graph.descriptor, preferred)
+        progress.engine_ids, progress.plan = ranked, None
+        if preferred not in (None, ranked[0]):
+            message = f"the preferred engine {preferred} is absent or refuses the graph"
+            warnings.warn(f"{message}, so another runs it", stacklevel=2)
+
+    def get_ranked_engine_ids(self) -> list[int]:
+        progress = self._reached(self._progress, "build_operation_graph")
+        return _engines.rank(progress.graph.handle, progress.graph.descriptor, None)
+
+    def check_support(self) -> None:
+        """Raises unless `create_execution_plans` has found an engine."""
+        self._engine_ids()
+
+    def build_plans(self, *, deterministic: bool = False) -> None:
+        """Compiles the graph with the best engine."""
+        progress = self._reached(self._progress, "build_operation_graph")
+        handle, descriptor, _ = progress.graph
+        built = _engines.plan(handle, descriptor, self._engine_ids(), deterministic)
+        progress.plan = Plan(progress.graph, built)
+
+    def get_workspace_size(self) -> int:
+        return self._plan().workspace_size
+
+    def get_execution_plan_engine_id(self) -> int:
+        return self._plan().engine_id
+
+    def execute(
+        self, handle: Handle, variant_pack: Mapping[Any, Any], workspace: Any = None
+    ) -> None:
+        """Runs the built plan on the handle's stream, writing into the outputs that are given.
+
+        Keys are tensors, uids or names. Values are arrays, `DeviceBuffer`s or integer addresses;
+        nothing can be checked about an address. With no workspace, one is made for this call.
+        """
+        self._plan()._execute_pack(require_handle(handle), variant_pack, workspace)
+
+    def _engine_ids(self) -> list[int]:
+        progress = self._reached(self._progress, "build_operation_graph")
+        return self._reached(progress.engine_ids, "create_execution_plans")
+
+    def _plan(self) -> Plan:
+        return self._reached(
+            self._progress.plan if self._progress else None, "build or build_plans"
+        )
+
+    @staticmethod
+    def _reached(result: _Step | None, step: str) -> _Step:
+        if result is None:
+            raise InvalidGraphError(f"call {step} first")
+        return result
+
+    # Saving and loading
+
+    def to_binary(self) -> bytes:
+        """The graph in the FlatBuffers format of AMD's hipDNN. It assigns the missing uids."""
+        return self._lower(sort=False).to_binary()
+
+    def to_json(self) -> str:
+        """The graph in the JSON format of AMD's hipDNN. It assigns the missing uids."""
+        return self._lower(sort=False).to_json()
+
+    @_loader
+    def from_binary(self, *handle_and_data: Any) -> Self:
+        """from_binary([handle,] data) loads a graph; with a handle, it also finalizes it."""
+        handle, data = _split(handle_and_data)
+        return self._load(handle, Descriptor.from_binary(data))
+
+    @_loader
+    def from_json(self, *handle_and_text: Any) -> Self:
+        """from_json([handle,] text) loads a graph; with a handle, it also finalizes it."""
+        handle, text = _split(handle_and_text)
+        return self._load(handle, Descriptor.from_json(text))
+
+    @_loader
+    def deserialize(self, *handle_and_contents: Any) -> Self:
+        """deserialize([handle,] contents) is `from_json` or `from_binary`, as the contents need."""
+        handle, contents = _split(handle_and_contents)
+        read = Descriptor.from_json if _is_json(contents) else Descriptor.from_binary
+        return self._load(handle, read(contents))
+
+    @_loader
+    def from_backend_descriptor(self, descriptor: Descriptor) -> Self:
+        """Loads the graph that a backend descriptor holds, whether or not that is finalized."""
+        return self._load(None, descriptor)
+
+    def _load(self, handle: Handle | None, descriptor: Descriptor) -> Self:
+        data = descriptor.to_binary()
+        loaded = Graph(**lift(descriptor))
+        if handle is not None:
+            require_handle(handle)
+        vars(self).update(vars(loaded))
+        self._loaded = self._state(), data
+        if handle is not None:
+            self.build_operation_graph(handle)
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Copies and pickles leave the plans behind."""
+        return {**vars(self), "_progress": None}
+
+
+def _result() -> Tensor:
+    return Tensor(is_virtual=True)
+
+
+def _configure(cls: type[_Node], attributes: _Node | None, fields: Mapping[str, Any]) -> _Node:
+    """A new node, from an attribute object and keywords."""
+    if attributes is not None and not isinstance(attributes, cls):
+        raise TypeError(f"expected {cls.__name__}, not {type(attributes).__name__}")
+    node = cls() if attributes is None else copy.copy(attributes)
+    for name, value in fields.items():
+        if hasattr(node, f"set_{name}"):
+            getattr(node, f"set_{name}")(value)
+        elif any(field.name == name for field in cls.fields()):
+            setattr(node, name, value)
+        else:
+            raise TypeError(f"{cls.__name__} has no field or setter for the keyword {name!r}")
+    return node
+
+
+def _split(arguments: Sequence[Any]) -> tuple[Handle | None, Any]:
+    if len(arguments) not in (1, 2):
+        raise TypeError("expected an optional handle, then the contents of a graph file")
+    return arguments[0] if len(arguments) == 2 else None, arguments[-1]
+
+
+def _is_json(contents: _Contents) -> bool:
+    if not isinstance(contents, bytes | bytearray | memoryview):
+        return True
+    # A FlatBuffer begins with a small 32-bit offset, and JSON never holds a zero byte.
+    start = bytes(contents[:4096]).removeprefix(codecs.BOM_UTF8)
+    return 0 not in start[:4] and start.lstrip().startswith(b"{")

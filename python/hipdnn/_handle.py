@@ -1,0 +1,95 @@
+"""Handles: a device, and a stream on it."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from typing import Any
+
+from ._errors import ErrorCode, HipdnnError
+from .backend import check, ffi, lib
+
+
+class Handle:
+    """A device to plan and run on: "cpu", "cuda:N" or "hip:N".
+
+    With no argument it is the one that HIPDNN_DEVICE names, else the current GPU, else the CPU.
+    """
+
+    def __init__(self, device: str | None = None) -> None:
+        created = ffi.new("hipdnnHandle_t*")
+        if device is None:
+            check(lib.hipdnnCreate(created))
+        elif isinstance(device, str):
+            check(lib.hipdnnCreateOnDevice_ext(created, device.encode()))
+        else:
+            raise TypeError(f'a device is a string such as "cpu" or "cuda:0", not {device!r}')
+        self._pointer = ffi.gc(created[0], lib.hipdnnDestroy)
+        name = ffi.new("char**")
+        check(lib.hipdnnGetDevice_ext(self._pointer, name))
+        self._device: str = ffi.string(name[0]).decode()
+
+    @property
+    def device(self) -> str:
+        return self._device
+
+    @property
+    def pointer(self) -> Any:
+        """The hipdnnHandle_t, for calls through `backend.lib`."""
+        if self._pointer is None:
+            raise HipdnnError("the handle has been destroyed", ErrorCode.HANDLE_ERROR)
+        return self._pointer
+
+    def get(self) -> int:
+        """The address of the hipdnnHandle_t."""
+        return int(ffi.cast("uintptr_t", self.pointer))
+
+    __int__ = get
+
+    def set_stream(self, stream: int) -> None:
+        """Sets the stream of `Graph.execute`, by the address of a hipStream_t or cudaStream_t."""
+        check(lib.hipdnnSetStream(self.pointer, ffi.cast("hipStream_t", operator.index(stream))))
+
+    def get_stream(self) -> int:
+        stream = ffi.new("hipStream_t*")
+        check(lib.hipdnnGetStream(self.pointer, stream))
+        return int(ffi.cast("uintptr_t", stream[0]))
+
+    def synchronize(self) -> None:
+        """Waits for all work on the device."""
+        check(lib.hipdnnSynchronize_ext(self.pointer))
+
+    def __repr__(self) -> str:
+        return f"Handle({self._device!r})"
+
+
+def create_handle(stream: int = 0) -> Handle:
+    """A handle on the default device."""
+    handle = Handle()
+    handle.set_stream(stream)
+    return handle
+
+
+def destroy_handle(handle: Handle) -> None:
+    """Ends the use of a handle. The library frees it once no descriptor depends on it."""
+    handle._pointer = None
+
+
+def set_stream(handle: Handle, stream: int) -> None:
+    handle.set_stream(stream)
+
+
+def get_stream(handle: Handle) -> int:
+    return handle.get_stream()
+
+
+def require_handle(handle: object) -> Handle:
+    if not isinstance(handle, Handle):
+        raise TypeError(f'expected a handle such as hipdnn.Handle("cpu"), not {handle!r}')
+    return handle
+
+
+@functools.cache
+def shared_handle(device: str) -> Handle:
+    """A handle that all threads share. Its stream is never set."""
+    return Handle(device)

@@ -1,0 +1,210 @@
+"""Plans: a graph that one engine has made ready to run."""
+
+from __future__ import annotations
+
+import functools
+import numbers
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from . import _engines
+from ._arrays import ArrayLibrary, Layout, library_of
+from ._arrays.device_array import DeviceBuffer
+from ._arrays.libraries import DLPack
+from ._bindings import Binding, Bindings, Results, bad_pack, check_no_aliasing
+from ._handle import Handle
+from .backend import Attribute, AttributeType, Descriptor, check, ffi, lib
+from .ops import DataType
+
+_WORKSPACE_ALIGNMENT = 256
+
+
+@functools.cache
+def _execute_pointers() -> Any:
+    """hipdnnBackendExecutePointers_ext, retyped so that cffi takes addresses as plain integers."""
+    signature = "int(*)(void*, void*, size_t, uintptr_t*, uintptr_t, uintptr_t)"
+    return ffi.cast(signature, lib.hipdnnBackendExecutePointers_ext)
+
+
+class FinalizedGraph(NamedTuple):
+    """A graph as it was when it was lowered for a handle."""
+
+    handle: Handle
+    descriptor: Descriptor
+    bindings: Bindings
+
+
+class Plan:
+    """A graph that is compiled for one device, from `Graph.build`. Threads may share it."""
+
+    def __init__(self, graph: FinalizedGraph, descriptor: Descriptor) -> None:
+        self._graph, self._descriptor = graph, descriptor
+        self._device = graph.handle.device
+        self._execute = _execute_pointers()
+        uids = descriptor.get(Attribute.EXECUTION_PLAN_TENSOR_UIDS_EXT, AttributeType.INT64)
+        self._bindings = [graph.bindings[uid] for uid in uids]
+        self._workspace_size = self._get(Attribute.EXECUTION_PLAN_WORKSPACE_SIZE)
+        padded = self._workspace_size + _WORKSPACE_ALIGNMENT
+        self._workspace = Layout(DataType.UINT8, (padded,), (1,), self._device)
+
+    def _get(self, attribute: int) -> int:
+        return int(self._descriptor.get(attribute, AttributeType.INT64, count=1)[0])
+
+    @functools.cached_property
+    def engine(self) -> str:
+        """The name of the engine that runs it, such as "CPU_ENGINE"."""
+        return _engines.name_of(self._graph.handle, self._graph.descriptor, self.engine_id)
+
+    @property
+    def engine_id(self) -> int:
+        return self._get(Attribute.EXECUTION_PLAN_ENGINE_GLOBAL_INDEX_EXT)
+
+    @property
+    def device(self) -> str:
+        return self._device
+
+    @property
+    def workspace_size(self) -> int:
+        """The bytes of scratch memory that each run needs."""
+        return self._workspace_size
+
+    @property
+    def descriptor(self) -> Descriptor:
+        """The backend's execution plan."""
+        return self._descriptor
+
+    def __repr__(self) -> str:
+        return f"<Plan of {self.engine} on {self.device}, {self.workspace_size} bytes of workspace>"
+
+    def __call__(self, arrays: Mapping[Any, Any], workspace: Any = None) -> Mapping[Any, Any]:
+        """Runs the graph and returns its outputs. Both mappings take tensors, uids or names.
+
+        Outputs and a workspace that are not given are allocated, by the library of the graph's
+        first array. A run-time scalar takes a number.
+        """
+        given = self._graph.bindings.match(arrays)
+        pointers, owners, libraries = self._bind(given, raw_pointers=False)
+        library = libraries[0] if libraries else DLPack()
+        missing = {}
+        for index, binding in enumerate(self._bindings):
+            if binding.is_given and binding.key not in given:
+                fill = 0 if binding.is_partly_written else None
+                missing[binding.key], pointers[index] = library.allocate(binding.layout, fill)
+        address = self._bind_workspace(workspace, owners, libraries)
+        self._run(library, pointers, any(each is not library for each in libraries), address)
+        given.update((tensor, library.finish(array)) for tensor, array in missing.items())
+        outputs = [each.key for each in self._bindings if each.is_output and each.is_given]
+        return Results(self._graph.bindings, {tensor: given[tensor] for tensor in outputs})
+
+    def _execute_pack(self, handle: Handle, pack: Mapping[Any, Any], workspace: Any) -> None:
+        """`Graph.execute`: on the handle's stream, with every tensor given."""
+        if handle.device != self._device:
+            raise bad_pack(f"the handle is on {handle.device}, but the plan is for {self._device}")
+        given = self._graph.bindings.match(pack)
+        pointers, owners, libraries = self._bind(given, raw_pointers=True)
+        temporary = workspace is None and self._workspace_size > 0
+        if temporary:
+            workspace = DeviceBuffer(self._workspace_size, self._device)
+        address = self._bind_workspace(workspace, owners, libraries) or 0
+        wait = self._device != "cpu" and (
+            temporary or any(each.current_stream(self._device) is None for each in libraries)
+        )
+        self._launch(handle, pointers, address, handle.get_stream(), wait)
+
+    def _bind(
+        self, given: Mapping[Any, Any], raw_pointers: bool
+    ) -> tuple[list[int], list[object], list[ArrayLibrary]]:
+        """The pointer of each tensor, what keeps them valid, and the library of each array."""
+        pointers, owners, libraries = [], [], []
+        for binding in self._bindings:
+            value, pointer = given.get(binding.key), 0
+            if binding.key not in given:
+                if binding.is_given and (raw_pointers or not binding.is_output):
+                    raise bad_pack(f"{binding.label} (uid {binding.tensor.uid}) is not given")
+            elif raw_pointers and isinstance(value, int | DeviceBuffer):
+                pointer = self._address(value, binding)
+            elif binding.tensor.is_runtime_parameter:
+                _, pointer, owner = binding.view_scalar(value)
+                owners.append(owner)
+            else:
+                libraries.append(library_of(value, binding.label))
+                _, pointer, owner = binding.view_array(libraries[-1], value)
+                owners.append(owner)
+            pointers.append(pointer)
+        check_no_aliasing(self._bindings, pointers)
+        return pointers, owners, libraries
+
+    def _address(self, memory: int | DeviceBuffer, binding: Binding) -> int:
+        if isinstance(memory, DeviceBuffer):
+            ragged = binding.tensor.ragged_offset is not None
+            offset, size = (0, 0) if ragged else binding.layout.extent_bytes()
+            self._check_memory(binding.label, memory.device, memory.size(), size)
+            return memory.ptr() + offset
+        if not 0 < memory < 2**64:
+            raise bad_pack(f"{binding.label} has a null or invalid pointer, {memory}")
+        return memory
+
+    def _bind_workspace(
+        self, workspace: Any, owners: list[object], libraries: list[ArrayLibrary]
+    ) -> int | None:
+        label, needed = "the workspace", self._workspace_size
+        if workspace is None:
+            return None
+        if isinstance(workspace, numbers.Integral):
+            if not (needed > 0) <= int(workspace) < 2**64:
+                raise bad_pack(f"{label} needs {needed} bytes, but its pointer is {workspace}")
+            return int(workspace)
+        if isinstance(workspace, DeviceBuffer):
+            self._check_memory(label, workspace.device, workspace.size(), needed)
+            return workspace.ptr()
+        library = library_of(workspace, label)
+        layout, pointer, owner = view = library.view(workspace, label)
+        size = layout.extent_bytes()[1]
+        self._check_memory(label, layout.device, size, needed)
+        dense = size == layout.dense(layout.dim).extent_bytes()[1] and not layout.extent_bytes()[0]
+        if not dense or not library.is_writable(view):
+            raise bad_pack(f"{label} must be contiguous and writable")
+        owners.append(owner)
+        libraries.append(library)
+        return pointer
+
+    def _check_memory(self, label: str, device: str, size: int, needed: int) -> None:
+        if device != self._device:
+            raise bad_pack(f"{label} is on device {device}, but the plan is for {self._device}")
+        if size < needed:
+            raise bad_pack(f"{label} needs {needed} bytes, but has {size}")
+
+    def _run(
+        self,
+        library: ArrayLibrary,
+        pointers: Sequence[int],
+        mixed: bool,
+        workspace: int | None = None,
+    ) -> None:
+        """Runs in step with `library`'s own work. `mixed` says that some arrays are not its."""
+        if workspace is None:
+            workspace = 0
+            if self._workspace_size:
+                _owner, start = library.allocate(self._workspace)
+                workspace = start + -start % _WORKSPACE_ALIGNMENT
+        handle = self._graph.handle
+        if self._device == "cpu":
+            self._launch(handle, pointers, workspace, 0, False)
+        elif (stream := library.current_stream(self._device)) is None:
+            self._launch(handle, pointers, workspace, handle.get_stream(), True)
+        else:
+            self._launch(handle, pointers, workspace, stream, mixed)
+
+    def _launch(
+        self, handle: Handle, pointers: Sequence[int], workspace: int, stream: int, wait: bool
+    ) -> None:
+        """`wait` is for memory that `stream` does not order: all work ends, before and after."""
+        if wait:
+            handle.synchronize()
+        status = self._execute(
+            handle.pointer, self._descriptor.pointer, len(pointers), pointers, workspace, stream
+        )
+        if status:
+            check(status)
+        if wait:
+            handle.synchronize()

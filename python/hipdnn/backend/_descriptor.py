@@ -1,0 +1,134 @@
+"""Backend descriptors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any, Self
+
+from .._errors import ExecutionError, InvalidGraphError
+from ._library import Attribute, AttributeType, Status, check, ffi, lib, read_sized
+
+# The array that carries each type of attribute. Any other type is a C enum or an int32_t.
+_ARRAY_TYPES = {
+    AttributeType.HANDLE: "hipdnnHandle_t[]",
+    AttributeType.BACKEND_DESCRIPTOR: "hipdnnBackendDescriptor_t[]",
+    AttributeType.BOOLEAN: "bool[]",
+    AttributeType.INT64: "int64_t[]",
+    AttributeType.FLOAT: "float[]",
+    AttributeType.DOUBLE: "double[]",
+    AttributeType.VOID_PTR: "uintptr_t[]",
+    AttributeType.CHAR: "char[]",
+    AttributeType.FLATBUFFER_DATA_STRUCT_EXT: "hipdnnBackendFlatbufferData_t[]",
+}
+
+
+class Descriptor:
+    """One reference to a backend descriptor, dropped when this object goes.
+
+    `pointer` is the hipdnnBackendDescriptor_t, for calls through `lib`.
+    """
+
+    __module__ = "hipdnn.backend"
+
+    def __init__(self, type: int) -> None:
+        created = ffi.new("hipdnnBackendDescriptor_t*")
+        check(lib.hipdnnBackendCreateDescriptor(type, created))
+        self._own(created[0])
+
+    def _own(self, pointer: Any) -> Self:
+        self.pointer = ffi.gc(pointer, lib.hipdnnBackendDestroyDescriptor)
+        # The library only borrows a handle, so whatever leads to one must keep it alive.
+        self._kept: list[Any] = []
+        return self
+
+    @classmethod
+    def _adopt(cls, pointer: Any) -> Self:
+        return cls.__new__(cls)._own(pointer)
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a descriptor cannot be copied or pickled: save a graph with to_binary")
+
+    def set(self, attribute: int, type: int, value: Any) -> Self:
+        """Sets an attribute to one element or to a sequence of them. CHAR takes text or bytes."""
+        if type == AttributeType.CHAR:
+            elements = value.encode() if isinstance(value, str) else bytes(value)
+            count = len(elements)
+        else:
+            values = list(value) if isinstance(value, Iterable) and not _is_c(value) else [value]
+            if type in (AttributeType.HANDLE, AttributeType.BACKEND_DESCRIPTOR):
+                self._kept += [each for each in values if isinstance(each, Descriptor)]
+                values = [each if _is_c(each) else each.pointer for each in values]
+                self._kept += values
+            elements, count = ffi.new(_ARRAY_TYPES.get(type, "int32_t[]"), values), len(values)
+        check(lib.hipdnnBackendSetAttribute(self.pointer, attribute, type, count, elements))
+        return self
+
+    def get(self, attribute: int, type: int, count: int | None = None) -> Any:
+        """Reads an attribute: bytes for CHAR (a string's end in NUL), else a list, empty if unset.
+
+        `count` defaults to the attribute's own. Give it where the library takes no count query.
+        """
+        found = ffi.new("int64_t*")
+        if count is None:
+            check(lib.hipdnnBackendGetAttribute(self.pointer, attribute, type, 0, found, ffi.NULL))
+            count = found[0]
+        elements = ffi.new(_ARRAY_TYPES.get(type, "int32_t[]"), count)
+        configs = []
+        if attribute == Attribute.ENGINEHEUR_RESULTS:  # It fills descriptors that the caller made.
+            configs = [Descriptor(lib.HIPDNN_BACKEND_ENGINECFG_DESCRIPTOR) for _ in range(count)]
+            elements[0:count] = [config.pointer for config in configs]
+        if count:
+            check(
+                lib.hipdnnBackendGetAttribute(self.pointer, attribute, type, count, found, elements)
+            )
+        values = ffi.unpack(elements, min(count, found[0]))
+        if type == AttributeType.FLATBUFFER_DATA_STRUCT_EXT:
+            return [bytes(ffi.buffer(ffi.cast("char*", each.ptr), each.size)) for each in values]
+        if type == AttributeType.BACKEND_DESCRIPTOR:
+            values = configs[: len(values)] or [Descriptor._adopt(each) for each in values]
+            for descriptor in values:
+                descriptor._kept.append(self)
+        return values
+
+    def finalize(self) -> Self:
+        """Checks the descriptor and makes it read-only."""
+        check(lib.hipdnnBackendFinalize(self.pointer))
+        return self
+
+    def to_binary(self) -> bytes:
+        """A graph descriptor as a FlatBuffer."""
+        return read_sized(lib.hipdnnBackendGetSerializedBinaryGraph_ext, self.pointer)
+
+    def to_json(self) -> str:
+        """A graph descriptor as JSON."""
+        return read_sized(lib.hipdnnBackendGetSerializedJsonGraph_ext, self.pointer)[:-1].decode()
+
+    @classmethod
+    def from_binary(cls, data: bytes | bytearray | memoryview) -> Self:
+        """A graph descriptor, with no handle and not finalized."""
+        return cls._load(lib.hipdnnBackendCreateAndDeserializeGraph_ext, data)
+
+    @classmethod
+    def from_json(cls, text: str | bytes | bytearray | memoryview) -> Self:
+        """A graph descriptor, with no handle and not finalized."""
+        data = text.encode() if isinstance(text, str) else text
+        return cls._load(lib.hipdnnBackendCreateAndDeserializeJsonGraph_ext, data)
+
+    @classmethod
+    def _load(cls, function: Callable[..., int], data: bytes | bytearray | memoryview) -> Self:
+        if not isinstance(data, bytes | bytearray | memoryview):
+            raise TypeError(f"expected the contents of a graph file, not {type(data).__name__}")
+        data = bytes(data)
+        created = ffi.new("hipdnnBackendDescriptor_t*")
+        try:
+            check(function(created, data, len(data)))
+        except ExecutionError as error:
+            # The C ABI reports a missing or repeated tensor uid so, but the file is at fault.
+            if error.status is Status.INTERNAL_ERROR:
+                raise InvalidGraphError(str(error), status=error.status) from None
+            raise
+        return cls._adopt(created[0])
+
+
+def _is_c(value: object) -> bool:
+    return isinstance(value, ffi.CData)

@@ -5,10 +5,13 @@ import os
 import tempfile
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
+
+
+# NumPy's spinning threads would slow the engines and other workers. It reads this on import.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 def pytest_configure(config):
@@ -56,6 +59,8 @@ def gpu_device():
 @pytest.fixture(scope="session")
 def gpt2():
     """GPT-2's q, k and v in float16, and o, their causal attention (data/README.md)."""
+    import numpy as np
+
     with np.load(ROOT / "tests/data/gpt2-layer4-attention.npz") as arrays:
         return dict(arrays)
 

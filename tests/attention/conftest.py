@@ -1,0 +1,57 @@
+"""Runs each test that takes `engine` on every engine."""
+
+import ctypes
+
+import pytest
+import simulator
+
+from attention.engines import Engine, SimulatedEngine
+
+SIMULATED = (*simulator.TARGETS, "sm_80")
+ON_A_GPU = {"portable": "GPU_ENGINE", "hopper": "HOPPER_ENGINE"}
+
+
+def is_hopper(device):
+    if device != "cuda:0":
+        return False
+    major, compute_capability_major = ctypes.c_int(), 75
+    driver = ctypes.CDLL("libcuda.so.1")
+    assert driver.cuDeviceGetAttribute(ctypes.byref(major), compute_capability_major, 0) == 0
+    return major.value == 9
+
+
+@pytest.fixture(scope="session")
+def simulators():
+    """Each target's engine, started on first use."""
+    engines = {}
+    yield engines
+    for engine in engines.values():
+        engine.close()
+
+
+@pytest.fixture(
+    params=["cpu", *(pytest.param(name, marks=pytest.mark.gpu) for name in ON_A_GPU), *SIMULATED]
+)
+def engine(request, simulators):
+    name = request.param
+    if name == "cpu":
+        return Engine("CPU_ENGINE", "cpu")
+    if name in ON_A_GPU:
+        device = request.getfixturevalue("gpu_device")
+        if name == "hopper" and not is_hopper(device):
+            pytest.skip("needs a GPU of the Hopper generation")
+        return Engine(ON_A_GPU[name], device)
+    if name not in simulators:
+        simulators[name] = SimulatedEngine(name)
+    return simulators[name]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Each distinct kernel takes seconds to compile, so `make test` runs only some."""
+    for item in items:
+        name = item.callspec.params.get("engine") if hasattr(item, "callspec") else None
+        if (name in SIMULATED and not item.get_closest_marker("simulated")) or (
+            name in ON_A_GPU and item.get_closest_marker("more_kernels")
+        ):
+            item.add_marker(pytest.mark.full)

@@ -1,0 +1,137 @@
+"""The engines under test, and what HOPPER_ENGINE must take."""
+
+import contextlib
+import functools
+import multiprocessing
+import os
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from unittest import mock
+
+import hipdnn
+import pytest
+import simulator
+
+from attention import launch
+from attention.harness import ROW_ROLES, Experiment
+
+# HOPPER_ENGINE may refuse a case that uses anything else. See features_of() for the names.
+HOPPER_FEATURES = {"band", "stats", "grouped heads"}
+
+
+def hopper_must_take(case):
+    return (
+        case.dtype in ("HALF", "BFLOAT16")
+        and all(dim % 8 == 0 and dim <= 256 for dim in case.dim)
+        and all(_suits_tma(case, role) for role in ROW_ROLES)
+        and features_of(case) <= HOPPER_FEATURES
+    )
+
+
+def _suits_tma(case, role):
+    *outer, inner = case.layout_of(role).strides(case.shape_of(role))
+    return inner == 1 and all(stride > 0 and stride % 8 == 0 for stride in outer)
+
+
+def features_of(case):
+    used = {
+        "backward": case.backward,
+        "deterministic": case.deterministic,
+        "band": case.causal or case.left is not None or case.right is not None,
+        "grouped heads": case.heads[0] != case.heads[1],
+        "unequal key and value heads": case.heads[1] != case.heads[2],
+        "lengths": case.batching == "padded" and (case.lengths_q, case.lengths_kv) != (None, None),
+        "packed": case.batching == "packed",
+        "ragged": case.batching.startswith("ragged"),
+        "paged": case.paged,
+        "bias": case.bias and case.bias_type != "BOOLEAN",
+        "boolean bias": case.bias and case.bias_type == "BOOLEAN",
+        "alibi": case.alibi,
+        "softcap": case.softcap,
+        "sink": case.sink,
+        "dropout": case.dropout and not case.dropout_mask,
+        "dropout mask": case.dropout_mask,
+        "block mask": case.block_mask,
+        "fp8 scales": case.fp8_scales,
+        "other output type": case.out_type or case.stats_type,
+    }
+    return {name for name, value in used.items() if value} | set(case.extras)
+
+
+class Engine:
+    """An engine on a device of this process."""
+
+    def __init__(self, name, device):
+        self.name, self.device = name, device
+
+    def call(self, function, *arguments):
+        """Calls function(device, engine, *arguments) where the device is."""
+        return function(self.device, self.name, *arguments)
+
+    def affords(self, case):
+        return True
+
+    def run(self, experiment, times=1):
+        """The memory after each run. It skips if the engine refuses, and has the right to."""
+        with self.may_refuse(experiment.case):
+            return self.call(launch.run, experiment.job, times)
+
+    @contextlib.contextmanager
+    def may_refuse(self, case):
+        try:
+            yield
+        except hipdnn.UnsupportedGraphError as error:
+            if self.name != "HOPPER_ENGINE" or hopper_must_take(case):
+                raise
+            if len(str(error).partition(self.name)[2].split()) < 3:
+                pytest.fail(f"a refusal without a reason: {error}")
+            pytest.skip(f"left to GPU_ENGINE: {error}")
+
+    def check(self, *cases):
+        """Runs the cases that it can afford, or else the smallest, and reports each failure."""
+        cases = [case for case in cases if self.affords(case)] or [min(cases, key=lambda c: c.work)]
+        failures, refusals = [], []
+        for case in cases:
+            experiment = Experiment(case)
+            try:
+                experiment.check(*self.run(experiment))
+            except pytest.skip.Exception as refusal:
+                refusals.append(refusal)
+            except (AssertionError, hipdnn.HipdnnError, BrokenProcessPool) as error:
+                failures.append(f"{case}\n    {type(error).__name__}: {error}")
+        if failures:
+            heading = f"{len(failures)} of {len(cases)} cases failed on {self.name}:"
+            pytest.fail("\n".join([heading, *failures]), pytrace=False)
+        if len(refusals) == len(cases):
+            raise refusals[0]
+
+
+class SimulatedEngine(Engine):
+    """GPU_ENGINE in a process of its own, on a simulated GPU."""
+
+    MOST_WORK = 2**24  # of a case, as Case.work counts it
+
+    def __init__(self, target):
+        super().__init__("GPU_ENGINE", simulator.device(target))
+        self.environment = simulator.environment(target)
+
+    @functools.cached_property
+    def process(self):
+        pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        with mock.patch.dict(os.environ, self.environment):
+            pool.submit(int).result()  # starts it
+        return pool
+
+    def call(self, function, *arguments):
+        try:
+            return self.process.submit(function, self.device, self.name, *arguments).result()
+        except BrokenProcessPool:
+            self.close()
+            raise
+
+    def affords(self, case):
+        return case.work <= self.MOST_WORK
+
+    def close(self):
+        if pool := vars(self).pop("process", None):
+            pool.shutdown()

@@ -1,0 +1,273 @@
+"""The table of cases that every engine runs.
+
+A row is one configuration (types, head dims, features and direction), and so one set of GPU
+kernels, at several shapes.
+"""
+
+import numpy as np
+import pytest
+from hipdnn import AttentionImplementation, DataType
+
+from attention.case import Case
+from attention.storage import BHSD, BSHD
+
+SMOKE, SIMULATED, MORE = pytest.mark.smoke, pytest.mark.simulated, pytest.mark.more_kernels
+GPU_ENGINES = [pytest.param(name, marks=pytest.mark.gpu) for name in ("portable", "hopper")]
+
+# Queries and keys around the tile sizes, 64 to 192, and their multiples.
+TILE_EDGES = [
+    (1, 1), (63, 65), (64, 64), (65, 63), (79, 81), (97, 95), (113, 111), (127, 129), (128, 128),
+    (129, 127), (159, 161), (177, 175), (191, 193), (193, 191), (255, 385), (384, 256), (385, 257),
+]  # fmt: skip
+SOME_SHAPES = [(33, 47), (129, 65), (70, 257), (321, 450)]
+
+
+def sized(case, seq, **changes):
+    """The case at another size. Lengths, if it has them, follow."""
+    case = case.but(seq=seq, seed=sum(seq), **changes)
+    rng = np.random.default_rng(case.seed)
+
+    def lengths(given, longest):
+        if given is None:
+            return None
+        return (longest, *rng.integers(0, longest + 1, case.batch - 1).tolist())
+
+    return case.but(
+        lengths_q=lengths(case.lengths_q, seq[0]), lengths_kv=lengths(case.lengths_kv, seq[1])
+    )
+
+
+def at_shapes(case, shapes=SOME_SHAPES, **changes):
+    """At each shape, in BHSD and BSHD by turns unless the case has a layout of its own."""
+    layouts = (BHSD, BSHD) if case.layout == BHSD else (case.layout,) * 2
+    return [sized(case, seq, layout=layouts[n % 2], **changes) for n, seq in enumerate(shapes)]
+
+
+def crowded(case):
+    """With more tiles than an H100 has SMs, so that persistent blocks take several."""
+    group = case.heads[0] // case.heads[1]
+    return sized(case, (200, 140), batch=9, heads=(16, 16 // group, 16 // group))
+
+
+def tile_edges(case):
+    return [*at_shapes(case, TILE_EDGES, batch=1), sized(case, (700, 900), batch=1)]
+
+
+def both_alignments(cases):
+    return [case.but(bottom_right=n % 3 > 0) for n, case in enumerate(cases)]
+
+
+def windows(case):
+    bounds = [(0, 0), (1, 0), (17, 5), (64, 0), (127, 128), (200, 1), (10**6, 10**6)]
+    shapes = [(40, 60), (150, 130), (300, 420)]
+    cases = [
+        shaped
+        for left, right in bounds
+        for shaped in at_shapes(case.but(left=left, right=right), shapes, batch=1)
+    ]
+    return [case.but(bottom_right=n % 2 == 1) for n, case in enumerate(cases)]
+
+
+def decode(case):
+    shapes = [(1, 1), (1, 63), (1, 257), (1, 3000), (2, 1025), (5, 700), (16, 513)]
+    return [*at_shapes(case, shapes), sized(case, (1, 5000), batch=1)]
+
+
+def bias_shapes(case):
+    shapes = ["bhqk", "1hqk", "b1qk", "11qk", "b11k", "1h1k", "bhq1", "hqk", "qk", "k", "1"]
+    sizes = [(33, 47), (130, 200), (72, 136)]
+    return [sized(case, sizes[n % 3], bias=bias) for n, bias in enumerate(shapes)]
+
+
+def row(name, cases, *marks):
+    return pytest.param(cases, id=name, marks=marks)
+
+
+STATS = ("stats",)
+LENGTHS = {"batch": 4, "lengths_q": (), "lengths_kv": ()}  # sized() draws them
+GROUPED = (4, 2, 2)
+
+# Configurations that the edge tests share with the table, and so compile once.
+PLAIN = Case(extras=STATS)
+CAUSAL = Case("HALF", dim=(128, 128), heads=GROUPED, causal=True, extras=STATS)
+WINDOW = PLAIN.but(left=17, right=5)
+PADDED = CAUSAL.but(bottom_right=True, **LENGTHS)
+PACKED = PLAIN.but(causal=True, bottom_right=True, batching="packed", **LENGTHS)
+RAGGED = Case("HALF", batching="ragged", extras=STATS, **LENGTHS)
+BIASED = PLAIN.but(bias="bhqk", bias_type="FLOAT")
+DROPOUT = PLAIN.but(dropout=0.3)
+PAGED = Case(dim=(128, 128), heads=(8, 2, 2), page_size=(16, 16), **LENGTHS)
+FLOAT = Case("FLOAT", dim=(40, 24), causal=True, extras=STATS)
+MODIFIED = Case(dim=(128, 128), heads=(6, 2, 2), alibi=True, softcap=2.5, sink=True, extras=STATS)
+FP8 = Case("FP8_E4M3", dim=(128, 128), out_type="BFLOAT16", fp8_scales=True, extras=STATS)
+EVERYTHING = Case(
+    "HALF", heads=(6, 2, 3), dim=(24, 40), scale=0.3, scalars="device", softcap=4.0, alibi=True,
+    sink=True, left=50, right=20, bottom_right=True, bias="1hqk", dropout=0.2, **LENGTHS,
+)  # fmt: skip
+
+
+def backward(case, *extras):
+    return case.but(backward=True, extras=extras)
+
+
+FORWARD = [
+    row("d64", [*tile_edges(PLAIN), crowded(PLAIN)], SMOKE),
+    row("d64-causal", both_alignments(tile_edges(Case("HALF", causal=True)))),
+    row("d96-causal", both_alignments(tile_edges(CAUSAL.but(dtype="BFLOAT16", dim=(96, 96))))),
+    row("d96", tile_edges(Case("HALF", dim=(96, 96))), MORE),
+    row("d128", tile_edges(Case(dim=(128, 128), scale=0.05))),
+    row("d128-causal", [*both_alignments(tile_edges(CAUSAL)), crowded(CAUSAL)], SMOKE, SIMULATED),
+    row("d192-128-causal", both_alignments(tile_edges(PLAIN.but(dim=(192, 128), causal=True)))),
+    row("d192-128", at_shapes(Case("HALF", dim=(192, 128))), MORE),
+    row("d256", tile_edges(PLAIN.but(dim=(256, 256)))),
+    row("d256-causal", both_alignments(at_shapes(CAUSAL.but(dim=(256, 256)))), MORE),
+    row("d8", at_shapes(Case(dim=(8, 8))), MORE),
+    row("d72-40", at_shapes(CAUSAL.but(dim=(72, 40)))),
+    row("d136-200", at_shapes(PLAIN.but(dim=(136, 200))), MORE),
+    row("d1", at_shapes(Case("HALF", dim=(1, 1))), MORE),
+    row("d37-19", at_shapes(PLAIN.but(dim=(37, 19)))),
+    row("d512", at_shapes(Case(dim=(512, 512), batch=1), SOME_SHAPES[:3]), MORE),
+    row("float", both_alignments(tile_edges(FLOAT))),
+    row("float-d128", at_shapes(Case("FLOAT", dim=(128, 128))), MORE),
+    row("float-d512", at_shapes(Case("FLOAT", dim=(512, 512), batch=1), SOME_SHAPES[:2]), MORE),
+    row("double", at_shapes(FLOAT.but(dtype="DOUBLE")), MORE),
+    row("head-groups", [
+        sized(CAUSAL, seq, heads=heads, batch=1)
+        for heads in [(1, 1, 1), (3, 1, 1), (8, 1, 1), (10, 2, 2), (14, 2, 2)]
+        for seq in [(20, 50), (150, 200)]
+    ]),
+    row("unequal-heads", at_shapes(PLAIN.but(heads=(6, 2, 3)))),
+    row("negative-and-zero-scale", [
+        sized(CAUSAL, (70, 90), scale=scale) for scale in (-0.1, 0.0)
+    ]),
+    row("scale-tensor", [
+        PLAIN.but(scale=0.2, scalars=source) for source in ("device", "constant", "runtime")
+    ]),
+    row("stats-rank-3", at_shapes(PLAIN.but(stats_rank=3, layouts={"stats": BSHD}))),
+    row("float-output-half-stats", at_shapes(PLAIN.but(out_type="FLOAT", stats_type="HALF")), MORE),
+    row("window", [*windows(WINDOW), crowded(WINDOW)], SMOKE),
+    row("left-bound", both_alignments(at_shapes(PLAIN.but(left=40, right=-1))), MORE),
+    row("right-bound", both_alignments(at_shapes(CAUSAL.but(causal=False, left=-1, right=70)))),
+    row("hints", [
+        PLAIN.but(attributes=hint) for hint in [
+            {"mma_core_mode": DataType.FLOAT}, {"mma_core_mode": DataType.BFLOAT16},
+            {"implementation": AttentionImplementation.COMPOSITE},
+            {"paged_attention_max_seq_len_kv": 256},
+        ]
+    ]),
+    row("causal-overrides-right-bound", at_shapes(WINDOW.but(causal=True))),
+    row("lengths", [*both_alignments(at_shapes(PADDED)), crowded(PADDED)], SMOKE),
+    row("one-length", [
+        *at_shapes(PADDED.but(lengths_q=None)), *at_shapes(PADDED.but(lengths_kv=None)),
+    ]),
+    row("packed", [*both_alignments(at_shapes(PACKED)), crowded(PACKED)], SMOKE),
+    row("ragged", at_shapes(RAGGED)),
+    row("ragged-with-lengths", at_shapes(PADDED.but(batching="ragged with lengths")), MORE),
+    row("bias", [*bias_shapes(BIASED), sized(BIASED, (320, 448))], SMOKE),
+    row("bias-16-bit", both_alignments(bias_shapes(CAUSAL))),
+    row("bias-boolean", bias_shapes(BIASED.but(bias_type="BOOLEAN"))),
+    row("alibi-softcap-sink", both_alignments(at_shapes(MODIFIED))),
+    row("alibi", both_alignments(at_shapes(CAUSAL.but(alibi=True, heads=(12, 4, 4)))), MORE),
+    row("softcap", at_shapes(WINDOW.but(softcap=1.5)), MORE),
+    row("sink", at_shapes(PADDED.but(sink=True)), MORE),
+    row("dropout", [*at_shapes(DROPOUT), crowded(DROPOUT)]),
+    row("dropout-seeds", [
+        DROPOUT.but(scalars=source, dropout_seed=seed, dropout=p)
+        for source, seed, p in [
+            ("constant", (-1, -1), 0.9), ("runtime", (2**62, 0), 0.01), ("device", (0, 1), 0.5),
+        ]
+    ]),
+    row("dropout-of-zero", [PLAIN.but(dropout=0.0)]),
+    row("dropout-mask", [
+        *at_shapes(PLAIN.but(dropout_mask="bhqk", dropout=0.25), SOME_SHAPES[:2]),
+        *at_shapes(PLAIN.but(dropout_mask="11qk", dropout_scales=(1.5, None)), SOME_SHAPES[2:]),
+    ], MORE),
+    row("dropout-mask-float", at_shapes(
+        FLOAT.but(dropout_mask="b1qk", dropout_mask_type="FLOAT")
+    ), MORE),
+    row("max-sum-exp-rng-dump", at_shapes(
+        PADDED.but(dropout=0.4, sink=True, extras=("stats", "max", "sum_exp", "rng_dump"))
+    ), MORE),
+    row("block-mask", [
+        *at_shapes(PLAIN.but(block_mask=True)), sized(PLAIN, (260, 1300), block_mask=True),
+    ]),
+    row("block-mask-causal-lengths", at_shapes(PADDED.but(block_mask=True)), MORE),
+    row("paged", [
+        sized(PAGED, seq, page_size=(size, size))
+        for size in (1, 7, 16, 64, 256) for seq in [(3, 50), (1, 600), (130, 300)]
+    ], SMOKE),
+    row("paged-apart", [
+        sized(PAGED, seq, page_size=sizes)
+        for sizes in [(16, None), (None, 32), (64, 24)] for seq in [(3, 50), (130, 300)]
+    ], MORE),
+    row("paged-packed-causal", at_shapes(PACKED.but(page_size=(32, 32), heads=GROUPED)), MORE),
+    row("decode", decode(CAUSAL.but(heads=(8, 1, 1), bottom_right=True)), SMOKE),
+    row("decode-lengths", decode(PADDED.but(heads=(8, 2, 2)))),
+    row("decode-ungrouped", decode(PLAIN)),
+    row("decode-paged", decode(PAGED.but(layout=BSHD))),
+    row("decode-window", decode(WINDOW.but(left=300, right=0, bottom_right=True))),
+    row("decode-alibi-softcap-sink", decode(MODIFIED.but(bottom_right=True))),
+    row("decode-d576-512", at_shapes(
+        PLAIN.but(dim=(576, 512), heads=(16, 1, 1), batch=1), [(1, 9), (1, 700), (2, 129), (40, 70)]
+    )),
+    row("fp8", [*at_shapes(FP8), crowded(FP8)]),
+    row("fp8-causal-amax", at_shapes(
+        FP8.but(causal=True, heads=GROUPED, out_type=None, extras=("amax_s", "amax_o"))
+    )),
+    *(row(dtype.lower(), at_shapes(FP8.but(dtype=dtype, dim=(64, 64), out_type=None)), MORE)
+      for dtype in ("FP8_E5M2", "FP8_E4M3_FNUZ", "FP8_E5M2_FNUZ")),
+    row("fp8-scales-on-half", at_shapes(
+        Case("HALF", fp8_scales=True, scalars="constant", extras=("amax_s", "amax_o"))
+    ), MORE),
+    row("everything", at_shapes(EVERYTHING.but(block_mask=True, extras=("stats", "max")))),
+]  # fmt: skip
+
+BACKWARD = [
+    row("d64", [*tile_edges(backward(PLAIN)), crowded(backward(PLAIN))]),
+    row("d96", at_shapes(backward(PLAIN.but(dim=(96, 96)))), MORE),
+    row("d128-causal", [
+        *both_alignments(tile_edges(backward(CAUSAL))), crowded(backward(CAUSAL)),
+    ], SMOKE),
+    row("d128", at_shapes(backward(PLAIN.but(dim=(128, 128), scale=0.05))), MORE),
+    row("d192-128-causal", at_shapes(backward(PLAIN.but(dim=(192, 128), causal=True)))),
+    row("d256", at_shapes(backward(PLAIN.but(dim=(256, 256))))),
+    row("d256-causal", both_alignments(at_shapes(backward(CAUSAL.but(dim=(256, 256))))), MORE),
+    row("d72-40", at_shapes(backward(CAUSAL.but(dim=(72, 40)))), MORE),
+    row("d1", at_shapes(backward(Case("HALF", dim=(1, 1)))), MORE),
+    row("d37-19", at_shapes(backward(PLAIN.but(dim=(37, 19)))), MORE),
+    row("d576-512", at_shapes(backward(Case(dim=(576, 512), batch=1)), SOME_SHAPES[:3]), MORE),
+    row("float", both_alignments(at_shapes(backward(FLOAT)))),
+    row("float-d512", at_shapes(
+        backward(Case("FLOAT", dim=(512, 512), batch=1)), SOME_SHAPES[:2]
+    ), MORE),
+    row("double", at_shapes(backward(FLOAT.but(dtype="DOUBLE"))), MORE),
+    row("head-groups", [
+        sized(backward(CAUSAL), seq, heads=heads, batch=1)
+        for heads, seq in [((1, 1, 1), (20, 50)), ((8, 1, 1), (150, 200)), ((10, 2, 2), (1, 300))]
+    ]),
+    row("unequal-heads", at_shapes(backward(PLAIN.but(heads=(6, 2, 3))))),
+    row("scale-tensor", [
+        backward(PLAIN).but(scale=-0.2, scalars=source, stats_rank=3)
+        for source in ("device", "constant", "runtime")
+    ]),
+    row("window", windows(backward(WINDOW))),
+    row("lengths", both_alignments(at_shapes(backward(PADDED))), SMOKE),
+    row("packed", [*at_shapes(backward(PACKED)), crowded(backward(PACKED))]),
+    row("ragged", at_shapes(backward(RAGGED)), MORE),
+    row("bias", bias_shapes(backward(BIASED)), MORE),
+    row("dbias", bias_shapes(backward(BIASED, "dbias"))),
+    row("dbias-16-bit-lengths", bias_shapes(backward(PADDED, "dbias")), MORE),
+    row("bias-boolean", bias_shapes(backward(BIASED.but(bias_type="BOOLEAN"))), MORE),
+    row("alibi-softcap-sink", both_alignments(at_shapes(backward(MODIFIED, "dsink", "dstats")))),
+    row("dstats", at_shapes(backward(CAUSAL, "dstats")), MORE),
+    row("dropout", at_shapes(backward(DROPOUT))),
+    row("dropout-mask", [
+        sized(backward(PLAIN), seq, dropout_mask=mask, dropout=p, dropout_scales=scales)
+        for seq, mask, p, scales in [
+            ((33, 47), "bhqk", 0.25, (None, None)),
+            ((129, 65), "11qk", None, (1.5, None)),
+            ((70, 257), "1hqk", None, (1.5, 0.5)),
+        ]
+    ], MORE),
+    row("everything", at_shapes(backward(EVERYTHING, "dbias", "dsink", "dstats")), MORE, SIMULATED),
+]  # fmt: skip

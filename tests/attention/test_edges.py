@@ -1,0 +1,229 @@
+"""Edges where attention libraries have failed their users, in both directions.
+
+Every case already has NaN in its padding, outputs and workspace, and the table has lengths on
+both sides of each tile size.
+"""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from attention import table
+from attention.harness import Experiment
+from attention.storage import BSHD, Layout, poison
+from attention.table import (
+    BIASED,
+    CAUSAL,
+    FLOAT,
+    MODIFIED,
+    PACKED,
+    PADDED,
+    PAGED,
+    PLAIN,
+    RAGGED,
+    WINDOW,
+    sized,
+)
+
+INT32 = np.iinfo(np.int32)
+
+
+@pytest.fixture(params=["forward", "backward"])
+def direction(request):
+    """Turns a forward case to the direction under test, with the table's kernels."""
+
+    def backward(case):
+        gradients = {"dbias": case.bias, "dsink": case.sink, "dstats": case.sink}
+        return table.backward(case, *(name for name, wanted in gradients.items() if wanted))
+
+    return backward if request.param == "backward" else lambda case: case
+
+
+@pytest.fixture
+def check(engine, direction):
+    return lambda *cases: engine.check(*map(direction, cases))
+
+
+def test_first_key_tiles_fully_masked(check):
+    def mask_first_keys(p):
+        p.bias[..., :400] = -np.inf
+        p.bias[:, :, ::3, :440] = -np.inf
+
+    check(BIASED.but(batch=1, seq=(70, 450), edit=mask_first_keys))
+    check(WINDOW.but(batch=1, seq=(130, 450), left=3, right=0, bottom_right=True))
+
+
+def test_rows_with_no_visible_key(check):
+    def mask_rows(p):
+        p.bias[:, :, 1::4] = p.bias[:, 0, 64:] = -np.inf
+
+    check(BIASED.but(batch=1, seq=(200, 140), edit=mask_rows))
+
+
+def test_rows_with_only_a_sink(check):
+    def spread_sinks(p):
+        p.sink[0, :3, 0, 0] = -np.inf, 200, -200
+
+    check(MODIFIED.but(batch=1, lengths_kv=(0,)), MODIFIED.but(batch=1, edit=spread_sinks))
+
+
+@pytest.mark.parametrize(
+    "case", [BIASED, pytest.param(PLAIN.but(bias="bhqk"), marks=table.MORE)], ids=["float", "bf16"]
+)
+def test_rows_biased_by_the_most_negative_float_average_v(check, case):
+    def mask_as_models_do(p):
+        lowest = ml_dtypes.finfo(p.bias.dtype).min
+        p.bias[:, :, :5] = p.bias[:, :, 5:9, :200] = p.bias[..., 230:] = lowest
+        if p.do is not None:
+            p.do[:, :, :5] = 0  # such rows' stats have lost the row's length to rounding
+
+    check(case.but(batch=1, seq=(70, 260), edit=mask_as_models_do))
+
+
+@pytest.mark.parametrize("sign", [-1, 1], ids=["negative", "positive"])
+def test_very_large_logits(check, sign):
+    """Near 300 in size, so a key past the end that scored 0 would overflow or win."""
+
+    def shift(p):
+        p.q[..., 0] = 32
+        p.k[..., 0] = sign * 300 / 32 / p.score_scale
+
+    check(*(case.but(seq=(70, 45), edit=shift) for case in (PLAIN, CAUSAL, FLOAT)))
+
+
+@pytest.mark.parametrize("slope", [-0.5, 0.02, 0.5])
+def test_logits_that_climb_or_fall_along_the_keys(check, slope):
+    def ramp(p):
+        p.q[..., 0] = 8
+        p.k[..., 0] = slope * np.arange(p.k.shape[2])
+
+    check(PLAIN.but(batch=1, seq=(20, 600), edit=ramp), PLAIN.but(seq=(1, 2500), edit=ramp))
+
+
+def test_more_queries_than_keys(check):
+    shapes = [(70, 1), (300, 20), (450, 130)]
+    cases = [case.but(batch=1, seq=seq) for case in (CAUSAL, WINDOW) for seq in shapes]
+    check(*cases, *(case.but(bottom_right=True) for case in cases))
+
+
+def test_lengths_of_zero_and_one(check):
+    lengths = [((0, 1, 1, 20), (30, 0, 1, 1)), ((20, 0, 0, 0), (0, 0, 0, 30)), ((0,) * 4,) * 2]
+    cases = [case.but(lengths_q=q, lengths_kv=kv) for case in (PADDED, PACKED) for q, kv in lengths]
+    check(*cases)
+
+
+def test_the_widest_bounds(check):
+    bounds = [2**28, 2**31 - 1, 2**32 + 1, 2**63 - 1]
+    check(*(WINDOW.but(left=x, right=x, bottom_right=True) for x in bounds))
+
+
+def test_strides_of_zero(check):
+    shared = [
+        {"k": "b", "v": "b"},
+        {"q": "h", "k": "h", "do": "bh"},
+        {"q": "s", "v": "s"},
+        {"k": "d", "do": "bhsd"},
+    ]
+    layouts = [{role: Layout(shared=axes) for role, axes in row.items()} for row in shared]
+    check(*(PLAIN.but(layouts=row) for row in layouts))
+    check(*(BIASED.but(layouts={"bias": Layout(shared=axes)}) for axes in ("bh", "s", "d")))
+
+
+def test_any_stride_on_an_axis_of_size_one(check):
+    layouts = [Layout(unit_stride=stride) for stride in (0, 1, 7, 2**40)]
+    cases = [PLAIN.but(layout=layout, layouts={"stats": layout}) for layout in layouts]
+    check(*(case.but(batch=1, heads=(1, 1, 1)) for case in cases))
+    check(*(case.but(seq=(1, 1)) for case in cases))
+
+
+def test_odd_strides(check):
+    layouts = [Layout(gap=1), Layout(step=2), Layout("bhds"), Layout("dshb", gap=3)]
+    check(*(PLAIN.but(seq=(70, 130), layout=x, layouts={"stats": x}) for x in layouts))
+
+
+def test_rows_with_aligned_gaps(check):
+    """As when Q, K and V are slices of one projection."""
+    layouts = [Layout("bshd", gap=128), Layout("sbhd"), Layout("hbsd", gap=8)]
+    check(*(PLAIN.but(seq=(70, 130), layout=layout) for layout in layouts))
+
+
+def test_pointers_aligned_only_to_the_element(check):
+    roles = ("q", "k", "v", "o", "stats", "do", "dq", "dk", "dv")
+    shifted = [{role: Layout(shift=1)} for role in roles]
+    check(*(PLAIN.but(layouts=layouts) for layouts in shifted))
+    check(PLAIN.but(layout=Layout(shift=4)), PLAIN.but(seq=(1, 700), layout=Layout(shift=1)))
+    check(BIASED.but(seq=(64, 128), layouts=dict.fromkeys(("bias", "dbias"), Layout(shift=1))))
+
+
+def test_every_tensor_in_a_layout_of_its_own(check):
+    layouts = {"k": BSHD, "o": BSHD, "do": Layout("sbhd"), "dq": BSHD, "dv": Layout("hsbd", gap=8)}
+    check(CAUSAL.but(batch=1, seq=(130, 70), layouts=layouts), PLAIN.but(layouts=layouts))
+
+
+def test_offsets_past_two_to_the_31(check):
+    """Only a few pieces of a 4 GiB allocation are touched."""
+    far = PLAIN.but(far=True, heads=(3, 3, 3), seq=(70, 70))
+    check(*(far.but(layout=Layout(order)) for order in ("bhsd", "hbsd", "sbhd")))
+
+
+@pytest.mark.parametrize("engine", ["cpu", *table.GPU_ENGINES], indirect=True)
+def test_batch_or_heads_past_65535(check):
+    many, tiny = 65_600, PLAIN.but(dim=(8, 8), seq=(1, 2))
+    check(tiny.but(batch=many, heads=(1, 1, 1)), tiny.but(batch=1, heads=(many,) * 3))
+
+
+def test_lengths_out_of_range_are_clamped(check):
+    lengths_q, lengths_kv = (34, -1, INT32.max, 20), (INT32.max, 48, 10, INT32.min)
+    check(PADDED.but(lengths_q=lengths_q, lengths_kv=lengths_kv))
+
+
+def test_cumulative_lengths_out_of_range_are_clamped(check):
+    check(sized(PACKED, (33, 47), wild=True))
+
+
+def test_page_ids_out_of_range_are_clamped(engine):
+    lengths = {"lengths_q": (3, 3), "lengths_kv": (100, INT32.max)}
+    engine.check(PAGED.but(batch=2, seq=(3, 100), wild=True, **lengths))
+
+
+@pytest.mark.smoke
+@pytest.mark.parametrize(
+    "case",
+    [
+        pytest.param(PACKED, id="packed"),
+        pytest.param(table.backward(PACKED), id="packed-backward"),
+        pytest.param(RAGGED, id="ragged"),
+        pytest.param(table.backward(RAGGED), id="ragged-backward", marks=table.MORE),
+        pytest.param(PAGED.but(batch=2, seq=(3, 48)), id="paged"),
+    ],
+)
+def test_garbage_indices_stay_inside_the_tensors(engine, case):
+    """The result is unspecified, but the guard bands must neither change nor reach it."""
+    full = {"lengths_q": case.seq[:1] * case.batch, "lengths_kv": case.seq[1:] * case.batch}
+    rng = np.random.default_rng(0)
+    for _ in range(4):
+        experiment = Experiment(case.but(**full))
+        for role, stored in experiment.stored.items():
+            body = stored.memory[stored.body]
+            if body.dtype.kind == "i":
+                limits = np.iinfo(body.dtype)
+                wild = [limits.min, limits.max, -1, 0, 7, 100, 4096, 12800, 2**30]
+                body[:] = rng.choice(wild, body.size)
+            elif role == "stats":
+                body[:] = 50
+            else:
+                body[np.isnan(body)] = 0
+        (memories,) = engine.run(experiment)
+        for role, stored in experiment.stored.items():
+            stray = stored.stray_writes(memories[role])
+            assert not ((stray < 0) | (stray >= stored.body.stop - stored.body.start)).any(), role
+            assert not np.isnan(memories[role][stored.body]).any(), f"{role} took in a guard band"
+
+
+def test_keys_far_outside_the_window_are_never_read(engine, direction):
+    case = WINDOW.but(batch=1, seq=(20, 900), left=30, right=0, bottom_right=True)
+    experiment = Experiment(direction(case))
+    for role in "kv":
+        stored = experiment.stored[role]
+        stored.memory[stored.index[:, :, :512]] = poison(1, stored.memory.dtype, output=False)
+    experiment.check(*engine.run(experiment))

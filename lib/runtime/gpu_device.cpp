@@ -12,38 +12,41 @@ namespace {
 
 std::atomic<bool> forked = false;
 
-std::string key_of(const KernelSource& source) { return source.name + '\n' + source.text; }
-
 }  // namespace
 
 std::vector<Kernel> GpuDevice::load(std::span<const KernelSource> sources) {
   require_not_forked();
-  std::unique_lock lock(mutex_);
-  std::vector<KernelSource> missing;
+  std::vector<Slot*> slots;
+  std::map<Slot*, const KernelSource*> distinct;
   for (const KernelSource& source : sources) {
-    if (!loaded_.contains(key_of(source))) missing.push_back(source);
+    const std::lock_guard lock(mutex_);
+    slots.push_back(&slots_[source.name + '\n' + source.text]);
+    distinct.emplace(slots.back(), &source);
+  }
+
+  // Every thread takes its locks in the order of their addresses, so none can deadlock.
+  std::vector<std::unique_lock<std::mutex>> locks;
+  std::vector<Slot*> empty;
+  std::vector<KernelSource> missing;
+  for (const auto& [slot, source] : distinct) {
+    std::unique_lock lock(slot->mutex);
+    if (slot->kernel.function) continue;
+    locks.push_back(std::move(lock));
+    empty.push_back(slot);
+    missing.push_back(*source);
   }
 
   if (!missing.empty()) {
-    lock.unlock();
     require_supported(target_);
     std::vector<Compilation> compilations = compile_cached(missing, target_, compiler());
-    lock.lock();
     for (size_t i = 0; i < missing.size(); ++i) {
-      const auto [slot, is_new] = loaded_.try_emplace(key_of(missing[i]));
-      if (!is_new) continue;
-      try {
-        slot->second.binary = std::move(compilations[i].binary);
-        slot->second.kernel = load_binary(slot->second.binary, missing[i].name);
-      } catch (...) {
-        loaded_.erase(slot);
-        throw;
-      }
+      empty[i]->binary = std::move(compilations[i].binary);
+      empty[i]->kernel = load_binary(empty[i]->binary, missing[i].name);
     }
   }
 
   std::vector<Kernel> kernels;
-  for (const KernelSource& source : sources) kernels.push_back(loaded_.at(key_of(source)).kernel);
+  for (const Slot* slot : slots) kernels.push_back(slot->kernel);
   return kernels;
 }
 

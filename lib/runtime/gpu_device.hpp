@@ -26,7 +26,8 @@ class GpuDevice : public Gpu {
   [[noreturn]] void fail_to_launch(const LaunchShape& shape, const std::string& cause) const;
 
  private:
-  struct Loaded {
+  struct Slot {
+    std::mutex mutex;  // held while the kernel is compiled and loaded
     std::string binary;
     Kernel kernel;
   };
@@ -34,7 +35,7 @@ class GpuDevice : public Gpu {
   const std::string name_;
   const Target target_;
   std::mutex mutex_;
-  std::map<std::string, Loaded> loaded_;  // by name and text, whose includes never change
+  std::map<std::string, Slot> slots_;  // by name and text, whose includes never change
 };
 
 // A vendor's driver, started.

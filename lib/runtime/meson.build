@@ -7,6 +7,7 @@ sources += files(
   'hiprtc.cpp',
   'kernel_cache.cpp',
   'kernel_source.cpp',
+  'kernel_usage.cpp',
   'nvrtc.cpp',
   'shared_library.cpp',
   'target.cpp',

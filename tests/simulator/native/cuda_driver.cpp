@@ -138,5 +138,8 @@ int cuLaunchKernelEx(const CUlaunchConfig* config, const Function* function, voi
   return in_context([&](int gpu) { return status_of(run(*function, launch, gpu)); });
 }
 
-int cuTensorMapEncodeTiled() { return status_of("tensor maps are not simulated"); }
+// No simulated kernel reads a tensor map, so it holds only the address.
+int cuTensorMapEncodeTiled(void** map, int, uint32_t, void* base) {
+  return in_context([&](int) { return give(map, base); });
+}
 }

@@ -1,11 +1,13 @@
 #include "engines/gpu/attention.hpp"
 
-#include "support/error.hpp"
+#include "engines/gpu/passes.hpp"
 
 namespace hipdnn::gpu {
 
-std::unique_ptr<Step> plan_attention(const AttentionProblem&, const Target& target, const Knobs&) {
-  unsupported("there is no attention kernel for ", target.arch);
+std::unique_ptr<Step> plan_attention(const AttentionProblem& problem, const Target& target,
+                                     const Knobs& knobs) {
+  require_supported(target);
+  return problem.backward ? plan_backward(problem, target, knobs) : plan_forward(problem, target);
 }
 
 }  // namespace hipdnn::gpu

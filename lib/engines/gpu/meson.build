@@ -1,1 +1,1 @@
-sources += files('attention.cpp')
+sources += files('attention.cpp', 'backward.cpp', 'config.cpp', 'forward.cpp', 'passes.cpp', 'tiles.cpp')

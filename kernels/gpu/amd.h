@@ -1,0 +1,151 @@
+// What gpu/target.h asks for, on MFMA (gfx90a, gfx942, gfx950) and WMMA (gfx1100, gfx1201).
+//
+// These instructions give each lane part of one column of their result. We swap the factors, which
+// transposes it: a lane then has part of one row, as it does in an operand.
+#pragma once
+
+#ifndef HIPDNN_KERNEL
+#define HIPDNN_KERNEL(threads, blocks) \
+  __attribute__((global, amdgpu_flat_work_group_size(threads, threads)))
+#define HIPDNN_GRID_CONSTANT
+#define HIPDNN_SHARED_MEMORY(name) extern __attribute__((shared, aligned(16))) unsigned char name[]
+#endif
+
+namespace hipdnn::gpu {
+
+#if defined(__gfx90a__) || defined(__gfx942__) || defined(__gfx950__)
+constexpr int kLanes = 64, kLaneColumns = 4, kLaneDepth = 4;
+HIPDNN_INLINE constexpr int fragment_column(int peer, int c) { return peer * 4 + c; }
+#elif defined(__gfx1100__)
+constexpr int kLanes = 32, kLaneColumns = 8, kLaneDepth = 16;  // both peers hold the whole depth
+HIPDNN_INLINE constexpr int fragment_column(int peer, int c) { return c * 2 + peer; }
+#elif defined(__gfx1201__)
+constexpr int kLanes = 32, kLaneColumns = 8, kLaneDepth = 8;
+HIPDNN_INLINE constexpr int fragment_column(int peer, int c) { return peer * 8 + c; }
+#else
+#error "The tile layer has no matrix instruction for this target."
+#endif
+
+constexpr int kLaneRows = 1, kPeerStride = 16;
+HIPDNN_INLINE constexpr int fragment_row(int lane, int) { return lane % 16; }
+
+HIPDNN_INLINE int thread_index() { return __builtin_amdgcn_workitem_id_x(); }
+HIPDNN_INLINE u32 block_index() { return __builtin_amdgcn_workgroup_id_x(); }
+
+HIPDNN_INLINE void barrier() {
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
+  __builtin_amdgcn_s_barrier();
+  __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
+}
+
+HIPDNN_INLINE u32 shuffle_word(u32 value, int lane) {
+  return __builtin_amdgcn_ds_bpermute(lane * 4, int(value));
+}
+HIPDNN_INLINE u32 shuffle_word_xor(u32 value, int mask) {
+  return shuffle_word(value, (thread_index() % kLanes) ^ mask);
+}
+
+HIPDNN_INLINE float exp2(float x) { return __builtin_amdgcn_exp2f(x); }
+HIPDNN_INLINE float log2(float x) { return __builtin_amdgcn_logf(x); }
+HIPDNN_INLINE float reciprocal(float x) { return __builtin_amdgcn_rcpf(x); }
+HIPDNN_INLINE float max(float a, float b) { return __builtin_fmaxf(a, b); }
+HIPDNN_INLINE float unpack_half(u16 half) { return float(bits_as<_Float16>(half)); }
+
+template <DataType kType>
+HIPDNN_INLINE u16 narrow(float value) {
+  return kType == DataType::HALF ? bits_as<u16>(_Float16(value)) : encode_bfloat16(value);
+}
+
+template <DataType kType>
+HIPDNN_INLINE u32 pack(float low, float high) {
+  return narrow<kType>(low) | u32(narrow<kType>(high)) << 16;
+}
+
+// Copies go through registers, so they are done on return.
+HIPDNN_INLINE void copy_async(void* shared, const void* global, bool valid) {
+  typedef u32 Words __attribute__((vector_size(16), may_alias));
+  Words words{};
+  if (valid) words = *static_cast<const Words*>(global);
+  *static_cast<Words*>(shared) = words;
+}
+HIPDNN_INLINE void wait_for_copies() {}
+
+HIPDNN_INLINE void atomic_add4(float* global, const float* values) {
+  HIPDNN_UNROLL
+  for (int c = 0; c < 4; ++c) {
+    __hip_atomic_fetch_add(global + c, values[c], __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
+  }
+}
+HIPDNN_INLINE void atomic_max(u32* global, u32 value) {
+  __hip_atomic_fetch_max(global, value, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
+}
+
+struct Fragment {
+  float at[kLaneRows][kLaneColumns];
+};
+
+// kLaneDepth consecutive elements of one row. gfx1201 numbers the depth in another order, which
+// changes no sum, since it does so in both factors.
+typedef short Operand __attribute__((vector_size(2 * kLaneDepth)));
+
+template <Side, int kOuterStride, int kDepthStride>
+HIPDNN_INLINE Operand load_operand(const u16* corner) {
+  const int lane = u32(thread_index()) % kLanes;
+  const int depth = lane / 16 * kLaneDepth % kFragment;
+  const u16* first = corner + (lane % 16 * kOuterStride + depth * kDepthStride);
+  if constexpr (kDepthStride == 1) {
+    first = static_cast<const u16*>(__builtin_assume_aligned(first, kLaneDepth == 4 ? 8 : 16));
+  }
+  Operand operand;
+  HIPDNN_UNROLL
+  for (int k = 0; k < kLaneDepth; ++k) operand[k] = short(first[k * kDepthStride]);
+  return operand;
+}
+
+template <DataType kType>
+HIPDNN_INLINE Operand to_operand(const Fragment& x) {
+  Operand operand;
+  HIPDNN_UNROLL
+  for (int c = 0; c < kLaneColumns; ++c) {
+    const u32 own = narrow<kType>(x.at[0][c]);
+    if constexpr (kLaneDepth == kLaneColumns) {
+      operand[c] = short(own);
+    } else {
+      const u32 other = shuffle_word_xor(own, kPeerStride);
+      const bool odd = thread_index() & kPeerStride;
+      operand[2 * c] = short(odd ? other : own);
+      operand[2 * c + 1] = short(odd ? own : other);
+    }
+  }
+  return operand;
+}
+
+template <DataType kType>
+HIPDNN_INLINE void multiply_add(Fragment& c, const Operand& a, const Operand& b) {
+  typedef _Float16 Halves __attribute__((vector_size(sizeof(Operand))));
+  typedef float Sums __attribute__((vector_size(sizeof(Fragment))));
+  Sums sums;
+  HIPDNN_UNROLL
+  for (int n = 0; n < kLaneColumns; ++n) sums[n] = c.at[0][n];
+  if constexpr (kType == DataType::HALF) {
+#if defined(__gfx1100__)
+    sums = __builtin_amdgcn_wmma_f32_16x16x16_f16_w32(Halves(b), Halves(a), sums);
+#elif defined(__gfx1201__)
+    sums = __builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12(Halves(b), Halves(a), sums);
+#else
+    sums = __builtin_amdgcn_mfma_f32_16x16x16f16(Halves(b), Halves(a), sums, 0, 0, 0);
+#endif
+  } else {
+#if defined(__gfx1100__)
+    sums = __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32(b, a, sums);
+#elif defined(__gfx1201__)
+    sums = __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32_gfx12(b, a, sums);
+#else
+    sums = __builtin_amdgcn_mfma_f32_16x16x16bf16_1k(b, a, sums, 0, 0, 0);
+#endif
+  }
+  HIPDNN_UNROLL
+  for (int n = 0; n < kLaneColumns; ++n) c.at[0][n] = sums[n];
+}
+
+}  // namespace hipdnn::gpu

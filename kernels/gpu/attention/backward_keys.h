@@ -1,0 +1,92 @@
+// The main backward kernel. A block owns kBlockN keys, and walks over the tiles of queries that see
+// them, in every head of their group:
+//
+//   dV += (M o P)^T dO     dK += dS^T Q     dQ += dS K
+//
+// dK and dV stay in registers. dQ is added atomically to float sums that backward_finish.h rounds.
+// The Config says which of the three a launch computes.
+//
+// With two stages, the next queries load during a whole step; with one, during its dQ product.
+#pragma once
+
+#include "gpu/attention/gradient.h"
+
+namespace hipdnn::gpu {
+
+// Starts to load the queries of `at`, unless the walk is over.
+HIPDNN_INLINE void prefetch(const Meeting& at, int end_head, int stage) {
+  if (at.head == end_head) return;
+  at.load_queries(backward_shared().stages[stage]);
+  at.load_extras(backward_shared().stages[stage]);
+}
+
+// Adds this block's share of dQ.
+HIPDNN_INLINE void add_dq(const Meeting& at) {
+  QueryGradient dq;
+  dq.add_shared();
+  if (!dq.has_part()) return;
+  const int query = at.query + dq.row(), column = at.slice * kWidthQk + dq.column();
+  dq_sums(at.launch, at.sequence.q, at.head, query, column).add(dq.sum);
+}
+
+extern "C" HIPDNN_KERNEL(kThreads, Config::resident_blocks) void attention_backward_keys(
+    const HIPDNN_GRID_CONSTANT BackwardLaunch launch) {
+  const AttentionArgs& args = launch.args;
+  const auto place = launch.order.place(block_index());
+  const u32 flat_head = place.head * launch.group;
+  const int first_head = uniform(flat_head % args.heads_q), key = uniform(place.tile) * kBlockN;
+  const int slice = Config::streams ? place.slice : 0;
+  const Sequence sequence = Sequence::of<kFeatures>(args, uniform(flat_head / args.heads_q));
+  if (kHas<kPacked> && key >= sequence.kv.length) return;
+
+  const int last_key = lesser(key + kBlockN, sequence.kv.length) - 1;
+  const Range queries = sequence.queries_seeing<kFeatures>(key, last_key);
+  const int first_query = queries.begin / kBlockM * kBlockM;
+  const bool seen = key <= last_key && queries.begin < queries.end;
+  const int end_head = first_head + (seen ? launch.group : 0);
+
+  Meeting next{launch, sequence, first_head, first_query, key, slice};
+  if (seen) next.load_keys();
+  prefetch(next, end_head, 0);
+
+  const ScoreRule rule = ScoreRule::of(args);
+  const Real dropout_scale = args.dropout_scale.as<Real>();
+  Tile<Real, kWarpKeys, kWidthQk> dk;
+  Tile<Real, kWarpKeys, kWidthV> dv;
+
+  for (int stage = 0; next.head < end_head; stage = (stage + 1) % Config::stages) {
+    const Meeting at = next;
+    next.query += kBlockM;
+    if (next.query >= queries.end) next.query = first_query, ++next.head;
+
+    finish_loads();  // these queries are here, and every warp is done with the last step
+    if constexpr (Config::stages == 2) prefetch(next, end_head, 1 - stage);
+
+    QueryTiles& tiles = backward_shared().stages[stage];
+    Scores p, ds;
+    at.differentiate(tiles, rule, dropout_scale, p, ds);
+    if constexpr (Config::with_dq) QueryGradient::share(ds);
+    if constexpr (Config::with_dv) multiply_add(dv, p, tiles.d_o.view());
+    if constexpr (Config::with_dk) multiply_add(dk, ds, tiles.q.view());
+
+    // dS is whole, and every warp is done with these queries.
+    if constexpr (Config::with_dq || Config::stages == 1) barrier();
+    if constexpr (Config::stages == 1) prefetch(next, end_head, 0);
+    if constexpr (Config::with_dq) add_dq(at);
+  }
+
+  if constexpr (Config::with_dk) {
+    dk.scale(rule.scale);
+    write_rows(output_matrix<Config::dk_type>(args.dk, args.starts_kv, sequence.kv, args.seq_len_kv,
+                                              key_head(args, first_head), args.head_dim_qk),
+               key, slice * kWidthQk, dk);
+  }
+  if constexpr (Config::with_dv) {
+    dv.scale(dropout_scale);
+    write_rows(output_matrix<Config::dv_type>(args.dv, args.starts_kv, sequence.kv, args.seq_len_kv,
+                                              value_head(args, first_head), args.head_dim_v),
+               key, slice * kWidthV, dv);
+  }
+}
+
+}  // namespace hipdnn::gpu

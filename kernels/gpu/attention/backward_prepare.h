@@ -1,0 +1,49 @@
+// The start of backward: each query's RowTerms. A block takes kBlockM queries, eight lanes to each.
+#pragma once
+
+#include "gpu/attention/row_terms.h"
+
+namespace hipdnn::gpu {
+
+constexpr int kRowLanes = 8, kRun = 8;
+
+HIPDNN_INLINE Real statistic(const TensorArg& tensor, const Rows& queries, int head, int i) {
+  return load_element<Real>(tensor.data, tensor.type,
+                            queries.offset<kFeatures>(tensor, head) + i * tensor.stride[2]);
+}
+
+extern "C" HIPDNN_KERNEL(kThreads, 1) void attention_backward_prepare(
+    const HIPDNN_GRID_CONSTANT BackwardLaunch launch) {
+  static_assert(kBlockM % (kThreads / kRowLanes) == 0);
+  const AttentionArgs& args = launch.args;
+  const auto place = launch.order.place(block_index());
+  const int head = place.head % args.heads_q, member = thread_index() % kRowLanes;
+  const Rows queries = Sequence::of<kFeatures>(args, place.head / args.heads_q).q;
+  const auto o = head_matrix<Config::o_type>(args.o, queries, head, args.head_dim_v);
+  const auto d_o = head_matrix<Config::d_o_type>(args.d_o, queries, head, args.head_dim_v);
+  // O carries the dropout scale, and the caller may take it out by something other than its
+  // inverse.
+  const Real scale = args.dropout_scale_inv.present()
+                         ? args.dropout_scale.as<Real>() * args.dropout_scale_inv.as<Real>()
+                         : 1;
+
+  for (int row = thread_index() / kRowLanes; row < kBlockM; row += kThreads / kRowLanes) {
+    const int i = place.tile * kBlockM + row;
+    Real dot = 0;
+    for (int column = member * kRun; column < args.head_dim_v; column += kRowLanes * kRun) {
+      const auto a = o.read<kRun>(i, column);
+      const auto b = d_o.read<kRun>(i, column);
+      repeat<kRun>([&](int c) {
+        dot += to_real<Real, Config::o_type>(a.at[c]) * to_real<Real, Config::d_o_type>(b.at[c]);
+      });
+    }
+    dot = team_sum(dot, kRowLanes);
+    if (member != 0 || i >= queries.length) continue;
+    RowTerms terms{statistic(args.stats, queries, head, i), scale * dot};
+    if (kHas<kDstats>) terms.delta -= statistic(args.d_stats, queries, head, i);
+    if (terms.stats == hidden_score()) terms = {infinity(), 0};
+    row_terms(launch, queries, head)[i] = terms;
+  }
+}
+
+}  // namespace hipdnn::gpu

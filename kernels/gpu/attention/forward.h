@@ -1,0 +1,278 @@
+// Attention forward. A block owns kBlockM queries, split by rows among its warps, and walks over
+// the tiles of keys that they see, with a running maximum m and sum Z for each row:
+//
+//   S = scores(Q K^T)     P = exp(S - m)     O = O exp(m_old - m) + (M o P) V
+//
+// Shared memory holds one tile each of Q, K and V. V loads while S is computed, and the next K
+// while P V is. A V wider than kWidthV is sliced among blocks; Q and K wider than kWidthQk stream
+// through their tiles. When decoding, a block takes only part of the keys and merge.h finishes.
+#pragma once
+
+#include "gpu/attention/row_results.h"
+
+namespace hipdnn::gpu {
+
+constexpr int kWarpRows = kBlockM / Config::warps;
+using Scores = Tile<Real, kWarpRows, kBlockN>;
+using Output = Tile<Real, kWarpRows, kWidthV>;
+constexpr int kOwnRows = Scores::kOwnRows;
+
+struct ForwardShared {
+  SharedTile<kOperand, kBlockM, kWidthQk> q;
+  SharedTile<kOperand, kBlockN, kWidthQk> k;
+  SharedTile<kOperand, kBlockN, kWidthV> v;
+  ScoreTiles extras;
+};
+
+// Where key j of one head lies in K or V, of which only one may be paged.
+struct PagedRows {
+  const TensorArg &pool, &table;
+  Paging paging;
+  int b, head;
+
+  HIPDNN_INLINE i64 operator()(int j) const {
+    return table.present() ? paged_offset(pool, table, paging, b, head, j) : j * pool.stride[2];
+  }
+};
+
+template <DataType kType>
+HIPDNN_INLINE auto key_matrix(const TensorArg& tensor, const TensorArg& table, Paging paging,
+                              const Rows& keys, int head, int columns) {
+  if constexpr (kHas<kPaged>) {
+    const i64* stride = tensor.stride;
+    return Matrix<kType, PagedRows>::of(
+        tensor.data, table.present() ? 0 : keys.offset<kFeatures>(tensor, head),
+        {tensor, table, paging, keys.batch, head}, stride[0] | stride[1] | stride[2], stride[3],
+        keys.length, columns);
+  } else {
+    return head_matrix<kType>(tensor, keys, head, columns);
+  }
+}
+
+// The online softmax of a warp's rows. Scores are in units of `unit`, so that a plain call never
+// multiplies them by the scale.
+struct Softmax {
+  Real unit;
+  Real top[kOwnRows], own_sum[kOwnRows];
+
+  HIPDNN_INLINE explicit Softmax(Real score_unit) : unit(score_unit) {
+    repeat<kOwnRows>([&](int r) { top[r] = hidden_score(), own_sum[r] = 0; });
+  }
+
+  // Turns scores into weights, and brings `o` to the new maximum.
+  HIPDNN_INLINE void advance(Scores& s, Output& o) {
+    // One fused step overflows on a bias near the most negative float, and costs FLOAT a few bits.
+    constexpr bool kFused = kIs16Bit<kOperand> && !kHas<kBias>;
+    const Real to_log2 = unit * Real(kLog2E);
+    repeat<kOwnRows>([&](int r) {
+      Real next = top[r];
+      repeat<Scores::kOwnColumns>([&](int c) { next = max(next, s.at[r][c]); });
+      next = row_max(next);
+      const Real base = next == hidden_score() ? 0 : next, base_log2 = base * to_log2;
+      const Real decay = exp2((top[r] - base) * to_log2);
+      top[r] = next;
+      own_sum[r] *= decay;
+      repeat<Output::kOwnColumns>([&](int c) { o.at[r][c] *= decay; });
+      repeat<Scores::kOwnColumns>([&](int c) {
+        Real& x = s.at[r][c];
+        x = exp2(kFused ? x * to_log2 - base_log2 : (x - base) * to_log2);
+        own_sum[r] += x;
+      });
+    });
+  }
+
+  HIPDNN_INLINE RowTotal total(int r) const { return {top[r] * unit, row_sum(own_sum[r])}; }
+};
+
+struct ForwardBlock {
+  const AttentionArgs& args;
+  const KeySplit& split;
+  Sequence sequence;
+  PackedHeads heads;
+  int row;      // the first of the block's rows
+  int column;   // the first of its columns of V and O
+  int part;     // which of the key splits it takes
+  i64 partial;  // the first row of its head and split in the KeySplit arrays
+
+  static HIPDNN_INLINE ForwardBlock of(const ForwardLaunch& launch) {
+    const AttentionArgs& args = launch.args;
+    const u32 pack = Config::splits_keys ? launch.split.pack : 1;
+    const u32 splits = Config::splits_keys ? launch.split.splits : 1;
+    const auto place = launch.order.place(block_index());
+    const u32 head = place.head / splits * pack;
+    return {args,
+            launch.split,
+            Sequence::of<kFeatures>(args, uniform(head / args.heads_q)),
+            {uniform(head % args.heads_q), int(pack)},
+            uniform(launch.order.tiles - 1 - place.tile) * kBlockM,  // later causal rows see more
+            uniform(place.slice) * kWidthV,
+            int(place.head % splits),
+            i64(place.head) * pack * args.seq_len_q};
+  }
+
+  HIPDNN_INLINE int own_row(int r) const { return warp_index() * kWarpRows + tile_row(r); }
+  HIPDNN_INLINE int first_query() const { return heads.query(row); }
+  HIPDNN_INLINE int last_query() const {
+    return lesser(heads.query(row + kBlockM - 1), sequence.q.length - 1);
+  }
+
+  // The keys that this block reads.
+  HIPDNN_INLINE Range keys() const {
+    Range seen = sequence.keys_seen_by<kFeatures>(first_query(), last_query());
+    if (last_query() < first_query() || seen.end <= seen.begin) return {0, 0};
+    if constexpr (Config::splits_keys) {
+      const int first = seen.begin / kBlockN * kBlockN;
+      const int share = ceil_div(ceil_div(seen.end - first, kBlockN), split.splits) * kBlockN;
+      seen = {greater(seen.begin, first + part * share),
+              lesser(seen.end, first + (part + 1) * share)};
+    }
+    return seen;
+  }
+
+  // The first tile from `key` on that the block mask keeps.
+  HIPDNN_INLINE int kept_tile(int key, int end) const {
+    while (kHas<kBlockMask> && key < end &&
+           block_mask_hides(args, sequence.q.batch, heads.first, row, key)) {
+      key += kBlockN;
+    }
+    return key;
+  }
+
+  template <class Extras>
+  HIPDNN_INLINE void adjust(Scores& s, const ScoreRule& rule, const Extras& extras, int key) const {
+    repeat<kOwnRows>([&](int r) {
+      const Real slope = alibi_slope(args, heads.head(row + own_row(r)));
+      const int distance = key - heads.query(row + own_row(r)) - sequence.diagonal;
+      repeat<Scores::kOwnColumns>([&](int c) {
+        s.at[r][c] = rule(s.at[r][c], extras.bias(r, c), slope, distance + tile_column(c)).value;
+      });
+    });
+  }
+
+  HIPDNN_INLINE void hide(Scores& s, int key) const {
+    repeat<kOwnRows>([&](int r) {
+      const int i = heads.query(row + own_row(r));
+      const Range seen = sequence.keys_seen_by<kFeatures>(i, i);
+      const int lane_key = key + tile_column(0);
+      const int begin = seen.begin - lane_key, end = seen.end - lane_key;
+      repeat<Scores::kOwnColumns>([&](int c) {
+        const int j = column_step(c);
+        if (j >= end || (kHas<kLeftBound> && j < begin)) s.at[r][c] = hidden_score();
+      });
+    });
+  }
+
+  // FP8 rounding and dropout, which the row sums do not see.
+  template <class Extras>
+  HIPDNN_INLINE void thin(Scores& p, const Extras& extras, Real scale_s) const {
+    constexpr DataType kFp8 = Config::q_type;
+    p.for_each([&](int r, int c) {
+      Real& weight = p.at[r][c];
+      if constexpr (kRoundsWeights) weight = to_real<Real, kFp8>(from_real<kFp8>(weight * scale_s));
+      weight *= extras.keep(r, c);
+    });
+  }
+
+  HIPDNN_INLINE void run() const {
+    auto& shared = shared_memory<ForwardShared, Config::shared_bytes>();
+    const Range seen = keys();
+    const Range seen_by_all = sequence.keys_seen_by<kFeatures>(last_query(), first_query());
+    const auto q =
+        heads.matrix<Config::q_type>(args.q, sequence.q.offset<kFeatures>(args.q, heads.first),
+                                     sequence.q.length, args.head_dim_qk);
+    const auto k = key_matrix<Config::k_type>(args.k, args.page_table_k, args.paging_k, sequence.kv,
+                                              key_head(args, heads.first), args.head_dim_qk)
+                       .only_rows(seen.begin, seen.end);
+    const auto v = key_matrix<Config::v_type>(args.v, args.page_table_v, args.paging_v, sequence.kv,
+                                              value_head(args, heads.first), args.head_dim_v)
+                       .only_rows(seen.begin, seen.end);
+    const auto own_q = own_rows<kWarpRows>(shared.q.view());
+    const auto extras = shared.extras.of_warp([](auto view) { return own_rows<kWarpRows>(view); });
+
+    int key = kept_tile(seen.begin / kBlockN * kBlockN, seen.end);
+    if (seen.end <= seen.begin) key = seen.end;
+    if (!Config::streams && key < seen.end) {
+      load<kThreads>(shared.q, q, row, 0);
+      load<kThreads>(shared.k, k, key, 0);
+    }
+
+    // Only a positive scale can wait until after the maximum is taken.
+    const ScoreRule rule = ScoreRule::of(args);
+    const bool defers_scale = !kAdjustsScores && rule.scale > 0;
+    const Real scale_s = kRoundsWeights ? args.scale_s.as<Real>() : 1;
+    Softmax softmax(defers_scale ? rule.scale : 1);
+    Output o;
+
+    while (key < seen.end) {
+      finish_loads();  // K is here, and every warp is done with the last V and extras
+      load<kThreads>(shared.v, v, key, column);
+      shared.extras.load(args, sequence, heads, row, key);
+
+      Scores s;
+      if constexpr (Config::streams) {
+        for (int depth = 0; depth < args.head_dim_qk; depth += kWidthQk) {
+          barrier();  // every warp is done with the last columns
+          load<kThreads>(shared.q, q, row, depth);
+          load<kThreads>(shared.k, k, key, depth);
+          finish_loads();
+          multiply_add(s, own_q, shared.k.view().transposed());
+        }
+      } else {
+        multiply_add(s, own_q, shared.k.view().transposed());
+      }
+
+      finish_loads();  // V and the extras are here, and every warp is done with K
+      const int next = kept_tile(key + kBlockN, seen.end);
+      if (!Config::streams && next < seen.end) load<kThreads>(shared.k, k, next, 0);
+
+      if (!defers_scale) adjust(s, rule, extras, key);
+      if (key < seen_by_all.begin || key + kBlockN > seen_by_all.end) hide(s, key);
+      softmax.advance(s, o);
+      thin(s, extras, scale_s);
+      multiply_add(o, s, shared.v.view());
+      key = next;
+    }
+
+    if constexpr (Config::splits_keys) {
+      write_partial(softmax, o);
+    } else {
+      write_result(softmax, o);
+    }
+  }
+
+  HIPDNN_INLINE void write_result(const Softmax& softmax, Output& o) const {
+    OutputRule rule = OutputRule::of(args);
+    repeat<kOwnRows>([&](int r) {
+      const Real normaliser = finish_row(args, sequence.q, heads.first, row + own_row(r),
+                                         softmax.total(r), peer_index() == 0 && column == 0);
+      repeat<Output::kOwnColumns>([&](int c) { o.at[r][c] = rule(o.at[r][c], normaliser); });
+    });
+    rule.amax.record(args);
+    write_rows(output_matrix<Config::o_type>(args.o, args.starts_q, sequence.q, args.seq_len_q,
+                                             heads.first, args.head_dim_v),
+               row, column, o);
+  }
+
+  HIPDNN_INLINE void write_partial(const Softmax& softmax, const Output& o) const {
+    const int rows = heads.pack() * args.seq_len_q;
+    repeat<kOwnRows>([&](int r) {
+      const RowTotal total = softmax.total(r);
+      if (peer_index() == 0 && column == 0 && row + own_row(r) < rows) {
+        static_cast<RowTotal*>(split.totals)[partial + row + own_row(r)] = total;
+      }
+    });
+    write_rows(Matrix<kReal>::of(split.outputs, partial * split.columns, {split.columns},
+                                 split.columns, 1, rows, split.columns),
+               row, column, o);
+  }
+};
+
+extern "C" HIPDNN_KERNEL(kThreads, Config::resident_blocks) void attention_forward(
+    const HIPDNN_GRID_CONSTANT ForwardLaunch launch) {
+  const ForwardBlock block = ForwardBlock::of(launch);
+  // Past the end of a packed sequence there is not even padding to write.
+  if (kHas<kPacked> && !Config::splits_keys && block.row >= block.sequence.q.length) return;
+  block.run();
+}
+
+}  // namespace hipdnn::gpu

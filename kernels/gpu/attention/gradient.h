@@ -1,0 +1,184 @@
+// The step that every backward kernel repeats: for kBlockN keys and kBlockM queries of one head,
+//
+//   P = exp(scores(Q K^T) - stats)     dS = P o (dropout_scale M o (dO V^T) - delta)
+//
+// Both come out transposed, with the keys split by rows among the warps, so that they are the left
+// factors of dV and dK without leaving the registers.
+//
+// Head dims wider than the tiles are sliced among blocks. Each block then streams every slice
+// through its tiles, and ends on its own, which is the one that its gradients need.
+#pragma once
+
+#include "gpu/attention/row_terms.h"
+
+namespace hipdnn::gpu {
+
+constexpr int kWarpKeys = kBlockN / Config::warps;
+using Scores = Tile<Real, kWarpKeys, kBlockM>;
+
+// dV alone needs no dS, and so no V.
+constexpr bool kNeedsDs = Config::with_dq || Config::with_dk || kHas<kDbias>;
+
+struct QueryTiles {
+  SharedTile<kOperand, kBlockM, kWidthQk> q;
+  SharedTile<kOperand, kBlockM, kWidthV> d_o;
+  SharedTile<kReal, 1, 2 * kBlockM> terms;
+  ScoreTiles extras;
+};
+
+struct BackwardShared {
+  SharedTile<kOperand, kBlockN, kWidthQk> k;
+  SharedTile<kOperand, kBlockN, kWidthV, kNeedsDs> v;
+  SharedTile<kOperand, kBlockN, kBlockM, Config::with_dq> ds;
+  QueryTiles stages[Config::stages];
+};
+
+HIPDNN_INLINE BackwardShared& backward_shared() {
+  return shared_memory<BackwardShared, Config::shared_bytes>();
+}
+
+// A warp's rows of a tile that has one for each key.
+template <class SharedKeys>
+HIPDNN_INLINE auto own_keys(SharedKeys& tile) {
+  return own_rows<kWarpKeys>(tile.view());
+}
+
+// Where a tile of keys meets a tile of queries.
+struct Meeting {
+  const BackwardLaunch& launch;
+  const Sequence& sequence;
+  int head, query, key, slice;
+
+  // Rows that meet nothing are never read, so they may hold anything.
+  HIPDNN_INLINE void load_key_columns(int part) const {
+    const AttentionArgs& args = launch.args;
+    const Range used = sequence.keys_seen_by<kFeatures>(0, sequence.q.length - 1);
+    const auto k =
+        head_matrix<Config::k_type>(args.k, sequence.kv, key_head(args, head), args.head_dim_qk);
+    load<kThreads>(backward_shared().k, k.only_rows(used.begin, used.end), key, part * kWidthQk);
+    if constexpr (kNeedsDs) {
+      const auto v =
+          head_matrix<Config::v_type>(args.v, sequence.kv, value_head(args, head), args.head_dim_v);
+      load<kThreads>(backward_shared().v, v.only_rows(used.begin, used.end), key, part * kWidthV);
+    }
+  }
+
+  HIPDNN_INLINE void load_query_columns(QueryTiles& tiles, int part) const {
+    const AttentionArgs& args = launch.args;
+    const Range used = sequence.queries_seeing<kFeatures>(0, sequence.kv.length - 1);
+    const auto q = head_matrix<Config::q_type>(args.q, sequence.q, head, args.head_dim_qk);
+    const auto d_o = head_matrix<Config::d_o_type>(args.d_o, sequence.q, head, args.head_dim_v);
+    load<kThreads>(tiles.q, q.only_rows(used.begin, used.end), query, part * kWidthQk);
+    load<kThreads>(tiles.d_o, d_o.only_rows(used.begin, used.end), query, part * kWidthV);
+  }
+
+  // These three start the loads that differentiate() needs finished.
+  HIPDNN_INLINE void load_keys() const {
+    if constexpr (!Config::streams) load_key_columns(0);
+  }
+
+  HIPDNN_INLINE void load_queries(QueryTiles& tiles) const {
+    if constexpr (!Config::streams) load_query_columns(tiles, 0);
+    const Matrix<kReal> terms{
+        &row_terms(launch, sequence.q, head)->stats, {0}, 1, 0, 1, 2 * sequence.q.length, true};
+    load<kThreads>(tiles.terms, terms, 0, 2 * query);
+  }
+
+  HIPDNN_INLINE void load_extras(QueryTiles& tiles) const {
+    tiles.extras.load(launch.args, sequence, {head, 1}, query, key);
+  }
+
+  HIPDNN_INLINE int own_key(int r) const { return warp_index() * kWarpKeys + tile_row(r); }
+
+  // s = K Q^T and dp = V dO^T.
+  HIPDNN_INLINE void multiply(QueryTiles& tiles, Scores& s, Scores& dp) const {
+    const int slices = Config::streams ? launch.order.slices : 1;
+    for (int step = 1; step <= slices; ++step) {
+      if constexpr (Config::streams) {
+        barrier();  // every warp is done with the last slice
+        load_key_columns((slice + step) % slices);
+        load_query_columns(tiles, (slice + step) % slices);
+        finish_loads();
+      }
+      multiply_add(s, own_keys(backward_shared().k), tiles.q.view().transposed());
+      if constexpr (kNeedsDs) {
+        multiply_add(dp, own_keys(backward_shared().v), tiles.d_o.view().transposed());
+      }
+    }
+  }
+
+  HIPDNN_INLINE bool all_visible() const {
+    const Range seeing_all = sequence.queries_seeing<kFeatures>(key + kBlockN - 1, key);
+    return seeing_all.begin <= query && query + kBlockM <= seeing_all.end &&
+           key + kBlockN <= sequence.kv.length;
+  }
+
+  HIPDNN_INLINE void hide(Scores& s) const {
+    repeat<Scores::kOwnRows>([&](int r) {
+      const int j = key + own_key(r);
+      const Range seeing =
+          j < sequence.kv.length ? sequence.queries_seeing<kFeatures>(j, j) : Range{0, 0};
+      const int lane_query = query + tile_column(0);
+      const int begin = seeing.begin - lane_query, end = seeing.end - lane_query;
+      repeat<Scores::kOwnColumns>([&](int c) {
+        const int i = column_step(c);
+        if (i >= end || (kHas<kRightBound> && i < begin)) s.at[r][c] = hidden_score();
+      });
+    });
+  }
+
+  // Fills p with M o P, and ds with the gradient of the scaled product or, for dBias, of the score.
+  HIPDNN_INLINE void differentiate(QueryTiles& tiles, const ScoreRule& rule, Real dropout_scale,
+                                   Scores& p, Scores& ds) const {
+    multiply(tiles, p, ds);
+    const auto extras =
+        tiles.extras.of_warp([](auto view) { return own_rows<kWarpKeys>(view.transposed()); });
+    const RowTerms* own_terms =
+        reinterpret_cast<const RowTerms*>(tiles.terms.data) + tile_column(0);
+    const Real slope = alibi_slope(launch.args, head);
+    const int distance = key - query - sequence.diagonal;
+    p.for_each([&](int r, int c) {
+      const RowTerms terms = own_terms[column_step(c)];
+      const Score score =
+          rule(p.at[r][c], extras.bias(r, c), slope, distance + own_key(r) - tile_column(c));
+      p.at[r][c] = score.value - terms.stats;
+      // Under a huge bias, forward and backward may round a score far apart. No P exceeds 1.
+      if constexpr (kHas<kBias>) p.at[r][c] = lesser(p.at[r][c], Real(0));
+      Real& dp = ds.at[r][c];
+      dp = (kDrops ? dp * dropout_scale * extras.keep(r, c) : dp) - terms.delta;
+      if constexpr (!kHas<kDbias>) dp *= score.derivative;
+    });
+    if (!all_visible()) hide(p);
+    p.for_each([&](int r, int c) {
+      p.at[r][c] = exp(p.at[r][c]);
+      ds.at[r][c] *= p.at[r][c];
+      p.at[r][c] *= extras.keep(r, c);
+    });
+  }
+};
+
+// dQ = dS K sums over the keys, so dS passes through shared memory and the warps split dQ anew.
+struct QueryGradient {
+  static constexpr WarpGrid kGrid =
+      WarpGrid::of(Config::warps, kBlockM / kFragment, kWidthQk / kFragment);
+  static constexpr int kGridColumns = kGrid.columns, kWarps = kGrid.rows * kGrid.columns;
+  static constexpr int kRows = kBlockM / kGrid.rows, kColumns = kWidthQk / kGrid.columns;
+
+  Tile<Real, kRows, kColumns> sum;
+
+  static HIPDNN_INLINE bool has_part() { return kWarps == Config::warps || warp_index() < kWarps; }
+  static HIPDNN_INLINE int row() { return warp_index() / kGridColumns * kRows; }
+  static HIPDNN_INLINE int column() { return warp_index() % kGridColumns * kColumns; }
+
+  static HIPDNN_INLINE void share(const Scores& ds) { store(own_keys(backward_shared().ds), ds); }
+
+  // Call it after a barrier that follows share().
+  HIPDNN_INLINE void add_shared() {
+    if (!has_part()) return;
+    BackwardShared& shared = backward_shared();
+    multiply_add(sum, shared.ds.view().columns_from<kRows>(row()).transposed(),
+                 shared.k.view().columns_from<kColumns>(column()));
+  }
+};
+
+}  // namespace hipdnn::gpu

@@ -1,0 +1,94 @@
+// The end of a forward row, once all its keys are summed: the sink, the statistics and the scales.
+#pragma once
+
+#include "gpu/attention/scores.h"
+
+namespace hipdnn::gpu {
+
+// With FP8 queries, exp(S - max) * scale_s is rounded to their type before it meets V.
+constexpr bool kRoundsWeights = sizeof(Stored<Config::q_type>) == 1;
+
+// The largest score of a row, and the sum of exp(score - max).
+struct RowTotal {
+  Real max, sum;
+};
+
+// exp(score - max), where both may be -inf.
+HIPDNN_INLINE Real weight_of(Real score, Real max) {
+  return score == hidden_score() ? 0 : exp(score - max);
+}
+
+// What multiplies every row's weighted mean of V, up to scale_o.
+HIPDNN_INLINE Real output_scale(const AttentionArgs& args) {
+  Real scale = args.dropout_scale.as<Real>();
+  if constexpr (kHas<kScales>) {
+    scale *= args.descale_s.as<Real>() * args.descale_v.as<Real>();
+    if constexpr (!kRoundsWeights) scale *= args.scale_s.as<Real>();
+  }
+  return scale;
+}
+
+HIPDNN_INLINE void write_statistic(const AttentionArgs& args, const TensorArg& tensor,
+                                   DataType type, const Rows& queries, int head, int i,
+                                   Real value) {
+  if (i >= rows_written(tensor, args.starts_q, queries, args.seq_len_q)) return;
+  store_element(tensor.data, type, queries.offset<kFeatures>(tensor, head) + i * tensor.stride[2],
+                value);
+}
+
+// Returns the factor that normalises the weights of query i, which is also its largest probability.
+// Of the lanes that share the row, the one that `writes` stores its statistics.
+HIPDNN_INLINE Real finish_row(const AttentionArgs& args, const Rows& queries, int head, int i,
+                              RowTotal total, bool writes) {
+  Real keys_weight = 1;
+  if constexpr (kHas<kSink>) {
+    const Real sink =
+        load_element<Real>(args.sink.data, args.sink.type, head * args.sink.stride[1]);
+    const Real top = max(total.max, sink);
+    keys_weight = weight_of(total.max, top);
+    total = {top, total.sum * keys_weight + weight_of(sink, top)};
+  }
+  if (i >= queries.length) total = {hidden_score(), 0};
+  const bool empty = total.sum == 0;
+
+  if (kHas<kStats> && writes) {
+    write_statistic(args, args.stats, Config::stats_type, queries, head, i,
+                    empty ? hidden_score() : total.max + log(total.sum));
+  }
+  if (kHas<kMaxOrSumExp> && writes && args.max.present()) {
+    write_statistic(args, args.max, args.max.type, queries, head, i, total.max);
+  }
+  if (kHas<kMaxOrSumExp> && writes && args.sum_exp.present()) {
+    write_statistic(args, args.sum_exp, args.sum_exp.type, queries, head, i, total.sum);
+  }
+  return empty ? 0 : keys_weight * reciprocal(total.sum);
+}
+
+// The largest probability and output that a lane has seen. The whole warp records them.
+struct Amax {
+  Real probability = 0, output = 0;
+
+  HIPDNN_INLINE void record(const AttentionArgs& args) const {
+    if (!kHas<kAmax>) return;
+    if (args.amax_s.present()) record_largest(args.amax_s.data, float(probability));
+    if (args.amax_o.present()) record_largest(args.amax_o.data, float(output));
+  }
+};
+
+// Normalises and scales the weighted sums of V.
+struct OutputRule {
+  Real scale, scale_o;
+  Amax amax;
+
+  static HIPDNN_INLINE OutputRule of(const AttentionArgs& args) {
+    return {output_scale(args), kHas<kScales> ? args.scale_o.as<Real>() : 1};
+  }
+
+  HIPDNN_INLINE Real operator()(Real sum, Real normaliser) {
+    const Real value = normaliser == 0 ? 0 : sum * (normaliser * scale);
+    amax = {max(amax.probability, normaliser), max(amax.output, abs(value))};
+    return value * scale_o;
+  }
+};
+
+}  // namespace hipdnn::gpu

@@ -1,0 +1,24 @@
+// What backward needs to know about each query, besides its Q and dO.
+#pragma once
+
+#include "gpu/attention/scores.h"
+
+namespace hipdnn::gpu {
+
+struct alignas(2 * sizeof(Real)) RowTerms {
+  Real stats;  // +inf for a row that sees nothing, which makes its every probability 0
+  Real delta;  // dO . O - dstats
+};
+
+HIPDNN_INLINE RowTerms* row_terms(const BackwardLaunch& launch, const Rows& queries, int head) {
+  return static_cast<RowTerms*>(launch.row_terms) + launch.first_row(queries, head);
+}
+
+// The sums for dQ whose corner is query i and `column`.
+HIPDNN_INLINE LaneOrderSums dq_sums(const BackwardLaunch& launch, const Rows& queries, int head,
+                                    int i, int column) {
+  return {launch.dq_sums + (launch.first_row(queries, head) + i) * launch.dq_columns + column,
+          launch.dq_columns, queries.length - i};
+}
+
+}  // namespace hipdnn::gpu

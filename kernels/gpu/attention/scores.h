@@ -1,0 +1,126 @@
+// The variants of attention: everything between Q K^T and the softmax, and dropout after it. Both
+// directions use these, and a variant that a kernel lacks compiles to nothing.
+#pragma once
+
+#include "common/dropout.h"
+#include "gpu/attention/tensors.h"
+
+namespace hipdnn::gpu {
+
+constexpr bool kAdjustsScores = kHas<kBias | kAlibi | kSoftcap>;
+constexpr bool kDrops = kHas<kDropoutGenerator | kDropoutMask>;
+
+HIPDNN_INLINE Real hidden_score() { return -infinity(); }
+
+HIPDNN_INLINE Real score_scale(const AttentionArgs& args) {
+  const Real scale = args.scale.as<Real>();
+  return kHas<kScales> ? scale * args.descale_q.as<Real>() * args.descale_k.as<Real>() : scale;
+}
+
+HIPDNN_INLINE Real alibi_slope(const AttentionArgs& args, int head) {
+  return kHas<kAlibi> ? exp2(Real(alibi_slope_log2(head, args.heads_q))) : 0;
+}
+
+HIPDNN_INLINE bool block_mask_hides(const AttentionArgs& args, int b, int head, int i, int j) {
+  static_assert(kBlockMaskTile % kBlockM == 0 && kBlockMaskTile % kBlockN == 0);
+  return kHas<kBlockMask> && !block_kept(args.block_mask, b, head, i, j);
+}
+
+// The bias and the dropout mask of a warp's tile of scores.
+template <class BiasView, class KeepView>
+struct WarpExtras {
+  BiasView bias_view;
+  KeepView keep_view;
+
+  HIPDNN_INLINE Real bias(int r, int c) const {
+    return kHas<kBias> ? to_real<Real, BiasView::type>(bias_view.own(r, c)) : 0;
+  }
+  HIPDNN_INLINE Real keep(int r, int c) const {
+    return kDrops ? to_real<Real, KeepView::type>(keep_view.own(r, c)) : 1;
+  }
+};
+
+// The same for a block's tile, indexed [query][key].
+struct ScoreTiles {
+  SharedTile<Config::bias_type, kBlockM, kBlockN, kHas<kBias>> bias;
+  SharedTile<Config::mask_type, kBlockM, kBlockN, kDrops> keep;
+
+  // Starts to fill both, for the tile whose corner is (row, key).
+  HIPDNN_INLINE void load(const AttentionArgs& args, const Sequence& sequence, PackedHeads heads,
+                          int row, int key) {
+    if constexpr (kHas<kBias>) {
+      gpu::load<kThreads>(bias, matrix<Config::bias_type>(args.bias, sequence, heads), row, key);
+    }
+    if constexpr (kHas<kDropoutMask>) {
+      gpu::load<kThreads>(keep, matrix<Config::mask_type>(args.dropout_mask, sequence, heads), row,
+                          key);
+    }
+    if constexpr (kHas<kDropoutGenerator>) {
+      draw(DropoutStream::of(args, sequence.q.batch, heads.first), row, key);
+    }
+  }
+
+  // `select` makes a warp's view from a block's.
+  template <class Select>
+  HIPDNN_INLINE auto of_warp(Select select) {
+    using Extras = WarpExtras<decltype(select(bias.view())), decltype(select(keep.view()))>;
+    return Extras{select(bias.view()), select(keep.view())};
+  }
+
+ private:
+  template <DataType kType>
+  static HIPDNN_INLINE auto matrix(const TensorArg& tensor, const Sequence& sequence,
+                                   PackedHeads heads)
+      -> decltype(heads.matrix<kType>(tensor, 0, 0, 0)) {
+    const i64 offset = sequence.q.batch * tensor.stride[0] + heads.first * tensor.stride[1];
+    return heads.matrix<kType>(tensor, offset, sequence.q.length, sequence.kv.length);
+  }
+
+  // Going through shared memory uses all eight draws of a Philox call, whichever lanes need them.
+  HIPDNN_INLINE void draw(const DropoutStream& stream, int query, int key) {
+    constexpr int kRowCalls = kBlockN / 4;
+    HIPDNN_NO_UNROLL
+    for (u32 call = thread_index(); call < kBlockM / 2 * kRowCalls; call += kThreads) {
+      const u32 down = call / kRowCalls, across = call % kRowCalls;
+      const u32 i = down / 8 * 16 + down % 8, j = across / 4 * 16 + across % 4 * 2;
+      const PhiloxWords draws = stream.draws(query + i, key + j);
+      repeat<4>([&](int w) {
+        const u32 pair = stream.keeps(draws.word[w], 0) | stream.keeps(draws.word[w], 1) << 8;
+        reinterpret_cast<u16&>(keep.view()(i + w % 2 * 8, j + w / 2 * 8)) = u16(pair);
+      });
+    }
+  }
+};
+
+struct Score {
+  Real value;
+  Real derivative;  // by the scaled product
+};
+
+// Turns an element of Q K^T into a score.
+struct ScoreRule {
+  Real scale, softcap, scale_over_softcap;
+
+  static HIPDNN_INLINE ScoreRule of(const AttentionArgs& args) {
+    const Real scale = score_scale(args), softcap = Real(args.softcap);
+    return {scale, softcap, kHas<kSoftcap> ? scale / softcap : 0};
+  }
+
+  // `distance` is that of the score's key from the diagonal.
+  HIPDNN_INLINE Score operator()(Real product, Real bias, Real slope, int distance) const {
+    Score score{product * scale, 1};
+    if constexpr (kHas<kSoftcap>) {
+      const Real squashed = tanh(product * scale_over_softcap);
+      score = {softcap * squashed, 1 - squashed * squashed};
+    }
+    if constexpr (Config::bias_type == DataType::BOOLEAN) {
+      if (bias == 0) score.value = hidden_score();
+    } else if constexpr (kHas<kBias>) {
+      score.value += bias;
+    }
+    if constexpr (kHas<kAlibi>) score.value -= slope * abs(Real(distance));
+    return score;
+  }
+};
+
+}  // namespace hipdnn::gpu

@@ -1,0 +1,105 @@
+// The names that every attention kernel takes from its Config, and attention's tensors as matrices.
+#pragma once
+
+#include "gpu/attention/launch.h"
+#include "gpu/matrix.h"
+
+namespace hipdnn::gpu {
+
+constexpr u32 kFeatures = Config::features;
+template <u32 kAnyOf>
+constexpr bool kHas = (kFeatures & kAnyOf) != 0;
+
+// Products take kOperand factors and give Real sums.
+constexpr DataType kOperand = Config::operand_type;
+constexpr DataType kReal = kOperand == DataType::DOUBLE ? DataType::DOUBLE : DataType::FLOAT;
+using Real = Stored<kReal>;
+
+constexpr int kThreads = Config::warps * kLanes;
+constexpr int kBlockM = Config::block_m, kBlockN = Config::block_n;  // queries, keys
+constexpr int kWidthQk = Config::width_qk, kWidthV = Config::width_v;
+
+// The rows of one head of one batch entry. `columns` is its head dim.
+template <DataType kType>
+HIPDNN_INLINE Matrix<kType> head_matrix(const TensorArg& tensor, const Rows& rows, int head,
+                                        int columns) {
+  return Matrix<kType>::of(tensor.data, rows.offset<kFeatures>(tensor, head), {tensor.stride[2]},
+                           tensor.stride[2], tensor.stride[3], rows.length, columns);
+}
+
+// The same for an output, which includes its padding rows.
+template <DataType kType>
+HIPDNN_INLINE Matrix<kType> output_matrix(const TensorArg& tensor, const TensorArg& starts,
+                                          const Rows& rows, int longest, int head, int columns) {
+  return head_matrix<kType>(tensor, rows, head, columns)
+      .only_rows(0, rows_written(tensor, starts, rows, longest));
+}
+
+// A block's query rows. They interleave `pack` consecutive heads; outside decoding there is one.
+struct PackedHeads {
+  int first, count;
+
+  HIPDNN_INLINE int pack() const { return Config::splits_keys ? count : 1; }
+  HIPDNN_INLINE int query(int row) const { return u32(row) / pack(); }
+  HIPDNN_INLINE int head(int row) const { return first + u32(row) % pack(); }
+
+  struct RowOffset {
+    u32 pack;
+    i64 head_stride, query_stride;
+    HIPDNN_INLINE i64 operator()(int row) const {
+      return row % pack * head_stride + row / pack * query_stride;
+    }
+  };
+
+  // These heads of a tensor, given the offset of the first one.
+  template <DataType kType>
+  HIPDNN_INLINE auto matrix(const TensorArg& tensor, i64 offset, int queries, int columns) const {
+    const i64* stride = tensor.stride;
+    if constexpr (Config::splits_keys) {
+      return Matrix<kType, RowOffset>::of(tensor.data, offset, {u32(count), stride[1], stride[2]},
+                                          stride[1] | stride[2], stride[3], queries * count,
+                                          columns);
+    } else {
+      return Matrix<kType>::of(tensor.data, offset, {stride[2]}, stride[2], stride[3], queries,
+                               columns);
+    }
+  }
+};
+
+HIPDNN_INLINE int key_head(const AttentionArgs& args, int head) {
+  return uniform(u32(head) / (u32(args.heads_q) / args.heads_k));
+}
+HIPDNN_INLINE int value_head(const AttentionArgs& args, int head) {
+  return uniform(u32(head) / (u32(args.heads_q) / args.heads_v));
+}
+
+// Where a warp's tile lies within its block's, if it has one.
+struct WarpPart {
+  int row, column;
+  bool exists;
+};
+
+// Results leave through shared memory, so that their stores are wide. This overwrites all of it.
+template <int kBlockRows, int kBlockColumns, DataType kType, int kRows, int kColumns>
+HIPDNN_INLINE void write_parts(const Matrix<kType>& to, int row, int column,
+                               const Tile<Real, kRows, kColumns>& own, WarpPart part) {
+  using Staging = SharedTile<kType == kOperand ? kOperand : kReal, kBlockRows, kBlockColumns>;
+  auto& staging = shared_memory<Staging, Config::shared_bytes>();
+  barrier();  // every warp is done with the old contents
+  if (part.exists) {
+    const auto rows = staging.view().template rows_from<kRows>(part.row);
+    store(rows.template columns_from<kColumns>(part.column), own);
+  }
+  barrier();
+  store<kThreads>(to, row, column, staging);
+}
+
+// The same for warps that split the block's tile by rows.
+template <DataType kType, int kRows, int kColumns>
+HIPDNN_INLINE void write_rows(const Matrix<kType>& to, int row, int column,
+                              const Tile<Real, kRows, kColumns>& own) {
+  write_parts<kRows * Config::warps, kColumns>(to, row, column, own,
+                                               {warp_index() * kRows, 0, true});
+}
+
+}  // namespace hipdnn::gpu

@@ -1,0 +1,198 @@
+// Matrices in global memory, and the copies between them and tiles. A copy moves whole chunks when
+// the matrix allows it, and single elements otherwise, so any strides and alignment work.
+#pragma once
+
+#include "gpu/tile.h"
+
+namespace hipdnn::gpu {
+
+// The usual rule for where a row starts. Any other functor from a row to an offset will do.
+struct EvenRows {
+  i64 stride;
+  HIPDNN_INLINE i64 operator()(int row) const { return row * stride; }
+};
+
+template <class RowOffset>
+constexpr bool kIsEven = false;
+template <>
+constexpr bool kIsEven<EvenRows> = true;
+
+template <DataType kType, int kCount>
+struct alignas(lesser<int>(kChunkBytes, kCount * sizeof(Stored<kType>))) Elements {
+  Stored<kType> at[kCount];
+};
+
+// Only rows first_row to end_row - 1 and columns below `columns` exist. The rest read as zeros and
+// are never touched.
+template <DataType kType, class RowOffset = EvenRows>
+struct Matrix {
+  static constexpr int kChunk = kChunkBytes / sizeof(Stored<kType>);
+
+  Stored<kType>* data;
+  RowOffset row_offset;
+  i64 column_stride;
+  int first_row, end_row, columns;
+  bool aligned;  // rows are contiguous, and each starts on a chunk boundary
+
+  // `row_strides` is the bitwise or of every stride that `row_offset` uses.
+  static HIPDNN_INLINE Matrix of(void* base, i64 offset, RowOffset row_offset, i64 row_strides,
+                                 i64 column_stride, int rows, int columns) {
+    Stored<kType>* data = static_cast<Stored<kType>*>(base) + offset;
+    const bool aligned = reinterpret_cast<u64>(data) % kChunkBytes == 0 &&
+                         u64(row_strides) % kChunk == 0 && column_stride == 1;
+    return {data, row_offset, column_stride, 0, rows, columns, aligned};
+  }
+
+  HIPDNN_INLINE Matrix only_rows(int begin, int end) const {
+    return {data, row_offset, column_stride, begin, greater(begin, end), columns, aligned};
+  }
+
+  HIPDNN_INLINE bool has_row(int row) const {
+    return u32(row - first_row) < u32(end_row - first_row);
+  }
+
+  // `column` is a multiple of kCount.
+  template <int kCount>
+  HIPDNN_INLINE Elements<kType, kCount> read(int row, int column) const {
+    if (aligned && has_row(row) && column + kCount <= columns) {
+      const auto& whole =
+          reinterpret_cast<const Elements<kType, kCount>&>(data[row_offset(row) + column]);
+      Elements<kType, kCount> elements;
+      repeat<kCount>([&](int c) { elements.at[c] = whole.at[c]; });
+      return elements;
+    }
+    return gather<kCount>(row, column);
+  }
+
+  // The same, element by element.
+  template <int kCount>
+  HIPDNN_INLINE Elements<kType, kCount> gather(int row, int column) const {
+    const int count = has_row(row) ? columns - column : 0;
+    const Stored<kType>* from = data + (count > 0 ? row_offset(row) : 0) + column * column_stride;
+    Elements<kType, kCount> elements;
+    HIPDNN_UNROLL
+    for (int c = 0; c < kCount; ++c, from += column_stride) elements.at[c] = c < count ? *from : 0;
+    return elements;
+  }
+};
+
+// Starts the copy of whole chunks from rows that all exist. Up to eight neighbouring threads take
+// one row.
+template <int kThreads, class View, DataType kType, class RowOffset>
+HIPDNN_INLINE void load_whole_rows(View tile, const Matrix<kType, RowOffset>& from, int row,
+                                   int column) {
+  constexpr int kChunk = Matrix<kType>::kChunk, kRowChunks = View::columns / kChunk;
+  constexpr int kRowThreads = lesser(8, kRowChunks & -kRowChunks);
+  constexpr int kPassRows = kThreads / kRowThreads;
+  const int own_row = u32(thread_index()) / kRowThreads;
+  const int own_column = u32(thread_index()) % kRowThreads * kChunk;
+  const View target{&tile(own_row, own_column)};
+  const Stored<kType>* source = nullptr;
+  HIPDNN_UNROLL
+  for (int r = 0; r < View::rows; r += kPassRows) {
+    if (View::rows % kPassRows != 0 && own_row + r >= View::rows) break;
+    source = kIsEven<RowOffset> && r > 0
+                 ? source + from.row_offset(kPassRows)
+                 : from.data + from.row_offset(row + own_row + r) + (column + own_column);
+    HIPDNN_UNROLL
+    for (int c = 0; c < View::columns; c += kRowThreads * kChunk) {
+      copy_async(&target(r, c), source + c, column + own_column + c < from.columns);
+    }
+  }
+}
+
+// The block starts to fill `tile` from the part of a matrix whose corner is (row, column). The tile
+// is ready after finish_loads().
+template <int kThreads, DataType kType, int kRows, int kColumns, bool kUsed, DataType kFrom,
+          class RowOffset>
+HIPDNN_INLINE void load(SharedTile<kType, kRows, kColumns, kUsed>& tile,
+                        const Matrix<kFrom, RowOffset>& from, int row, int column) {
+  constexpr int kChunk = Matrix<kType>::kChunk, kRowChunks = kColumns / kChunk;
+  const bool in_chunks = kType == kFrom && from.aligned &&
+                         (from.columns % kChunk == 0 || column + kColumns <= from.columns);
+  if constexpr (kType == kFrom) {
+    if (in_chunks && from.first_row <= row && row + kRows <= from.end_row) {
+      return load_whole_rows<kThreads>(tile.view(), from, row, column);
+    }
+  }
+  HIPDNN_NO_UNROLL
+  for (u32 chunk = thread_index(); chunk < kRows * kRowChunks; chunk += kThreads) {
+    const int r = chunk / kRowChunks, c = chunk % kRowChunks * kChunk;
+    auto& target = reinterpret_cast<Elements<kType, kChunk>&>(tile.view()(r, c));
+    if (in_chunks) {
+      const bool exists = from.has_row(row + r) && column + c < from.columns;
+      copy_async(&target, from.data + (exists ? from.row_offset(row + r) : 0) + (column + c),
+                 exists);
+      continue;
+    }
+    const auto read = kType == kFrom ? from.template gather<kChunk>(row + r, column + c)
+                                     : from.template read<kChunk>(row + r, column + c);
+    Elements<kType, kChunk> converted;
+    repeat<kChunk>([&](int e) { converted.at[e] = convert<kType, kFrom>(read.at[e]); });
+    target = converted;
+  }
+}
+
+// Waits for every load that the block has started. It is a barrier too.
+HIPDNN_INLINE void finish_loads() {
+  wait_for_copies();
+  barrier();
+}
+
+// The block writes `tile` to the part of a matrix whose corner is (row, column).
+template <int kThreads, DataType kTo, class RowOffset, DataType kType, int kRows, int kColumns>
+HIPDNN_INLINE void store(const Matrix<kTo, RowOffset>& to, int row, int column,
+                         SharedTile<kType, kRows, kColumns>& tile) {
+  constexpr int kChunk = Matrix<kType>::kChunk, kRowChunks = kColumns / kChunk;
+  using Chunk = Elements<kType, kChunk>;
+  if (kType == kTo && to.aligned && to.columns % kChunk == 0) {
+    for (u32 chunk = thread_index(); chunk < kRows * kRowChunks; chunk += kThreads) {
+      const int r = chunk / kRowChunks, c = chunk % kRowChunks * kChunk;
+      if (!to.has_row(row + r) || column + c >= to.columns) continue;
+      reinterpret_cast<Chunk&>(to.data[to.row_offset(row + r) + column + c]) =
+          reinterpret_cast<const Chunk&>(tile.view()(r, c));
+    }
+    return;
+  }
+  HIPDNN_NO_UNROLL
+  for (u32 element = thread_index(); element < kRows * kColumns; element += kThreads) {
+    const int r = element / kColumns, c = element % kColumns;
+    if (!to.has_row(row + r) || column + c >= to.columns) continue;
+    to.data[to.row_offset(row + r) + (column + c) * to.column_stride] =
+        convert<kTo, kType>(tile.view()(r, c));
+  }
+}
+
+// Sums that many blocks add to are kept in lane order: within each fragment's part of a row, one
+// lane's columns lie together, so that it adds them with one instruction. Rows are `stride` apart,
+// and only the first `rows` exist.
+struct LaneOrderSums {
+  float* corner;
+  int stride, rows;
+
+  HIPDNN_INLINE float* address(int r, int c) const {
+    float* first = corner + (tile_row(r) * stride + peer_index() * kLaneColumns);
+    return first + (c / kLaneColumns * kFragment + c % kLaneColumns);
+  }
+
+  template <class T, int kRows, int kColumns>
+  HIPDNN_INLINE void add(const Tile<T, kRows, kColumns>& tile) const {
+    tile.for_each([&](int r, int c) {
+      if (c % 4 != 0 || tile_row(r) >= rows) return;
+      float four[4];
+      repeat<4>([&](int e) { four[e] = float(tile.at[r][c + e]); });
+      atomic_add4(address(r, c), four);
+    });
+  }
+
+  template <int kRows, int kColumns>
+  HIPDNN_INLINE void read(Tile<float, kRows, kColumns>& tile) const {
+    tile.for_each([&](int r, int c) {
+      if (c % 4 != 0 || tile_row(r) >= rows) return;
+      const auto four = *reinterpret_cast<const Elements<DataType::FLOAT, 4>*>(address(r, c));
+      repeat<4>([&](int e) { tile.at[r][c + e] = four.at[e]; });
+    });
+  }
+};
+
+}  // namespace hipdnn::gpu

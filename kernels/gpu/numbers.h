@@ -1,0 +1,152 @@
+// Element types, elementary functions and reductions over lanes, in float and double. AMD kernels
+// link no maths library, so what the hardware lacks is written out here.
+#pragma once
+
+#include "gpu/target.h"
+
+namespace hipdnn::gpu {
+
+template <bool kCondition, class IfTrue, class IfFalse>
+struct Choice {
+  using Type = IfTrue;
+};
+template <class IfTrue, class IfFalse>
+struct Choice<false, IfTrue, IfFalse> {
+  using Type = IfFalse;
+};
+template <bool kCondition, class IfTrue, class IfFalse>
+using Choose = typename Choice<kCondition, IfTrue, IfFalse>::Type;
+
+template <DataType kType>
+constexpr bool kIs16Bit = kType == DataType::HALF || kType == DataType::BFLOAT16;
+
+template <int kBits>
+using Unsigned = Choose<kBits == 64, u64, Choose<kBits == 32, u32, Choose<kBits == 16, u16, u8>>>;
+
+// What holds one element in memory.
+template <DataType kType>
+using Stored = Choose<kType == DataType::FLOAT, float,
+                      Choose<kType == DataType::DOUBLE, double, Unsigned<bits_of(kType)>>>;
+
+template <class Real, DataType kType>
+HIPDNN_INLINE Real to_real(Stored<kType> element) {
+  if constexpr (kType == DataType::HALF) {
+    return unpack_half(element);
+  } else {
+    return load_element<Real>(&element, kType, 0);
+  }
+}
+
+template <DataType kType, class Real>
+HIPDNN_INLINE Stored<kType> from_real(Real value) {
+  if constexpr (kIs16Bit<kType>) {
+    return u16(pack<kType>(float(value), 0.f));
+  } else {
+    Stored<kType> element;
+    store_element(&element, kType, 0, value);
+    return element;
+  }
+}
+
+template <DataType kTo, DataType kFrom>
+HIPDNN_INLINE Stored<kTo> convert(Stored<kFrom> element) {
+  if constexpr (kTo == kFrom) {
+    return element;
+  } else {
+    return from_real<kTo>(to_real<Choose<kTo == DataType::DOUBLE, double, float>, kFrom>(element));
+  }
+}
+
+constexpr double kLog2E = 1.4426950408889634, kLn2 = 0.6931471805599453;
+
+HIPDNN_INLINE float infinity() { return bits_as<float>(0x7f800000u); }
+
+HIPDNN_INLINE double max(double a, double b) { return greater(a, b); }
+HIPDNN_INLINE double reciprocal(double x) { return 1 / x; }
+
+HIPDNN_INLINE double exp2(double x) {
+  if (!(x > -1022 && x < 1023)) return x < 0 ? 0 : x * infinity();
+  const int whole = int(x + (x < 0 ? -0.5 : 0.5));
+  const double y = (x - whole) * kLn2;
+  double series = 1;  // |y| < 0.35, so the first term left out is under 1e-17
+  HIPDNN_UNROLL
+  for (int n = 13; n > 0; --n) series = 1 + series * (y * (1.0 / n));
+  return series * bits_as<double>(u64(whole + 1023) << 52);
+}
+
+// For x within float's normal range: two Newton steps from the hardware's estimate.
+HIPDNN_INLINE double log2(double x) {
+  double y = log2(float(x));
+  for (int step = 0; step < 2; ++step) y += (x * exp2(-y) - 1) * kLog2E;
+  return y;
+}
+
+template <class Real>
+HIPDNN_INLINE Real exp(Real x) {
+  return exp2(x * Real(kLog2E));
+}
+
+template <class Real>
+HIPDNN_INLINE Real log(Real x) {
+  return log2(x) * Real(kLn2);
+}
+
+template <class Real>
+HIPDNN_INLINE Real abs(Real x) {
+  return max(x, -x);
+}
+
+// Near zero the closed form cancels, so the Taylor series takes over.
+template <class Real>
+HIPDNN_INLINE Real tanh(Real x) {
+  const Real square = x * x;
+  Real series = Real(62.0 / 2835);
+  series = series * square - Real(17.0 / 315);
+  series = series * square + Real(2.0 / 15);
+  series = series * square - Real(1.0 / 3);
+  const Real closed = 1 - 2 * reciprocal(exp2(x * Real(2 * kLog2E)) + 1);
+  return square < Real(sizeof(Real) == 4 ? 0.09 : 0.0025) ? x + x * square * series : closed;
+}
+
+// Applies `move`, which exchanges 32 bits between lanes, to each word of `value`.
+template <class T, class Move>
+HIPDNN_INLINE T move_words(T value, Move move) {
+  if constexpr (sizeof(T) == 4) {
+    return bits_as<T>(move(bits_as<u32>(value)));
+  } else {
+    const u64 bits = bits_as<u64>(value), low = move(u32(bits)), high = move(u32(bits >> 32));
+    return bits_as<T>(low | high << 32);
+  }
+}
+
+template <class T>
+HIPDNN_INLINE T shuffle(T value, int lane) {
+  return move_words(value, [=](u32 word) { return shuffle_word(word, lane); });
+}
+
+template <class T>
+HIPDNN_INLINE T shuffle_xor(T value, int mask) {
+  return move_words(value, [=](u32 word) { return shuffle_word_xor(word, mask); });
+}
+
+// Reductions over teams of `lanes` lanes that lie `stride` apart, both powers of two. The whole
+// warp calls them, and every lane gets its team's result.
+template <class T>
+HIPDNN_INLINE T team_sum(T value, int lanes, int stride = 1) {
+  for (int step = 1; step < lanes; step *= 2) value += shuffle_xor(value, step * stride);
+  return value;
+}
+
+template <class T>
+HIPDNN_INLINE T team_max(T value, int lanes, int stride = 1) {
+  for (int step = 1; step < lanes; step *= 2) value = max(value, shuffle_xor(value, step * stride));
+  return value;
+}
+
+// Raises `*largest` to the warp's largest `value`. None is negative, so their bits sort as they do.
+HIPDNN_INLINE void record_largest(void* largest, float value) {
+  value = team_max(value, kLanes);
+  if (lane_index() == 0) atomic_max(static_cast<u32*>(largest), bits_as<u32>(value));
+}
+
+}  // namespace hipdnn::gpu

@@ -1,0 +1,56 @@
+// The one place where kernels differ by GPU. Each vendor's header defines the same few names:
+//
+//   Threads    kLanes, thread_index, block_index, barrier, shuffle_word, shuffle_word_xor
+//   Fragments  A warp holds a 16 x 16 Fragment, each lane kLaneRows x kLaneColumns of it. The lanes
+//              that share a row are its peers, kPeerStride apart. fragment_row and fragment_column
+//              say which elements a lane has.
+//   Products   A 16 x 16 Operand is indexed [outer][depth]. load_operand and to_operand make one,
+//              and multiply_add(c, a, b) adds a b^T to c.
+//   Memory     copy_async, wait_for_copies, atomic_add4, atomic_max
+//   Numbers    pack, unpack_half, exp2, log2, reciprocal, max
+#pragma once
+
+#include "common/data_type.h"
+
+#if defined(__CUDACC__) || defined(__clang__)
+#define HIPDNN_NO_UNROLL _Pragma("unroll 1")
+#else
+#define HIPDNN_NO_UNROLL
+#endif
+
+namespace hipdnn::gpu {
+
+constexpr int kFragment = 16;
+
+// Which factor of a product an operand is.
+enum class Side { left, right };
+
+}  // namespace hipdnn::gpu
+
+#if defined(__CUDA_ARCH__)
+#include "gpu/nvidia.h"
+#else
+#include "gpu/amd.h"
+#endif
+
+namespace hipdnn::gpu {
+
+constexpr int kPeers = kFragment / kLaneColumns;
+
+HIPDNN_INLINE int lane_index() { return u32(thread_index()) % kLanes; }
+HIPDNN_INLINE int warp_index() { return u32(thread_index()) / kLanes; }
+HIPDNN_INLINE int peer_index() { return u32(lane_index()) / kPeerStride % kPeers; }
+
+// Tells the compiler that every lane has the same value, which it forgets after a division. What is
+// computed from it can then stay in scalar registers.
+HIPDNN_INLINE int uniform(int value) { return shuffle_word(value, 0); }
+
+// The block's dynamic shared memory, laid out as `Layout`.
+template <class Layout, int kBytes>
+HIPDNN_INLINE Layout& shared_memory() {
+  static_assert(sizeof(Layout) <= kBytes, "the launch reserves too little shared memory");
+  HIPDNN_SHARED_MEMORY(shared_bytes);
+  return *reinterpret_cast<Layout*>(shared_bytes);
+}
+
+}  // namespace hipdnn::gpu

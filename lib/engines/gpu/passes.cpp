@@ -1,0 +1,83 @@
+#include "engines/gpu/passes.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <climits>
+
+#include "engines/gpu/tiles.hpp"
+#include "support/error.hpp"
+
+namespace hipdnn::gpu {
+
+PassStep::PassStep(const AttentionProblem& problem, const Target& target)
+    : problem_(problem), target_(target) {}
+
+std::vector<KernelSource> PassStep::sources() const {
+  std::vector<KernelSource> sources;
+  for (const Pass& pass : passes_) sources.push_back(pass.source);
+  return sources;
+}
+
+void PassStep::load(Gpu& gpu, std::span<const Kernel> kernels) {
+  gpu_ = &gpu;
+  for (size_t index = 0; index < passes_.size(); ++index) passes_[index].kernel = kernels[index];
+}
+
+Config PassStep::config_for(unsigned features) const {
+  return {.features = problem_.features & features, .operand_type = operand_type(problem_.args)};
+}
+
+Pass& PassStep::add_pass(std::string_view name, const Config& config, i64 blocks, int threads) {
+  const LaunchShape shape{countable(blocks), unsigned(threads), unsigned(config.shared_bytes)};
+  if (target_.platform == Platform::hip) countable(blocks * threads / 2);  // HIP counts threads
+  return passes_.emplace_back(Pass{config.source(name), shape});
+}
+
+Pass& PassStep::add_tile_pass(std::string_view name, const Config& config, BlockOrder order) {
+  const i64 blocks = i64(countable(i64(order.tiles) * order.heads)) * order.slices;
+  Pass& pass = add_pass(name, config, blocks, config.warps * target_.lanes);
+  pass.order = order;
+  return pass;
+}
+
+Pass& PassStep::add_helper_pass(std::string_view name, const Config& config, i64 blocks) {
+  return add_pass(name, config, blocks, kHelperThreads);
+}
+
+BlockOrder PassStep::block_order(int tiles, i64 heads, int slices, i64 head_bytes) const {
+  // Tiles of equal length gain nothing from sections, so they go head by head.
+  const bool uneven = head_bytes > 0 && problem_.has(kRightBound);
+  const i64 cached_heads = uneven ? std::max<i64>(1, target_.l2_bytes / 2 / head_bytes) : 1;
+  const i64 section_heads = ceil_div(heads, ceil_div(heads, cached_heads));
+  return {u32(tiles), countable(heads), u32(section_heads), u32(slices)};
+}
+
+u32 PassStep::countable(i64 count) {
+  if (count > INT_MAX) {
+    unsupported("this attention has ", count,
+                " units of work for one GPU launch, and the limit is ", INT_MAX,
+                ": split the batch");
+  }
+  return u32(count);
+}
+
+int PassStep::team_for(i64 terms) const {
+  return int(std::min<u64>(std::bit_ceil(u64(ceil_div(terms, 4ll))), target_.lanes));
+}
+
+size_t PassStep::reserve(size_t bytes) {
+  const size_t offset = workspace_size_;
+  workspace_size_ += ceil_div(bytes, size_t{256}) * 256;
+  return offset;
+}
+
+Config with_input_types(Config config, const AttentionArgs& args) {
+  config.q_type = args.q.type;
+  config.k_type = args.k.type;
+  config.v_type = args.v.type;
+  if (config.features & kBias) config.bias_type = args.bias.type;
+  if (config.features & kDropoutMask) config.mask_type = args.dropout_mask.type;
+  return config;
+}
+
+}  // namespace hipdnn::gpu

@@ -1,0 +1,74 @@
+// What the forward and backward steps share: a list of kernel launches over one workspace.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "engines/attention/problem.hpp"
+#include "engines/gpu/config.hpp"
+#include "engines/step.hpp"
+#include "gpu/attention/launch.h"
+
+namespace hipdnn::gpu {
+
+// One kernel launch.
+struct Pass {
+  KernelSource source;
+  LaunchShape shape;
+  BlockOrder order{};
+  int group = 1;  // see BackwardLaunch
+  Kernel kernel;
+};
+
+class PassStep : public Step {
+ public:
+  size_t workspace_size() const final { return workspace_size_; }
+  std::vector<KernelSource> sources() const final;
+  void load(Gpu& gpu, std::span<const Kernel> kernels) final;
+
+ protected:
+  PassStep(const AttentionProblem& problem, const Target& target);
+
+  // A Config with the operand type, and those of `features` that the problem has. Naming no more
+  // than a kernel reads lets more plans share it.
+  Config config_for(unsigned features) const;
+
+  // A launch of blocks of config.warps warps, in the given order.
+  Pass& add_tile_pass(std::string_view name, const Config& config, BlockOrder order);
+  // A launch of blocks of kHelperThreads threads.
+  Pass& add_helper_pass(std::string_view name, const Config& config, i64 blocks);
+
+  // `head_bytes` is the data that all the tiles of one head read.
+  BlockOrder block_order(int tiles, i64 heads, int slices, i64 head_bytes = 0) const;
+  // Throws unsupported() for more blocks, or other units of work, than 32-bit indices can number.
+  static u32 countable(i64 count);
+  // How many lanes should share a sum of so many terms.
+  int team_for(i64 terms) const;
+  // Returns the offset of a new part of the workspace.
+  size_t reserve(size_t bytes);
+
+  const AttentionProblem problem_;
+  const Target target_;
+  std::vector<Pass> passes_;
+  Gpu* gpu_ = nullptr;
+
+ private:
+  Pass& add_pass(std::string_view name, const Config& config, i64 blocks, int threads);
+
+  size_t workspace_size_ = 0;
+};
+
+// The features that decide where a batch entry's rows are.
+constexpr unsigned kRowFeatures = kLengths | kPacked | kRagged;
+// The features that decide a score and its dropout.
+constexpr unsigned kScoreFeatures =
+    kLeftBound | kRightBound | kBias | kAlibi | kSoftcap | kDropoutGenerator | kDropoutMask;
+
+// `config` with the types of Q, K, V, the bias and the dropout mask.
+Config with_input_types(Config config, const AttentionArgs& args);
+
+std::unique_ptr<Step> plan_forward(const AttentionProblem& problem, const Target& target);
+std::unique_ptr<Step> plan_backward(const AttentionProblem& problem, const Target& target,
+                                    const Knobs& knobs);
+
+}  // namespace hipdnn::gpu

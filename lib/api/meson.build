@@ -1,1 +1,13 @@
-sources += files()
+commit = 'unknown'
+git = find_program('git', required: false)
+if git.found() and import('fs').exists(meson.project_source_root() / '.git')
+  head = run_command(git, 'rev-parse', '--short', 'HEAD', check: false)
+  commit = head.returncode() == 0 ? head.stdout().strip() : commit
+endif
+
+sources += configure_file(
+  input: 'version.cpp.in',
+  output: 'version.cpp',
+  configuration: {'VERSION': meson.project_version(), 'COMMIT': commit},
+)
+sources += files('boundary.cpp', 'descriptors.cpp', 'graphs.cpp', 'handle.cpp')

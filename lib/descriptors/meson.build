@@ -1,1 +1,8 @@
-sources += files()
+sources += files(
+  'attribute.cpp',
+  'descriptor.cpp',
+  'engine_descriptors.cpp',
+  'execution_descriptors.cpp',
+  'graph_descriptors.cpp',
+  'names.cpp',
+)

@@ -1,3 +1,5 @@
+sources += files('engine.cpp', 'plan.cpp')
+
 subdir('attention')
 subdir('cpu')
 subdir('gpu')

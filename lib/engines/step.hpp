@@ -13,6 +13,8 @@ namespace hipdnn {
 // The choices that a caller can make through an engine config.
 struct Knobs {
   bool deterministic = false;  // gradients are bit-identical from run to run
+
+  bool operator==(const Knobs&) const = default;
 };
 
 struct Invocation {

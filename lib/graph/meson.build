@@ -1,1 +1,22 @@
-sources += files()
+schema = custom_target(
+  'schema',
+  input: meson.project_source_root() / 'tools' / 'generate_schema.py',
+  output: ['operations.hpp', 'operation_table.hpp', 'enumerator_names.hpp', 'graph.fbs'],
+  depfile: 'schema.d',
+  command: [py, '@INPUT@', '@OUTDIR@'],
+  install: true,
+  install_dir: [false, false, false, package_dir],
+  install_tag: 'runtime',
+)
+
+sources += [schema[0], schema[1], schema[2]]
+sources += files(
+  'attention_rules.cpp',
+  'binary_codec.cpp',
+  'graph.cpp',
+  'json_codec.cpp',
+  'rules.cpp',
+  'schema.cpp',
+  'stored.cpp',
+  'tensor.cpp',
+)

@@ -1,1 +1,1 @@
-sources += files('error.cpp')
+sources += files('error.cpp', 'log.cpp')

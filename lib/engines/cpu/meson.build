@@ -1,1 +1,1 @@
-sources += files('attention_tiling.cpp', 'isa.cpp', '../../runtime/thread_pool.cpp')
+sources += files('attention.cpp', 'attention_tiling.cpp', 'isa.cpp', '../../runtime/thread_pool.cpp')

@@ -1,0 +1,66 @@
+// Entry points for handles, their streams and their devices' memory.
+#include "api/boundary.hpp"
+#include "hipdnn_ext.h"
+
+using namespace hipdnn;
+
+namespace {
+
+Device& device_of(hipdnnHandle_t handle) { return non_null(handle, "handle")->device; }
+
+}  // namespace
+
+hipdnnStatus_t hipdnnCreate(hipdnnHandle_t* handle) {
+  return guarded([&] {
+    non_null(handle, "handle");
+    *handle = new hipdnnHandle{default_device()};
+  });
+}
+
+hipdnnStatus_t hipdnnCreateOnDevice_ext(hipdnnHandle_t* handle, const char* device) {
+  return guarded([&] {
+    non_null(handle, "handle");
+    *handle = new hipdnnHandle{open_device(non_null(device, "device"))};
+  });
+}
+
+hipdnnStatus_t hipdnnDestroy(hipdnnHandle_t handle) {
+  return guarded([&] { delete non_null(handle, "handle"); });
+}
+
+hipdnnStatus_t hipdnnGetDevice_ext(hipdnnHandle_t handle, const char** device) {
+  return guarded([&] { *non_null(device, "device") = device_of(handle).name().c_str(); });
+}
+
+hipdnnStatus_t hipdnnSetStream(hipdnnHandle_t handle, hipStream_t stream) {
+  return guarded([&] { non_null(handle, "handle")->stream = stream; });
+}
+
+hipdnnStatus_t hipdnnGetStream(hipdnnHandle_t handle, hipStream_t* stream) {
+  return guarded([&] { *non_null(stream, "stream") = non_null(handle, "handle")->stream; });
+}
+
+hipdnnStatus_t hipdnnAllocate_ext(hipdnnHandle_t handle, size_t bytes, void** pointer) {
+  return guarded([&] {
+    non_null(pointer, "pointer");
+    *pointer = device_of(handle).allocate(bytes);
+  });
+}
+
+hipdnnStatus_t hipdnnFree_ext(hipdnnHandle_t handle, void* pointer) {
+  return guarded([&] { device_of(handle).release(pointer); });
+}
+
+hipdnnStatus_t hipdnnCopy_ext(hipdnnHandle_t handle, void* destination, const void* source,
+                              size_t bytes) {
+  return guarded([&] {
+    Device& device = device_of(handle);
+    if (bytes == 0) return;
+    device.copy(non_null(destination, "destination"), non_null(source, "source"), bytes,
+                handle->stream);
+  });
+}
+
+hipdnnStatus_t hipdnnSynchronize_ext(hipdnnHandle_t handle) {
+  return guarded([&] { device_of(handle).synchronize(); });
+}

@@ -1,0 +1,55 @@
+// The descriptors of an execution: a loaded plan, and a variant pack with the pointers it runs on.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+#include "descriptors/engine_descriptors.hpp"
+
+namespace hipdnn {
+
+class VariantPackDescriptor final : public Descriptor {
+ public:
+  static constexpr auto kType = HIPDNN_BACKEND_VARIANT_PACK_DESCRIPTOR;
+
+  hipdnnBackendDescriptorType_t type() const override { return kType; }
+  void* pointer_of(int64_t uid) const;  // null if the pack lacks the uid
+  void* workspace() const { return workspace_; }
+
+ private:
+  bool on_set(const SetCall& call) override;
+  bool on_get(const GetCall& call) const override;
+  void on_finalize() override;
+  hipdnnStatus_t second_finalize_status() const override { return HIPDNN_STATUS_SUCCESS; }
+
+  std::vector<int64_t> uids_;
+  std::vector<void*> pointers_;
+  std::unordered_map<int64_t, void*> pointers_by_uid_;
+  void* workspace_ = nullptr;
+};
+
+class PlanDescriptor final : public Descriptor {
+ public:
+  static constexpr auto kType = HIPDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR;
+
+  hipdnnBackendDescriptorType_t type() const override { return kType; }
+
+  void execute(const hipdnnHandle& handle, const VariantPackDescriptor& pack) const;
+  // Trusts that the pointers are memory of the plan's device.
+  void execute(const hipdnnHandle& handle, std::span<void* const> pointers, void* workspace,
+               Stream stream) const;
+
+ private:
+  bool on_set(const SetCall& call) override;
+  bool on_get(const GetCall& call) const override;
+  void on_finalize() override;
+  const Plan& plan_for(const hipdnnHandle& handle) const;
+
+  std::shared_ptr<EngineConfigDescriptor> config_;
+  std::optional<Plan> plan_;
+};
+
+}  // namespace hipdnn

@@ -1,0 +1,39 @@
+// The engines: each turns the nodes of a graph into steps for some kinds of device.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "engines/step.hpp"
+#include "graph/graph.hpp"
+
+namespace hipdnn {
+
+// What an engine is asked to run. The graph has passed every check that all engines share.
+struct Request {
+  const Graph& graph;
+  std::span<const NodePtr> nodes;  // expanded, and in the order of execution
+  const Target& target;
+  const Knobs& knobs;
+};
+
+using Steps = std::vector<std::unique_ptr<Step>>;
+
+struct Engine {
+  std::string_view name;
+  // Throws unsupported() with the reason, or invalid() for a node that no engine could run.
+  Steps (*plan)(const Request&);
+
+  int64_t id() const;  // the FNV-1a hash of the name
+};
+
+// Best first.
+std::span<const Engine> all_engines();
+
+// Throws invalid() for an unknown id.
+const Engine& engine_with_id(int64_t id);
+
+}  // namespace hipdnn

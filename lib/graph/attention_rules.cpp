@@ -1,0 +1,222 @@
+#include "graph/attention_rules.hpp"
+
+#include <algorithm>
+
+#include "graph/operations.hpp"
+#include "support/text.hpp"
+
+namespace hipdnn {
+namespace {
+
+enum Axis { kBatch, kHead, kRow, kColumn };
+
+Dims4 rank_4_dims(const Node& node, TensorField field) {
+  const Numbers& dims = node.get(field)->dims;
+  if (dims.size() != 4) {
+    invalid_node(node, node.name_of(field), " is ", list_text(dims),
+                 ", and must have rank 4: [batch, heads, length, head dim]");
+  }
+  return {dims[0], dims[1], dims[2], dims[3]};
+}
+
+// Sets the batch and the longest lengths of a batch whose entries lie end to end.
+template <class Op>
+void read_packing(const Node& node, bool is_paged, AttentionShape& shape) {
+  const Tensor *starts_q = node.get(Op::cu_seqlens_q), *starts_kv = node.get(Op::cu_seqlens_kv);
+  if (is_paged && starts_kv)
+    invalid_node(node, "cu_seqlens_kv does not apply to page tables; give seq_len_kv");
+  if (!is_paged && !starts_q != !starts_kv)
+    invalid_node(node, "cu_seqlens_q and cu_seqlens_kv must be given together");
+
+  const auto longest = [&](Field<std::optional<int64_t>> field, TensorField starts, int64_t rows) {
+    const std::optional<int64_t> given = node.get(field);
+    if (given && !node.get(starts))
+      invalid_node(node, node.name_of(field), " needs ", node.name_of(starts));
+    if (given && *given < 0)
+      invalid_node(node, node.name_of(field), " is ", *given, ", and must not be negative");
+    return std::max<int64_t>(given.value_or(rows), 1);
+  };
+  shape.seq_len_q = longest(Op::max_seqlen_q, Op::cu_seqlens_q, shape.q[kRow]);
+  shape.seq_len_kv = longest(Op::max_seqlen_kv, Op::cu_seqlens_kv, shape.k[kRow]);
+  shape.batch = shape.q[kBatch];
+  if (!starts_q) return;
+
+  if (shape.q[kBatch] != 1) {
+    invalid_node(node, "q is ", list_text(shape.q),
+                 ", and with cu_seqlens_q must be [1, heads, tokens, head dim]");
+  }
+  shape.batch = vector_entries(*starts_q) - 1;
+  if (shape.batch < 1) {
+    invalid_node(node, "cu_seqlens_q is ", list_text(starts_q->dims),
+                 ", and must list batch + 1 cumulative lengths");
+  }
+  require_entries(node, Op::cu_seqlens_kv, shape.batch + 1, "as many as cu_seqlens_q has");
+  require_type(node, Op::cu_seqlens_q, DataType::INT32);
+  require_type(node, Op::cu_seqlens_kv, DataType::INT32);
+}
+
+// The keys that a batch entry of K or V can hold: a page table's worth, or else its rows.
+int64_t key_capacity(const Node& node, TensorField table_field, const Dims4& dims, int64_t batch) {
+  const Tensor* table = node.get(table_field);
+  if (!table) return dims[kRow];
+  if (table->rank() != 4 || table->dims != Numbers{batch, 1, table->dims[kRow], 1}) {
+    invalid_node(node, node.name_of(table_field), " is ", list_text(table->dims), ", and must be [",
+                 batch, ", 1, pages of an entry, 1]");
+  }
+  require_type(node, table_field, DataType::INT32);
+  return int64_t(std::min<__int128>(__int128(table->dims[kRow]) * dims[kRow], INT64_MAX));
+}
+
+// A pool does not say how many keys there are, so the first thing that does decides.
+int64_t paged_seq_len_kv(const Node& node, const AttentionShape& shape) {
+  const int64_t capacity = std::min(key_capacity(node, Sdpa::page_table_k, shape.k, shape.batch),
+                                    key_capacity(node, Sdpa::page_table_v, shape.v, shape.batch));
+  const auto at_most_capacity = [&](const char* source, int64_t keys) {
+    if (keys < 1 || keys > capacity) {
+      invalid_node(node, source, " asks for ", keys, " keys, but the paged k and v hold from 1 to ",
+                   capacity, " for each batch entry");
+    }
+    return keys;
+  };
+  const Tensor *bias = node.get(Sdpa::attn_mask), *rng_dump = node.get(Sdpa::rng_dump);
+  if (const auto given = node.get(Sdpa::max_seq_len_kv))
+    return at_most_capacity("max_seq_len_kv", *given);
+  if (!node.get(Sdpa::page_table_k)) return at_most_capacity("k", shape.k[kRow]);
+  if (!node.get(Sdpa::page_table_v)) return at_most_capacity("v", shape.v[kRow]);
+  if (bias && bias->dims.back() > 1) return at_most_capacity("the bias", bias->dims.back());
+  if (rng_dump) return at_most_capacity("rng_dump", rng_dump->dims.back());
+  return capacity;
+}
+
+void check_key_operand(const Node& node, const char* name, const Dims4& dims, int64_t heads_q,
+                       bool is_paged, int64_t batch) {
+  if (heads_q % dims[kHead] != 0)
+    invalid_node(node, name, " has ", dims[kHead], " heads, which must divide q's ", heads_q);
+  if (!is_paged && dims[kBatch] != batch)
+    invalid_node(node, name, " has a batch of ", dims[kBatch], ", which must equal q's ", batch);
+}
+
+// What upstream checks in both directions. It leaves the bias's batch and heads to the engines.
+template <class Op>
+AttentionShape check_common(const Node& node) {
+  const AttentionShape shape = AttentionShape::of<Op>(node);
+  require_broadcast(node, Op::attn_mask, shape.scores(), kRow);
+  require_one_element(node, Op::scale);
+  require_dims(node, Op::o, shape.per_query(shape.v[kColumn]));
+  return shape;
+}
+
+// Users know attn_mask by the name of its setter.
+std::string label(const Node& node, TensorField field) {
+  const std::string_view name = node.name_of(field);
+  return std::string(name == "attn_mask" ? "the bias (attn_mask)" : name);
+}
+
+}  // namespace
+
+template <class Op>
+AttentionShape AttentionShape::of(const Node& node) {
+  AttentionShape shape{rank_4_dims(node, Op::q), rank_4_dims(node, Op::k),
+                       rank_4_dims(node, Op::v)};
+  const auto& [q, k, v] = std::tie(shape.q, shape.k, shape.v);
+  const bool is_forward = std::is_same_v<Op, Sdpa>;
+  const bool k_is_paged = is_forward && node.get(Sdpa::page_table_k);
+  const bool v_is_paged = is_forward && node.get(Sdpa::page_table_v);
+  read_packing<Op>(node, k_is_paged || v_is_paged, shape);
+
+  const int64_t kv_batch = node.get(Op::cu_seqlens_kv) ? 1 : shape.batch;
+  check_key_operand(node, "k", k, q[kHead], k_is_paged, kv_batch);
+  check_key_operand(node, "v", v, q[kHead], v_is_paged, kv_batch);
+  if (k[kColumn] != q[kColumn])
+    invalid_node(node, "k has head dim ", k[kColumn], ", which must equal q's ", q[kColumn]);
+  if (k_is_paged || v_is_paged) {
+    shape.seq_len_kv = paged_seq_len_kv(node, shape);
+  } else if (v[kRow] != k[kRow]) {
+    invalid_node(node, "v has length ", v[kRow], ", which must equal k's ", k[kRow]);
+  }
+  return shape;
+}
+
+template <class Op>
+void check_lengths(const Node& node, const AttentionShape& shape) {
+  for (const TensorField lengths : {Op::seq_len_q, Op::seq_len_kv}) {
+    require_entries(node, lengths, shape.batch, "one for each batch entry");
+    require_type(node, lengths, DataType::INT32);
+  }
+  const bool has_lengths = node.get(Op::seq_len_q) || node.get(Op::seq_len_kv) ||
+                           node.get(Op::cu_seqlens_q) || node.get(Op::q)->ragged_offsets ||
+                           node.get(Op::k)->ragged_offsets;
+  if (node.get(Op::padding_mask) && !has_lengths)
+    invalid_node(node, "padding_mask needs seq_len_q, seq_len_kv or both");
+}
+
+template AttentionShape AttentionShape::of<Sdpa>(const Node&);
+template AttentionShape AttentionShape::of<SdpaBackward>(const Node&);
+template void check_lengths<Sdpa>(const Node&, const AttentionShape&);
+template void check_lengths<SdpaBackward>(const Node&, const AttentionShape&);
+
+void check_sdpa(const Node& node) { check_common<Sdpa>(node); }
+
+void check_sdpa_backward(const Node& node) {
+  using Op = SdpaBackward;
+  const AttentionShape shape = check_common<Op>(node);
+  require_dims(node, Op::do_, shape.per_query(shape.v[kColumn]));
+  require_dims(node, Op::dq, shape.q);
+  require_dims(node, Op::dk, shape.k);
+  require_dims(node, Op::dv, shape.v);
+  require_broadcast(node, Op::dropout_mask, shape.scores());
+  check_lengths<Op>(node, shape);
+}
+
+void require_dims(const Node& node, TensorField field, const Dims4& dims) {
+  const Tensor* tensor = node.get(field);
+  if (tensor && !std::equal(dims.begin(), dims.end(), tensor->dims.begin(), tensor->dims.end())) {
+    invalid_node(node, label(node, field), " is ", list_text(tensor->dims), ", and must be ",
+                 list_text(dims));
+  }
+}
+
+void require_one_element(const Node& node, TensorField field) {
+  const Tensor* tensor = node.get(field);
+  if (tensor && !tensor->has_one_element()) {
+    invalid_node(node, label(node, field), " is ", list_text(tensor->dims),
+                 ", and must have one element");
+  }
+}
+
+void require_broadcast(const Node& node, TensorField field, const Dims4& dims, int first_axis) {
+  const Tensor* tensor = node.get(field);
+  if (!tensor) return;
+  const int missing_axes = 4 - int(tensor->rank());
+  bool broadcasts = missing_axes >= 0;
+  for (int axis = std::max(first_axis, missing_axes); broadcasts && axis < 4; ++axis) {
+    const int64_t size = tensor->dims[axis - missing_axes];
+    broadcasts = size == 1 || size == dims[axis];
+  }
+  if (!broadcasts) {
+    invalid_node(node, label(node, field), " is ", list_text(tensor->dims),
+                 ", which does not broadcast to ", list_text(dims));
+  }
+}
+
+void require_entries(const Node& node, TensorField field, int64_t count, const char* of_what) {
+  const Tensor* tensor = node.get(field);
+  if (tensor && vector_entries(*tensor) != count) {
+    invalid_node(node, label(node, field), " is ", list_text(tensor->dims), ", and must list ",
+                 count, " values: ", of_what);
+  }
+}
+
+void require_type(const Node& node, TensorField field, DataType type) {
+  const Tensor* tensor = node.get(field);
+  if (tensor && tensor->type != type)
+    invalid_node(node, label(node, field), " has type ", tensor->type, ", and must be ", type);
+}
+
+int64_t vector_entries(const Tensor& tensor) {
+  const Numbers& dims = tensor.dims;
+  const bool is_vector = std::count(dims.begin(), dims.end(), 1) >= std::ssize(dims) - 1;
+  return is_vector ? *std::max_element(dims.begin(), dims.end()) : 0;
+}
+
+}  // namespace hipdnn

@@ -1,0 +1,91 @@
+#include "graph/schema.hpp"
+
+#include <algorithm>
+#include <iterator>
+
+#include "graph/operation_table.hpp"
+#include "support/error.hpp"
+#include "support/text.hpp"
+
+namespace hipdnn {
+namespace {
+
+// Every operation that the formats define, by union tag from 1.
+constexpr std::string_view kUpstreamTables[] = {
+    "BatchnormInferenceAttributes",
+    "PointwiseAttributes",
+    "BatchnormBackwardAttributes",
+    "BatchnormAttributes",
+    "ConvolutionFwdAttributes",
+    "ConvolutionBwdAttributes",
+    "ConvolutionWrwAttributes",
+    "BatchnormInferenceAttributesVarianceExt",
+    "MatmulAttributes",
+    "RMSNormAttributes",
+    "LayernormAttributes",
+    "SdpaAttributes",
+    "BlockScaleDequantizeAttributes",
+    "BlockScaleQuantizeAttributes",
+    "SdpaBackwardAttributes",
+    "CustomOpAttributes",
+    "RMSNormBackwardAttributes",
+    "ReductionAttributes",
+    "ResampleFwdAttributes",
+    "LayernormBackwardAttributes",
+    "ResampleBwdAttributes",
+    "MoeGroupedMatmulAttributes",
+    "MoeGroupedMatmulBwdAttributes",
+};
+
+template <class T, class Test>
+const T* first_where(std::span<const T> items, Test test) {
+  const auto found = std::find_if(items.begin(), items.end(), test);
+  return found == items.end() ? nullptr : &*found;
+}
+
+std::string our_tables() {
+  std::string tables;
+  for (const OperationSchema& operation : all_operations())
+    tables += concat(tables.empty() ? "" : ", ", operation.table);
+  return tables;
+}
+
+}  // namespace
+
+const EnumMember* EnumSchema::find_stored(int64_t stored) const {
+  return first_where(members, [&](const EnumMember& member) { return member.stored == stored; });
+}
+
+const EnumMember* EnumSchema::find_in_c(int in_c) const {
+  if (in_c == EnumMember::kNotInC) return nullptr;
+  return first_where(members, [&](const EnumMember& member) { return member.in_c == in_c; });
+}
+
+const EnumMember* EnumSchema::find_name(std::string_view text) const {
+  return first_where(members, [&](const EnumMember& member) {
+    return equal_ignoring_case(text, member.name) || equal_ignoring_case(text, member.json_name);
+  });
+}
+
+std::span<const OperationSchema> all_operations() { return table::kOperations; }
+
+const EnumSchema& data_type_enum() { return table::kDataType; }
+
+const OperationSchema& operation_with_tag(int union_tag) {
+  if (union_tag < 1 || union_tag > std::ssize(kUpstreamTables))
+    unsupported("node type ", union_tag, " is unknown; this version has ", our_tables());
+  return operation_with_table(kUpstreamTables[union_tag - 1]);
+}
+
+const OperationSchema& operation_with_table(std::string_view table) {
+  for (const OperationSchema& operation : all_operations()) {
+    if (equal_ignoring_case(operation.table, table)) return operation;
+  }
+  for (const std::string_view known : kUpstreamTables) {
+    if (equal_ignoring_case(known, table))
+      unsupported(known, " nodes are not supported; this version has ", our_tables());
+  }
+  invalid("node type \"", table, "\" is unknown; this version has ", our_tables());
+}
+
+}  // namespace hipdnn

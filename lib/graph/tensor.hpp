@@ -1,0 +1,70 @@
+// A tensor's description. Once it is shared it never changes, and its address is its identity.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <iosfwd>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/data_type.h"
+
+namespace hipdnn {
+
+// The default alignment is a hint. Only a larger one binds the caller.
+constexpr int64_t kDefaultAlignment = 16;
+
+// One element, as it would lie in memory.
+struct alignas(8) Element {
+  std::array<std::byte, 8> bytes{};
+};
+
+struct Tensor {
+  int64_t uid = 0;
+  std::string name;
+  DataType type = DataType::UNSET;
+  std::vector<int64_t> dims, strides;  // strides count elements
+  bool is_virtual = false;
+  std::optional<Element> value;
+  bool is_runtime_pass_by_value = false;
+  int64_t alignment = kDefaultAlignment;
+  std::shared_ptr<const Tensor> ragged_offsets;
+
+  size_t rank() const { return dims.size(); }
+  bool is_by_value() const { return value || is_runtime_pass_by_value; }
+  bool has_one_element() const;
+};
+
+using TensorPtr = std::shared_ptr<const Tensor>;
+
+// As in `tensor "Q" (uid 1)`.
+std::string describe(const Tensor& tensor);
+
+// Refuses a tensor that cannot be stored. The values of its dims and strides are left to the rules.
+void check_complete(const Tensor& tensor);
+
+// The elements that each batch entry of a ragged tensor adds to its extent. Its first stride is
+// never used for addressing, so it only counts if it has room for the longest entry.
+int64_t ragged_entry_elements(const Tensor& tensor);
+
+// The bytes from the lowest element to the end of the highest. Refuses a size past int64.
+int64_t extent_bytes(const Tensor& tensor);
+
+constexpr size_t element_bytes(DataType type) { return size_t(bits_of(type) + 7) / 8; }
+
+constexpr bool is_float(DataType type) {
+  return type == DataType::FLOAT || type == DataType::DOUBLE || type == DataType::HALF ||
+         type == DataType::BFLOAT16 || is_fp8(type);
+}
+
+// Whether load_element reads the type, and so whether a tensor of it can hold a value.
+constexpr bool is_loadable(DataType type) {
+  return bits_of(type) >= 8 && type != DataType::FP8_E8M0;
+}
+
+std::ostream& operator<<(std::ostream& stream, DataType type);
+
+}  // namespace hipdnn

@@ -41,10 +41,6 @@ HIPDNN_INLINE int lane_index() { return u32(thread_index()) % kLanes; }
 HIPDNN_INLINE int warp_index() { return u32(thread_index()) / kLanes; }
 HIPDNN_INLINE int peer_index() { return u32(lane_index()) / kPeerStride % kPeers; }
 
-// Tells the compiler that every lane has the same value, which it forgets after a division. What is
-// computed from it can then stay in scalar registers.
-HIPDNN_INLINE int uniform(int value) { return shuffle_word(value, 0); }
-
 // The block's dynamic shared memory, laid out as `Layout`.
 template <class Layout, int kBytes>
 HIPDNN_INLINE Layout& shared_memory() {

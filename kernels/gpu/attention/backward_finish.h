@@ -10,9 +10,9 @@ extern "C" HIPDNN_KERNEL(kThreads, 1) void attention_backward_finish(
   constexpr int kWarpRows = kBlockM / Config::warps;
   const AttentionArgs& args = launch.args;
   const auto place = launch.order.place(block_index());
-  const int head = place.head % args.heads_q;
+  const int head = place.head;
   const int query = place.tile * kBlockM, column = place.slice * kWidthQk;
-  const Rows queries = Sequence::of<kFeatures>(args, place.head / args.heads_q).q;
+  const Rows queries = Sequence::of<kFeatures>(args, place.batch).q;
 
   Tile<float, kWarpRows, kWidthQk> dq;
   dq_sums(launch, queries, head, query + warp_index() * kWarpRows, column).read(dq);

@@ -33,17 +33,17 @@ extern "C" HIPDNN_KERNEL(kThreads, Config::resident_blocks) void attention_backw
     const HIPDNN_GRID_CONSTANT BackwardLaunch launch) {
   const AttentionArgs& args = launch.args;
   const auto place = launch.order.place(block_index());
-  const u32 flat_head = place.head * launch.group;
-  const int first_head = uniform(flat_head % args.heads_q), key = uniform(place.tile) * kBlockN;
+  const int group = Config::with_dk ? launch.key_group.value : launch.value_group.value;
+  const int first_head = place.head * group, key = place.tile * kBlockN;
   const int slice = Config::streams ? place.slice : 0;
-  const Sequence sequence = Sequence::of<kFeatures>(args, uniform(flat_head / args.heads_q));
+  const Sequence sequence = Sequence::of<kFeatures>(args, place.batch);
   if (kHas<kPacked> && key >= sequence.kv.length) return;
 
   const int last_key = lesser(key + kBlockN, sequence.kv.length) - 1;
   const Range queries = sequence.queries_seeing<kFeatures>(key, last_key);
   const int first_query = queries.begin / kBlockM * kBlockM;
   const bool seen = key <= last_key && queries.begin < queries.end;
-  const int end_head = first_head + (seen ? launch.group : 0);
+  const int end_head = first_head + (seen ? group : 0);
 
   Meeting next{launch, sequence, first_head, first_query, key, slice};
   if (seen) next.load_keys();
@@ -78,13 +78,13 @@ extern "C" HIPDNN_KERNEL(kThreads, Config::resident_blocks) void attention_backw
   if constexpr (Config::with_dk) {
     dk.scale(rule.scale);
     write_rows(output_matrix<Config::dk_type>(args.dk, args.starts_kv, sequence.kv, args.seq_len_kv,
-                                              key_head(args, first_head), args.head_dim_qk),
+                                              place.head, args.head_dim_qk),
                key, slice * kWidthQk, dk);
   }
   if constexpr (Config::with_dv) {
     dv.scale(dropout_scale);
     write_rows(output_matrix<Config::dv_type>(args.dv, args.starts_kv, sequence.kv, args.seq_len_kv,
-                                              value_head(args, first_head), args.head_dim_v),
+                                              place.head, args.head_dim_v),
                key, slice * kWidthV, dv);
   }
 }

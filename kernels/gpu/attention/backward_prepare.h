@@ -17,8 +17,8 @@ extern "C" HIPDNN_KERNEL(kThreads, 1) void attention_backward_prepare(
   static_assert(kBlockM % (kThreads / kRowLanes) == 0);
   const AttentionArgs& args = launch.args;
   const auto place = launch.order.place(block_index());
-  const int head = place.head % args.heads_q, member = thread_index() % kRowLanes;
-  const Rows queries = Sequence::of<kFeatures>(args, place.head / args.heads_q).q;
+  const int head = place.head, member = thread_index() % kRowLanes;
+  const Rows queries = Sequence::of<kFeatures>(args, place.batch).q;
   const auto o = head_matrix<Config::o_type>(args.o, queries, head, args.head_dim_v);
   const auto d_o = head_matrix<Config::d_o_type>(args.d_o, queries, head, args.head_dim_v);
   // O carries the dropout scale, and the caller may take it out by something other than its

@@ -10,9 +10,9 @@ extern "C" HIPDNN_KERNEL(kThreads, Config::resident_blocks) void attention_backw
     const HIPDNN_GRID_CONSTANT BackwardLaunch launch) {
   const AttentionArgs& args = launch.args;
   const auto place = launch.order.place(block_index());
-  const int head = place.head % args.heads_q, slice = Config::streams ? place.slice : 0;
+  const int head = place.head, slice = Config::streams ? place.slice : 0;
   const int query = (launch.order.tiles - 1 - place.tile) * kBlockM;  // later causal rows see more
-  const Sequence sequence = Sequence::of<kFeatures>(args, place.head / args.heads_q);
+  const Sequence sequence = Sequence::of<kFeatures>(args, place.batch);
 
   const int last_query = lesser(query + kBlockM, sequence.q.length) - 1;
   Range keys = sequence.keys_seen_by<kFeatures>(query, last_query);

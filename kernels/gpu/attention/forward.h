@@ -85,29 +85,25 @@ struct Softmax {
 };
 
 struct ForwardBlock {
+  const ForwardLaunch& launch;
   const AttentionArgs& args;
-  const KeySplit& split;
   Sequence sequence;
   PackedHeads heads;
-  int row;      // the first of the block's rows
-  int column;   // the first of its columns of V and O
-  int part;     // which of the key splits it takes
-  i64 partial;  // the first row of its head and split in the KeySplit arrays
+  int row;     // the first of the block's rows
+  int column;  // the first of its columns of V and O
+  int part;    // which of the key splits it takes
 
   static HIPDNN_INLINE ForwardBlock of(const ForwardLaunch& launch) {
-    const AttentionArgs& args = launch.args;
-    const u32 pack = Config::splits_keys ? launch.split.pack : 1;
+    const int pack = Config::splits_keys ? launch.split.pack : 1;
     const u32 splits = Config::splits_keys ? launch.split.splits : 1;
     const auto place = launch.order.place(block_index());
-    const u32 head = place.head / splits * pack;
-    return {args,
-            launch.split,
-            Sequence::of<kFeatures>(args, uniform(head / args.heads_q)),
-            {uniform(head % args.heads_q), int(pack)},
-            uniform(launch.order.tiles - 1 - place.tile) * kBlockM,  // later causal rows see more
-            uniform(place.slice) * kWidthV,
-            int(place.head % splits),
-            i64(place.head) * pack * args.seq_len_q};
+    return {launch,
+            launch.args,
+            Sequence::of<kFeatures>(launch.args, place.batch),
+            {place.head * pack, pack},
+            (launch.order.tiles - 1 - place.tile) * kBlockM,  // later causal rows see more
+            int(place.slice / splits) * kWidthV,
+            int(place.slice % splits)};
   }
 
   HIPDNN_INLINE int own_row(int r) const { return warp_index() * kWarpRows + tile_row(r); }
@@ -122,7 +118,8 @@ struct ForwardBlock {
     if (last_query() < first_query() || seen.end <= seen.begin) return {0, 0};
     if constexpr (Config::splits_keys) {
       const int first = seen.begin / kBlockN * kBlockN;
-      const int share = ceil_div(ceil_div(seen.end - first, kBlockN), split.splits) * kBlockN;
+      const int share =
+          ceil_div(ceil_div(seen.end - first, kBlockN), launch.split.splits) * kBlockN;
       seen = {greater(seen.begin, first + part * share),
               lesser(seen.end, first + (part + 1) * share)};
     }
@@ -181,10 +178,10 @@ struct ForwardBlock {
         heads.matrix<Config::q_type>(args.q, sequence.q.offset<kFeatures>(args.q, heads.first),
                                      sequence.q.length, args.head_dim_qk);
     const auto k = key_matrix<Config::k_type>(args.k, args.page_table_k, args.paging_k, sequence.kv,
-                                              key_head(args, heads.first), args.head_dim_qk)
+                                              launch.key_head(heads.first), args.head_dim_qk)
                        .only_rows(seen.begin, seen.end);
     const auto v = key_matrix<Config::v_type>(args.v, args.page_table_v, args.paging_v, sequence.kv,
-                                              value_head(args, heads.first), args.head_dim_v)
+                                              launch.value_head(heads.first), args.head_dim_v)
                        .only_rows(seen.begin, seen.end);
     const auto own_q = own_rows<kWarpRows>(shared.q.view());
     const auto extras = shared.extras.of_warp([](auto view) { return own_rows<kWarpRows>(view); });
@@ -254,7 +251,10 @@ struct ForwardBlock {
   }
 
   HIPDNN_INLINE void write_partial(const Softmax& softmax, const Output& o) const {
+    const KeySplit& split = launch.split;
     const int rows = heads.pack() * args.seq_len_q;
+    const i64 heads_before = i64(sequence.q.batch) * args.heads_q + heads.first;
+    const i64 partial = heads_before * args.seq_len_q * split.splits + i64(part) * rows;
     repeat<kOwnRows>([&](int r) {
       const RowTotal total = softmax.total(r);
       if (peer_index() == 0 && column == 0 && row + own_row(r) < rows) {

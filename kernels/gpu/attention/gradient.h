@@ -54,11 +54,11 @@ struct Meeting {
     const AttentionArgs& args = launch.args;
     const Range used = sequence.keys_seen_by<kFeatures>(0, sequence.q.length - 1);
     const auto k =
-        head_matrix<Config::k_type>(args.k, sequence.kv, key_head(args, head), args.head_dim_qk);
+        head_matrix<Config::k_type>(args.k, sequence.kv, launch.key_head(head), args.head_dim_qk);
     load<kThreads>(backward_shared().k, k.only_rows(used.begin, used.end), key, part * kWidthQk);
     if constexpr (kNeedsDs) {
-      const auto v =
-          head_matrix<Config::v_type>(args.v, sequence.kv, value_head(args, head), args.head_dim_v);
+      const auto v = head_matrix<Config::v_type>(args.v, sequence.kv, launch.value_head(head),
+                                                 args.head_dim_v);
       load<kThreads>(backward_shared().v, v.only_rows(used.begin, used.end), key, part * kWidthV);
     }
   }
@@ -92,7 +92,9 @@ struct Meeting {
 
   // s = K Q^T and dp = V dO^T.
   HIPDNN_INLINE void multiply(QueryTiles& tiles, Scores& s, Scores& dp) const {
-    const int slices = Config::streams ? launch.order.slices : 1;
+    const int slices = Config::streams ? greater(ceil_div(launch.args.head_dim_qk, kWidthQk),
+                                                 ceil_div(launch.args.head_dim_v, kWidthV))
+                                       : 1;
     for (int step = 1; step <= slices; ++step) {
       if constexpr (Config::streams) {
         barrier();  // every warp is done with the last slice

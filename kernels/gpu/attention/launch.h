@@ -8,22 +8,54 @@ namespace hipdnn::gpu {
 // The block size of the kernels that use no tiles.
 constexpr int kHelperThreads = 256;
 
-// The order in which blocks take tiles. Heads go in sections whose data fits the L2 cache, and each
-// section takes tile 0 of all its heads first, so a kernel can start with its longest tiles.
+// Division of numbers below 2^31 by a multiplication. GPUs divide only in vector registers, and all
+// that follows from such a quotient stays there, though it is the same in every lane.
+struct Divisor {
+  u32 value, multiplier, shift;
+
+  static HIPDNN_INLINE Divisor of(u32 value) {
+    u32 shift = 0;
+    while (u64(1) << shift < value) ++shift;
+    return {value, u32(ceil_div(u64(1) << (31 + shift), u64(value))), shift};
+  }
+
+  HIPDNN_INLINE u32 quotient(u32 n) const { return u32(u64(2 * n) * multiplier >> 32) >> shift; }
+  HIPDNN_INLINE u32 remainder(u32 n) const { return n - quotient(n) * value; }
+};
+
+// The order in which blocks take tiles. The heads of all batch entries go in sections whose data
+// fits the L2 cache, and each section takes tile 0 of all its heads first, so that a kernel can
+// start with its longest tiles.
 struct BlockOrder {
-  u32 tiles, heads, section_heads;  // heads of all batch entries together
-  u32 slices;                       // blocks that share a tile, each writing some of its columns
+  int tiles;
+  u32 whole_sections;
+  Divisor slices;  // blocks that share a tile
+  Divisor section_tiles, section_heads, last_section_heads, batch_heads;
 
   struct Place {
-    int tile, head, slice;
+    int batch, head, tile, slice;
   };
 
   HIPDNN_INLINE Place place(u32 block) const {
-    const u32 index = block / slices, section = index / (tiles * section_heads);
-    const u32 first = section * section_heads, count = lesser(section_heads, heads - first);
-    const u32 within = index - first * tiles;
-    return {int(within / count), int(first + within % count), int(block % slices)};
+    const u32 index = slices.quotient(block);
+    const u32 section = section_tiles.quotient(index), within = section_tiles.remainder(index);
+    const u32 tile = section < whole_sections ? section_heads.quotient(within)
+                                              : last_section_heads.quotient(within);
+    const u32 heads = section < whole_sections ? section_heads.value : last_section_heads.value;
+    const u32 head = section * section_heads.value + within - tile * heads;
+    return {int(batch_heads.quotient(head)), int(batch_heads.remainder(head)), int(tile),
+            int(slices.remainder(block))};
   }
+};
+
+// What every kernel gets.
+struct Launch {
+  AttentionArgs args;
+  BlockOrder order;
+  Divisor key_group, value_group;  // query heads for each head of K, and of V
+
+  HIPDNN_INLINE int key_head(int head) const { return key_group.quotient(head); }
+  HIPDNN_INLINE int value_head(int head) const { return value_group.quotient(head); }
 };
 
 // Decoding. `pack` query heads that share K and V become one head with pack * Sq rows, and its keys
@@ -37,9 +69,7 @@ struct KeySplit {
   void* totals;   // [packed head][split][row][2]
 };
 
-struct ForwardLaunch {
-  AttentionArgs args;
-  BlockOrder order;
+struct ForwardLaunch : Launch {
   KeySplit split;
 };
 
@@ -52,11 +82,7 @@ struct BiasGrid {
   void* partials;  // [kept tile][split][key][query]; null when blocks write dBias themselves
 };
 
-struct BackwardLaunch {
-  AttentionArgs args;
-  BlockOrder order;
-  int group;  // query heads that one block of keys serves
-
+struct BackwardLaunch : Launch {
   // Two arrays with a row for each query of each head.
   i64 head_rows;
   void* row_terms;  // (stats, delta) pairs

@@ -66,13 +66,6 @@ struct PackedHeads {
   }
 };
 
-HIPDNN_INLINE int key_head(const AttentionArgs& args, int head) {
-  return uniform(u32(head) / (u32(args.heads_q) / args.heads_k));
-}
-HIPDNN_INLINE int value_head(const AttentionArgs& args, int head) {
-  return uniform(u32(head) / (u32(args.heads_q) / args.heads_v));
-}
-
 // Where a warp's tile lies within its block's, if it has one.
 struct WarpPart {
   int row, column;

@@ -29,20 +29,15 @@ class BackwardStep final : public PassStep {
   }
 
   void run(const Invocation& invocation) const override {
-    std::byte* workspace = invocation.workspace;
-    BackwardLaunch launch{.args = problem_.bind(invocation.pointers),
-                          .head_rows = head_rows_,
-                          .row_terms = workspace + terms_offset_,
-                          .dq_sums = reinterpret_cast<float*>(workspace + sums_offset_),
-                          .dq_columns = dq_columns_,
-                          .bias = bias_};
-    if (bias_.team > 0) launch.bias.partials = workspace + partials_offset_;
+    BackwardLaunch launch{bind(invocation)};
+    launch.head_rows = head_rows_;
+    launch.row_terms = invocation.workspace + terms_offset_;
+    launch.dq_sums = reinterpret_cast<float*>(invocation.workspace + sums_offset_);
+    launch.dq_columns = dq_columns_;
+    launch.bias = bias_;
+    if (bias_.team > 0) launch.bias.partials = invocation.workspace + partials_offset_;
     if (sums_bytes_ > 0) gpu_->fill_zero(launch.dq_sums, sums_bytes_, invocation.stream);
-    for (const Pass& pass : passes_) {
-      launch.order = pass.order;
-      launch.group = pass.group;
-      gpu_->launch(pass.kernel, pass.shape, launch, invocation.stream);
-    }
+    launch_passes(launch, invocation.stream);
   }
 
  private:
@@ -51,7 +46,10 @@ class BackwardStep final : public PassStep {
   };
 
   HeadDims head_dims() const { return {args_.head_dim_qk, args_.head_dim_v}; }
-  i64 query_heads() const { return i64(args_.batch) * args_.heads_q; }
+  Grid query_grid(const Config& config, int slices, i64 head_bytes = 0) const {
+    return {args_.batch, args_.heads_q, ceil_div(args_.seq_len_q, config.block_m), slices,
+            head_bytes};
+  }
 
   int slices(const Config& config) const {
     return std::max(ceil_div(args_.head_dim_qk, config.width_qk),
@@ -78,19 +76,17 @@ class BackwardStep final : public PassStep {
     config.o_type = args_.o.type;
     config.d_o_type = args_.d_o.type;
     terms_offset_ = reserve(size_t(args_.heads_q) * head_rows_ * 2 * config.real_bytes());
-    add_tile_pass("backward_prepare", config,
-                  block_order(ceil_div(args_.seq_len_q, config.block_m), query_heads(), 1));
+    add_tile_pass("backward_prepare", config, query_grid(config, 1));
   }
 
   void plan_keys(Gradients wanted) {
     const Config config = gradient_config(wanted);
-    const int heads = wanted.dk ? args_.heads_k : args_.heads_v, group = args_.heads_q / heads;
+    const int heads = wanted.dk ? args_.heads_k : args_.heads_v;
     const i64 row_bytes = (i64(args_.head_dim_qk) + args_.head_dim_v) * bits_of(args_.q.type) / 8 +
                           (wanted.dq ? args_.head_dim_qk * sizeof(float) : 0);
-    const BlockOrder order =
-        block_order(ceil_div(args_.seq_len_kv, config.block_n), i64(args_.batch) * heads,
-                    slices(config), row_bytes * args_.seq_len_q);
-    add_tile_pass("backward_keys", config, order).group = group;
+    add_tile_pass("backward_keys", config,
+                  {args_.batch, heads, ceil_div(args_.seq_len_kv, config.block_n), slices(config),
+                   row_bytes * args_.seq_len_q});
     if (wanted.dq) plan_dq_sums(slices(config) * config.width_qk);
   }
 
@@ -103,16 +99,14 @@ class BackwardStep final : public PassStep {
     config.width_qk = columns % 64 == 0 ? 64 : 32;
     config.shared_bytes = staging_bytes(config, config.dq_type, config.block_m, config.width_qk);
     add_tile_pass("backward_finish", config,
-                  block_order(ceil_div(args_.seq_len_q, config.block_m), query_heads(),
-                              ceil_div(args_.head_dim_qk, config.width_qk)));
+                  query_grid(config, ceil_div(args_.head_dim_qk, config.width_qk)));
   }
 
   void plan_queries() {
     const Config config = gradient_config({.dq = true});
     const i64 row_bytes = (i64(args_.head_dim_qk) + args_.head_dim_v) * bits_of(args_.k.type) / 8;
     add_tile_pass("backward_queries", config,
-                  block_order(ceil_div(args_.seq_len_q, config.block_m), query_heads(),
-                              slices(config), row_bytes * args_.seq_len_kv));
+                  query_grid(config, slices(config), row_bytes * args_.seq_len_kv));
   }
 
   void plan_bias() {
@@ -132,7 +126,7 @@ class BackwardStep final : public PassStep {
     // lengths.
     bias_.splits = int(clamped(4 * target_.multiprocessors / kept, 1ll, summed));
     const i64 blocks = kept * bias_.splits;
-    add_tile_pass("backward_bias", config, block_order(1, blocks, 1)).order.slices = slices(config);
+    add_tile_pass("backward_bias", config, {1, 1, int(countable(blocks))});
     if (bias_.splits * within_tile == 1) return;
 
     bias_.team = team_for(bias_.splits * within_tile);

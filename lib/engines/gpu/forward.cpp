@@ -39,7 +39,7 @@ class ForwardStep final : public PassStep {
   }
 
   void run(const Invocation& invocation) const override {
-    ForwardLaunch launch{problem_.bind(invocation.pointers), {}, split_};
+    ForwardLaunch launch{bind(invocation), split_};
     if (split_.splits > 0) {
       launch.split.outputs = invocation.workspace + outputs_offset_;
       launch.split.totals = invocation.workspace + totals_offset_;
@@ -47,10 +47,7 @@ class ForwardStep final : public PassStep {
     for (const TensorArg* amax : {&launch.args.amax_s, &launch.args.amax_o}) {
       if (amax->present()) gpu_->fill_zero(amax->data, sizeof(float), invocation.stream);
     }
-    for (const Pass& pass : passes_) {
-      launch.order = pass.order;
-      gpu_->launch(pass.kernel, pass.shape, launch, invocation.stream);
-    }
+    launch_passes(launch, invocation.stream);
   }
 
  private:
@@ -74,10 +71,9 @@ class ForwardStep final : public PassStep {
         with_forward_tiles(with_result_types(loop_config(kResultFeatures)), head_dims(), target_);
     const i64 columns = i64(args.head_dim_qk) * args.heads_k + i64(args.head_dim_v) * args.heads_v;
     const i64 head_bytes = columns * bits_of(args.k.type) / 8 / args.heads_q * args.seq_len_kv;
-    add_tile_pass(
-        "forward", config,
-        block_order(ceil_div(args.seq_len_q, config.block_m), i64(args.batch) * args.heads_q,
-                    ceil_div(args.head_dim_v, config.width_v), head_bytes));
+    add_tile_pass("forward", config,
+                  {args.batch, args.heads_q, ceil_div(args.seq_len_q, config.block_m),
+                   ceil_div(args.head_dim_v, config.width_v), head_bytes});
   }
 
   void plan_decoding() {
@@ -104,7 +100,7 @@ class ForwardStep final : public PassStep {
     const size_t column_bytes = size_t(heads) * splits * rows * config.real_bytes();
     outputs_offset_ = reserve(column_bytes * split_.columns);
     totals_offset_ = reserve(column_bytes * 2);
-    add_tile_pass("forward", config, block_order(tiles, heads * splits, slices));
+    add_tile_pass("forward", config, {args.batch, args.heads_q / pack, tiles, slices * splits});
     add_helper_pass("merge", with_result_types(config_for(kRowFeatures | kResultFeatures)),
                     ceil_div<i64>(teams, kHelperThreads / split_.team));
   }

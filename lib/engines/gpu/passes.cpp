@@ -27,29 +27,38 @@ Config PassStep::config_for(unsigned features) const {
   return {.features = problem_.features & features, .operand_type = operand_type(problem_.args)};
 }
 
-Pass& PassStep::add_pass(std::string_view name, const Config& config, i64 blocks, int threads) {
+void PassStep::add_pass(std::string_view name, const Config& config, i64 blocks, int threads,
+                        const BlockOrder& order) {
   const LaunchShape shape{countable(blocks), unsigned(threads), unsigned(config.shared_bytes)};
   if (target_.platform == Platform::hip) countable(blocks * threads / 2);  // HIP counts threads
-  return passes_.emplace_back(Pass{config.source(name), shape});
+  passes_.push_back({config.source(name), shape, order});
 }
 
-Pass& PassStep::add_tile_pass(std::string_view name, const Config& config, BlockOrder order) {
-  const i64 blocks = i64(countable(i64(order.tiles) * order.heads)) * order.slices;
-  Pass& pass = add_pass(name, config, blocks, config.warps * target_.lanes);
-  pass.order = order;
-  return pass;
-}
-
-Pass& PassStep::add_helper_pass(std::string_view name, const Config& config, i64 blocks) {
-  return add_pass(name, config, blocks, kHelperThreads);
-}
-
-BlockOrder PassStep::block_order(int tiles, i64 heads, int slices, i64 head_bytes) const {
+void PassStep::add_tile_pass(std::string_view name, const Config& config, const Grid& grid) {
+  const i64 heads = countable(i64(grid.batch) * grid.heads), tiles = countable(heads * grid.tiles);
   // Tiles of equal length gain nothing from sections, so they go head by head.
-  const bool uneven = head_bytes > 0 && problem_.has(kRightBound);
-  const i64 cached_heads = uneven ? std::max<i64>(1, target_.l2_bytes / 2 / head_bytes) : 1;
+  const bool uneven = grid.head_bytes > 0 && problem_.has(kRightBound);
+  const i64 cached_heads = uneven ? std::max<i64>(1, target_.l2_bytes / 2 / grid.head_bytes) : 1;
   const i64 section_heads = ceil_div(heads, ceil_div(heads, cached_heads));
-  return {u32(tiles), countable(heads), u32(section_heads), u32(slices)};
+  const BlockOrder order{.tiles = grid.tiles,
+                         .whole_sections = u32(heads / section_heads),
+                         .slices = Divisor::of(grid.slices),
+                         .section_tiles = Divisor::of(section_heads * grid.tiles),
+                         .section_heads = Divisor::of(section_heads),
+                         .last_section_heads = Divisor::of(std::max(heads % section_heads, 1ll)),
+                         .batch_heads = Divisor::of(grid.heads)};
+  add_pass(name, config, tiles * grid.slices, config.warps * target_.lanes, order);
+}
+
+void PassStep::add_helper_pass(std::string_view name, const Config& config, i64 blocks) {
+  add_pass(name, config, blocks, kHelperThreads);
+}
+
+Launch PassStep::bind(const Invocation& invocation) const {
+  const AttentionArgs& args = problem_.args;
+  return {.args = problem_.bind(invocation.pointers),
+          .key_group = Divisor::of(args.heads_q / args.heads_k),
+          .value_group = Divisor::of(args.heads_q / args.heads_v)};
 }
 
 u32 PassStep::countable(i64 count) {

@@ -16,8 +16,15 @@ struct Pass {
   KernelSource source;
   LaunchShape shape;
   BlockOrder order{};
-  int group = 1;  // see BackwardLaunch
+
   Kernel kernel;
+};
+
+// The blocks of a launch: one for each slice of each tile of each head of each batch entry.
+struct Grid {
+  int batch, heads, tiles;
+  int slices = 1;
+  i64 head_bytes = 0;  // the data that the tiles of one head share, if they differ in length
 };
 
 class PassStep : public Step {
@@ -33,13 +40,20 @@ class PassStep : public Step {
   // than a kernel reads lets more plans share it.
   Config config_for(unsigned features) const;
 
-  // A launch of blocks of config.warps warps, in the given order.
-  Pass& add_tile_pass(std::string_view name, const Config& config, BlockOrder order);
+  // A launch of blocks of config.warps warps.
+  void add_tile_pass(std::string_view name, const Config& config, const Grid& grid);
   // A launch of blocks of kHelperThreads threads.
-  Pass& add_helper_pass(std::string_view name, const Config& config, i64 blocks);
+  void add_helper_pass(std::string_view name, const Config& config, i64 blocks);
 
-  // `head_bytes` is the data that all the tiles of one head read.
-  BlockOrder block_order(int tiles, i64 heads, int slices, i64 head_bytes = 0) const;
+  // The part of a kernel's argument that is the same in both directions, but for its order.
+  Launch bind(const Invocation& invocation) const;
+  template <class Argument>
+  void launch_passes(Argument& argument, Stream stream) const {
+    for (const Pass& pass : passes_) {
+      argument.order = pass.order;
+      gpu_->launch(pass.kernel, pass.shape, argument, stream);
+    }
+  }
   // Throws unsupported() for more blocks, or other units of work, than 32-bit indices can number.
   static u32 countable(i64 count);
   // How many lanes should share a sum of so many terms.
@@ -49,11 +63,13 @@ class PassStep : public Step {
 
   const AttentionProblem problem_;
   const Target target_;
-  std::vector<Pass> passes_;
   Gpu* gpu_ = nullptr;
 
  private:
-  Pass& add_pass(std::string_view name, const Config& config, i64 blocks, int threads);
+  void add_pass(std::string_view name, const Config& config, i64 blocks, int threads,
+                const BlockOrder& order = {});
+
+  std::vector<Pass> passes_;
 
   size_t workspace_size_ = 0;
 };

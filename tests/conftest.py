@@ -14,6 +14,27 @@ ROOT = Path(__file__).resolve().parents[1]
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
+# How the reasons begin for the skips that no installed tool can prevent.
+UNAVOIDABLE_SKIPS = ("needs a GPU", "needs the published graph files")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--require-tools", action="store_true", help="fail if a test skips for want of a tool"
+    )
+
+
+def pytest_sessionfinish(session):
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if reporter is None or not session.config.getoption("--require-tools"):
+        return
+    for report in reporter.stats.get("skipped", []):
+        reason = report.longrepr[2].removeprefix("Skipped: ")
+        if "gpu" not in report.keywords and not reason.startswith(UNAVOIDABLE_SKIPS):
+            reporter.write_line(f"\n{report.nodeid} must not skip: {reason}", red=True)
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
 def pytest_configure(config):
     # Set in the environment, so that xdist workers and subprocesses share the one cache.
     if "HIPDNN_CACHE_DIR" not in os.environ:

@@ -50,7 +50,7 @@ class Case:
 
     # Optional tensors: stats, max, sum_exp, rng_dump, amax_s, amax_o; dstats, dbias, dsink.
     extras: tuple = ()
-    out_type: str | None = None  # of O, by default the inputs' type
+    out_type: str | None = None  # of O and the gradients, by default the inputs' type
     stats_type: str | None = None
     stats_rank: int = 4
     deterministic: bool = False
@@ -98,10 +98,10 @@ class Case:
 
     def type_of(self, role):
         wide = "DOUBLE" if self.dtype == "DOUBLE" else "FLOAT"
-        if role in ("q", "k", "v", "do", "dq", "dk", "dv"):
+        if role in ("q", "k", "v"):
             return TYPES[self.dtype]
         names = {
-            "o": self.out_type or self.dtype,
+            **dict.fromkeys(("o", "do", "dq", "dk", "dv"), self.out_type or self.dtype),
             "bias": self.bias_type or self.dtype,
             "dbias": self.bias_type or self.dtype,
             "stats": self.stats_type or wide,
@@ -162,7 +162,8 @@ def draw_problem(case):
         p.block_mask = rng.integers(0, 256, shape, np.uint8)
     _draw_dropout(case, p, rng)
     if case.backward:
-        p.do = normal("do", case.shape_of("do"))
+        # Whatever its type, a matrix unit takes dO in the inputs' precision.
+        p.do = normal("q", case.shape_of("do")).astype(case.type_of("do"))
         if "dstats" in case.extras:
             p.dstats = normal("dstats", case.score_shape("bhq1"))
     if case.edit:

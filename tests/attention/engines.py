@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor
@@ -69,7 +70,8 @@ class Engine:
         return function(self.device, self.name, *arguments)
 
     def affords(self, case):
-        return True
+        """The largest cases are there to fill a GPU, and their references are slow."""
+        return self.device != "cpu" or math.prod(case.score_shape()) <= 3_000_000
 
     def run(self, experiment, times=1):
         """The memory after each run. It skips if the engine refuses, and has the right to."""

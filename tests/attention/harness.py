@@ -48,7 +48,8 @@ class Experiment:
             )
         for role, actual in self.outputs(memories).items():
             if role == "rng_dump":
-                np.testing.assert_array_equal(actual, self.problem.dropout_mask, "rng_dump")
+                mask = self.problem.dropout_mask
+                np.testing.assert_array_equal(actual, 1 if mask is None else mask, "rng_dump")
             else:
                 self.expectation.check(role, actual, self.stored[role].live)
 

@@ -159,6 +159,16 @@ def _largest(array):
     return float(np.abs(array).max(initial=0))
 
 
+def _score_size(stats):
+    return 1 + _largest(stats[abs(stats) < 1e30])
+
+
+def _exp_gain(stats):
+    """Rounding a score once moves its weight by the score's size times half an epsilon. That is
+    in the units of compare.sum_epsilon, which is four epsilons."""
+    return 1 + _score_size(stats) / 8
+
+
 def _sum_to(array, shape):
     """Sums over the axes along which `shape` broadcasts."""
     full = (1,) * (4 - len(shape)) + tuple(shape)
@@ -192,8 +202,8 @@ def forward(p, arithmetic=EXACT):
     gain = p.dropout_scale * p.factor("descale_s", "descale_v")
     o = weights @ v * sums(gain) / divisor
 
-    score_size = 1 + _largest(peak[abs(peak) < 1e30])
-    o_size = _largest(v) * gain * p.factor("scale_s")
+    score_size = _score_size(peak)
+    o_size = _largest(v) * gain * p.factor("scale_s") * _exp_gain(peak)
     return {
         "o": Result(o * sums(p.factor("scale_o")), o_size * p.factor("scale_o")),
         "stats": Result(stats, score_size),
@@ -229,12 +239,12 @@ def backward(p, arithmetic=EXACT):
 
     # Errors in a sum of weighted terms grow as the root of the sum of the squared weights.
     squares = probabilities * probabilities
-    term = _largest(d_probabilities) + _largest(delta)
+    term = (_largest(d_probabilities) + _largest(delta)) * _exp_gain(stats)
     column = _largest(_sum_groups(squares.sum(2, keepdims=True), k_heads)) ** 0.5
     results = {
         "dq": Result(dq, term * abs(scale) * _largest(k)),
         "dk": Result(dk, term * abs(scale) * _largest(q) * column),
-        "dv": Result(dv, _largest(do) * s * column),
+        "dv": Result(dv, _largest(do) * s * column * _exp_gain(stats)),
     }
     if p.bias is not None and p.bias.dtype != bool:
         dbias = _sum_to(arithmetic.operand(d_scores), p.bias.shape)

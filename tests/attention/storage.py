@@ -35,6 +35,7 @@ class Layout:
     step: int = 1  # the innermost stride
     shift: int = 0  # elements by which the pointer is off a 256-byte boundary
     shared: str = ""  # axes of an input that have stride 0
+    backwards: str = ""  # axes of an input that have a negative stride
     unit_stride: int | None = None  # the stride of every axis of size 1
 
     def strides(self, dims):
@@ -45,7 +46,7 @@ class Layout:
             if axis in self.shared:
                 strides[axis] = 0
             elif axis in sizes:
-                strides[axis] = stride
+                strides[axis] = -stride if axis in self.backwards else stride
                 stride, gap = stride * sizes[axis] + gap, 0
         if self.unit_stride is not None:
             strides.update({axis: self.unit_stride for axis in sizes if sizes[axis] == 1})
@@ -74,7 +75,7 @@ def offsets_of(dims, strides):
 
 
 def extent_of(dims, strides):
-    return 1 + sum((size - 1) * stride for size, stride in zip(dims, strides, strict=True))
+    return 1 + sum((size - 1) * abs(stride) for size, stride in zip(dims, strides, strict=True))
 
 
 def poison(count, dtype, output):
@@ -98,11 +99,13 @@ class Stored:
         guard = GUARD_BYTES // np.dtype(dtype).itemsize
         extent = extent_of(dims, strides) if extent is None else extent
         self.memory = poison(guard + shift + extent + guard, dtype, output)
-        self.buffer = Buffer(tuple(dims), tuple(strides), self.memory, guard + shift, output)
+        behind = extent_of(dims, [min(stride, 0) for stride in strides]) - 1
+        start = guard + shift + behind
+        self.buffer = Buffer(tuple(dims), tuple(strides), self.memory, start, output)
         self.body = slice(guard + shift, guard + shift + extent)
         # The elements that an engine may read or must write. The others point at a guard band.
         self.live = np.broadcast_to(live, index.shape)
-        self.index = np.where(live, index + guard + shift, 0)
+        self.index = np.where(live, index + start, 0)
 
     def write(self, values):
         self.memory[self.index[self.live]] = values[self.live]

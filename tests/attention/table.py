@@ -178,6 +178,7 @@ FORWARD = [
         ]
     ]),
     row("dropout-of-zero", [PLAIN.but(dropout=0.0)]),
+    row("rng-dump-without-dropout", [PLAIN.but(extras=("rng_dump",))], MORE),
     row("dropout-mask", [
         *at_shapes(PLAIN.but(dropout_mask="bhqk", dropout=0.25), SOME_SHAPES[:2]),
         *at_shapes(PLAIN.but(dropout_mask="11qk", dropout_scales=(1.5, None)), SOME_SHAPES[2:]),
@@ -259,6 +260,7 @@ BACKWARD = [
     row("dbias-16-bit-lengths", bias_shapes(backward(PADDED, "dbias")), MORE),
     row("bias-boolean", bias_shapes(backward(BIASED.but(bias_type="BOOLEAN"))), MORE),
     row("alibi-softcap-sink", both_alignments(at_shapes(backward(MODIFIED, "dsink", "dstats")))),
+    row("float-gradients", at_shapes(backward(PLAIN.but(out_type="FLOAT"))), MORE),
     row("dstats", at_shapes(backward(CAUSAL, "dstats")), MORE),
     row("dropout", at_shapes(backward(DROPOUT))),
     row("dropout-mask", [

@@ -129,6 +129,13 @@ def test_strides_of_zero(check):
     check(*(BIASED.but(layouts={"bias": Layout(shared=axes)}) for axes in ("bh", "s", "d")))
 
 
+def test_negative_strides(check):
+    backwards = [{"k": "s", "v": "s"}, {"q": "bh", "v": "d", "do": "s"}]
+    layouts = [{role: Layout(backwards=axes) for role, axes in row.items()} for row in backwards]
+    check(*(PLAIN.but(layouts=row) for row in layouts))
+    check(BIASED.but(layouts={"bias": Layout(backwards="sd")}))
+
+
 def test_any_stride_on_an_axis_of_size_one(check):
     layouts = [Layout(unit_stride=stride) for stride in (0, 1, 7, 2**40)]
     cases = [PLAIN.but(layout=layout, layouts={"stats": layout}) for layout in layouts]

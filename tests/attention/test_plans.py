@@ -37,7 +37,7 @@ def small_or_large(engine, case, seq):
     [
         pytest.param(CAUSAL, (400, 400), id="forward"),
         pytest.param(PLAIN, (1, 4000), id="decode"),
-        pytest.param(backward(CAUSAL), (700, 700), id="backward", marks=table.SMOKE),
+        pytest.param(backward(CAUSAL), (600, 600), id="backward", marks=table.SMOKE),
         pytest.param(backward(BIASED.but(bias="k"), "dbias"), (400, 400), id="dbias"),
         pytest.param(backward(MODIFIED, "dsink"), (300, 400), id="dsink", marks=table.MORE),
     ],

@@ -82,7 +82,7 @@ ONE_DIRECTION = [
     refusal("pages-without-lengths", PAGED, without("seq_len_kv"), "seq_len_kv"),
     refusal("page-table-type", PAGED, declaring("page_table_k", dtype=np.int64), "page_table_k"),
     refusal("page-table-batch", PAGED, declaring("page_table_v", (2, 1, 4, 1)), "page_table_v"),
-    refusal("page-table-short", PAGED, declaring("page_table_k", (4, 1, 2, 1)), "page_table_k"),
+    refusal("page-table-short", PAGED, declaring("page_table_k", (4, 1, 2, 1)), "max_seq_len_kv"),
     refusal(
         "block-mask-shape",
         PLAIN.but(seq=(200, 9), block_mask=True),

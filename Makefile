@@ -1,0 +1,85 @@
+# Every target sets up what it needs in .venv. It takes Python 3.11 or later and a C++20 compiler.
+#
+#   make            build the library, and install the package there in editable form
+#   make demo       run attention on the best device present
+#   make test       the tests; `make test-full` adds the slow ones
+#   make lint       ruff, mypy and clang-format; `make format` applies what they can fix
+#   make bench      the benchmarks against PyTorch
+#   make tools      the optional tools from PyPI, without which some tests skip
+#
+# HIPCC=1 builds with hipcc, WERROR=1 makes warnings errors, and ARGS is passed to pytest.
+
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+PIP := "$(BIN)/python" -m pip install --quiet
+export PATH := $(BIN):$(PATH)
+
+BUILD := build/$(if $(HIPCC),hipcc,host)$(if $(WERROR),-werror)
+ifdef HIPCC
+# The library is host code; kernels are compiled at run time. The variables are part of the command
+# because importing an editable install rebuilds it, outside make.
+export CXX := env HIP_PLATFORM=amd HCC_AMDGPU_TARGET=gfx90a HIP_COMPILE_CXX_AS_HIP=0 hipcc
+endif
+
+NVIDIA := $(shell $(PYTHON) -c 'import ctypes; ctypes.CDLL("libcuda.so.1"); print(1)' 2>/dev/null)
+INSTALLED := $(VENV)/installed-$(notdir $(BUILD))
+PYTEST := python -m pytest --numprocesses auto --maxprocesses 12 --dist worksteal
+CPP_FILES = $(shell find include lib kernels tests examples benchmarks -type f \
+  \( -name '*.[ch]' -o -name '*.[ch]pp' -o -name '*.hip' -o -name '*.cu' -o -name '*.cuh' \))
+
+.PHONY: build demo test test-full lint format bench tools clean
+
+build: $(INSTALLED)
+	ninja -C $(BUILD)
+
+demo: build
+	python examples/demo.py
+
+test: build $(VENV)/group-test
+	$(PYTEST) -m "not full" $(ARGS)
+
+test-full: build $(VENV)/group-test
+	$(PYTEST) $(ARGS)
+
+lint: $(INSTALLED) $(VENV)/group-lint
+	ruff check
+	ruff format --check
+	mypy
+	@clang-format --dry-run --Werror $(CPP_FILES)
+
+format: $(VENV)/group-lint
+	ruff check --fix-only
+	ruff format
+	@clang-format -i $(CPP_FILES)
+
+bench: build $(VENV)/group-bench
+	for script in benchmarks/cpu_*.py $(if $(NVIDIA),benchmarks/gpu_*.py); do \
+	  python $$script || exit; \
+	done
+
+tools: $(VENV)/group-tools
+
+clean:
+	rm -rf build dist $(VENV)
+
+$(VENV)/created:
+	$(PYTHON) -m venv $(VENV)
+	$(PIP) 'pip>=25.1'
+	touch $@
+
+.PRECIOUS: $(VENV)/group-%
+$(VENV)/group-%: pyproject.toml | $(VENV)/created
+	$(PIP) --group $*
+	touch $@
+
+# An editable install rebuilds on import, so its build requirements stay in the environment.
+LIST_BUILD_REQUIREMENTS := import tomllib; project = tomllib.load(open("pyproject.toml", "rb")); \
+  print("ninja", *project["build-system"]["requires"], sep="\n")
+$(INSTALLED): pyproject.toml | $(VENV)/created
+	python -c '$(LIST_BUILD_REQUIREMENTS)' > $(VENV)/build-requirements.txt
+	$(PIP) --requirement $(VENV)/build-requirements.txt
+	rm -f $(VENV)/installed-*
+	$(PIP) --no-build-isolation --editable '.$(if $(NVIDIA),[cuda])' \
+	  -Cbuild-dir=$(BUILD) $(if $(WERROR),-Csetup-args=-Dwerror=true)
+	touch $@

@@ -1,0 +1,30 @@
+"""The README and the pages in docs/ are true: their Python runs, and their links lead somewhere."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+from pages import PAGES, script_of
+
+
+def scripts():
+    for page in PAGES:
+        anywhere, on_a_gpu = script_of(page), script_of(page, gpu=True)
+        if anywhere:
+            yield pytest.param(anywhere, id=page.name)
+        if on_a_gpu != anywhere:
+            yield pytest.param(on_a_gpu, id=f"{page.name}-gpu", marks=pytest.mark.gpu)
+
+
+@pytest.mark.parametrize("script", list(scripts()))
+def test_python_blocks_run(script, tmp_path):
+    (tmp_path / "page.py").write_text(script)
+    subprocess.run([sys.executable, "page.py"], cwd=tmp_path, check=True, timeout=300)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_to_files_resolve(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.S)
+    targets = re.findall(r"\]\((?!\w+:)([^)#]+)", prose)
+    assert [target for target in targets if not (page.parent / target).exists()] == []

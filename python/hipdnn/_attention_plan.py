@@ -257,8 +257,6 @@ def _node(
     fields["alibi_mask"] = bool(settings.alibi)
     fields["softcap"] = settings.softcap
     if "do" in tensors:
-        if "dsink" not in tensors:  # The stats already hold all else that the sink does.
-            fields["sink"] = None
         return SdpaBackwardAttributes(name="hipdnn.sdpa_backward", **fields)
     fields["sink_token"] = fields.pop("sink", None)
     fields["page_table_k"] = fields["page_table_v"] = fields.pop("page_table", None)

@@ -67,8 +67,10 @@ class Binding(NamedTuple):
                     f"{self.label} has strides {list(wanted.stride)}, "
                     f"but its array has {list(given.stride)} (both in elements)"
                 )
-        if self.is_output and not library.is_writable(view):
-            raise bad_pack(f"{self.label} is an output, but its array is read-only")
+        if self.is_output:
+            if not library.is_writable(view):
+                raise bad_pack(f"{self.label} is an output, but its array is read-only")
+            library.mark_written(array)
         return view
 
 

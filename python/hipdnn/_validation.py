@@ -16,7 +16,7 @@ from .ops.fields import Field, Kind, Need, Role
 
 
 def node_label(node: Operation) -> str:
-    return f'{node.schema.node_name} "{node.name}"'
+    return f'{node.schema.call} "{node.name}"'
 
 
 def tensors_of(nodes: Iterable[Operation]) -> list[Tensor]:

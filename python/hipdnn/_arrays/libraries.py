@@ -35,6 +35,9 @@ class ArrayLibrary(abc.ABC):
     def is_writable(self, view: View) -> bool:
         return True
 
+    def mark_written(self, array: Any) -> None:  # noqa: B027
+        """Tells the library that an array of the caller's is being overwritten."""
+
     def current_stream(self, device: str) -> int | None:
         """The stream that orders the library's work and memory on a GPU, if we can tell."""
         return None
@@ -42,6 +45,8 @@ class ArrayLibrary(abc.ABC):
 
 class NumPy(ArrayLibrary):
     def view(self, array: Any, label: str) -> View:
+        if type(array) is not np.ndarray and isinstance(array, np.ma.MaskedArray):
+            raise TypeError(f"{label} is a masked array, whose mask would be lost")
         layout, pointer = strided_layout(array, "cpu", label), array.ctypes.data
         check_aligned(layout, pointer, label)
         return layout, pointer, array
@@ -100,7 +105,12 @@ class Torch(ArrayLibrary):
         if data_type is None:
             raise unknown_type(label, array.dtype)
         device = self._device_names.get(array.device) or self._name_device(array.device, label)
+        if array.layout is not self._torch.strided or array.is_nested:
+            raise InvalidGraphError(f"{label} is not a dense tensor")
         return Layout(data_type, array.shape, array.stride(), device)
+
+    def mark_written(self, array: Any) -> None:
+        self._torch.autograd.graph.increment_version(array)
 
     def allocate(self, layout: Layout, fill: float | None = None) -> tuple[Any, int]:
         data_type, dim, stride, device = layout

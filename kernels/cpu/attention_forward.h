@@ -13,9 +13,13 @@
 // block, and a second phase merges what they found.
 #pragma once
 
+#include "cpu/attention_decode.h"
 #include "cpu/attention_scores.h"
 
 namespace hipdnn::cpu::HIPDNN_CPU_ISA {
+
+// Up to this many rows in a block, reading K and V in place beats converting them.
+constexpr int kMostDecodeRows = 16;
 
 // What a block's rows have gathered from the keys so far. The shift is max(top, sink).
 template <class T>
@@ -36,7 +40,7 @@ template <class T>
 struct ForwardScratch {
   Softmax<T> softmax;
   Strip strip;
-  Matrix<T> q, k_columns, v, scores, staging;
+  Matrix<T> q, k_columns, v, scores, staging, tile_out;
   T *sink, *line, *shift, *decay;
 
   ForwardScratch(Arena& arena, const AttentionJob& job)
@@ -47,7 +51,8 @@ struct ForwardScratch {
     k_columns = arena.matrix<T>(round_up(head_dim, kLanes<T>), tiling.tile_keys);
     v = arena.matrix<T>(tiling.tile_keys, job.args.head_dim_v);
     scores = arena.matrix<T>(tiling.strip_rows, tiling.tile_keys);
-    staging = arena.matrix<T>(kLanes<T>, head_dim);
+    staging = arena.matrix<T>(kChunkKeys, greater(head_dim, job.args.head_dim_v));
+tile_out = arena.matrix<T>(kMostDecodeRows, job.args.head_dim_v);
     sink = arena.array<T>(rows);
     line = arena.array<T>(tiling.tile_keys);
     shift = arena.array<T>(tiling.strip_rows);
@@ -71,10 +76,9 @@ template <class T>
 class ForwardBlock {
  public:
   ForwardBlock(const AttentionJob& job, i64 block, const ForwardScratch<T>& scratch)
-      : job_(job), args_(job.args), heads_(job.tiling.heads), scratch_(scratch) {
+      : job_(job), args_(job.args), heads_(job.tiling.heads), scratch_(scratch), sequence_(Sequence::of(args_, int(block / (forward_blocks(job) / args_.batch)))), scores_(job, sequence_, scratch.line) {
     const int blocks_per_head = ceil_div(args_.seq_len_q, job.tiling.block_queries);
     const int groups = args_.heads_q / heads_;
-    sequence_ = Sequence::of(args_, int(block / blocks_per_head / groups));
     first_head_ = int(block / blocks_per_head % groups) * heads_;
     // Last queries first: under a causal mask, that leaves the short tasks for the end.
     queries_ = piece(blocks_per_head - 1 - int(block % blocks_per_head), job.tiling.block_queries,
@@ -103,9 +107,11 @@ class ForwardBlock {
       }
     }
     const Range keys = keys_of(split);
-    for (int key = keys.begin; key < keys.end; key += job_.tiling.tile_keys) {
-      attend_tile(softmax, {key, lesser(key + job_.tiling.tile_keys, keys.end)});
-    }
+    const KeyRows k = KeyRows::of_k(args_, sequence_.kv, first_head_);
+const KeyRows v = KeyRows::of_v(args_, sequence_.kv, first_head_);
+for (int key = keys.begin; key < keys.end; key += job_.tiling.tile_keys) {
+const Range tile{key, lesser(key + job_.tiling.tile_keys, keys.end)};
+if (rows_ <= kMostDecodeRows) { decode_tile(softmax, k, v, tile); } else { attend_tile(softmax, k, v, tile); } }
   }
 
   // Adds to `total` what another split has gathered.
@@ -169,34 +175,61 @@ class ForwardBlock {
     return intersection(keys, {keys.begin + split * share, keys.begin + (split + 1) * share});
   }
 
-  void attend_tile(const Softmax<T>& softmax, Range tile) {
-    const Scores<T> scores(job_, sequence_, scratch_.line);
-    WeightedSum<T> values(job_, scratch_.v, tile, args_.head_dim_v);
+  // Makes a strip of the rows from `first` on. Returns false if they see no key of the tile.
+  bool find_strip(int first, Range tile) {
     Strip& strip = scratch_.strip;
+    strip.rows = lesser(job_.tiling.strip_rows, rows_ - first);
+    Query next = query(first);
+    for (int r = 0; r < strip.rows; ++r) {
+      strip.queries[r] = next;
+      strip.visible[r] = scores_.visible(next, tile);
+      if (++next.head == first_head_ + heads_) next = {first_head_, next.index + 1};
+    }
+    return strip.find_keys();
+  }
+
+  void attend_tile(const Softmax<T>& softmax, const KeyRows& k, const KeyRows& v, Range tile) {
+    const Strip& strip = scratch_.strip;
+    WeightedSum<T> values(job_, scratch_.v, tile, args_.head_dim_v);
     bool converted = false;
     for (int first = 0; first < rows_; first += job_.tiling.strip_rows) {
-      strip.rows = lesser(job_.tiling.strip_rows, rows_ - first);
-      Query next = query(first);
-      for (int r = 0; r < strip.rows; ++r) {
-        strip.queries[r] = next;
-        strip.visible[r] = scores.visible(next, tile);
-        if (++next.head == first_head_ + heads_) next = {first_head_, next.index + 1};
-      }
-      if (!strip.find_keys()) continue;
+      if (!find_strip(first, tile)) continue;
       if (!converted) {
-        KeyRows::of_k(args_, sequence_.kv, first_head_)
-            .read_as_columns(scratch_.k_columns, tile, args_.head_dim_qk, scratch_.staging);
-        KeyRows::of_v(args_, sequence_.kv, first_head_).read(scratch_.v, tile, args_.head_dim_v);
+        k.read_as_columns(scratch_.k_columns, tile, args_.head_dim_qk, scratch_.staging);
+        v.read(scratch_.v, tile, args_.head_dim_v);
         converted = true;
       }
-      scores.compute(scratch_.scores, strip, scratch_.q.from(first),
-                     scratch_.k_columns.from(0, strip.keys.begin - tile.begin));
-      raise_shifts(softmax, first);
-      exponentiate(softmax, first);
-      if (job_.features & kDropout) drop_out();
-      if (is_fp8(args_.q.type)) quantize();
+      gemm({strip.rows, size_of(strip.keys), args_.head_dim_qk}, plain(scratch_.q.from(first)),
+           scratch_.k_columns.from(0, strip.keys.begin - tile.begin), scratch_.scores,
+           Output::kOverwrite);
+      find_weights(softmax, first);
       values.compute(softmax.out.from(first), strip, scratch_.scores, Output::kAccumulate);
     }
+  }
+
+  // The same for so few rows that K and V are best read where they lie.
+  void decode_tile(const Softmax<T>& softmax, const KeyRows& k, const KeyRows& v, Range tile) {
+    if (!find_strip(0, tile)) return;
+    const Range keys = scratch_.strip.keys;
+    const int dim_v = args_.head_dim_v;
+    dot_keys(scratch_.scores, scratch_.q, rows_, k, keys, args_.head_dim_qk, scratch_.staging);
+    find_weights(softmax, 0);
+    weigh_values(scratch_.tile_out, scratch_.scores, rows_, v, keys, dim_v, scratch_.staging);
+    if (!all_finite(scratch_.tile_out, rows_, dim_v)) {  // a hidden key may be the cause
+      v.read(scratch_.v, keys, dim_v);
+      gemm_skipping_zeros({rows_, dim_v, size_of(keys)}, plain(scratch_.scores), scratch_.v,
+                          scratch_.tile_out, Output::kOverwrite);
+    }
+    for (int r = 0; r < rows_; ++r) add_row(softmax.out[r], scratch_.tile_out[r], dim_v);
+  }
+
+  // Turns the strip's products with K into its weights for V.
+  void find_weights(const Softmax<T>& softmax, int first) const {
+    scores_.adjust(scratch_.scores, scratch_.strip);
+    raise_shifts(softmax, first);
+    exponentiate(softmax, first);
+    if (job_.features & kDropout) drop_out();
+    if (is_fp8(args_.q.type)) quantize();
   }
 
   // Finds each row's new shift, and the factor by which its sums so far must shrink.
@@ -290,6 +323,7 @@ class ForwardBlock {
   int heads_;
   ForwardScratch<T> scratch_;
   Sequence sequence_;
+Scores<T> scores_;
   int first_head_;
   Range queries_;  // with those that are padding
   int rows_;       // without

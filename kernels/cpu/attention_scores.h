@@ -94,13 +94,10 @@ class Scores {
     return intersection(sequence_.keys_seen_by(query.index, query.index), tile);
   }
 
-  // `q` holds the strip's scaled queries, and `k_columns` its keys. Hidden scores and the padding
-  // of each row become -inf. If `cap_slopes` has memory, it gets the derivative of the soft cap.
-  void compute(Matrix<T> scores, const Strip& strip, Matrix<T> q, Matrix<T> k_columns,
-               Matrix<T> cap_slopes = {}) const {
+  // Turns a strip's scaled products into its scores. Hidden ones, and the padding of each row,
+  // become -inf. If `cap_slopes` has memory, it gets the derivative of the soft cap.
+  void adjust(Matrix<T> scores, const Strip& strip, Matrix<T> cap_slopes = {}) const {
     const Range keys = strip.keys;
-    gemm({strip.rows, size_of(keys), args_.head_dim_qk}, plain(q), k_columns, scores,
-         Output::kOverwrite);
     for (int r = 0; r < strip.rows; ++r) {
       if (features_ & kSoftcap) cap(scores[r], keys, cap_slopes.data ? cap_slopes[r] : line_);
       if (features_ & kBias) add_bias(scores[r], strip.queries[r], keys);

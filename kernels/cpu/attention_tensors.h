@@ -53,9 +53,11 @@ class KeyRows {
             query_head / (args.heads_q / args.heads_v)};
   }
 
-  TensorRow operator()(int key) const {
+  int length() const { return rows_.length; }
+
+HIPDNN_INLINE TensorRow operator()(int key) const {
     if (!table_.present()) return unpaged_(key);
-    return {tensor_.data, tensor_.type, paged_offset(tensor_, table_, paging_, batch_, head_, key),
+    return {tensor_.data, tensor_.type, paged_offset(tensor_, table_, paging_, rows_.batch, head_, key),
             tensor_.stride[3]};
   }
 
@@ -76,13 +78,14 @@ class KeyRows {
       : tensor_(tensor),
         table_(table),
         paging_(paging),
-        batch_(rows.batch),
+        rows_(rows),
         head_(head),
         unpaged_(tensor, rows, head) {}
 
   const TensorArg &tensor_, &table_;
   Paging paging_;
-  int batch_, head_;
+  Rows rows_;
+int head_;
   HeadRows unpaged_;
 };
 

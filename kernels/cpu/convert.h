@@ -97,34 +97,54 @@ HIPDNN_INLINE void store_bfloat16s(u16* to, Vector<float> value) {
                                     Vector<u16, kLanes<u32>>));
 }
 
+template <class T>
+struct ReadNative {
+  Vector<T> operator()(const T* from) const { return load(from); }
+};
+
+// For the common types, calls use(element, read) and returns true. `element` is a null pointer to
+// the type's storage, and read(pointer) gives the Vector<T> that starts there.
+template <class T, class Use>
+HIPDNN_INLINE bool with_reader(DataType type, const Use& use) {
+  if (type == kTypeOf<T>) {
+    use(static_cast<const T*>(nullptr), ReadNative<T>());
+    return true;
+  }
+  if constexpr (kTypeOf<T> == DataType::FLOAT) {
+    constexpr const u16* kCodes = nullptr;
+    if (type == DataType::HALF) {
+      use(kCodes, [](const u16* from) { return load_halves(from); });
+      return true;
+    }
+    if (type == DataType::BFLOAT16) {
+      use(kCodes, [](const u16* from) { return Vector<T>(load_codes(from) << 16); });
+      return true;
+    }
+  }
+  return false;
+}
+
 // Reads the whole vectors of a contiguous row, if its type has a vector form. Returns how many
 // elements that was.
 template <class T>
 HIPDNN_INLINE int read_vectors(T* to, const TensorRow row, int count) {
-  const auto convert = [&](auto read) {
-    int c = 0;
-    for (; c + kLanes<T> <= count; c += kLanes<T>) store(to + c, read(c));
-    return c;
+  int c = 0;
+  const auto convert = [&]<class Element>(const Element*, auto read) {
+    for (; c + kLanes<T> <= count; c += kLanes<T>) store(to + c, read(row.begin<Element>() + c));
   };
-  if (row.type == kTypeOf<T>) return convert([&](int c) { return load(row.begin<T>() + c); });
+  if (with_reader<T>(row.type, convert)) return c;
   if constexpr (kTypeOf<T> == DataType::FLOAT) {
-    if (row.type == DataType::HALF) {
-      return convert([&](int c) { return load_halves(row.begin<u16>() + c); });
-    }
-    if (row.type == DataType::BFLOAT16) {
-      return convert([&](int c) { return Vector<T>(load_codes(row.begin<u16>() + c) << 16); });
-    }
+    constexpr const u8* kBytes = nullptr;
     if (row.type == DataType::BOOLEAN) {
-      return convert([&](int c) {
-        return load_codes(row.begin<u8>() + c) != 0 ? broadcast(1.f) : broadcast(0.f);
+      convert(kBytes, [](const u8* from) {
+        return load_codes(from) != 0 ? broadcast(1.f) : broadcast(0.f);
       });
-    }
-    if (is_fp8(row.type)) {
+    } else if (is_fp8(row.type)) {
       const NarrowFormat format = format_of(row.type);
-      return convert([&](int c) { return decode_lanes(load_codes(row.begin<u8>() + c), format); });
+      convert(kBytes, [&](const u8* from) { return decode_lanes(load_codes(from), format); });
     }
   }
-  return 0;
+  return c;
 }
 
 // Fills a scratch row, and zeroes its padding.

@@ -61,6 +61,9 @@ HIPDNN_INLINE void store(LaneOf<V>* to, V value) {
   __builtin_memcpy(to, &value, sizeof value);
 }
 
+// Starts to bring an address into the second-level cache.
+HIPDNN_INLINE void prefetch(const void* address) { __builtin_prefetch(address, 0, 2); }
+
 template <class T>
 HIPDNN_INLINE Vector<T> broadcast(T value) {
   return value - Vector<T>{};
@@ -208,6 +211,31 @@ HIPDNN_INLINE void transpose(V* rows) {
     HIPDNN_UNROLL
     for (int r = 0; r < kBlock; ++r) transpose_units<kBlocks, kBlock>(rows + r);
   }
+}
+
+// The sum of the rows that transpose_units would make of kCount vectors, `step` apart.
+template <int kGroup, int kUnit, int kCount, class V>
+HIPDNN_INLINE V sum_units(const V* rows, int step) {
+  if constexpr (kCount == 1) {
+    return *rows;
+  } else {
+    constexpr std::make_integer_sequence<int, kLanes<LaneOf<V>>> kAll;
+    const V a = sum_units<kGroup, kUnit, kCount / 2>(rows, 2 * step);
+    const V b = sum_units<kGroup, kUnit, kCount / 2>(rows + step, 2 * step);
+    return interleave<kGroup, kUnit, 0>(a, b, kAll) + interleave<kGroup, kUnit, 1>(a, b, kAll);
+  }
+}
+
+// Lane r of the result is the sum of the lanes of vectors[r].
+template <class V>
+HIPDNN_INLINE V sum_each(const V* vectors) {
+  constexpr int kBlock = 16 / sizeof(LaneOf<V>), kBlocks = kVectorBytes / 16;
+  V blocks[kBlocks];
+  HIPDNN_UNROLL
+  for (int block = 0; block < kBlocks; ++block) {
+    blocks[block] = sum_units<kBlock, 1, kBlock>(vectors + block * kBlock, 1);
+  }
+  return sum_units<kBlocks, kBlock, kBlocks>(blocks, 1);
 }
 
 // While one lives, this thread rounds to nearest and treats subnormal numbers as 0. Tiny softmax

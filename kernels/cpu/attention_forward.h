@@ -52,7 +52,7 @@ struct ForwardScratch {
     v = arena.matrix<T>(tiling.tile_keys, job.args.head_dim_v);
     scores = arena.matrix<T>(tiling.strip_rows, tiling.tile_keys);
     staging = arena.matrix<T>(kChunkKeys, greater(head_dim, job.args.head_dim_v));
-tile_out = arena.matrix<T>(kMostDecodeRows, job.args.head_dim_v);
+    tile_out = arena.matrix<T>(kMostDecodeRows, job.args.head_dim_v);
     sink = arena.array<T>(rows);
     line = arena.array<T>(tiling.tile_keys);
     shift = arena.array<T>(tiling.strip_rows);
@@ -76,7 +76,12 @@ template <class T>
 class ForwardBlock {
  public:
   ForwardBlock(const AttentionJob& job, i64 block, const ForwardScratch<T>& scratch)
-      : job_(job), args_(job.args), heads_(job.tiling.heads), scratch_(scratch), sequence_(Sequence::of(args_, int(block / (forward_blocks(job) / args_.batch)))), scores_(job, sequence_, scratch.line) {
+      : job_(job),
+        args_(job.args),
+        heads_(job.tiling.heads),
+        scratch_(scratch),
+        sequence_(Sequence::of(args_, int(block / (forward_blocks(job) / args_.batch)))),
+        scores_(job, sequence_, scratch.line) {
     const int blocks_per_head = ceil_div(args_.seq_len_q, job.tiling.block_queries);
     const int groups = args_.heads_q / heads_;
     first_head_ = int(block / blocks_per_head % groups) * heads_;
@@ -99,8 +104,8 @@ class ForwardBlock {
     for (int h = 0; h < heads_; ++h) {
       const HeadRows q(args_.q, sequence_.q, first_head_ + h);
       for (int r = h, i = queries_.begin; r < rows_; r += heads_, ++i) {
-        read_row(scratch_.q[r], q(i), args_.head_dim_qk);
-        scale_row(scratch_.q[r], args_.head_dim_qk, scale);
+        if (i + kRowsAhead < sequence_.q.length) prefetch_row(q(i + kRowsAhead), args_.head_dim_qk);
+        read_row(scratch_.q[r], q(i), args_.head_dim_qk, scale);
         softmax.top[r] = -kInfinity<T>;
         softmax.sum[r] = 0;
         fill_row(softmax.out[r], args_.head_dim_v, T(0));
@@ -108,10 +113,15 @@ class ForwardBlock {
     }
     const Range keys = keys_of(split);
     const KeyRows k = KeyRows::of_k(args_, sequence_.kv, first_head_);
-const KeyRows v = KeyRows::of_v(args_, sequence_.kv, first_head_);
-for (int key = keys.begin; key < keys.end; key += job_.tiling.tile_keys) {
-const Range tile{key, lesser(key + job_.tiling.tile_keys, keys.end)};
-if (rows_ <= kMostDecodeRows) { decode_tile(softmax, k, v, tile); } else { attend_tile(softmax, k, v, tile); } }
+    const KeyRows v = KeyRows::of_v(args_, sequence_.kv, first_head_);
+    for (int key = keys.begin; key < keys.end; key += job_.tiling.tile_keys) {
+      const Range tile{key, lesser(key + job_.tiling.tile_keys, keys.end)};
+      if (rows_ <= kMostDecodeRows) {
+        decode_tile(softmax, k, v, tile);
+      } else {
+        attend_tile(softmax, k, v, tile);
+      }
+    }
   }
 
   // Adds to `total` what another split has gathered.
@@ -323,7 +333,7 @@ if (rows_ <= kMostDecodeRows) { decode_tile(softmax, k, v, tile); } else { atten
   int heads_;
   ForwardScratch<T> scratch_;
   Sequence sequence_;
-Scores<T> scores_;
+  Scores<T> scores_;
   int first_head_;
   Range queries_;  // with those that are padding
   int rows_;       // without

@@ -114,8 +114,9 @@ class ScoreGradients : public GradientScratch<T> {
 
     read_queries(head, queries);
     const int column = strip.keys.begin - tile.begin;
-    gemm({strip.rows, size_of(strip.keys), args_.head_dim_qk}, plain(this->q), this->k_columns.from(0, column), this->weights, Output::kOverwrite);
-scores.adjust(this->weights, strip, this->cap_slopes);
+    gemm({strip.rows, size_of(strip.keys), args_.head_dim_qk}, plain(this->q),
+         this->k_columns.from(0, column), this->weights, Output::kOverwrite);
+    scores.adjust(this->weights, strip, this->cap_slopes);
     gemm({strip.rows, size_of(strip.keys), args_.head_dim_v}, plain(this->d_o),
          this->v_columns.from(0, column), this->d_scores, Output::kOverwrite);
     for (int r = 0; r < strip.rows; ++r) {
@@ -147,8 +148,7 @@ scores.adjust(this->weights, strip, this->cap_slopes);
         fill_row(this->q[r], args_.head_dim_qk, T(0));
         fill_row(this->d_o[r], args_.head_dim_v, T(0));
       } else {
-        read_row(this->q[r], q(queries.begin + r), args_.head_dim_qk);
-        scale_row(this->q[r], args_.head_dim_qk, scale_);
+        read_row(this->q[r], q(queries.begin + r), args_.head_dim_qk, scale_);
         read_row(this->d_o[r], d_o(queries.begin + r), args_.head_dim_v);
       }
     }

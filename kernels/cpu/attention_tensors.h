@@ -55,15 +55,18 @@ class KeyRows {
 
   int length() const { return rows_.length; }
 
-HIPDNN_INLINE TensorRow operator()(int key) const {
+  HIPDNN_INLINE TensorRow operator()(int key) const {
     if (!table_.present()) return unpaged_(key);
-    return {tensor_.data, tensor_.type, paged_offset(tensor_, table_, paging_, rows_.batch, head_, key),
-            tensor_.stride[3]};
+    return {tensor_.data, tensor_.type,
+            paged_offset(tensor_, table_, paging_, rows_.batch, head_, key), tensor_.stride[3]};
   }
 
   template <class T>
   void read(Matrix<T> to, Range keys, int head_dim) const {
-    for (int j = keys.begin; j < keys.end; ++j) read_row(to[j - keys.begin], (*this)(j), head_dim);
+    for (int j = keys.begin; j < keys.end; ++j) {
+      if (j + kRowsAhead < length()) prefetch_row((*this)(j + kRowsAhead), head_dim);
+      read_row(to[j - keys.begin], (*this)(j), head_dim);
+    }
   }
 
   template <class T>
@@ -85,7 +88,7 @@ HIPDNN_INLINE TensorRow operator()(int key) const {
   const TensorArg &tensor_, &table_;
   Paging paging_;
   Rows rows_;
-int head_;
+  int head_;
   HeadRows unpaged_;
 };
 

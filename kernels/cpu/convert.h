@@ -147,9 +147,8 @@ HIPDNN_INLINE int read_vectors(T* to, const TensorRow row, int count) {
   return c;
 }
 
-// Fills a scratch row, and zeroes its padding.
 template <class T>
-void read_row(T* to, const TensorRow& row, int count) {
+__attribute__((noinline)) void read_any_row(T* to, const TensorRow& row, int count) {
   int c = row.stride == 1 ? read_vectors(to, row, count) : 0;
   if (c == count) return;
   store(to + (count - 1) / kLanes<T> * kLanes<T>, Vector<T>{});
@@ -158,6 +157,35 @@ void read_row(T* to, const TensorRow& row, int count) {
   } else {
     for (; c < count; ++c) to[c] = read_element<T>(row, c);
   }
+}
+
+// Whether vector code can work on the row where it lies.
+template <class T>
+HIPDNN_INLINE bool is_native(const TensorRow& row, int count) {
+  return row.type == kTypeOf<T> && row.stride == 1 && count % kLanes<T> == 0;
+}
+
+// Fills a scratch row with a tensor's row times `factor`, and zeroes its padding.
+template <class T>
+HIPDNN_INLINE void read_row(T* to, const TensorRow row, int count, T factor = 1) {
+  const T* from = to;
+  if (is_native<T>(row, count)) {
+    from = row.begin<T>();
+  } else {
+    read_any_row(to, row, count);
+    if (factor == 1) return;
+  }
+  for (int c = 0; c < count; c += kLanes<T>) store(to + c, load(from + c) * factor);
+}
+
+// How far ahead a loop over rows prefetches. The hardware does not follow rows from page to page.
+constexpr int kRowsAhead = 16;
+
+HIPDNN_INLINE void prefetch_row(const TensorRow row, int count) {
+  if (row.stride != 1) return;
+  const int element_bytes = bits_of(row.type) / 8;
+  const char* const begin = static_cast<const char*>(row.data) + row.offset * element_bytes;
+  for (int byte = 0; byte < count * element_bytes; byte += kCacheLineBytes) prefetch(begin + byte);
 }
 
 template <class T>
@@ -188,12 +216,6 @@ HIPDNN_INLINE void add_to_row(const TensorRow row, const T* from, int count, T f
   for (int c = whole; c < count; ++c) row.begin<T>()[c * row.stride] += from[c] * factor;
 }
 
-// Whether vector code can work on the row where it lies.
-template <class T>
-HIPDNN_INLINE bool is_native(DataType type, i64 stride, int count) {
-  return type == kTypeOf<T> && stride == 1 && count % kLanes<T> == 0;
-}
-
 // Writes row_at(0) to row_at(rows - 1) as the columns of `to`, whose padding columns become 0.
 // `to` has `columns` rows, rounded up to whole vectors; `staging` has a row for each lane.
 template <class T, class RowAt>
@@ -202,10 +224,10 @@ void read_transposed(Matrix<T> to, int rows, int columns, Matrix<T> staging, con
     const T* source[kLanes<T>];
     for (int r = 0; r < kLanes<T>; ++r) {
       source[r] = staging[r];
+      if (first + r + kRowsAhead < rows) prefetch_row(row_at(first + r + kRowsAhead), columns);
       if (first + r >= rows) {
         fill_row(staging[r], columns, T(0));
-      } else if (const TensorRow row = row_at(first + r);
-                 is_native<T>(row.type, row.stride, columns)) {
+      } else if (const TensorRow row = row_at(first + r); is_native<T>(row, columns)) {
         source[r] = row.begin<T>();
       } else {
         read_row(staging[r], row, columns);

@@ -25,6 +25,8 @@ constexpr int kVectorBytes = 32, kVectorRegisters = 16;
 constexpr int kVectorBytes = 16, kVectorRegisters = 16;
 #endif
 
+constexpr int kCacheLineBytes = 64;
+
 template <class T>
 constexpr int kLanes = kVectorBytes / sizeof(T);
 

@@ -11,8 +11,6 @@
 
 namespace hipdnn::cpu::HIPDNN_CPU_ISA {
 
-constexpr int kCacheLineBytes = 64;
-
 // Hands out consecutive pieces of a workspace, each aligned to a cache line. Laying out a null
 // workspace measures it, so one piece of code gives both the size and the addresses.
 class Arena {

@@ -6,14 +6,16 @@
 namespace hipdnn::cpu {
 namespace {
 
-// Strips are a multiple of the micro-kernel's 6 rows.
-constexpr int kStripRows = 48;
-constexpr int kBlockRows = 384;
-constexpr int kMostTileKeys = 256;
-constexpr int kFewestTileKeys = 32;
+// These were tuned on a Zen 4 core at lengths from 200 to 2,000. Halving any costs up to 4%.
+// Strips are a multiple of the micro-kernel's 6 rows, and short ones hug a causal mask's diagonal.
+constexpr int kForwardStripRows = 24;
+constexpr int kBackwardStripRows = 48;  // also the depth of the products for dK and dV
+constexpr int kMostBlockRows = 768;
+constexpr int kMostTileKeys = 512;
+constexpr i64 kTileBytes = 640 << 10;  // K, V, dK and dV of a tile, in the second-level cache
 
-// What a tile's copies of K and V, and its sums of dK and dV, may take of the second-level cache.
-constexpr i64 kTileBytes = 384 << 10;
+constexpr int kFewestBlockRows = 48;
+constexpr int kFewestTileKeys = 32;
 
 // All workers' scratch together. Many cores get smaller tiles, and past that, fewer workers.
 constexpr size_t kScratchBytes = 32 << 20;
@@ -72,14 +74,14 @@ AttentionTiling forward_tiling(const AttentionProblem& problem, int element_byte
   // Smaller blocks make more tasks, but each converts the same keys again.
   const i64 wanted_tasks = limits.workers > 1 ? limits.workers * kTasksPerThread : 1;
   const i64 fewest_blocks = ceil_div(args.seq_len_q, limits.block_rows / tiling.heads);
-  const i64 most_blocks = ceil_div(args.seq_len_q, ceil_div(kStripRows, tiling.heads));
+  const i64 most_blocks = ceil_div(args.seq_len_q, ceil_div(kFewestBlockRows, tiling.heads));
   const i64 blocks = std::max(fewest_blocks, std::min(most_blocks, ceil_div(wanted_tasks, groups)));
-  const int step = kStripRows / std::gcd(kStripRows, tiling.heads);
+  const int step = kForwardStripRows / std::gcd(kForwardStripRows, tiling.heads);
   const int even_share = int(ceil_div<i64>(args.seq_len_q, blocks));
   tiling.block_queries = std::min(
       {ceil_div(even_share, step) * step, limits.block_rows / tiling.heads, args.seq_len_q});
   if (by_mask_block) tiling.block_queries = kBlockMaskTile;
-  tiling.strip_rows = std::min(kStripRows, tiling.heads * tiling.block_queries);
+  tiling.strip_rows = std::min(kForwardStripRows, tiling.heads * tiling.block_queries);
 
   const i64 tasks = groups * ceil_div(args.seq_len_q, tiling.block_queries);
   const i64 most_splits = std::max(1, band_width(args) / tiling.tile_keys);
@@ -98,7 +100,7 @@ AttentionTiling backward_tiling(const AttentionProblem& problem, int element_byt
   AttentionTiling tiling{.workers = limits.workers};
   tiling.heads = std::lcm(args.heads_q / args.heads_k, args.heads_q / args.heads_v);
   tiling.block_queries = std::min(limits.block_rows, args.seq_len_q);
-  tiling.strip_rows = std::min(kStripRows, args.seq_len_q);
+  tiling.strip_rows = std::min(kBackwardStripRows, args.seq_len_q);
   const i64 groups = i64(args.batch) * (args.heads_q / tiling.heads);
 
   // With few groups, narrower tiles let each split have at least two.
@@ -131,12 +133,12 @@ AttentionTiling backward_tiling(const AttentionProblem& problem, int element_byt
 AttentionTiling choose_tiling(const AttentionProblem& problem, const AttentionKernel& kernel,
                               int element_bytes, int threads) {
   const auto tile = problem.backward ? backward_tiling : forward_tiling;
-  Limits limits{useful_threads(problem, threads), kMostTileKeys, kBlockRows};
+  Limits limits{useful_threads(problem, threads), kMostTileKeys, kMostBlockRows};
   for (;;) {
     const AttentionTiling tiling = tile(problem, element_bytes, limits);
     const size_t per_worker = kernel.measure({problem.args, problem.features, tiling}).per_worker;
     if (tiling.workers == 1 || tiling.workers * per_worker <= kScratchBytes) return tiling;
-    if (limits.block_rows > 2 * kStripRows) {
+    if (limits.block_rows > 2 * kFewestBlockRows) {
       limits.block_rows /= 2;
       limits.tile_keys /= 2;
     } else {

@@ -29,6 +29,21 @@ HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnBackendExplainGraph_ext(hipdnnHandle_
                                                                    size_t capacity, size_t* size,
                                                                    char* json);
 
+/* Plans a graph, with the best engine, for a GPU architecture such as "sm_90" or "gfx942". It needs
+ * no GPU and no compiler. Each kernel's source, which includes no header, is written as JSON:
+ *   {"engine": "GPU_ENGINE", "kernels": [{"name": "...", "source": "..."}, ...]}
+ * A null `json` asks for the size, which counts the NUL. */
+HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnBackendGetKernelSources_ext(
+    hipdnnBackendDescriptor_t graph, const char* target, size_t capacity, size_t* size, char* json);
+
+/* The same, but compiles the kernels into the kernel cache, which needs NVRTC or hipRTC. In place
+ * of "source" each has "registers", "spill_bytes" and "stack_bytes" per thread, and "shared_bytes"
+ * per block. */
+HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnBackendCompileGraph_ext(hipdnnBackendDescriptor_t graph,
+                                                                   const char* target,
+                                                                   size_t capacity, size_t* size,
+                                                                   char* json);
+
 /* hipdnnBackendExecute with no variant pack and a stream of its own, so threads can share a handle
  * and a plan. `pointers` follows HIPDNN_ATTR_EXECUTION_PLAN_TENSOR_UIDS_EXT, with null for virtual
  * tensors and for scalars whose value is stored in the graph. */

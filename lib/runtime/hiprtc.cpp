@@ -7,9 +7,8 @@ namespace {
 
 using Release = std::pair<int, int>;
 
-// The first ROCm release that we let compile for `arch`.
+// The first ROCm release that knows `arch`, and the builtins that our kernels call.
 Release first_release_for(const std::string& arch) {
-  if (arch == "gfx90a") return {5, 2};
   if (arch == "gfx1201") return {6, 3};
   if (arch == "gfx950") return {7, 0};
   return {6, 0};

@@ -1,0 +1,77 @@
+// Entry points that plan a graph for a GPU that need not be present.
+#include <algorithm>
+
+#include "api/boundary.hpp"
+#include "descriptors/graph_descriptors.hpp"
+#include "engines/plan.hpp"
+#include "graph/codec.hpp"
+#include "hipdnn_ext.h"
+#include "runtime/kernel_cache.hpp"
+#include "runtime/kernel_usage.hpp"
+
+using namespace hipdnn;
+
+namespace {
+
+// The best engine's kernels for a graph, each once.
+struct Kernels {
+  Kernels(hipdnnBackendDescriptor_t graph, const char* arch)
+      : target(named_target(non_null(arch, "target"))) {
+    const Plan plan = Plan::best(descriptor_as<GraphDescriptor>(graph, "graph").graph(), target);
+    engine = plan.engine().name;
+    for (const KernelSource& source : plan.sources()) {
+      const auto is_same = [&](const KernelSource& other) {
+        return other.name == source.name && other.text == source.text;
+      };
+      if (std::none_of(sources.begin(), sources.end(), is_same)) sources.push_back(source);
+    }
+  }
+
+  // `members(i)` gives the JSON members that follow the name of kernel i.
+  template <class Members>
+  std::string json(Members members) const {
+    std::string list;
+    for (size_t i = 0; i < sources.size(); ++i) {
+      list +=
+          concat(i ? ", " : "", "{\"name\": ", json_quoted(sources[i].name), ", ", members(i), "}");
+    }
+    return concat("{\"engine\": ", json_quoted(engine), ", \"kernels\": [", list, "]}");
+  }
+
+  Target target;
+  std::string_view engine;
+  std::vector<KernelSource> sources;
+};
+
+}  // namespace
+
+hipdnnStatus_t hipdnnBackendGetKernelSources_ext(hipdnnBackendDescriptor_t graph,
+                                                 const char* target, size_t capacity, size_t* size,
+                                                 char* json) {
+  return guarded([&] {
+    const Kernels kernels(graph, target);
+    const auto source = [&](size_t i) {
+      return concat("\"source\": ", json_quoted(self_contained(kernels.sources[i])));
+    };
+    copy_out(kernels.json(source), capacity, size, json);
+  });
+}
+
+hipdnnStatus_t hipdnnBackendCompileGraph_ext(hipdnnBackendDescriptor_t graph, const char* target,
+                                             size_t capacity, size_t* size, char* json) {
+  return guarded([&] {
+    const Kernels kernels(graph, target);
+    const Platform platform = kernels.target.platform;
+    const std::vector<Compilation> compilations = compile_cached(
+        kernels.sources, kernels.target, platform == Platform::cuda ? nvrtc() : hiprtc());
+    const auto usage = [&](size_t i) {
+      const KernelSource& source = kernels.sources[i];
+      const KernelUsage used = usage_of(compilations[i], source.name, platform);
+      return concat("\"registers\": ", used.registers,
+                    ", \"shared_bytes\": ", used.static_shared_bytes + source.shared_bytes,
+                    ", \"spill_bytes\": ", used.spill_bytes,
+                    ", \"stack_bytes\": ", used.stack_bytes);
+    };
+    copy_out(kernels.json(usage), capacity, size, json);
+  });
+}

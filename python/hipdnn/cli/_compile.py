@@ -1,0 +1,72 @@
+"""`hipdnn compile`."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ..backend import Descriptor, lib
+from ..backend._library import read_sized
+from ._common import GraphFile, errors_reported, print_table, read_graph
+
+_COLUMNS = ("registers", "shared_bytes", "spill_bytes", "stack_bytes")
+
+
+def compile_graph(
+    graph: GraphFile,
+    target: Annotated[
+        str, typer.Option(help="The GPU's architecture, such as sm_90 or gfx942.", metavar="ARCH")
+    ],
+    source: Annotated[
+        Path | None,
+        typer.Option(
+            help="Write each kernel to this folder as one file, and compile nothing.",
+            metavar="DIR",
+            file_okay=False,
+        ),
+    ] = None,
+) -> None:
+    """Build a graph's kernels for a GPU that need not be present, and fill the kernel cache."""
+    with errors_reported():
+        descriptor = read_graph(graph).descriptor
+        if source is None:
+            _compile(descriptor, target)
+        else:
+            _write_sources(descriptor, target, source)
+
+
+def _compile(graph: Descriptor, target: str) -> None:
+    engine, kernels = _ask(lib.hipdnnBackendCompileGraph_ext, graph, target)
+    typer.echo(f"{engine} for {target}")
+    heading = ["kernel", *(column.replace("_", " ") for column in _COLUMNS)]
+    rows = [[name, *(kernel[column] for column in _COLUMNS)] for name, kernel in kernels.items()]
+    print_table([heading, *rows])
+
+
+def _write_sources(graph: Descriptor, target: str, folder: Path) -> None:
+    _, kernels = _ask(lib.hipdnnBackendGetKernelSources_ext, graph, target)
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, kernel in kernels.items():
+        path = folder / f"{name}.{'cu' if target.startswith('sm_') else 'hip'}"
+        path.write_text(kernel["source"], encoding="utf-8")
+        typer.echo(path)
+
+
+def _ask(
+    function: Callable[..., int], graph: Descriptor, target: str
+) -> tuple[str, dict[str, dict[str, Any]]]:
+    """The engine and its kernels. Further variants of one kernel are named NAME-2, NAME-3..."""
+    answer = json.loads(read_sized(function, graph.pointer, os.fsencode(target))[:-1])
+    seen: Counter[str] = Counter()
+    kernels = {}
+    for kernel in answer["kernels"]:
+        name = kernel["name"]
+        seen[name] += 1
+        kernels[name if seen[name] == 1 else f"{name}-{seen[name]}"] = kernel
+    return answer["engine"], kernels

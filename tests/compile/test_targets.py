@@ -1,0 +1,96 @@
+"""The kernels compile for every target, use its matrix units, and do not spill."""
+
+import itertools
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+from compile import Attention, hipdnn_compile, output_of, report_of, tool
+
+QUICK = [Attention("forward", "BFLOAT16", 128), Attention("backward", "HALF", 64)]
+GRID = itertools.product(("forward", "backward"), ("HALF", "BFLOAT16"), (64, 128), (True, False))
+DEFAULTS = [
+    pytest.param(case, id=str(case), marks=() if case in QUICK else pytest.mark.full)
+    for case in (*itertools.starmap(Attention, GRID), Attention(causal=False, queries=1))
+]
+AMD_INSTRUCTIONS = {
+    "gfx90a": "v_mfma",
+    "gfx942": "v_mfma",
+    "gfx950": "v_mfma",
+    "gfx1100": "v_wmma",
+    "gfx1201": "v_wmma",
+}
+LLVM = "apt install clang-22 lld-22 llvm-22"
+
+
+def through_nvrtc(case, target, folder):
+    """The engine, and the machine code and compiler logs of its kernels, none of which spills."""
+    nvdisasm = tool("nvdisasm", "pip install nvidia-cuda-nvdisasm")
+    cache = folder / "cache"
+    arguments = (case.save(folder), "--target", target)
+    engine, kernels = report_of(hipdnn_compile(*arguments, variables={"HIPDNN_CACHE_DIR": cache}))
+    assert [name for name, row in kernels.items() if row["spill bytes"]] == []
+    code = "".join(output_of(nvdisasm, "-c", binary) for binary in cache.glob("*/binary"))
+    return engine, code, "".join(log.read_text() for log in cache.glob("*/log"))
+
+
+@pytest.mark.parametrize("case", DEFAULTS)
+def test_hopper(case, tmp_path):
+    engine, code, log = through_nvrtc(case, "sm_90", tmp_path)
+    assert engine == "HOPPER_ENGINE" or case.direction == "backward" or case.queries == 1
+    if engine == "HOPPER_ENGINE":
+        assert "HGMMA" in code
+        assert "UTMALDG" in code
+    else:
+        assert "HMMA" in code
+    assert not re.search(r"C75\d\d", log), "ptxas serialised wgmma, or ignored setmaxnreg"
+
+
+@pytest.mark.parametrize("case", DEFAULTS)
+@pytest.mark.parametrize("target", ["sm_80", "sm_89", "sm_120"])
+def test_nvidia(target, case, tmp_path):
+    engine, code, _ = through_nvrtc(case, target, tmp_path)
+    assert engine == "GPU_ENGINE"
+    assert "HMMA" in code
+
+
+@pytest.mark.parametrize("case", DEFAULTS)
+@pytest.mark.parametrize("target", AMD_INSTRUCTIONS)
+def test_amd_sources_through_clang(target, case, tmp_path):
+    clang = [tool("clang++-22", LLVM), "-x", "hip", f"--offload-arch={target}", "-O3", "-std=c++17"]
+    clang += ["--offload-device-only", "--no-gpu-bundle-output", "-nogpuinc", "-nogpulib"]
+    result = hipdnn_compile(case.save(tmp_path), "--target", target, "--source", tmp_path / "out")
+    assert result.returncode == 0, result.stderr
+    code = ""
+    for source in (tmp_path / "out").iterdir():
+        binary = tmp_path / "kernel.co"
+        output_of(*clang, source, "-o", binary)
+        code += output_of(tool("llvm-objdump-22", LLVM), "-d", binary)
+        notes = output_of(tool("llvm-readelf-22", LLVM), "--notes", binary)
+        assert set(re.findall(r"vgpr_spill_count: (\d+)", notes)) == {"0"}, source.name
+    assert AMD_INSTRUCTIONS[target] in code
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("case", QUICK, ids=str)
+@pytest.mark.parametrize("target", ["gfx90a", "gfx942", "gfx1100", "gfx1201"])
+def test_amd_through_hiprtc(target, case, tmp_path):
+    libraries = Path(os.environ.get("ROCM_PATH", "/opt/rocm"), "lib")
+    if not list(libraries.glob("libhiprtc.so*")):
+        pytest.skip("needs hipRTC: install conda-forge's hip-runtime-amd, and set ROCM_PATH")
+    # conda-forge's build needs the libstdc++ beside it, which is newer than some systems'.
+    variables = {"HIPDNN_CACHE_DIR": tmp_path / "cache", "LD_LIBRARY_PATH": libraries}
+    result = hipdnn_compile(case.save(tmp_path), "--target", target, variables=variables)
+    _, kernels = report_of(result)
+
+    code = ""
+    for name, row in kernels.items():
+        # A second reader of the code objects agrees with the table.
+        binaries = list(tmp_path.glob(f"cache/{name.partition('-')[0]}-*/binary"))
+        notes = output_of(tool("llvm-readelf-22", LLVM), "--notes", *binaries)
+        assert f"vgpr_count: {row['registers']}\n" in re.sub(" +", " ", notes)
+        assert f"vgpr_spill_count: {row['spill bytes'] // 4}\n" in notes
+        code += output_of(tool("llvm-objdump-22", LLVM), "-d", *binaries)
+    assert AMD_INSTRUCTIONS[target] in code

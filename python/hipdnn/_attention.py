@@ -19,6 +19,8 @@ PLAN_CACHE_SIZE = 512
 # The standard library's cache holds no lock while a plan is built, so it survives a fork.
 _prepare = functools.lru_cache(maxsize=PLAN_CACHE_SIZE)(prepare)
 
+_NUMBERS = (float, int, numbers.Real)  # The last is enough, but the first two are quicker to test.
+
 
 class SdpaOptions(TypedDict, total=False):
     """The keywords that `sdpa` and `sdpa_backward` share. None means that one is not given."""
@@ -120,7 +122,7 @@ def _run(arrays: dict[str, Any], outputs: tuple[str, ...], options: Mapping[str,
     """Sorts the options into what decides the plan and what is only bound to it, and runs it."""
     scalars, settings = {}, []
     for name, value in options.items():
-        if name in SCALAR_OPTIONS and isinstance(value, float | int | numbers.Real):
+        if name in SCALAR_OPTIONS and isinstance(value, _NUMBERS):
             scalars[name] = value
         elif name not in ARRAY_OPTIONS:
             settings.append((name, tuple(value) if isinstance(value, list) else value))

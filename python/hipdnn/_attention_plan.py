@@ -153,7 +153,7 @@ def _read_settings(options: Sequence[tuple[str, Any]]) -> Settings:
     require(
         "softcap",
         softcap is None or (_is_real(softcap) and 0 < softcap < math.inf),
-        "a positive number",
+        "a positive number, or None for no cap",
     )
     require(
         "dropout_p", _is_real(dropout_p) and 0 <= dropout_p < 1, "a probability that is below 1"

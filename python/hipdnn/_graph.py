@@ -387,12 +387,10 @@ class Graph:
     def _load(self, handle: Handle | None, descriptor: Descriptor) -> Self:
         data = descriptor.to_binary()
         loaded = Graph(**lift(descriptor))
+        loaded._loaded = loaded._state(), data
         if handle is not None:
-            require_handle(handle)
-        vars(self).update(vars(loaded))
-        self._loaded = self._state(), data
-        if handle is not None:
-            self.build_operation_graph(handle)
+            loaded.build_operation_graph(handle)
+        vars(self).update(vars(loaded))  # Last, so that a failure leaves this graph as it was.
         return self
 
     def __getstate__(self) -> dict[str, Any]:

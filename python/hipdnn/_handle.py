@@ -91,5 +91,7 @@ def require_handle(handle: object) -> Handle:
 
 @functools.cache
 def shared_handle(device: str) -> Handle:
-    """A handle that all threads share. Its stream is never set."""
-    return Handle(device)
+    """A handle that all threads share. Its stream is never set, and it is never destroyed."""
+    handle = Handle(device)
+    ffi.gc(handle.pointer, None)  # At exit, it could go before the memory that is freed through it.
+    return handle

@@ -16,8 +16,6 @@ from ._handle import Handle
 from .backend import Attribute, AttributeType, Descriptor, check, ffi, lib
 from .ops import DataType
 
-_WORKSPACE_ALIGNMENT = 256
-
 
 @functools.cache
 def _execute_pointers() -> Any:
@@ -44,8 +42,7 @@ class Plan:
         uids = descriptor.get(Attribute.EXECUTION_PLAN_TENSOR_UIDS_EXT, AttributeType.INT64)
         self._bindings = [graph.bindings[uid] for uid in uids]
         self._workspace_size = self._get(Attribute.EXECUTION_PLAN_WORKSPACE_SIZE)
-        padded = self._workspace_size + _WORKSPACE_ALIGNMENT
-        self._workspace = Layout(DataType.UINT8, (padded,), (1,), self._device)
+        self._workspace = Layout(DataType.UINT8, (self._workspace_size,), (1,), self._device)
 
     def _get(self, attribute: int) -> int:
         return int(self._descriptor.get(attribute, AttributeType.INT64, count=1)[0])
@@ -151,7 +148,7 @@ class Plan:
         if workspace is None:
             return None
         if isinstance(workspace, numbers.Integral):
-            if not (needed > 0) <= int(workspace) < 2**64:
+            if not 0 <= int(workspace) < 2**64 or (needed and not workspace):
                 raise bad_pack(f"{label} needs {needed} bytes, but its pointer is {workspace}")
             return int(workspace)
         if isinstance(workspace, DeviceBuffer):
@@ -159,10 +156,11 @@ class Plan:
             return workspace.ptr()
         library = library_of(workspace, label)
         layout, pointer, owner = view = library.view(workspace, label)
-        size = layout.extent_bytes()[1]
+        offset, size = layout.extent_bytes()
         self._check_memory(label, layout.device, size, needed)
-        dense = size == layout.dense(layout.dim).extent_bytes()[1] and not layout.extent_bytes()[0]
-        if not dense or not library.is_writable(view):
+        if (offset, size) != layout.dense(layout.dim).extent_bytes() or not library.is_writable(
+            view
+        ):
             raise bad_pack(f"{label} must be contiguous and writable")
         owners.append(owner)
         libraries.append(library)
@@ -183,10 +181,9 @@ class Plan:
     ) -> None:
         """Runs in step with `library`'s own work. `mixed` says that some arrays are not its."""
         if workspace is None:
-            workspace = 0
-            if self._workspace_size:
-                _owner, start = library.allocate(self._workspace)
-                workspace = start + -start % _WORKSPACE_ALIGNMENT
+            _owner, workspace = (
+                library.allocate(self._workspace) if self._workspace_size else (None, 0)
+            )
         handle = self._graph.handle
         if self._device == "cpu":
             self._launch(handle, pointers, workspace, 0, False)

@@ -76,9 +76,16 @@ def test_arrays_are_neither_copied_nor_kept(wrap):
     assert sys.getrefcount(o) == references
 
 
-def test_a_read_only_dlpack_array_is_no_output():
-    given = dict(zip("qkv", qkv(), strict=True))
-    given["o"] = Producer(np.frombuffer(bytes(960), np.float32).reshape(DIM))
+class CopyingProducer(Producer):
+    def __dlpack__(self, **keywords):
+        return self.array.__dlpack__(**keywords | {"copy": True})
+
+
+@pytest.mark.parametrize(
+    "o", [Producer(np.frombuffer(bytes(960), "f4").reshape(DIM)), CopyingProducer(random(*DIM))]
+)
+def test_a_dlpack_array_that_cannot_be_written_is_no_output(o):
+    given = dict(zip("qkvo", [*qkv(), o], strict=True))
     with pytest.raises(InvalidGraphError, match="read-only"):
         attention_graph().build(hipdnn.Handle("cpu"))(given)
 
@@ -109,7 +116,7 @@ def test_device_arrays_keep_strides_and_type(layout, dtype):
     back = array.numpy()
     assert (array.shape, array.dtype, array.device) == (DIM, dtype, "cpu")
     assert array.strides == back.strides == source.strides
-    assert back.tobytes() == source.tobytes()
+    assert back.tobytes() == np.asarray(array).tobytes() == source.tobytes()
 
 
 def test_a_consumer_shares_a_device_arrays_memory_and_keeps_it_alive():
@@ -211,3 +218,16 @@ def test_no_framework_is_imported_and_exit_is_clean_with_arrays_on_loan():
         print(loan.sum(), {"torch", "cupy", "jax"} & set(sys.modules))
     """
     assert run_python("-c", script) == "4.0 set()\n"
+
+
+def test_memory_outlives_its_handle_in_any_order_of_collection():
+    script = """
+        import gc, hipdnn
+        buffer = hipdnn.DeviceBuffer(8, "cpu")
+        buffer.cycle, pointer = buffer, buffer._handle.pointer
+        hipdnn.backend.ffi.release(pointer)  # What the last collection may do first, at exit.
+        buffer.copy_from_host(bytes(8))
+        del buffer
+        gc.collect()
+    """
+    run_python("-c", script)

@@ -193,6 +193,8 @@ def test_a_failed_load_changes_nothing(save):
     for broken in (saved[: len(saved) // 2], saved[:0]):
         with pytest.raises(InvalidGraphError):
             graph.deserialize(broken)
+    with pytest.raises(InvalidGraphError):  # It loads, but an empty graph cannot be finalized.
+        graph.deserialize(hipdnn.Handle("cpu"), getattr(Graph(), save)())
     assert getattr(graph, save)() == saved
 
 

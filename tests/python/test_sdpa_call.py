@@ -175,6 +175,16 @@ def test_scale_seed_and_offset_may_be_arrays():
     np.testing.assert_array_equal(*results)
 
 
+def test_dropout_is_the_same_whether_or_not_the_node_is_stored_as_a_custom_op():
+    options = {"dropout_p": 0.1, "seed": 3}  # Not a float32, which a plain node rounds it to.
+    arrays = qkv(dtype=np.float64)
+    o, stats = hipdnn.sdpa(*arrays, return_stats=True, **options)
+    plain = hipdnn.sdpa_backward(*arrays, o, o, stats, **options)
+    custom = hipdnn.sdpa_backward(*arrays, o, o, stats, dstats=np.zeros_like(stats), **options)
+    for actual, expected in zip(custom, plain, strict=True):
+        assert_close(actual, expected, 1e-13)
+
+
 def test_a_double_scale_is_not_rounded_to_float():
     arrays = qkv(dtype=np.float64)
     assert_close(hipdnn.sdpa(*arrays, scale=0.3), attention(*arrays, scale=0.3), 1e-13)

@@ -85,6 +85,11 @@ class DeviceArray:
         self._buffer._copy(self._host_start(array), self._buffer._memory)
         return array
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        if copy is False:
+            raise ValueError("this makes a copy; numpy.from_dlpack shares an array on the CPU")
+        return np.asarray(self.numpy(), dtype)
+
     def _host_start(self, array: np.ndarray[Any, Any]) -> Any:
         """The lowest address of a NumPy array that is laid out as this one."""
         return ffi.cast("void*", array.ctypes.data - self._offset)

@@ -44,7 +44,7 @@ class _Versioned(ctypes.Structure):
     )
 
 
-_READ_ONLY_FLAG = 1
+_READ_ONLY, _IS_COPIED = 1, 2
 _DEVICE_TYPES = {"cpu": 1, "cuda": 2, "hip": 10}
 # Pinned host memory (3 and 11) is the CPU's, and managed memory (13) is the GPU's.
 _DEVICE_NAMES = {1: "cpu", 2: "cuda:{}", 3: "cpu", 10: "hip:{}", 11: "cpu", 13: "cuda:{}"}
@@ -93,7 +93,8 @@ def read(array: Any, label: str) -> View:
 
 
 def is_read_only(capsule: object) -> bool:
-    return bool(_open(capsule)[1] & _READ_ONLY_FLAG)
+    """Whether writing is forbidden, or would not reach the producer's array."""
+    return bool(_open(capsule)[1] & (_READ_ONLY | _IS_COPIED))
 
 
 def device_of(device: str) -> tuple[int, int]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,10 +36,14 @@ class Layout(NamedTuple):
         """How far into its memory the first element lies, and the size of that memory."""
         if 0 in self.dim:
             return 0, 0
-        reaches = [(size - 1) * step for size, step in zip(self.dim, self.stride, strict=True)]
-        before = -sum(reach for reach in reaches if reach < 0)
+        before = after = 0
+        for size, step in zip(self.dim, self.stride, strict=True):
+            if step < 0:
+                before -= (size - 1) * step
+            else:
+                after += (size - 1) * step
         itemsize = self.dtype.itemsize
-        return before * itemsize, (sum(map(abs, reaches)) + 1) * itemsize
+        return before * itemsize, (before + 1 + after) * itemsize
 
     def dense(self, dim: tuple[int, ...]) -> Layout:
         """A layout with no gaps for `dim`, whose axes nest as these do."""
@@ -58,15 +63,15 @@ def strided_layout(array: Any, device: str, label: str) -> Layout:
     data_type = FROM_NUMPY.get(array.dtype)
     if data_type is None:
         raise unknown_type(label, array.dtype)
-    itemsize = array.itemsize
-    axes = zip(array.shape, array.strides, strict=True)
-    if any(size > 1 and step % itemsize for size, step in axes):
+    itemsize, dim, stride_bytes = array.itemsize, array.shape, array.strides
+    if math.gcd(*stride_bytes) % itemsize and any(
+        size > 1 and step % itemsize for size, step in zip(dim, stride_bytes, strict=True)
+    ):
         raise InvalidGraphError(
             f"{label} has byte strides {array.strides}, which must be multiples of its "
             f"{itemsize}-byte elements: pass a copy"
         )
-    stride = tuple([step // itemsize for step in array.strides])
-    return Layout(data_type, array.shape, stride, device)
+    return Layout(data_type, dim, tuple([step // itemsize for step in stride_bytes]), device)
 
 
 def check_aligned(layout: Layout, pointer: int, label: str) -> None:
@@ -81,7 +86,7 @@ def unknown_type(label: str, dtype: object) -> InvalidGraphError:
 def host_array(layout: Layout, fill: float | None = None) -> np.ndarray[Any, Any]:
     """A new NumPy array with the layout's strides."""
     offset, size = layout.extent_bytes()
-    memory = np.empty(size // layout.dtype.itemsize, layout.dtype)
+    memory = np.empty(size, np.uint8)
     if fill is not None:
-        memory.fill(fill)
-    return np.ndarray(layout.dim, layout.dtype, memory.view(np.uint8), offset, layout.stride_bytes)
+        memory.view(layout.dtype).fill(fill)
+    return np.ndarray(layout.dim, layout.dtype, memory, offset, layout.stride_bytes)

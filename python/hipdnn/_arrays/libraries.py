@@ -98,16 +98,17 @@ class Torch(ArrayLibrary):
             )
         if array.is_neg():
             raise InvalidGraphError(f"{label} is negated lazily: pass its resolve_neg()")
-        return self.layout(array, label), array.data_ptr(), array
-
-    def layout(self, array: Any, label: str) -> Layout:
         data_type = self._data_types.get(array.dtype)
         if data_type is None:
             raise unknown_type(label, array.dtype)
         device = self._device_names.get(array.device) or self._name_device(array.device, label)
-        if array.layout is not self._torch.strided or array.is_nested:
-            raise InvalidGraphError(f"{label} is not a dense tensor")
-        return Layout(data_type, array.shape, array.stride(), device)
+        try:
+            return Layout(data_type, array.shape, array.stride(), device), array.data_ptr(), array
+        except RuntimeError as error:  # It is sparse, nested, or only being traced.
+            raise InvalidGraphError(f"{label} is not a dense tensor in memory: {error}") from None
+
+    def layout(self, array: Any, label: str) -> Layout:
+        return super().layout(array.detach(), label)
 
     def mark_written(self, array: Any) -> None:
         self._torch.autograd.graph.increment_version(array)

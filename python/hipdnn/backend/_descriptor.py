@@ -51,7 +51,7 @@ class Descriptor:
     def set(self, attribute: int, type: int, value: Any) -> Self:
         """Sets an attribute to one element or to a sequence of them. CHAR takes text or bytes."""
         if type == AttributeType.CHAR:
-            elements = value.encode() if isinstance(value, str) else bytes(value)
+            elements = value.encode() if isinstance(value, str) else memoryview(value).tobytes()
             count = len(elements)
         else:
             values = list(value) if isinstance(value, Iterable) and not _is_c(value) else [value]

@@ -36,7 +36,8 @@ def _declarations(header: str) -> str:
 
 ffi: Any = cffi.FFI()
 ffi.cdef("\n".join(map(_declarations, _HEADERS)))
-lib: Any = ffi.dlopen(str(library_path()))
+# Never unloaded: its threads and our finalizers may outlive this module when Python exits.
+lib: Any = ffi.dlopen(str(library_path()), ffi.RTLD_NOW | ffi.RTLD_NODELETE)
 
 
 def _enum(name: str, c_type: str, prefix: str) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -35,7 +36,7 @@ class WireEnum(enum.Enum):
         """The name in the FlatBuffers schema."""
         return self.spelling().wire_names.get(self.name, self.name)
 
-    @property
+    @functools.cached_property
     def c_name(self) -> str | None:
         """The C enumerator, or None where the C ABI has no such value."""
         spelling = self.spelling()

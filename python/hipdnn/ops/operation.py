@@ -49,13 +49,16 @@ class Operation:
 
     def ports(self, role: Role | None = None) -> Iterator[tuple[Field, Tensor]]:
         """Each tensor that is set, with its field: all of them, or those of one role."""
-        for field in self.fields():
-            if field.role is not Role.PARAMETER and role in (None, field.role):
-                value = getattr(self, field.name)
-                if field.kind is Kind.TENSOR_LIST:
-                    yield from ((field, tensor) for tensor in value)
-                elif value is not None:
-                    yield field, value
+        for field in self._port_fields(role):
+            if (value := getattr(self, field.name)) is not None:
+                for tensor in value if field.kind is Kind.TENSOR_LIST else (value,):
+                    yield field, tensor
+
+    @classmethod
+    @functools.cache
+    def _port_fields(cls, role: Role | None) -> tuple[Field, ...]:
+        roles = (Role.INPUT, Role.OUTPUT) if role is None else (role,)
+        return tuple(field for field in cls.fields() if field.role in roles)
 
     def has_unsupported_usage(self) -> bool:
         """Whether a setter that exists only for compatibility with cuDNN was called."""

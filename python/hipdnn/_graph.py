@@ -20,7 +20,7 @@ from ._engines import EngineAnswer, HeuristicMode
 from ._errors import InvalidGraphError
 from ._handle import Handle, require_handle
 from ._lifting import lift
-from ._lowering import choose_uids, lower
+from ._lowering import GRAPH_DATA_TYPES, choose_uids, lower
 from ._plan import FinalizedGraph, Plan
 from ._tensor import Tensor
 from .backend import Attribute, AttributeType, Descriptor, check, lib
@@ -211,6 +211,7 @@ class Graph:
 
     def _lower(self, *, sort: bool, assign_uids: bool = True) -> Descriptor:
         """A new descriptor. Only with `sort` are the nodes of an unchanged file reordered."""
+        _validation.check_data_types(self, GRAPH_DATA_TYPES, "the graph")
         for node in self.nodes:
             _validation.check_fields(node)
         if sort:
@@ -241,6 +242,8 @@ class Graph:
         ]
 
     def _finalize(self, handle: Handle) -> FinalizedGraph:
+        if not self.nodes:
+            raise InvalidGraphError("the graph has no operations")
         descriptor = self._lower(sort=True)
         descriptor.set(
             Attribute.OPERATIONGRAPH_HANDLE, AttributeType.HANDLE, require_handle(handle)

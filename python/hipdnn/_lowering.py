@@ -73,8 +73,6 @@ def lower(graph: Graph) -> Descriptor:
 
 
 def _set_enum(descriptor: Descriptor, attribute: int, member: WireEnum) -> None:
-    if not isinstance(member, WireEnum):
-        raise InvalidGraphError(f"{Attribute(attribute).name} takes an enum, not {member!r}")
     if member.c_name is not None:
         attribute_type = getattr(lib, member.spelling().attribute_type)
         descriptor.set(attribute, attribute_type, getattr(lib, member.c_name))

@@ -113,10 +113,17 @@ def is_set(field: Field, value: Any) -> bool:
     return value is not None and not (hasattr(value, "__len__") and len(value) == 0)
 
 
+def check_data_types(owner: object, names: Iterable[str], label: str) -> None:
+    for name in names:
+        if not isinstance(value := getattr(owner, name), DataType):
+            raise InvalidGraphError(f"{label}: {name} must be a hipdnn.DataType, not {value!r}")
+
+
 def check_fields(node: Operation) -> None:
     """Checks that a node has its required fields, and that each holds the right kind of value."""
     if node.has_unsupported_usage():
         raise InvalidGraphError(f"{node_label(node)}: {node.get_unsupported_reason()}")
+    check_data_types(node, ["compute_data_type"], node_label(node))
     for field in node.fields():
         value = getattr(node, field.name)
         if value is not None or field.need is Need.DEFAULT:

@@ -151,6 +151,13 @@ def test_a_type_is_never_taken_from_an_input():
         attention_graph().set_io_data_type(DataType.NOT_SET).validate()
 
 
+def test_a_type_must_be_a_data_type():
+    with pytest.raises(InvalidGraphError, match=r"io_data_type must be a hipdnn\.DataType"):
+        attention_graph().set_io_data_type(np.float16).validate()
+    with pytest.raises(InvalidGraphError, match=r'"SdpaFwd_0": compute_data_type must be'):
+        attention_graph(compute_data_type="float").validate()
+
+
 def test_misused_operation_calls_add_no_node():
     graph, x = Graph(), tensor(*DIM)
     with pytest.raises(TypeError, match="casual_mask"):
@@ -193,7 +200,7 @@ def test_a_failed_load_changes_nothing(save):
     for broken in (saved[: len(saved) // 2], saved[:0]):
         with pytest.raises(InvalidGraphError):
             graph.deserialize(broken)
-    with pytest.raises(InvalidGraphError):  # It loads, but an empty graph cannot be finalized.
+    with pytest.raises(InvalidGraphError, match="no operations"):  # It loads, but is not finalized.
         graph.deserialize(hipdnn.Handle("cpu"), getattr(Graph(), save)())
     assert getattr(graph, save)() == saved
 

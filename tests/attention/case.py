@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from attention import philox, reference
-from attention.storage import BHSD, TYPES, Layout
+from attention.storage import BHSD, TYPES, BriefRepr, Layout
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Case:
+class Case(BriefRepr):
     dtype: str = "BFLOAT16"
     backward: bool = False
     batch: int = 2
@@ -66,12 +66,6 @@ class Case:
 
     def but(self, **changes):
         return dataclasses.replace(self, **changes)
-
-    def __repr__(self):
-        default = Case()
-        values = {name: getattr(self, name) for name in vars(default)}
-        changed = (f"{k}={v!r}" for k, v in values.items() if v != getattr(default, k))
-        return f"Case({', '.join(changed)})"
 
     @property
     def work(self):

@@ -100,7 +100,9 @@ class Engine:
             except pytest.skip.Exception as refusal:
                 refusals.append(refusal)
             except (AssertionError, hipdnn.HipdnnError, BrokenProcessPool) as error:
-                failures.append(f"{case}\n    {type(error).__name__}: {error}")
+                # A compiler's log is worth reading once.
+                message = str(error).strip().partition("\n")[0] if failures else error
+                failures.append(f"{case}\n    {type(error).__name__}: {message}")
         if failures:
             heading = f"{len(failures)} of {len(cases)} cases failed on {self.name}:"
             pytest.fail("\n".join([heading, *failures]), pytrace=False)

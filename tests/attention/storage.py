@@ -28,8 +28,17 @@ TYPE_NAMES = {np.dtype(dtype): name for name, dtype in TYPES.items()}
 GUARD_BYTES = 256
 
 
-@dataclass(frozen=True)
-class Layout:
+class BriefRepr:
+    """Shows only the fields that differ from their defaults."""
+
+    def __repr__(self):
+        default = vars(type(self)())
+        changed = (f"{name}={x!r}" for name, x in vars(self).items() if x != default[name])
+        return f"{type(self).__name__}({', '.join(changed)})"
+
+
+@dataclass(frozen=True, repr=False)
+class Layout(BriefRepr):
     order: str = "bhsd"  # the axes, from outermost to innermost
     gap: int = 0  # unused elements after each run of the innermost axis
     step: int = 1  # the innermost stride

@@ -64,6 +64,9 @@ hipdnnStatus_t hipdnnBackendCompileGraph_ext(hipdnnBackendDescriptor_t graph, co
     const Platform platform = kernels.target.platform;
     const std::vector<Compilation> compilations = compile_cached(
         kernels.sources, kernels.target, platform == Platform::cuda ? nvrtc() : hiprtc());
+    for (const Compilation& compilation : compilations) {
+      if (!compilation.is_cached) fail(HIPDNN_STATUS_EXECUTION_FAILED, unwritable_cache_message());
+    }
     const auto usage = [&](size_t i) {
       const KernelSource& source = kernels.sources[i];
       const KernelUsage used = usage_of(compilations[i], source.name, platform);

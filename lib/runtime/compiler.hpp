@@ -12,6 +12,7 @@ namespace hipdnn {
 struct Compilation {
   std::string binary;  // a cubin or an AMD code object; empty when compiling failed
   std::string log;
+  bool is_cached = false;  // the disk cache holds it
 };
 
 class Compiler {

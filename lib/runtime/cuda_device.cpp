@@ -185,7 +185,10 @@ class CudaDriver final : public GpuDriver {
   static int start() {
     int count = 0;
     Result result = driver().cuInit(0);
-    if (result == CUDA_ERROR_NOT_INITIALIZED) fail_after_fork();  // another library had started it
+    if (result == CUDA_ERROR_NOT_INITIALIZED) {
+      fail_after_fork(
+          concat("CUDA could not start: ", describe(result), ". The usual cause is that "));
+    }
     if (result == CUDA_SUCCESS) result = driver().cuDeviceGetCount(&count);
     if (count == 0) {
       fail(HIPDNN_STATUS_NOT_INITIALIZED,

@@ -11,7 +11,7 @@
 
 #include "runtime/gpu_device.hpp"
 #include "runtime/hip_api.hpp"
-#include "support/error.hpp"
+#include "support/log.hpp"
 
 namespace hipdnn {
 namespace {
@@ -62,6 +62,7 @@ GpuDriver* if_present(GpuDriver& (*start)()) {
     return &start();
   } catch (const Error& error) {
     if (error.status() != HIPDNN_STATUS_NOT_INITIALIZED) throw;
+    log(HIPDNN_SEV_INFO, "looking for a default GPU: ", error.what());
     return nullptr;
   }
 }

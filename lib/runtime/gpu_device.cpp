@@ -75,8 +75,8 @@ void require_not_forked() {
   if (forked.load(std::memory_order_relaxed)) fail_after_fork();
 }
 
-void fail_after_fork() {
-  fail(HIPDNN_STATUS_EXECUTION_FAILED,
+void fail_after_fork(std::string_view preface) {
+  fail(HIPDNN_STATUS_EXECUTION_FAILED, preface,
        "a GPU cannot be used in a process forked after the driver had started. Start it with "
        "multiprocessing's \"spawn\" method, or use the device \"cpu\"");
 }

@@ -65,6 +65,6 @@ GpuDriver& hip_driver();
 // Drivers do not survive fork(): their threads are gone and their locks may be held. Throws in a
 // child of a process that had started one.
 void require_not_forked();
-[[noreturn]] void fail_after_fork();
+[[noreturn]] void fail_after_fork(std::string_view preface = "");
 
 }  // namespace hipdnn

@@ -13,7 +13,7 @@
 #include <future>
 #include <optional>
 
-#include "support/error.hpp"
+#include "support/log.hpp"
 
 namespace hipdnn {
 namespace {
@@ -63,7 +63,7 @@ bool is_trusted(const Path& entry) {
 
 std::optional<Compilation> read_entry(const Path& entry, const std::string& text) {
   if (!is_trusted(entry) || read_file(entry / "source.hip") != text) return std::nullopt;
-  Compilation stored{read_file(entry / "binary"), read_file(entry / "log")};
+  Compilation stored{read_file(entry / "binary"), read_file(entry / "log"), true};
   if (stored.binary.empty() || read_file(entry / "checksum") != checksum_of(stored)) {
     return std::nullopt;
   }
@@ -134,16 +134,20 @@ Compilation compile_one(const KernelSource& source, const Target& target,
     if (auto stored = read_entry(entry, text)) return *stored;
   }
 
-  const Compilation compilation = compiler.compile(text, target);
-  const bool saved = !folder.empty() && write_entry(entry, text, compilation);
+  log(HIPDNN_SEV_INFO, "compiling ", source.name, " for ", target.arch, " with ",
+      compiler.identity());
+  Compilation compilation = compiler.compile(text, target);
+  compilation.is_cached = !folder.empty() && write_entry(entry, text, compilation);
   if (compilation.binary.empty()) {
     // The path comes before the log, which the C ABI may cut short.
     fail(HIPDNN_STATUS_INTERNAL_ERROR, "kernel ", source.name, " does not compile for ",
          target.arch, ". ",
-         saved ? "Its source is " + (entry / "source.hip").string() + ", beside the log"
-               : "To keep its source, set HIPDNN_CACHE_DIR to a writable folder",
+         compilation.is_cached
+             ? "Its source is " + (entry / "source.hip").string() + ", beside the log"
+             : "To keep its source, set HIPDNN_CACHE_DIR to a writable folder",
          ":\n", compilation.log);
   }
+  if (!compilation.is_cached) log(HIPDNN_SEV_WARN, unwritable_cache_message());
   return compilation;
 }
 
@@ -153,6 +157,11 @@ size_t usable_cores() {
 }
 
 }  // namespace
+
+std::string unwritable_cache_message() {
+  return concat("the kernel cache ", cache_folder(),
+                " cannot be written: set HIPDNN_CACHE_DIR to a writable folder");
+}
 
 std::vector<Compilation> compile_cached(std::span<const KernelSource> sources, const Target& target,
                                         const Compiler& compiler) {

@@ -15,4 +15,7 @@ namespace hipdnn {
 std::vector<Compilation> compile_cached(std::span<const KernelSource> sources, const Target& target,
                                         const Compiler& compiler);
 
+// Names the folder and the way out.
+std::string unwritable_cache_message();
+
 }  // namespace hipdnn

@@ -5,6 +5,7 @@ import re
 
 import hipdnn
 import pytest
+from runtime import wheel_nvrtc
 
 from compile import Attention, hipdnn_compile, output_of, report_of, tool
 
@@ -53,6 +54,13 @@ def test_sources_need_no_compiler_and_no_header(graph, tmp_path, target, suffix)
     assert {path.suffix for path in folder.iterdir()} == {suffix}
     assert not any(re.search(r"^\s*#\s*include", p.read_text(), re.M) for p in folder.iterdir())
     assert not absent.exists()
+
+
+def test_a_cache_that_cannot_be_filled_is_an_error(graph):
+    if not wheel_nvrtc():
+        pytest.skip("needs NVRTC: pip install nvidia-cuda-nvrtc")
+    message = refusal(graph, "--target", "sm_80", variables={"HIPDNN_CACHE_DIR": graph / "cache"})
+    assert f'{graph}/cache" cannot be written' in message
 
 
 def test_an_unknown_target_lists_the_known_ones(graph):

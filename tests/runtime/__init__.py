@@ -20,7 +20,7 @@ def cxx():
 
 @functools.cache
 def _program():
-    sources = [*sorted(ROOT.glob("lib/runtime/*.cpp")), ROOT / "lib/support/error.cpp"]
+    sources = [*sorted(ROOT.glob("lib/runtime/*.cpp")), *sorted(ROOT.glob("lib/support/*.cpp"))]
     sources = [path for path in sources if path.stem != "thread_pool"]
     sources.append(Path(__file__).with_name("probe.cpp"))
     inputs = [*sources, *sorted(ROOT.glob("lib/runtime/*.hpp")), *ROOT.glob("kernels/common/*.h")]
@@ -71,3 +71,9 @@ def kernel(body, threads=256, before=""):
       const int thread = simulator::thread_index(), block = simulator::block_index();
       {body}
     }}"""
+
+
+def wheel_nvrtc():
+    """The path of the NVRTC that pip installed, or an empty string."""
+    pattern = "nvidia/*/lib/libnvrtc.so.*"
+    return next((str(path) for folder in sys.path for path in Path(folder).glob(pattern)), "")

@@ -1,12 +1,10 @@
 """The CUDA and HIP devices, on simulated GPUs and on a real one."""
 
-import sys
-from pathlib import Path
 
 import pytest
 import simulator
 
-from runtime import buffer_of, kernel, probe
+from runtime import buffer_of, kernel, probe, wheel_nvrtc
 
 VENDORS = ["gfx942", "sm_80"]
 COUNT = kernel("shared[thread] = thread; buffer[block * 64 + thread] = shared[thread];")
@@ -22,14 +20,6 @@ extern "C" __global__ void probe(Argument argument) {
 COUNTED = 2 * list(range(64)) + 872 * [0]
 
 
-def wheel_nvrtc():
-    """The probe is no Python process, so it has to be told where a wheel's NVRTC is."""
-    found = [
-        path for folder in sys.path for path in Path(folder).glob("nvidia/*/lib/libnvrtc.so.*")
-    ]
-    return {"HIPDNN_NVRTC_LIBRARY": str(found[0])} if found else {}
-
-
 @pytest.mark.parametrize("target", VENDORS)
 def test_a_kernel_runs_on_a_gpu_that_is_not_current(target):
     first = simulator.device(target)
@@ -41,7 +31,9 @@ def test_a_kernel_runs_on_a_gpu_that_is_not_current(target):
 
 @pytest.mark.gpu
 def test_a_kernel_runs_on_the_real_gpu(gpu_device):
-    result = probe("run", gpu_device, 2, 64, 64 << 10, kernel=REAL_COUNT, variables=wheel_nvrtc())
+    # The probe is no Python process, so it has to be told where a wheel's NVRTC is.
+    variables = {"HIPDNN_NVRTC_LIBRARY": wheel_nvrtc()}
+    result = probe("run", gpu_device, 2, 64, 64 << 10, kernel=REAL_COUNT, variables=variables)
     assert buffer_of(result) == COUNTED
 
 

@@ -24,21 +24,22 @@ HIPDNN_INLINE i64 backward_groups(const AttentionJob& job) {
 template <class T>
 class PartialSums {
  public:
+  PartialSums() = default;
   PartialSums(Arena& arena, const TensorArg& output, i64 slots, int heads, int rows, int head_dim)
-      : output_(output), heads_(heads), rows_(rows) {
+      : output_(&output), heads_(heads), rows_(rows) {
     if (!in_place()) buffer_ = arena.matrix<T>(slots * heads * rows, head_dim);
   }
 
-  bool in_place() const { return output_.type == kTypeOf<T>; }
+  bool in_place() const { return output_->type == kTypeOf<T>; }
 
   HeadRows of(i64 slot, const Rows& rows, int head) const {
-    if (in_place()) return HeadRows(output_, rows, head);
+    if (in_place()) return HeadRows(*output_, rows, head);
     return HeadRows(buffer_.from((slot * heads_ + head % heads_) * rows_));
   }
 
  private:
-  const TensorArg& output_;
-  int heads_, rows_;
+  const TensorArg* output_ = nullptr;
+  int heads_ = 0, rows_ = 0;
   Matrix<T> buffer_{};
 };
 
@@ -47,20 +48,22 @@ struct BackwardShared {
   QueryTable<T> table;
   PartialSums<T> dq, dk, dv;
 
-  // Without splits, a group stays with one worker, and a tile's dK and dV are whole when it ends.
-  BackwardShared(Arena& arena, const AttentionJob& job)
-      : BackwardShared(arena, job, job.args, job.tiling.splits > 1 ? backward_groups(job) : 0) {}
-
- private:
-  BackwardShared(Arena& arena, const AttentionJob& job, const AttentionArgs& args, i64 split_groups)
-      : table(arena, job),
-        dq(arena, args.dq,
-           split_groups ? split_groups : lesser<i64>(job.tiling.workers, backward_groups(job)),
-           job.tiling.heads, args.seq_len_q, args.head_dim_qk),
-        dk(arena, args.dk, split_groups, job.tiling.heads / (args.heads_q / args.heads_k),
-           args.seq_len_kv, args.head_dim_qk),
-        dv(arena, args.dv, split_groups, job.tiling.heads / (args.heads_q / args.heads_v),
-           args.seq_len_kv, args.head_dim_v) {}
+  BackwardShared(Arena& arena, const AttentionJob& job) : table(arena, job) {
+    const AttentionArgs& args = job.args;
+    const int heads = job.tiling.heads;
+    const int queries =
+        args.starts_q.present() ? lesser(args.seq_len_q, args.tokens_q) : args.seq_len_q;
+    const int keys =
+        args.starts_kv.present() ? lesser(args.seq_len_kv, args.tokens_kv) : args.seq_len_kv;
+    // Without splits, a group stays with one worker, and a tile's dK and dV are whole when it ends.
+    const i64 groups = backward_groups(job);
+    const i64 query_slots =
+        job.tiling.splits > 1 ? groups : lesser<i64>(groups, job.tiling.workers);
+    const i64 key_slots = job.tiling.splits > 1 ? groups : 0;
+    dq = {arena, args.dq, query_slots, heads, queries, args.head_dim_qk};
+    dk = {arena, args.dk, key_slots, heads / (args.heads_q / args.heads_k), keys, args.head_dim_qk};
+    dv = {arena, args.dv, key_slots, heads / (args.heads_q / args.heads_v), keys, args.head_dim_v};
+  }
 };
 
 template <class T>

@@ -144,7 +144,10 @@ class ForwardBlock {
     if (job_.features & kDropout) scale *= value_of<T>(args_.dropout_scale);
     const T scale_o = value_of<T>(args_.scale_o);
 
-    for (int r = 0; r < size_of(queries_) * heads_; ++r) {
+    // A packed batch has no padding to write, and may have many blocks that are all beyond a
+    // length.
+    const bool has_padding = !args_.starts_q.present() || job_.features & kRngDump;
+    for (int r = 0; r < (has_padding ? size_of(queries_) * heads_ : rows_); ++r) {
       T* const out = softmax.out[r];
       T largest = -kInfinity<T>, sum = 0;
       if (r < rows_) {

@@ -152,8 +152,18 @@ __attribute__((noinline)) void read_any_row(T* to, const TensorRow& row, int cou
   int c = row.stride == 1 ? read_vectors(to, row, count) : 0;
   if (c == count) return;
   store(to + (count - 1) / kLanes<T> * kLanes<T>, Vector<T>{});
-  if (row.type == kTypeOf<T>) {
-    for (; c < count; ++c) to[c] = row.begin<T>()[c * row.stride];
+  const auto gather = [&](const auto* from, i64 stride) {
+    for (; c < count; ++c) to[c] = T(from[c * stride]);
+  };
+  if (row.stride == 0) {
+    const T value = read_element<T>(row);
+    gather(&value, 0);
+  } else if (row.type == DataType::FLOAT) {
+    gather(row.begin<float>(), row.stride);
+  } else if (row.type == DataType::DOUBLE) {
+    gather(row.begin<double>(), row.stride);
+  } else if (row.type == DataType::UINT8) {
+    gather(row.begin<u8>(), row.stride);
   } else {
     for (; c < count; ++c) to[c] = read_element<T>(row, c);
   }

@@ -11,7 +11,7 @@ namespace hipdnn::cpu {
 // blocks.
 constexpr int kKeyAlignment = 16;
 
-// How attention is cut up. Only `workers` has no effect on the bits of the result.
+// How attention is cut up. It fixes the order of every sum, whichever thread takes which task.
 struct AttentionTiling {
   int workers;
   int heads;          // consecutive query heads that one task takes

@@ -136,13 +136,16 @@ AttentionTiling choose_tiling(const AttentionProblem& problem, const AttentionKe
   Limits limits{useful_threads(problem, threads), kMostTileKeys, kMostBlockRows};
   for (;;) {
     const AttentionTiling tiling = tile(problem, element_bytes, limits);
-    const size_t per_worker = kernel.measure({problem.args, problem.features, tiling}).per_worker;
-    if (tiling.workers == 1 || tiling.workers * per_worker <= kScratchBytes) return tiling;
+    const WorkspaceBytes bytes = kernel.measure({problem.args, problem.features, tiling});
+    // What backward shares is set by the tensors; what forward shares, by the number of tasks.
+    const size_t scratch =
+        tiling.workers * bytes.per_worker + (problem.backward ? 0 : bytes.shared);
+    if (tiling.workers == 1 || scratch <= kScratchBytes) return tiling;
     if (limits.block_rows > 2 * kFewestBlockRows) {
       limits.block_rows /= 2;
       limits.tile_keys /= 2;
     } else {
-      limits.workers = int(std::max<size_t>(1, kScratchBytes / per_worker));
+      limits.workers = tiling.workers * 7 / 8;
     }
   }
 }

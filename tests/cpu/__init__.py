@@ -1,0 +1,1 @@
+"""What is peculiar to CPU_ENGINE: instruction sets, threads and memory."""

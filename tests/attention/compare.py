@@ -25,7 +25,7 @@ def sum_epsilon(dtype):
     """What sums in a different order may lose, as a share of their terms' size."""
     if np.dtype(dtype).itemsize == 1:
         return 2.0**-11  # FP8 matrix units keep about 13 bits of a sum
-    return 4 * epsilon(reference.plain(dtype).sums)
+    return 4 * min(epsilon(dtype), epsilon(np.float32))
 
 
 class Expectation:
@@ -35,14 +35,21 @@ class Expectation:
         formula = reference.forward if problem.do is None else reference.backward
         self.dtype = problem.q.dtype.type
         self.exact = formula(problem)
-        self.plain = formula(problem, reference.plain(self.dtype))
+        plain = formula(problem, reference.plain(self.dtype))
+        self.plain = {name: result.value for name, result in plain.items()}
+        if self.dtype == np.float64:
+            # Nothing wider measures float64's error, so it is float32's scaled down, and counted
+            # twice because the reference has it too.
+            factor = 2 * epsilon(np.float64) / epsilon(np.float32)
+            for name, (exact, _) in self.exact.items():
+                self.plain[name] = exact + factor * (_finite(self.plain[name]) - _finite(exact))
 
     def check(self, name, actual, where=True):
         """Asserts that an output is right, in the elements that `where` selects."""
         exact, term_size = self.exact[name]
         assert actual.shape == exact.shape, f"{name} has shape {actual.shape}, not {exact.shape}"
         stored = actual.dtype
-        plain = reference.round_to(self.plain[name].value, stored).astype(np.float64)
+        plain = reference.round_to(self.plain[name], stored).astype(np.float64)
         if stored.itemsize == 1:
             exact = np.clip(exact, *(float(x) for x in _range_of(stored)))
         actual = actual.astype(np.float64)
@@ -67,6 +74,10 @@ class Expectation:
                 f"{name} has a {norm_name} error of {norm(error):.3g}, over the limit of "
                 f"{limit:.3g}: it {_describe(abs(error) > limit, actual, exact)}"
             )
+
+
+def _finite(array):
+    return np.where(np.isfinite(array), array, 0)
 
 
 def _range_of(dtype):

@@ -116,6 +116,9 @@ class Draw(random.Random):
         # A stride of 0 on O would make it differ from what its stats belong to.
         layouts = {role: layout(padded and role != "o") for role in inputs}
         layouts |= {role: layout(False) for role in (*outputs, "stats")}
+        absent = {"bias": not case.bias, "dropout_mask": not case.dropout_mask}
+        absent["dbias"] = "dbias" not in case.extras
+        layouts = {role: x for role, x in layouts.items() if x != BHSD and not absent.get(role)}
         return case.but(
             batch=batch,
             heads=(heads, kv_heads, self.maybe(1, heads, probability=0.1) or kv_heads),

@@ -85,7 +85,7 @@ EXACT = Arithmetic(np.float64, np.float64)
 
 
 def plain(dtype):
-    return EXACT if dtype == np.float64 else Arithmetic(np.float32, dtype)
+    return Arithmetic(np.float32, dtype)
 
 
 def alibi_slopes(heads):

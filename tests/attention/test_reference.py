@@ -145,15 +145,23 @@ def test_the_formula_agrees_with_pytorchs_attention(torch):
     np.testing.assert_allclose(reference.forward(p)["o"].value, expected, atol=1e-12)
 
 
-@pytest.mark.parametrize("dtype", ["BFLOAT16", "HALF", "FLOAT"])
+@pytest.mark.parametrize("dtype", ["BFLOAT16", "HALF", "FLOAT", "DOUBLE"])
 @pytest.mark.parametrize("mistake", [{"left": 101}, {"scale": 0.128}, {"bottom_right": True}])
 def test_the_tolerance_catches_a_small_mistake(dtype, mistake):
     case = Case(dtype, seq=(200, 201), left=100, causal=True)
     expectation = Expectation(draw_problem(case))
-    expectation.check("o", expectation.plain["o"].value.astype(case.type_of("o")))
+    expectation.check("o", expectation.plain["o"].astype(case.type_of("o")))
     mistaken = reference.forward(draw_problem(case.but(**mistake)))["o"].value
     with pytest.raises(AssertionError, match="over the limit"):
         expectation.check("o", mistaken.astype(case.type_of("o")))
+
+
+@pytest.mark.parametrize(("dtype", "narrower"), [("DOUBLE", np.float32), ("FLOAT", np.float16)])
+def test_the_tolerance_catches_a_narrower_product(dtype, narrower):
+    problem = draw_problem(Case(dtype))
+    o = reference.forward(problem, reference.Arithmetic(np.float64, narrower))["o"].value
+    with pytest.raises(AssertionError, match="over the limit"):
+        Expectation(problem).check("o", o.astype(problem.q.dtype))
 
 
 @pytest.mark.parametrize(

@@ -61,12 +61,19 @@ HIPDNN_INLINE u32 pack(float low, float high) {
   return narrow<kType>(low) | u32(narrow<kType>(high)) << 16;
 }
 
-// Copies go through registers, so they are done on return.
-HIPDNN_INLINE void copy_async(void* shared, const void* global, bool valid) {
+// Copies go through registers, so they are done once committed.
+struct Copy {
   typedef u32 Words __attribute__((vector_size(16), may_alias));
-  Words words{};
-  if (valid) words = *static_cast<const Words*>(global);
-  *static_cast<Words*>(shared) = words;
+  Words words;
+  void* shared;
+
+  HIPDNN_INLINE void commit() const { *static_cast<Words*>(shared) = words; }
+};
+
+HIPDNN_INLINE Copy start_copy(void* shared, const void* global, bool valid) {
+  Copy copy{{}, shared};
+  if (valid) copy.words = *static_cast<const Copy::Words*>(global);
+  return copy;
 }
 HIPDNN_INLINE void wait_for_copies() {}
 
@@ -144,6 +151,10 @@ HIPDNN_INLINE void multiply_add(Fragment& c, const Operand& a, const Operand& b)
     sums = __builtin_amdgcn_mfma_f32_16x16x16bf16_1k(b, a, sums, 0, 0, 0);
 #endif
   }
+#if defined(__AMDGCN__)
+  // LLVM would sink a WMMA to where its sums are used, and spill the operands that wait for it.
+  if constexpr (kLanes == 32) asm volatile("" : "+v"(sums));
+#endif
   HIPDNN_UNROLL
   for (int n = 0; n < kLaneColumns; ++n) c.at[0][n] = sums[n];
 }

@@ -84,21 +84,31 @@ HIPDNN_INLINE void load_whole_rows(View tile, const Matrix<kType, RowOffset>& fr
   constexpr int kChunk = Matrix<kType>::kChunk, kRowChunks = View::columns / kChunk;
   constexpr int kRowThreads = lesser(8, kRowChunks & -kRowChunks);
   constexpr int kPassRows = kThreads / kRowThreads;
+  constexpr int kPasses = ceil_div(View::rows, kPassRows), kSteps = kRowChunks / kRowThreads;
   const int own_row = u32(thread_index()) / kRowThreads;
   const int own_column = u32(thread_index()) % kRowThreads * kChunk;
   const View target{&tile(own_row, own_column)};
+  const auto has_pass = [&](int pass) {
+    return View::rows % kPassRows == 0 || own_row + pass * kPassRows < View::rows;
+  };
+
+  Copy copies[kPasses][kSteps];
   const Stored<kType>* source = nullptr;
-  HIPDNN_UNROLL
-  for (int r = 0; r < View::rows; r += kPassRows) {
-    if (View::rows % kPassRows != 0 && own_row + r >= View::rows) break;
-    source = kIsEven<RowOffset> && r > 0
+  repeat<kPasses>([&](int pass) {
+    if (!has_pass(pass)) return;
+    const int r = pass * kPassRows;
+    source = kIsEven<RowOffset> && pass > 0
                  ? source + from.row_offset(kPassRows)
                  : from.data + from.row_offset(row + own_row + r) + (column + own_column);
-    HIPDNN_UNROLL
-    for (int c = 0; c < View::columns; c += kRowThreads * kChunk) {
-      copy_async(&target(r, c), source + c, column + own_column + c < from.columns);
-    }
-  }
+    repeat<kSteps>([&](int step) {
+      const int c = step * kRowThreads * kChunk;
+      copies[pass][step] =
+          start_copy(&target(r, c), source + c, column + own_column + c < from.columns);
+    });
+  });
+  repeat<kPasses>([&](int pass) {
+    if (has_pass(pass)) repeat<kSteps>([&](int step) { copies[pass][step].commit(); });
+  });
 }
 
 // The block starts to fill `tile` from the part of a matrix whose corner is (row, column). The tile
@@ -121,8 +131,8 @@ HIPDNN_INLINE void load(SharedTile<kType, kRows, kColumns, kUsed>& tile,
     auto& target = reinterpret_cast<Elements<kType, kChunk>&>(tile.view()(r, c));
     if (in_chunks) {
       const bool exists = from.has_row(row + r) && column + c < from.columns;
-      copy_async(&target, from.data + (exists ? from.row_offset(row + r) : 0) + (column + c),
-                 exists);
+      const i64 offset = exists ? from.row_offset(row + r) + column + c : 0;
+      start_copy(&target, from.data + offset, exists).commit();
       continue;
     }
     const auto read = kType == kFrom ? from.template gather<kChunk>(row + r, column + c)

@@ -96,16 +96,15 @@ HIPDNN_INLINE Real abs(Real x) {
   return max(x, -x);
 }
 
-// Near zero the closed form cancels, so the Taylor series takes over.
+// Near zero 1 - 2 / (exp(2x) + 1) cancels, so a Pade approximant takes over, as far out as it is
+// exact to the last place.
 template <class Real>
 HIPDNN_INLINE Real tanh(Real x) {
   const Real square = x * x;
-  Real series = Real(62.0 / 2835);
-  series = series * square - Real(17.0 / 315);
-  series = series * square + Real(2.0 / 15);
-  series = series * square - Real(1.0 / 3);
-  const Real closed = 1 - 2 * reciprocal(exp2(x * Real(2 * kLog2E)) + 1);
-  return square < Real(sizeof(Real) == 4 ? 0.09 : 0.0025) ? x + x * square * series : closed;
+  const bool small = square < Real(sizeof(Real) == 4 ? 1 : 0.0144);
+  const Real inverse =
+      reciprocal(small ? (15 * square + 420) * square + 945 : exp2(x * Real(2 * kLog2E)) + 1);
+  return small ? x - x * square * (14 * square + 315) * inverse : 1 - 2 * inverse;
 }
 
 // Applies `move`, which exchanges 32 bits between lanes, to each word of `value`.

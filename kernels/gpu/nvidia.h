@@ -35,8 +35,14 @@ HIPDNN_INLINE u32 pack(float low, float high) {
   return kType == DataType::HALF ? ptx::pack_f16(low, high) : ptx::pack_bf16(low, high);
 }
 
-HIPDNN_INLINE void copy_async(void* shared, const void* global, bool valid) {
+// The hardware copies on its own, so there is nothing to commit.
+struct Copy {
+  HIPDNN_INLINE void commit() const {}
+};
+
+HIPDNN_INLINE Copy start_copy(void* shared, const void* global, bool valid) {
   ptx::cp_async(shared, global, valid);
+  return {};
 }
 HIPDNN_INLINE void wait_for_copies() { ptx::cp_async_wait_all(); }
 HIPDNN_INLINE void atomic_add4(float* global, const float* values) {

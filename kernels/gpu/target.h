@@ -6,7 +6,10 @@
 //              say which elements a lane has.
 //   Products   A 16 x 16 Operand is indexed [outer][depth]. load_operand and to_operand make one,
 //              and multiply_add(c, a, b) adds a b^T to c.
-//   Memory     copy_async, wait_for_copies, atomic_add4, atomic_max
+//   Copies     start_copy moves 16 bytes, or zeros, to shared memory. They are there after the
+//   Copy's
+//              commit() and then wait_for_copies().
+//   Atomics    atomic_add4, atomic_max
 //   Numbers    pack, unpack_half, exp2, log2, reciprocal, max
 #pragma once
 

@@ -73,6 +73,14 @@ extern "C" HIPDNN_KERNEL(kThreads, Config::resident_blocks) void attention_backw
     if constexpr (Config::with_dq || Config::stages == 1) barrier();
     if constexpr (Config::stages == 1) prefetch(next, end_head, 0);
     if constexpr (Config::with_dq) add_dq(at);
+
+    // Heads that share K need not share V, nor the reverse. Then dK and dV have a launch each.
+    if (!(Config::with_dk && Config::with_dv) && next.head < end_head &&
+        (launch.key_head(next.head) != launch.key_head(at.head) ||
+         launch.value_head(next.head) != launch.value_head(at.head))) {
+      barrier();  // every warp is done with the last K and V
+      next.load_keys();
+    }
   }
 
   if constexpr (Config::with_dk) {

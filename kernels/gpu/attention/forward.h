@@ -64,21 +64,26 @@ struct Softmax {
     // One fused step overflows on a bias near the most negative float, and costs FLOAT a few bits.
     constexpr bool kFused = kIs16Bit<kOperand> && !kHas<kBias>;
     const Real to_log2 = unit * Real(kLog2E);
+    Real decay[kOwnRows];
+    bool grew = false;
     repeat<kOwnRows>([&](int r) {
       Real next = top[r];
       repeat<Scores::kOwnColumns>([&](int c) { next = max(next, s.at[r][c]); });
       next = row_max(next);
       const Real base = next == hidden_score() ? 0 : next, base_log2 = base * to_log2;
-      const Real decay = exp2((top[r] - base) * to_log2);
+      decay[r] = exp2((top[r] - base) * to_log2);
+      grew |= next != top[r];
       top[r] = next;
-      own_sum[r] *= decay;
-      repeat<Output::kOwnColumns>([&](int c) { o.at[r][c] *= decay; });
+      own_sum[r] *= decay[r];
       repeat<Scores::kOwnColumns>([&](int c) {
         Real& x = s.at[r][c];
         x = exp2(kFused ? x * to_log2 - base_log2 : (x - base) * to_log2);
         own_sum[r] += x;
       });
     });
+    // The branch also stops ptxas from putting off the sums, which keeps every weight in a register
+    // until after P V, and spills.
+    if (grew) o.for_each([&](int r, int c) { o.at[r][c] *= decay[r]; });
   }
 
   HIPDNN_INLINE RowTotal total(int r) const { return {top[r] * unit, row_sum(own_sum[r])}; }
@@ -102,7 +107,7 @@ struct ForwardBlock {
             Sequence::of<kFeatures>(launch.args, place.batch),
             {place.head * pack, pack},
             (launch.order.tiles - 1 - place.tile) * kBlockM,  // later causal rows see more
-            int(place.slice / splits) * kWidthV,
+            Config::sliced ? int(place.slice / splits) * kWidthV : 0,
             int(place.slice % splits)};
   }
 
@@ -237,7 +242,9 @@ struct ForwardBlock {
     }
   }
 
-  HIPDNN_INLINE void write_result(const Softmax& softmax, Output& o) const {
+  // These two are templates so that only the one in use must fit the shared memory.
+  template <class Sums>
+  HIPDNN_INLINE void write_result(const Softmax& softmax, Sums& o) const {
     OutputRule rule = OutputRule::of(args);
     repeat<kOwnRows>([&](int r) {
       const Real normaliser = finish_row(args, sequence.q, heads.first, row + own_row(r),
@@ -250,7 +257,8 @@ struct ForwardBlock {
                row, column, o);
   }
 
-  HIPDNN_INLINE void write_partial(const Softmax& softmax, const Output& o) const {
+  template <class Sums>
+  HIPDNN_INLINE void write_partial(const Softmax& softmax, const Sums& o) const {
     const KeySplit& split = launch.split;
     const int rows = heads.pack() * args.seq_len_q;
     const i64 heads_before = i64(sequence.q.batch) * args.heads_q + heads.first;

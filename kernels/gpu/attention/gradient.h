@@ -50,35 +50,49 @@ struct Meeting {
   int head, query, key, slice;
 
   // Rows that meet nothing are never read, so they may hold anything.
-  HIPDNN_INLINE void load_key_columns(int part) const {
-    const AttentionArgs& args = launch.args;
+  template <DataType kType>
+  HIPDNN_INLINE Matrix<kType> key_rows(const TensorArg& tensor, int its_head, int columns) const {
     const Range used = sequence.keys_seen_by<kFeatures>(0, sequence.q.length - 1);
-    const auto k =
-        head_matrix<Config::k_type>(args.k, sequence.kv, launch.key_head(head), args.head_dim_qk);
-    load<kThreads>(backward_shared().k, k.only_rows(used.begin, used.end), key, part * kWidthQk);
-    if constexpr (kNeedsDs) {
-      const auto v = head_matrix<Config::v_type>(args.v, sequence.kv, launch.value_head(head),
-                                                 args.head_dim_v);
-      load<kThreads>(backward_shared().v, v.only_rows(used.begin, used.end), key, part * kWidthV);
-    }
+    return head_matrix<kType>(tensor, sequence.kv, its_head, columns)
+        .only_rows(used.begin, used.end);
   }
 
-  HIPDNN_INLINE void load_query_columns(QueryTiles& tiles, int part) const {
-    const AttentionArgs& args = launch.args;
+  template <DataType kType>
+  HIPDNN_INLINE Matrix<kType> query_rows(const TensorArg& tensor, int columns) const {
     const Range used = sequence.queries_seeing<kFeatures>(0, sequence.kv.length - 1);
-    const auto q = head_matrix<Config::q_type>(args.q, sequence.q, head, args.head_dim_qk);
-    const auto d_o = head_matrix<Config::d_o_type>(args.d_o, sequence.q, head, args.head_dim_v);
-    load<kThreads>(tiles.q, q.only_rows(used.begin, used.end), query, part * kWidthQk);
-    load<kThreads>(tiles.d_o, d_o.only_rows(used.begin, used.end), query, part * kWidthV);
+    return head_matrix<kType>(tensor, sequence.q, head, columns).only_rows(used.begin, used.end);
+  }
+
+  HIPDNN_INLINE void load_k(int part) const {
+    const AttentionArgs& args = launch.args;
+    const auto k = key_rows<Config::k_type>(args.k, launch.key_head(head), args.head_dim_qk);
+    load<kThreads>(backward_shared().k, k, key, part * kWidthQk);
+  }
+
+  HIPDNN_INLINE void load_v(int part) const {
+    const AttentionArgs& args = launch.args;
+    const auto v = key_rows<Config::v_type>(args.v, launch.value_head(head), args.head_dim_v);
+    if constexpr (kNeedsDs) load<kThreads>(backward_shared().v, v, key, part * kWidthV);
+  }
+
+  HIPDNN_INLINE void load_q_and_d_o(QueryTiles& tiles, int part) const {
+    const AttentionArgs& args = launch.args;
+    const auto q = query_rows<Config::q_type>(args.q, args.head_dim_qk);
+    const auto d_o = query_rows<Config::d_o_type>(args.d_o, args.head_dim_v);
+    load<kThreads>(tiles.q, q, query, part * kWidthQk);
+    load<kThreads>(tiles.d_o, d_o, query, part * kWidthV);
   }
 
   // These three start the loads that differentiate() needs finished.
   HIPDNN_INLINE void load_keys() const {
-    if constexpr (!Config::streams) load_key_columns(0);
+    if constexpr (!Config::streams) {
+      load_k(0);
+      load_v(0);
+    }
   }
 
   HIPDNN_INLINE void load_queries(QueryTiles& tiles) const {
-    if constexpr (!Config::streams) load_query_columns(tiles, 0);
+    if constexpr (!Config::streams) load_q_and_d_o(tiles, 0);
     const Matrix<kReal> terms{
         &row_terms(launch, sequence.q, head)->stats, {0}, 1, 0, 1, 2 * sequence.q.length, true};
     load<kThreads>(tiles.terms, terms, 0, 2 * query);
@@ -98,8 +112,10 @@ struct Meeting {
     for (int step = 1; step <= slices; ++step) {
       if constexpr (Config::streams) {
         barrier();  // every warp is done with the last slice
-        load_key_columns((slice + step) % slices);
-        load_query_columns(tiles, (slice + step) % slices);
+        const int part = (slice + step) % slices;
+        load_k(part);
+        load_v(part);
+        load_q_and_d_o(tiles, part);
         finish_loads();
       }
       multiply_add(s, own_keys(backward_shared().k), tiles.q.view().transposed());

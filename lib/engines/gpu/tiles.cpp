@@ -63,7 +63,7 @@ bool touches_scores(const Config& c) {
 }
 
 struct Shape {
-  int warps, block_m, block_n, stages = 1;
+  int warps, block_m, block_n, stages = 1, resident_blocks = 1;
 };
 
 // Gives `c` the first shape that fits, and says whether one did.
@@ -74,6 +74,7 @@ bool fit(Config& c, std::initializer_list<Shape> shapes, int (*bytes)(const Conf
     c.block_m = shape.block_m;
     c.block_n = shape.block_n;
     c.stages = shape.stages;
+    c.resident_blocks = shape.resident_blocks;
     c.shared_bytes = bytes(c);
     if (c.shared_bytes <= target.shared_bytes) return true;
   }
@@ -92,6 +93,7 @@ Config fit_forward(Config c, HeadDims dims, std::initializer_list<Shape> shapes,
     c.width_qk = slice_width(dims.qk, limit);
     c.width_v = slice_width(dims.v, std::min(limit, widest_sums(c)));
     c.streams = dims.qk > c.width_qk;
+    c.sliced = dims.v > c.width_v;
     if (fit(c, shapes, forward_bytes, target)) return c;
   }
   refuse(target);

@@ -29,6 +29,7 @@ CPP_FILES = $(shell find include lib kernels tests examples benchmarks -type f \
   \( -name '*.[ch]' -o -name '*.[ch]pp' -o -name '*.hip' -o -name '*.cu' -o -name '*.cuh' \))
 
 .PHONY: build demo test test-full lint format bench tools clean
+.NOTPARALLEL:
 
 build: $(INSTALLED)
 	ninja -C $(BUILD)

@@ -1,6 +1,5 @@
 """The CUDA and HIP devices, on simulated GPUs and on a real one."""
 
-
 import pytest
 import simulator
 

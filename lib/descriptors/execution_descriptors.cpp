@@ -93,7 +93,10 @@ void PlanDescriptor::execute(const hipdnnHandle& handle, const VariantPackDescri
   PointerBuffer buffer(tensors.size());
   for (size_t slot = 0; slot < tensors.size(); ++slot)
     buffer.pointers[slot] = pack.pointer_of(tensors[slot]->uid);
-  plan.check_access(buffer.pointers, pack.workspace());
+  if (pack.checked_by != serial_) {
+    plan.check_access(buffer.pointers, pack.workspace());
+    pack.checked_by = serial_;
+  }
   plan.execute(buffer.pointers, pack.workspace(), handle.stream);
 }
 
@@ -150,6 +153,8 @@ void PlanDescriptor::on_finalize() {
   Plan plan = config_->plan();
   plan.load(config_->device());
   plan_ = std::move(plan);
+  static std::atomic<uint64_t> plans_made = 0;
+  serial_ = ++plans_made;
 }
 
 }  // namespace hipdnn

@@ -1,6 +1,7 @@
 // The descriptors of an execution: a loaded plan, and a variant pack with the pointers it runs on.
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <optional>
 #include <span>
@@ -18,6 +19,9 @@ class VariantPackDescriptor final : public Descriptor {
   hipdnnBackendDescriptorType_t type() const override { return kType; }
   void* pointer_of(int64_t uid) const;  // null if the pack lacks the uid
   void* workspace() const { return workspace_; }
+
+  // The serial number of the last plan that could access these pointers, which need not ask again.
+  mutable std::atomic<uint64_t> checked_by = 0;
 
  private:
   bool on_set(const SetCall& call) override;
@@ -50,6 +54,7 @@ class PlanDescriptor final : public Descriptor {
 
   std::shared_ptr<EngineConfigDescriptor> config_;
   std::optional<Plan> plan_;
+  uint64_t serial_ = 0;  // unlike its address, never that of a later plan
 };
 
 }  // namespace hipdnn

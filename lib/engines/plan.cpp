@@ -162,7 +162,6 @@ void Plan::execute(std::span<void*> pointers, void* workspace, Stream stream) co
 }
 
 void Plan::check_access(std::span<void* const> pointers, const void* workspace) const {
-  if (device_->target().platform == Platform::cpu) return;
   const auto check = [&](const void* pointer, const auto& owner) {
     if (pointer && !device_->can_access(pointer))
       invalid("the pointer of ", owner(), " is not memory that ", device_->name(), " can access");

@@ -35,7 +35,7 @@ class Plan {
   // scalars are filled in here. Any number of threads may execute at once.
   void execute(std::span<void*> pointers, void* workspace, Stream stream) const;
 
-  // Refuses memory that the device cannot reach. It asks the driver about each pointer.
+  // Refuses memory that the device cannot reach. Each pointer costs a driver or system call.
   void check_access(std::span<void* const> pointers, const void* workspace) const;
 
  private:

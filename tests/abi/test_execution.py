@@ -1,6 +1,8 @@
 """Planning and running through the C ABI alone."""
 
+import ctypes
 import json
+import mmap
 import struct
 from concurrent.futures import ThreadPoolExecutor
 from ctypes import c_size_t, c_void_p
@@ -193,6 +195,22 @@ def test_bad_pointer_is_named_and_nothing_runs(change, status, cause):
     with refused(status, cause):
         execute_on_host(best_plan(Handle(), chain()), pointers)
     assert np.isnan(arrays[3]).all()
+
+
+def test_unreachable_memory_is_refused_by_each_plan_that_uses_it():
+    # The process cannot read this mapping, just as it cannot read a GPU's memory.
+    libc = ctypes.CDLL(None)
+    memory = np.frombuffer(mmap.mmap(-1, mmap.PAGESIZE), np.uint8)
+    assert libc.mprotect(memory.ctypes, c_size_t(mmap.PAGESIZE), 0) == 0
+    handle, arrays = Handle(), random_arrays()
+    plain = best_plan(handle, graph_of(sdpa(*qkvo())))
+    scaled = best_plan(handle, graph_of(sdpa(*qkvo(), SCALEDESC=tensor(4, [1], name="scale"))))
+    workspace = workspace_for(scaled)
+    pack = c_abi.variant_pack({**addresses(arrays), 4: memory.ctypes.data}, workspace.ctypes.data)
+    for _ in range(2):
+        c_abi.call("hipdnnBackendExecute", handle, plain, pack)
+        with refused("BAD_PARAM", '"scale".*not memory that cpu can access'):
+            c_abi.call("hipdnnBackendExecute", handle, scaled, pack)
 
 
 def test_only_an_alignment_above_16_is_enforced():

@@ -70,16 +70,18 @@ def sample(field, uid):
 
 
 def open_node(operation, fields):
-    """A node with `fields` and the required ones set, and their wire values by wire name."""
+    """A node with `fields` and all that must go with them, and their wire values by wire name."""
     schema = operation.schema
     kind = schema.descriptor_type.removeprefix("HIPDNN_BACKEND_").partition("_DESCRIPTOR")[0]
     node = c_abi.create(kind).set("OPERATION_NAME_EXT", "CHAR", schema.call)
     node.set(
         schema.compute_type_attribute.removeprefix("HIPDNN_ATTR_"), "DATA_TYPE", C["DATA_HALF"]
     )
+    names = {field.name for field in fields}
+    names.update(*(group for group in schema.together if names & set(group)))
     expected = {}
     for field in stored_fields(operation):
-        if field in fields or field.need.name == "REQUIRED":
+        if field.name in names or field.need.name == "REQUIRED":
             value, expected[field.wire_name] = sample(field, 100 * schema.union_tag + field.slot)
             node.set(*attribute_of(field), value)
     return node, expected

@@ -55,7 +55,9 @@ def test_field_reaches_its_own_slot_and_key(operation, field):
 
     (text,) = json.loads(graph.json())["nodes"]
     found = (text[field.json_group] if field.json_group else text)[field.json_key]
-    assert (found.upper() if field.enum else found) == expected[field.wire_name]
+    if field.enum:
+        found = field.enum(found).wire_name if field.json_as_number else found.upper()
+    assert found == expected[field.wire_name]
 
     reloaded = round_trip(graph).one("OPERATIONGRAPH_OPS", DESCRIPTOR)
     assert read_back(reloaded, field) == read_back(node, field) != []

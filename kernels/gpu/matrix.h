@@ -177,30 +177,44 @@ HIPDNN_INLINE void store(const Matrix<kTo, RowOffset>& to, int row, int column,
 // lane's columns lie together, so that it adds them with one instruction. Rows are `stride` apart,
 // and only the first `rows` exist.
 struct LaneOrderSums {
+  using Four = Elements<DataType::FLOAT, 4>;
+
   float* corner;
   int stride, rows;
 
-  HIPDNN_INLINE float* address(int r, int c) const {
-    float* first = corner + (tile_row(r) * stride + peer_index() * kLaneColumns);
-    return first + (c / kLaneColumns * kFragment + c % kLaneColumns);
-  }
-
-  template <class T, int kRows, int kColumns>
-  HIPDNN_INLINE void add(const Tile<T, kRows, kColumns>& tile) const {
-    tile.for_each([&](int r, int c) {
-      if (c % 4 != 0 || tile_row(r) >= rows) return;
-      float four[4];
-      repeat<4>([&](int e) { four[e] = float(tile.at[r][c + e]); });
-      atomic_add4(address(r, c), four);
+  // Calls f(address, first of four values) for this lane's part of `tile`.
+  template <class AnyTile, class F>
+  HIPDNN_INLINE void for_each_four(AnyTile& tile, F f) const {
+    repeat<AnyTile::kOwnRows>([&](int r) {
+      if (tile_row(r) >= rows) return;
+      float* first = corner + (tile_row(r) * stride + peer_index() * kLaneColumns);
+      repeat<AnyTile::kOwnColumns / 4>([&](int run) {
+        const int c = 4 * run, offset = c / kLaneColumns * kFragment + c % kLaneColumns;
+        f(reinterpret_cast<Four*>(first + offset), &tile.at[r][c]);
+      });
     });
   }
 
-  template <int kRows, int kColumns>
-  HIPDNN_INLINE void read(Tile<float, kRows, kColumns>& tile) const {
-    tile.for_each([&](int r, int c) {
-      if (c % 4 != 0 || tile_row(r) >= rows) return;
-      const auto four = *reinterpret_cast<const Elements<DataType::FLOAT, 4>*>(address(r, c));
-      repeat<4>([&](int e) { tile.at[r][c + e] = four.at[e]; });
+  template <class T>
+  static HIPDNN_INLINE Four four(const T* values) {
+    return {{float(values[0]), float(values[1]), float(values[2]), float(values[3])}};
+  }
+
+  template <class AnyTile>
+  HIPDNN_INLINE void add_atomically(const AnyTile& tile) const {
+    for_each_four(tile, [](Four* to, const auto* values) { atomic_add4(to->at, four(values).at); });
+  }
+
+  template <class AnyTile>
+  HIPDNN_INLINE void write(const AnyTile& tile) const {
+    for_each_four(tile, [](Four* to, const auto* values) { *to = four(values); });
+  }
+
+  template <class AnyTile>
+  HIPDNN_INLINE void add_to(AnyTile& tile) const {
+    for_each_four(tile, [](const Four* from, auto* values) {
+      const Four sums = *from;
+      repeat<4>([&](int e) { values[e] += sums.at[e]; });
     });
   }
 };

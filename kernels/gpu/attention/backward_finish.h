@@ -1,25 +1,30 @@
-// Scales and rounds the sums that backward_keys.h left for dQ. A block takes kBlockM queries.
+// Adds up, scales and rounds the sums that backward_keys.h left for a gradient. A block takes
+// kBlockM rows.
 #pragma once
 
-#include "gpu/attention/row_terms.h"
+#include "gpu/attention/tensors.h"
 
 namespace hipdnn::gpu {
 
 extern "C" HIPDNN_KERNEL(kThreads, 1) void attention_backward_finish(
-    const HIPDNN_GRID_CONSTANT BackwardLaunch launch) {
+    const HIPDNN_GRID_CONSTANT FinishLaunch launch) {
   constexpr int kWarpRows = kBlockM / Config::warps;
   const AttentionArgs& args = launch.args;
   const auto place = launch.order.place(block_index());
-  const int head = place.head;
-  const int query = place.tile * kBlockM, column = place.slice * kWidthQk;
-  const Rows queries = Sequence::of<kFeatures>(args, place.batch).q;
+  const int row = place.tile * kBlockM, column = place.slice * kWidthQk;
+  const Sequence sequence = Sequence::of<kFeatures>(args, place.batch);
+  const Rows rows = launch.of_keys ? Rows(sequence.kv) : Rows(sequence.q);
 
-  Tile<float, kWarpRows, kWidthQk> dq;
-  dq_sums(launch, queries, head, query + warp_index() * kWarpRows, column).read(dq);
-  dq.scale(score_scale(args));
-  write_rows(output_matrix<Config::dq_type>(args.dq, args.starts_q, queries, args.seq_len_q, head,
-                                            args.head_dim_qk),
-             query, column, dq);
+  Tile<float, kWarpRows, kWidthQk> sum;
+  for (int part = 0; part < launch.sums.parts; ++part) {
+    sums_at(launch.sums, rows, place.head, part, row + warp_index() * kWarpRows, column)
+        .add_to(sum);
+  }
+  sum.scale(launch.scale.as<float>());
+  const int longest = launch.of_keys ? args.seq_len_kv : args.seq_len_q;
+  write_rows(output_matrix<Config::dq_type>(launch.gradient, args.starts_q, rows, longest,
+                                            place.head, launch.head_dim),
+             row, column, sum);
 }
 
 }  // namespace hipdnn::gpu

@@ -4,7 +4,9 @@
 //   dV += (M o P)^T dO     dK += dS^T Q     dQ += dS K
 //
 // dK and dV stay in registers. dQ is added atomically to float sums that backward_finish.h rounds.
-// The Config says which of the three a launch computes.
+// The Config says which of the three a launch computes. When there are too few tiles of keys to
+// fill the GPU, several blocks share a group's heads, and leave parts of dK and dV for that kernel
+// too.
 //
 // With two stages, the next queries load during a whole step; with one, during its dQ product.
 #pragma once
@@ -26,7 +28,7 @@ HIPDNN_INLINE void add_dq(const Meeting& at) {
   dq.add_shared();
   if (!dq.has_part()) return;
   const int query = at.query + dq.row(), column = at.slice * kWidthQk + dq.column();
-  dq_sums(at.launch, at.sequence.q, at.head, query, column).add(dq.sum);
+  sums_at(at.launch.dq_sums, at.sequence.q, at.head, 0, query, column).add_atomically(dq.sum);
 }
 
 extern "C" HIPDNN_KERNEL(kThreads, Config::resident_blocks) void attention_backward_keys(
@@ -34,8 +36,9 @@ extern "C" HIPDNN_KERNEL(kThreads, Config::resident_blocks) void attention_backw
   const AttentionArgs& args = launch.args;
   const auto place = launch.order.place(block_index());
   const int group = Config::with_dk ? launch.key_group.value : launch.value_group.value;
-  const int first_head = place.head * group, key = place.tile * kBlockN;
-  const int slice = Config::streams ? place.slice : 0;
+  const int parts = Config::with_dk ? launch.dk_sums.parts : launch.dv_sums.parts;
+  const int slice = Config::streams ? place.slice / parts : 0, part = place.slice - slice * parts;
+  const int first_head = place.head * group + part * launch.block_heads, key = place.tile * kBlockN;
   const Sequence sequence = Sequence::of<kFeatures>(args, place.batch);
   if (kHas<kPacked> && key >= sequence.kv.length) return;
 
@@ -43,7 +46,8 @@ extern "C" HIPDNN_KERNEL(kThreads, Config::resident_blocks) void attention_backw
   const Range queries = sequence.queries_seeing<kFeatures>(key, last_key);
   const int first_query = queries.begin / kBlockM * kBlockM;
   const bool seen = key <= last_key && queries.begin < queries.end;
-  const int end_head = first_head + (seen ? group : 0);
+  const int end_head =
+      seen ? lesser(first_head + launch.block_heads, (place.head + 1) * group) : first_head;
 
   Meeting next{launch, sequence, first_head, first_query, key, slice};
   if (seen) next.load_keys();
@@ -83,6 +87,15 @@ extern "C" HIPDNN_KERNEL(kThreads, Config::resident_blocks) void attention_backw
     }
   }
 
+  if (parts > 1) {
+    const auto sums = [&](const GradientSums& of, int width) {
+      return sums_at(of, sequence.kv, place.head, part, key + warp_index() * kWarpKeys,
+                     slice * width);
+    };
+    if constexpr (Config::with_dk) sums(launch.dk_sums, kWidthQk).write(dk);
+    if constexpr (Config::with_dv) sums(launch.dv_sums, kWidthV).write(dv);
+    return;
+  }
   if constexpr (Config::with_dk) {
     dk.scale(rule.scale);
     write_rows(output_matrix<Config::dk_type>(args.dk, args.starts_kv, sequence.kv, args.seq_len_kv,

@@ -1,4 +1,5 @@
-// The start of backward: each query's RowTerms. A block takes kBlockM queries, eight lanes to each.
+// The start of backward: each query's RowTerms, and zeros in its sums for dQ. A block takes kBlockM
+// queries, eight lanes to each.
 #pragma once
 
 #include "gpu/attention/row_terms.h"
@@ -38,6 +39,11 @@ extern "C" HIPDNN_KERNEL(kThreads, 1) void attention_backward_prepare(
       });
     }
     dot = team_sum(dot, kRowLanes);
+    if (launch.dq_sums.data && i < queries.length) {
+      auto* sums = reinterpret_cast<LaneOrderSums::Four*>(
+          sums_at(launch.dq_sums, queries, head, 0, i, 0).corner);
+      for (int run = member; run < launch.dq_sums.columns / 4; run += kRowLanes) sums[run] = {};
+    }
     if (member != 0 || i >= queries.length) continue;
     RowTerms terms{statistic(args.stats, queries, head, i), scale * dot};
     if (kHas<kDstats>) terms.delta -= statistic(args.d_stats, queries, head, i);

@@ -82,21 +82,44 @@ struct BiasGrid {
   void* partials;  // [kept tile][split][key][query]; null when blocks write dBias themselves
 };
 
-struct BackwardLaunch : Launch {
-  // Two arrays with a row for each query of each head.
+// A workspace array with a row for each query, or each key, of each head.
+struct RowSpace {
   i64 head_rows;
-  void* row_terms;  // (stats, delta) pairs
-  float* dq_sums;
-  int dq_columns;
+  int entry_rows;  // 0 when batch entries are packed
 
-  BiasGrid bias;
+  static HIPDNN_INLINE RowSpace of(int batch, int longest, const TensorArg& starts, int tokens) {
+    const i64 rows = starts.present() ? tokens : i64(batch) * longest;
+    return {(rows + batch + 1) & ~1ll, starts.present() ? 0 : longest};
+  }
 
   // Every batch entry starts on an even row, which aligns its row terms for wide loads.
-  HIPDNN_INLINE i64 first_row(const Rows& queries, int head) const {
-    const i64 before =
-        args.starts_q.present() ? queries.start : i64(queries.batch) * args.seq_len_q;
-    return head * head_rows + ((before + queries.batch + 1) & ~1ll);
+  HIPDNN_INLINE i64 first_row(const Rows& rows, int head) const {
+    return head * head_rows + ((i64(rows.batch) * (entry_rows + 1) + rows.start + 1) & ~1ll);
   }
+};
+
+// A gradient that several blocks contribute to, as LaneOrderSums. Each head has `parts` arrays.
+struct GradientSums {
+  float* data;  // null when there is no such sum
+  RowSpace space;
+  int columns, parts;
+};
+
+struct BackwardLaunch : Launch {
+  RowSpace term_space;
+  void* row_terms;  // (stats, delta) pairs
+  GradientSums dq_sums, dk_sums, dv_sums;
+  BiasGrid bias;
+  int block_heads;  // the query heads that one block of keys serves
+};
+
+// Turns sums into a gradient.
+struct FinishLaunch : Launch {
+  GradientSums sums;
+  TensorArg gradient;
+  int head_dim;
+  bool of_keys;  // its rows are keys, not queries
+  ScalarArg scale;
 };
 
 }  // namespace hipdnn::gpu

@@ -11,14 +11,7 @@ struct alignas(2 * sizeof(Real)) RowTerms {
 };
 
 HIPDNN_INLINE RowTerms* row_terms(const BackwardLaunch& launch, const Rows& queries, int head) {
-  return static_cast<RowTerms*>(launch.row_terms) + launch.first_row(queries, head);
-}
-
-// The sums for dQ whose corner is query i and `column`.
-HIPDNN_INLINE LaneOrderSums dq_sums(const BackwardLaunch& launch, const Rows& queries, int head,
-                                    int i, int column) {
-  return {launch.dq_sums + (launch.first_row(queries, head) + i) * launch.dq_columns + column,
-          launch.dq_columns, queries.length - i};
+  return static_cast<RowTerms*>(launch.row_terms) + launch.term_space.first_row(queries, head);
 }
 
 }  // namespace hipdnn::gpu

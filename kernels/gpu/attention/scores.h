@@ -22,7 +22,8 @@ HIPDNN_INLINE Real alibi_slope(const AttentionArgs& args, int head) {
 }
 
 HIPDNN_INLINE bool block_mask_hides(const AttentionArgs& args, int b, int head, int i, int j) {
-  static_assert(kBlockMaskTile % kBlockM == 0 && kBlockMaskTile % kBlockN == 0);
+  static_assert(!kHas<kBlockMask> ||
+                (kBlockMaskTile % kBlockM == 0 && kBlockMaskTile % kBlockN == 0));
   return kHas<kBlockMask> && !block_kept(args.block_mask, b, head, i, j);
 }
 

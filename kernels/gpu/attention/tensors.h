@@ -66,6 +66,13 @@ struct PackedHeads {
   }
 };
 
+// One part of a head's sums, from (row, column) on.
+HIPDNN_INLINE LaneOrderSums sums_at(const GradientSums& sums, const Rows& rows, int head, int part,
+                                    int row, int column) {
+  const i64 first = sums.space.first_row(rows, head * sums.parts + part) + row;
+  return {sums.data + first * sums.columns + column, sums.columns, rows.length - row};
+}
+
 // Where a warp's tile lies within its block's, if it has one.
 struct WarpPart {
   int row, column;

@@ -2,26 +2,44 @@
 #include <algorithm>
 
 #include "engines/gpu/passes.hpp"
-#include "engines/gpu/tiles.hpp"
 
 namespace hipdnn::gpu {
 namespace {
 
+struct Gradients {
+  bool dq = false, dk = false, dv = false;
+};
+
+// A launch of backward_keys.h.
+struct KeysPass {
+  Pass pass;
+  int block_heads = 0;
+};
+
+// Sums in the workspace, and the launch that turns them into a gradient.
+struct SummedGradient {
+  GradientSums sums{.parts = 1};
+  size_t offset = 0;
+  Pass finish;
+
+  GradientSums in(std::byte* workspace) const {
+    GradientSums bound = sums;
+    if (finish.shape.blocks > 0) bound.data = reinterpret_cast<float*>(workspace + offset);
+    return bound;
+  }
+};
+
 class BackwardStep final : public PassStep {
  public:
   BackwardStep(const AttentionProblem& problem, const Target& target, const Knobs& knobs)
-      : PassStep(problem, target), args_(problem_.args) {
-    // The atomic sums are float, which would lose DOUBLE's precision.
-    const bool atomic_dq = !knobs.deterministic && operand_type(args_) != DataType::DOUBLE;
-    const i64 queries = problem.has(kPacked) ? args_.tokens_q : i64(args_.batch) * args_.seq_len_q;
-    head_rows_ = (queries + args_.batch + 1) & ~1ll;
-
+      : PassStep(problem, target) {
+    const bool atomic_dq = !knobs.deterministic && sums_in_float();
     plan_row_terms();
     if (args_.heads_k == args_.heads_v && holds_dk_and_dv(config_for(0), head_dims(), target)) {
       plan_keys({.dq = atomic_dq, .dk = true, .dv = true});
     } else {
-      plan_keys({.dq = atomic_dq, .dk = true, .dv = false});
-      plan_keys({.dq = false, .dk = false, .dv = true});
+      plan_keys({.dq = atomic_dq, .dk = true});
+      plan_keys({.dv = true});
     }
     if (!atomic_dq) plan_queries();
     if (problem.has(kDbias)) plan_bias();
@@ -29,23 +47,35 @@ class BackwardStep final : public PassStep {
   }
 
   void run(const Invocation& invocation) const override {
-    BackwardLaunch launch{bind(invocation)};
-    launch.head_rows = head_rows_;
-    launch.row_terms = invocation.workspace + terms_offset_;
-    launch.dq_sums = reinterpret_cast<float*>(invocation.workspace + sums_offset_);
-    launch.dq_columns = dq_columns_;
-    launch.bias = bias_;
-    if (bias_.team > 0) launch.bias.partials = invocation.workspace + partials_offset_;
-    if (sums_bytes_ > 0) gpu_->fill_zero(launch.dq_sums, sums_bytes_, invocation.stream);
-    launch_passes(launch, invocation.stream);
+    const auto [_, workspace, stream] = invocation;
+    BackwardLaunch argument{bind(invocation),  query_space_,      workspace + terms_offset_,
+                            dq_.in(workspace), dk_.in(workspace), dv_.in(workspace),
+                            bias_grid_};
+    if (bias_sum_.shape.blocks > 0) argument.bias.partials = workspace + partials_offset_;
+    launch(prepare_, argument, stream);
+    for (const KeysPass& keys : keys_) {
+      argument.block_heads = keys.block_heads;
+      launch(keys.pass, argument, stream);
+    }
+    for (const Pass* pass : {&queries_, &bias_, &bias_sum_, &sink_})
+      launch(*pass, argument, stream);
+
+    const AttentionArgs& args = argument.args;
+    const auto finish = [&](const SummedGradient& summed, const TensorArg& gradient, int head_dim,
+                            const ScalarArg& scale) {
+      FinishLaunch its{
+          argument, summed.in(invocation.workspace), gradient, head_dim, &summed != &dq_, scale};
+      launch(summed.finish, its, invocation.stream);
+    };
+    finish(dq_, args.dq, args.head_dim_qk, args.scale);
+    finish(dk_, args.dk, args.head_dim_qk, args.scale);
+    finish(dv_, args.dv, args.head_dim_v, args.dropout_scale);
   }
 
  private:
-  struct Gradients {
-    bool dq = false, dk = false, dv = false;
-  };
+  // GradientSums are float, which would lose DOUBLE's precision.
+  bool sums_in_float() const { return operand_type(args_) != DataType::DOUBLE; }
 
-  HeadDims head_dims() const { return {args_.head_dim_qk, args_.head_dim_v}; }
   Grid query_grid(const Config& config, int slices, i64 head_bytes = 0) const {
     return {args_.batch, args_.heads_q, ceil_div(args_.seq_len_q, config.block_m), slices,
             head_bytes};
@@ -75,38 +105,65 @@ class BackwardStep final : public PassStep {
     Config config = config_for(kRowFeatures | kDstats);
     config.o_type = args_.o.type;
     config.d_o_type = args_.d_o.type;
-    terms_offset_ = reserve(size_t(args_.heads_q) * head_rows_ * 2 * config.real_bytes());
-    add_tile_pass("backward_prepare", config, query_grid(config, 1));
+    config.block_m = 32;
+    terms_offset_ = reserve(args_.heads_q * query_space_.head_rows * 2 * config.real_bytes());
+    prepare_ = tile_pass("backward_prepare", config, query_grid(config, 1));
   }
 
   void plan_keys(Gradients wanted) {
     const Config config = gradient_config(wanted);
-    const int heads = wanted.dk ? args_.heads_k : args_.heads_v;
+    const int heads = wanted.dk ? args_.heads_k : args_.heads_v, group = args_.heads_q / heads;
+    const int tiles = ceil_div(args_.seq_len_kv, config.block_n);
+
+    // Two rounds of blocks leave room to even out a causal mask's long and short tiles.
+    const i64 blocks = i64(countable(i64(args_.batch) * heads)) * tiles;
+    const i64 most_parts =
+        sums_in_float() ? ceil_div(2 * concurrent_blocks(config, target_), blocks) : 1;
+    const int block_heads = int(ceil_div<i64>(group, most_parts)),
+              parts = ceil_div(group, block_heads);
+
     const i64 row_bytes = (i64(args_.head_dim_qk) + args_.head_dim_v) * bits_of(args_.q.type) / 8 +
                           (wanted.dq ? args_.head_dim_qk * sizeof(float) : 0);
-    add_tile_pass("backward_keys", config,
-                  {args_.batch, heads, ceil_div(args_.seq_len_kv, config.block_n), slices(config),
-                   row_bytes * args_.seq_len_q});
-    if (wanted.dq) plan_dq_sums(slices(config) * config.width_qk);
+    const Grid grid{args_.batch, heads, tiles, slices(config) * parts,
+                    row_bytes * args_.seq_len_q * parts};
+    keys_.push_back({tile_pass("backward_keys", config, grid), block_heads});
+
+    const int columns_qk = slices(config) * config.width_qk,
+              columns_v = slices(config) * config.width_v;
+    if (wanted.dq) {
+      dq_ = plan_sums({nullptr, query_space_, columns_qk, 1}, args_.dq.type, args_.heads_q,
+                      args_.seq_len_q, true);
+    }
+    if (wanted.dk && sums_in_float()) {
+      dk_ = plan_sums({nullptr, key_space_, columns_qk, parts}, args_.dk.type, heads,
+                      args_.seq_len_kv, parts > 1);
+    }
+    if (wanted.dv && sums_in_float()) {
+      dv_ = plan_sums({nullptr, key_space_, columns_v, parts}, args_.dv.type, heads,
+                      args_.seq_len_kv, parts > 1);
+    }
   }
 
-  void plan_dq_sums(int columns) {
-    dq_columns_ = columns;
-    sums_bytes_ = size_t(args_.heads_q) * head_rows_ * columns * sizeof(float);
-    sums_offset_ = reserve(sums_bytes_);
+  // The kernel is named even if this shape has no use for it, so that the next one finds it.
+  SummedGradient plan_sums(const GradientSums& sums, DataType type, int heads, int rows,
+                           bool used) {
     Config config = config_for(kRowFeatures);
-    config.dq_type = args_.dq.type;
-    config.width_qk = columns % 64 == 0 ? 64 : 32;
-    config.shared_bytes = staging_bytes(config, config.dq_type, config.block_m, config.width_qk);
-    add_tile_pass("backward_finish", config,
-                  query_grid(config, ceil_div(args_.head_dim_qk, config.width_qk)));
+    config.dq_type = type;
+    config.width_qk = sums.columns % 64 == 0 ? 64 : 32;
+    config.shared_bytes = staging_bytes(config, type, config.block_m, config.width_qk);
+    const Pass finish = tile_pass(
+        "backward_finish", config,
+        {args_.batch, heads, ceil_div(rows, config.block_m), sums.columns / config.width_qk});
+    if (!used) return {};
+    return {sums, reserve(sizeof(float) * heads * sums.parts * sums.space.head_rows * sums.columns),
+            finish};
   }
 
   void plan_queries() {
     const Config config = gradient_config({.dq = true});
     const i64 row_bytes = (i64(args_.head_dim_qk) + args_.head_dim_v) * bits_of(args_.k.type) / 8;
-    add_tile_pass("backward_queries", config,
-                  query_grid(config, slices(config), row_bytes * args_.seq_len_kv));
+    queries_ = tile_pass("backward_queries", config,
+                         query_grid(config, slices(config), row_bytes * args_.seq_len_kv));
   }
 
   void plan_bias() {
@@ -117,39 +174,43 @@ class BackwardStep final : public PassStep {
     for (int axis = 0; axis < 4; ++axis) {
       const bool broadcasts = args_.d_bias.stride[axis] == 0;
       const int tiles = ceil_div(lengths[axis], tile[axis]);
-      kept *= bias_.kept[axis] = broadcasts ? 1 : tiles;
-      summed *= bias_.summed[axis] = broadcasts ? tiles : 1;
+      kept *= bias_grid_.kept[axis] = broadcasts ? 1 : tiles;
+      summed *= bias_grid_.summed[axis] = broadcasts ? tiles : 1;
       elements *= broadcasts ? 1 : lengths[axis];
       within_tile *= broadcasts ? tile[axis] : 1;
     }
     // Splits only make up for too few kept tiles, so their workspace does not grow with the
     // lengths.
-    bias_.splits = int(clamped(4 * target_.multiprocessors / kept, 1ll, summed));
-    const i64 blocks = kept * bias_.splits;
-    add_tile_pass("backward_bias", config, {1, 1, int(countable(blocks))});
-    if (bias_.splits * within_tile == 1) return;
+    bias_grid_.splits = int(clamped(4 * target_.multiprocessors / kept, 1ll, summed));
+    const i64 blocks = kept * bias_grid_.splits;
+    bias_ = tile_pass("backward_bias", config, {1, 1, int(countable(blocks))});
+    if (bias_grid_.splits * within_tile == 1) return;
 
-    bias_.team = team_for(bias_.splits * within_tile);
+    bias_grid_.team = team_for(bias_grid_.splits * within_tile);
     partials_offset_ = reserve(blocks * config.block_m * config.block_n * config.real_bytes());
     Config sum = config_for(0);
     sum.d_bias_type = config.d_bias_type;
     sum.block_m = config.block_m;
     sum.block_n = config.block_n;
-    add_helper_pass("backward_bias_sum", sum,
-                    ceil_div<i64>(countable(elements), kHelperThreads / bias_.team));
+    bias_sum_ = helper_pass("backward_bias_sum", sum,
+                            ceil_div<i64>(countable(elements), kHelperThreads / bias_grid_.team));
   }
 
   void plan_sink() {
     Config config = config_for(kRowFeatures);
     config.shared_bytes = kHelperThreads / target_.lanes * config.real_bytes();
-    add_helper_pass("backward_sink", config, args_.heads_q);
+    sink_ = helper_pass("backward_sink", config, args_.heads_q);
   }
 
-  const AttentionArgs& args_;
-  i64 head_rows_ = 0;
-  int dq_columns_ = 0;
-  BiasGrid bias_{};
-  size_t terms_offset_ = 0, sums_offset_ = 0, sums_bytes_ = 0, partials_offset_ = 0;
+  const RowSpace query_space_ =
+      RowSpace::of(args_.batch, args_.seq_len_q, args_.starts_q, args_.tokens_q);
+  const RowSpace key_space_ =
+      RowSpace::of(args_.batch, args_.seq_len_kv, args_.starts_kv, args_.tokens_kv);
+  Pass prepare_, queries_, bias_, bias_sum_, sink_;
+  std::vector<KeysPass> keys_;
+  SummedGradient dq_, dk_, dv_;
+  BiasGrid bias_grid_{};
+  size_t terms_offset_ = 0, partials_offset_ = 0;
 };
 
 }  // namespace

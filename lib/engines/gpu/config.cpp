@@ -27,8 +27,8 @@ KernelSource Config::source(std::string_view name) const {
       MEMBER(o_type), MEMBER(stats_type), MEMBER(d_o_type), MEMBER(dq_type), MEMBER(dk_type),
       MEMBER(dv_type), MEMBER(bias_type), MEMBER(d_bias_type), MEMBER(mask_type), MEMBER(warps),
       MEMBER(resident_blocks), MEMBER(block_m), MEMBER(block_n), MEMBER(width_qk), MEMBER(width_v),
-      MEMBER(stages), MEMBER(streams), MEMBER(sliced), MEMBER(splits_keys), MEMBER(with_dq),
-      MEMBER(with_dk), MEMBER(with_dv), MEMBER(shared_bytes));
+      MEMBER(stages), MEMBER(streams), MEMBER(crowded), MEMBER(sliced), MEMBER(splits_keys),
+      MEMBER(with_dq), MEMBER(with_dk), MEMBER(with_dv), MEMBER(shared_bytes));
 #undef MEMBER
   return {concat("attention_", name),
           concat("#include \"common/data_type.h\"\n\nnamespace hipdnn::gpu {\nstruct Config {\n",

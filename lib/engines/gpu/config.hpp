@@ -27,6 +27,7 @@ struct Config {
   int stages = 1;                   // backward: buffers for tiles of queries
   bool streams = false;             // a head dim that a product sums over is wider than its tile
   bool sliced = false;              // forward: V is wider than its tile
+  bool crowded = false;             // forward: the tiles leave few registers free
   bool splits_keys = false;         // forward: the decoding schedule
   bool with_dq = false, with_dk = false, with_dv = false;
   int shared_bytes = 0;

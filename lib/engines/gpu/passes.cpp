@@ -4,7 +4,6 @@
 #include <bit>
 #include <climits>
 
-#include "engines/gpu/tiles.hpp"
 #include "support/error.hpp"
 
 namespace hipdnn::gpu {
@@ -12,53 +11,50 @@ namespace hipdnn::gpu {
 PassStep::PassStep(const AttentionProblem& problem, const Target& target)
     : problem_(problem), target_(target) {}
 
-std::vector<KernelSource> PassStep::sources() const {
-  std::vector<KernelSource> sources;
-  for (const Pass& pass : passes_) sources.push_back(pass.source);
-  return sources;
-}
-
 void PassStep::load(Gpu& gpu, std::span<const Kernel> kernels) {
   gpu_ = &gpu;
-  for (size_t index = 0; index < passes_.size(); ++index) passes_[index].kernel = kernels[index];
+  kernels_.assign(kernels.begin(), kernels.end());
 }
 
 Config PassStep::config_for(unsigned features) const {
-  return {.features = problem_.features & features, .operand_type = operand_type(problem_.args)};
+  return {.features = problem_.features & features, .operand_type = operand_type(args_)};
 }
 
-void PassStep::add_pass(std::string_view name, const Config& config, i64 blocks, int threads,
-                        const BlockOrder& order) {
+Pass PassStep::make_pass(std::string_view name, const Config& config, i64 blocks, int threads) {
   const LaunchShape shape{countable(blocks), unsigned(threads), unsigned(config.shared_bytes)};
   if (target_.platform == Platform::hip) countable(blocks * threads / 2);  // HIP counts threads
-  passes_.push_back({config.source(name), shape, order});
+  const KernelSource source = config.source(name);
+  size_t kernel = 0;
+  while (kernel < sources_.size() && sources_[kernel].text != source.text) ++kernel;
+  if (kernel == sources_.size()) sources_.push_back(source);
+  return {kernel, shape};
 }
 
-void PassStep::add_tile_pass(std::string_view name, const Config& config, const Grid& grid) {
+Pass PassStep::tile_pass(std::string_view name, const Config& config, const Grid& grid) {
   const i64 heads = countable(i64(grid.batch) * grid.heads), tiles = countable(heads * grid.tiles);
   // Tiles of equal length gain nothing from sections, so they go head by head.
   const bool uneven = grid.head_bytes > 0 && problem_.has(kRightBound);
   const i64 cached_heads = uneven ? std::max<i64>(1, target_.l2_bytes / 2 / grid.head_bytes) : 1;
   const i64 section_heads = ceil_div(heads, ceil_div(heads, cached_heads));
-  const BlockOrder order{.tiles = grid.tiles,
-                         .whole_sections = u32(heads / section_heads),
-                         .slices = Divisor::of(grid.slices),
-                         .section_tiles = Divisor::of(section_heads * grid.tiles),
-                         .section_heads = Divisor::of(section_heads),
-                         .last_section_heads = Divisor::of(std::max(heads % section_heads, 1ll)),
-                         .batch_heads = Divisor::of(grid.heads)};
-  add_pass(name, config, tiles * grid.slices, config.warps * target_.lanes, order);
+  Pass pass = make_pass(name, config, tiles * grid.slices, config.warps * target_.lanes);
+  pass.order = {.tiles = grid.tiles,
+                .whole_sections = u32(heads / section_heads),
+                .slices = Divisor::of(grid.slices),
+                .section_tiles = Divisor::of(section_heads * grid.tiles),
+                .section_heads = Divisor::of(section_heads),
+                .last_section_heads = Divisor::of(std::max(heads % section_heads, 1ll)),
+                .batch_heads = Divisor::of(grid.heads)};
+  return pass;
 }
 
-void PassStep::add_helper_pass(std::string_view name, const Config& config, i64 blocks) {
-  add_pass(name, config, blocks, kHelperThreads);
+Pass PassStep::helper_pass(std::string_view name, const Config& config, i64 blocks) {
+  return make_pass(name, config, blocks, kHelperThreads);
 }
 
 Launch PassStep::bind(const Invocation& invocation) const {
-  const AttentionArgs& args = problem_.args;
   return {.args = problem_.bind(invocation.pointers),
-          .key_group = Divisor::of(args.heads_q / args.heads_k),
-          .value_group = Divisor::of(args.heads_q / args.heads_v)};
+          .key_group = Divisor::of(args_.heads_q / args_.heads_k),
+          .value_group = Divisor::of(args_.heads_q / args_.heads_v)};
 }
 
 u32 PassStep::countable(i64 count) {

@@ -1,23 +1,21 @@
-// What the forward and backward steps share: a list of kernel launches over one workspace.
+// What the forward and backward steps share: kernel launches over one workspace.
 #pragma once
 
 #include <memory>
 #include <vector>
 
 #include "engines/attention/problem.hpp"
-#include "engines/gpu/config.hpp"
+#include "engines/gpu/tiles.hpp"
 #include "engines/step.hpp"
 #include "gpu/attention/launch.h"
 
 namespace hipdnn::gpu {
 
-// One kernel launch.
+// One kernel launch. A default one launches nothing.
 struct Pass {
-  KernelSource source;
-  LaunchShape shape;
+  size_t kernel = 0;  // its index in sources()
+  LaunchShape shape{.blocks = 0};
   BlockOrder order{};
-
-  Kernel kernel;
 };
 
 // The blocks of a launch: one for each slice of each tile of each head of each batch entry.
@@ -30,7 +28,7 @@ struct Grid {
 class PassStep : public Step {
  public:
   size_t workspace_size() const final { return workspace_size_; }
-  std::vector<KernelSource> sources() const final;
+  std::vector<KernelSource> sources() const final { return sources_; }
   void load(Gpu& gpu, std::span<const Kernel> kernels) final;
 
  protected:
@@ -41,36 +39,39 @@ class PassStep : public Step {
   Config config_for(unsigned features) const;
 
   // A launch of blocks of config.warps warps.
-  void add_tile_pass(std::string_view name, const Config& config, const Grid& grid);
+  Pass tile_pass(std::string_view name, const Config& config, const Grid& grid);
   // A launch of blocks of kHelperThreads threads.
-  void add_helper_pass(std::string_view name, const Config& config, i64 blocks);
+  Pass helper_pass(std::string_view name, const Config& config, i64 blocks);
 
-  // The part of a kernel's argument that is the same in both directions, but for its order.
-  Launch bind(const Invocation& invocation) const;
-  template <class Argument>
-  void launch_passes(Argument& argument, Stream stream) const {
-    for (const Pass& pass : passes_) {
-      argument.order = pass.order;
-      gpu_->launch(pass.kernel, pass.shape, argument, stream);
-    }
-  }
-  // Throws unsupported() for more blocks, or other units of work, than 32-bit indices can number.
-  static u32 countable(i64 count);
-  // How many lanes should share a sum of so many terms.
-  int team_for(i64 terms) const;
   // Returns the offset of a new part of the workspace.
   size_t reserve(size_t bytes);
+  // How many lanes should share a sum of so many terms.
+  int team_for(i64 terms) const;
+  // Throws unsupported() for more blocks, or other units of work, than 32-bit indices can number.
+  static u32 countable(i64 count);
+
+  HeadDims head_dims() const { return {args_.head_dim_qk, args_.head_dim_v}; }
+
+  // What every kernel's argument starts with. launch() sets its order.
+  Launch bind(const Invocation& invocation) const;
+
+  template <class Argument>
+  void launch(const Pass& pass, Argument& argument, Stream stream) const {
+    if (pass.shape.blocks == 0) return;
+    argument.order = pass.order;
+    gpu_->launch(kernels_[pass.kernel], pass.shape, argument, stream);
+  }
 
   const AttentionProblem problem_;
+  const AttentionArgs& args_ = problem_.args;
   const Target target_;
   Gpu* gpu_ = nullptr;
 
  private:
-  void add_pass(std::string_view name, const Config& config, i64 blocks, int threads,
-                const BlockOrder& order = {});
+  Pass make_pass(std::string_view name, const Config& config, i64 blocks, int threads);
 
-  std::vector<Pass> passes_;
-
+  std::vector<KernelSource> sources_;
+  std::vector<Kernel> kernels_;
   size_t workspace_size_ = 0;
 };
 

@@ -94,19 +94,28 @@ Config fit_forward(Config c, HeadDims dims, std::initializer_list<Shape> shapes,
     c.width_v = slice_width(dims.v, std::min(limit, widest_sums(c)));
     c.streams = dims.qk > c.width_qk;
     c.sliced = dims.v > c.width_v;
-    if (fit(c, shapes, forward_bytes, target)) return c;
+    if (!fit(c, shapes, forward_bytes, target)) continue;
+    c.crowded = c.block_m / c.warps * c.width_v >= 32 * 128;
+    return c;
   }
   refuse(target);
 }
+
+// Only sm_90's shapes were chosen by timing; the rates are bfloat16 TFLOP/s on an H100 at 4k
+// tokens. Other NVIDIA GPUs take the same ones unless they spill or leave a multiprocessor half
+// empty.
+bool has_large_shared_memory(const Target& target) { return target.shared_bytes > 128 * 1024; }
 
 Shape best_forward_shape(const Config& c, HeadDims dims, const Target& target) {
   const int width = padded(std::max(dims.qk, dims.v));
   if (!on_matrix_units(c)) return {4, 64, width <= 128 && c.real_bytes() == 4 ? 32 : 16};
   if (target.platform == Platform::hip) return {4, 64, target.lanes == 64 ? 64 : 32};
   if (touches_scores(c)) return {4, 64, dims.v <= 128 ? 64 : 32};
-  if (width <= 64) return {4, 128, 128};
-  if (width <= 128) return {4, 128, 64};
-  return {8, 128, 64};
+  const bool sm_8x = target.arch.starts_with("sm_8");
+  if (width <= 64) return {4, 128, sm_8x ? 64 : 128};  // 327, and 289 with 64 keys
+  if (!has_large_shared_memory(target)) return {8, 128, width <= 128 ? 64 : 32};
+  if (width <= 128) return {4, 128, sm_8x ? 32 : 64};  // 344, and 278 with 64 rows
+  return {4, 64, 64};                                  // 286, and 278 with eight warps
 }
 
 Shape best_backward_shape(const Config& c, const Target& target) {
@@ -114,8 +123,9 @@ Shape best_backward_shape(const Config& c, const Target& target) {
   if (target.platform == Platform::hip) return {4, 32, 64};
   if (!c.with_dk && !c.with_dv) return {4, 64, 64};
   const int sums = (c.with_dk ? c.width_qk : 0) + (c.with_dv ? c.width_v : 0);
-  const bool crowded = sums > 256 || (touches_scores(c) && sums > 128);
-  return {8, crowded ? 32 : 64, 128, 2};
+  if (sums <= 128 && !touches_scores(c)) return {4, 32, 128, 2};  // 299, and 216 with eight warps
+  const bool crowded = sums > 256 || (sums > 128 && (touches_scores(c) || target.arch == "sm_80"));
+  return {8, crowded ? 32 : 64, 128, 2};  // 256, and 238 with four warps
 }
 
 }  // namespace
@@ -130,6 +140,12 @@ DataType operand_type(const AttentionArgs& args) {
     return DataType::FLOAT;
   }
   return any(DataType::BFLOAT16) ? DataType::BFLOAT16 : DataType::HALF;
+}
+
+i64 concurrent_blocks(const Config& c, const Target& target) {
+  const int by_registers = 8 / c.warps;  // eight warps can each have all 255
+  const int by_shared_memory = (target.shared_bytes + 1024) / (c.shared_bytes + 1024);
+  return i64(target.multiprocessors) * std::max(1, std::min(by_registers, by_shared_memory));
 }
 
 int staging_bytes(const Config& c, DataType type, int rows, int columns) {

@@ -22,6 +22,9 @@ Config with_decoding_tiles(Config config, HeadDims dims, int rows, const Target&
 bool holds_dk_and_dv(const Config& config, HeadDims dims, const Target& target);
 Config with_backward_tiles(Config config, HeadDims dims, const Target& target);
 
+// About how many blocks the whole GPU runs at once.
+i64 concurrent_blocks(const Config& config, const Target& target);
+
 // The shared memory through which a block writes a tile of `type`.
 int staging_bytes(const Config& config, DataType type, int rows, int columns);
 

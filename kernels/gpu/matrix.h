@@ -76,34 +76,81 @@ struct Matrix {
   }
 };
 
+// A copy to shared memory that changes the type, and so goes through registers.
+template <DataType kTo, DataType kFrom>
+struct Conversion {
+  static constexpr int kCount = Matrix<kTo>::kChunk;
+
+  Elements<kFrom, kCount> elements;
+  void* shared;
+
+  HIPDNN_INLINE void commit() const {
+    if constexpr (kIs16Bit<kTo> && kTo != kFrom) {
+      Elements<DataType::INT32, kCount / 2> pairs;
+      repeat<kCount / 2>([&](int e) {
+        pairs.at[e] = convert_pair<kTo, kFrom>(elements.at[2 * e], elements.at[2 * e + 1]);
+      });
+      *static_cast<decltype(pairs)*>(shared) = pairs;
+    } else {
+      Elements<kTo, kCount> converted;
+      repeat<kCount>([&](int e) { converted.at[e] = convert<kTo, kFrom>(elements.at[e]); });
+      *static_cast<decltype(converted)*>(shared) = converted;
+    }
+  }
+};
+
+// Starts to fill one chunk of a tile from aligned elements, or with zeros.
+template <DataType kTo, DataType kFrom>
+HIPDNN_INLINE auto start_chunk(Stored<kTo>* shared, const Stored<kFrom>* global, bool valid) {
+  if constexpr (kTo == kFrom) {
+    return start_copy(shared, global, valid);
+  } else {
+    // Choosing between whole words spares taking FP8 apart and putting it together again.
+    using Source = Elements<kFrom, Matrix<kTo>::kChunk>;
+    using Words = Choose<sizeof(Source) == 8, u64, Source>;
+    const Words words = valid ? *reinterpret_cast<const Words*>(global) : Words{};
+    return Conversion<kTo, kFrom>{bits_as<Source>(words), shared};
+  }
+}
+
 // Starts the copy of whole chunks from rows that all exist. Up to eight neighbouring threads take
 // one row.
-template <int kThreads, class View, DataType kType, class RowOffset>
-HIPDNN_INLINE void load_whole_rows(View tile, const Matrix<kType, RowOffset>& from, int row,
+template <int kThreads, class View, DataType kFrom, class RowOffset>
+HIPDNN_INLINE void load_whole_rows(View tile, const Matrix<kFrom, RowOffset>& from, int row,
                                    int column) {
+  constexpr DataType kType = View::type;
   constexpr int kChunk = Matrix<kType>::kChunk, kRowChunks = View::columns / kChunk;
   constexpr int kRowThreads = lesser(8, kRowChunks & -kRowChunks);
   constexpr int kPassRows = kThreads / kRowThreads;
   constexpr int kPasses = ceil_div(View::rows, kPassRows), kSteps = kRowChunks / kRowThreads;
   const int own_row = u32(thread_index()) / kRowThreads;
-  const int own_column = u32(thread_index()) % kRowThreads * kChunk;
+  const int member = u32(thread_index()) % kRowThreads, own_column = member * kChunk;
   const View target{&tile(own_row, own_column)};
   const auto has_pass = [&](int pass) {
     return View::rows % kPassRows == 0 || own_row + pass * kPassRows < View::rows;
   };
 
-  Copy copies[kPasses][kSteps];
-  const Stored<kType>* source = nullptr;
+  Choose<kType == kFrom, Copy, Conversion<kType, kFrom>> copies[kPasses][kSteps];
+  const Stored<kFrom>* corner = from.data + (column + own_column);
+  const Stored<kFrom>* source = nullptr;
+  i64 found = 0;
   repeat<kPasses>([&](int pass) {
-    if (!has_pass(pass)) return;
     const int r = pass * kPassRows;
-    source = kIsEven<RowOffset> && pass > 0
-                 ? source + from.row_offset(kPassRows)
-                 : from.data + from.row_offset(row + own_row + r) + (column + own_column);
+    if constexpr (kIsEven<RowOffset>) {
+      source =
+          pass == 0 ? corner + from.row_offset(row + own_row) : source + from.row_offset(kPassRows);
+    } else {
+      // Finding a row may take a division and a table, so each neighbour finds another pass's.
+      if (pass % kRowThreads == 0) {
+        found = from.row_offset(row + lesser(own_row + r + member * kPassRows, View::rows - 1));
+      }
+      source = corner + shuffle(found, lane_index() - member + pass % kRowThreads);
+    }
+    if (!has_pass(pass)) return;
     repeat<kSteps>([&](int step) {
       const int c = step * kRowThreads * kChunk;
-      copies[pass][step] =
-          start_copy(&target(r, c), source + c, column + own_column + c < from.columns);
+      copies[pass][step] = start_chunk<kType, kFrom>(&target(r, c), source + c,
+                                                     column + own_column + c < from.columns);
     });
   });
   repeat<kPasses>([&](int pass) {
@@ -118,28 +165,22 @@ template <int kThreads, DataType kType, int kRows, int kColumns, bool kUsed, Dat
 HIPDNN_INLINE void load(SharedTile<kType, kRows, kColumns, kUsed>& tile,
                         const Matrix<kFrom, RowOffset>& from, int row, int column) {
   constexpr int kChunk = Matrix<kType>::kChunk, kRowChunks = kColumns / kChunk;
-  const bool in_chunks = kType == kFrom && from.aligned &&
-                         (from.columns % kChunk == 0 || column + kColumns <= from.columns);
-  if constexpr (kType == kFrom) {
-    if (in_chunks && from.first_row <= row && row + kRows <= from.end_row) {
-      return load_whole_rows<kThreads>(tile.view(), from, row, column);
-    }
+  const bool in_chunks =
+      from.aligned && (from.columns % kChunk == 0 || column + kColumns <= from.columns);
+  if (in_chunks && from.first_row <= row && row + kRows <= from.end_row) {
+    return load_whole_rows<kThreads>(tile.view(), from, row, column);
   }
   HIPDNN_NO_UNROLL
   for (u32 chunk = thread_index(); chunk < kRows * kRowChunks; chunk += kThreads) {
     const int r = chunk / kRowChunks, c = chunk % kRowChunks * kChunk;
-    auto& target = reinterpret_cast<Elements<kType, kChunk>&>(tile.view()(r, c));
+    Stored<kType>* target = &tile.view()(r, c);
     if (in_chunks) {
       const bool exists = from.has_row(row + r) && column + c < from.columns;
       const i64 offset = exists ? from.row_offset(row + r) + column + c : 0;
-      start_copy(&target, from.data + offset, exists).commit();
-      continue;
+      start_chunk<kType, kFrom>(target, from.data + offset, exists).commit();
+    } else {
+      Conversion<kType, kFrom>{from.template gather<kChunk>(row + r, column + c), target}.commit();
     }
-    const auto read = kType == kFrom ? from.template gather<kChunk>(row + r, column + c)
-                                     : from.template read<kChunk>(row + r, column + c);
-    Elements<kType, kChunk> converted;
-    repeat<kChunk>([&](int e) { converted.at[e] = convert<kType, kFrom>(read.at[e]); });
-    target = converted;
   }
 }
 

@@ -28,10 +28,36 @@ template <DataType kType>
 using Stored = Choose<kType == DataType::FLOAT, float,
                       Choose<kType == DataType::DOUBLE, double, Unsigned<bits_of(kType)>>>;
 
+// What decode() gives, with no branches: the code's fields become a float's, and a multiplication
+// corrects the exponent's bias.
+template <DataType kType>
+HIPDNN_INLINE float unpack_fp8(u8 code) {
+  constexpr NarrowFormat kFormat = format_of(kType);
+  if (kType == DataType::FP8_E5M2) return unpack_half(u16(code << 8));
+  const u32 magnitude = code & 0x7f;
+  const u32 bits = u32(code & 0x80) << 24 | magnitude << (23 - kFormat.mantissa_bits);
+  const bool is_nan = kFormat.fnuz ? code == 0x80 : magnitude > kFormat.largest;
+  return bits_as<float>(is_nan ? 0x7fc00000u : bits) * power_of_two(127 - kFormat.bias);
+}
+
+// The nearest FP8 value, saturating. Adding a float whose last place is the format's step at
+// `value` makes the hardware round.
+template <DataType kType>
+HIPDNN_INLINE float round_to_fp8(float value) {
+  constexpr NarrowFormat kFormat = format_of(kType);
+  const float largest = decode(kFormat.largest, kFormat);
+  value = max(-max(-value, -largest), -largest);
+  const u32 binade = greater(bits_as<u32>(value) & 0x7f800000u, u32(128 - kFormat.bias) << 23);
+  const float anchor = bits_as<float>(binade + ((23 - kFormat.mantissa_bits) << 23 | 1 << 22));
+  return (value + anchor) - anchor;
+}
+
 template <class Real, DataType kType>
 HIPDNN_INLINE Real to_real(Stored<kType> element) {
   if constexpr (kType == DataType::HALF) {
     return unpack_half(element);
+  } else if constexpr (is_fp8(kType)) {
+    return unpack_fp8<kType>(element);
   } else {
     return load_element<Real>(&element, kType, 0);
   }
@@ -55,6 +81,17 @@ HIPDNN_INLINE Stored<kTo> convert(Stored<kFrom> element) {
   } else {
     return from_real<kTo>(to_real<Choose<kTo == DataType::DOUBLE, double, float>, kFrom>(element));
   }
+}
+
+// Two elements as one word of a 16-bit type.
+template <DataType kTo, DataType kFrom>
+HIPDNN_INLINE u32 convert_pair(Stored<kFrom> low, Stored<kFrom> high) {
+#if defined(HIPDNN_CONVERTS_E4M3)
+  if constexpr (kTo == DataType::HALF && kFrom == DataType::FP8_E4M3) {
+    return e4m3_to_f16(u16(low | high << 8));
+  }
+#endif
+  return pack<kTo>(to_real<float, kFrom>(low), to_real<float, kFrom>(high));
 }
 
 constexpr double kLog2E = 1.4426950408889634, kLn2 = 0.6931471805599453;

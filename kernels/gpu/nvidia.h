@@ -35,6 +35,11 @@ HIPDNN_INLINE u32 pack(float low, float high) {
   return kType == DataType::HALF ? ptx::pack_f16(low, high) : ptx::pack_bf16(low, high);
 }
 
+#if __CUDA_ARCH__ >= 890
+#define HIPDNN_CONVERTS_E4M3
+using ptx::e4m3_to_f16;
+#endif
+
 // The hardware copies on its own, so there is nothing to commit.
 struct Copy {
   HIPDNN_INLINE void commit() const {}

@@ -70,6 +70,13 @@ HIPDNN_INLINE float unpack_f16(u16 half) {
   return value;
 }
 
+// Two elements at once. It needs sm_89.
+HIPDNN_INLINE u32 e4m3_to_f16(u16 codes) {
+  u32 pair;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(codes));
+  return pair;
+}
+
 HIPDNN_INLINE float exp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;

@@ -10,7 +10,7 @@
 //   Copy's
 //              commit() and then wait_for_copies().
 //   Atomics    atomic_add4, atomic_max
-//   Numbers    pack, unpack_half, exp2, log2, reciprocal, max
+//   Numbers    pack, unpack_half, exp2, log2, reciprocal, max; e4m3_to_f16 if HIPDNN_CONVERTS_E4M3
 #pragma once
 
 #include "common/data_type.h"

@@ -167,10 +167,9 @@ struct ForwardBlock {
   // FP8 rounding and dropout, which the row sums do not see.
   template <class Extras>
   HIPDNN_INLINE void thin(Scores& p, const Extras& extras, Real scale_s) const {
-    constexpr DataType kFp8 = Config::q_type;
     p.for_each([&](int r, int c) {
       Real& weight = p.at[r][c];
-      if constexpr (kRoundsWeights) weight = to_real<Real, kFp8>(from_real<kFp8>(weight * scale_s));
+      if constexpr (kRoundsWeights) weight = round_to_fp8<Config::q_type>(weight * scale_s);
       weight *= extras.keep(r, c);
     });
   }

@@ -46,6 +46,16 @@ inline unsigned pack_f16(float low, float high) { return f16_bits(low) | f16_bit
 inline unsigned pack_bf16(float low, float high) { return bf16_bits(low) | bf16_bits(high) << 16; }
 inline float unpack_f16(unsigned short bits) { return __builtin_bit_cast(_Float16, bits); }
 
+inline float e4m3_value(unsigned code) {
+  const unsigned exponent = code >> 3 & 15, fraction = code & 7;
+  if (exponent == 15 && fraction == 7) return __builtin_nanf("");
+  const float size = exponent ? float((8 + fraction) << exponent) / 1024 : float(fraction) / 512;
+  return code & 128 ? -size : size;
+}
+inline unsigned e4m3_to_f16(unsigned short codes) {
+  return pack_f16(e4m3_value(codes & 255), e4m3_value(codes >> 8));
+}
+
 inline float exp2(float x) { return simulator::fast_exp2(x); }
 inline float log2(float x) { return simulator::fast_log2(x); }
 inline float reciprocal(float x) { return simulator::fast_reciprocal(x); }

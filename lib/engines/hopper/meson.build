@@ -1,1 +1,7 @@
-sources += files()
+sources += files(
+  'attention.cpp',
+  'attention_backward.cpp',
+  'attention_forward.cpp',
+  'attention_layout.cpp',
+  'wgmma_text.cpp',
+)

@@ -1,0 +1,80 @@
+// What the host passes to the Hopper attention kernels.
+#pragma once
+
+#include "common/attention.h"
+
+namespace hipdnn::hopper {
+
+// A tensor of rows for TMA, which can be cut off after any row at each load, so that what lies
+// past a sequence's end reads as zeros. TMA itself clips only at the extents fixed in the map, so
+// the map has the axes (column, head, row, shift, batch), where `row` and `shift` have the same
+// stride and the base is `longest` rows before the data. To see `length` rows from `start`, a load
+// slides them up against the end of the row axis: row = longest - length + i, shift = start +
+// length.
+struct alignas(64) RowsMap {
+  u64 tensor_map[16];
+};
+
+// The order in which blocks take work. A line is one (batch entry, head), cut into tiles of rows.
+// Lines are taken in sections small enough to stay in L2; within one, the longest tiles go first.
+struct Schedule {
+  int batch, heads;
+  int tiles_per_line;
+  int splits;  // pieces that each tile's columns are cut into
+  int section_lines;
+  int total;           // batch * heads * tiles_per_line * splits
+  bool descending;     // the last tile of a line is its longest
+  bool batch_fastest;  // neighbouring lines differ in batch entry rather than in head
+  // Null when tiles cost the same, and block b takes b, b + blocks, ... Otherwise zero at launch.
+  u32* counter;
+};
+
+struct ForwardParams {
+  RowsMap q, k, v, bias;
+  Schedule schedule;
+  // Heads that share K and V and one tile, whose rows are then (query, head) pairs.
+  int packed_heads;
+  int packed_heads_reciprocal;   // 2^16 / packed_heads, rounded up: exact for dividing a row by
+  int queries_per_consumer;      // 64 / packed_heads
+  int page_rows_k, page_rows_v;  // rows in one load from a page pool
+  // With more than one split: [split, batch, head, query] rows of O and their stats.
+  float* partial_o;
+  float* partial_stats;
+  AttentionArgs args;
+};
+
+// What backward keeps for each query between its kernels. Each batch entry's queries are padded to
+// whole blocks of `block` rows.
+struct QueryScratch {
+  int block;
+  i64 rows_per_head;
+  float* stats;    // in the units of the kernel's scores; +inf for a query that sees nothing
+  float* delta;    // sum of dO o O, less dStats
+  float* dq_sums;  // null unless the key pass finds dQ; see attention_backward.cuh for its order
+
+  HIPDNN_INLINE i64 first_row(const AttentionArgs& args, const Rows& queries, int head) const {
+    const i64 blocks_before = args.starts_q.present()
+                                  ? u32(queries.start) / block + queries.batch
+                                  : i64(queries.batch) * ceil_div<u32>(args.seq_len_q, block);
+    return head * rows_per_head + blocks_before * block;
+  }
+};
+
+constexpr int kMostBackwardPasses = 3;
+
+struct BackwardParams {
+  RowsMap q, k, v, d_o, bias;
+  Schedule schedule;
+  QueryScratch scratch;
+  AttentionArgs args;
+};
+
+// For the kernels before and after the passes.
+struct BackwardRowsParams {
+  QueryScratch scratch;
+  float stats_unit;
+  u32* counters;  // of the passes' schedules
+  AttentionArgs args;
+};
+
+}  // namespace hipdnn::hopper

@@ -1,0 +1,42 @@
+// The `struct Config` of constants that specialises a GPU kernel.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "common/data_type.h"
+
+namespace hipdnn {
+
+class ConfigText {
+ public:
+  ConfigText& set(std::string_view name, int value) {
+    return add("int", name, std::to_string(value));
+  }
+  ConfigText& set(std::string_view name, unsigned value) {
+    return add("unsigned", name, std::to_string(value));
+  }
+  ConfigText& set(std::string_view name, bool value) {
+    return add("bool", name, value ? "true" : "false");
+  }
+  ConfigText& set(std::string_view name, DataType value) {
+    return add("hipdnn::DataType", name, "hipdnn::DataType(" + std::to_string(int(value)) + ")");
+  }
+
+  // The struct, and then the file under kernels/ that it specialises.
+  std::string including(std::string_view file) const {
+    return "#include \"common/data_type.h\"\nstruct Config {\n" + members_ + "};\n#include \"" +
+           std::string(file) + "\"\n";
+  }
+
+ private:
+  ConfigText& add(std::string_view type, std::string_view name, const std::string& value) {
+    members_.append("  static constexpr ").append(type).append(" ").append(name);
+    members_.append(" = ").append(value).append(";\n");
+    return *this;
+  }
+
+  std::string members_;
+};
+
+}  // namespace hipdnn

@@ -1,0 +1,191 @@
+// Plans and launches kernels/hopper/attention_backward.cuh and the kernels around it.
+#include <algorithm>
+#include <numbers>
+
+#include "engines/hopper/attention_layout.hpp"
+#include "engines/hopper/attention_step.hpp"
+#include "engines/hopper/wgmma_text.hpp"
+#include "support/error.hpp"
+
+namespace hipdnn::hopper {
+namespace {
+
+constexpr int kBlockM = 128;
+
+// One launch of the kernel, and what it is compiled for.
+struct Pass {
+  bool finds_dq = false, finds_dk = false, finds_dv = false;
+  int block_n = 64;
+  int owned_stages = 1, stages_a = 2, stages_b = 2, bias_stages = 0;
+  int owned_in_registers = 0;  // of its two owned tensors
+  bool early_dv = true;        // start dV before finding dS, at the cost of registers
+  bool stages_dq = true;
+
+  bool owns_keys() const { return finds_dk || finds_dv; }
+  bool sums_dq() const { return owns_keys() && finds_dq; }
+};
+
+// The first pass always finds dK.
+std::vector<Pass> choose_passes(const AttentionProblem& problem, const Knobs& knobs) {
+  const int widest = std::max(problem.args.head_dim_qk, problem.args.head_dim_v);
+  const bool needs_registers = problem.has(kSoftcap | kBias | kDropoutGenerator | kAlibi);
+  std::vector<Pass> passes;
+  if (widest > 128) {
+    // dK and dV together would take all of a thread's registers.
+    const int block_n = problem.has(kSoftcap) ? 48 : 64;
+    passes = {{.finds_dk = true, .block_n = block_n, .stages_b = 1},
+              {.finds_dv = true},
+              {.finds_dq = true, .block_n = block_n, .stages_b = 1}};
+  } else {
+    Pass keys{.finds_dq = !knobs.deterministic, .finds_dk = true, .finds_dv = true};
+    if (widest <= 64 && !needs_registers) {
+      keys.block_n = 128;
+      keys.early_dv = false;
+    }
+    if (widest > 64 && problem.has(kSoftcap)) keys.block_n = 48;
+    passes = {keys};
+    if (knobs.deterministic)
+      passes.push_back({.finds_dq = true, .block_n = needs_registers || widest > 64 ? 64 : 128});
+  }
+  for (Pass& pass : passes) pass.bias_stages = loads_bias_by_tma(problem) ? 2 : 0;
+  return passes;
+}
+
+class BackwardStep : public AttentionStep {
+ public:
+  BackwardStep(const AttentionProblem& problem, const Target& target, const Knobs& knobs)
+      : AttentionStep(problem, target, knobs), passes_(choose_passes(problem, knobs)) {
+    const AttentionArgs& args = problem.args;
+    if (args.heads_k != args.heads_v) unsupported("backward needs as many heads in k as in v");
+    const int block = passes_[0].block_n, blocks = ceil_div(args.seq_len_q, block);
+    if (double(args.batch) * args.heads_q * blocks > 1 << 30)
+      unsupported("attention has more than 2^30 tiles of work");
+    query_blocks_ = unsigned(args.batch * args.heads_q * blocks);
+    scratch_.block = block;
+    scratch_.rows_per_head =
+        int64_t(block) *
+        (args.starts_q.present() ? args.tokens_q / block + args.batch + 1 : args.batch * blocks);
+    // A pass with another block size may load, and then hide, terms past the last block.
+    scratch_rows_ = size_t(scratch_.rows_per_head) * args.heads_q + 2 * kBlockM;
+    for (const Pass& pass : passes_)
+      schedules_.push_back(make_schedule(problem, target, work_of(pass)));
+  }
+
+ private:
+  size_t own_workspace_size() const override {
+    return kCounterBytes + scratch_rows_ * (2 + dq_width()) * sizeof(float);
+  }
+
+  std::vector<KernelSource> own_sources() const override {
+    const AttentionArgs& args = problem_.args;
+    std::vector<KernelSource> sources;
+    for (const Pass& pass : passes_) sources.push_back(source_of(pass));
+    const std::string rows = ConfigText()
+                                 .set("type", args.q.type)
+                                 .set("head_dim_qk", args.head_dim_qk)
+                                 .set("head_dim_v", args.head_dim_v)
+                                 .including("hopper/attention_backward_rows.cuh");
+    sources.push_back({"hipdnn_hopper_attention_prepare", rows});
+    if (passes_[0].sums_dq()) sources.push_back({"hipdnn_hopper_attention_finish_dq", rows});
+    if (problem_.has(kDsink)) sources.push_back({"hipdnn_hopper_attention_dsink", rows});
+    return sources;
+  }
+
+  void launch(const AttentionArgs& args, std::byte* workspace, Stream stream) const override {
+    BackwardRowsParams rows{.scratch = scratch_,
+                            .stats_unit = problem_.has(kBias) ? 1 : std::numbers::log2e_v<float>,
+                            .counters = reinterpret_cast<u32*>(workspace),
+                            .args = args};
+    float* floats = reinterpret_cast<float*>(workspace + kCounterBytes);
+    if (passes_[0].sums_dq()) rows.scratch.dq_sums = floats;
+    rows.scratch.stats = floats + scratch_rows_ * dq_width();
+    rows.scratch.delta = rows.scratch.stats + scratch_rows_;
+
+    const Kernel* helper = &kernels_[passes_.size()];
+    LaunchShape by_query_block{.blocks = query_blocks_, .threads = 4u * scratch_.block};
+    gpu_->launch(*helper++, by_query_block, rows, stream);
+    for (size_t i = 0; i < passes_.size(); ++i) launch_pass(i, rows, stream);
+    by_query_block.overlaps_previous = true;
+    if (passes_[0].sums_dq()) gpu_->launch(*helper++, by_query_block, rows, stream);
+    if (problem_.has(kDsink)) {
+      gpu_->launch(*helper, {.blocks = unsigned(rows.args.heads_q), .threads = 1024}, rows, stream);
+    }
+  }
+
+  int dq_width() const {
+    return passes_[0].sums_dq() ? round_up(problem_.args.head_dim_qk, 64) : 0;
+  }
+
+  Work work_of(const Pass& pass) const {
+    const AttentionArgs& args = problem_.args;
+    const int64_t row_bytes = 2 * (args.head_dim_qk + args.head_dim_v),
+                  group = args.heads_q / args.heads_k;
+    if (!pass.owns_keys()) {
+      return {.heads = args.heads_q,
+              .tiles_per_line = ceil_div(args.seq_len_q, kBlockM),
+              .streamed_bytes_per_line = ceil_div(row_bytes * args.seq_len_kv, group)};
+    }
+    return {.heads = args.heads_k,
+            .tiles_per_line = ceil_div(args.seq_len_kv, kBlockM),
+            .streamed_bytes_per_line = (row_bytes + 4 * dq_width()) * args.seq_len_q * group,
+            .rows_are_queries = false};
+  }
+
+  KernelSource source_of(const Pass& pass) const {
+    const AttentionArgs& args = problem_.args;
+    std::set<int> widths{pass.block_n, round_up(args.head_dim_qk, 32),
+                         round_up(args.head_dim_v, 32)};
+    if (pass.sums_dq() && dq_width() == 64) widths.insert(pass.block_n / 2);
+    const ConfigText config =
+        attention_config(problem_, target_)
+            .set("key_alignment", problem_.has(kDropoutGenerator) || pass.bias_stages > 0 ? 16 : 1)
+            .set("finds_dq", pass.finds_dq)
+            .set("finds_dk", pass.finds_dk)
+            .set("finds_dv", pass.finds_dv)
+            .set("block_n", pass.block_n)
+            .set("owned_stages", pass.owned_stages)
+            .set("stages_a", pass.stages_a)
+            .set("stages_b", pass.stages_b)
+            .set("bias_stages", pass.bias_stages)
+            .set("owned_in_registers", pass.owned_in_registers)
+            .set("stages_dq", pass.stages_dq)
+            .set("early_dv", pass.early_dv);
+    return {"hipdnn_hopper_attention_backward",
+            wgmma_text(args.q.type, widths) + config.including("hopper/attention_backward.cuh"),
+            unsigned(target_.shared_bytes)};
+  }
+
+  void launch_pass(size_t index, const BackwardRowsParams& rows, Stream stream) const {
+    const Pass& pass = passes_[index];
+    const AttentionArgs& args = rows.args;
+    const int queries = pass.owns_keys() ? pass.block_n : kBlockM,
+              keys = pass.owns_keys() ? kBlockM : pass.block_n;
+    BackwardParams params{.q = query_rows(args, args.head_dim_qk, queries).map(args.q),
+                          .k = key_rows(args, args.heads_k, args.head_dim_qk, keys).map(args.k),
+                          .v = key_rows(args, args.heads_v, args.head_dim_v, keys).map(args.v),
+                          .d_o = query_rows(args, args.head_dim_v, queries).map(args.d_o),
+                          .schedule = schedules_[index],
+                          .scratch = rows.scratch,
+                          .args = args};
+    if (pass.bias_stages > 0) params.bias = bias_rows(args, queries).map(args.bias);
+    if (is_dynamic(problem_, target_, params.schedule))
+      params.schedule.counter = rows.counters + index;
+    gpu_->launch(kernels_[index], persistent_shape(params.schedule.total, kBlockM / 64, true),
+                 params, stream);
+  }
+
+  std::vector<Pass> passes_;
+  std::vector<Schedule> schedules_;
+  QueryScratch scratch_{};
+  size_t scratch_rows_;
+  unsigned query_blocks_;
+};
+
+}  // namespace
+
+std::unique_ptr<Step> plan_backward(const AttentionProblem& problem, const Target& target,
+                                    const Knobs& knobs) {
+  return std::make_unique<BackwardStep>(problem, target, knobs);
+}
+
+}  // namespace hipdnn::hopper

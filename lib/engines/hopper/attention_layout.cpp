@@ -1,0 +1,116 @@
+#include "engines/hopper/attention_layout.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "runtime/tensor_map.hpp"
+#include "support/error.hpp"
+
+namespace hipdnn::hopper {
+namespace {
+
+constexpr unsigned kBand = kLeftBound | kRightBound;
+
+// The rest are read from the arguments at run time, so they share a kernel.
+constexpr unsigned kSpecialised = ~(kStats | kDstats | kDsink);
+
+}  // namespace
+
+bool has_aligned_rows(const TensorArg& tensor) {
+  const int64_t bytes = bits_of(tensor.type) / 8;
+  return tensor.stride[3] == 1 &&
+         std::all_of(tensor.stride, tensor.stride + 3, [&](int64_t stride) {
+           return stride >= 0 && stride < (int64_t(1) << 40) / bytes && stride * bytes % 16 == 0;
+         });
+}
+
+RowsMap RowsLayout::map(const TensorArg& tensor) const {
+  const int bytes = bits_of(tensor.type) / 8;
+  const uint64_t row_bytes = tensor.stride[2] * bytes;
+  const TensorMapSpec spec{
+      .base =
+          reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(tensor.data) - longest * row_bytes),
+      .element_bytes = bytes,
+      .rank = 5,
+      .extent = {uint64_t(columns), uint64_t(heads), uint64_t(longest),
+                 uint64_t(std::max(longest, tokens)) + 1, uint64_t(batch)},
+      .stride_bytes = {0, uint64_t(tensor.stride[1] * bytes), row_bytes, row_bytes,
+                       uint64_t(tensor.stride[0] * bytes)},
+      .box = {uint32_t(128 / bytes), uint32_t(box_heads), uint32_t(box_rows), 1, 1},
+      .swizzle_bytes = 128};
+  return std::bit_cast<RowsMap>(encode_tensor_map(spec));
+}
+
+RowsLayout query_rows(const AttentionArgs& args, int columns, int box_rows) {
+  return {columns,
+          args.heads_q,
+          args.batch,
+          args.seq_len_q,
+          args.starts_q.present() ? args.tokens_q : 0,
+          box_rows};
+}
+
+RowsLayout key_rows(const AttentionArgs& args, int heads, int columns, int box_rows) {
+  return {
+      columns, heads, args.batch, args.seq_len_kv, args.starts_kv.present() ? args.tokens_kv : 0,
+      box_rows};
+}
+
+RowsLayout bias_rows(const AttentionArgs& args, int box_rows) {
+  return {args.seq_len_kv, args.heads_q, args.batch, args.seq_len_q, 0, box_rows};
+}
+
+bool loads_bias_by_tma(const AttentionProblem& problem) {
+  const AttentionArgs& args = problem.args;
+  // Wider heads leave no shared memory for it.
+  return problem.has(kBias) && bits_of(args.bias.type) == 16 && has_aligned_rows(args.bias) &&
+         std::max(args.head_dim_qk, args.head_dim_v) <= 128;
+}
+
+ConfigText attention_config(const AttentionProblem& problem, const Target& target) {
+  const AttentionArgs& args = problem.args;
+  const bool scale_on_device = std::ranges::any_of(problem.scalar_slots, [](const auto& slot) {
+    return slot.field == &AttentionArgs::scale && !slot.on_host;
+  });
+  return ConfigText()
+      .set("scale_on_device", scale_on_device && !problem.backward)
+      .set("type", args.q.type)
+      .set("bias_type", args.bias.type)
+      .set("head_dim_qk", args.head_dim_qk)
+      .set("head_dim_v", args.head_dim_v)
+      .set("features", problem.features & kSpecialised)
+      .set("shared_bytes", target.shared_bytes);
+}
+
+Schedule make_schedule(const AttentionProblem& problem, const Target& target, const Work& work) {
+  const AttentionArgs& args = problem.args;
+  const int64_t lines = int64_t(args.batch) * work.heads;
+  if (double(lines) * work.tiles_per_line * work.splits > 1 << 30) {
+    unsupported("attention has more than 2^30 tiles of work");
+  }
+  // Batch entries that share a bias run side by side, so it is read from memory once.
+  const bool shares_bias =
+      problem.has(kBias) && args.bias.stride[0] == 0 && args.bias.stride[2] != 0;
+  // Tiles of one length are best taken a line at a time.
+  int64_t section = 1;
+  if (problem.has(kBand) || shares_bias) {
+    section = target.l2_bytes / 3 / work.streamed_bytes_per_line;
+    if (!problem.has(kBand)) section = std::min<int64_t>(section, args.batch);
+    section = std::bit_floor(uint64_t(std::clamp<int64_t>(section, 1, lines)));
+  }
+  return {.batch = args.batch,
+          .heads = work.heads,
+          .tiles_per_line = work.tiles_per_line,
+          .splits = work.splits,
+          .section_lines = int(section),
+          .total = int(lines * work.tiles_per_line * work.splits),
+          .descending = problem.has(work.rows_are_queries ? kRightBound : kLeftBound),
+          .batch_fastest = shares_bias};
+}
+
+bool is_dynamic(const AttentionProblem& problem, const Target& target, const Schedule& schedule) {
+  return schedule.total > target.multiprocessors &&
+         problem.has(kBand | kLengths | kPacked | kBlockMask);
+}
+
+}  // namespace hipdnn::hopper

@@ -1,0 +1,48 @@
+// What both directions of Hopper attention share on the host: tensor maps and the order of work.
+#pragma once
+
+#include <cstdint>
+
+#include "engines/attention/problem.hpp"
+#include "engines/config_text.hpp"
+#include "hopper/attention_params.h"
+#include "runtime/target.hpp"
+
+namespace hipdnn::hopper {
+
+constexpr int round_up(int value, int multiple) { return ceil_div(value, multiple) * multiple; }
+
+// Whether each row is contiguous and starts on 16 bytes if the first does, as TMA needs.
+bool has_aligned_rows(const TensorArg& tensor);
+
+// A RowsMap but for the tensor's address.
+struct RowsLayout {
+  int columns, heads, batch;
+  int longest;  // rows of a batch entry or page
+  int tokens;   // rows that all batch entries share, if they are packed; else 0
+  int box_rows, box_heads = 1;
+
+  RowsMap map(const TensorArg& tensor) const;
+};
+
+RowsLayout query_rows(const AttentionArgs& args, int columns, int box_rows);
+RowsLayout key_rows(const AttentionArgs& args, int heads, int columns, int box_rows);
+RowsLayout bias_rows(const AttentionArgs& args, int box_rows);
+
+// Whether the bias comes through shared memory rather than element by element.
+bool loads_bias_by_tma(const AttentionProblem& problem);
+
+// The members of a kernel's Config that do not depend on its direction or tiles.
+ConfigText attention_config(const AttentionProblem& problem, const Target& target);
+
+struct Work {
+  int heads, tiles_per_line, splits = 1;
+  int64_t streamed_bytes_per_line;  // what a line's tiles read again and again
+  bool rows_are_queries = true;
+};
+
+// Its counter is left null: is_dynamic says whether it needs one.
+Schedule make_schedule(const AttentionProblem& problem, const Target& target, const Work& work);
+bool is_dynamic(const AttentionProblem& problem, const Target& target, const Schedule& schedule);
+
+}  // namespace hipdnn::hopper

@@ -1,0 +1,56 @@
+"""Times GPU calls against each other.
+
+A GPU's clock sags under load, so whatever is timed second looks slower. The contenders therefore
+alternate in short rounds, and a ratio is the median over the rounds. Each call is timed by events,
+after the L2 cache has been flushed.
+"""
+
+from __future__ import annotations
+
+import functools
+import statistics
+from collections.abc import Callable, Mapping
+
+import torch
+
+Call = Callable[[], object]
+
+ROUND_MILLISECONDS = 10
+HEAD_START_CYCLES = 2_000_000
+
+
+@functools.cache
+def _larger_than_l2() -> torch.Tensor:
+    size = 3 * torch.cuda.get_device_properties().L2_cache_size
+    return torch.empty(size, dtype=torch.uint8, device="cuda")
+
+
+def _one_round(call: Call, calls: int) -> float:
+    events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(calls)]
+    # The host queues ahead while the GPU spins, so that no timing includes the host's work.
+    torch.cuda._sleep(HEAD_START_CYCLES)
+    for start, end in events:
+        _larger_than_l2().zero_()
+        start.record()
+        call()
+        end.record()
+    torch.cuda.synchronize()
+    return statistics.median(start.elapsed_time(end) for start, end in events)
+
+
+def time_in_rounds(contenders: Mapping[str, Call], rounds: int = 8) -> dict[str, list[float]]:
+    """Each contender's milliseconds a call, in each round."""
+    for call in contenders.values():
+        call()
+    quickest = min(_one_round(call, 1) for call in contenders.values())
+    calls = max(2, min(8, int(ROUND_MILLISECONDS / quickest)))
+    times: dict[str, list[float]] = {name: [] for name in contenders}
+    for number in range(rounds):
+        for name in list(contenders)[:: -1 if number % 2 else 1]:
+            times[name].append(_one_round(contenders[name], calls))
+    return times
+
+
+def speedups(ours: list[float], theirs: list[float]) -> list[float]:
+    """Round by round, in ascending order."""
+    return sorted(peer / own for own, peer in zip(ours, theirs, strict=True))

@@ -7,10 +7,9 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import hipdnn
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
-
-import hipdnn
 
 BACKENDS = {
     "cuDNN": SDPBackend.CUDNN_ATTENTION,
@@ -90,22 +89,32 @@ class Problem:
         self.name = str(shape)
         queries, heads_kv = shape.queries or shape.length, shape.heads_kv or shape.heads
         self.q, self.do = (random_heads(shape.batch, shape.heads, queries, shape) for _ in range(2))
-        self.k, self.v = (random_heads(shape.batch, heads_kv, shape.length, shape) for _ in range(2))
+        self.k, self.v = (
+            random_heads(shape.batch, heads_kv, shape.length, shape) for _ in range(2)
+        )
         self.options = {"causal": shape.causal, **options}
-        self.scores = shape.batch * shape.heads * queries * shape.length / (2 if shape.causal else 1)
+        self.scores = (
+            shape.batch * shape.heads * queries * shape.length / (2 if shape.causal else 1)
+        )
 
     def peers(self) -> dict[str, Attention]:
-        return {name: with_backend(name, is_causal=self.shape.causal) for name in ("cuDNN", "flash")}
+        return {
+            name: with_backend(name, is_causal=self.shape.causal) for name in ("cuDNN", "flash")
+        }
 
     def teraflops(self, milliseconds: float, backward: bool) -> float:
         return (10 if backward else 4) * self.scores * self.shape.head_dim / milliseconds / 1e9
 
+    def operands(self) -> list[torch.Tensor]:
+        """q, k, v and dO, as hipdnn takes them."""
+        return [self.q, self.k, self.v, self.do]
+
     def ours(self, backward: bool) -> Callable[[], Any]:
-        inputs = self.q, self.k, self.v
+        *inputs, do = self.operands()
         if not backward:
             return functools.partial(hipdnn.sdpa, *inputs, **self.options)
         o, stats = hipdnn.sdpa(*inputs, return_stats=True, **self.options)
-        return functools.partial(hipdnn.sdpa_backward, *inputs, o, self.do, stats, **self.options)
+        return functools.partial(hipdnn.sdpa_backward, *inputs, o, do, stats, **self.options)
 
     def theirs(self, attention: Attention, backward: bool) -> Callable[[], Any]:
         if not backward:

@@ -26,7 +26,7 @@ std::string issue_text(DataType type, int width, bool a_in_registers) {
     places += separator + "%" + index;
     outputs += separator + "\"+f\"(d[" + index + "])";
   }
-  auto input = [size](int number) { return "%" + std::to_string(size + number); };
+  auto input = [size](int number) { return concat("%", size + number); };
   const std::string a =
       a_in_registers ? concat("{", input(4), ", ", input(5), ", ", input(6), ", ", input(7), "}")
                      : input(4);

@@ -119,12 +119,11 @@ class Producer {
     keys.length = greater(
         0, kOwnsKeys ? tile.sequence.keys_seen_by<Config::features>(0, tile.columns.end - 1).end
                      : tile.columns.end);
-    const RowsBox owned =
-        kOwnsKeys ? RowsBox::at(keys, args.seq_len_kv, tile.head, tile.first_row)
-                  : RowsBox::at(tile.sequence.q, args.seq_len_q, tile.head, tile.first_row);
+    const Rows owned = kOwnsKeys ? keys : tile.sequence.q,
+               streamed = kOwnsKeys ? tile.sequence.q : keys;
     if (Config::owned_stages == 1 && tiles > 0 && elected()) {
-      prefetch_rows<2, OwnedA>(kOwnsKeys ? params.k : params.q, owned);
-      if (kNeedsDs) prefetch_rows<2, OwnedB>(kOwnsKeys ? params.v : params.d_o, owned);
+      prefetch_rows<2, OwnedA>(owned_a, owned, tile.head, tile.first_row);
+      if (kNeedsDs) prefetch_rows<2, OwnedB>(owned_b, owned, tile.head, tile.first_row);
     }
 
     // The first block does not wait for the owned rows' buffer, which is free only at a tile's end.
@@ -132,41 +131,39 @@ class Producer {
     const int heads = streamed_heads(args);
     for (int member = 0; member < heads; ++member) {
       const int head_q = tile.head * heads + member;
-      RowsBox box = kOwnsKeys ? RowsBox::at(tile.sequence.q, args.seq_len_q, head_q, 0)
-                              : RowsBox::at(keys, args.seq_len_kv,
-                                            u32(head_q) / (u32(args.heads_q) / args.heads_k), 0);
+      const int head = kOwnsKeys ? head_q : u32(head_q) / (u32(args.heads_q) / args.heads_k);
       const float* stats =
           params.scratch.stats + params.scratch.first_row(args, tile.sequence.q, head_q);
       for (int column = tile.columns.begin; column < tile.columns.end;
            column += kBlockN, ++blocks) {
-        load_block({box.head, box.row + column, box.shift, box.batch}, stats + column);
-        load_bias(box.batch, head_q, kOwnsKeys ? column : tile.first_row,
+        load_block(streamed, head, column, stats + column);
+        load_bias(owned.batch, head_q, kOwnsKeys ? column : tile.first_row,
                   kOwnsKeys ? tile.first_row : column);
-        if (!owned_loaded) load_owned(owned);
+        if (!owned_loaded) load_owned(owned, tile);
         owned_loaded = true;
       }
     }
-    if (!owned_loaded) load_owned(owned);
+    if (!owned_loaded) load_owned(owned, tile);
     ++tiles;
   }
 
-  HIPDNN_INLINE void load_owned(RowsBox box) {
+  HIPDNN_INLINE void load_owned(const Rows& rows, const Tile& tile) {
     Mbarrier& filled = shared.owned_ring.reserve(tiles);
     if (elected()) {
       const u32 stage = shared.owned_ring.stage(tiles);
       filled.arrive_expecting(sizeof(OwnedA) + (kNeedsDs ? sizeof(OwnedB) : 0));
-      load_rows<2>(shared.owned_a[stage], kOwnsKeys ? params.k : params.q, box, filled);
+      load_rows<2>(shared.owned_a[stage], owned_a, rows, tile.head, tile.first_row, filled);
       if constexpr (kNeedsDs)
-        load_rows<2>(shared.owned_b[stage], kOwnsKeys ? params.v : params.d_o, box, filled);
+        load_rows<2>(shared.owned_b[stage], owned_b, rows, tile.head, tile.first_row, filled);
     }
   }
 
-  HIPDNN_INLINE void load_block(RowsBox box, const float* stats) {
+  HIPDNN_INLINE void load_block(const Rows& rows, int head, int first, const float* stats) {
     Mbarrier& a_filled = shared.a_ring.reserve(blocks);
     if (elected()) {
       const u32 stage = shared.a_ring.stage(blocks);
       a_filled.arrive_expecting(sizeof(StreamedA) + (kOwnsKeys ? sizeof(QueryTerms) : 0));
-      load_rows<2>(shared.a[stage], kOwnsKeys ? params.q : params.k, box, a_filled);
+      load_rows<2>(shared.a[stage], streamed_a, rows, head, first, a_filled);
       if constexpr (kOwnsKeys) {
         QueryTerms& terms = shared.terms[stage];
         load_bytes(terms.stats, stats, sizeof terms.stats, a_filled);
@@ -177,8 +174,7 @@ class Producer {
     Mbarrier& b_filled = shared.b_ring.reserve(blocks);
     if (elected()) {
       b_filled.arrive_expecting(sizeof(StreamedB));
-      load_rows<2>(shared.b[shared.b_ring.stage(blocks)], kOwnsKeys ? params.d_o : params.v, box,
-                   b_filled);
+      load_rows<2>(shared.b[shared.b_ring.stage(blocks)], streamed_b, rows, head, first, b_filled);
     }
   }
 
@@ -188,8 +184,7 @@ class Producer {
       if (elected()) {
         filled.arrive_expecting(sizeof(BiasTile));
         load_rows<2>(shared.bias[shared.bias_ring.stage(blocks)], params.bias,
-                     RowsBox::at({batch, 0, args.seq_len_q}, args.seq_len_q, head, query), filled,
-                     key);
+                     {batch, 0, args.seq_len_q}, head, query, filled, key);
       }
     }
   }
@@ -197,6 +192,10 @@ class Producer {
   const BackwardParams& params;
   const AttentionArgs& args;
   Shared& shared;
+  const RowsMap& owned_a = kOwnsKeys ? params.k : params.q;
+  const RowsMap& owned_b = kOwnsKeys ? params.v : params.d_o;
+  const RowsMap& streamed_a = kOwnsKeys ? params.q : params.k;
+  const RowsMap& streamed_b = kOwnsKeys ? params.d_o : params.v;
   u32 tiles = 0, blocks = 0;  // loaded so far
 };
 

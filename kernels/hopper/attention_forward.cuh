@@ -33,6 +33,10 @@ struct Tile {
   int split;
   Range keys;  // blocks start at keys.begin; a tile with no keys gets one block, all hidden
 
+  HIPDNN_INLINE int first_query_of(const ForwardParams& params, int consumer) const {
+    return first_query + consumer * params.queries_per_consumer;
+  }
+
   HIPDNN_INLINE int queries_written(const AttentionArgs& args) const {
     return uses(kPacked) ? sequence.q.length : args.seq_len_q;
   }
@@ -114,7 +118,8 @@ class Producer {
     const int head_v = u32(tile.head) / (u32(args.heads_q) / args.heads_v);
     if (Config::query_stages == 1 && tiles > 0 && elected()) {
       for (int consumer = 0; consumer < kConsumers; ++consumer) {
-        prefetch_rows<kElementBytes, QueryTile>(params.q, query_box(tile, consumer));
+        prefetch_rows<kElementBytes, QueryTile>(params.q, tile.sequence.q, tile.head,
+                                                tile.first_query_of(params, consumer));
       }
     }
     int key = tile.keys.begin;
@@ -131,11 +136,6 @@ class Producer {
     ++tiles;
   }
 
-  HIPDNN_INLINE RowsBox query_box(const Tile& tile, int consumer) const {
-    return RowsBox::at(tile.sequence.q, args.seq_len_q, tile.head,
-                       tile.first_query + consumer * params.queries_per_consumer);
-  }
-
   HIPDNN_INLINE void load_queries(const Tile& tile) {
     for (int consumer = 0; consumer < kConsumers; ++consumer) {
       auto& ring = shared.q_ring[consumer];
@@ -143,8 +143,8 @@ class Producer {
       if (elected()) {
         filled.arrive_expecting(params.packed_heads * params.queries_per_consumer *
                                 QueryTile::kPanels * 128);
-        load_rows<kElementBytes>(shared.q[consumer][ring.stage(tiles)], params.q,
-                                 query_box(tile, consumer), filled);
+        load_rows<kElementBytes>(shared.q[consumer][ring.stage(tiles)], params.q, tile.sequence.q,
+                                 tile.head, tile.first_query_of(params, consumer), filled);
       }
     }
   }
@@ -155,8 +155,8 @@ class Producer {
       if (elected()) {
         const Rows rows{tile.sequence.q.batch, 0, args.seq_len_q};
         filled.arrive_expecting(sizeof(BiasTile));
-        load_rows<2>(shared.bias[shared.bias_ring.stage(blocks)], params.bias,
-                     RowsBox::at(rows, args.seq_len_q, tile.head, tile.first_query), filled, key);
+        load_rows<2>(shared.bias[shared.bias_ring.stage(blocks)], params.bias, rows, tile.head,
+                     tile.first_query, filled, key);
       }
     }
   }
@@ -172,7 +172,7 @@ class Producer {
                                 u32 number, const RowsMap& map, Block block,
                                 const TensorArg& page_table, Paging paging, int page_rows) {
     Buffer& buffer = buffers[ring.stage(number)];
-    RowsBox box = RowsBox::at(block.rows, args.seq_len_kv, block.head, block.first);
+
     int buffer_row = 0;
     if constexpr (uses(kPaged)) {
       // Each lane looks up and loads one run of rows within a page.
@@ -186,12 +186,13 @@ class Producer {
         page = {clamped(entry, 0, paging.pages - 1), 0,
                 lesser(block.rows.length - page_start, paging.page_size)};
       }
-      box = RowsBox::at(page, paging.page_size, block.head, key - page_start);
+      block = {page, block.head, key - page_start};
     }
     Mbarrier& filled = ring.reserve(number);
     if (uses(kPaged) ? buffer_row < kBlockN : elected()) {
       if (buffer_row == 0) filled.arrive_expecting(sizeof(Buffer));
-      load_rows<kElementBytes>(buffer, map, box, filled, 0, buffer_row);
+      load_rows<kElementBytes>(buffer, map, block.rows, block.head, block.first, filled, 0,
+                               buffer_row);
     }
     __syncwarp();
   }
@@ -234,18 +235,15 @@ class Consumer {
  private:
   using Scores = Accumulator<kBlockN>;
 
-  HIPDNN_INLINE int first_query(const Tile& tile) const {
-    return tile.first_query + consumer * params.queries_per_consumer;
-  }
-
   // A row that no (query, head) pair fills gets a query past every end.
   HIPDNN_INLINE LaneRows rows_of(const Tile& tile) const {
     LaneRows rows;
     HIPDNN_UNROLL
     for (int row = 0; row < 2; ++row) {
       const int query = lane_row(row) * params.packed_heads_reciprocal >> 16;
-      rows.index[row] =
-          query < params.queries_per_consumer ? first_query(tile) + query : kMaxSeqLen;
+      rows.index[row] = query < params.queries_per_consumer
+                            ? tile.first_query_of(params, consumer) + query
+                            : kMaxSeqLen;
       rows.head[row] = tile.head + lane_row(row) - query * params.packed_heads;
     }
     return rows;
@@ -257,7 +255,7 @@ class Consumer {
     const Tile& tile = shared.work[tiles];
     key = uniform(tile.keys.begin);
     end = uniform(tile.keys.end);
-    const int first = first_query(tile);
+    const int first = tile.first_query_of(params, consumer);
     unmasked = tile.sequence.keys_seen_by<Config::features>(first + params.queries_per_consumer - 1,
                                                             first);
     unmasked = {uniform(unmasked.begin), uniform(lesser(unmasked.end, end))};

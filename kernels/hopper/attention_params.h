@@ -7,13 +7,20 @@ namespace hipdnn::hopper {
 
 // A tensor of rows for TMA, which can be cut off after any row at each load, so that what lies
 // past a sequence's end reads as zeros. TMA itself clips only at the extents fixed in the map, so
-// the map has the axes (column, head, row, shift, batch), where `row` and `shift` have the same
-// stride and the base is `longest` rows before the data. To see `length` rows from `start`, a load
-// slides them up against the end of the row axis: row = longest - length + i, shift = start +
-// length.
+// the map has the axes (column, head, row, end, back):
+//
+//   row    has kRowsBeforeEnd entries, and a load slides its rows up against the last of them
+//   end    steps by 16 bytes, to the address just past the sequence's last row
+//   back   is always kRowsBeforeEnd, and its stride is 2^34 less a row's, so that modulo 2^64 it
+//          steps back by as many rows as the row axis has
+//
+// Moving the base back in its place would fault: TMA needs the base to be readable.
 struct alignas(64) RowsMap {
   u64 tensor_map[16];
+  int batch_pitch, row_pitch;  // in steps of `end`
 };
+
+constexpr int kRowsBeforeEnd = 1 << 30;
 
 // The order in which blocks take work. A line is one (batch entry, head), cut into tiles of rows.
 // Lines are taken in sections small enough to stay in L2; within one, the longest tiles go first.

@@ -7,24 +7,24 @@
 
 namespace hipdnn::hopper {
 
-// The place of a box in a RowsMap.
+// The coordinates in a RowsMap of row `first` of `rows`.
 struct RowsBox {
-  int head, row, shift, batch;
+  int row, end;
 
-  // From row `first` of a head's `rows`, of which there are at most `longest`.
-  static HIPDNN_INLINE RowsBox at(const Rows& rows, int longest, int head, int first) {
-    return {head, longest - rows.length + first, rows.start + rows.length, rows.batch};
-  }
+  HIPDNN_INLINE RowsBox(const RowsMap& map, const Rows& rows, int first)
+      : row(kRowsBeforeEnd - rows.length + first),
+        end(rows.batch * map.batch_pitch + (rows.start + rows.length) * map.row_pitch) {}
 };
 
 HIPDNN_INLINE void prefetch_map(const RowsMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
-// Loads one box into each panel of `tile`, `tile_row` rows down.
+// Loads a head's `rows` from `first` on, into each panel of `tile`, `tile_row` rows down.
 template <int kElementBytes, class Tile>
-HIPDNN_INLINE void load_rows(Tile& tile, const RowsMap& map, RowsBox box, Mbarrier& barrier,
-                             int first_column = 0, int tile_row = 0) {
+HIPDNN_INLINE void load_rows(Tile& tile, const RowsMap& map, const Rows& rows, int head, int first,
+                             Mbarrier& barrier, int first_column = 0, int tile_row = 0) {
+  const RowsBox box(map, rows, first);
   HIPDNN_UNROLL
   for (int panel = 0; panel < Tile::kPanels; ++panel) {
     asm volatile(
@@ -32,20 +32,20 @@ HIPDNN_INLINE void load_rows(Tile& tile, const RowsMap& map, RowsBox box, Mbarri
         " [%0], [%1, {%3, %4, %5, %6, %7}], [%2];" ::"r"(shared_address(tile.panel[panel]) +
                                                          tile_row * 128),
         "l"(&map), "r"(shared_address(&barrier)), "r"(first_column + panel * 128 / kElementBytes),
-        "r"(box.head), "r"(box.row), "r"(box.shift), "r"(box.batch)
+        "r"(head), "r"(box.row), "r"(box.end), "r"(kRowsBeforeEnd)
         : "memory");
   }
 }
 
 // Brings into L2 what load_rows would load.
 template <int kElementBytes, class Tile>
-HIPDNN_INLINE void prefetch_rows(const RowsMap& map, RowsBox box) {
+HIPDNN_INLINE void prefetch_rows(const RowsMap& map, const Rows& rows, int head, int first) {
+  const RowsBox box(map, rows, first);
   HIPDNN_UNROLL
   for (int panel = 0; panel < Tile::kPanels; ++panel) {
     asm volatile(
         "cp.async.bulk.prefetch.tensor.5d.L2.global [%0, {%1, %2, %3, %4, %5}];" ::"l"(&map),
-        "r"(panel * 128 / kElementBytes), "r"(box.head), "r"(box.row), "r"(box.shift),
-        "r"(box.batch)
+        "r"(panel * 128 / kElementBytes), "r"(head), "r"(box.row), "r"(box.end), "r"(kRowsBeforeEnd)
         : "memory");
   }
 }

@@ -24,13 +24,6 @@ int swizzle_of(int swizzle_bytes) {
   fail(HIPDNN_STATUS_INTERNAL_ERROR, "a tensor map has no swizzle of ", swizzle_bytes, " bytes");
 }
 
-// From the tensor's first byte to its last.
-uint64_t span_bytes(const TensorMapSpec& spec) {
-  uint64_t bytes = spec.extent[0] * spec.element_bytes;
-  for (int i = 1; i < spec.rank; ++i) bytes += (spec.extent[i] - 1) * spec.stride_bytes[i];
-  return bytes;
-}
-
 [[noreturn]] void refuse(const TensorMapSpec& spec, Result result) {
   std::string axes;
   for (int i = 0; i < spec.rank && i < 5; ++i) {
@@ -54,8 +47,9 @@ TensorMap encode_tensor_map(const TensorMapSpec& spec) {
       swizzle_of(spec.swizzle_bytes), CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
       CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (result != CUDA_SUCCESS) refuse(spec, result);
-  // Drivers up to 13.1 set a bit that CUTLASS, too, clears for tensors under 128 KiB.
-  if (driver_version() <= 13010 && span_bytes(spec) < 128 * 1024) map.words[1] &= ~(1ull << 21);
+  // The driver sets this bit when the extents cover 128 KiB, and the copy engine may then touch any
+  // of those bytes. NVIDIA's release notes (595.71.05) say to clear it for smaller allocations.
+  if (spec.span_bytes < 128 * 1024) map.words[1] &= ~(1ull << 21);
   return map;
 }
 

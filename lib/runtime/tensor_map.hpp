@@ -11,7 +11,8 @@ struct alignas(64) TensorMap {
 
 struct TensorMapSpec {
   void* base;
-  int element_bytes;  // 1, 2, 4 or 8. A reducing store takes the last two as float and double
+  uint64_t span_bytes;  // of the memory behind `base`, whatever the extents say
+  int element_bytes;    // 1, 2, 4 or 8. A reducing store takes the last two as float and double
   int rank;
   uint64_t extent[5];        // innermost first
   uint64_t stride_bytes[5];  // entry 0 is unused: the innermost axis is contiguous

@@ -57,6 +57,9 @@ class BackwardStep : public AttentionStep {
       : AttentionStep(problem, target, knobs), passes_(choose_passes(problem, knobs)) {
     const AttentionArgs& args = problem.args;
     if (args.heads_k != args.heads_v) unsupported("backward needs as many heads in k as in v");
+    for (const TensorArg* tensor : {&args.q, &args.d_o}) query_rows(args, 0, 0).check(*tensor);
+    for (const TensorArg* tensor : {&args.k, &args.v}) key_rows(args, 0, 0, 0).check(*tensor);
+    if (loads_bias_by_tma(problem)) bias_rows(args, 0).check(args.bias);
     const int block = passes_[0].block_n, blocks = ceil_div(args.seq_len_q, block);
     if (double(args.batch) * args.heads_q * blocks > 1 << 30)
       unsupported("attention has more than 2^30 tiles of work");

@@ -112,6 +112,10 @@ class ForwardStep : public AttentionStep {
     q_.box_heads = partition_.packed_heads;
     k_ = key_layout(args.heads_k, args.head_dim_qk, args.page_table_k, args.paging_k);
     v_ = key_layout(args.heads_v, args.head_dim_v, args.page_table_v, args.paging_v);
+    q_.check(args.q);
+    k_.check(args.k);
+    v_.check(args.v);
+    if (tiles_.bias_stages > 0) bias_rows(args, 0).check(args.bias);
   }
 
  private:
@@ -181,8 +185,8 @@ class ForwardStep : public AttentionStep {
     // A load fills whole groups of eight rows, which is the period of the swizzle.
     if (paging.page_size % 8 != 0)
       unsupported("page size ", paging.page_size, " is not a multiple of 8");
-    return {columns,          heads, paging.pages,
-            paging.page_size, 0,     std::gcd(paging.page_size, tiles_.block_n)};
+    return {columns, heads, paging.pages, paging.page_size,
+            std::gcd(paging.page_size, tiles_.block_n)};
   }
 
   // Blocks of keys start at a multiple of this.

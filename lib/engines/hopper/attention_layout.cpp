@@ -9,6 +9,9 @@
 namespace hipdnn::hopper {
 namespace {
 
+constexpr uint64_t kLargestExtent = 0x7fff0000;
+constexpr int64_t kLargestStrideBytes = int64_t(1) << 34;
+
 constexpr unsigned kBand = kLeftBound | kRightBound;
 
 // The rest are read from the arguments at run time, so they share a kernel.
@@ -20,44 +23,49 @@ bool has_aligned_rows(const TensorArg& tensor) {
   const int64_t bytes = bits_of(tensor.type) / 8;
   return tensor.stride[3] == 1 &&
          std::all_of(tensor.stride, tensor.stride + 3, [&](int64_t stride) {
-           return stride >= 0 && stride < (int64_t(1) << 40) / bytes && stride * bytes % 16 == 0;
+           return stride >= 0 && stride < kLargestStrideBytes / bytes && stride * bytes % 16 == 0;
          });
+}
+
+void RowsLayout::check(const TensorArg& tensor) const {
+  const double elements = double(batch - 1) * tensor.stride[0] + double(rows) * tensor.stride[2];
+  if (elements * bits_of(tensor.type) / 8 >= 16.0 * kLargestExtent) {
+    unsupported("the batch entries of a tensor span 32 GiB or more");
+  }
 }
 
 RowsMap RowsLayout::map(const TensorArg& tensor) const {
   const int bytes = bits_of(tensor.type) / 8;
-  const uint64_t row_bytes = tensor.stride[2] * bytes;
-  const TensorMapSpec spec{
-      .base =
-          reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(tensor.data) - longest * row_bytes),
-      .element_bytes = bytes,
-      .rank = 5,
-      .extent = {uint64_t(columns), uint64_t(heads), uint64_t(longest),
-                 uint64_t(std::max(longest, tokens)) + 1, uint64_t(batch)},
-      .stride_bytes = {0, uint64_t(tensor.stride[1] * bytes), row_bytes, row_bytes,
-                       uint64_t(tensor.stride[0] * bytes)},
-      .box = {uint32_t(128 / bytes), uint32_t(box_heads), uint32_t(box_rows), 1, 1},
-      .swizzle_bytes = 128};
-  return std::bit_cast<RowsMap>(encode_tensor_map(spec));
+  const uint64_t batch_bytes = tensor.stride[0] * bytes, head_bytes = tensor.stride[1] * bytes,
+                 row_bytes = tensor.stride[2] * bytes;
+  const TensorMap map = encode_tensor_map(
+      {.base = tensor.data,
+       .span_bytes = (batch - 1) * batch_bytes + (heads - 1) * head_bytes + (rows - 1) * row_bytes +
+                     columns * bytes,
+       .element_bytes = bytes,
+       .rank = 5,
+       .extent = {uint64_t(columns), uint64_t(heads), kRowsBeforeEnd, kLargestExtent,
+                  kLargestExtent},
+       .stride_bytes = {0, head_bytes, row_bytes, 16, kLargestStrideBytes - row_bytes},
+       .box = {uint32_t(128 / bytes), uint32_t(box_heads), uint32_t(box_rows), 1, 1},
+       .swizzle_bytes = 128});
+  RowsMap result{.batch_pitch = int(batch_bytes / 16), .row_pitch = int(row_bytes / 16)};
+  std::ranges::copy(map.words, result.tensor_map);
+  return result;
 }
 
 RowsLayout query_rows(const AttentionArgs& args, int columns, int box_rows) {
-  return {columns,
-          args.heads_q,
-          args.batch,
-          args.seq_len_q,
-          args.starts_q.present() ? args.tokens_q : 0,
-          box_rows};
+  return {columns, args.heads_q, args.batch,
+          args.starts_q.present() ? args.tokens_q : args.seq_len_q, box_rows};
 }
 
 RowsLayout key_rows(const AttentionArgs& args, int heads, int columns, int box_rows) {
-  return {
-      columns, heads, args.batch, args.seq_len_kv, args.starts_kv.present() ? args.tokens_kv : 0,
-      box_rows};
+  return {columns, heads, args.batch, args.starts_kv.present() ? args.tokens_kv : args.seq_len_kv,
+          box_rows};
 }
 
 RowsLayout bias_rows(const AttentionArgs& args, int box_rows) {
-  return {args.seq_len_kv, args.heads_q, args.batch, args.seq_len_q, 0, box_rows};
+  return {args.seq_len_kv, args.heads_q, args.batch, args.seq_len_q, box_rows};
 }
 
 bool loads_bias_by_tma(const AttentionProblem& problem) {

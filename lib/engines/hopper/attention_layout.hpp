@@ -18,10 +18,11 @@ bool has_aligned_rows(const TensorArg& tensor);
 // A RowsMap but for the tensor's address.
 struct RowsLayout {
   int columns, heads, batch;
-  int longest;  // rows of a batch entry or page
-  int tokens;   // rows that all batch entries share, if they are packed; else 0
+  int rows;  // of a batch entry or page, or of all entries if they are packed
   int box_rows, box_heads = 1;
 
+  // Throws unsupported() for a tensor that a RowsMap cannot span.
+  void check(const TensorArg& tensor) const;
   RowsMap map(const TensorArg& tensor) const;
 };
 

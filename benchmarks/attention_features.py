@@ -150,6 +150,34 @@ class Ragged(Problem):
         }
 
 
+class Fp8(Problem):
+    """E4M3 inputs with their scales, and a bfloat16 output."""
+
+    # Rounding the weights to three bits gives about half of this.
+    tolerance = 6e-2
+
+    def __init__(self, shape: Shape, **options: Any) -> None:
+        super().__init__(shape, **options)
+        self.name += ", FP8"
+        self.narrow = [x.to(torch.float8_e4m3fn) for x in (self.q, self.k, self.v)]
+        self.q, self.k, self.v = (x.to(shape.dtype) for x in self.narrow)
+
+    def ours(self, backward: bool) -> Callable[[], Any]:
+        graph = hipdnn.Graph(io_data_type=hipdnn.DataType.BFLOAT16)
+        inputs = {graph.tensor_like(array): array for array in self.narrow}
+        factors = {"descale_q": 1, "descale_k": 1, "descale_v": 1, "scale_s": 256}
+        scales = {
+            name: torch.full((1, 1, 1, 1), float(value), device="cuda")
+            for name, value in {**factors, "descale_s": 1 / 256}.items()
+        }
+        tensors = {name: graph.tensor_like(array) for name, array in scales.items()}
+        o, _ = graph.sdpa(*inputs, causal_mask=self.shape.causal, **tensors)
+        o.set_output(True).set_dim(list(self.q.shape)).set_stride(list(self.q.stride()))
+        plan = graph.build(hipdnn.Handle("cuda"), engine=self.options["engine"])
+        arrays = inputs | {tensors[name]: array for name, array in scales.items()}
+        return lambda: plan(arrays)[o]
+
+
 class Paged(Problem):
     """K and V in pools of shuffled pages."""
 

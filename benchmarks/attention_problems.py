@@ -28,13 +28,15 @@ class Shape:
     causal: bool = False
     heads_kv: int | None = None
     queries: int | None = None
+    head_dim_v: int | None = None
     dtype: torch.dtype = torch.bfloat16
 
     def __str__(self) -> str:
         heads = f"{self.heads}/{self.heads_kv}" if self.heads_kv else self.heads
         length = f"{self.queries} x {self.length}" if self.queries else self.length
         notes = ["causal"] * self.causal + ["float16"] * (self.dtype == torch.float16)
-        return ", ".join(map(str, [self.batch, heads, length, self.head_dim, *notes]))
+        dims = f"{self.head_dim}/{self.head_dim_v}" if self.head_dim_v else self.head_dim
+        return ", ".join(map(str, [self.batch, heads, length, dims, *notes]))
 
 
 GRID = [
@@ -57,18 +59,14 @@ OFF_GRID = [
     Shape(4, 32, 2500, 96, causal=True),
     Shape(2, 16, 6000, 256, causal=True, heads_kv=8),
     Shape(24, 16, 729, 72),
+    Shape(2, 24, 5000, 192, causal=True, head_dim_v=128),
     Shape(1, 48, 12345, 128, causal=True, heads_kv=4),
 ]
+LATENT_DECODE = Shape(64, 16, 4096, 576, heads_kv=1, queries=1, head_dim_v=512)
 DECODE = [
     Shape(batch, 32, length, 128, heads_kv=8, queries=1)
     for batch, length in ((1, 32768), (8, 8192), (64, 4096))
 ]
-
-
-def random_heads(batch: int, heads: int, rows: int, shape: Shape) -> torch.Tensor:
-    """[B, H, S, D], laid out as BSHD."""
-    data = torch.randn(batch, rows, heads, shape.head_dim, dtype=shape.dtype, device="cuda")
-    return data.transpose(1, 2)
 
 
 def with_backend(name: str, **arguments: Any) -> Attention:
@@ -84,14 +82,22 @@ def with_backend(name: str, **arguments: Any) -> Attention:
 class Problem:
     """Plain attention on random inputs. A subclass adds one feature."""
 
+    # Of the error's norm over the answer's. bfloat16's own rounding gives about a third of this.
+    tolerance = 8e-3
+
     def __init__(self, shape: Shape, **options: Any) -> None:
         self.shape = shape
         self.name = str(shape)
         queries, heads_kv = shape.queries or shape.length, shape.heads_kv or shape.heads
-        self.q, self.do = (random_heads(shape.batch, shape.heads, queries, shape) for _ in range(2))
-        self.k, self.v = (
-            random_heads(shape.batch, heads_kv, shape.length, shape) for _ in range(2)
-        )
+        dims = shape.head_dim, shape.head_dim_v or shape.head_dim
+
+        def random(heads: int, rows: int, dim: int) -> torch.Tensor:
+            """[B, H, S, D], laid out as BSHD."""
+            size = shape.batch, rows, heads, dim
+            return torch.randn(size, dtype=shape.dtype, device="cuda").transpose(1, 2)
+
+        self.q, self.do = (random(shape.heads, queries, dim) for dim in dims)
+        self.k, self.v = (random(heads_kv, shape.length, dim) for dim in dims)
         self.options = {"causal": shape.causal, **options}
         self.scores = (
             shape.batch * shape.heads * queries * shape.length / (2 if shape.causal else 1)
@@ -103,7 +109,8 @@ class Problem:
         }
 
     def teraflops(self, milliseconds: float, backward: bool) -> float:
-        return (10 if backward else 4) * self.scores * self.shape.head_dim / milliseconds / 1e9
+        dim_qk, dim_v = self.q.shape[3], self.v.shape[3]
+        return (5 if backward else 2) * self.scores * (dim_qk + dim_v) / milliseconds / 1e9
 
     def operands(self) -> list[torch.Tensor]:
         """q, k, v and dO, as hipdnn takes them."""

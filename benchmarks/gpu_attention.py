@@ -16,12 +16,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from attention_features import Bias, Dropout, Paged, Ragged, Window
-from attention_problems import DECODE, GRID, OFF_GRID, Problem, Shape
+from attention_features import Bias, Dropout, Fp8, Paged, Ragged, Window
+from attention_problems import DECODE, GRID, LATENT_DECODE, OFF_GRID, Problem, Shape
 from event_timing import Call, speedups, time_in_rounds
-
-# Of the error's norm over the answer's. bfloat16's own rounding gives about a third of this.
-TOLERANCE = 8e-3
 
 
 @dataclasses.dataclass
@@ -79,6 +76,16 @@ class Suites:
                 problem = Paged(shape, page_size, **self._options)
                 yield compare(problem, False, {"contiguous": Problem.ours(problem, False)})
 
+    def latent_decode(self) -> Iterator[Row]:
+        problem = Problem(LATENT_DECODE, **self._options)
+        portable = Problem(LATENT_DECODE, engine="GPU_ENGINE")
+        yield compare(problem, False, {"GPU_ENGINE": portable.ours(False)})
+
+    def fp8(self) -> Iterator[Row]:
+        for causal in (False, True):
+            problem = Fp8(Shape(1, 16, 16384, 128, causal), **self._options)
+            yield compare(problem, False, {"bfloat16": Problem.ours(problem, False)})
+
     def deterministic(self) -> Iterator[Row]:
         for shape in GRID:
             if shape.length == 4096:
@@ -119,7 +126,7 @@ def compare(problem: Problem, backward: bool, peers: Mapping[str, Call]) -> Row:
     """Us against the fastest of `peers`."""
     ours = problem.ours(backward)
     error = problem.error(ours(), backward)
-    if not error <= TOLERANCE:
+    if not error <= problem.tolerance:
         raise SystemExit(f"wrong answer for {problem.name}: the relative error is {error:.2g}")
     trial = time_in_rounds(peers, rounds=1)
     peer = min(trial, key=trial.__getitem__)

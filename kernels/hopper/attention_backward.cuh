@@ -70,16 +70,16 @@ struct alignas(16) QueryTerms {
 };
 
 struct Shared {
-  OwnedA owned_a[Config::owned_stages];
-  Buffers<OwnedB, kNeedsDs ? Config::owned_stages : 0> owned_b;
-  StreamedA a[Config::stages_a];
+  OwnedA owned_a;
+  Buffers<OwnedB, kNeedsDs> owned_b;
+  StreamedA a[2];
   StreamedB b[Config::stages_b];
   Buffers<BiasTile, Config::bias_stages> bias;
   Buffers<SharedTile<kBlockN, kBlockM * 2>, kSumsDq ? 2 : 0> ds;  // [query, key]
-  Buffers<float4[kDqQueries / 8][32], kSumsDq && Config::stages_dq ? 4 * kConsumers : 0> dq;
-  Buffers<QueryTerms, kOwnsKeys ? Config::stages_a : 0> terms;
-  Ring<Config::owned_stages> owned_ring;
-  Ring<Config::stages_a> a_ring;  // covers `terms` too
+  Buffers<float4[kDqQueries / 8][32], kSumsDq ? 4 * kConsumers : 0> dq;
+  Buffers<QueryTerms, kOwnsKeys ? 2 : 0> terms;
+  Ring<1> owned_ring;
+  Ring<2> a_ring;  // covers `terms` too
   Ring<Config::stages_b> b_ring;
   Ring<greater(Config::bias_stages, 1)> bias_ring;
   WorkQueue<Tile> work;
@@ -121,7 +121,7 @@ class Producer {
                      : tile.columns.end);
     const Rows owned = kOwnsKeys ? keys : tile.sequence.q,
                streamed = kOwnsKeys ? tile.sequence.q : keys;
-    if (Config::owned_stages == 1 && tiles > 0 && elected()) {
+    if (tiles > 0 && elected()) {
       prefetch_rows<2, OwnedA>(owned_a, owned, tile.head, tile.first_row);
       if (kNeedsDs) prefetch_rows<2, OwnedB>(owned_b, owned, tile.head, tile.first_row);
     }
@@ -150,11 +150,10 @@ class Producer {
   HIPDNN_INLINE void load_owned(const Rows& rows, const Tile& tile) {
     Mbarrier& filled = shared.owned_ring.reserve(tiles);
     if (elected()) {
-      const u32 stage = shared.owned_ring.stage(tiles);
       filled.arrive_expecting(sizeof(OwnedA) + (kNeedsDs ? sizeof(OwnedB) : 0));
-      load_rows<2>(shared.owned_a[stage], owned_a, rows, tile.head, tile.first_row, filled);
+      load_rows<2>(shared.owned_a, owned_a, rows, tile.head, tile.first_row, filled);
       if constexpr (kNeedsDs)
-        load_rows<2>(shared.owned_b[stage], owned_b, rows, tile.head, tile.first_row, filled);
+        load_rows<2>(shared.owned_b[0], owned_b, rows, tile.head, tile.first_row, filled);
     }
   }
 
@@ -239,11 +238,6 @@ class Consumer {
     if (kOwnsKeys && last >= tile.sequence.kv.length) unmasked.end = 0;
     started = false;
     shared.owned_ring.wait(tiles);
-    const u32 stage = shared.owned_ring.stage(tiles);
-    if constexpr (Config::owned_in_registers > 0)
-      load_fragments(owned_a, shared.owned_a[stage], consumer * 64);
-    if constexpr (Config::owned_in_registers > 1)
-      load_fragments(owned_b, shared.owned_b[stage], consumer * 64);
   }
 
   HIPDNN_INLINE void begin_head(const Tile& tile, int head) {
@@ -283,44 +277,24 @@ class Consumer {
     });
   }
 
-  template <bool kInRegisters, int kSteps, class Owned, class Streamed>
-  HIPDNN_INLINE void start_scores(Scores& out, const Fragments<kSteps>& registers, Owned& owned,
-                                  const Streamed& streamed) {
-    if constexpr (kInRegisters) {
-      start_product<kType, kSteps>(out, registers, streamed.rows(), false);
-    } else {
-      start_product<kType, kSteps>(out, owned[shared.owned_ring.stage(tiles)].rows(consumer * 64),
-                                   streamed.rows(), false);
-    }
-  }
-
   HIPDNN_INLINE void step(const Tile& tile, int column) {
     const StreamedA& a = shared.a[shared.a_ring.stage(blocks)];
     const StreamedB& b = shared.b[shared.b_ring.stage(blocks)];
     const QueryTerms* terms = &shared.terms[shared.a_ring.stage(blocks)];
     Scores s, dp, cap_slope;
     Fragments<kBlockN / 16> p, ds;
-    auto start_db = [&] {
-      to_fragments<kType>(
-          p, s, [](float value) { return uses(kDropoutGenerator) ? fmaxf(value, 0) : value; });
-      if (!kNeedsDs) shared.b_ring.wait(blocks);
-      start_product<kType, kBlockN / 16>(db, p, b.columns(), started);
-    };
 
     shared.a_ring.wait(blocks);
-    start_scores<(Config::owned_in_registers > 0)>(s, owned_a, shared.owned_a, a);
-    if constexpr (kNeedsDs) {
-      shared.b_ring.wait(blocks);
-      start_scores<(Config::owned_in_registers > 1)>(dp, owned_b, shared.owned_b, b);
-    }
+    start_product<kType, kStepsA>(s, shared.owned_a.rows(consumer * 64), a.rows(), false);
+    shared.b_ring.wait(blocks);
+    if constexpr (kNeedsDs)
+      start_product<kType, kStepsB>(dp, shared.owned_b[0].rows(consumer * 64), b.rows(), false);
     wait_products<kNeedsDs>(s);
     find_probabilities(s, cap_slope, tile, column, terms->stats);
-    constexpr bool kEarlyDb = kFindsDb && (Config::early_dv || !kNeedsDs);
-    if constexpr (kEarlyDb) start_db();
 
     if constexpr (kNeedsDs) {
       s.pin();
-      wait_products<kEarlyDb>(dp);
+      wait_products<0>(dp);
       if (!kFindsDb) shared.b_ring.release(blocks);
       each_with_term(dp, terms->delta, row_delta, [&](float& value, int element, float delta) {
         const float probability = s.at[element];
@@ -332,23 +306,23 @@ class Consumer {
         if (uses(kSoftcap)) value *= cap_slope.at[element];
       });
       to_fragments<kType>(ds, dp);
-      if constexpr (kFindsDb && !kEarlyDb) start_db();
-      if constexpr (kSumsDq) {
-        Accumulator<kDqQueries> dq;
-        start_dq(dq, ds);
-        start_product<kType, kBlockN / 16>(da, ds, a.columns(), started);
-        wait_products<1>(dq, db, p);
-        shared.b_ring.release(blocks);
-        add_dq(dq, column);
-      } else {
-        start_product<kType, kBlockN / 16>(da, ds, a.columns(), started);
-      }
-      wait_products<0>(da, ds);
     }
-    if constexpr (kFindsDb && !kSumsDq) {
-      wait_products<0>(db, p);
+
+    // Starting dV before dS is found needs more registers, and measured no faster.
+    if constexpr (kFindsDb) {
+      to_fragments<kType>(
+          p, s, [](float value) { return uses(kDropoutGenerator) ? fmaxf(value, 0) : value; });
+      start_product<kType, kBlockN / 16>(db, p, b.columns(), started);
+    }
+    Accumulator<kDqQueries> dq;
+    if constexpr (kSumsDq) start_dq(dq, ds);
+    if constexpr (kFindsDa) start_product<kType, kBlockN / 16>(da, ds, a.columns(), started);
+    if constexpr (kFindsDb) {
+      wait_products<kFindsDa>(db, p);
       shared.b_ring.release(blocks);
     }
+    if constexpr (kSumsDq) add_dq(dq, column);
+    if constexpr (kFindsDa) wait_products<0>(da, ds);
     shared.a_ring.release(blocks);
     started = true;
   }
@@ -390,35 +364,26 @@ class Consumer {
     store_transposed(buffer, consumer * 64, ds);
     fence_async_shared();
     barrier_sync(kDsBarrier, 128 * kConsumers);
-    const OwnedA& keys = shared.owned_a[shared.owned_ring.stage(tiles)];
-    start_product<kType, kBlockM / 16>(dq, keys.columns(kDqWidth == 128 ? consumer : 0),
+
+    start_product<kType, kBlockM / 16>(dq, shared.owned_a.columns(kDqWidth == 128 ? consumer : 0),
                                        buffer.rows(kDqWidth == 128 ? 0 : consumer * kDqQueries),
                                        false);
   }
 
-  HIPDNN_INLINE void add_dq(const Accumulator<kDqQueries>& dq, int column) {
-    float* sums = dq_sums + i64(column) * kDqWidth;
-    if constexpr (Config::stages_dq) {
-      auto& staged = shared.dq[uniform(threadIdx.x / 32) - 4];
-      wait_for_additions_to_read();
-      __syncwarp();
-      HIPDNN_UNROLL
-      for (int i = 0; i < kDqQueries / 8; ++i) {
-        staged[i][lane_index()] = {dq.at[4 * i], dq.at[4 * i + 1], dq.at[4 * i + 2],
-                                   dq.at[4 * i + 3]};
-      }
-      fence_async_shared();
-      __syncwarp();
-      if (elected()) start_adding(sums, staged, sizeof staged);
-    } else {
-      HIPDNN_UNROLL
-      for (int i = 0; i < kDqQueries / 8; ++i) {
-        asm volatile("red.relaxed.gpu.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(
-                         sums + lane_index() * 4 + i * 128),
-                     "f"(dq.at[4 * i]), "f"(dq.at[4 * i + 1]), "f"(dq.at[4 * i + 2]),
-                     "f"(dq.at[4 * i + 3]));
-      }
+  // Each warp stages its own share, so that this needs no barrier.
+  HIPDNN_INLINE void add_dq(Accumulator<kDqQueries>& dq, int column) {
+    auto& staged = shared.dq[uniform(threadIdx.x / 32) - 4];
+    dq.pin();
+    wait_for_additions_to_read();
+    __syncwarp();
+    HIPDNN_UNROLL
+    for (int i = 0; i < kDqQueries / 8; ++i) {
+      staged[i][lane_index()] = {dq.at[4 * i], dq.at[4 * i + 1], dq.at[4 * i + 2],
+                                 dq.at[4 * i + 3]};
     }
+    fence_async_shared();
+    __syncwarp();
+    if (elected()) start_adding(dq_sums + i64(column) * kDqWidth, staged, sizeof staged);
   }
 
   HIPDNN_INLINE void write_gradients(const Tile& tile) {
@@ -430,16 +395,17 @@ class Consumer {
     HIPDNN_UNROLL
     for (int row = 0; row < 2; ++row) {
       const int index = rows_of(tile).index[row];
-      auto output = [&](const TensorArg& tensor, float row_factor) {
+      auto output = [&](const TensorArg& tensor, int columns, float row_factor) {
         u16* data = static_cast<u16*>(tensor.data) +
                     owned.offset<Config::features>(tensor, tile.head) + index * tensor.stride[2];
-        return RowOutput{data, index < written, index < owned.length ? row_factor : 0};
+        return RowOutput{data, index < written ? columns : 0,
+                         index < owned.length ? row_factor : 0};
       };
       if constexpr (kFindsDa)
-        write_row<kType, Config::head_dim_qk>(
-            da, row, output(kOwnsKeys ? args.dk : args.dq, factor * scale));
+        write_row<kType>(
+            da, row, output(kOwnsKeys ? args.dk : args.dq, Config::head_dim_qk, factor * scale));
       if constexpr (kFindsDb)
-        write_row<kType, Config::head_dim_v>(db, row, output(args.dv, factor));
+        write_row<kType>(db, row, output(args.dv, Config::head_dim_v, factor));
     }
   }
 
@@ -456,8 +422,7 @@ class Consumer {
   DropoutStream dropout;
   float row_stats[2], row_delta[2];  // query pass
   float* dq_sums;                    // this warp's share of the head's first block
-  Fragments<kStepsA> owned_a;
-  Fragments<kStepsB> owned_b;
+
   Accumulator<kWidthA> da;
   Accumulator<kWidthB> db;
   bool started;  // da and db hold sums

@@ -2,6 +2,7 @@
 //
 // Roles. Blocks are persistent. One warp of warpgroup 0 finds tiles and loads them by TMA. Each of
 // the Config::consumers other warpgroups owns 64 rows of the tile, and walks its keys in blocks.
+// Rows of O too wide for one warpgroup's registers are shared by two, which both find the scores.
 //
 // Overlap. In each step a consumer starts S = Q K^T for one block and O += P V for the block
 // before, then does the softmax of S while that second product runs. Steps run on across tiles:
@@ -23,8 +24,11 @@ namespace hipdnn::hopper {
 constexpr DataType kType = Config::type;
 constexpr int kElementBytes = bits_of(kType) / 8;
 constexpr int kConsumers = Config::consumers, kBlockN = Config::block_n;
+constexpr int kSharers = Config::sharers, kRowGroups = kConsumers / kSharers;
 constexpr int kDepthSteps = (Config::head_dim_qk * kElementBytes + 31) / 32;
-constexpr int kWidthV = (Config::head_dim_v + 31) / 32 * 32;
+constexpr int kKeySteps = kBlockN * kElementBytes / 32;
+constexpr int kWidthO = Config::width_o;  // one consumer's columns, padded
+constexpr int kSignBarrier = 1 + kConsumers;
 
 struct Tile {
   Sequence sequence;
@@ -33,8 +37,8 @@ struct Tile {
   int split;
   Range keys;  // blocks start at keys.begin; a tile with no keys gets one block, all hidden
 
-  HIPDNN_INLINE int first_query_of(const ForwardParams& params, int consumer) const {
-    return first_query + consumer * params.queries_per_consumer;
+  HIPDNN_INLINE int first_query_of(const ForwardParams& params, int row_group) const {
+    return first_query + row_group * params.queries_per_consumer;
   }
 
   HIPDNN_INLINE int queries_written(const AttentionArgs& args) const {
@@ -57,15 +61,17 @@ struct Tile {
 
 using QueryTile = SharedTile<64, Config::head_dim_qk * kElementBytes>;
 using KeyTile = SharedTile<kBlockN, Config::head_dim_qk * kElementBytes>;
-using ValueTile = SharedTile<kBlockN, kWidthV * kElementBytes>;
-using BiasTile = SharedTile<64 * kConsumers, kBlockN * 2>;
+// FP8 values come transposed.
+using ValueTile =
+    SharedTile<is_fp8(kType) ? kWidthO : kBlockN, is_fp8(kType) ? kBlockN : kWidthO * kSharers * 2>;
+using BiasTile = SharedTile<64 * kRowGroups, kBlockN * 2>;
 
 struct Shared {
-  QueryTile q[kConsumers][Config::query_stages];
+  QueryTile q[kRowGroups][Config::query_stages];
   KeyTile k[Config::stages];
   ValueTile v[Config::stages];
   Buffers<BiasTile, Config::bias_stages> bias;
-  Ring<Config::query_stages> q_ring[kConsumers];
+  Ring<Config::query_stages> q_ring[kRowGroups];
   Ring<Config::stages> k_ring, v_ring;
   Ring<greater(Config::bias_stages, 1)> bias_ring;
   WorkQueue<Tile> work;
@@ -94,7 +100,7 @@ class Producer {
   };
 
   HIPDNN_INLINE Tile make_tile(WorkItem item) const {
-    const int queries = kConsumers * params.queries_per_consumer;
+    const int queries = kRowGroups * params.queries_per_consumer;
     Tile tile{Sequence::of<Config::features>(args, item.batch), item.head * params.packed_heads,
               item.tile * queries, item.split};
     const int last_query = lesser(tile.first_query + queries, tile.sequence.q.length) - 1;
@@ -117,9 +123,9 @@ class Producer {
     const int head_k = u32(tile.head) / (u32(args.heads_q) / args.heads_k);
     const int head_v = u32(tile.head) / (u32(args.heads_q) / args.heads_v);
     if (Config::query_stages == 1 && tiles > 0 && elected()) {
-      for (int consumer = 0; consumer < kConsumers; ++consumer) {
+      for (int group = 0; group < kRowGroups; ++group) {
         prefetch_rows<kElementBytes, QueryTile>(params.q, tile.sequence.q, tile.head,
-                                                tile.first_query_of(params, consumer));
+                                                tile.first_query_of(params, group));
       }
     }
     int key = tile.keys.begin;
@@ -137,14 +143,14 @@ class Producer {
   }
 
   HIPDNN_INLINE void load_queries(const Tile& tile) {
-    for (int consumer = 0; consumer < kConsumers; ++consumer) {
-      auto& ring = shared.q_ring[consumer];
+    for (int group = 0; group < kRowGroups; ++group) {
+      auto& ring = shared.q_ring[group];
       Mbarrier& filled = ring.reserve(tiles);
       if (elected()) {
         filled.arrive_expecting(params.packed_heads * params.queries_per_consumer *
                                 QueryTile::kPanels * 128);
-        load_rows<kElementBytes>(shared.q[consumer][ring.stage(tiles)], params.q, tile.sequence.q,
-                                 tile.head, tile.first_query_of(params, consumer), filled);
+        load_rows<kElementBytes>(shared.q[group][ring.stage(tiles)], params.q, tile.sequence.q,
+                                 tile.head, tile.first_query_of(params, group), filled);
       }
     }
   }
@@ -163,8 +169,19 @@ class Producer {
 
   HIPDNN_INLINE void load_pending_values() {
     if (blocks == 0) return;
-    load_block(shared.v, shared.v_ring, blocks - 1, params.v, pending_values, args.page_table_v,
-               args.paging_v, params.page_rows_v);
+    if constexpr (is_fp8(kType)) {
+      if (blocks == 1) wait_for_previous_kernel();  // which transposes V
+      Mbarrier& filled = shared.v_ring.reserve(blocks - 1);
+      if (elected()) {
+        const Rows columns{pending_values.rows.batch, 0, Config::head_dim_v};
+        filled.arrive_expecting(sizeof(ValueTile));
+        load_rows<1>(shared.v[shared.v_ring.stage(blocks - 1)], params.v, columns,
+                     pending_values.head, 0, filled, pending_values.first);
+      }
+    } else {
+      load_block(shared.v, shared.v_ring, blocks - 1, params.v, pending_values, args.page_table_v,
+                 args.paging_v, params.page_rows_v);
+    }
   }
 
   template <class Buffer>
@@ -210,10 +227,20 @@ class Consumer {
       : params(params),
         args(params.args),
         shared(shared),
-        consumer(consumer),
-        turns(consumer),
-        scale(args.scale.as<float>()) {
-    softmax.to_log2 = kScoresAreLogits ? kLog2E : scale * kLog2E;
+        row_group(consumer / kSharers),
+        share(consumer % kSharers),
+        turns(consumer) {
+    scale = args.scale.as<float>();
+    if (uses(kDropoutGenerator)) value_scale = args.dropout_scale.as<float>();
+    if constexpr (uses(kScales)) {
+      scale *= args.descale_q.as<float>() * args.descale_k.as<float>();
+      const float scale_s = args.scale_s.as<float>(),
+                  gain = is_fp8(kType) && scale_s != 0 ? fabsf(scale_s) : 1;
+      softmax.gain_log2 = log2f(gain);
+      value_scale *= scale_s / gain * args.descale_s.as<float>() * args.descale_v.as<float>();
+      output_scale = args.scale_o.as<float>();
+    }
+    softmax.to_log2 = kScoresAreLogits || scale == 0 ? kLog2E : fabsf(scale) * kLog2E;
   }
 
   HIPDNN_INLINE void run() {
@@ -230,6 +257,10 @@ class Consumer {
     write_stats(tiles - 1, factor);
     wait_products<0>(o, p);
     write_output(tiles - 1, factor);
+    if constexpr (uses(kAmax)) {
+      raise_amax(args.amax_s, largest_weight);
+      raise_amax(args.amax_o, largest_output);
+    }
   }
 
  private:
@@ -242,7 +273,7 @@ class Consumer {
     for (int row = 0; row < 2; ++row) {
       const int query = lane_row(row) * params.packed_heads_reciprocal >> 16;
       rows.index[row] = query < params.queries_per_consumer
-                            ? tile.first_query_of(params, consumer) + query
+                            ? tile.first_query_of(params, row_group) + query
                             : kMaxSeqLen;
       rows.head[row] = tile.head + lane_row(row) - query * params.packed_heads;
     }
@@ -255,7 +286,7 @@ class Consumer {
     const Tile& tile = shared.work[tiles];
     key = uniform(tile.keys.begin);
     end = uniform(tile.keys.end);
-    const int first = tile.first_query_of(params, consumer);
+    const int first = tile.first_query_of(params, row_group);
     unmasked = tile.sequence.keys_seen_by<Config::features>(first + params.queries_per_consumer - 1,
                                                             first);
     unmasked = {uniform(unmasked.begin), uniform(lesser(unmasked.end, end))};
@@ -267,29 +298,38 @@ class Consumer {
     if constexpr (uses(kDropoutGenerator))
       dropout = DropoutStream::of(args, tile.sequence.q.batch, tile.head);
 
-    auto& ring = shared.q_ring[consumer];
+    auto& ring = shared.q_ring[row_group];
     ring.wait(tiles);
-    if constexpr (Config::queries_in_registers) {
-      load_fragments(q, shared.q[consumer][ring.stage(tiles)]);
-      ring.release(tiles);
-    }
+    if (!kScoresAreLogits && scale <= 0)
+      apply_sign_of_scale(shared.q[row_group][ring.stage(tiles)]);
     ++tiles;
     return true;
   }
 
-  HIPDNN_INLINE void start_scores_product(Scores& s) {
-    const auto keys = shared.k[shared.k_ring.stage(blocks)].rows();
-    if constexpr (Config::queries_in_registers) {
-      start_product<kType, kDepthSteps>(s, q, keys, false);
-    } else {
-      const QueryTile& queries = shared.q[consumer][shared.q_ring[0].stage(tiles - 1)];
-      start_product<kType, kDepthSteps>(s, queries.rows(), keys, false);
+  // The softmax can only fold in a positive scale, so Q takes its sign.
+  HIPDNN_INLINE void apply_sign_of_scale(QueryTile& queries) const {
+    u32* words = reinterpret_cast<u32*>(&queries);
+#pragma unroll 1
+    for (u32 i = share * 128 + threadIdx.x % 128; i < sizeof queries / 4; i += kSharers * 128) {
+      words[i] = scale == 0 ? 0 : words[i] ^ (is_fp8(kType) ? 0x80808080 : 0x80008000);
     }
+    fence_async_shared();
+    barrier_sync(kSignBarrier + row_group, kSharers * 128);
+  }
+
+  HIPDNN_INLINE void start_scores_product(Scores& s) {
+    const QueryTile& queries = shared.q[row_group][shared.q_ring[0].stage(tiles - 1)];
+    start_product<kType, kDepthSteps>(s, queries.rows(),
+                                      shared.k[shared.k_ring.stage(blocks)].rows(), false);
   }
 
   HIPDNN_INLINE void start_values_product() {
-    start_product<kType, kBlockN / 16>(o, p, shared.v[shared.v_ring.stage(blocks - 1)].columns(),
-                                       o_started);
+    const ValueTile& values = shared.v[shared.v_ring.stage(blocks - 1)];
+    if constexpr (is_fp8(kType)) {
+      start_product<kType, kKeySteps>(o, p, values.rows(), o_started);
+    } else {
+      start_product<kType, kKeySteps>(o, p, values.columns(share * kWidthO / 64), o_started);
+    }
   }
 
   // The very first step has no product to carry. It runs one on whatever the buffers hold and
@@ -313,17 +353,10 @@ class Consumer {
     const int next_key = tile.kept_from(args, key + kBlockN);
     wait_products<1>(s);
     shared.k_ring.release(blocks);
-    if (!Config::queries_in_registers && next_key >= end)
-      shared.q_ring[consumer].release(tiles - 1);
+    if (next_key >= end) shared.q_ring[row_group].release(tiles - 1);
 
     adjust_scores(s, tile);
-#if X_ALWAYS
-    const bool corrects = true;
-#elif X_NOMAX
-    const bool corrects = opens_tile;
-#else
     const bool corrects = opens_tile || softmax.may_overflow(s);
-#endif
     if (corrects) {
       float correction[2];
       softmax.raise_reference(s, correction);
@@ -334,9 +367,6 @@ class Consumer {
       for_each_dropped<false>(s, dropout, rows_of(tile), key, [](float& value) { value = 0; });
     }
     s.pin();
-#if X_PIN
-    if (carries) shared.v_ring.wait(blocks - 1);
-#endif
 
     wait_products<0>(o, p);
     if (carries) shared.v_ring.release(blocks - 1);
@@ -356,7 +386,7 @@ class Consumer {
     if constexpr (kScoresAreLogits) scale_scores(s, scale, float(args.softcap), [](int, float) {});
     if constexpr (Config::bias_stages > 0) {
       shared.bias_ring.wait(blocks);
-      add_shared_bias<false>(s, shared.bias[shared.bias_ring.stage(blocks)], consumer * 64);
+      add_shared_bias<false>(s, shared.bias[shared.bias_ring.stage(blocks)], row_group * 64);
       s.pin();
       shared.bias_ring.release(blocks);
     } else if constexpr (uses(kBias)) {
@@ -405,13 +435,15 @@ class Consumer {
         sink = load_element<float>(args.sink.data, args.sink.type,
                                    rows.head[row] * args.sink.stride[1]);
       OnlineSoftmax::Total total = softmax.total(row, sink);
-      if (uses(kDropoutGenerator)) total.factor *= args.dropout_scale.as<float>();
+
       if (uses(kLengths) && rows.index[row] >= tile.sequence.q.length) total = {-infinity(), 0};
       stats[row] = total.stats;
-      factor[row] = total.factor;
+      factor[row] = total.factor * value_scale;
+      if (uses(kAmax) && rows.index[row] < tile.sequence.q.length)
+        largest_weight = fmaxf(largest_weight, total.factor);
     }
     float* data = params.partial_o ? params.partial_stats : static_cast<float*>(args.stats.data);
-    if (!data) return;
+    if (!data || share != 0) return;
     each_output_row(tile, args.stats, 1, [&](int row, i64 offset, bool written) {
       if (written && lane_index() % 4 == 0) __stwb(data + offset, stats[row]);
     });
@@ -420,23 +452,38 @@ class Consumer {
   HIPDNN_INLINE void write_output(u32 number, const float (&factor)[2]) {
     each_output_row(
         shared.work[number], args.o, Config::head_dim_v, [&](int row, i64 offset, bool written) {
+          const int columns = written ? Config::head_dim_v - share * kWidthO : 0;
+          offset += share * kWidthO;
           if (params.partial_o) {
-            write_float_row<Config::head_dim_v>(o, row,
-                                                {params.partial_o + offset, written, factor[row]});
+            write_row<DataType::FLOAT>(
+                o, row, {params.partial_o + offset, columns, factor[row] * output_scale});
           } else {
-            write_row<Config::output_type, Config::head_dim_v>(
-                o, row, {static_cast<u16*>(args.o.data) + offset, written, factor[row]});
+            u8* data = static_cast<u8*>(args.o.data) + offset * (bits_of(Config::output_type) / 8);
+            write_row<Config::output_type>(o, row, {data, columns, factor[row] * output_scale});
+          }
+          if (uses(kAmax) && written && factor[row] != 0) {
+            o.each([&](float value, int element) {
+              if (o.row_of(element) == row)
+                largest_output = fmaxf(largest_output, fabsf(value * factor[row]));
+            });
           }
         });
     shared.work.release(number);
   }
 
+  // Floats that are not negative order like their bits.
+  static HIPDNN_INLINE void raise_amax(const TensorArg& amax, float value) {
+    const u32 bits = __reduce_max_sync(kAllLanes, __float_as_uint(value));
+    if (amax.present() && elected()) atomicMax(static_cast<u32*>(amax.data), bits);
+  }
+
   const ForwardParams& params;
   const AttentionArgs& args;
   Shared& shared;
-  const int consumer;
-  const Turns<kConsumers, Config::take_turns> turns;
-  const float scale;
+  const int row_group, share;
+  const Turns<kConsumers> turns;
+  float scale, value_scale = 1, output_scale = 1;
+  float largest_weight = 0, largest_output = 0;
   u32 tiles = 0;   // opened so far
   u32 blocks = 0;  // whose scores are done
 
@@ -444,10 +491,10 @@ class Consumer {
   Range unmasked;  // the keys that all of this consumer's rows see
   float slope[2];
   DropoutStream dropout;
-  Fragments<kDepthSteps> q;
+
   OnlineSoftmax softmax;
-  Fragments<kBlockN / 16> p;
-  Accumulator<kWidthV> o;
+  Fragments<kKeySteps> p;
+  Accumulator<kWidthO> o;
   bool o_started = false;
 };
 
@@ -459,7 +506,7 @@ extern "C" __global__ void __launch_bounds__(128 * (kConsumers + 1), 1)
     prefetch_map(params.q);
     prefetch_map(params.k);
     prefetch_map(params.v);
-    for (auto& ring : shared.q_ring) ring.init(4);
+    for (auto& ring : shared.q_ring) ring.init(4 * kSharers);
     shared.k_ring.init(4 * kConsumers);
     shared.v_ring.init(4 * kConsumers);
     shared.bias_ring.init(4 * kConsumers);

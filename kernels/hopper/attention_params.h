@@ -18,6 +18,7 @@ namespace hipdnn::hopper {
 struct alignas(64) RowsMap {
   u64 tensor_map[16];
   int batch_pitch, row_pitch;  // in steps of `end`
+  bool read_once;
 };
 
 constexpr int kRowsBeforeEnd = 1 << 30;
@@ -68,6 +69,16 @@ struct QueryScratch {
 };
 
 constexpr int kMostBackwardPasses = 3;
+
+// FP8 products need V with its keys contiguous: [batch, head, column, key] in the workspace.
+struct TransposeParams {
+  u8* transposed;
+  u32* counter;
+  int padded_keys;  // a multiple of kTransposedKeys
+  AttentionArgs args;
+};
+
+constexpr int kTransposedKeys = 128;  // by one block
 
 struct BackwardParams {
   RowsMap q, k, v, d_o, bias;

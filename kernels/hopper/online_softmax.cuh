@@ -10,23 +10,18 @@
 
 namespace hipdnn::hopper {
 
-HIPDNN_INLINE float polynomial_exp2(float x) {
-  x = fmaxf(x, -127);
-  const float shifted = __fadd_rd(x, 12582912.f), fraction = x - (shifted - 12582912.f);
-  const float power =
-      fmaf(fmaf(fmaf(0.0771191f, fraction, 0.2275644f), fraction, 0.6951461f), fraction, 1.f);
-  return __int_as_float(__float_as_int(power) + (__float_as_int(shifted) << 23));
-}
-
 struct OnlineSoftmax {
-  static constexpr float kHeadroom = 8;
+  // FP8 has no range to spare, and would round a row's largest weight unless that is exactly 1.
+  static constexpr float kHeadroom = is_fp8(Config::type) ? 0 : 8;
   // A bias can be as large as float32 allows. Folding the reference into an FMA would then overflow
   // or lose the difference, so it is subtracted first.
   static constexpr bool kSubtractFirst = uses(kBias);
+  static_assert(!kSubtractFirst || !uses(kScales));
 
-  float to_log2;       // positive: turns a score into a base-2 logit
-  float reference[2];  // a score; -inf until the row has met a visible key
-  float sum[2];        // this lane's share of the denominator
+  float to_log2;        // positive: turns a score into a base-2 logit
+  float gain_log2 = 0;  // every weight is 2 to this power too large, to suit FP8
+  float reference[2];   // a score; -inf until the row has met a visible key
+  float sum[2];         // this lane's share of the denominator
 
   HIPDNN_INLINE void reset() {
     reference[0] = reference[1] = -infinity();
@@ -34,7 +29,7 @@ struct OnlineSoftmax {
   }
 
   HIPDNN_INLINE float limit(int row) const {
-    return reference[row] + __fdividef(kHeadroom, to_log2);
+    return kHeadroom == 0 ? reference[row] : reference[row] + __fdividef(kHeadroom, to_log2);
   }
 
   // Whether any score in the warp may be above its row's limit. Floats order like their bits
@@ -81,32 +76,26 @@ struct OnlineSoftmax {
     for (int row = 0; row < 2; ++row) {
       offset[row] =
           reference[row] == -infinity() ? 0 : reference[row] * (kSubtractFirst ? 1 : to_log2);
+      if (uses(kScales)) offset[row] -= gain_log2;
     }
     scores.each([&](float& score, int element) {
       const int row = scores.row_of(element);
-      score = kSubtractFirst ? (score - offset[row]) * to_log2 : fmaf(score, to_log2, -offset[row]);
-#if X_NOEXP
-#elif X_EMU
-      score = element / 2 % X_EMU == X_EMU - 1 ? polynomial_exp2(score) : fast_exp2(score);
-#else
-      score = fast_exp2(score);
-#endif
-#if X_NOSUM
-      if (element < 4)
-#endif
-        sum[row] += score;
+      score = fast_exp2(kSubtractFirst ? (score - offset[row]) * to_log2
+                                       : fmaf(score, to_log2, -offset[row]));
+      sum[row] += score;
     });
   }
 
   struct Total {
     float stats;   // the logarithm of the denominator
-    float factor;  // normalises the row
+    float factor;  // normalises the row, but for the gain
   };
 
   // `sink` is one more logit in the denominator, or -inf.
   HIPDNN_INLINE Total total(int row, float sink) const {
     float logit = reference[row] * (kScoresAreLogits ? 1 : to_log2 * kLn2);
     float denominator = row_sum(sum[row]), numerator = 1;
+    if (uses(kScales)) denominator *= exp2f(-gain_log2);
     if (uses(kSink) && sink != -infinity()) {
       const float highest = fmaxf(logit, sink);
       numerator = fast_exp2((logit - highest) * kLog2E);

@@ -14,9 +14,11 @@ HIPDNN_INLINE float fast_exp2(float x) {
   return x;
 }
 
+// Within a few units of 2^-24. The hardware's tanh.approx is some thirty times worse.
 HIPDNN_INLINE float fast_tanh(float x) {
-  asm("tanh.approx.f32 %0, %0;" : "+f"(x));
-  return x;
+  float reciprocal;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(reciprocal) : "f"(1 + fast_exp2(2 * kLog2E * x)));
+  return 1 - 2 * reciprocal;
 }
 
 // Over the four lanes that share a row.
@@ -30,16 +32,21 @@ HIPDNN_INLINE float row_sum(float x) {
   return x + __shfl_xor_sync(kAllLanes, x, 2);
 }
 
-// Two 16-bit values in a word.
+// Two values side by side, from the lowest bit. FP8 saturates.
 template <DataType kType>
 HIPDNN_INLINE u32 pack(float low, float high) {
-  u32 word;
+  u32 word = 0;
+  u16 bytes = 0;
   if constexpr (kType == DataType::HALF) {
     asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
-  } else {
+  } else if constexpr (kType == DataType::BFLOAT16) {
     asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  } else if constexpr (kType == DataType::FP8_E4M3) {
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(bytes) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(bytes) : "f"(high), "f"(low));
   }
-  return word;
+  return is_fp8(kType) ? bytes : word;
 }
 
 template <DataType kType>
@@ -53,19 +60,28 @@ HIPDNN_INLINE float unpack(u32 word, int half) {
   }
 }
 
-// An accumulator's layout is that of a 16-bit left operand, so no value changes lanes.
-template <DataType kType, int kN, class Map>
-HIPDNN_INLINE void to_fragments(Fragments<kN / 16>& out, const Accumulator<kN>& in, Map map) {
+// No value changes lanes. An accumulator's layout is that of a 16-bit left operand. An FP8 one has
+// four neighbouring columns in a lane, so its sum runs in the order of fp8_column.
+template <DataType kType, int kSteps, int kN, class Map>
+HIPDNN_INLINE void to_fragments(Fragments<kSteps>& out, const Accumulator<kN>& in, Map map) {
+  static_assert(kSteps * 256 == kN * bits_of(kType));
+  auto pair = [&](int first) { return pack<kType>(map(in.at[first]), map(in.at[first + 1])); };
   HIPDNN_UNROLL
-  for (int i = 0; i < kN / 4; ++i) {
-    out.at[i / 4][i % 4] = pack<kType>(map(in.at[2 * i]), map(in.at[2 * i + 1]));
+  for (int i = 0; i < kSteps * 4; ++i) {
+    const int first = i / 2 * 8 + i % 2 * 2;
+    out.at[i / 4][i % 4] = is_fp8(kType) ? pair(first) | pair(first + 4) << 16 : pair(2 * i);
   }
   out.pin();
 }
 
-template <DataType kType, int kN>
-HIPDNN_INLINE void to_fragments(Fragments<kN / 16>& out, const Accumulator<kN>& in) {
+template <DataType kType, int kSteps, int kN>
+HIPDNN_INLINE void to_fragments(Fragments<kSteps>& out, const Accumulator<kN>& in) {
   to_fragments<kType>(out, in, [](float value) { return value; });
+}
+
+// The accumulator column that to_fragments puts at place `place` of an FP8 sum.
+HIPDNN_INLINE constexpr int fp8_column(int place) {
+  return place / 16 * 16 + place % 4 / 2 * 8 + place % 16 / 4 * 2 + place % 2;
 }
 
 // The address that this lane gives ldmatrix or stmatrix for the 16 x 16 piece at (row, column) of
@@ -89,16 +105,6 @@ HIPDNN_INLINE void load_piece(u32 (&words)[4], const Tile& tile, int row, int co
                  : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
                  : "r"(address));
   }
-}
-
-// Loads the warpgroup's 64 rows, from `first_row` on.
-template <int kSteps, class Tile>
-HIPDNN_INLINE void load_fragments(Fragments<kSteps>& out, const Tile& tile, int first_row = 0) {
-  HIPDNN_UNROLL
-  for (int step = 0; step < kSteps; ++step) {
-    load_piece<false>(out.at[step], tile, first_row + first_warp_row(), step * 16);
-  }
-  out.pin();
 }
 
 // Stores the warpgroup's 64 rows as the columns of `tile`, from `first_column` on.
@@ -132,46 +138,44 @@ HIPDNN_INLINE void transpose_among_row_lanes(u32 (&words)[4]) {
 // Where one of a lane's two rows goes in global memory.
 struct RowOutput {
   void* data;
-  bool written;
+  int columns;   // a multiple of 8; 0 to skip the row
   float factor;  // 0 gives zeros, whatever the row holds
 };
 
-// Writes the first kColumns of one of the lane's rows as 16-bit values, 16 bytes a lane. Going
-// straight from registers needs no shared memory or barrier, and lets every row go anywhere.
-template <DataType kType, int kColumns, int kN>
+// Writes one of the lane's rows. Going straight from registers needs no shared memory or barrier,
+// and lets every row go anywhere. For 16-bit types, lanes trade values to write 16 bytes each.
+template <DataType kType, int kN>
 HIPDNN_INLINE void write_row(const Accumulator<kN>& tile, int row, RowOutput out) {
-  static_assert(kColumns % 8 == 0 && kN % 32 == 0);
-  uint4* chunks = static_cast<uint4*>(out.data) + lane_index() % 4;
-  HIPDNN_UNROLL
-  for (int column = 0; column < kColumns; column += 32) {
-    u32 words[4];
+  auto value = [&](int group, int i) { return tile.at[group * 4 + row * 2 + i] * out.factor; };
+  const int lane = lane_index() % 4;
+  if constexpr (bits_of(kType) == 16) {
+    uint4* chunks = static_cast<uint4*>(out.data) + lane;
     HIPDNN_UNROLL
-    for (int i = 0; i < 4; ++i) {
-      const float* pair = &tile.at[column / 2 + i * 4 + row * 2];
-      words[i] = pack<kType>(pair[0] * out.factor, pair[1] * out.factor);
+    for (int group = 0; group < kN / 8; group += 4) {
+      u32 words[4];
+      HIPDNN_UNROLL
+      for (int i = 0; i < 4; ++i) words[i] = pack<kType>(value(group + i, 0), value(group + i, 1));
+      transpose_among_row_lanes(words);
+      const bool written = group * 8 < out.columns - lane * 8;
+      asm volatile(
+          "{ .reg .pred values, zeros;\n"
+          "setp.ne.b32 values, %5, 0; setp.ne.b32 zeros, %6, 0;\n"
+          "@values st.global.v4.b32 [%0], {%1, %2, %3, %4};\n"
+          "@zeros st.global.v4.b32 [%0], {0, 0, 0, 0}; }" ::"l"(chunks + group),
+          "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]),
+          "r"(int(written && out.factor != 0)), "r"(int(written && out.factor == 0)));
     }
-    transpose_among_row_lanes(words);
-    const int own = column + lane_index() % 4 * 8;
-    const bool written = out.written && (column + 32 <= kColumns || own < kColumns);
-    asm volatile(
-        "{ .reg .pred values, zeros;\n"
-        "setp.ne.b32 values, %5, 0; setp.ne.b32 zeros, %6, 0;\n"
-        "@values st.global.v4.b32 [%0], {%1, %2, %3, %4};\n"
-        "@zeros st.global.v4.b32 [%0], {0, 0, 0, 0}; }" ::"l"(chunks + column / 8),
-        "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]),
-        "r"(int(written && out.factor != 0)), "r"(int(written && out.factor == 0)));
-  }
-}
-
-// The same in float32.
-template <int kColumns, int kN>
-HIPDNN_INLINE void write_float_row(const Accumulator<kN>& tile, int row, RowOutput out) {
-  if (!out.written) return;
-  float2* pairs = static_cast<float2*>(out.data) + lane_index() % 4;
-  HIPDNN_UNROLL
-  for (int column = 0; column < kColumns; column += 8) {
-    const float* pair = &tile.at[column / 2 + row * 2];
-    __stwb(pairs + column / 2, float2{pair[0] * out.factor, pair[1] * out.factor});
+  } else {
+    HIPDNN_UNROLL
+    for (int group = 0; group < kN / 8; ++group) {
+      const float2 pair = out.factor == 0 ? float2{} : float2{value(group, 0), value(group, 1)};
+      if (group * 8 >= out.columns) continue;
+      if constexpr (kType == DataType::FLOAT) {
+        (static_cast<float2*>(out.data) + lane)[group * 4] = pair;
+      } else {
+        (static_cast<u16*>(out.data) + lane)[group * 4] = u16(pack<kType>(pair.x, pair.y));
+      }
+    }
   }
 }
 

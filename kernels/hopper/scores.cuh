@@ -9,9 +9,8 @@ namespace hipdnn::hopper {
 
 constexpr bool uses(u32 features) { return (Config::features & features) != 0; }
 
-// Otherwise scores stay unscaled until the FMA that feeds exp2. Going forward that needs a positive
-// scale, which only the host can promise.
-constexpr bool kScoresAreLogits = uses(kBias | kAlibi | kSoftcap) || Config::scale_on_device;
+// Otherwise scores stay unscaled until the FMA that feeds exp2.
+constexpr bool kScoresAreLogits = uses(kBias | kAlibi | kSoftcap);
 
 // Where a lane's two rows of a score tile lie in the problem.
 struct LaneRows {

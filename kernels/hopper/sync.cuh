@@ -126,18 +126,16 @@ struct Ring {
 
 // Consumers take turns to issue their matrix products, so that one's arithmetic runs under the
 // products of another. Uses named barriers 1 to kConsumers.
-template <int kConsumers, bool kEnabled>
+template <int kConsumers>
 struct Turns {
   int consumer;
 
   HIPDNN_INLINE explicit Turns(int consumer) : consumer(consumer) {
     if (consumer == kConsumers - 1) pass();
   }
-  HIPDNN_INLINE void take() const {
-    if (kEnabled) barrier_sync(1 + consumer, 256);
-  }
+  HIPDNN_INLINE void take() const { barrier_sync(1 + consumer, 256); }
   HIPDNN_INLINE void pass() const {
-    if (kEnabled) barrier_arrive(consumer == kConsumers - 1 ? 1 : 2 + consumer, 256);
+    barrier_arrive(consumer == kConsumers - 1 ? 1 : 2 + consumer, 256);
   }
 };
 

@@ -16,6 +16,14 @@ struct RowsBox {
         end(rows.batch * map.batch_pitch + (rows.start + rows.length) * map.row_pitch) {}
 };
 
+// How L2 treats the lines of a load. Data that is read only once should not displace any other.
+HIPDNN_INLINE u64 l2_policy(bool read_once) {
+  u64 first, normal;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(first));
+  asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(normal));
+  return read_once ? first : normal;
+}
+
 HIPDNN_INLINE void prefetch_map(const RowsMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
@@ -29,10 +37,10 @@ HIPDNN_INLINE void load_rows(Tile& tile, const RowsMap& map, const Rows& rows, i
   for (int panel = 0; panel < Tile::kPanels; ++panel) {
     asm volatile(
         "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
-        " [%0], [%1, {%3, %4, %5, %6, %7}], [%2];" ::"r"(shared_address(tile.panel[panel]) +
-                                                         tile_row * 128),
+        ".L2::cache_hint [%0], [%1, {%3, %4, %5, %6, %7}], [%2], %8;" ::"r"(
+            shared_address(tile.panel[panel]) + tile_row * 128),
         "l"(&map), "r"(shared_address(&barrier)), "r"(first_column + panel * 128 / kElementBytes),
-        "r"(head), "r"(box.row), "r"(box.end), "r"(kRowsBeforeEnd)
+        "r"(head), "r"(box.row), "r"(box.end), "r"(kRowsBeforeEnd), "l"(l2_policy(map.read_once))
         : "memory");
   }
 }

@@ -50,7 +50,7 @@ void run(Gpu& gpu, const LaunchShape& shape) {
 // Encodes a map on a thread that has never touched the GPU, and prints the address in it.
 void tensor_map(Gpu& gpu) {
   void* base = gpu.allocate(64 * 128);
-  const TensorMapSpec spec{base, 2, 2, {64, 64}, {0, 128}, {64, 64}, 128};
+  const TensorMapSpec spec{base, 64 * 128, 2, 2, {64, 64}, {0, 128}, {64, 64}, 128};
   const TensorMap map = std::async(std::launch::async, encode_tensor_map, spec).get();
   std::cout << (map.words[0] == uint64_t(base) ? "holds its address" : "lacks its address");
 }

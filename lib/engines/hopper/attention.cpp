@@ -15,6 +15,8 @@ namespace {
 constexpr unsigned kBothDirections = kLeftBound | kRightBound | kLengths | kPacked | kBias |
                                      kAlibi | kSoftcap | kSink | kDropoutGenerator;
 constexpr unsigned kForward = kBothDirections | kStats | kPaged | kBlockMask;
+constexpr unsigned kForwardFp8 =
+    kLeftBound | kRightBound | kLengths | kAlibi | kSoftcap | kSink | kStats | kScales | kAmax;
 constexpr unsigned kBackward = kBothDirections | kDstats | kDsink;
 
 // The tensors that move 16 bytes at a time.
@@ -27,36 +29,55 @@ constexpr RowTensor kRowTensors[] = {{"q", &AttentionArgs::q},    {"k", &Attenti
                                      {"do", &AttentionArgs::d_o}, {"dq", &AttentionArgs::dq},
                                      {"dk", &AttentionArgs::dk},  {"dv", &AttentionArgs::dv}};
 
-void check_tensors(const AttentionArgs& args) {
-  if (args.q.type != DataType::HALF && args.q.type != DataType::BFLOAT16) {
-    unsupported("q must be HALF or BFLOAT16");
+bool is_one_of(DataType type, std::initializer_list<DataType> types) {
+  return std::ranges::find(types, type) != types.end();
+}
+
+void check_types(const AttentionProblem& problem) {
+  using enum DataType;
+  const AttentionArgs& args = problem.args;
+  if (!is_one_of(args.q.type, {HALF, BFLOAT16}) &&
+      (problem.backward || !is_one_of(args.q.type, {FP8_E4M3, FP8_E5M2}))) {
+    unsupported("q must be HALF or BFLOAT16, or going forward FP8_E4M3 or FP8_E5M2");
   }
-  for (int head_dim : {args.head_dim_qk, args.head_dim_v}) {
-    if (head_dim % 8 != 0 || head_dim > 256) {
-      unsupported("head dim ", head_dim, " is not a multiple of 8 up to 256");
+  for (const auto& [name, field] : kRowTensors) {
+    const TensorArg& tensor = args.*field;
+    if (field == &AttentionArgs::o && !problem.backward) {
+      if (!is_one_of(tensor.type, {HALF, BFLOAT16, FLOAT, FP8_E4M3, FP8_E5M2})) {
+        unsupported("o must be HALF, BFLOAT16, FLOAT, FP8_E4M3 or FP8_E5M2");
+      }
+    } else if (!is_one_of(tensor.type, {UNSET, args.q.type})) {
+      unsupported(name, " must have the type of q");
+    }
+  }
+  for (const TensorArg* tensor : {&args.stats, &args.amax_s, &args.amax_o}) {
+    if (!is_one_of(tensor->type, {UNSET, FLOAT})) unsupported("stats and amax must be FLOAT");
+  }
+  if (!is_one_of(args.bias.type, {UNSET, FLOAT, HALF, BFLOAT16, BOOLEAN})) {
+    unsupported("the bias must be FLOAT, HALF, BFLOAT16 or BOOLEAN");
+  }
+}
+
+void check_layouts(const AttentionProblem& problem) {
+  const AttentionArgs& args = problem.args;
+  const bool wide = !problem.backward && !is_fp8(args.q.type);
+  const int multiple = 128 / bits_of(args.q.type);
+  for (auto [head_dim, most] :
+       {std::pair{args.head_dim_qk, wide ? 576 : 256}, {args.head_dim_v, wide ? 512 : 256}}) {
+    if (head_dim % multiple != 0 || head_dim > most) {
+      unsupported("head dim ", head_dim, " is not a multiple of ", multiple, " up to ", most);
     }
   }
   for (const auto& [name, field] : kRowTensors) {
     const TensorArg& tensor = args.*field;
     if (!tensor.present()) continue;
-    if (tensor.type != args.q.type) unsupported(name, " must have the type of q");
     if (!has_aligned_rows(tensor)) {
       unsupported(name,
                   " needs a last stride of 1, and other strides that are multiples of 16 bytes and "
                   "not negative");
     }
   }
-  if (args.stats.present() && args.stats.type != DataType::FLOAT)
-    unsupported("stats must be FLOAT");
-}
-
-void check_bias(const TensorArg& bias) {
-  constexpr DataType kTypes[] = {DataType::FLOAT, DataType::HALF, DataType::BFLOAT16,
-                                 DataType::BOOLEAN};
-  if (std::ranges::find(kTypes, bias.type) == std::end(kTypes)) {
-    unsupported("the bias must be FLOAT, HALF, BFLOAT16 or BOOLEAN");
-  }
-  if (std::max(std::abs(bias.stride[2]), std::abs(bias.stride[3])) >= 1 << 28) {
+  if (std::max(std::abs(args.bias.stride[2]), std::abs(args.bias.stride[3])) >= 1 << 28) {
     unsupported("the bias has a query or key stride of 2^28 or more");
   }
 }
@@ -90,8 +111,7 @@ void AttentionStep::run(const Invocation& invocation) const {
       loads_bias_by_tma(problem_) ? reinterpret_cast<uintptr_t>(args.bias.data) : 0;
   for (const RowTensor& tensor : kRowTensors)
     address_bits |= reinterpret_cast<uintptr_t>((args.*tensor.field).data);
-  const bool scale_folds = problem_.backward || args.scale.data || args.scale.real > 1e-30;
-  if (address_bits % 16 == 0 && scale_folds) {
+  if (address_bits % 16 == 0) {
     launch(args, invocation.workspace, invocation.stream);
   } else {
     portable_->run(invocation);
@@ -108,9 +128,11 @@ LaunchShape AttentionStep::persistent_shape(int tiles, int consumers,
 
 std::unique_ptr<Step> plan_attention(const AttentionProblem& problem, const Target& target,
                                      const Knobs& knobs) {
-  problem.require_only(problem.backward ? kBackward : kForward);
-  check_tensors(problem.args);
-  if (problem.has(kBias)) check_bias(problem.args.bias);
+  check_types(problem);
+  problem.require_only(problem.backward              ? kBackward
+                       : is_fp8(problem.args.q.type) ? kForwardFp8
+                                                     : kForward);
+  check_layouts(problem);
   return (problem.backward ? plan_backward : plan_forward)(problem, target, knobs);
 }
 

@@ -16,10 +16,7 @@ constexpr int kBlockM = 128;
 struct Pass {
   bool finds_dq = false, finds_dk = false, finds_dv = false;
   int block_n = 64;
-  int owned_stages = 1, stages_a = 2, stages_b = 2, bias_stages = 0;
-  int owned_in_registers = 0;  // of its two owned tensors
-  bool early_dv = true;        // start dV before finding dS, at the cost of registers
-  bool stages_dq = true;
+  int stages_b = 2, bias_stages = 0;
 
   bool owns_keys() const { return finds_dk || finds_dv; }
   bool sums_dq() const { return owns_keys() && finds_dq; }
@@ -32,20 +29,19 @@ std::vector<Pass> choose_passes(const AttentionProblem& problem, const Knobs& kn
   std::vector<Pass> passes;
   if (widest > 128) {
     // dK and dV together would take all of a thread's registers.
-    const int block_n = problem.has(kSoftcap) ? 48 : 64;
+    const int block_n = problem.has(kSoftcap | kBias | kDropoutGenerator) ? 48 : 64;
     passes = {{.finds_dk = true, .block_n = block_n, .stages_b = 1},
               {.finds_dv = true},
               {.finds_dq = true, .block_n = block_n, .stages_b = 1}};
   } else {
-    Pass keys{.finds_dq = !knobs.deterministic, .finds_dk = true, .finds_dv = true};
-    if (widest <= 64 && !needs_registers) {
-      keys.block_n = 128;
-      keys.early_dv = false;
-    }
-    if (widest > 64 && problem.has(kSoftcap)) keys.block_n = 48;
-    passes = {keys};
+    // On an H100 at 4k and head dim 128, blocks of 80 queries gave 593 TFLOP/s and 64 gave 547.
+    int block_n = widest <= 64 ? (needs_registers ? 96 : 128) : (needs_registers ? 64 : 80);
+    if (problem.has(kSoftcap) || (problem.has(kBias) && !loads_bias_by_tma(problem)))
+      block_n = widest <= 64 ? 64 : 48;
+    passes = {
+        {.finds_dq = !knobs.deterministic, .finds_dk = true, .finds_dv = true, .block_n = block_n}};
     if (knobs.deterministic)
-      passes.push_back({.finds_dq = true, .block_n = needs_registers || widest > 64 ? 64 : 128});
+      passes.push_back({.finds_dq = true, .block_n = needs_registers ? 64 : 128});
   }
   for (Pass& pass : passes) pass.bias_stages = loads_bias_by_tma(problem) ? 2 : 0;
   return passes;
@@ -146,13 +142,9 @@ class BackwardStep : public AttentionStep {
             .set("finds_dk", pass.finds_dk)
             .set("finds_dv", pass.finds_dv)
             .set("block_n", pass.block_n)
-            .set("owned_stages", pass.owned_stages)
-            .set("stages_a", pass.stages_a)
+
             .set("stages_b", pass.stages_b)
-            .set("bias_stages", pass.bias_stages)
-            .set("owned_in_registers", pass.owned_in_registers)
-            .set("stages_dq", pass.stages_dq)
-            .set("early_dv", pass.early_dv);
+            .set("bias_stages", pass.bias_stages);
     return {"hipdnn_hopper_attention_backward",
             wgmma_text(args.q.type, widths) + config.including("hopper/attention_backward.cuh"),
             unsigned(target_.shared_bytes)};

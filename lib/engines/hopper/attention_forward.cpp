@@ -1,8 +1,9 @@
 // Plans and launches kernels/hopper/attention_forward.cuh.
 #include <algorithm>
-#include <cmath>
+
 #include <numeric>
 
+#include "engines/hopper/attention_forward_tiles.hpp"
 #include "engines/hopper/attention_layout.hpp"
 #include "engines/hopper/attention_step.hpp"
 #include "engines/hopper/wgmma_text.hpp"
@@ -11,165 +12,118 @@
 namespace hipdnn::hopper {
 namespace {
 
-// What a kernel is compiled for. Nothing here depends on the batch, the heads or the lengths.
-struct Tiles {
-  int consumers = 2;
-  int block_n = 128;
-  int stages = 2;
-  int query_stages = 1;
-  int bias_stages = 0;
-  bool queries_in_registers = false;
-  bool take_turns = true;
-};
-
-Tiles choose_tiles(const AttentionProblem& problem) {
-  const AttentionArgs& args = problem.args;
-  const int widest = std::max(args.head_dim_qk, args.head_dim_v);
-  Tiles tiles;
-  if (loads_bias_by_tma(problem)) tiles.bias_stages = 2;
-  if (widest <= 64 && !problem.has(kBias | kBlockMask | kDropoutGenerator | kAlibi)) {
-    tiles.consumers = 3;
-    tiles.query_stages = 2;
-    tiles.stages = 3;
-  } else if (widest <= 128) {
-    tiles.query_stages = tiles.bias_stages ? 1 : 2;
-  } else if (args.head_dim_qk > 192 || args.head_dim_v > 128) {
-    tiles.block_n = problem.has(kBias | kBlockMask | kPaged | kDropoutGenerator | kAlibi) ? 64 : 80;
-  }
-  return tiles;
-}
-
-// How a shape is cut into work. These are run-time arguments.
-struct Partition {
-  int packed_heads = 1, splits = 1;
-
-  int queries_per_consumer() const { return 64 / packed_heads; }
-  int tiles_per_line(const AttentionArgs& args, const Tiles& tiles) const {
-    return ceil_div(args.seq_len_q, tiles.consumers * queries_per_consumer());
-  }
-};
-
-// Packing heads fills tiles that have few queries, and splitting keys fills the GPU when there are
-// few tiles. Takes the partition with the fewest steps on the busiest multiprocessor.
-Partition choose_partition(const AttentionProblem& problem, const Target& target,
-                           const Tiles& tiles) {
-  const AttentionArgs& args = problem.args;
-  // These index their data by a tile's one head.
-  const bool packs = !problem.has(kDropoutGenerator | kBlockMask) && tiles.bias_stages == 0;
-  const int group = packs ? std::gcd(args.heads_q / args.heads_k, args.heads_q / args.heads_v) : 1;
-  const int64_t band = int64_t(args.left_bound) + args.right_bound + 64 * tiles.consumers;
-  const int blocks =
-      int(ceil_div<int64_t>(std::min<int64_t>(args.seq_len_kv, band), tiles.block_n));
-  constexpr double kStepsToOpenTile = 0.5, kStepsToMerge = 2, kWorthwhile = 0.97;
-
-  Partition best;
-  double least = 1e300;
-  for (int packed = 1; packed <= std::min(group, 64); ++packed) {
-    if (group % packed != 0) continue;
-    const double count = double(args.batch) * (args.heads_q / packed) *
-                         Partition{packed}.tiles_per_line(args, tiles);
-    // Splits cost memory for each row, so only few, long tiles are split.
-    const int most_splits =
-        int(std::clamp(std::min(4 * target.multiprocessors / count, blocks / 2.0), 1.0, 128.0));
-    for (int splits = 1; splits <= most_splits; ++splits) {
-      const double waves = std::ceil(count * splits / target.multiprocessors);
-      // Writing and merging a full tile's float32 rows takes about two steps.
-      const double fill = std::min(1.0, args.seq_len_q * packed / (64.0 * tiles.consumers));
-      const double per_tile =
-          ceil_div(blocks, splits) + kStepsToOpenTile + (splits > 1 ? 4 * fill : 0);
-      // Of two that finish together, the one with fewer tiles reads K and V less often.
-      const double steps = (waves + 0.25 * count / target.multiprocessors / splits) * per_tile +
-                           (splits > 1 ? kStepsToMerge : 0);
-      if (steps < least * kWorthwhile) {
-        least = steps;
-        best = {packed, splits};
-      }
-    }
-  }
-  return best;
-}
-
 class ForwardStep : public AttentionStep {
  public:
   ForwardStep(const AttentionProblem& problem, const Target& target, const Knobs& knobs)
       : AttentionStep(problem, target, knobs),
-        tiles_(choose_tiles(problem)),
-        partition_(choose_partition(problem, target, tiles_)) {
+        variants_(forward_variants(problem)),
+        partition_(choose_partition(problem, target, variants_)),
+        tiles_(variants_[partition_.variant]) {
     const AttentionArgs& args = problem.args;
     const int heads = args.heads_q / partition_.packed_heads;
-    const int64_t kv_bytes = 2ll * args.seq_len_kv * (args.head_dim_qk + args.head_dim_v);
+    const int64_t kv_bytes =
+        int64_t(args.seq_len_kv) * (args.head_dim_qk + args.head_dim_v) * bits_of(args.k.type) / 8;
     schedule_ = make_schedule(
         problem, target,
         {.heads = heads,
-         .tiles_per_line = partition_.tiles_per_line(args, tiles_),
+         .tiles_per_line = partition_.tiles_per_line,
          .splits = partition_.splits,
          .streamed_bytes_per_line = ceil_div<int64_t>(kv_bytes * args.heads_k, heads)});
     dynamic_ = is_dynamic(problem, target, schedule_);
     if (partition_.splits > 1)
       partial_rows_ = size_t(partition_.splits) * args.batch * args.heads_q * args.seq_len_q;
 
-    q_ = query_rows(args, args.head_dim_qk, partition_.queries_per_consumer());
+    q_ = query_rows(args, args.head_dim_qk, 64 / partition_.packed_heads);
     q_.box_heads = partition_.packed_heads;
     k_ = key_layout(args.heads_k, args.head_dim_qk, args.page_table_k, args.paging_k);
     v_ = key_layout(args.heads_v, args.head_dim_v, args.page_table_v, args.paging_v);
+    k_.read_once = v_.read_once = partition_.tiles_per_line == 1 && heads == args.heads_k;
+    if (is_fp8(args.v.type)) {
+      if (k_.read_once && args.seq_len_q * partition_.packed_heads < 64)
+        unsupported("transposing FP8 values does not pay for so few queries");
+      v_ = {round_up(args.seq_len_kv, kTransposedKeys), args.heads_v, args.batch, args.head_dim_v,
+            tiles_.width_o};
+      transposed_bytes_ = size_t(args.batch) * args.heads_v * args.head_dim_v * v_.columns;
+    }
     q_.check(args.q);
     k_.check(args.k);
-    v_.check(args.v);
+    v_.check(values(args, nullptr));
     if (tiles_.bias_stages > 0) bias_rows(args, 0).check(args.bias);
   }
 
  private:
-  enum { kForward, kZeroCounter, kMerge };
+  enum { kZeroCounter, kTranspose, kMerge, kFirstVariant };
 
+  // The workspace holds the counter, transposed values, partial O and partial stats.
   size_t own_workspace_size() const override {
-    if (!dynamic_ && partial_rows_ == 0) return 0;
-    return kCounterBytes + partial_rows_ * (problem_.args.head_dim_v + 1) * sizeof(float);
+    const size_t bytes =
+        transposed_bytes_ + partial_rows_ * (problem_.args.head_dim_v + 1) * sizeof(float);
+    return dynamic_ || bytes > 0 ? kCounterBytes + bytes : 0;
   }
 
   std::vector<KernelSource> own_sources() const override {
+    const std::string helpers = "#include \"hopper/attention_forward_helpers.cuh\"\n";
+    std::vector<KernelSource> sources{{"hipdnn_hopper_zero_counter", helpers},
+                                      {"hipdnn_hopper_transpose_values", helpers},
+                                      {"hipdnn_hopper_attention_merge", helpers}};
+    for (const ForwardTiles& tiles : variants_) sources.push_back(source_of(tiles));
+    return sources;
+  }
+
+  KernelSource source_of(const ForwardTiles& tiles) const {
     const AttentionArgs& args = problem_.args;
     const ConfigText config = attention_config(problem_, target_)
                                   .set("output_type", args.o.type)
-                                  .set("key_alignment", key_alignment())
-                                  .set("consumers", tiles_.consumers)
-                                  .set("block_n", tiles_.block_n)
-                                  .set("stages", tiles_.stages)
-                                  .set("query_stages", tiles_.query_stages)
-                                  .set("bias_stages", tiles_.bias_stages)
-                                  .set("queries_in_registers", tiles_.queries_in_registers)
-                                  .set("take_turns", tiles_.take_turns);
-    const std::string wgmma =
-        wgmma_text(args.q.type, {tiles_.block_n, round_up(args.head_dim_v, 32)});
-    const std::string helpers = "#include \"hopper/attention_merge.cuh\"\n";
-    return {
-        {"hipdnn_hopper_attention_forward",
-         wgmma + config.including("hopper/attention_forward.cuh"), unsigned(target_.shared_bytes)},
-        {"hipdnn_hopper_zero_counter", helpers},
-        {"hipdnn_hopper_attention_merge", helpers}};
+                                  .set("key_alignment", key_alignment(tiles))
+                                  .set("consumers", tiles.consumers)
+                                  .set("sharers", tiles.sharers)
+                                  .set("block_n", tiles.block_n)
+                                  .set("width_o", tiles.width_o)
+                                  .set("stages", tiles.stages)
+                                  .set("query_stages", tiles.query_stages)
+                                  .set("bias_stages", tiles.bias_stages);
+    return {"hipdnn_hopper_attention_forward",
+            wgmma_text(args.q.type, {tiles.block_n, tiles.width_o}) +
+                config.including("hopper/attention_forward.cuh"),
+            unsigned(target_.shared_bytes)};
   }
 
   void launch(const AttentionArgs& args, std::byte* workspace, Stream stream) const override {
-    ForwardParams params{.schedule = schedule_,
+    std::byte* transposed = workspace ? workspace + kCounterBytes : nullptr;
+    ForwardParams params{.q = q_.map(args.q),
+                         .k = k_.map(args.k),
+                         .v = v_.map(values(args, transposed)),
+                         .schedule = schedule_,
                          .packed_heads = partition_.packed_heads,
                          .packed_heads_reciprocal = ceil_div(1 << 16, partition_.packed_heads),
-                         .queries_per_consumer = partition_.queries_per_consumer(),
+                         .queries_per_consumer = q_.box_rows,
                          .page_rows_k = k_.box_rows,
                          .page_rows_v = v_.box_rows,
                          .args = args};
-    params.q = q_.map(args.q);
-    params.k = k_.map(args.k);
-    params.v = v_.map(args.v);
-    if (tiles_.bias_stages > 0) params.bias = bias_rows(args, 64 * tiles_.consumers).map(args.bias);
+    if (tiles_.bias_stages > 0) params.bias = bias_rows(args, tiles_.block_m()).map(args.bias);
+    if (dynamic_) params.schedule.counter = reinterpret_cast<u32*>(workspace);
     if (partial_rows_ > 0) {
-      params.partial_o = reinterpret_cast<float*>(workspace + kCounterBytes);
+      params.partial_o = reinterpret_cast<float*>(transposed + transposed_bytes_);
       params.partial_stats = params.partial_o + partial_rows_ * args.head_dim_v;
     }
-    if (dynamic_) {
-      params.schedule.counter = reinterpret_cast<u32*>(workspace);
+
+    for (const TensorArg* amax : {&args.amax_s, &args.amax_o}) {
+      if (amax->present()) gpu_->fill_zero(amax->data, sizeof(float), stream);
+    }
+    if (transposed_bytes_ > 0) {
+      gpu_->launch(kernels_[kTranspose],
+                   {.blocks = unsigned(transposed_bytes_ / args.head_dim_v / kTransposedKeys),
+                    .threads = 128},
+                   TransposeParams{reinterpret_cast<u8*>(transposed), params.schedule.counter,
+                                   v_.columns, args},
+                   stream);
+    } else if (dynamic_) {
       gpu_->launch(kernels_[kZeroCounter], {}, params.schedule.counter, stream);
     }
-    gpu_->launch(kernels_[kForward], persistent_shape(schedule_.total, tiles_.consumers, dynamic_),
-                 params, stream);
+    gpu_->launch(
+        kernels_[kFirstVariant + partition_.variant],
+        persistent_shape(schedule_.total, tiles_.consumers, dynamic_ || transposed_bytes_ > 0),
+        params, stream);
     if (partial_rows_ > 0) {
       gpu_->launch(kernels_[kMerge],
                    {.blocks = unsigned(partial_rows_ / partition_.splits),
@@ -177,6 +131,14 @@ class ForwardStep : public AttentionStep {
                     .overlaps_previous = true},
                    params, stream);
     }
+  }
+
+  // The tensor that the kernel loads values from.
+  TensorArg values(const AttentionArgs& args, std::byte* transposed) const {
+    if (transposed_bytes_ == 0) return args.v;
+    const i64 head = i64(v_.rows) * v_.columns;
+    return {
+        .data = transposed, .stride = {head * v_.heads, head, v_.columns, 1}, .type = args.v.type};
   }
 
   RowsLayout key_layout(int heads, int columns, const TensorArg& page_table, Paging paging) const {
@@ -190,16 +152,19 @@ class ForwardStep : public AttentionStep {
   }
 
   // Blocks of keys start at a multiple of this.
-  int key_alignment() const {
-    if (problem_.has(kBlockMask | kPaged)) return tiles_.block_n;
-    return problem_.has(kDropoutGenerator) || tiles_.bias_stages > 0 ? 16 : 1;
+  int key_alignment(const ForwardTiles& tiles) const {
+    if (problem_.has(kBlockMask | kPaged)) return tiles.block_n;
+    return problem_.has(kDropoutGenerator) || tiles.bias_stages > 0 || is_fp8(problem_.args.v.type)
+               ? 16
+               : 1;
   }
 
-  Tiles tiles_;
-  Partition partition_;
+  const std::vector<ForwardTiles> variants_;
+  const Partition partition_;
+  const ForwardTiles tiles_;
   Schedule schedule_;
   bool dynamic_;
-  size_t partial_rows_ = 0;
+  size_t transposed_bytes_ = 0, partial_rows_ = 0;
   RowsLayout q_, k_, v_;
 };
 

@@ -49,7 +49,9 @@ RowsMap RowsLayout::map(const TensorArg& tensor) const {
        .stride_bytes = {0, head_bytes, row_bytes, 16, kLargestStrideBytes - row_bytes},
        .box = {uint32_t(128 / bytes), uint32_t(box_heads), uint32_t(box_rows), 1, 1},
        .swizzle_bytes = 128});
-  RowsMap result{.batch_pitch = int(batch_bytes / 16), .row_pitch = int(row_bytes / 16)};
+  RowsMap result{.batch_pitch = int(batch_bytes / 16),
+                 .row_pitch = int(row_bytes / 16),
+                 .read_once = read_once};
   std::ranges::copy(map.words, result.tensor_map);
   return result;
 }
@@ -77,11 +79,7 @@ bool loads_bias_by_tma(const AttentionProblem& problem) {
 
 ConfigText attention_config(const AttentionProblem& problem, const Target& target) {
   const AttentionArgs& args = problem.args;
-  const bool scale_on_device = std::ranges::any_of(problem.scalar_slots, [](const auto& slot) {
-    return slot.field == &AttentionArgs::scale && !slot.on_host;
-  });
   return ConfigText()
-      .set("scale_on_device", scale_on_device && !problem.backward)
       .set("type", args.q.type)
       .set("bias_type", args.bias.type)
       .set("head_dim_qk", args.head_dim_qk)

@@ -5,9 +5,8 @@
 
 namespace hipdnn::hopper {
 
-// Our kernels need pointers aligned to 16 bytes and, going forward, a positive scale. Both are
-// known only when a plan runs, and running never compiles. So the portable kernels, which take
-// anything, are planned beside ours.
+// Our kernels need pointers aligned to 16 bytes. That is known only when a plan runs, and running
+// never compiles. So the portable kernels, which take any pointer, are planned beside ours.
 class AttentionStep : public Step {
  public:
   size_t workspace_size() const final;

@@ -2,6 +2,7 @@ sources += files(
   'attention.cpp',
   'attention_backward.cpp',
   'attention_forward.cpp',
+  'attention_forward_tiles.cpp',
   'attention_layout.cpp',
   'wgmma_text.cpp',
 )

@@ -1,0 +1,89 @@
+// The small kernels around attention forward. None is specialised.
+#pragma once
+
+#include "hopper/attention_params.h"
+#include "hopper/registers.cuh"
+
+namespace hipdnn::hopper {
+
+// Zeroes a Schedule's counter. Unlike a memset, it lets the kernel that follows start at once.
+extern "C" __global__ void hipdnn_hopper_zero_counter(u32* counter) {
+  let_next_kernel_start();
+  *counter = 0;
+}
+
+// Writes kTransposedKeys keys of FP8 V a block, in the order of fp8_column. Keys that no query sees
+// become zeros. It also does the work of zero_counter, if `counter` is set.
+extern "C" __global__ void hipdnn_hopper_transpose_values(
+    const __grid_constant__ TransposeParams params) {
+  let_next_kernel_start();
+  if (params.counter && blockIdx.x == 0 && threadIdx.x == 0) *params.counter = 0;
+  const AttentionArgs& args = params.args;
+  const int pieces = params.padded_keys / kTransposedKeys, line = blockIdx.x / pieces;
+  const int first = blockIdx.x % pieces * kTransposedKeys, words = args.head_dim_v / 4;
+  const Sequence sequence = Sequence::of<kLengths>(args, line / args.heads_v);
+  const int end = sequence.keys_seen_by(0, sequence.q.length - 1).end;
+  const u8* values =
+      static_cast<const u8*>(args.v.data) + sequence.kv.offset<0>(args.v, line % args.heads_v);
+
+  // A thread turns 32 keys of four columns, and so writes whole 32-byte sectors.
+  for (int task = threadIdx.x; task < words * (kTransposedKeys / 32); task += blockDim.x) {
+    const int column = task % words * 4, first_key = first + task / words * 32;
+    u32 in[32];
+    HIPDNN_UNROLL
+    for (int place = 0; place < 32; ++place) {
+      const int key = first_key + fp8_column(place);
+      in[place] =
+          key < end ? *reinterpret_cast<const u32*>(values + key * args.v.stride[2] + column) : 0;
+    }
+    HIPDNN_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      auto four = [&](int place) {
+        const u32 select = (4 + i) << 4 | i;
+        return __byte_perm(__byte_perm(in[place], in[place + 1], select),
+                           __byte_perm(in[place + 2], in[place + 3], select), 0x5410);
+      };
+      uint4* out = reinterpret_cast<uint4*>(
+          params.transposed + (i64(line) * args.head_dim_v + column + i) * params.padded_keys +
+          first_key);
+      out[0] = {four(0), four(4), four(8), four(12)};
+      out[1] = {four(16), four(20), four(24), four(28)};
+    }
+  }
+}
+
+// Joins the splits of one row of O a block: O = sum of exp(stats[split] - stats) O[split].
+extern "C" __global__ void hipdnn_hopper_attention_merge(
+    const __grid_constant__ ForwardParams params) {
+  const AttentionArgs& args = params.args;
+  const int rows = gridDim.x, row = blockIdx.x, splits = params.schedule.splits;
+  const int query = row % args.seq_len_q, head = row / args.seq_len_q % args.heads_q;
+  const Rows queries =
+      Sequence::of<kLengths | kPacked>(args, row / args.seq_len_q / args.heads_q).q;
+  wait_for_previous_kernel();
+  if (query >= rows_written(args.o, args.starts_q, queries, args.seq_len_q)) return;
+
+  const int column = threadIdx.x;
+  float highest = -infinity(), denominator = 0, value = 0;
+#pragma unroll 8
+  for (int split = 0; split < splits; ++split) {
+    const float stats = params.partial_stats[split * rows + row];
+    const float part = params.partial_o[i64(split * rows + row) * args.head_dim_v + column];
+    if (stats == -infinity()) continue;
+    const float raised = fmaxf(highest, stats);
+    const float kept = __expf(highest - raised), weight = __expf(stats - raised);
+    denominator = denominator * kept + weight;
+    value = value * kept + part * weight;
+    highest = raised;
+  }
+  store_element(args.o.data, args.o.type,
+                queries.offset<kPacked>(args.o, head) + query * args.o.stride[2] + column,
+                denominator == 0 ? 0 : value / denominator);
+  if (args.stats.present() && column == 0) {
+    static_cast<float*>(
+        args.stats.data)[queries.offset<kPacked>(args.stats, head) + query * args.stats.stride[2]] =
+        highest + __logf(denominator);
+  }
+}
+
+}  // namespace hipdnn::hopper

@@ -1,0 +1,38 @@
+// The tiles of Hopper attention forward, and the cost model that cuts a shape into them.
+#pragma once
+
+#include <vector>
+
+#include "engines/attention/problem.hpp"
+#include "runtime/target.hpp"
+
+namespace hipdnn::hopper {
+
+// What a kernel is compiled for.
+struct ForwardTiles {
+  int consumers = 2;
+  int sharers = 1;  // consumers that share 64 rows, each taking width_o of O's columns
+  int block_n = 128;
+  int width_o = 0;
+  int stages = 2;
+  int query_stages = 1;
+  int bias_stages = 0;
+
+  int block_m() const { return 64 * consumers / sharers; }
+};
+
+// The kernels for a problem's types, head dims and features. All are compiled together, so that no
+// later batch size or length has to wait for one.
+std::vector<ForwardTiles> forward_variants(const AttentionProblem& problem);
+
+// How one shape is run. Packing heads fills tiles that have few queries, and splitting keys fills
+// the GPU when there are few tiles.
+struct Partition {
+  size_t variant;
+  int packed_heads, tiles_per_line, splits;
+};
+
+Partition choose_partition(const AttentionProblem& problem, const Target& target,
+                           const std::vector<ForwardTiles>& variants);
+
+}  // namespace hipdnn::hopper

@@ -12,9 +12,8 @@ import time
 import timeit
 from collections.abc import Callable
 
-import torch
-
 import hipdnn
+import torch
 from hipdnn import backend
 from hipdnn.backend import Attribute, AttributeType, Descriptor, DescriptorType
 

@@ -17,21 +17,32 @@ from attention import launch
 from attention.harness import ROW_ROLES, Experiment
 
 # HOPPER_ENGINE may refuse a case that uses anything else. See features_of() for the names.
-HOPPER_FEATURES = {"band", "stats", "grouped heads"}
+HOPPER_COMMON = {"band", "stats", "grouped heads", "lengths", "alibi", "softcap", "sink"}
+HOPPER_16_BIT = HOPPER_COMMON | {"packed", "bias", "boolean bias", "dropout", "deterministic"}
+HOPPER_BACKWARD = HOPPER_16_BIT | {"backward", "dstats", "dsink"}
+HOPPER_FORWARD = HOPPER_16_BIT | {"unequal key and value heads", "block mask"}
+HOPPER_FP8 = HOPPER_COMMON | {"fp8 scales", "amax_s", "amax_o"}
 
 
 def hopper_must_take(case):
+    if case.dtype in ("HALF", "BFLOAT16"):
+        features, multiple = HOPPER_BACKWARD if case.backward else HOPPER_FORWARD, 8
+        widest = (256, 256) if case.backward else (576, 512)
+    elif case.dtype in ("FP8_E4M3", "FP8_E5M2") and case.seq[0] >= 64:
+        features, multiple, widest = HOPPER_FP8, 16, (256, 256)
+    else:
+        return False
     return (
-        case.dtype in ("HALF", "BFLOAT16")
-        and all(dim % 8 == 0 and dim <= 256 for dim in case.dim)
-        and all(_suits_tma(case, role) for role in ROW_ROLES)
-        and features_of(case) <= HOPPER_FEATURES
+        all(dim % multiple == 0 and dim <= most for dim, most in zip(case.dim, widest, strict=True))
+        and all(_suits_tma(case, role, multiple) for role in ROW_ROLES)
+        and case.bias_type != "DOUBLE"
+        and features_of(case) <= features
     )
 
 
-def _suits_tma(case, role):
+def _suits_tma(case, role, multiple):
     *outer, inner = case.layout_of(role).strides(case.shape_of(role))
-    return inner == 1 and all(stride > 0 and stride % 8 == 0 for stride in outer)
+    return inner == 1 and all(stride > 0 and stride % multiple == 0 for stride in outer)
 
 
 def features_of(case):

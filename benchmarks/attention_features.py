@@ -46,12 +46,12 @@ class Window(Problem):
         self.keys = keys
         self.scores *= keys * (1 - keys / shape.length / 2) / shape.length
 
-    def keeps(self, batch: Any, head: Any, query: torch.Tensor, key: torch.Tensor) -> torch.Tensor:
+    def keeps(self, query: torch.Tensor, key: torch.Tensor) -> torch.Tensor:
         return (key <= query) & (key > query - self.keys)
 
     def mask(self) -> torch.Tensor:
         index = torch.arange(self.shape.length, device="cuda")
-        return self.keeps(None, None, index[:, None], index)
+        return self.keeps(index[:, None], index)
 
     def weights(self, scores: torch.Tensor) -> torch.Tensor:
         return scores.masked_fill(~self.mask(), -torch.inf).softmax(-1)
@@ -63,7 +63,7 @@ class Window(Problem):
             "cuDNN": with_backend("cuDNN", attn_mask=self.mask()),
             "efficient": with_backend("efficient", attn_mask=self.mask()),
             "flash": with_varlen(starts, length, window_size=(self.keys - 1, 0)),
-            "flex": with_flex(length, self.keeps),
+            "flex": with_flex(length, lambda b, h, i, j: self.keeps(i, j)),
         }
 
 

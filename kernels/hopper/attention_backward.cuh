@@ -359,7 +359,8 @@ class Consumer {
   }
 
   // Starts this consumer's share of dQ^T = K^T dS^T.
-  HIPDNN_INLINE void start_dq(Accumulator<kDqQueries>& dq, const Fragments<kBlockN / 16>& ds) {
+  template <int kQueries>
+  HIPDNN_INLINE void start_dq(Accumulator<kQueries>& dq, const Fragments<kBlockN / 16>& ds) {
     auto& buffer = shared.ds[blocks % 2];
     store_transposed(buffer, consumer * 64, ds);
     fence_async_shared();

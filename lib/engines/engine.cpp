@@ -6,13 +6,6 @@
 #include "graph/operations.hpp"
 
 namespace hipdnn {
-
-// Stands in when the library is linked without the Hopper kernels.
-[[gnu::weak]] std::unique_ptr<Step> hopper::plan_attention(const AttentionProblem&, const Target&,
-                                                           const Knobs&) {
-  unsupported("this build has no Hopper kernels");
-}
-
 namespace {
 
 using PlanAttention = std::unique_ptr<Step> (*)(const AttentionProblem&, const Target&,

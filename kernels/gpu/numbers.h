@@ -180,9 +180,9 @@ HIPDNN_INLINE T team_max(T value, int lanes, int stride = 1) {
 }
 
 // Raises `*largest` to the warp's largest `value`. None is negative, so their bits sort as they do.
-HIPDNN_INLINE void record_largest(void* largest, float value) {
+HIPDNN_INLINE void record_largest(float* largest, float value) {
   value = team_max(value, kLanes);
-  if (lane_index() == 0) atomic_max(static_cast<u32*>(largest), bits_as<u32>(value));
+  if (lane_index() == 0) atomic_max(reinterpret_cast<u32*>(largest), bits_as<u32>(value));
 }
 
 }  // namespace hipdnn::gpu

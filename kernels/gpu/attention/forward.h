@@ -61,26 +61,32 @@ struct Softmax {
 
   // Turns scores into weights, and brings `o` to the new maximum.
   HIPDNN_INLINE void advance(Scores& s, Output& o) {
-    // One fused step overflows on a bias near the most negative float, and costs FLOAT a few bits.
-    constexpr bool kFused = kIs16Bit<kOperand> && !kHas<kBias>;
     const Real to_log2 = unit * Real(kLog2E);
-    Real decay[kOwnRows];
-    bool grew = false;
+    Real base[kOwnRows], decay[kOwnRows];
+    bool grew = false, large = false;
     repeat<kOwnRows>([&](int r) {
       Real next = top[r];
       repeat<Scores::kOwnColumns>([&](int c) { next = max(next, s.at[r][c]); });
       next = row_max(next);
-      const Real base = next == hidden_score() ? 0 : next, base_log2 = base * to_log2;
-      decay[r] = exp2((top[r] - base) * to_log2);
+      base[r] = next == hidden_score() ? 0 : next;
+      decay[r] = exp2((top[r] - base[r]) * to_log2);
       grew |= next != top[r];
+      large |= abs(base[r] * to_log2) > 1024;
       top[r] = next;
       own_sum[r] *= decay[r];
-      repeat<Scores::kOwnColumns>([&](int c) {
-        Real& x = s.at[r][c];
-        x = exp2(kFused ? x * to_log2 - base_log2 : (x - base) * to_log2);
-        own_sum[r] += x;
-      });
     });
+
+    // Scaling and subtracting in one step rounds base * to_log2. That is too coarse for FLOAT, and
+    // for a large base, where it could overflow.
+    if (!kIs16Bit<kOperand> || large) {
+      s.for_each([&](int r, int c) { s.at[r][c] -= base[r]; });
+      repeat<kOwnRows>([&](int r) { base[r] = 0; });
+    }
+    s.for_each([&](int r, int c) {
+      s.at[r][c] = exp2(s.at[r][c] * to_log2 - base[r] * to_log2);
+      own_sum[r] += s.at[r][c];
+    });
+
     // Without a branch here the exponentials overlap P V, 5 to 9% faster on an H100, but ptxas then
     // keeps every weight in a register until the end.
     if (!Config::crowded || grew) o.for_each([&](int r, int c) { o.at[r][c] *= decay[r]; });
@@ -250,7 +256,7 @@ struct ForwardBlock {
                                          softmax.total(r), peer_index() == 0 && column == 0);
       repeat<Output::kOwnColumns>([&](int c) { o.at[r][c] = rule(o.at[r][c], normaliser); });
     });
-    rule.amax.record(args);
+    rule.record(launch.amax);
     write_rows(output_matrix<Config::o_type>(args.o, args.starts_q, sequence.q, args.seq_len_q,
                                              heads.first, args.head_dim_v),
                row, column, o);

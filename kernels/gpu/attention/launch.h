@@ -69,8 +69,14 @@ struct KeySplit {
   void* totals;   // [packed head][split][row][2]
 };
 
+// The largest probability and output. They start as zeros, and every block raises them.
+struct Amax {
+  float s, o;
+};
+
 struct ForwardLaunch : Launch {
   KeySplit split;
+  Amax* amax;
 };
 
 // The tiles of dS as a [batch, head, query tile, key tile] grid. An axis is either kept in dBias or

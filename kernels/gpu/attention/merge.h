@@ -56,7 +56,7 @@ extern "C" HIPDNN_KERNEL(kHelperThreads,
       o.data[o.row_offset(i) + column * o.column_stride] = from_real<Config::o_type>(value);
     }
   });
-  rule.amax.record(args);
+  rule.record(launch.amax);
 }
 
 }  // namespace hipdnn::gpu

@@ -64,21 +64,10 @@ HIPDNN_INLINE Real finish_row(const AttentionArgs& args, const Rows& queries, in
   return empty ? 0 : keys_weight * reciprocal(total.sum);
 }
 
-// The largest probability and output that a lane has seen. The whole warp records them.
-struct Amax {
-  Real probability = 0, output = 0;
-
-  HIPDNN_INLINE void record(const AttentionArgs& args) const {
-    if (!kHas<kAmax>) return;
-    if (args.amax_s.present()) record_largest(args.amax_s.data, float(probability));
-    if (args.amax_o.present()) record_largest(args.amax_o.data, float(output));
-  }
-};
-
 // Normalises and scales the weighted sums of V.
 struct OutputRule {
   Real scale, scale_o;
-  Amax amax;
+  Real amax_s = 0, amax_o = 0;  // the largest probability and output that this lane has seen
 
   static HIPDNN_INLINE OutputRule of(const AttentionArgs& args) {
     return {output_scale(args), kHas<kScales> ? args.scale_o.as<Real>() : 1};
@@ -86,8 +75,16 @@ struct OutputRule {
 
   HIPDNN_INLINE Real operator()(Real sum, Real normaliser) {
     const Real value = normaliser == 0 ? 0 : sum * (normaliser * scale);
-    amax = {max(amax.probability, normaliser), max(amax.output, abs(value))};
+    amax_s = max(amax_s, normaliser);
+    amax_o = max(amax_o, abs(value));
     return value * scale_o;
+  }
+
+  // The whole warp calls this.
+  HIPDNN_INLINE void record(Amax* amax) const {
+    if (!kHas<kAmax>) return;
+    record_largest(&amax->s, float(amax_s));
+    record_largest(&amax->o, float(amax_o));
   }
 };
 

@@ -47,7 +47,8 @@ class BackwardStep final : public PassStep {
   }
 
   void run(const Invocation& invocation) const override {
-    const auto [_, workspace, stream] = invocation;
+    std::byte* workspace = invocation.workspace;
+    const Stream stream = invocation.stream;
     BackwardLaunch argument{bind(invocation),  query_space_,      workspace + terms_offset_,
                             dq_.in(workspace), dk_.in(workspace), dv_.in(workspace),
                             bias_grid_};
@@ -57,15 +58,15 @@ class BackwardStep final : public PassStep {
       argument.block_heads = keys.block_heads;
       launch(keys.pass, argument, stream);
     }
-    for (const Pass* pass : {&queries_, &bias_, &bias_sum_, &sink_})
+    for (const Pass* pass : {&queries_, &bias_, &bias_sum_, &sink_}) {
       launch(*pass, argument, stream);
+    }
 
     const AttentionArgs& args = argument.args;
     const auto finish = [&](const SummedGradient& summed, const TensorArg& gradient, int head_dim,
                             const ScalarArg& scale) {
-      FinishLaunch its{
-          argument, summed.in(invocation.workspace), gradient, head_dim, &summed != &dq_, scale};
-      launch(summed.finish, its, invocation.stream);
+      FinishLaunch its{argument, summed.in(workspace), gradient, head_dim, &summed != &dq_, scale};
+      launch(summed.finish, its, stream);
     };
     finish(dq_, args.dq, args.head_dim_qk, args.scale);
     finish(dk_, args.dk, args.head_dim_qk, args.scale);
@@ -119,8 +120,8 @@ class BackwardStep final : public PassStep {
     const i64 blocks = i64(countable(i64(args_.batch) * heads)) * tiles;
     const i64 most_parts =
         sums_in_float() ? ceil_div(2 * concurrent_blocks(config, target_), blocks) : 1;
-    const int block_heads = int(ceil_div<i64>(group, most_parts)),
-              parts = ceil_div(group, block_heads);
+    const int block_heads = int(ceil_div<i64>(group, most_parts));
+    const int parts = ceil_div(group, block_heads);
 
     const i64 row_bytes = (i64(args_.head_dim_qk) + args_.head_dim_v) * bits_of(args_.q.type) / 8 +
                           (wanted.dq ? args_.head_dim_qk * sizeof(float) : 0);
@@ -128,8 +129,8 @@ class BackwardStep final : public PassStep {
                     row_bytes * args_.seq_len_q * parts};
     keys_.push_back({tile_pass("backward_keys", config, grid), block_heads});
 
-    const int columns_qk = slices(config) * config.width_qk,
-              columns_v = slices(config) * config.width_v;
+    const int columns_qk = slices(config) * config.width_qk;
+    const int columns_v = slices(config) * config.width_v;
     if (wanted.dq) {
       dq_ = plan_sums({nullptr, query_space_, columns_qk, 1}, args_.dq.type, args_.heads_q,
                       args_.seq_len_q, true);
@@ -179,8 +180,7 @@ class BackwardStep final : public PassStep {
       elements *= broadcasts ? 1 : lengths[axis];
       within_tile *= broadcasts ? tile[axis] : 1;
     }
-    // Splits only make up for too few kept tiles, so their workspace does not grow with the
-    // lengths.
+    // Splits only make up for too few kept tiles, so their workspace is bounded.
     bias_grid_.splits = int(clamped(4 * target_.multiprocessors / kept, 1ll, summed));
     const i64 blocks = kept * bias_grid_.splits;
     bias_ = tile_pass("backward_bias", config, {1, 1, int(countable(blocks))});

@@ -3,7 +3,6 @@
 #include <numeric>
 
 #include "engines/gpu/passes.hpp"
-#include "support/error.hpp"
 
 namespace hipdnn::gpu {
 namespace {
@@ -16,15 +15,14 @@ constexpr unsigned kResultFeatures = kStats | kSink | kMaxOrSumExp | kScales | k
 class ForwardStep final : public PassStep {
  public:
   ForwardStep(const AttentionProblem& problem, const Target& target) : PassStep(problem, target) {
-    for (const TensorArg& amax : {args_.amax_s, args_.amax_o}) {
-      if (amax.present() && amax.type != DataType::FLOAT) {
-        unsupported("amax_s and amax_o must be FLOAT on a GPU");
-      }
-    }
     if (decodes()) {
       plan_decoding();
     } else {
       plan_whole_rows();
+    }
+    if (problem.has(kAmax)) {
+      amax_offset_ = reserve(sizeof(Amax));
+      amax_ = helper_pass("amax", config_for(0), 1);
     }
     if (problem.has(kRngDump)) {
       rng_dump_ = helper_pass("rng_dump", config_for(kDropoutGenerator | kDropoutMask),
@@ -36,10 +34,9 @@ class ForwardStep final : public PassStep {
     ForwardLaunch argument{bind(invocation), split_};
     argument.split.outputs = invocation.workspace + outputs_offset_;
     argument.split.totals = invocation.workspace + totals_offset_;
-    for (const TensorArg* amax : {&argument.args.amax_s, &argument.args.amax_o}) {
-      if (amax->present()) gpu_->fill_zero(amax->data, sizeof(float), invocation.stream);
-    }
-    for (const Pass* pass : {&forward_, &merge_, &rng_dump_}) {
+    argument.amax = reinterpret_cast<Amax*>(invocation.workspace + amax_offset_);
+    if (problem_.has(kAmax)) gpu_->fill_zero(argument.amax, sizeof(Amax), invocation.stream);
+    for (const Pass* pass : {&forward_, &merge_, &amax_, &rng_dump_}) {
       launch(*pass, argument, invocation.stream);
     }
   }
@@ -105,9 +102,9 @@ class ForwardStep final : public PassStep {
                          ceil_div<i64>(teams, kHelperThreads / split_.team));
   }
 
-  Pass forward_, merge_, rng_dump_;
+  Pass forward_, merge_, amax_, rng_dump_;
   KeySplit split_{};
-  size_t outputs_offset_ = 0, totals_offset_ = 0;
+  size_t outputs_offset_ = 0, totals_offset_ = 0, amax_offset_ = 0;
 };
 
 }  // namespace

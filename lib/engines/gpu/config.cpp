@@ -1,5 +1,6 @@
 #include "engines/gpu/config.hpp"
 
+#include "graph/tensor.hpp"
 #include "support/error.hpp"
 
 namespace hipdnn::gpu {
@@ -15,7 +16,7 @@ std::string member(std::string_view name, bool value) {
   return concat("  static constexpr bool ", name, " = ", std::boolalpha, value, ";\n");
 }
 std::string member(std::string_view name, DataType type) {
-  return concat("  static constexpr DataType ", name, " = DataType(", int(type), ");\n");
+  return concat("  static constexpr DataType ", name, " = DataType::", type, ";\n");
 }
 
 }  // namespace

@@ -75,11 +75,6 @@ class Arithmetic(NamedTuple):
     def operand(self, array):
         return round_to(array, self.operands).astype(self.sums, copy=False)
 
-    def tanh(self, array):
-        """Narrow types get float16's 11 bits, which is also what NVIDIA's instruction promises."""
-        narrow = np.dtype(self.operands).itemsize <= 2
-        return np.tanh(array).astype(np.float16 if narrow else self.sums).astype(self.sums)
-
 
 EXACT = Arithmetic(np.float64, np.float64)
 
@@ -140,12 +135,12 @@ def _operands(p, sums):
     return [_rows(array, lengths, p.q.shape[1], sums) for array, lengths in pairs]
 
 
-def _scores(p, q, k, arithmetic):
+def _scores(p, q, k):
     """The masked scores, and the soft cap's derivative."""
     sums = q.dtype.type
     scores, slope = q @ k.mT * sums(p.score_scale), sums(1)
     if p.softcap:
-        capped = arithmetic.tanh(scores / sums(p.softcap))
+        capped = np.tanh(scores / sums(p.softcap))
         scores, slope = capped * sums(p.softcap), 1 - capped * capped
     if p.bias is not None and p.bias.dtype != bool:
         scores += p.bias.astype(sums)
@@ -189,7 +184,7 @@ def _sum_groups(array, heads):
 def forward(p, arithmetic=EXACT):
     sums = arithmetic.sums
     q, k, v = _operands(p, sums)
-    scores, _ = _scores(p, q, k, arithmetic)
+    scores, _ = _scores(p, q, k)
     sink = sums(-np.inf)
     if p.sink is not None:
         sink = np.where(live_rows(p.lengths_q, q), p.sink.astype(sums), sink)
@@ -230,7 +225,7 @@ def backward(p, arithmetic=EXACT):
     r = 1 / s if p.dropout_scale_inv is None else p.dropout_scale_inv
     kept = sums(s) if p.dropout_mask is None else p.dropout_mask.astype(sums) * sums(s)
 
-    scores, cap_slope = _scores(p, q, k, arithmetic)
+    scores, cap_slope = _scores(p, q, k)
     probabilities = _exp_from(scores, stats)
     delta = (do * o).sum(3, keepdims=True) * sums(s * r) - dstats
     d_probabilities = do @ v.mT * kept

@@ -138,7 +138,8 @@ FORWARD = [
     ]),
     row("unequal-heads", at_shapes(PLAIN.but(heads=(6, 2, 3)))),
     row("negative-and-zero-scale", [
-        sized(CAUSAL, (70, 90), scale=scale) for scale in (-0.1, 0.0)
+        sized(case, seq, scale=scale, batch=1)
+        for case in (CAUSAL, PLAIN) for scale in (-0.1, 0.0) for seq in [(70, 90), (321, 450)]
     ]),
     row("scale-tensor", [
         PLAIN.but(scale=0.2, scalars=source) for source in ("device", "constant", "runtime")
@@ -211,7 +212,17 @@ FORWARD = [
     row("decode-d576-512", at_shapes(
         PLAIN.but(dim=(576, 512), heads=(16, 1, 1), batch=1), [(1, 9), (1, 700), (2, 129), (40, 70)]
     )),
+    row("decode-d576-512-paged", [
+        sized(PAGED.but(dim=(576, 512), heads=(16, 1, 1), batch=2), seq, page_size=(size, size))
+        for seq, size in [((1, 9), 16), ((1, 700), 64), ((2, 129), 16), ((1, 300), 1)]
+    ]),
     row("fp8", [*at_shapes(FP8), crowded(FP8)]),
+    row("fp8-d64", tile_edges(FP8.but(dim=(64, 64), out_type=None))),
+    row("fp8-d256-causal", both_alignments(at_shapes(FP8.but(dim=(256, 256), causal=True)))),
+    row("fp8-lengths", both_alignments(at_shapes(FP8.but(causal=True, heads=GROUPED, **LENGTHS)))),
+    row("fp8-negative-and-zero-scale", [
+        case for scale in (-0.1, 0.0) for case in at_shapes(FP8.but(scale=scale))
+    ]),
     row("fp8-causal-amax", at_shapes(
         FP8.but(causal=True, heads=GROUPED, out_type=None, extras=("amax_s", "amax_o"))
     )),
@@ -250,6 +261,10 @@ BACKWARD = [
     row("scale-tensor", [
         backward(PLAIN).but(scale=-0.2, scalars=source, stats_rank=3)
         for source in ("device", "constant", "runtime")
+    ]),
+    row("negative-and-zero-scale", [
+        sized(backward(CAUSAL), seq, scale=scale, batch=1)
+        for scale in (-0.1, 0.0) for seq in [(70, 90), (321, 450)]
     ]),
     row("window", windows(backward(WINDOW))),
     row("lengths", both_alignments(at_shapes(backward(PADDED))), SMOKE),

@@ -1,5 +1,6 @@
 """What every test shares: a private kernel cache, the GPU if there is one, and real data."""
 
+import contextlib
 import functools
 import os
 import tempfile
@@ -75,6 +76,15 @@ def pytest_runtest_setup(item):
 def gpu_device():
     """The name of this machine's first GPU: "cuda:0" or "hip:0"."""
     return require_gpu()
+
+
+@pytest.fixture(scope="session")
+def simulated():
+    """simulated(cls, target) is the session's one `devices.SimulatedEngine` of that kind."""
+    with contextlib.ExitStack() as stack:
+        yield functools.cache(
+            lambda cls, target: stack.enter_context(contextlib.closing(cls(target)))
+        )
 
 
 @pytest.fixture(scope="session")

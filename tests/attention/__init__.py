@@ -4,9 +4,9 @@ reference.py   the formula, and a plain implementation in each precision
 philox.py      the dropout mask
 compare.py     how close an engine must come
 case.py        what a test asks for, and its random inputs
-storage.py     tensors laid out in memory that is otherwise full of NaN
+storage.py     strided, packed, ragged and paged tensors
 harness.py     a case laid out in memory, and the check of what an engine left there
-launch.py      a node built and run through the public Graph API
+job.py         a node built through the public Graph API
 engines.py     the engines under test, and what HOPPER_ENGINE must take
 table.py       the table of cases
 draw.py        random cases

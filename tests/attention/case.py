@@ -5,9 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
+from buffers import TYPES, BriefRepr
 
 from attention import philox, reference
-from attention.storage import BHSD, TYPES, BriefRepr, Layout
+from attention.storage import BHSD, Layout
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,13 +1,13 @@
 """Runs each test that takes `engine` on every engine."""
 
 import ctypes
+from pathlib import Path
 
 import pytest
-import simulator
+from devices import SIMULATED
 
 from attention.engines import Engine, SimulatedEngine
 
-SIMULATED = (*simulator.TARGETS, "sm_80")
 ON_A_GPU = {"portable": "GPU_ENGINE", "hopper": "HOPPER_ENGINE"}
 
 
@@ -20,19 +20,10 @@ def is_hopper(device):
     return major.value == 9
 
 
-@pytest.fixture(scope="session")
-def simulators():
-    """Each target's engine, started on first use."""
-    engines = {}
-    yield engines
-    for engine in engines.values():
-        engine.close()
-
-
 @pytest.fixture(
     params=["cpu", *(pytest.param(name, marks=pytest.mark.gpu) for name in ON_A_GPU), *SIMULATED]
 )
-def engine(request, simulators):
+def engine(request, simulated):
     name = request.param
     if name == "cpu":
         return Engine("CPU_ENGINE", "cpu")
@@ -41,16 +32,16 @@ def engine(request, simulators):
         if name == "hopper" and not is_hopper(device):
             pytest.skip("needs a GPU of the Hopper generation")
         return Engine(ON_A_GPU[name], device)
-    if name not in simulators:
-        simulators[name] = SimulatedEngine(name)
-    return simulators[name]
+    return simulated(SimulatedEngine, name)
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Each distinct kernel takes seconds to compile, so `make test` runs only some."""
     for item in items:
-        name = item.callspec.params.get("engine") if hasattr(item, "callspec") else None
+        if item.path.parent != Path(__file__).parent or not hasattr(item, "callspec"):
+            continue
+        name = item.callspec.params.get("engine")
         if (name in SIMULATED and not item.get_closest_marker("simulated")) or (
             name in ON_A_GPU and item.get_closest_marker("more_kernels")
         ):

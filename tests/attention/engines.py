@@ -1,19 +1,13 @@
 """The engines under test, and what HOPPER_ENGINE must take."""
 
 import contextlib
-import functools
 import math
-import multiprocessing
-import os
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
-from unittest import mock
 
+import devices
 import hipdnn
+import launch
 import pytest
-import simulator
 
-from attention import launch
 from attention.harness import ROW_ROLES, Experiment
 
 # HOPPER_ENGINE may refuse a case that uses anything else. See features_of() for the names.
@@ -70,15 +64,8 @@ def features_of(case):
     return {name for name, value in used.items() if value} | set(case.extras)
 
 
-class Engine:
-    """An engine on a device of this process."""
-
-    def __init__(self, name, device):
-        self.name, self.device = name, device
-
-    def call(self, function, *arguments):
-        """Calls function(device, engine, *arguments) where the device is."""
-        return function(self.device, self.name, *arguments)
+class Engine(devices.Engine):
+    """One that checks cases of attention."""
 
     def affords(self, case):
         """The largest cases are there to fill a GPU, and their references are slow."""
@@ -103,50 +90,16 @@ class Engine:
     def check(self, *cases):
         """Runs the cases that it can afford, or else the smallest, and reports each failure."""
         cases = [case for case in cases if self.affords(case)] or [min(cases, key=lambda c: c.work)]
-        failures, refusals = [], []
-        for case in cases:
+
+        def check_one(case):
             experiment = Experiment(case)
-            try:
-                experiment.check(*self.run(experiment))
-            except pytest.skip.Exception as refusal:
-                refusals.append(refusal)
-            except (AssertionError, hipdnn.HipdnnError, BrokenProcessPool) as error:
-                # A compiler's log is worth reading once.
-                message = str(error).strip().partition("\n")[0] if failures else error
-                failures.append(f"{case}\n    {type(error).__name__}: {message}")
-        if failures:
-            heading = f"{len(failures)} of {len(cases)} cases failed on {self.name}:"
-            pytest.fail("\n".join([heading, *failures]), pytrace=False)
-        if len(refusals) == len(cases):
-            raise refusals[0]
+            experiment.check(*self.run(experiment))
+
+        self.for_each(cases, check_one)
 
 
-class SimulatedEngine(Engine):
-    """GPU_ENGINE in a process of its own, on a simulated GPU."""
-
+class SimulatedEngine(devices.SimulatedEngine, Engine):
     MOST_WORK = 2**24  # of a case, as Case.work counts it
-
-    def __init__(self, target):
-        super().__init__("GPU_ENGINE", simulator.device(target))
-        self.environment = simulator.environment(target)
-
-    @functools.cached_property
-    def process(self):
-        pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-        with mock.patch.dict(os.environ, self.environment):
-            pool.submit(int).result()  # starts it
-        return pool
-
-    def call(self, function, *arguments):
-        try:
-            return self.process.submit(function, self.device, self.name, *arguments).result()
-        except BrokenProcessPool:
-            self.close()
-            raise
 
     def affords(self, case):
         return case.work <= self.MOST_WORK
-
-    def close(self):
-        if pool := vars(self).pop("process", None):
-            pool.shutdown()

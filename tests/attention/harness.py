@@ -4,11 +4,12 @@ import functools
 
 import hipdnn
 import numpy as np
+from buffers import spread
 
 from attention import reference, storage
 from attention.case import add_forward_results, draw_problem
 from attention.compare import Expectation
-from attention.launch import Job
+from attention.job import Job
 
 KEY_ROLES = ("k", "v", "dk", "dv")
 ROW_ROLES = ("q", "o", "do", "dq", *KEY_ROLES)
@@ -41,11 +42,7 @@ class Experiment:
 
     def check(self, memories):
         for role, stored in self.stored.items():
-            stray = stored.stray_writes(memories[role])
-            assert not stray.size, (
-                f"{role}: {stray.size} elements that are not the engine's to write changed, "
-                f"at offsets {stray[0]} to {stray[-1]}"
-            )
+            stored.check_no_stray_writes(role, memories[role])
         for role, actual in self.outputs(memories).items():
             if role == "rng_dump":
                 mask = self.problem.dropout_mask
@@ -111,9 +108,11 @@ class Experiment:
             stored.buffer.ragged_offsets = f"{role}_offsets"
             self._add_indices(f"{role}_offsets", offsets, np.int64 if output else np.int32)
         elif case.far and role in ROW_ROLES:
-            size = case.shape_of("q")["bhsd".index(layout.order[0])]
-            stride = (2**31 // (size - 1) // 256 + 1) * 256
-            stored = storage.spread(shape, dtype, layout, live | output, output, stride)
+            axis = "bhsd".index(layout.order[0])
+            stride = (2**31 // (case.shape_of("q")[axis] - 1) // 256 + 1) * 256
+            stored = spread(
+                shape, dtype, layout.strides(shape), live | output, output, axis, stride
+            )
         else:
             stored = storage.strided(shape, dtype, layout, live | output, output)
         return self._add(role, stored)

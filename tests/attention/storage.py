@@ -1,40 +1,9 @@
-"""Tensors laid out in memory whose every other element is NaN.
-
-However a tensor is stored (strided, packed, ragged or paged), `index` says where each element of
-its dense [B, H, S, D] form lives.
-"""
+"""The ways to store a [B, H, S, D] tensor: strided, packed, ragged or paged."""
 
 from dataclasses import dataclass
 
-import ml_dtypes
 import numpy as np
-
-TYPES = {
-    "DOUBLE": np.float64,
-    "FLOAT": np.float32,
-    "HALF": np.float16,
-    "BFLOAT16": ml_dtypes.bfloat16,
-    "FP8_E4M3": ml_dtypes.float8_e4m3fn,
-    "FP8_E5M2": ml_dtypes.float8_e5m2,
-    "FP8_E4M3_FNUZ": ml_dtypes.float8_e4m3fnuz,
-    "FP8_E5M2_FNUZ": ml_dtypes.float8_e5m2fnuz,
-    "INT32": np.int32,
-    "INT64": np.int64,
-    "UINT8": np.uint8,
-    "BOOLEAN": np.bool_,
-}
-TYPE_NAMES = {np.dtype(dtype): name for name, dtype in TYPES.items()}
-
-GUARD_BYTES = 256
-
-
-class BriefRepr:
-    """Shows only the fields that differ from their defaults."""
-
-    def __repr__(self):
-        default = vars(type(self)())
-        changed = (f"{name}={x!r}" for name, x in vars(self).items() if x != default[name])
-        return f"{type(self).__name__}({', '.join(changed)})"
+from buffers import BriefRepr, Stored, offsets_of
 
 
 @dataclass(frozen=True, repr=False)
@@ -65,90 +34,10 @@ class Layout(BriefRepr):
 BHSD, BSHD = Layout(), Layout("bshd")
 
 
-@dataclass
-class Buffer:
-    """What an engine is given."""
-
-    dims: tuple
-    strides: tuple
-    memory: np.ndarray  # guard bands included
-    start: int  # where the tensor's pointer points
-    output: bool
-    ragged_offsets: str | None = None  # the role of the buffer that holds them
-    pitch: int = 0  # if not 0, the rows of `memory` lie this many bytes apart on the device
-
-
-def offsets_of(dims, strides):
-    axes = np.indices(dims, dtype=np.int64, sparse=True)
-    return sum(axis * stride for axis, stride in zip(axes, strides, strict=True))
-
-
-def extent_of(dims, strides):
-    return 1 + sum((size - 1) * abs(stride) for size, stride in zip(dims, strides, strict=True))
-
-
-def poison(count, dtype, output):
-    """NaN, or a wild integer. An output's NaN differs from an input's where the type has two."""
-    dtype = np.dtype(dtype)
-    if dtype.kind in "iub":
-        return np.full(count, True if dtype.kind == "b" else np.iinfo(dtype).max, dtype)
-    if output and dtype.itemsize > 1:
-        return np.full(count * dtype.itemsize, 0xFF, np.uint8).view(dtype)
-    return np.full(count, np.nan, dtype)
-
-
-def bits(array):
-    return array.view(f"u{array.itemsize}")
-
-
-class Stored:
-    """A buffer, and the place in it of each element of the dense tensor."""
-
-    def __init__(self, dtype, dims, strides, index, live, *, shift, output, extent=None):
-        guard = GUARD_BYTES // np.dtype(dtype).itemsize
-        extent = extent_of(dims, strides) if extent is None else extent
-        self.memory = poison(guard + shift + extent + guard, dtype, output)
-        behind = extent_of(dims, [min(stride, 0) for stride in strides]) - 1
-        start = guard + shift + behind
-        self.buffer = Buffer(tuple(dims), tuple(strides), self.memory, start, output)
-        self.body = slice(guard + shift, guard + shift + extent)
-        # The elements that an engine may read or must write. The others point at a guard band.
-        self.live = np.broadcast_to(live, index.shape)
-        self.index = np.where(live, index + start, 0)
-
-    def write(self, values):
-        self.memory[self.index[self.live]] = values[self.live]
-
-    def read(self, memory=None):
-        return (self.memory if memory is None else memory.ravel())[self.index]
-
-    def stray_writes(self, memory):
-        """The offsets from the pointer at which `memory` changed though it should not have."""
-        changed = bits(memory.ravel()) != bits(self.memory)
-        if self.buffer.output:
-            changed[self.index[self.live]] = False
-        return np.flatnonzero(changed) - self.buffer.start
-
-
 def strided(shape, dtype, layout=BHSD, live=True, output=False):
     strides = layout.strides(shape)
     index = offsets_of(shape, strides)
     return Stored(dtype, shape, strides, index, live, shift=layout.shift, output=output)
-
-
-def spread(shape, dtype, layout, live, output, stride):
-    """With a huge stride on the outermost axis. The host holds only the pieces in use."""
-    axis = "bhsd".index(layout.order[0])
-    strides = list(layout.strides(shape))
-    margins = 2 * GUARD_BYTES // np.dtype(dtype).itemsize
-    strides[axis] += margins
-    index = offsets_of(shape, strides)
-    extent = shape[axis] * strides[axis] - margins
-    strides[axis] = stride
-    stored = Stored(dtype, shape, strides, index, live, shift=0, output=output, extent=extent)
-    stored.buffer.memory = stored.memory.reshape(shape[axis], -1)
-    stored.buffer.pitch = stride * stored.memory.itemsize
-    return stored
 
 
 def packed(shape, dtype, layout, live, output, starts, tokens):

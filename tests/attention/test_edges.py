@@ -7,10 +7,11 @@ both sides of each tile size.
 import ml_dtypes
 import numpy as np
 import pytest
+from buffers import poison
 
 from attention import table
 from attention.harness import Experiment
-from attention.storage import BSHD, Layout, poison
+from attention.storage import BSHD, Layout
 from attention.table import (
     BIASED,
     CAUSAL,

@@ -6,13 +6,14 @@ import multiprocessing
 from concurrent.futures import ThreadPoolExecutor
 
 import hipdnn
+import launch
 import numpy as np
 import pytest
+from buffers import bits
 
-from attention import launch, table
+from attention import table
 from attention.engines import SimulatedEngine
 from attention.harness import Experiment
-from attention.storage import bits
 from attention.table import (
     BIASED,
     CAUSAL,

@@ -1,10 +1,11 @@
 """Graphs that cannot run safely are refused, by the name of what is wrong."""
 
 import hipdnn
+import launch
 import numpy as np
 import pytest
 
-from attention import launch, storage
+from attention import storage
 from attention.harness import Experiment
 from attention.table import BIASED, DROPOUT, FP8, PACKED, PAGED, PLAIN, backward, sized
 

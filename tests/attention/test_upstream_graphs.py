@@ -1,11 +1,12 @@
 """The attention graphs of upstream's own tests, which never run them, and published graph files."""
 
 import hipdnn
+import launch
 import numpy as np
 import pytest
 from hipdnn import DataType
 
-from attention import launch, table
+from attention import table
 from attention.case import Case
 from attention.harness import Experiment
 
@@ -61,7 +62,7 @@ def test_upstream_graph_runs(engine, case):
 def test_both_causal_flags_validate_but_do_not_plan(case):
     job = Experiment(case).job
     job.attributes["causal_mask_bottom_right"] = True
-    graph, _ = launch.make_graph(job)
+    graph, _ = job.make_graph()
     graph.validate()
     with pytest.raises(hipdnn.HipdnnError, match="causal_mask_bottom_right"):
         graph.build(launch.handle_on("cpu"))

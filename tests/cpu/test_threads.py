@@ -6,9 +6,10 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import hipdnn
+import launch
 import numpy as np
 import pytest
-from attention import launch, table
+from attention import table
 from attention.case import Case
 from attention.harness import Experiment
 from attention.table import backward, sized

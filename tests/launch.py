@@ -1,79 +1,21 @@
-"""Runs one attention node through the public Graph API, on memory that the test laid out."""
+"""Runs a graph through the public API, on memory that a test laid out.
+
+A job has `buffers` and `runtime_scalars` by role, the flag `deterministic`, and `make_graph()`,
+which gives the graph and its tensors by role.
+"""
 
 import contextlib
 import functools
-from dataclasses import dataclass, field
 
 import hipdnn
 import numpy as np
+from buffers import GUARD_BYTES
 from hipdnn.backend import check, ffi, lib
-
-from attention.storage import GUARD_BYTES, TYPE_NAMES
-
-FORWARD_INPUTS = ("q", "k", "v")
-BACKWARD_INPUTS = ("q", "k", "v", "o", "do", "stats")
-
-
-@dataclass
-class Job:
-    """Tensors and attributes are named as their setters are."""
-
-    backward: bool
-    buffers: dict = field(default_factory=dict)
-    constants: dict = field(default_factory=dict)  # scalars stored in the graph
-    runtime_scalars: dict = field(default_factory=dict)  # scalars passed by host pointer
-    attributes: dict = field(default_factory=dict)
-    deterministic: bool = False
 
 
 @functools.cache
 def handle_on(device):
     return hipdnn.Handle(device)
-
-
-def make_graph(job):
-    """The graph, and its tensors by role."""
-    graph = hipdnn.Graph(name="attention")
-    results = ("dq", "dk", "dv") if job.backward else ("o", "stats")
-    tensors = {
-        role: hipdnn.Tensor()
-        for role in (*job.buffers, *job.constants, *job.runtime_scalars)
-        if role not in results
-    }
-
-    def describe(role):
-        buffer = job.buffers[role]
-        tensors[role].set_dim(buffer.dims).set_stride(buffer.strides)
-        tensors[role].set_data_type(hipdnn.DataType[TYPE_NAMES[buffer.memory.dtype]])
-        if buffer.output:
-            tensors[role].set_output(True)
-        if buffer.ragged_offsets:
-            tensors[role].set_ragged_offset(tensors[buffer.ragged_offsets])
-
-    for role in tensors.keys() & job.buffers.keys():
-        describe(role)
-    for role, value in job.constants.items():
-        tensors[role].set_value(value)
-    for role, value in job.runtime_scalars.items():
-        tensors[role].set_data_type(hipdnn.DataType[TYPE_NAMES[value.dtype]])
-        tensors[role].set_dim([1]).set_stride([1]).set_as_runtime_parameter()
-
-    attributes = hipdnn.SdpaBackwardAttributes() if job.backward else hipdnn.SdpaAttributes()
-    inputs = BACKWARD_INPUTS if job.backward else FORWARD_INPUTS
-    offsets = {buffer.ragged_offsets for buffer in job.buffers.values()}
-    optional = [item for item in tensors.items() if item[0] not in {*inputs, *offsets}]
-    for name, value in (*optional, *job.attributes.items()):
-        getattr(attributes, f"set_{name}")(value)
-
-    add_node = graph.sdpa_backward if job.backward else graph.sdpa
-    made = add_node(*(tensors[role] for role in inputs), attributes)
-    for role, tensor in zip(results, made, strict=True):
-        if role in job.buffers:
-            tensors[role] = tensor
-            describe(role)
-    for uid, (role, tensor) in enumerate(tensors.items(), 1):
-        tensor.set_name(role).set_uid(uid)
-    return graph, tensors
 
 
 class DeviceMemory(contextlib.ExitStack):
@@ -109,7 +51,7 @@ class Launch(DeviceMemory):
     def __init__(self, handle, engine, job):
         super().__init__(handle)
         self.job = job
-        self.graph, tensors = make_graph(job)
+        self.graph, tensors = job.make_graph()
         self.plan = self.graph.build(handle, engine=engine, deterministic=job.deterministic)
         assert self.plan.engine == engine
 
@@ -117,7 +59,7 @@ class Launch(DeviceMemory):
         pointers = {}
         for role, buffer in job.buffers.items():
             self.write(role, buffer.memory)
-            pointers[role] = self.pieces[role][0] + buffer.start * buffer.memory.itemsize
+            pointers[role] = self.pieces[role][0] + buffer.start * buffer.width // 8
         self.host_scalars = {role: np.array(x) for role, x in job.runtime_scalars.items()}
         pointers.update({role: x.ctypes.data for role, x in self.host_scalars.items()})
         variant_pack = {tensors[role].get_uid(): pointer for role, pointer in pointers.items()}
@@ -148,22 +90,24 @@ class Launch(DeviceMemory):
                 ]
                 column += -(-buffer.memory[0].nbytes // GUARD_BYTES) * GUARD_BYTES
             else:
-                pieces[role] = [self.allocate(buffer.memory.nbytes)]
+                pieces[role] = [self.allocate(-(-buffer.memory.size * buffer.width // 8))]
         return pieces
 
-    def _pairs(self, role, memory):
-        return zip(self.pieces[role], np.atleast_2d(memory), strict=True)
-
     def write(self, role, memory):
-        for address, piece in self._pairs(role, memory):
-            self.upload(address, piece)
+        rows = self.job.buffers[role].pack(memory)
+        for address, row in zip(self.pieces[role], rows, strict=True):
+            self.upload(address, row)
+
+    def read(self, role):
+        buffer = self.job.buffers[role]
+        rows = np.empty_like(buffer.pack(buffer.memory))
+        for address, row in zip(self.pieces[role], rows, strict=True):
+            self.download(address, row)
+        return buffer.unpack(rows)
 
     def read_all(self):
         """Every buffer's memory as it is now."""
-        memories = {role: np.empty_like(b.memory) for role, b in self.job.buffers.items()}
-        for role, memory in memories.items():
-            for address, piece in self._pairs(role, memory):
-                self.download(address, piece)
+        memories = {role: self.read(role) for role in self.job.buffers}
         self.download(self.workspace_address, self.workspace)
         guards = self.workspace[:GUARD_BYTES], self.workspace[-GUARD_BYTES:]
         assert (np.concatenate(guards) == 0xFF).all(), "wrote outside the workspace"
@@ -181,6 +125,6 @@ def run(device, engine, job, times=1):
 
 
 def workspace_size(device, engine, job):
-    graph, _ = make_graph(job)
+    graph, _ = job.make_graph()
     plan = graph.build(handle_on(device), engine=engine, deterministic=job.deterministic)
     return plan.workspace_size

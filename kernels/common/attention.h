@@ -6,7 +6,7 @@
 //   O = (dropout_scale * M o P) V                       stats = log of the denominator
 #pragma once
 
-#include "common/data_type.h"
+#include "common/tensor.h"
 
 namespace hipdnn {
 
@@ -55,23 +55,6 @@ struct TensorArg {
   }
   // Entry b of an INT32 tensor that has one for each batch entry.
   HIPDNN_INLINE int index_at(int b) const { return static_cast<const int*>(data)[b * stride[0]]; }
-};
-
-// One number, which the host knows or which sits in the memory of the plan's device.
-struct ScalarArg {
-  const void* data;  // null when the host knows it
-  double real;       // the host's value, or the default when the node has no such tensor
-  i64 integer;       // the same for seeds and offsets, which need all 64 bits
-  DataType type;     // UNSET when the node has no such tensor
-
-  HIPDNN_INLINE constexpr bool present() const { return type != DataType::UNSET; }
-  template <class T>
-  HIPDNN_INLINE T as() const {
-    return data ? load_element<T>(data, type, 0) : T(real);
-  }
-  HIPDNN_INLINE u64 as_integer() const {
-    return u64(data ? load_element<i64>(data, type, 0) : integer);
-  }
 };
 
 // K or V as a pool [pages, heads, page_size, D], with an INT32 table [B, 1, T, 1].

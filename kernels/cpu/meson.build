@@ -1,3 +1,7 @@
+# Each is compiled once for each instruction set.
+kernel_files = files('kernels.cpp')
+kernel_files += files('epilogue.cpp')
+
 instruction_sets = {'baseline': []}
 if host_machine.cpu_family() == 'x86_64'
   avx2_args = ['-mavx2', '-mfma', '-mf16c']
@@ -10,7 +14,7 @@ endif
 foreach isa, isa_args : instruction_sets
   static_parts += static_library(
     'cpu_kernels_' + isa,
-    'kernels.cpp',
+    kernel_files,
     cpp_args: isa_args + ['-DHIPDNN_CPU_ISA=' + isa, '-ffp-contract=fast'],
     include_directories: includes,
     gnu_symbol_visibility: 'inlineshidden',

@@ -4,9 +4,15 @@
 #include <string>
 #include <string_view>
 
-#include "common/data_type.h"
+#include "graph/schema.hpp"
+#include "graph/tensor.hpp"
 
 namespace hipdnn {
+
+// As a kernel spells it.
+inline std::string type_text(DataType type) {
+  return "hipdnn::DataType::" + std::string(data_type_enum().find_stored(int(type))->name);
+}
 
 class ConfigText {
  public:
@@ -20,10 +26,11 @@ class ConfigText {
     return add("bool", name, value ? "true" : "false");
   }
   ConfigText& set(std::string_view name, DataType value) {
-    return add("hipdnn::DataType", name, "hipdnn::DataType(" + std::to_string(int(value)) + ")");
+    return add("hipdnn::DataType", name, type_text(value));
   }
 
-  // The struct, and then the file under kernels/ that it specialises.
+  // The struct, and then the file under kernels/ that it specialises. Other generated text, such as
+  // an epilogue's, goes in front.
   std::string including(std::string_view file) const {
     return "#include \"common/data_type.h\"\nstruct Config {\n" + members_ + "};\n#include \"" +
            std::string(file) + "\"\n";

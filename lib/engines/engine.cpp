@@ -1,45 +1,32 @@
 #include "engines/engine.hpp"
 
-#include "engines/cpu/attention.hpp"
-#include "engines/gpu/attention.hpp"
-#include "engines/hopper/attention.hpp"
+#include "engines/family.hpp"
 #include "graph/operations.hpp"
 
 namespace hipdnn {
 namespace {
 
-using PlanAttention = std::unique_ptr<Step> (*)(const AttentionProblem&, const Target&,
-                                                const Knobs&);
-
-// The kernels of one folder of engines/, with an entry for each family of operations.
-struct Kernels {
-  PlanAttention attention;
-};
-
-constexpr Kernels kCpuKernels{
-    .attention = [](const AttentionProblem& problem, const Target&,
-                    const Knobs&) { return cpu::plan_attention(problem); },
-};
-constexpr Kernels kPortableKernels{.attention = gpu::plan_attention};
-constexpr Kernels kHopperKernels{.attention = hopper::plan_attention};
+using Kernels = std::span<const Family>;
 
 std::unique_ptr<Step> plan_node(const Kernels& kernels, const Request& request, const Node& node) {
-  switch (node.schema->kind) {
-    case OperationKind::sdpa:
-    case OperationKind::sdpa_backward: {
-      const AttentionProblem problem = AttentionProblem::from(request.graph, node);
-      try {
-        return kernels.attention(problem, request.target, request.knobs);
-      } catch (const Error& error) {
-        fail(error.status(), describe(node), ": ", error.what());
-      }
-    }
-    case OperationKind::custom_op:
-      unsupported(describe(node), ": no engine has the custom op \"",
-                  node.get(CustomOp::custom_op_id), "\"");
-    default:
-      unsupported(describe(node), ": this operation can be stored, but has no kernels");
+  if (node.schema->kind == OperationKind::custom_op) {
+    unsupported(describe(node), ": no engine has the custom op \"",
+                node.get(CustomOp::custom_op_id), "\"");
   }
+  for (const Family& family : kernels) {
+    if (family.kind != node.schema->kind) continue;
+    try {
+      std::optional<Fusion> fusion;
+      if (family.main_result) fusion.emplace(request.graph, *node.get(*family.main_result));
+      return family.plan(
+          {request.graph, node, request.target, request.knobs, fusion ? &*fusion : nullptr});
+    } catch (const Error& error) {
+      const std::string name = describe(node);
+      if (std::string_view(error.what()).starts_with(name)) throw;
+      fail(error.status(), name, ": ", error.what());
+    }
+  }
+  unsupported(describe(node), ": this operation can be stored, but has no kernels");
 }
 
 Steps plan_nodes(const Kernels& kernels, const Request& request) {
@@ -56,12 +43,12 @@ void require_device(bool is_right, const char* needed, const Target& target) {
 
 Steps plan_on_cpu(const Request& request) {
   require_device(request.target.platform == Platform::cpu, "the CPU", request.target);
-  return plan_nodes(kCpuKernels, request);
+  return plan_nodes(cpu::families(), request);
 }
 
 Steps plan_on_gpu(const Request& request) {
   require_device(request.target.platform != Platform::cpu, "a GPU", request.target);
-  return plan_nodes(kPortableKernels, request);
+  return plan_nodes(gpu::families(), request);
 }
 
 // Takes a graph if it speeds up any node, and leaves the others to the portable kernels.
@@ -72,7 +59,7 @@ Steps plan_on_hopper(const Request& request) {
   std::string first_reason;
   for (const NodePtr& node : request.nodes) {
     try {
-      steps.push_back(plan_node(kHopperKernels, request, *node));
+      steps.push_back(plan_node(hopper::families(), request, *node));
       takes_a_node = true;
     } catch (const Error& error) {
       if (error.status() != HIPDNN_STATUS_NOT_SUPPORTED) throw;
@@ -83,7 +70,7 @@ Steps plan_on_hopper(const Request& request) {
   // Engines are ranked before the knobs are chosen, so a knob must not lose this one the graph.
   if (!takes_a_node && request.knobs == Knobs{}) unsupported(first_reason);
   for (size_t index = 0; index < steps.size(); ++index) {
-    if (!steps[index]) steps[index] = plan_node(kPortableKernels, request, *request.nodes[index]);
+    if (!steps[index]) steps[index] = plan_node(gpu::families(), request, *request.nodes[index]);
   }
   return steps;
 }

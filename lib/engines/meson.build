@@ -1,4 +1,4 @@
-sources += files('engine.cpp', 'plan.cpp')
+sources += files('engine.cpp', 'epilogue.cpp', 'operand.cpp', 'plan.cpp')
 
 subdir('attention')
 subdir('cpu')

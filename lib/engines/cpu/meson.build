@@ -1,1 +1,2 @@
+sources += files('families.cpp')
 sources += files('attention.cpp', 'attention_tiling.cpp', 'isa.cpp', '../../runtime/thread_pool.cpp')

@@ -1,40 +1,23 @@
 #include "engines/gpu/config.hpp"
 
-#include "graph/tensor.hpp"
-#include "support/error.hpp"
+#include "engines/config_text.hpp"
 
 namespace hipdnn::gpu {
-namespace {
-
-std::string member(std::string_view name, unsigned bits) {
-  return concat("  static constexpr u32 ", name, " = 0x", std::hex, bits, ";\n");
-}
-std::string member(std::string_view name, int value) {
-  return concat("  static constexpr int ", name, " = ", value, ";\n");
-}
-std::string member(std::string_view name, bool value) {
-  return concat("  static constexpr bool ", name, " = ", std::boolalpha, value, ";\n");
-}
-std::string member(std::string_view name, DataType type) {
-  return concat("  static constexpr DataType ", name, " = DataType::", type, ";\n");
-}
-
-}  // namespace
 
 KernelSource Config::source(std::string_view name) const {
-#define MEMBER(field) member(#field, field)
-  const std::string members = concat(
-      MEMBER(features), MEMBER(operand_type), MEMBER(q_type), MEMBER(k_type), MEMBER(v_type),
-      MEMBER(o_type), MEMBER(stats_type), MEMBER(d_o_type), MEMBER(dq_type), MEMBER(dk_type),
-      MEMBER(dv_type), MEMBER(bias_type), MEMBER(d_bias_type), MEMBER(mask_type), MEMBER(warps),
-      MEMBER(resident_blocks), MEMBER(block_m), MEMBER(block_n), MEMBER(width_qk), MEMBER(width_v),
-      MEMBER(stages), MEMBER(streams), MEMBER(crowded), MEMBER(sliced), MEMBER(splits_keys),
-      MEMBER(with_dq), MEMBER(with_dk), MEMBER(with_dv), MEMBER(shared_bytes));
-#undef MEMBER
-  return {concat("attention_", name),
-          concat("#include \"common/data_type.h\"\n\nnamespace hipdnn::gpu {\nstruct Config {\n",
-                 members, "};\n}\n\n#include \"gpu/attention/", name, ".h\"\n"),
-          unsigned(shared_bytes)};
+  ConfigText text;
+#define SET(field) set(#field, field)
+  text.SET(features);
+  text.SET(operand_type).SET(q_type).SET(k_type).SET(v_type);
+  text.SET(o_type).SET(stats_type).SET(d_o_type).SET(dq_type);
+  text.SET(dk_type).SET(dv_type).SET(bias_type).SET(d_bias_type);
+  text.SET(mask_type).SET(warps).SET(resident_blocks).SET(block_m);
+  text.SET(block_n).SET(width_qk).SET(width_v).SET(stages);
+  text.SET(streams).SET(crowded).SET(sliced).SET(splits_keys);
+  text.SET(with_dq).SET(with_dk).SET(with_dv).SET(shared_bytes);
+#undef SET
+  return {"attention_" + std::string(name),
+          text.including("gpu/attention/" + std::string(name) + ".h"), unsigned(shared_bytes)};
 }
 
 }  // namespace hipdnn::gpu

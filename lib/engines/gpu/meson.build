@@ -1,1 +1,2 @@
+sources += files('families.cpp')
 sources += files('attention.cpp', 'backward.cpp', 'config.cpp', 'forward.cpp', 'passes.cpp', 'tiles.cpp')

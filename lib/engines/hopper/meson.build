@@ -1,3 +1,4 @@
+sources += files('families.cpp')
 sources += files(
   'attention.cpp',
   'attention_backward.cpp',

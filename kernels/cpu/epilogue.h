@@ -1,0 +1,21 @@
+// How a CPU kernel hands over its main result: see common/epilogue.h.
+#pragma once
+
+#include "common/epilogue.h"
+
+namespace hipdnn::cpu::HIPDNN_CPU_ISA {
+
+// A rectangle of the result.
+struct ResultTile {
+  i64 row, column;  // its first
+  i64 rows, columns;
+};
+
+// Finishes and stores a tile, whose element (r, c) is values[r * row_stride + c]. It reads nothing
+// else of `values`. Each call has a fixed cost, so hand over a few hundred elements or more; narrow
+// tiles are fine. T is float, double, int or i64.
+template <class T>
+void store_result(const EpilogueArgs& args, const ResultTile& tile, const T* values,
+                  i64 row_stride);
+
+}  // namespace hipdnn::cpu::HIPDNN_CPU_ISA

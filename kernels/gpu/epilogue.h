@@ -1,0 +1,136 @@
+// How a GPU kernel hands over its main result: see common/epilogue.h. The planner writes the type
+// `Epilogue` in front of the kernel, which uses it so:
+//
+//   const Epilogue::Row row = Epilogue::row(launch.epilogue, row_index);
+//   Epilogue::store(launch.epilogue, row, first_column, values, count);
+//
+// Each call of store() is a copy of the fused code, so call it from a loop that is not unrolled.
+#pragma once
+
+#include "common/epilogue.h"
+#include "gpu/numbers.h"
+
+namespace hipdnn::gpu {
+
+// What holds any value of a type exactly.
+template <DataType kType>
+using Held = Choose<is_integer(kType), i64, Choose<kType == DataType::DOUBLE, double, float>>;
+
+template <class T, int kCount>
+struct Values {
+  T at[kCount];
+};
+
+// value_of() and code_of(), with the hardware's conversions where it has them.
+template <DataType kType>
+HIPDNN_INLINE Held<kType> held_value(u64 code) {
+  if constexpr (kType == DataType::HALF || is_fp8(kType)) {
+    return to_real<float, kType>(Stored<kType>(code));
+  } else {
+    return value_of<Held<kType>>(code, kType);
+  }
+}
+
+template <DataType kType, class T>
+HIPDNN_INLINE Unsigned<bits_of(kType)> element_code(T value) {
+  if constexpr (kIs16Bit<kType>) {
+    return from_real<kType>(value);
+  } else {
+    return Unsigned<bits_of(kType)>(code_of(value, kType));
+  }
+}
+
+template <DataType kType, class T>
+HIPDNN_INLINE Held<kType> rounded(T value) {
+  return held_value<kType>(element_code<kType>(value));
+}
+
+// Consecutive elements as the words that move them, up to 16 bytes at a time.
+template <class Code, int kCount>
+struct Words {
+  static constexpr int kBytes = sizeof(Code) * kCount;
+  static constexpr int kAlignment = lesser(16, kBytes & -kBytes);
+  using Word = Unsigned<8 * lesser(4, kAlignment)>;
+
+  alignas(kAlignment) Word at[kBytes / sizeof(Word)];
+};
+
+// kCount columns of one row, of which first..end - 1 take part. Those are evenly spaced in every
+// tensor.
+template <int kCount, int kTensors>
+struct Run {
+  const EpilogueArgs& args;
+  Values<i64, kTensors> offsets;  // of column `first`
+  int first, end;
+
+  template <DataType kType, class T>
+  HIPDNN_INLINE Values<Held<kType>, kCount> result(const T* values) const {
+    Values<Held<kType>, kCount> out;
+    HIPDNN_UNROLL
+    for (int c = 0; c < kCount; ++c) out.at[c] = rounded<kType>(values[c]);
+    return out;
+  }
+
+  template <DataType kType>
+  HIPDNN_INLINE void write(int tensor, const Values<Held<kType>, kCount>& values) const {
+    using Code = Unsigned<bits_of(kType)>;
+    Values<Code, kCount> codes;
+    HIPDNN_UNROLL
+    for (int c = 0; c < kCount; ++c) codes.at[c] = element_code<kType>(values.at[c]);
+    Code* const to = static_cast<Code*>(args.tensors[tensor].data) + offsets.at[tensor];
+    if (moves_as_words(tensor, to)) {
+      *reinterpret_cast<Words<Code, kCount>*>(to) = bits_as<Words<Code, kCount>>(codes);
+      return;
+    }
+    HIPDNN_UNROLL
+    for (int c = 0; c < kCount; ++c) {
+      if (takes_part(c)) to[(c - first) * stride(tensor)] = codes.at[c];
+    }
+  }
+
+  HIPDNN_INLINE i64 stride(int tensor) const { return args.tensors[tensor].strides[0]; }
+  HIPDNN_INLINE bool takes_part(int c) const { return c >= first && c < end; }
+
+  template <class Code>
+  HIPDNN_INLINE bool moves_as_words(int tensor, const Code* address) const {
+    return kCount > 1 && end - first == kCount && stride(tensor) == 1 &&
+           u64(address) % Words<Code, kCount>::kAlignment == 0;
+  }
+};
+
+template <class Program>
+struct EpilogueOf {
+  static constexpr int kTensors = Program::kTensors;
+  using Row = Values<i64, kTensors>;
+
+  // Costs a division for each of the rows' axes, past the first, that the strides keep apart.
+  static HIPDNN_INLINE Row row(const EpilogueArgs& args, i64 index) {
+    Row row{};
+    args.advance(row.at, kTensors, index, args.column_axes, args.axes);
+    return row;
+  }
+
+  // Finishes and stores the first `count` values, which are consecutive columns. T is float,
+  // double, int or i64. Whole runs move as 16-byte words wherever strides and alignment allow.
+  template <class T, int kCount>
+  static HIPDNN_INLINE void store(const EpilogueArgs& args, const Row& row, i64 column,
+                                  const T (&values)[kCount], int count = kCount) {
+    HIPDNN_NO_UNROLL
+    for (int first = 0; first < count;) {
+      Run<kCount, kTensors> run{args, row, first, count};
+      i64 inner = column + first;
+      if (args.column_axes > 1) {
+        const i64 outer = i64(u64(inner) / u64(args.sizes[0]));
+        inner -= outer * args.sizes[0];
+        args.advance(run.offsets.at, kTensors, outer, 1, args.column_axes);
+        run.end = int(lesser<i64>(count, first + args.sizes[0] - inner));
+      }
+      HIPDNN_UNROLL
+      for (int t = 0; t < kTensors; ++t) run.offsets.at[t] += inner * run.stride(t);
+      Program::apply(run, values);
+      first = run.end;
+    }
+  }
+};
+
+}  // namespace hipdnn::gpu

@@ -1,0 +1,46 @@
+// What the planner asks of a family of kernels, and the lists in which each enrols.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+
+#include "engines/epilogue.hpp"
+
+namespace hipdnn {
+
+// One node to plan. It has passed the rules. The references end with the call.
+struct Work {
+  const Graph& graph;
+  const Node& node;
+  const Target& target;
+  const Knobs& knobs;
+  const Fusion* fusion;  // null unless the family has a main result
+
+  Operand operand(Field<const Tensor*> field) const { return {graph, node.get(field)}; }
+  Scalar scalar(Field<const Tensor*> field, double otherwise = 0) const {
+    return {graph, node.get(field), otherwise};
+  }
+};
+
+struct Family {
+  OperationKind kind;
+  // Throws unsupported() with the reason, or invalid() for a node that no engine could run. The
+  // planner puts the node's name in front. This runs whenever engines are ranked, so it is cheap,
+  // and leaves kernel text to Step::sources().
+  std::unique_ptr<Step> (*plan)(const Work&);
+  // The output that the step hands to an epilogue, and so never makes an Operand of.
+  std::optional<Field<const Tensor*>> main_result = std::nullopt;
+};
+
+namespace cpu {
+std::span<const Family> families();
+}
+namespace gpu {
+std::span<const Family> families();
+}
+namespace hopper {
+std::span<const Family> families();
+}
+
+}  // namespace hipdnn

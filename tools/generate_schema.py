@@ -134,7 +134,7 @@ def field_row(operation: Operation, field: Field) -> str:
             "attribute": field.attribute or "{}",
             "slot": -1 if field.extension else field.slot,
             "json_group": f'"{field.json_group}"',
-            "json_key": f'"{field.json_key}"',
+            "json_alias": f'"{field.json_alias}"',
             "json_rule": f"JsonRule::{JSON_RULES[field.json_presence.name]}",
             "json_as_number": str(field.json_as_number).lower(),
         }

@@ -73,7 +73,7 @@ Json node_json(const Node& node) {
     if (field.is_extension) continue;
     if (field.json_rule == JsonRule::omitted && value == initial_value(field)) continue;
     Json& group = field.json_group.empty() ? json : json[std::string(field.json_group)];
-    group[std::string(field.json_key)] = field_json(field, value);
+    group[std::string(field.wire_name)] = field_json(field, value);
   }
   return json;
 }
@@ -188,7 +188,8 @@ class NodeObjects {
   std::optional<JsonValue> find(const FieldSchema& field) {
     std::optional<JsonValue> first;
     for (JsonObject& object : objects_) {
-      for (const std::string_view key : {field.json_key, field.wire_name}) {
+      for (const std::string_view key : {field.wire_name, field.json_alias}) {
+        if (key.empty()) continue;
         const std::optional<JsonValue> found = object.find(key);
         if (found && first && found->json() != first->json())
           invalid(first->path(), " and ", found->path(), " are one field, but differ");
@@ -197,7 +198,7 @@ class NodeObjects {
     }
     if (!first && field.json_rule == JsonRule::required) {
       const char* dot = field.json_group.empty() ? "" : ".";
-      JsonObject::refuse_missing(node().path_of(concat(field.json_group, dot, field.json_key)));
+      JsonObject::refuse_missing(node().path_of(concat(field.json_group, dot, field.wire_name)));
     }
     return first;
   }

@@ -70,8 +70,8 @@ void check_node(const Node& node) {
       return check_sdpa(node);
     case OperationKind::sdpa_backward:
       return check_sdpa_backward(node);
-    case OperationKind::custom_op:
-      return;  // only its engine knows its rules
+    default:
+      return;
   }
 }
 

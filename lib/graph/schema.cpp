@@ -1,7 +1,6 @@
 #include "graph/schema.hpp"
 
 #include <algorithm>
-#include <iterator>
 
 #include "graph/operation_table.hpp"
 #include "support/error.hpp"
@@ -9,33 +8,6 @@
 
 namespace hipdnn {
 namespace {
-
-// Every operation that the formats define, by union tag from 1.
-constexpr std::string_view kUpstreamTables[] = {
-    "BatchnormInferenceAttributes",
-    "PointwiseAttributes",
-    "BatchnormBackwardAttributes",
-    "BatchnormAttributes",
-    "ConvolutionFwdAttributes",
-    "ConvolutionBwdAttributes",
-    "ConvolutionWrwAttributes",
-    "BatchnormInferenceAttributesVarianceExt",
-    "MatmulAttributes",
-    "RMSNormAttributes",
-    "LayernormAttributes",
-    "SdpaAttributes",
-    "BlockScaleDequantizeAttributes",
-    "BlockScaleQuantizeAttributes",
-    "SdpaBackwardAttributes",
-    "CustomOpAttributes",
-    "RMSNormBackwardAttributes",
-    "ReductionAttributes",
-    "ResampleFwdAttributes",
-    "LayernormBackwardAttributes",
-    "ResampleBwdAttributes",
-    "MoeGroupedMatmulAttributes",
-    "MoeGroupedMatmulBwdAttributes",
-};
 
 template <class T, class Test>
 const T* first_where(std::span<const T> items, Test test) {
@@ -72,18 +44,15 @@ std::span<const OperationSchema> all_operations() { return table::kOperations; }
 const EnumSchema& data_type_enum() { return table::kDataType; }
 
 const OperationSchema& operation_with_tag(int union_tag) {
-  if (union_tag < 1 || union_tag > std::ssize(kUpstreamTables))
-    unsupported("node type ", union_tag, " is unknown; this version has ", our_tables());
-  return operation_with_table(kUpstreamTables[union_tag - 1]);
+  for (const OperationSchema& operation : all_operations()) {
+    if (operation.union_tag == union_tag) return operation;
+  }
+  unsupported("node type ", union_tag, " is unknown; this version has ", our_tables());
 }
 
 const OperationSchema& operation_with_table(std::string_view table) {
   for (const OperationSchema& operation : all_operations()) {
     if (equal_ignoring_case(operation.table, table)) return operation;
-  }
-  for (const std::string_view known : kUpstreamTables) {
-    if (equal_ignoring_case(known, table))
-      unsupported(known, " nodes are not supported; this version has ", our_tables());
   }
   invalid("node type \"", table, "\" is unknown; this version has ", our_tables());
 }

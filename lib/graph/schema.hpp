@@ -61,7 +61,7 @@ enum class JsonRule {
 
 struct FieldSchema {
   std::string_view name;       // "q"
-  std::string_view wire_name;  // "q_tensor_uid": its name in graph.fbs
+  std::string_view wire_name;  // "q_tensor_uid": its name in graph.fbs, and its key in JSON
   FieldKind kind;
   Need need;
   bool is_output = false;
@@ -74,7 +74,7 @@ struct FieldSchema {
   hipdnnBackendAttributeName_t attribute{};
   int slot = -1;
   std::string_view json_group;  // the object that holds the key; empty for the node itself
-  std::string_view json_key;    // readers also accept the wire name
+  std::string_view json_alias;  // another key that readers accept, if not empty
   JsonRule json_rule = JsonRule::required;
   bool json_as_number = false;  // an enum that is written as its stored number
 };

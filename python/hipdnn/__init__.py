@@ -6,7 +6,7 @@ into a `Plan`. `hipdnn.backend` is the C ABI.
 
 from importlib.metadata import version as _version
 
-from . import backend
+from . import backend, ops
 from ._arrays.device_array import DeviceArray, DeviceBuffer
 from ._attention import SdpaOptions, sdpa, sdpa_backward
 from ._engines import EngineAnswer, HeuristicMode
@@ -22,33 +22,22 @@ from ._handle import Handle, create_handle, destroy_handle, get_stream, set_stre
 from ._plan import Plan
 from ._tensor import ScalarType, Tensor
 from .backend._library import include_dir, library_path
-from .ops import (
-    AttentionImplementation,
-    ConvFpropAttributes,
-    ConvolutionMode,
-    CustomOpAttributes,
-    DataType,
-    DiagonalAlignment,
-    SdpaAttributes,
-    SdpaBackwardAttributes,
-)
+from .ops import *  # noqa: F403
 
 # AMD's hipDNN has both spellings.
 TensorAttributes = Tensor
-ConvolutionFpropAttributes = ConvFpropAttributes
+ConvolutionFpropAttributes = ops.ConvFpropAttributes
+ConvolutionDgradAttributes = ops.ConvDgradAttributes
+ConvolutionWgradAttributes = ops.ConvWgradAttributes
 
 __version__: str = _version("hipdnn")
 
 __all__ = [
-    "AttentionImplementation",
-    "ConvFpropAttributes",
+    "ConvolutionDgradAttributes",
     "ConvolutionFpropAttributes",
-    "ConvolutionMode",
-    "CustomOpAttributes",
-    "DataType",
+    "ConvolutionWgradAttributes",
     "DeviceArray",
     "DeviceBuffer",
-    "DiagonalAlignment",
     "EngineAnswer",
     "ErrorCode",
     "ExecutionError",
@@ -59,8 +48,6 @@ __all__ = [
     "InvalidGraphError",
     "Plan",
     "ScalarType",
-    "SdpaAttributes",
-    "SdpaBackwardAttributes",
     "SdpaOptions",
     "Tensor",
     "TensorAttributes",
@@ -76,3 +63,4 @@ __all__ = [
     "sdpa_backward",
     "set_stream",
 ]
+__all__ += ops.__all__

@@ -18,7 +18,7 @@ from ._handle import shared_handle
 from ._plan import Plan
 from ._tensor import Tensor
 from .ops import DataType, DiagonalAlignment, SdpaAttributes, SdpaBackwardAttributes
-from .ops.operation import packed_strides
+from .ops.inference import packed_strides
 
 # A number here is passed at run time, so a new value needs no new plan.
 SCALAR_OPTIONS = frozenset({"scale", "seed", "offset"})

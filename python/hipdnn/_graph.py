@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import codecs
-import copy
 import dataclasses
 import functools
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
@@ -18,6 +17,7 @@ from ._arrays import library_of
 from ._bindings import Bindings
 from ._engines import EngineAnswer, HeuristicMode
 from ._errors import InvalidGraphError
+from ._graph_operations import GraphOperations
 from ._handle import Handle, require_handle
 from ._lifting import lift
 from ._lowering import GRAPH_DATA_TYPES, choose_uids, lower
@@ -25,23 +25,15 @@ from ._plan import FinalizedGraph, Plan
 from ._tensor import Tensor
 from .backend import Attribute, AttributeType, Descriptor, check, lib
 from .ops import (
-    ConvFpropAttributes,
-    CustomOpAttributes,
     DataType,
     Operation,
-    SdpaAttributes,
-    SdpaBackwardAttributes,
 )
-from .ops.fields import Kind, accessors
-from .ops.operation import packed_strides
+from .ops.fields import accessors
+from .ops.inference import packed_strides
 
 _Arguments = ParamSpec("_Arguments")
-_Node = TypeVar("_Node", bound=Operation)
 _Step = TypeVar("_Step")
 _Contents = str | bytes | bytearray | memoryview
-
-# The roles that automatic tensor names do not simply put in upper case.
-_ROLE_NAMES = {"do": "dO", "dq": "dQ", "dk": "dK", "dv": "dV"}
 
 
 class _loader(Generic[_Arguments]):
@@ -69,7 +61,7 @@ class _Progress:
 
 
 @dataclass(kw_only=True, eq=False)
-class Graph:
+class Graph(GraphOperations):
     """Operations on tensors. Add them, mark the outputs, then `build` a plan or save the graph.
 
     A tensor with no type gets `io_data_type`, or `intermediate_data_type` if it is virtual. An
@@ -122,78 +114,6 @@ class Graph:
 
     def _tensors(self) -> list[Tensor]:
         return _validation.tensors_of(self.nodes)
-
-    # Operations
-
-    def sdpa(
-        self,
-        q: Tensor,
-        k: Tensor,
-        v: Tensor,
-        attributes: SdpaAttributes | None = None,
-        **fields: Any,
-    ) -> tuple[Tensor, Tensor | None]:
-        """Attention. Returns o, and stats or None as `generate_stats` says."""
-        node = _configure(SdpaAttributes, attributes, fields)
-        node.o = o = node.o or _result()
-        if node.generate_stats:
-            node.stats = node.stats or _result()
-        self._add(node.set_q(q).set_k(k).set_v(v))
-        return o, node.stats
-
-    def sdpa_backward(
-        self,
-        q: Tensor,
-        k: Tensor,
-        v: Tensor,
-        o: Tensor,
-        do: Tensor,
-        stats: Tensor,
-        attributes: SdpaBackwardAttributes | None = None,
-        **fields: Any,
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """The gradients of attention. Returns dq, dk and dv."""
-        node = _configure(SdpaBackwardAttributes, attributes, fields)
-        gradients = node.dq or _result(), node.dk or _result(), node.dv or _result()
-        node.dq, node.dk, node.dv = gradients
-        self._add(node.set_q(q).set_k(k).set_v(v).set_o(o).set_do(do).set_stats(stats))
-        return gradients
-
-    def conv_fprop(
-        self, x: Tensor, w: Tensor, attributes: ConvFpropAttributes | None = None, **fields: Any
-    ) -> Tensor:
-        """Convolves x with the filters w."""
-        node = _configure(ConvFpropAttributes, attributes, fields)
-        node.y = y = node.y or _result()
-        self._add(node.set_x(x).set_w(w))
-        return y
-
-    def custom_op(
-        self,
-        inputs: Iterable[Tensor],
-        num_outputs: int,
-        attributes: CustomOpAttributes | None = None,
-        **fields: Any,
-    ) -> list[Tensor]:
-        """An operation that only its engine understands. The caller shapes the outputs."""
-        node = _configure(CustomOpAttributes, attributes, fields)
-        self._add(
-            node.set_inputs(list(inputs)).set_outputs([_result() for _ in range(num_outputs)])
-        )
-        return list(node.outputs)
-
-    def _add(self, node: Operation) -> None:
-        node.name = node.name or f"{node.schema.node_name}_{len(self.nodes)}"
-        for index, (field, tensor) in enumerate(node.ports()):
-            if not isinstance(tensor, Tensor):
-                raise TypeError(
-                    f"{_validation.node_label(node)}: {field.name} must be a Tensor, such as "
-                    f"Graph.tensor_like makes, not {type(tensor).__name__}"
-                )
-            role = _ROLE_NAMES.get(field.name, field.name.upper())
-            suffix = f"_{index}" if field.kind is Kind.TENSOR_LIST else ""
-            tensor.name = tensor.name or f"{node.name}::{role}{suffix}"
-        self.nodes.append(node)
 
     # Checking and lowering
 
@@ -399,25 +319,6 @@ class Graph:
     def __getstate__(self) -> dict[str, Any]:
         """Copies and pickles leave the plans behind."""
         return {**vars(self), "_progress": None}
-
-
-def _result() -> Tensor:
-    return Tensor(is_virtual=True)
-
-
-def _configure(cls: type[_Node], attributes: _Node | None, fields: Mapping[str, Any]) -> _Node:
-    """A new node, from an attribute object and keywords."""
-    if attributes is not None and not isinstance(attributes, cls):
-        raise TypeError(f"expected {cls.__name__}, not {type(attributes).__name__}")
-    node = cls() if attributes is None else copy.copy(attributes)
-    for name, value in fields.items():
-        if hasattr(node, f"set_{name}"):
-            getattr(node, f"set_{name}")(value)
-        elif any(field.name == name for field in cls.fields()):
-            setattr(node, name, value)
-        else:
-            raise TypeError(f"{cls.__name__} has no field or setter for the keyword {name!r}")
-    return node
 
 
 def _split(arguments: Sequence[Any]) -> tuple[Handle | None, Any]:

@@ -17,7 +17,7 @@ from ._dtypes import FROM_NUMPY, TO_NUMPY
 from ._errors import ErrorCode, InvalidGraphError
 from .ops import DataType
 from .ops.fields import accessors
-from .ops.operation import packed_strides
+from .ops.inference import packed_strides
 
 Scalar = bool | int | float | np.generic
 

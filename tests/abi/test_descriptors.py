@@ -93,7 +93,6 @@ def test_every_null_argument_is_refused():
 
 MISUSES = {
     "reserved descriptor": ("NOT_SUPPORTED", "LAYOUT_INFO", lambda: create("LAYOUT_INFO")),
-    "operation we lack": ("NOT_SUPPORTED", "MATMUL", lambda: create("OPERATION_MATMUL")),
     "unknown descriptor": (
         "NOT_SUPPORTED",
         "999",

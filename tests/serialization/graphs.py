@@ -5,7 +5,6 @@ import struct
 import c_abi
 from c_abi import C
 from hipdnn import ops
-from wire_reader import SCHEMA
 
 DESCRIPTOR = "BACKEND_DESCRIPTOR"
 TAGS = {
@@ -125,10 +124,3 @@ def everything():
 def attention():
     tensors = (c_abi.tensor(uid, [1, 2, 8, 4], name=name) for uid, name in enumerate("QKVO"))
     return c_abi.graph_of(c_abi.sdpa(*tensors))
-
-
-def missing_table():
-    """The name and union tag of an operation that the formats have and the library lacks."""
-    ours = {operation.schema.table for operation in ops.OPERATIONS}
-    members = enumerate(SCHEMA["unions"]["NodeAttributes"], 1)
-    return next((table, tag) for tag, table in members if table not in ours)

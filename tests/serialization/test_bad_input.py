@@ -100,7 +100,6 @@ def edited(path, value):
         ("tensors", {}, "BAD_PARAM", "tensors is an object"),
         ("nodes", ..., "BAD_PARAM", "no value for nodes"),
         ("nodes.0.type", "Softmax", "BAD_PARAM", r"nodes\[0\].type.*Softmax"),
-        ("nodes.0.type", graphs.missing_table()[0], "NOT_SUPPORTED", graphs.missing_table()[0]),
         ("nodes.0.inputs.q_tensor_uid", None, "BAD_PARAM", "inputs.q_tensor_uid"),
         ("nodes.0.inputs.seed_tensor_uid", 9, "INTERNAL_ERROR", "seed_tensor_uid is 9"),
         ("nodes.0.attributes.causal_mask", ..., "BAD_PARAM", "attributes.causal_mask"),

@@ -20,7 +20,13 @@ FIELDS = [
 ]
 
 # The fields whose attribute is not their own name.
-ATTRIBUTE_WORDS = {"stride": "FILTER_STRIDES", "custom_op_id": "ID"}
+ATTRIBUTE_WORDS = {
+    "custom_op_id": "ID",
+    "forward_phase": "FWD_PHASE",
+    "index": "IDX",
+    "is_negative_scale": "NEG_SCALE",
+    "window": "WINDOW_DIMS",
+}
 
 
 def round_trip(graph):
@@ -42,6 +48,7 @@ def read_back(node, field):
 @pytest.mark.parametrize(("operation", "field"), FIELDS)
 def test_field_reaches_its_own_slot_and_key(operation, field):
     word = ATTRIBUTE_WORDS.get(field.name, field.name.upper())
+    word = "OPERATOR" if field.enum is ops.ReductionMode else word
     spelled = field.attribute.removesuffix("_EXT").removesuffix("DESC").removesuffix("_")
     assert spelled.endswith((f"_{word}", f"_{word}S"))
 
@@ -54,7 +61,7 @@ def test_field_reaches_its_own_slot_and_key(operation, field):
     assert wire["attributes"] == defaults | expected
 
     (text,) = json.loads(graph.json())["nodes"]
-    found = (text[field.json_group] if field.json_group else text)[field.json_key]
+    found = (text[field.json_group] if field.json_group else text)[field.wire_name]
     if field.enum:
         found = field.enum(found).wire_name if field.json_as_number else found.upper()
     assert found == expected[field.wire_name]

@@ -6,8 +6,7 @@ from pathlib import Path
 import c_abi
 import numpy as np
 import pytest
-from c_abi import from_binary, from_json, refused
-from hipdnn import ops
+from c_abi import from_binary, from_json
 from wire_reader import read_graph
 
 # Written by version 0.1.0. Users have files like these, so they are never written again.
@@ -37,19 +36,6 @@ def test_published_graph_round_trips(published_graphs, name):
         document["nodes"] = dict(enumerate(document["nodes"]))
     assert_holds(written, original)
     assert written["nodes"][0].keys() == original["nodes"][0].keys()
-
-
-def test_published_graph_with_another_operation_is_refused_by_name(published_graphs):
-    ours = {operation.schema.table for operation in ops.OPERATIONS}
-    lacking = {}
-    for path in published_graphs.glob("*.json"):
-        if len(path.suffixes) == 1:  # The others are templates and their sweeps.
-            tables = (node["type"] for node in json.loads(path.read_bytes())["nodes"])
-            lacking |= {table: path for table in tables if table not in ours}
-    assert lacking
-    for table, path in lacking.items():
-        with refused("NOT_SUPPORTED", table):
-            from_json(path.read_bytes())
 
 
 @pytest.mark.parametrize("name", ["everything", "softcap"])

@@ -107,11 +107,6 @@ def test_later_ragged_multiplier_is_refused(flatc):
     ("node", "status", "cause"),
     [
         ({}, "NOT_SUPPORTED", "node type 0"),
-        (
-            {"attributes_type": graphs.missing_table()[0], "attributes": {}},
-            "NOT_SUPPORTED",
-            graphs.missing_table()[0],
-        ),
         ({"attributes_type": "SdpaAttributes"}, "BAD_PARAM", "Node table"),
         (
             {"attributes_type": "SdpaAttributes", "attributes": {"diagonal_alignment": 7}},

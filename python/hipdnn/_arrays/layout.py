@@ -10,7 +10,7 @@ import numpy as np
 from .._dtypes import FROM_NUMPY, TO_NUMPY
 from .._errors import InvalidGraphError
 from ..ops import DataType
-from ..ops.operation import packed_strides
+from ..ops.inference import packed_strides
 
 
 class Layout(NamedTuple):

@@ -4,28 +4,77 @@ The library's field table is generated from these declarations before anything i
 package imports only the standard library.
 """
 
-from .convolution import ConvFpropAttributes
+from .batchnorm import (
+    BatchnormAttributes,
+    BatchnormBackwardAttributes,
+    BatchnormInferenceAttributes,
+    BatchnormInferenceAttributesVarianceExt,
+)
+from .block_scale import BlockScaleDequantizeAttributes, BlockScaleQuantizeAttributes
+from .convolution import ConvDgradAttributes, ConvFpropAttributes, ConvWgradAttributes
 from .custom import CustomOpAttributes
-from .enums import AttentionImplementation, ConvolutionMode, DataType, DiagonalAlignment
-from .operation import Operation
+from .enums import (
+    AttentionImplementation,
+    ConvolutionMode,
+    DataType,
+    DiagonalAlignment,
+    MoeGroupedMatmulMode,
+    NormFwdPhase,
+    PaddingMode,
+    PointwiseMode,
+    ReductionMode,
+    ResampleMode,
+)
+from .layernorm import (
+    LayernormAttributes,
+    LayernormBackwardAttributes,
+    RMSNormAttributes,
+    RMSNormBackwardAttributes,
+)
+from .matmul import MatmulAttributes, MoeGroupedMatmulAttributes, MoeGroupedMatmulBwdAttributes
+from .operation import Operation as Operation
+from .pointwise import PointwiseAttributes
+from .reduction import ReductionAttributes
+from .resample import ResampleBwdAttributes, ResampleFwdAttributes
 from .sdpa import SdpaAttributes, SdpaBackwardAttributes
 
-OPERATIONS: tuple[type[Operation], ...] = (
-    ConvFpropAttributes,
-    SdpaAttributes,
-    SdpaBackwardAttributes,
-    CustomOpAttributes,
-)
-
+# The package `hipdnn` exports these too.
 __all__ = [
-    "OPERATIONS",
     "AttentionImplementation",
+    "BatchnormAttributes",
+    "BatchnormBackwardAttributes",
+    "BatchnormInferenceAttributes",
+    "BatchnormInferenceAttributesVarianceExt",
+    "BlockScaleDequantizeAttributes",
+    "BlockScaleQuantizeAttributes",
+    "ConvDgradAttributes",
     "ConvFpropAttributes",
+    "ConvWgradAttributes",
     "ConvolutionMode",
     "CustomOpAttributes",
     "DataType",
     "DiagonalAlignment",
-    "Operation",
+    "LayernormAttributes",
+    "LayernormBackwardAttributes",
+    "MatmulAttributes",
+    "MoeGroupedMatmulAttributes",
+    "MoeGroupedMatmulBwdAttributes",
+    "MoeGroupedMatmulMode",
+    "NormFwdPhase",
+    "PaddingMode",
+    "PointwiseAttributes",
+    "PointwiseMode",
+    "RMSNormAttributes",
+    "RMSNormBackwardAttributes",
+    "ReductionAttributes",
+    "ReductionMode",
+    "ResampleBwdAttributes",
+    "ResampleFwdAttributes",
+    "ResampleMode",
     "SdpaAttributes",
     "SdpaBackwardAttributes",
 ]
+
+OPERATIONS: tuple[type[Operation], ...] = tuple(
+    cls for cls in map(globals().__getitem__, __all__) if issubclass(cls, Operation)
+)

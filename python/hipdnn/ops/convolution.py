@@ -1,4 +1,4 @@
-"""Convolution."""
+"""Convolution and its two gradients."""
 
 from __future__ import annotations
 
@@ -6,19 +6,54 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
-from .enums import ConvolutionMode
-from .fields import Kind, Need, Role, Schema, accessors, parameter, tensor
-from .operation import Operation, infer_shape
+from .enums import (
+    ConvolutionMode,
+)
+from .fields import (
+    IN,
+    OUT,
+    Kind,
+    Need,
+    Schema,
+    accessors,
+    parameter,
+    tensor,
+)
+from .inference import infer_shape, window_counts
+from .operation import Operation
 
 if TYPE_CHECKING:
     from hipdnn._tensor import Tensor
 
 
 @dataclass(kw_only=True, eq=False)
-class ConvFpropAttributes(Operation):
+class _Convolution(Operation):
+    """The geometry. Each list has one entry for each spatial axis, and all four are required."""
+
+    pre_padding: Sequence[int] = parameter(Kind.INT64_LIST, "PRE_PADDINGS", 3, Need.REQUIRED)
+    post_padding: Sequence[int] = parameter(Kind.INT64_LIST, "POST_PADDINGS", 4, Need.REQUIRED)
+    stride: Sequence[int] = parameter(Kind.INT64_LIST, "FILTER_STRIDES", 5, Need.REQUIRED)
+    dilation: Sequence[int] = parameter(Kind.INT64_LIST, "DILATIONS", 6, Need.REQUIRED)
+    conv_mode: ConvolutionMode = parameter(
+        ConvolutionMode, "CONV_MODE", 7, Need.REQUIRED, default=ConvolutionMode.CROSS_CORRELATION
+    )
+
+    set_pre_padding, get_pre_padding = accessors(pre_padding)
+    set_post_padding, get_post_padding = accessors(post_padding)
+    set_stride, get_stride = accessors(stride)
+    set_dilation, get_dilation = accessors(dilation)
+    set_convolution_mode, get_convolution_mode = accessors(conv_mode)
+
+    def set_padding(self, padding: Sequence[int]) -> Self:
+        """Pads both ends of each axis alike."""
+        return self.set_pre_padding(list(padding)).set_post_padding(list(padding))
+
+
+@dataclass(kw_only=True, eq=False)
+class ConvFpropAttributes(_Convolution):
     """Convolves x [N, C, ...] with the filters w [K, C / groups, ...], giving y [N, K, ...].
 
-    Each list has one entry for each spatial axis, and all four are required.
+    The paddings, `stride` and `dilation` are required, with one entry for each spatial axis.
     """
 
     schema = Schema(
@@ -34,44 +69,84 @@ class ConvFpropAttributes(Operation):
         node_name="ConvolutionFprop",
     )
 
-    x: Tensor | None = tensor(Role.INPUT, "X", 0, Need.REQUIRED)
-    w: Tensor | None = tensor(Role.INPUT, "W", 1, Need.REQUIRED)
-    y: Tensor | None = tensor(Role.OUTPUT, "Y", 2, Need.REQUIRED)
-    pre_padding: Sequence[int] = parameter(Kind.INT64_LIST, "PRE_PADDINGS", 3, Need.REQUIRED)
-    post_padding: Sequence[int] = parameter(Kind.INT64_LIST, "POST_PADDINGS", 4, Need.REQUIRED)
-    stride: Sequence[int] = parameter(Kind.INT64_LIST, "FILTER_STRIDES", 5, Need.REQUIRED)
-    dilation: Sequence[int] = parameter(Kind.INT64_LIST, "DILATIONS", 6, Need.REQUIRED)
-    conv_mode: ConvolutionMode = parameter(
-        ConvolutionMode, "CONV_MODE", 7, Need.REQUIRED, default=ConvolutionMode.CROSS_CORRELATION
-    )
+    x: Tensor | None = tensor(IN, "X", 0, Need.REQUIRED)
+    w: Tensor | None = tensor(IN, "W", 1, Need.REQUIRED)
+    y: Tensor | None = tensor(OUT, "Y", 2, Need.REQUIRED)
 
     set_x, get_x = accessors(x)
     set_w, get_w = accessors(w)
     set_y, get_y = accessors(y)
-    set_pre_padding, get_pre_padding = accessors(pre_padding)
-    set_post_padding, get_post_padding = accessors(post_padding)
-    set_stride, get_stride = accessors(stride)
-    set_dilation, get_dilation = accessors(dilation)
-    set_convolution_mode, get_convolution_mode = accessors(conv_mode)
-
-    def set_padding(self, padding: Sequence[int]) -> Self:
-        """Pads both ends of each axis alike."""
-        return self.set_pre_padding(list(padding)).set_post_padding(list(padding))
 
     def _infer_shapes(self) -> None:
         assert self.x is not None
         assert self.w is not None
-        axes = zip(
-            self.x.dim[2:],
-            self.w.dim[2:],
-            self.pre_padding,
-            self.post_padding,
-            self.stride,
-            self.dilation,
-            strict=False,
+        taps = zip(self.w.dim[2:], self.dilation, strict=False)
+        spans = [dilation * (count - 1) + 1 for count, dilation in taps]
+        spatial = window_counts(
+            self.x.dim[2:], spans, self.pre_padding, self.post_padding, self.stride
         )
-        spatial = [
-            max((size + pre + post - dilation * (taps - 1) - 1) // max(stride, 1) + 1, 1)
-            for size, taps, pre, post, stride, dilation in axes
-        ]
         infer_shape(self.y, [self.x.dim[0], self.w.dim[0], *spatial], like=self.x)
+
+
+@dataclass(kw_only=True, eq=False)
+class ConvDgradAttributes(_Convolution):
+    """The gradient dx of a convolution's input, from its result's gradient dy and the filters w.
+
+    The caller sets dx's dims, since several inputs give a result of the same size.
+    """
+
+    schema = Schema(
+        call="conv_dgrad",
+        table="ConvolutionBwdAttributes",
+        union_tag=6,
+        descriptor_type="HIPDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR",
+        operation_type="HIPDNN_OPERATION_TYPE_CONVOLUTION_BACKWARD_DATA_EXT",
+        compute_type_attribute="HIPDNN_ATTR_CONVOLUTION_COMP_TYPE",
+        tensor_prefix="HIPDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_",
+        parameter_prefix="HIPDNN_ATTR_CONVOLUTION_",
+        json_group="parameters",
+        node_name="ConvolutionDgrad",
+    )
+
+    dy: Tensor | None = tensor(IN, "DY", 0, Need.REQUIRED)
+    w: Tensor | None = tensor(IN, "W", 1, Need.REQUIRED)
+    dx: Tensor | None = tensor(OUT, "DX", 2, Need.REQUIRED)
+
+    set_dy, get_dy = accessors(dy)
+    set_w, get_w = accessors(w)
+    set_dx, get_dx = accessors(dx)
+
+    def _infer_shapes(self) -> None:
+        infer_shape(self.dx, [], like=self.dy)
+
+
+@dataclass(kw_only=True, eq=False)
+class ConvWgradAttributes(_Convolution):
+    """The gradient dw of a convolution's filters, from its input x and its result's gradient dy.
+
+    The caller sets dw's dims, which also say how many groups there are.
+    """
+
+    schema = Schema(
+        call="conv_wgrad",
+        table="ConvolutionWrwAttributes",
+        union_tag=7,
+        descriptor_type="HIPDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR",
+        operation_type="HIPDNN_OPERATION_TYPE_CONVOLUTION_BACKWARD_WEIGHTS_EXT",
+        compute_type_attribute="HIPDNN_ATTR_CONVOLUTION_COMP_TYPE",
+        tensor_prefix="HIPDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_",
+        parameter_prefix="HIPDNN_ATTR_CONVOLUTION_",
+        json_group="parameters",
+        node_name="ConvolutionWgrad",
+    )
+
+    x: Tensor | None = tensor(IN, "X", 0, Need.REQUIRED)
+    dy: Tensor | None = tensor(IN, "DY", 1, Need.REQUIRED)
+    dw: Tensor | None = tensor(OUT, "DW", 2, Need.REQUIRED)
+
+    set_x, get_x = accessors(x)
+    set_dy, get_dy = accessors(dy)
+    set_dw, get_dw = accessors(dw)
+
+    def _infer_shapes(self) -> None:
+        infer_shape(self.dw, [], like=self.x)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from .fields import Irregular, Kind, Need, Role, Schema, accessors, parameter, tensor_list
+from .fields import IN, OUT, Irregular, Kind, Need, Schema, accessors, parameter, tensor_list
 from .operation import Operation
 
 if TYPE_CHECKING:
@@ -28,16 +28,16 @@ class CustomOpAttributes(Operation):
         compute_type_attribute="HIPDNN_ATTR_CUSTOM_OP_COMP_TYPE_EXT",
         tensor_prefix="HIPDNN_ATTR_OPERATION_CUSTOM_OP_",
         parameter_prefix="HIPDNN_ATTR_OPERATION_CUSTOM_OP_",
-        json_group="",
         node_name="CustomOp",
+        json_is_flat=True,
     )
 
     custom_op_id: str = parameter(Kind.STRING, "ID_EXT", 0, Need.REQUIRED)
     inputs: list[Tensor] = tensor_list(
-        Role.INPUT, "INPUTS_EXT", 1, Irregular(wire_name="input_tensor_uids", json_group="")
+        IN, "INPUTS_EXT", 1, Irregular(wire_name="input_tensor_uids")
     )
     outputs: list[Tensor] = tensor_list(
-        Role.OUTPUT, "OUTPUTS_EXT", 2, Irregular(wire_name="output_tensor_uids", json_group="")
+        OUT, "OUTPUTS_EXT", 2, Irregular(wire_name="output_tensor_uids")
     )
     data: bytes = parameter(Kind.BYTES, "DATA_EXT", 3)
 

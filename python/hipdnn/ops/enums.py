@@ -145,3 +145,165 @@ class AttentionImplementation(WireEnum):
     AUTO = 0
     COMPOSITE = 1
     UNIFIED = 2
+
+
+@_spelled(
+    Spelling(
+        wire_type="PointwiseMode",
+        attribute_type="HIPDNN_TYPE_POINTWISE_MODE",
+        c_pattern="HIPDNN_POINTWISE_{}",
+        json_case=str.lower,
+        wire_names={"NOT_SET": "UNSET", "MAX": "MAX_OP", "MIN": "MIN_OP"},
+        c_names={"NOT_SET": None},
+    )
+)
+class PointwiseMode(WireEnum):
+    """The function of a pointwise operation.
+
+    A `_BWD` mode takes (dy, x), where x is the input of the forward pass. BINARY_SELECT takes its
+    condition last.
+    """
+
+    NOT_SET = 0
+    ABS = 1
+    ADD = 2
+    ADD_SQUARE = 3
+    BINARY_SELECT = 4
+    CEIL = 5
+    CMP_EQ = 6
+    CMP_GE = 7
+    CMP_GT = 8
+    CMP_LE = 9
+    CMP_LT = 10
+    CMP_NEQ = 11
+    DIV = 12
+    ELU_BWD = 13
+    ELU_FWD = 14
+    ERF = 15
+    EXP = 16
+    FLOOR = 17
+    GELU_APPROX_TANH_BWD = 18
+    GELU_APPROX_TANH_FWD = 19
+    GELU_BWD = 20
+    GELU_FWD = 21
+    GEN_INDEX = 22
+    IDENTITY = 23
+    LOG = 24
+    LOGICAL_AND = 25
+    LOGICAL_NOT = 26
+    LOGICAL_OR = 27
+    MAX = 28
+    MIN = 29
+    MUL = 30
+    NEG = 31
+    RECIPROCAL = 32
+    RELU_BWD = 33
+    RELU_FWD = 34
+    RSQRT = 35
+    SIGMOID_BWD = 36
+    SIGMOID_FWD = 37
+    SIN = 38
+    SOFTPLUS_BWD = 39
+    SOFTPLUS_FWD = 40
+    SQRT = 41
+    SUB = 42
+    SWISH_BWD = 43
+    SWISH_FWD = 44
+    TAN = 45
+    TANH_BWD = 46
+    TANH_FWD = 47
+
+
+@_spelled(
+    Spelling(
+        wire_type="ReductionMode",
+        attribute_type="HIPDNN_TYPE_REDUCTION_OPERATOR_TYPE",
+        c_pattern="HIPDNN_REDUCE_TENSOR_{}",
+        json_case=str.lower,
+        wire_names={"MIN": "MIN_OP", "MAX": "MAX_OP"},
+        c_names={"NOT_SET": None},
+        json_names={"MIN": "min", "MAX": "max"},
+    )
+)
+class ReductionMode(WireEnum):
+    """How a reduction combines values. AMAX is the largest magnitude."""
+
+    NOT_SET = 0
+    ADD = 1
+    MUL = 2
+    MIN = 3
+    MAX = 4
+    AMAX = 5
+    AVG = 6
+    NORM1 = 7
+    NORM2 = 8
+    MUL_NO_ZEROS = 9
+
+
+@_spelled(
+    Spelling(
+        wire_type="NormFwdPhase",
+        attribute_type="HIPDNN_TYPE_NORM_FWD_PHASE",
+        c_pattern="HIPDNN_NORM_FWD_{}",
+        json_case=str.upper,
+        c_names={"NOT_SET": None},
+    )
+)
+class NormFwdPhase(WireEnum):
+    """TRAINING also gives the statistics that the backward pass needs."""
+
+    NOT_SET = 0
+    INFERENCE = 1
+    TRAINING = 2
+
+
+@_spelled(
+    Spelling(
+        wire_type="ResampleMode",
+        attribute_type="HIPDNN_TYPE_RESAMPLE_MODE",
+        c_pattern="HIPDNN_RESAMPLE_{}",
+        json_case=str.lower,
+        c_names={"NOT_SET": None},
+    )
+)
+class ResampleMode(WireEnum):
+    """How pooling combines a window. The averages differ in whether padding adds to the count."""
+
+    NOT_SET = 0
+    MAXPOOL = 1
+    AVGPOOL_EXCLUDE_PADDING = 2
+    AVGPOOL_INCLUDE_PADDING = 3
+
+
+@_spelled(
+    Spelling(
+        wire_type="PaddingMode",
+        attribute_type="HIPDNN_TYPE_PADDING_MODE",
+        c_pattern="HIPDNN_PADDING_{}",
+        json_case=str.lower,
+        wire_names={"NOT_SET": "PADDING_NOT_SET"},
+    )
+)
+class PaddingMode(WireEnum):
+    """What padding is worth to max pooling: 0 under ZERO_PAD, and otherwise it never wins."""
+
+    NOT_SET = 0
+    NEG_INF_PAD = 1
+    ZERO_PAD = 2
+
+
+@_spelled(
+    Spelling(
+        wire_type="MoeGroupedMatmulMode",
+        attribute_type="HIPDNN_TYPE_MOE_GROUPED_MATMUL_MODE",
+        c_pattern="HIPDNN_MOE_GROUPED_MATMUL_MODE_{}",
+        json_case=str.lower,
+    )
+)
+class MoeGroupedMatmulMode(WireEnum):
+    """Whether a grouped matmul picks its input rows by index, or places its output rows so."""
+
+    NONE = 0
+    GATHER = 1
+    SCATTER = 2
+    NOT_SET = NONE

@@ -36,6 +36,9 @@ class Role(enum.Enum):
     PARAMETER = enum.auto()
 
 
+IN, OUT = Role.INPUT, Role.OUTPUT
+
+
 class Need(enum.Enum):
     REQUIRED = enum.auto()  # Finalizing fails without it.
     NULLABLE = enum.auto()  # May be absent, which is not the same as zero.
@@ -70,9 +73,10 @@ class Schema:
     operation_type: str
     compute_type_attribute: str
     tensor_prefix: str  # Begins the C attribute of each tensor field.
-    parameter_prefix: str  # Begins the C attribute of every other field.
-    json_group: str  # The JSON object that holds the parameters; "" is the node itself.
     node_name: str  # Begins the name of an unnamed node.
+    parameter_prefix: str = ""  # Begins the C attribute of each field that is not a tensor.
+    json_group: str = ""  # The JSON object that holds the parameters; "" is the node itself.
+    json_is_flat: bool = False  # The node itself holds the tensors, with no "inputs" and "outputs".
     backward: bool = False  # Chooses the side of each `PerPass`.
     custom_op_id: str = ""  # The custom op that stores a node which sets an extension field.
     tensor_order: tuple[str, ...] = ()  # How tensors enter the graph's list, if not by slot.
@@ -92,7 +96,7 @@ class Field:
     slot: int | None  # The position in the FlatBuffers table.
     wire_name: str
     json_group: str
-    json_key: str
+    json_alias: str  # Another key that readers accept.
     json_presence: Presence
     json_as_number: bool  # An enum that JSON spells by its number.
 
@@ -107,14 +111,14 @@ class Irregular:
     """Where the formats depart from their usual pattern for a field."""
 
     wire_name: str | None = None
-    json_group: str | None = None
-    json_key: str | None = None
+    json_alias: str = ""
     json_presence: Presence | None = None
     json_as_number: bool = False
-    attribute_prefix: str | None = None
 
 
 _REGULAR = Irregular()
+OMITTED = Irregular(json_presence=Presence.OMITTED_IF_UNSET)
+DEFAULTED = Irregular(json_presence=Presence.DEFAULT_IF_MISSING)
 
 
 @dataclass(frozen=True)
@@ -143,8 +147,6 @@ class Declaration:
         else:
             prefix, wire_name = schema.tensor_prefix, f"{name}_tensor_uid"
             group = "inputs" if self.role is Role.INPUT else "outputs"
-        prefix = irregular.attribute_prefix or prefix
-        wire_name = irregular.wire_name or wire_name
         presence = Presence.NULL_IF_UNSET if self.need is Need.NULLABLE else Presence.ALWAYS
         return Field(
             name=name,
@@ -154,14 +156,15 @@ class Declaration:
             need=self.need,
             attribute=None if self.attribute is None else prefix + for_pass(self.attribute),
             slot=None if self.slot is None else for_pass(self.slot),
-            wire_name=wire_name,
-            json_group=group if irregular.json_group is None else irregular.json_group,
-            json_key=irregular.json_key or wire_name,
+            wire_name=irregular.wire_name or wire_name,
+            json_group="" if schema.json_is_flat else group,
+            json_alias=irregular.json_alias,
             json_presence=irregular.json_presence or presence,
             json_as_number=irregular.json_as_number,
         )
 
 
+_NUMBERS = (Kind.INT32, Kind.INT64, Kind.FLOAT)
 _ZEROS: dict[Kind, Callable[[], object]] = {
     Kind.TENSOR: lambda: None,
     Kind.TENSOR_LIST: list,
@@ -178,7 +181,9 @@ _ZEROS: dict[Kind, Callable[[], object]] = {
 
 def _declare(declaration: Declaration, default: object = None) -> Any:
     metadata = {"declaration": declaration}
-    if default is not None or declaration.need is Need.NULLABLE:
+    # Zero is a value of a number, so it cannot also stand for a required one that is not set.
+    is_required_number = declaration.need is Need.REQUIRED and declaration.kind in _NUMBERS
+    if default is not None or declaration.need is Need.NULLABLE or is_required_number:
         return dataclasses.field(default=default, metadata=metadata)
     if isinstance(declaration.kind, Kind):
         return dataclasses.field(default_factory=_ZEROS[declaration.kind], metadata=metadata)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, Self
 
 from .enums import DataType
 from .fields import Field, Kind, Role, Schema, accessors
+from .inference import infer_type
 
 if TYPE_CHECKING:
     from hipdnn._tensor import Tensor
@@ -87,37 +88,3 @@ class Operation:
         It judges nothing: from inputs that break a rule it makes any shape, so that the library
         gets to name the rule.
         """
-
-
-def infer_type(tensor: Tensor | None, data_type: DataType) -> None:
-    if tensor is not None and tensor.data_type is DataType.NOT_SET:
-        tensor.data_type = data_type
-
-
-def infer_shape(tensor: Tensor | None, dim: Sequence[int], like: Tensor | None = None) -> None:
-    """Fills in unset dims, and unset strides: row-major, or in the axis order of `like`."""
-    if tensor is None:
-        return
-    tensor.dim = tensor.dim or list(dim)
-    if not tensor.stride:
-        ordered = like is not None and len(like.stride) == len(tensor.dim)
-        order = _layout_order(like.stride) if like is not None and ordered else None
-        tensor.stride = packed_strides(tensor.dim, order)
-
-
-def packed_strides(dim: Sequence[int], order: Sequence[int] | None = None) -> list[int]:
-    """Strides that leave no gap. `order` lists the axes from the outermost; None is row-major."""
-    stride = [0] * len(dim)
-    step = 1
-    for axis in reversed(range(len(dim)) if order is None else order):
-        stride[axis] = step
-        step *= max(dim[axis], 1)
-    return stride
-
-
-def _layout_order(stride: Sequence[int]) -> list[int]:
-    """The axes from the outermost. A tie goes to the earlier axis, unless channels come last."""
-    order = sorted(range(len(stride)), key=lambda axis: -stride[axis])
-    if len(stride) > 2 and order[0] == 0 and min(stride) == stride[1] < max(stride[2:]):
-        order.append(order.pop(order.index(1)))
-    return order

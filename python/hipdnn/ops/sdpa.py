@@ -8,13 +8,23 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self, overload
 
 from .enums import AttentionImplementation, DataType, DiagonalAlignment
-from .fields import Kind, Need, PerPass, Role, Schema, accessors, extension, parameter, tensor
-from .operation import Operation, infer_shape, infer_type
+from .fields import (
+    IN,
+    OUT,
+    Kind,
+    Need,
+    PerPass,
+    Schema,
+    accessors,
+    extension,
+    parameter,
+    tensor,
+)
+from .inference import infer_shape, infer_type
+from .operation import Operation
 
 if TYPE_CHECKING:
     from hipdnn._tensor import Tensor
-
-IN, OUT = Role.INPUT, Role.OUTPUT
 
 
 @dataclass(kw_only=True, eq=False)

@@ -1,0 +1,112 @@
+"""Quantization with one scale for each block of values."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from .fields import (
+    DEFAULTED,
+    IN,
+    OMITTED,
+    OUT,
+    Kind,
+    Need,
+    Schema,
+    accessors,
+    parameter,
+    tensor,
+)
+from .inference import infer_copy, infer_shape, layout_order
+from .operation import Operation
+
+if TYPE_CHECKING:
+    from hipdnn._tensor import Tensor
+
+
+@dataclass(kw_only=True, eq=False)
+class BlockScaleQuantizeAttributes(Operation):
+    """y = x / scale, for blocks of `block_size` values along `axis` (by default the last).
+
+    A block's scale brings its largest magnitude within y's type. `transpose` only changes the
+    strides that are inferred for both outputs, so that `axis` is innermost.
+    """
+
+    schema = Schema(
+        call="block_scale_quantize",
+        table="BlockScaleQuantizeAttributes",
+        union_tag=14,
+        descriptor_type="HIPDNN_BACKEND_OPERATION_BLOCK_SCALE_QUANTIZE_DESCRIPTOR",
+        operation_type="HIPDNN_OPERATION_TYPE_BLOCK_SCALE_QUANTIZE_EXT",
+        compute_type_attribute="HIPDNN_ATTR_OPERATION_BLOCK_SCALE_QUANTIZE_MATH_PREC",
+        tensor_prefix="HIPDNN_ATTR_OPERATION_BLOCK_SCALE_QUANTIZE_",
+        parameter_prefix="HIPDNN_ATTR_OPERATION_BLOCK_SCALE_QUANTIZE_",
+        node_name="BlockScaleQuantize",
+    )
+
+    x: Tensor | None = tensor(IN, "XDESC", 0, Need.REQUIRED)
+    y: Tensor | None = tensor(OUT, "YDESC", 1, Need.REQUIRED)
+    scale: Tensor | None = tensor(OUT, "SCALE_DESC", 2, Need.REQUIRED)
+    block_size: int | None = parameter(Kind.INT32, "BLOCK_SIZE", 3, Need.REQUIRED, OMITTED)
+    axis: int | None = parameter(Kind.INT64, "AXIS_EXT", 4, Need.NULLABLE, OMITTED)
+    transpose: bool = parameter(Kind.BOOL, "TRANSPOSE_EXT", 5, irregular=DEFAULTED)
+
+    set_x, get_x = accessors(x)
+    set_y, get_y = accessors(y)
+    set_scale, get_scale = accessors(scale)
+    set_block_size, get_block_size = accessors(block_size)
+    set_axis, get_axis = accessors(axis)
+    set_transpose, get_transpose = accessors(transpose)
+
+    def _infer_shapes(self) -> None:
+        assert self.x is not None
+        assert self.block_size is not None
+        order = layout_order(self.x.stride)
+        axis = self.axis if self.axis in order else len(order) - 1
+        if self.transpose:
+            outer = order.index(axis) + 1
+            order = order[outer:] + order[:outer]
+            infer_shape(self.y, self.x.dim, order=order)
+        infer_copy(self.y, self.x)
+        blocks = list(self.x.dim)
+        blocks[axis] = max(blocks[axis] // max(self.block_size, 1), 1)
+        infer_shape(self.scale, blocks, order=order)
+
+
+@dataclass(kw_only=True, eq=False)
+class BlockScaleDequantizeAttributes(Operation):
+    """y = x * scale, or x * 2^-scale with `is_negative_scale`. y must stay virtual.
+
+    `block_size` gives a block's extent on the last axes of x. The scale has x's rank, and one
+    entry for each block, whole or not.
+    """
+
+    schema = Schema(
+        call="block_scale_dequantize",
+        table="BlockScaleDequantizeAttributes",
+        union_tag=13,
+        descriptor_type="HIPDNN_BACKEND_OPERATION_BLOCK_SCALE_DEQUANTIZE_DESCRIPTOR",
+        operation_type="HIPDNN_OPERATION_TYPE_BLOCK_SCALE_DEQUANTIZE_EXT",
+        compute_type_attribute="HIPDNN_ATTR_OPERATION_BLOCK_SCALE_DEQUANTIZE_MATH_PREC",
+        tensor_prefix="HIPDNN_ATTR_OPERATION_BLOCK_SCALE_DEQUANTIZE_",
+        parameter_prefix="HIPDNN_ATTR_OPERATION_BLOCK_SCALE_DEQUANTIZE_",
+        node_name="BlockScaleDequantize",
+    )
+
+    x: Tensor | None = tensor(IN, "XDESC", 0, Need.REQUIRED)
+    scale: Tensor | None = tensor(IN, "SCALE_DESC", 1, Need.REQUIRED)
+    y: Tensor | None = tensor(OUT, "YDESC", 2, Need.REQUIRED)
+    block_size: Sequence[int] = parameter(
+        Kind.INT32_LIST, "BLOCK_SIZE", 3, Need.REQUIRED, DEFAULTED
+    )
+    is_negative_scale: bool = parameter(Kind.BOOL, "NEG_SCALE", 4, irregular=DEFAULTED)
+
+    set_x, get_x = accessors(x)
+    set_scale, get_scale = accessors(scale)
+    set_y, get_y = accessors(y)
+    set_block_size, get_block_size = accessors(block_size)
+    set_is_negative_scale, get_is_negative_scale = accessors(is_negative_scale)
+
+    def _infer_shapes(self) -> None:
+        infer_copy(self.y, self.x)

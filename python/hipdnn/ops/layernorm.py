@@ -1,0 +1,247 @@
+"""Layer normalization and RMS normalization, which both work over the last axes of x."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Self
+
+from .enums import (
+    NormFwdPhase,
+)
+from .fields import (
+    IN,
+    OMITTED,
+    OUT,
+    Irregular,
+    Kind,
+    Need,
+    Presence,
+    Schema,
+    accessors,
+    parameter,
+    tensor,
+)
+from .inference import infer_copy, infer_shape
+from .operation import Operation
+
+if TYPE_CHECKING:
+    from hipdnn._tensor import Tensor
+
+
+def _axes_of_scale(x: Tensor, scale: Tensor) -> int:
+    """How many axes the scale covers: all its own, less the 1s that pad it to x's rank."""
+    if len(scale.dim) < len(x.dim):
+        return len(scale.dim)
+    return max(len(list(itertools.dropwhile(lambda size: size == 1, scale.dim))), 1)
+
+
+def _infer_statistic(statistic: Tensor | None, x: Tensor, axes: int) -> None:
+    leading = len(x.dim) - axes
+    dim = [size if axis < leading else 1 for axis, size in enumerate(x.dim)]
+    infer_shape(statistic, dim, like=x)
+
+
+@dataclass(kw_only=True, eq=False)
+class LayernormAttributes(Operation):
+    """y = scale * (x - mean) * inv_variance + bias, over the last `normalized_dim_count` axes.
+
+    That count defaults to the axes that the scale covers. `inv_variance` is
+    1 / sqrt(variance + epsilon). The statistics have x's dims, with 1 on the normalized axes.
+    """
+
+    schema = Schema(
+        call="layernorm",
+        table="LayernormAttributes",
+        union_tag=11,
+        descriptor_type="HIPDNN_BACKEND_OPERATION_LAYERNORM_DESCRIPTOR_EXT",
+        operation_type="HIPDNN_OPERATION_TYPE_LAYERNORM_EXT",
+        compute_type_attribute="HIPDNN_ATTR_LAYERNORM_COMP_TYPE_EXT",
+        tensor_prefix="HIPDNN_ATTR_OPERATION_LAYERNORM_",
+        parameter_prefix="HIPDNN_ATTR_OPERATION_LAYERNORM_",
+        node_name="Layernorm",
+        together=(("mean", "inv_variance"),),
+    )
+
+    x: Tensor | None = tensor(IN, "X_EXT", 0, Need.REQUIRED)
+    scale: Tensor | None = tensor(IN, "SCALE_EXT", 1, Need.REQUIRED)
+    bias: Tensor | None = tensor(IN, "BIAS_EXT", 2, Need.REQUIRED)
+    epsilon: Tensor | None = tensor(IN, "EPSILON_EXT", 3, Need.REQUIRED)
+    y: Tensor | None = tensor(OUT, "Y_EXT", 4, Need.REQUIRED)
+    mean: Tensor | None = tensor(OUT, "MEAN_EXT", 6)
+    inv_variance: Tensor | None = tensor(OUT, "INV_VARIANCE_EXT", 7)
+    normalized_dim_count: int = parameter(Kind.INT64, "NORMALIZED_DIM_COUNT_EXT", 5)
+    forward_phase: NormFwdPhase = parameter(
+        NormFwdPhase,
+        "FWD_PHASE_EXT",
+        8,
+        Need.REQUIRED,
+        Irregular(json_presence=Presence.DEFAULT_IF_MISSING, json_as_number=True),
+    )
+
+    set_x, get_x = accessors(x)
+    set_scale, get_scale = accessors(scale)
+    set_bias, get_bias = accessors(bias)
+    set_epsilon, get_epsilon = accessors(epsilon)
+    set_y, get_y = accessors(y)
+    set_mean, get_mean = accessors(mean)
+    set_inv_variance, get_inv_variance = accessors(inv_variance)
+    set_normalized_dim_count, get_normalized_dim_count = accessors(normalized_dim_count)
+    set_forward_phase, get_forward_phase = accessors(forward_phase)
+
+    def _infer_shapes(self) -> None:
+        assert self.x is not None
+        assert self.scale is not None
+        if self.normalized_dim_count <= 0:
+            self.normalized_dim_count = _axes_of_scale(self.x, self.scale)
+        infer_copy(self.y, self.x)
+        _infer_statistic(self.mean, self.x, self.normalized_dim_count)
+        _infer_statistic(self.inv_variance, self.x, self.normalized_dim_count)
+
+
+@dataclass(kw_only=True, eq=False)
+class LayernormBackwardAttributes(Operation):
+    """The gradients of layer normalization.
+
+    Without the forward pass's `mean` and `inv_variance` it recomputes them, with `epsilon` or 1e-5.
+    """
+
+    schema = Schema(
+        call="layernorm_backward",
+        table="LayernormBackwardAttributes",
+        union_tag=20,
+        descriptor_type="HIPDNN_BACKEND_OPERATION_LAYERNORM_BACKWARD_DESCRIPTOR_EXT",
+        operation_type="HIPDNN_OPERATION_TYPE_LAYERNORM_BACKWARD_EXT",
+        compute_type_attribute="HIPDNN_ATTR_LAYERNORM_BACKWARD_COMP_TYPE_EXT",
+        tensor_prefix="HIPDNN_ATTR_OPERATION_LAYERNORM_BACKWARD_",
+        parameter_prefix="HIPDNN_ATTR_LAYERNORM_BACKWARD_",
+        node_name="LayernormBackward",
+    )
+
+    dy: Tensor | None = tensor(IN, "DY_EXT", 0, Need.REQUIRED)
+    x: Tensor | None = tensor(IN, "X_EXT", 1, Need.REQUIRED)
+    scale: Tensor | None = tensor(IN, "SCALE_EXT", 2, Need.REQUIRED)
+    mean: Tensor | None = tensor(IN, "MEAN_EXT", 3)
+    inv_variance: Tensor | None = tensor(IN, "INV_VARIANCE_EXT", 4)
+    epsilon: Tensor | None = tensor(
+        IN, "EPSILON_EXT", 5, irregular=Irregular(json_alias="epsilon_uid")
+    )
+    dx: Tensor | None = tensor(OUT, "DX_EXT", 6, Need.REQUIRED)
+    dscale: Tensor | None = tensor(OUT, "DSCALE_EXT", 7, Need.REQUIRED)
+    dbias: Tensor | None = tensor(OUT, "DBIAS_EXT", 8, Need.REQUIRED)
+    normalized_dim_count: int = parameter(Kind.INT64, "NORMALIZED_DIM_COUNT_EXT", 9)
+
+    set_dy, get_dy = accessors(dy)
+    set_x, get_x = accessors(x)
+    set_scale, get_scale = accessors(scale)
+    set_mean, get_mean = accessors(mean)
+    set_inv_variance, get_inv_variance = accessors(inv_variance)
+    set_epsilon, get_epsilon = accessors(epsilon)
+    set_dx, get_dx = accessors(dx)
+    set_dscale, get_dscale = accessors(dscale)
+    set_dbias, get_dbias = accessors(dbias)
+    set_normalized_dim_count, get_normalized_dim_count = accessors(normalized_dim_count)
+
+    def set_saved_mean_and_inv_variance(self, mean: Tensor, inv_variance: Tensor) -> Self:
+        return self.set_mean(mean).set_inv_variance(inv_variance)
+
+    def _infer_shapes(self) -> None:
+        assert self.x is not None
+        assert self.scale is not None
+        if self.normalized_dim_count <= 0:
+            self.normalized_dim_count = _axes_of_scale(self.x, self.scale)
+        infer_copy(self.dx, self.x)
+        infer_copy(self.dscale, self.scale)
+        infer_copy(self.dbias, self.scale)
+
+
+@dataclass(kw_only=True, eq=False)
+class RMSNormAttributes(Operation):
+    """y = scale * x * inv_rms + bias, where inv_rms = 1 / sqrt(mean(x^2) + epsilon).
+
+    The scale has x's rank: x's sizes on the last axes, which are normalized, and 1 before them.
+    The first axis is never normalized. The bias is optional.
+    """
+
+    schema = Schema(
+        call="rmsnorm",
+        table="RMSNormAttributes",
+        union_tag=10,
+        descriptor_type="HIPDNN_BACKEND_OPERATION_RMSNORM_DESCRIPTOR_EXT",
+        operation_type="HIPDNN_OPERATION_TYPE_RMSNORM_EXT",
+        compute_type_attribute="HIPDNN_ATTR_RMSNORM_COMP_TYPE_EXT",
+        tensor_prefix="HIPDNN_ATTR_OPERATION_RMSNORM_",
+        parameter_prefix="HIPDNN_ATTR_OPERATION_RMSNORM_",
+        node_name="RMSNorm",
+    )
+
+    x: Tensor | None = tensor(IN, "X_EXT", 0, Need.REQUIRED)
+    scale: Tensor | None = tensor(IN, "SCALE_EXT", 1, Need.REQUIRED)
+    epsilon: Tensor | None = tensor(IN, "EPSILON_EXT", 2, Need.REQUIRED)
+    y: Tensor | None = tensor(OUT, "Y_EXT", 3, Need.REQUIRED)
+    bias: Tensor | None = tensor(IN, "BIAS_EXT", 4, irregular=OMITTED)
+    inv_rms: Tensor | None = tensor(OUT, "INV_RMS_EXT", 5, irregular=OMITTED)
+    forward_phase: NormFwdPhase = parameter(
+        NormFwdPhase, "FWD_PHASE_EXT", 6, Need.REQUIRED, OMITTED
+    )
+
+    set_x, get_x = accessors(x)
+    set_scale, get_scale = accessors(scale)
+    set_epsilon, get_epsilon = accessors(epsilon)
+    set_y, get_y = accessors(y)
+    set_bias, get_bias = accessors(bias)
+    set_inv_rms, get_inv_rms = accessors(inv_rms)
+    set_forward_phase, get_forward_phase = accessors(forward_phase)
+
+    def _infer_shapes(self) -> None:
+        assert self.x is not None
+        assert self.scale is not None
+        infer_copy(self.y, self.x)
+        _infer_statistic(self.inv_rms, self.x, _axes_of_scale(self.x, self.scale))
+
+
+@dataclass(kw_only=True, eq=False)
+class RMSNormBackwardAttributes(Operation):
+    """The gradients of RMS normalization, from the forward pass's `inv_rms`."""
+
+    schema = Schema(
+        call="rmsnorm_backward",
+        table="RMSNormBackwardAttributes",
+        union_tag=17,
+        descriptor_type="HIPDNN_BACKEND_OPERATION_RMSNORM_BACKWARD_DESCRIPTOR_EXT",
+        operation_type="HIPDNN_OPERATION_TYPE_RMSNORM_BACKWARD_EXT",
+        compute_type_attribute="HIPDNN_ATTR_RMSNORM_BACKWARD_COMP_TYPE_EXT",
+        tensor_prefix="HIPDNN_ATTR_OPERATION_RMSNORM_BACKWARD_",
+        node_name="RMSNormBackward",
+    )
+
+    dy: Tensor | None = tensor(IN, "DY_EXT", 0, Need.REQUIRED)
+    x: Tensor | None = tensor(IN, "X_EXT", 1, Need.REQUIRED)
+    scale: Tensor | None = tensor(IN, "SCALE_EXT", 2, Need.REQUIRED)
+    inv_rms: Tensor | None = tensor(IN, "INV_RMS_EXT", 3, Need.REQUIRED)
+    dx: Tensor | None = tensor(OUT, "DX_EXT", 4, Need.REQUIRED)
+    dscale: Tensor | None = tensor(OUT, "DSCALE_EXT", 5, Need.REQUIRED)
+    dbias: Tensor | None = tensor(OUT, "DBIAS_EXT", 6, irregular=OMITTED)
+    _compute_dbias: bool = field(default=False, init=False, repr=False)
+
+    set_dy, get_dy = accessors(dy)
+    set_x, get_x = accessors(x)
+    set_scale, get_scale = accessors(scale)
+    set_inv_rms, get_inv_rms = accessors(inv_rms)
+    set_dx, get_dx = accessors(dx)
+    set_dscale, get_dscale = accessors(dscale)
+    set_dbias, get_dbias = accessors(dbias)
+
+    def set_compute_dbias(self, compute: bool) -> Self:
+        """Asks `Graph.rmsnorm_backward` for the gradient of the bias too."""
+        self._compute_dbias = compute
+        return self
+
+    def get_compute_dbias(self) -> bool:
+        return self._compute_dbias or self.dbias is not None
+
+    def _infer_shapes(self) -> None:
+        assert self.scale is not None
+        infer_copy(self.dx, self.dy)
+        infer_shape(self.dscale, self.scale.dim, like=self.scale)
+        infer_shape(self.dbias, self.scale.dim, like=self.scale)

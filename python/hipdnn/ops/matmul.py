@@ -1,0 +1,143 @@
+"""Matrix products: plain, and grouped for a mixture of experts."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from .enums import (
+    MoeGroupedMatmulMode,
+)
+from .fields import (
+    IN,
+    OMITTED,
+    OUT,
+    Kind,
+    Need,
+    Schema,
+    accessors,
+    parameter,
+    tensor,
+)
+from .inference import infer_shape
+from .operation import Operation
+
+if TYPE_CHECKING:
+    from hipdnn._tensor import Tensor
+
+
+@dataclass(kw_only=True, eq=False)
+class MatmulAttributes(Operation):
+    """c [..., M, N] = a [..., M, K] @ b [..., K, N]. Strides express a transpose.
+
+    The ranks are equal. On each batch axis one size divides the other, and each entry of the
+    smaller operand serves that many consecutive entries of c.
+    """
+
+    schema = Schema(
+        call="matmul",
+        table="MatmulAttributes",
+        union_tag=9,
+        descriptor_type="HIPDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR",
+        operation_type="HIPDNN_OPERATION_TYPE_MATMUL_EXT",
+        compute_type_attribute="HIPDNN_ATTR_MATMUL_COMP_TYPE",
+        tensor_prefix="HIPDNN_ATTR_OPERATION_MATMUL_",
+        node_name="Matmul",
+    )
+
+    a: Tensor | None = tensor(IN, "ADESC", 0, Need.REQUIRED)
+    b: Tensor | None = tensor(IN, "BDESC", 1, Need.REQUIRED)
+    c: Tensor | None = tensor(OUT, "CDESC", 2, Need.REQUIRED)
+
+    set_a, get_a = accessors(a)
+    set_b, get_b = accessors(b)
+    set_c, get_c = accessors(c)
+
+    def _infer_shapes(self) -> None:
+        assert self.a is not None
+        assert self.b is not None
+        batch = map(max, self.a.dim[:-2], self.b.dim[:-2])
+        infer_shape(self.c, [*batch, *self.a.dim[-2:-1], self.b.dim[-1]])
+
+
+@dataclass(kw_only=True, eq=False)
+class MoeGroupedMatmulAttributes(Operation):
+    """Multiplies groups of the rows of token [1, T, K], each by one expert of weight [E, K, N].
+
+    Group g starts at row first_token_offset[g] and uses expert g mod E. GATHER reads row r from
+    token_index[r]. SCATTER writes it to token_index[r] * top_k + token_ks[r]. The offsets are INT32
+    [groups, 1, 1], and the two lists INT32 [1, rows, 1]. Rows that nothing writes are 0.
+    """
+
+    schema = Schema(
+        call="moe_grouped_matmul",
+        table="MoeGroupedMatmulAttributes",
+        union_tag=22,
+        descriptor_type="HIPDNN_BACKEND_OPERATION_MOE_GROUPED_MATMUL_DESCRIPTOR",
+        operation_type="HIPDNN_OPERATION_TYPE_MOE_GROUPED_MATMUL_EXT",
+        compute_type_attribute="HIPDNN_ATTR_OPERATION_MOE_GROUPED_MATMUL_MATH_PREC",
+        tensor_prefix="HIPDNN_ATTR_OPERATION_MOE_GROUPED_MATMUL_",
+        parameter_prefix="HIPDNN_ATTR_OPERATION_MOE_GROUPED_MATMUL_",
+        node_name="MoeGroupedMatmul",
+    )
+
+    token: Tensor | None = tensor(IN, "TOKEN_DESC", 0, Need.REQUIRED)
+    weight: Tensor | None = tensor(IN, "WEIGHT_DESC", 1, Need.REQUIRED)
+    first_token_offset: Tensor | None = tensor(IN, "FIRST_TOKEN_OFFSET_DESC", 2, Need.REQUIRED)
+    token_index: Tensor | None = tensor(IN, "TOKEN_INDEX_DESC", 3, irregular=OMITTED)
+    token_ks: Tensor | None = tensor(IN, "TOKEN_KS_DESC", 4, irregular=OMITTED)
+    output: Tensor | None = tensor(OUT, "OUTPUT_DESC", 5, Need.REQUIRED)
+    mode: MoeGroupedMatmulMode = parameter(MoeGroupedMatmulMode, "MODE", 6)
+    top_k: int = parameter(Kind.INT32, "TOP_K", 7)
+
+    set_token, get_token = accessors(token)
+    set_weight, get_weight = accessors(weight)
+    set_first_token_offset, get_first_token_offset = accessors(first_token_offset)
+    set_token_index, get_token_index = accessors(token_index)
+    set_token_ks, get_token_ks = accessors(token_ks)
+    set_output, get_output = accessors(output)
+    set_mode, get_mode = accessors(mode)
+    set_top_k, get_top_k = accessors(top_k)
+
+    def _infer_shapes(self) -> None:
+        assert self.token is not None
+        assert self.weight is not None
+        gathers = self.mode is MoeGroupedMatmulMode.GATHER
+        rows = self.token_index if gathers and self.token_index is not None else self.token
+        infer_shape(self.output, [1, *rows.dim[1:2], self.weight.dim[-1]])
+
+
+@dataclass(kw_only=True, eq=False)
+class MoeGroupedMatmulBwdAttributes(Operation):
+    """The gradient dweight [E, K, N] of a grouped matmul with one group for each expert.
+
+    doutput is [1, T, N], token [1, T, K] and first_token_offset INT32 [E, 1, 1].
+    """
+
+    schema = Schema(
+        call="moe_grouped_matmul_bwd",
+        table="MoeGroupedMatmulBwdAttributes",
+        union_tag=23,
+        descriptor_type="HIPDNN_BACKEND_OPERATION_MOE_GROUPED_MATMUL_BWD_DESCRIPTOR",
+        operation_type="HIPDNN_OPERATION_TYPE_MOE_GROUPED_MATMUL_BWD_EXT",
+        compute_type_attribute="HIPDNN_ATTR_OPERATION_MOE_GROUPED_MATMUL_BWD_MATH_PREC",
+        tensor_prefix="HIPDNN_ATTR_OPERATION_MOE_GROUPED_MATMUL_BWD_",
+        node_name="MoeGroupedMatmulBwd",
+    )
+
+    doutput: Tensor | None = tensor(IN, "DOUTPUT_DESC", 0, Need.REQUIRED)
+    token: Tensor | None = tensor(IN, "TOKEN_DESC", 1, Need.REQUIRED)
+    first_token_offset: Tensor | None = tensor(IN, "FIRST_TOKEN_OFFSET_DESC", 2, Need.REQUIRED)
+    dweight: Tensor | None = tensor(OUT, "DWEIGHT_DESC", 3, Need.REQUIRED)
+
+    set_doutput, get_doutput = accessors(doutput)
+    set_token, get_token = accessors(token)
+    set_first_token_offset, get_first_token_offset = accessors(first_token_offset)
+    set_dweight, get_dweight = accessors(dweight)
+
+    def _infer_shapes(self) -> None:
+        assert self.doutput is not None
+        assert self.token is not None
+        assert self.first_token_offset is not None
+        dim = [self.first_token_offset.dim[0], self.token.dim[-1], self.doutput.dim[-1]]
+        infer_shape(self.dweight, dim, order=[0, 2, 1])

@@ -1,0 +1,58 @@
+"""Reduction."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from .enums import (
+    ReductionMode,
+)
+from .fields import (
+    DEFAULTED,
+    IN,
+    OUT,
+    Irregular,
+    Kind,
+    Need,
+    Schema,
+    accessors,
+    parameter,
+    tensor,
+)
+from .inference import infer_shape
+from .operation import Operation
+
+if TYPE_CHECKING:
+    from hipdnn._tensor import Tensor
+
+
+@dataclass(kw_only=True, eq=False)
+class ReductionAttributes(Operation):
+    """Combines x along each axis on which y has size 1. The caller sets y's dims."""
+
+    schema = Schema(
+        call="reduction",
+        table="ReductionAttributes",
+        union_tag=18,
+        descriptor_type="HIPDNN_BACKEND_OPERATION_REDUCTION_DESCRIPTOR",
+        operation_type="HIPDNN_OPERATION_TYPE_REDUCTION_EXT",
+        compute_type_attribute="HIPDNN_ATTR_REDUCTION_COMP_TYPE",
+        tensor_prefix="HIPDNN_ATTR_OPERATION_REDUCTION_",
+        parameter_prefix="HIPDNN_ATTR_REDUCTION_",
+        node_name="Reduction",
+        json_is_flat=True,
+    )
+
+    x: Tensor | None = tensor(IN, "XDESC", 1, Need.REQUIRED, Irregular(wire_name="in_tensor_uid"))
+    y: Tensor | None = tensor(OUT, "YDESC", 2, Need.REQUIRED, Irregular(wire_name="out_tensor_uid"))
+    mode: ReductionMode = parameter(ReductionMode, "OPERATOR", 0, Need.REQUIRED)
+    is_deterministic: bool = parameter(Kind.BOOL, "IS_DETERMINISTIC", 3, irregular=DEFAULTED)
+
+    set_x, get_x = accessors(x)
+    set_y, get_y = accessors(y)
+    set_mode, get_mode = accessors(mode)
+    set_is_deterministic, get_is_deterministic = accessors(is_deterministic)
+
+    def _infer_shapes(self) -> None:
+        infer_shape(self.y, [], like=self.x)

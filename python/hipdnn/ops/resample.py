@@ -1,0 +1,140 @@
+"""Pooling and its gradient."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+from .enums import (
+    DataType,
+    PaddingMode,
+    ResampleMode,
+)
+from .fields import (
+    IN,
+    OMITTED,
+    OUT,
+    Kind,
+    Need,
+    Schema,
+    accessors,
+    parameter,
+    tensor,
+)
+from .inference import infer_copy, infer_shape, infer_type, window_counts
+from .operation import Operation
+
+if TYPE_CHECKING:
+    from hipdnn._tensor import Tensor
+
+
+@dataclass(kw_only=True, eq=False)
+class _Resample(Operation):
+    """The windows. Each list has one entry for each spatial axis, and all four are required."""
+
+    pre_padding: Sequence[int] = parameter(Kind.INT64_LIST, "PRE_PADDINGS", 3, Need.REQUIRED)
+    post_padding: Sequence[int] = parameter(Kind.INT64_LIST, "POST_PADDINGS", 4, Need.REQUIRED)
+    stride: Sequence[int] = parameter(Kind.INT64_LIST, "STRIDES", 5, Need.REQUIRED)
+    window: Sequence[int] = parameter(Kind.INT64_LIST, "WINDOW_DIMS", 6, Need.REQUIRED)
+    resample_mode: ResampleMode = parameter(ResampleMode, "MODE", 7, Need.REQUIRED)
+    padding_mode: PaddingMode = parameter(PaddingMode, "PADDING_MODE", 8, Need.REQUIRED)
+
+    set_pre_padding, get_pre_padding = accessors(pre_padding)
+    set_post_padding, get_post_padding = accessors(post_padding)
+    set_stride, get_stride = accessors(stride)
+    set_window, get_window = accessors(window)
+    set_resample_mode, get_resample_mode = accessors(resample_mode)
+    set_padding_mode, get_padding_mode = accessors(padding_mode)
+
+    def set_padding(self, padding: Sequence[int]) -> Self:
+        """Pads both ends of each axis alike."""
+        return self.set_pre_padding(list(padding)).set_post_padding(list(padding))
+
+
+@dataclass(kw_only=True, eq=False)
+class ResampleFwdAttributes(_Resample):
+    """Pools x [N, C, ...]. The paddings, `stride` and `window` have an entry for each spatial axis.
+
+    With `generate_index`, max pooling also gives each winner's row-major position in its plane of
+    x: the first of a tie, and -1 where padding wins.
+    """
+
+    schema = Schema(
+        call="resample_fwd",
+        table="ResampleFwdAttributes",
+        union_tag=19,
+        descriptor_type="HIPDNN_BACKEND_OPERATION_RESAMPLE_FWD_DESCRIPTOR",
+        operation_type="HIPDNN_OPERATION_TYPE_RESAMPLE_FWD",
+        compute_type_attribute="HIPDNN_ATTR_RESAMPLE_COMP_TYPE",
+        tensor_prefix="HIPDNN_ATTR_OPERATION_RESAMPLE_FWD_",
+        parameter_prefix="HIPDNN_ATTR_RESAMPLE_",
+        node_name="ResampleFwd",
+        json_is_flat=True,
+    )
+
+    x: Tensor | None = tensor(IN, "XDESC", 0, Need.REQUIRED)
+    y: Tensor | None = tensor(OUT, "YDESC", 1, Need.REQUIRED)
+    index: Tensor | None = tensor(OUT, "IDXDESC", 2, irregular=OMITTED)
+    generate_index: bool | None = parameter(
+        Kind.BOOL, "GENERATE_INDEX_EXT", 9, Need.NULLABLE, OMITTED
+    )
+
+    set_x, get_x = accessors(x)
+    set_y, get_y = accessors(y)
+    set_index, get_index = accessors(index)
+    set_generate_index, get_generate_index = accessors(generate_index)
+
+    def _infer_types(self, default: Callable[[Tensor], DataType]) -> None:
+        infer_type(self.index, DataType.INT32)
+        super()._infer_types(default)
+
+    def _infer_shapes(self) -> None:
+        assert self.x is not None
+        spatial = window_counts(
+            self.x.dim[2:], self.window, self.pre_padding, self.post_padding, self.stride
+        )
+        infer_shape(self.y, [*self.x.dim[:2], *spatial], like=self.x)
+        infer_copy(self.index, self.y)
+
+
+@dataclass(kw_only=True, eq=False)
+class ResampleBwdAttributes(_Resample):
+    """The gradient of pooling. Max pooling needs the forward pass's `index`.
+
+    dx's dims default to those of the smallest input that gives dy's.
+    """
+
+    schema = Schema(
+        call="resample_bwd",
+        table="ResampleBwdAttributes",
+        union_tag=21,
+        descriptor_type="HIPDNN_BACKEND_OPERATION_RESAMPLE_BWD_DESCRIPTOR",
+        operation_type="HIPDNN_OPERATION_TYPE_RESAMPLE_BWD_EXT",
+        compute_type_attribute="HIPDNN_ATTR_RESAMPLE_COMP_TYPE",
+        tensor_prefix="HIPDNN_ATTR_OPERATION_RESAMPLE_BWD_",
+        parameter_prefix="HIPDNN_ATTR_RESAMPLE_",
+        node_name="ResampleBwd",
+        json_is_flat=True,
+    )
+
+    dy: Tensor | None = tensor(IN, "DYDESC", 0, Need.REQUIRED)
+    dx: Tensor | None = tensor(OUT, "DXDESC", 1, Need.REQUIRED)
+    index: Tensor | None = tensor(IN, "IDXDESC", 2, irregular=OMITTED)
+
+    set_dy, get_dy = accessors(dy)
+    set_dx, get_dx = accessors(dx)
+    set_index, get_index = accessors(index)
+
+    def _infer_types(self, default: Callable[[Tensor], DataType]) -> None:
+        infer_type(self.index, DataType.INT32)
+        super()._infer_types(default)
+
+    def _infer_shapes(self) -> None:
+        assert self.dy is not None
+        lists = self.dy.dim[2:], self.window, self.pre_padding, self.post_padding, self.stride
+        spatial = [
+            max((count - 1) * stride + window - pre - post, 1)
+            for count, window, pre, post, stride in zip(*lists, strict=False)
+        ]
+        infer_shape(self.dx, [*self.dy.dim[:2], *spatial], like=self.dy)

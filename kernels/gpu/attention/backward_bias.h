@@ -15,7 +15,7 @@ HIPDNN_INLINE void add_coordinates(int (&at)[4], const int (&extents)[4], u64 in
   });
 }
 
-extern "C" HIPDNN_KERNEL(kThreads, Config::resident_blocks) void attention_backward_bias(
+extern "C" HIPDNN_KERNEL(kThreads, 1) void attention_backward_bias(
     const HIPDNN_GRID_CONSTANT BackwardLaunch launch) {
   const AttentionArgs& args = launch.args;
   const BiasGrid& grid = launch.bias;

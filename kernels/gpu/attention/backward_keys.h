@@ -4,9 +4,8 @@
 //   dV += (M o P)^T dO     dK += dS^T Q     dQ += dS K
 //
 // dK and dV stay in registers. dQ is added atomically to float sums that backward_finish.h rounds.
-// The Config says which of the three a launch computes. When there are too few tiles of keys to
-// fill the GPU, several blocks share a group's heads, and leave parts of dK and dV for that kernel
-// too.
+// The Config says which of the three a launch computes. With too few tiles of keys to fill the GPU,
+// several blocks share a group's heads, and leave parts of dK and dV for that kernel too.
 //
 // With two stages, the next queries load during a whole step; with one, during its dQ product.
 #pragma once
@@ -31,7 +30,7 @@ HIPDNN_INLINE void add_dq(const Meeting& at) {
   sums_at(at.launch.dq_sums, at.sequence.q, at.head, 0, query, column).add_atomically(dq.sum);
 }
 
-extern "C" HIPDNN_KERNEL(kThreads, Config::resident_blocks) void attention_backward_keys(
+extern "C" HIPDNN_KERNEL(kThreads, 1) void attention_backward_keys(
     const HIPDNN_GRID_CONSTANT BackwardLaunch launch) {
   const AttentionArgs& args = launch.args;
   const auto place = launch.order.place(block_index());

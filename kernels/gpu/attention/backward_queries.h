@@ -6,7 +6,7 @@
 
 namespace hipdnn::gpu {
 
-extern "C" HIPDNN_KERNEL(kThreads, Config::resident_blocks) void attention_backward_queries(
+extern "C" HIPDNN_KERNEL(kThreads, 1) void attention_backward_queries(
     const HIPDNN_GRID_CONSTANT BackwardLaunch launch) {
   const AttentionArgs& args = launch.args;
   const auto place = launch.order.place(block_index());

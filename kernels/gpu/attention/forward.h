@@ -24,7 +24,7 @@ struct ForwardShared {
   ScoreTiles extras;
 };
 
-// Where key j of one head lies in K or V, of which only one may be paged.
+// Where key j of one head lies in K or V, either of which may be the only one paged.
 struct PagedRows {
   const TensorArg &pool, &table;
   Paging paging;
@@ -280,7 +280,7 @@ struct ForwardBlock {
   }
 };
 
-extern "C" HIPDNN_KERNEL(kThreads, Config::resident_blocks) void attention_forward(
+extern "C" HIPDNN_KERNEL(kThreads, 1) void attention_forward(
     const HIPDNN_GRID_CONSTANT ForwardLaunch launch) {
   const ForwardBlock block = ForwardBlock::of(launch);
   // Past the end of a packed sequence there is not even padding to write.

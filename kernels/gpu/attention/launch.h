@@ -28,8 +28,8 @@ struct Divisor {
 // start with its longest tiles.
 struct BlockOrder {
   int tiles;
-  u32 whole_sections;
-  Divisor slices;  // blocks that share a tile
+  u32 whole_sections;  // the last section follows them, and has a size of its own
+  Divisor slices;      // blocks that share a tile
   Divisor section_tiles, section_heads, last_section_heads, batch_heads;
 
   struct Place {
@@ -38,7 +38,8 @@ struct BlockOrder {
 
   HIPDNN_INLINE Place place(u32 block) const {
     const u32 index = slices.quotient(block);
-    const u32 section = section_tiles.quotient(index), within = section_tiles.remainder(index);
+    const u32 section = lesser(section_tiles.quotient(index), whole_sections);
+    const u32 within = index - section * section_tiles.value;
     const u32 tile = section < whole_sections ? section_heads.quotient(within)
                                               : last_section_heads.quotient(within);
     const u32 heads = section < whole_sections ? section_heads.value : last_section_heads.value;

@@ -11,7 +11,7 @@ KernelSource Config::source(std::string_view name) const {
   text.SET(operand_type).SET(q_type).SET(k_type).SET(v_type);
   text.SET(o_type).SET(stats_type).SET(d_o_type).SET(dq_type);
   text.SET(dk_type).SET(dv_type).SET(bias_type).SET(d_bias_type);
-  text.SET(mask_type).SET(warps).SET(resident_blocks).SET(block_m);
+  text.SET(mask_type).SET(warps).SET(block_m);
   text.SET(block_n).SET(width_qk).SET(width_v).SET(stages);
   text.SET(streams).SET(crowded).SET(sliced).SET(splits_keys);
   text.SET(with_dq).SET(with_dk).SET(with_dv).SET(shared_bytes);

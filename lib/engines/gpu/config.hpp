@@ -21,7 +21,7 @@ struct Config {
   DataType mask_type = DataType::UINT8;
 
   int warps = 4;
-  int resident_blocks = 1;          // that one multiprocessor's registers must hold
+
   int block_m = 64, block_n = 64;   // queries and keys in a tile
   int width_qk = 32, width_v = 32;  // columns in a tile
   int stages = 1;                   // backward: buffers for tiles of queries

@@ -32,17 +32,21 @@ Pass PassStep::make_pass(std::string_view name, const Config& config, i64 blocks
 
 Pass PassStep::tile_pass(std::string_view name, const Config& config, const Grid& grid) {
   const i64 heads = countable(i64(grid.batch) * grid.heads), tiles = countable(heads * grid.tiles);
-  // Tiles of equal length gain nothing from sections, so they go head by head.
-  const bool uneven = grid.head_bytes > 0 && problem_.has(kRightBound);
-  const i64 cached_heads = uneven ? std::max<i64>(1, target_.l2_bytes / 2 / grid.head_bytes) : 1;
-  const i64 section_heads = ceil_div(heads, ceil_div(heads, cached_heads));
+  // Tiles of equal length gain nothing from sections, so they go head by head. Otherwise the last
+  // section has two rounds of blocks, so that its short tiles fill in beside its long ones.
+  i64 section_heads = 1, last_heads = 1;
+  if (grid.head_bytes > 0 && problem_.has(kRightBound)) {
+    section_heads = clamped<i64>(target_.l2_bytes / 2 / grid.head_bytes, 1, heads);
+    last_heads = ceil_div(2 * concurrent_blocks(config, target_), i64(grid.tiles) * grid.slices);
+  }
+  const i64 whole_sections = std::max(heads - last_heads, 0ll) / section_heads;
   Pass pass = make_pass(name, config, tiles * grid.slices, config.warps * target_.lanes);
   pass.order = {.tiles = grid.tiles,
-                .whole_sections = u32(heads / section_heads),
+                .whole_sections = u32(whole_sections),
                 .slices = Divisor::of(grid.slices),
                 .section_tiles = Divisor::of(section_heads * grid.tiles),
                 .section_heads = Divisor::of(section_heads),
-                .last_section_heads = Divisor::of(std::max(heads % section_heads, 1ll)),
+                .last_section_heads = Divisor::of(heads - whole_sections * section_heads),
                 .batch_heads = Divisor::of(grid.heads)};
   return pass;
 }

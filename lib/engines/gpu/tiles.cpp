@@ -63,7 +63,7 @@ bool touches_scores(const Config& c) {
 }
 
 struct Shape {
-  int warps, block_m, block_n, stages = 1, resident_blocks = 1;
+  int warps, block_m, block_n, stages = 1;
 };
 
 // Gives `c` the first shape that fits, and says whether one did.
@@ -74,7 +74,7 @@ bool fit(Config& c, std::initializer_list<Shape> shapes, int (*bytes)(const Conf
     c.block_m = shape.block_m;
     c.block_n = shape.block_n;
     c.stages = shape.stages;
-    c.resident_blocks = shape.resident_blocks;
+
     c.shared_bytes = bytes(c);
     if (c.shared_bytes <= target.shared_bytes) return true;
   }
@@ -95,17 +95,14 @@ Config fit_forward(Config c, HeadDims dims, std::initializer_list<Shape> shapes,
     c.streams = dims.qk > c.width_qk;
     c.sliced = dims.v > c.width_v;
     if (!fit(c, shapes, forward_bytes, target)) continue;
-    c.crowded = c.block_m / c.warps * c.width_v >= 32 * 128;
+    c.crowded = c.block_m / c.warps == 32 && c.width_v == 128;
     return c;
   }
   refuse(target);
 }
 
-// Only sm_90's shapes were chosen by timing; the rates are bfloat16 TFLOP/s on an H100 at 4k
-// tokens. Other NVIDIA GPUs take the same ones unless they spill or leave a multiprocessor half
-// empty.
-bool has_large_shared_memory(const Target& target) { return target.shared_bytes > 128 * 1024; }
-
+// Only sm_90's shapes were timed: the rates are bfloat16 TFLOP/s on an H100 at 4k tokens. Other
+// NVIDIA GPUs take the same ones, unless they spill or leave room for only four warps.
 Shape best_forward_shape(const Config& c, HeadDims dims, const Target& target) {
   const int width = padded(std::max(dims.qk, dims.v));
   if (!on_matrix_units(c)) return {4, 64, width <= 128 && c.real_bytes() == 4 ? 32 : 16};
@@ -113,7 +110,7 @@ Shape best_forward_shape(const Config& c, HeadDims dims, const Target& target) {
   if (touches_scores(c)) return {4, 64, dims.v <= 128 ? 64 : 32};
   const bool sm_8x = target.arch.starts_with("sm_8");
   if (width <= 64) return {4, 128, sm_8x ? 64 : 128};  // 327, and 289 with 64 keys
-  if (!has_large_shared_memory(target)) return {8, 128, width <= 128 ? 64 : 32};
+  if (target.shared_bytes < 128 * 1024) return {8, 128, width <= 128 ? 64 : 32};
   if (width <= 128) return {4, 128, sm_8x ? 32 : 64};  // 344, and 278 with 64 rows
   return {4, 64, 64};                                  // 286, and 278 with eight warps
 }

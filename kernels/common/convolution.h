@@ -77,6 +77,16 @@ struct ConvolutionTensor {
   DataType type;
 };
 
+// Whether neighbouring channels lie closer together than neighbouring positions.
+HIPDNN_INLINE constexpr bool has_channels_last(const ConvolutionTensor& tensor) {
+  const i64 channel = greater(tensor.strides[1], -tensor.strides[1]);
+  for (int axis = 1 + kSpatialAxes; axis > 1 && channel != 0; --axis) {
+    const i64 position = greater(tensor.strides[axis], -tensor.strides[axis]);
+    if (position != 0) return channel < position;
+  }
+  return channel != 0;
+}
+
 struct ConvolutionArgs {
   int batch, groups;
   int channels, filters;  // of each group

@@ -40,6 +40,7 @@ class Fusion {
   // The layout that the stores favour, as strides for the result's dims. Put the axis with the
   // smallest stride last among the columns, if the kernel is free to.
   const Numbers& strides() const { return strides_; }
+  const Numbers& dims() const { return dims_; }
 
   // The rows and the columns are each numbered in row-major order over a list of the result's axes.
   // Every axis longer than 1 is in one of the lists. A matmul [B, M, N] has over({0, 1}, {2}), and

@@ -1,0 +1,1 @@
+sources += files('convolution.cpp', 'matmul.cpp', 'moe.cpp', 'operands.cpp')

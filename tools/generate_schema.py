@@ -2,7 +2,7 @@
 
 Usage: generate_schema.py OUTPUT_DIR. It writes:
 
-- operations.hpp: the enums, and a typed index for each field, for rules and engines
+- operations.hpp: the enums, a typed index for each field, and each operation's rule function
 - operation_table.hpp: one constexpr row for each field, for descriptors and codecs
 - enumerator_names.hpp: the C header's enumerators as text, for messages
 - graph.fbs: the FlatBuffers schema, for other programs
@@ -102,6 +102,7 @@ def operations_header(operations: list[Operation], enums: list[WireEnum]) -> str
     body = [f"enum class OperationKind {{{', '.join(op.schema.call for op in operations)}}};"]
     body += [line for enum in enums for line in enum_definition(enum)]
     body += [line for operation in operations for line in field_indices(operation)]
+    body += [f"void check_{op.schema.call}(const Node&, Strictness);" for op in operations]
     return header(["graph/graph.hpp"], "hipdnn", body)
 
 
@@ -166,6 +167,7 @@ def operation_row(operation: Operation) -> str:
             "extension_id": f'"{schema.custom_op_id}"',
             "fields": f"k{cpp_name(operation)}Fields",
             "tensor_order": f"k{cpp_name(operation)}TensorOrder",
+            "check": f"check_{schema.call}",
         }
     )
 

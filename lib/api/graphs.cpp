@@ -71,7 +71,7 @@ hipdnnStatus_t hipdnnBackendCreateAndDeserializeJsonGraph_ext(hipdnnBackendDescr
 }
 
 hipdnnStatus_t hipdnnBackendValidateGraph_ext(hipdnnBackendDescriptor_t graph) {
-  return guarded([&] { validate(*graph_of(graph)); });
+  return guarded([&] { validate(*graph_of(graph), Strictness::valid); });
 }
 
 hipdnnStatus_t hipdnnBackendExplainGraph_ext(hipdnnHandle_t handle, hipdnnBackendDescriptor_t graph,

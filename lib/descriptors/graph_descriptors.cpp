@@ -2,6 +2,7 @@
 
 #include "descriptors/attribute.hpp"
 #include "graph/limits.hpp"
+#include "graph/rules.hpp"
 
 namespace hipdnn {
 namespace {
@@ -245,7 +246,7 @@ bool OperationDescriptor::on_get(const GetCall& call) const {
 }
 
 void OperationDescriptor::on_finalize() {
-  check_complete(*node_);
+  check_at_finalize(*node_);
   require(node_->compute_type != DataType::UNSET, node_->schema->compute_type_attribute);
   draft_.reset();
 }

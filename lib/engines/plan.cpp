@@ -75,7 +75,7 @@ size_t required_alignment(const Tensor& tensor) {
 Plan::Plan(std::shared_ptr<const Graph> graph, const Engine& engine, const Target& target,
            const Knobs& knobs)
     : graph_(std::move(graph)), engine_(&engine) {
-  const std::vector<NodePtr> nodes = validate(*graph_);
+  const std::vector<NodePtr> nodes = validate(*graph_, Strictness::runnable);
   check_runnable(*graph_, nodes);
   steps_ = engine.plan({*graph_, nodes, target, knobs});
   lay_out_workspace();

@@ -106,12 +106,6 @@ AttentionShape check_common(const Node& node) {
   return shape;
 }
 
-// Users know attn_mask by the name of its setter.
-std::string label(const Node& node, TensorField field) {
-  const std::string_view name = node.name_of(field);
-  return std::string(name == "attn_mask" ? "the bias (attn_mask)" : name);
-}
-
 }  // namespace
 
 template <class Op>
@@ -155,9 +149,9 @@ template AttentionShape AttentionShape::of<SdpaBackward>(const Node&);
 template void check_lengths<Sdpa>(const Node&, const AttentionShape&);
 template void check_lengths<SdpaBackward>(const Node&, const AttentionShape&);
 
-void check_sdpa(const Node& node) { check_common<Sdpa>(node); }
+void check_sdpa(const Node& node, Strictness) { check_common<Sdpa>(node); }
 
-void check_sdpa_backward(const Node& node) {
+void check_sdpa_backward(const Node& node, Strictness) {
   using Op = SdpaBackward;
   const AttentionShape shape = check_common<Op>(node);
   require_dims(node, Op::do_, shape.per_query(shape.v[kColumn]));
@@ -168,49 +162,10 @@ void check_sdpa_backward(const Node& node) {
   check_lengths<Op>(node, shape);
 }
 
-void require_dims(const Node& node, TensorField field, const Dims4& dims) {
-  const Tensor* tensor = node.get(field);
-  if (tensor && !std::equal(dims.begin(), dims.end(), tensor->dims.begin(), tensor->dims.end())) {
-    invalid_node(node, label(node, field), " is ", list_text(tensor->dims), ", and must be ",
-                 list_text(dims));
-  }
-}
-
-void require_one_element(const Node& node, TensorField field) {
-  const Tensor* tensor = node.get(field);
-  if (tensor && !tensor->has_one_element()) {
-    invalid_node(node, label(node, field), " is ", list_text(tensor->dims),
-                 ", and must have one element");
-  }
-}
-
-void require_broadcast(const Node& node, TensorField field, const Dims4& dims, int first_axis) {
-  const Tensor* tensor = node.get(field);
-  if (!tensor) return;
-  const int missing_axes = 4 - int(tensor->rank());
-  bool broadcasts = missing_axes >= 0;
-  for (int axis = std::max(first_axis, missing_axes); broadcasts && axis < 4; ++axis) {
-    const int64_t size = tensor->dims[axis - missing_axes];
-    broadcasts = size == 1 || size == dims[axis];
-  }
-  if (!broadcasts) {
-    invalid_node(node, label(node, field), " is ", list_text(tensor->dims),
-                 ", which does not broadcast to ", list_text(dims));
-  }
-}
-
 void require_entries(const Node& node, TensorField field, int64_t count, const char* of_what) {
   const Tensor* tensor = node.get(field);
-  if (tensor && vector_entries(*tensor) != count) {
-    invalid_node(node, label(node, field), " is ", list_text(tensor->dims), ", and must list ",
-                 count, " values: ", of_what);
-  }
-}
-
-void require_type(const Node& node, TensorField field, DataType type) {
-  const Tensor* tensor = node.get(field);
-  if (tensor && tensor->type != type)
-    invalid_node(node, label(node, field), " has type ", tensor->type, ", and must be ", type);
+  if (tensor && vector_entries(*tensor) != count)
+    refuse_dims(node, field, concat("list ", count, " values: ", of_what));
 }
 
 int64_t vector_entries(const Tensor& tensor) {

@@ -4,11 +4,10 @@
 #include <array>
 #include <cstdint>
 
-#include "graph/graph.hpp"
+#include "graph/requirements.hpp"
 
 namespace hipdnn {
 
-using TensorField = Field<const Tensor*>;
 using Dims4 = std::array<int64_t, 4>;
 
 struct AttentionShape {
@@ -25,17 +24,8 @@ struct AttentionShape {
   int64_t seq_len_q, seq_len_kv;  // of the longest batch entry
 };
 
-void check_sdpa(const Node& node);
-void check_sdpa_backward(const Node& node);
-
-// Each of these passes a field that is not set.
-void require_dims(const Node& node, TensorField field, const Dims4& dims);
-void require_one_element(const Node& node, TensorField field);
-// Right-aligned against `dims`, each axis from `first_axis` on must match or be 1.
-void require_broadcast(const Node& node, TensorField field, const Dims4& dims, int first_axis = 0);
-// `count` entries along one axis, and size 1 on every other.
+// `count` entries along one axis, and size 1 on every other. It passes a field that is not set.
 void require_entries(const Node& node, TensorField field, int64_t count, const char* of_what);
-void require_type(const Node& node, TensorField field, DataType type);
 
 // padding_mask needs lengths from somewhere, and length tensors need their shape and type.
 template <class Op>

@@ -1,6 +1,7 @@
 // The binary format: a FlatBuffer with root Graph, laid out as the installed graph.fbs says.
 #include "graph/codec.hpp"
 #include "graph/flat_table.hpp"
+#include "graph/rules.hpp"
 #include "graph/stored.hpp"
 #include "support/log.hpp"
 
@@ -216,7 +217,7 @@ NodePtr read_node(const TableReader& table, TensorTable& tensors) {
     node->values[index] = read_field(attributes, *node, field, tensors);
     ++slots;
   }
-  check_complete(*node);
+  check_at_finalize(*node);
   warn_of_later_slots(table, node_slot::count, describe(*node));
   warn_of_later_slots(attributes, slots, describe(*node));
   return node;

@@ -6,6 +6,7 @@
 #include "graph/codec.hpp"
 #include "graph/json_reader.hpp"
 #include "graph/operations.hpp"
+#include "graph/rules.hpp"
 #include "graph/stored.hpp"
 #include "support/text.hpp"
 
@@ -233,7 +234,7 @@ NodePtr read_node(const JsonValue& json, TensorTable& tensors) {
     if (const auto value = objects.find(field))
       node->values[index] = read_field(*value, *node, field, tensors);
   }
-  check_complete(*node);
+  check_at_finalize(*node);
   objects.warn_of_unknown_keys();
   return node;
 }
@@ -413,7 +414,7 @@ NodePtr expand_extension(const NodePtr& custom) {
     } catch (const Error& error) {
       fail(error.status(), describe(*custom), " (", operation.extension_id, "): ", error.what());
     }
-    check_complete(*node);
+    check_at_finalize(*node);
     return node;
   }
   return custom;

@@ -13,10 +13,16 @@ sources += [schema[0], schema[1], schema[2]]
 sources += files(
   'attention_rules.cpp',
   'binary_codec.cpp',
+  'elementwise_rules.cpp',
+  'finalize_rules.cpp',
   'graph.cpp',
   'json_codec.cpp',
+  'matmul_rules.cpp',
+  'norm_rules.cpp',
+  'requirements.cpp',
   'rules.cpp',
   'schema.cpp',
   'stored.cpp',
   'tensor.cpp',
+  'window_rules.cpp',
 )

@@ -3,7 +3,6 @@
 #include <functional>
 #include <queue>
 
-#include "graph/attention_rules.hpp"
 #include "graph/codec.hpp"
 #include "graph/operations.hpp"
 #include "support/text.hpp"
@@ -23,56 +22,27 @@ void check_tensor(const Tensor& tensor) {
   extent_bytes(tensor);
 }
 
-void check_convolution(const Node& node) {
-  const Tensor &x = *node.get(ConvFprop::x), &w = *node.get(ConvFprop::w);
-  if (x.rank() < 3 || w.rank() != x.rank()) {
-    invalid_node(node, "x is ", list_text(x.dims), " and w is ", list_text(w.dims),
-                 ", but they need the same rank, of at least 3");
-  }
-  if (x.dims[1] % w.dims[1] != 0)
-    invalid_node(node, "w has ", w.dims[1], " channels, which must divide x's ", x.dims[1]);
-  if (const int64_t groups = x.dims[1] / w.dims[1]; w.dims[0] % groups != 0)
-    invalid_node(node, "there are ", groups, " groups, which must divide w's ", w.dims[0],
-                 " filters");
-
-  const size_t axes = x.rank() - 2;
-  const auto per_axis = [&](Field<Numbers> field, int64_t least) -> const Numbers& {
-    const Numbers& list = node.get(field);
-    if (list.size() != axes || *std::min_element(list.begin(), list.end()) < least) {
-      invalid_node(node, node.name_of(field), " is ", list_text(list), ", and must have ", axes,
-                   " entries, each at least ", least);
+// With strides of 0 the dims can outgrow the memory, and kernels count elements in int64.
+void check_volume(const Tensor& tensor) {
+  int64_t volume = 1;
+  for (const int64_t dim : tensor.dims) {
+    if (__builtin_mul_overflow(volume, dim, &volume)) {
+      invalid(describe(tensor), ": its dims are ", list_text(tensor.dims),
+              ", which hold more elements than the limit of int64");
     }
-    return list;
-  };
-  const Numbers &pre = per_axis(ConvFprop::pre_padding, 0),
-                &post = per_axis(ConvFprop::post_padding, 0),
-                &stride = per_axis(ConvFprop::stride, 1),
-                &dilation = per_axis(ConvFprop::dilation, 1);
-
-  Numbers expected{x.dims[0], w.dims[0]};
-  for (size_t axis = 0; axis < axes; ++axis) {
-    const __int128 padded = __int128(x.dims[axis + 2]) + pre[axis] + post[axis];
-    const __int128 filter = __int128(dilation[axis]) * (w.dims[axis + 2] - 1) + 1;
-    if (padded > INT64_MAX) invalid_node(node, "the padded x is longer than the limit of int64");
-    if (filter > padded)
-      invalid_node(node, "on spatial axis ", axis, " the dilated w is longer than the padded x");
-    expected.push_back(int64_t((padded - filter) / stride[axis] + 1));
   }
-  if (const Numbers& y = node.get(ConvFprop::y)->dims; y != expected)
-    invalid_node(node, "y is ", list_text(y), ", and must be ", list_text(expected));
 }
 
-void check_node(const Node& node) {
-  switch (node.schema->kind) {
-    case OperationKind::conv_fprop:
-      return check_convolution(node);
-    case OperationKind::sdpa:
-      return check_sdpa(node);
-    case OperationKind::sdpa_backward:
-      return check_sdpa_backward(node);
-    default:
-      return;
-  }
+// Attention judges its own ragged tensors, and a custom op's are its engine's business.
+void check_not_ragged(const Node& node) {
+  using enum OperationKind;
+  const OperationKind kind = node.schema->kind;
+  if (kind == sdpa || kind == sdpa_backward || kind == custom_op) return;
+  node.for_each_tensor([&](const FieldSchema& field, const TensorPtr& tensor) {
+    if (tensor->ragged_offsets)
+      unsupported(describe(node), ": ", field.name,
+                  " has ragged offsets, which only attention takes");
+  });
 }
 
 constexpr int kNoNode = -1;
@@ -131,12 +101,21 @@ std::vector<NodePtr> sorted(const Graph& graph, const std::vector<NodePtr>& node
 
 }  // namespace
 
-std::vector<NodePtr> validate(const Graph& graph) {
-  for (const TensorPtr& tensor : graph.tensors) check_tensor(*tensor);
+void check_custom_op(const Node&, Strictness) {}  // only its engine knows its rules
+
+std::vector<NodePtr> validate(const Graph& graph, Strictness strictness) {
+  const bool must_run = strictness == Strictness::runnable;
+  for (const TensorPtr& tensor : graph.tensors) {
+    check_tensor(*tensor);
+    if (must_run) check_volume(*tensor);
+  }
   std::vector<NodePtr> nodes;
   for (const NodePtr& node : graph.nodes) nodes.push_back(expand_extension(node));
   nodes = sorted(graph, nodes);
-  for (const NodePtr& node : nodes) check_node(*node);
+  for (const NodePtr& node : nodes) {
+    node->schema->check(*node, strictness);
+    if (must_run) check_not_ragged(*node);
+  }
   return nodes;
 }
 

@@ -1,5 +1,5 @@
-// The shape and type rules: what Graph.validate() checks, and what planning checks first. They
-// accept all that upstream's validation does, so a valid graph may still be one that cannot run.
+// The shape and type rules, in three levels. Each operation has one function for the last two,
+// check_<its name>, which graph/operations.hpp declares and a file of its family defines.
 #pragma once
 
 #include <vector>
@@ -8,8 +8,11 @@
 
 namespace hipdnn {
 
+// Refuses a node that cannot be stored. As upstream does, it leaves shapes unchecked.
+void check_at_finalize(const Node& node);
+
 // Throws invalid() for the first broken rule. Gives the nodes with their extensions expanded, each
 // after the nodes whose outputs it reads.
-std::vector<NodePtr> validate(const Graph& graph);
+std::vector<NodePtr> validate(const Graph& graph, Strictness strictness);
 
 }  // namespace hipdnn

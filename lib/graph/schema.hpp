@@ -81,6 +81,13 @@ struct FieldSchema {
 
 enum class OperationKind;  // graph/operations.hpp, which the build writes, lists them
 
+struct Node;
+
+enum class Strictness {
+  valid,     // Graph.validate(), which accepts what upstream's validation does
+  runnable,  // planning: also whatever a kernel needs to stay within its tensors
+};
+
 struct OperationSchema {
   OperationKind kind;
   std::string_view name;   // "sdpa"
@@ -91,7 +98,8 @@ struct OperationSchema {
   hipdnnBackendAttributeName_t compute_type_attribute;
   std::string_view extension_id;  // the custom op that stores it with extension fields, if any
   std::span<const FieldSchema> fields;
-  std::span<const int> tensor_order;  // its tensor fields, as they enter a graph's tensor list
+  std::span<const int> tensor_order;       // its tensor fields, as they enter a graph's tensor list
+  void (*check)(const Node&, Strictness);  // its shape and type rules
 };
 
 // The place of a field in its operation, with the type that Node::get gives for it.
@@ -103,7 +111,7 @@ struct Field {
 std::span<const OperationSchema> all_operations();
 const EnumSchema& data_type_enum();
 
-// These refuse an operation that this version lacks, and name it.
+// These refuse an unknown operation, and name it.
 const OperationSchema& operation_with_tag(int union_tag);
 const OperationSchema& operation_with_table(std::string_view table);
 

@@ -141,6 +141,13 @@ def check_fields(node: Operation) -> None:
             raise InvalidGraphError(
                 f"{node_label(node)}: {field.name} is not set", ErrorCode.ATTRIBUTE_NOT_SET
             )
+    for names in node.schema.together:
+        given = [name for name in names if getattr(node, name) is not None]
+        if given and (missing := [name for name in names if name not in given]):
+            raise InvalidGraphError(
+                f"{node_label(node)}: {missing[0]} must be set when {given[0]} is",
+                ErrorCode.ATTRIBUTE_NOT_SET,
+            )
 
 
 def infer(node: Operation, io: DataType, intermediate: DataType, compute: DataType) -> None:

@@ -32,6 +32,9 @@ VALUES = {
     ),
 }
 
+# A grouped matmul in mode SCATTER only finalizes with all of these.
+ROUTING = {"mode", "top_k", "token_index", "token_ks"}
+
 
 def stored_fields(operation):
     return [field for field in operation.fields() if not field.extension]
@@ -51,14 +54,15 @@ def sample(field, uid):
         member = list(field.enum)[-1]
         return C[member.c_name.removeprefix("HIPDNN_")], member.wire_name
     if field.kind.name == "TENSOR":
-        return c_abi.tensor(uid, [2, 3]), uid
+        is_index = field.name in ("first_token_offset", *ROUTING)
+        return c_abi.tensor(uid, [2, 3], "INT32" if is_index else "FLOAT"), uid
     if field.kind.name == "TENSOR_LIST":
         return [c_abi.tensor(uid, [2]), c_abi.tensor(-uid, [3])], [uid, -uid]
     if field.kind.name == "BYTES":
         return b"\0\x80\xff", [0, 128, 255]
     value = {
         "BOOL": True,
-        "INT32": -uid,
+        "INT32": 2 if field.name in ("block_size", "top_k") else -uid,
         "INT64": 2**60 + uid,
         "FLOAT": uid + 0.5,
         "INT32_LIST": [uid, -1],
@@ -78,6 +82,8 @@ def open_node(operation, fields):
     )
     names = {field.name for field in fields}
     names.update(*(group for group in schema.together if names & set(group)))
+    if operation is ops.MoeGroupedMatmulAttributes and names & ROUTING:
+        names |= ROUTING
     expected = {}
     for field in stored_fields(operation):
         if field.name in names or field.need.name == "REQUIRED":

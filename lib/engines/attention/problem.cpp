@@ -160,7 +160,7 @@ class ProblemReader {
       add_per_head(&Args::sink, Op::sink_token, kSink);
       const int64_t row_tiles = ceil_div(args_.seq_len_q, kBlockMaskTile);
       const int64_t bytes = ceil_div(ceil_div(args_.seq_len_kv, kBlockMaskTile), 8);
-      require_broadcast(node_, Op::block_mask, {shape_.batch, shape_.q[1], row_tiles, bytes});
+      require_broadcast(node_, Op::block_mask, Dims4{shape_.batch, shape_.q[1], row_tiles, bytes});
       require_type(node_, Op::block_mask, DataType::UINT8);
       add(&Args::block_mask, Op::block_mask, Layout::broadcast, kBlockMask);
     }
@@ -324,7 +324,7 @@ class ProblemReader {
   void add_per_head(TensorMember member, TensorField field, unsigned feature) {
     require_entries(node_, field, shape_.q[1], "one for each head of q");
     const Tensor* tensor = node_.get(field);
-    if (tensor && tensor->rank() == 4) require_dims(node_, field, {1, shape_.q[1], 1, 1});
+    if (tensor && tensor->rank() == 4) require_dims(node_, field, Dims4{1, shape_.q[1], 1, 1});
     add_float(member, field, Layout::per_head, feature);
   }
 

@@ -116,6 +116,7 @@ class LayernormBackwardAttributes(Operation):
         tensor_prefix="HIPDNN_ATTR_OPERATION_LAYERNORM_BACKWARD_",
         parameter_prefix="HIPDNN_ATTR_LAYERNORM_BACKWARD_",
         node_name="LayernormBackward",
+        together=(("mean", "inv_variance"),),
     )
 
     dy: Tensor | None = tensor(IN, "DY_EXT", 0, Need.REQUIRED)

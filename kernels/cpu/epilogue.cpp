@@ -1,27 +1,339 @@
-// Compiled once for each instruction set.
+// Interprets a pointwise program, a few hundred elements at a time: each instruction is one vector
+// loop from registers to a register, and all of them stay in the first-level cache. Compiled once
+// for each instruction set.
 #include "cpu/epilogue.h"
 
-#include "common/pointwise.h"
+#include "common/formulas.h"
+#include "cpu/convert.h"
 
 namespace hipdnn::cpu::HIPDNN_CPU_ISA {
+namespace {
+
+// One value of each element of a chunk. Loops run on to the end of their last vector.
+struct alignas(kCacheLineBytes) Register {
+  static constexpr int kBytes = 1024;
+
+  template <class T>
+  T* as() {
+    return reinterpret_cast<T*>(bytes);
+  }
+
+  unsigned char bytes[kBytes];
+};
+
+// Calls use(T()) for the T that holds `type` in a register.
+template <class Use>
+HIPDNN_INLINE void with_held(DataType type, const Use& use) {
+  const DataType held = held_type(type);
+  held == DataType::FLOAT ? use(float()) : held == DataType::DOUBLE ? use(double()) : use(i64());
+}
+
+// Calls use(Code()) for the unsigned integer that has the bits of one element.
+template <class Use>
+HIPDNN_INLINE void with_code(DataType type, const Use& use) {
+  const int bits = bits_of(type);
+  bits == 32 ? use(u32()) : bits == 16 ? use(u16()) : bits == 64 ? use(u64()) : use(u8());
+}
+
+// Whether a value's bits in a register are those that it has in memory.
+HIPDNN_INLINE bool is_held_as_stored(DataType type) { return held_type(type) == type; }
+
+// From elements' bits, each in a whole number of bytes, to their held values.
+void decode_all(Register& values, Register& codes, DataType type, int count) {
+  const auto each_vector = [&](const auto& decode_at) {
+    for (int i = 0; i < count; i += kLanes<float>) store(values.as<float>() + i, decode_at(i));
+  };
+  const auto widened = [&](auto code) {
+    for (int i = 0; i < count; ++i) values.as<float>()[i] = codes.as<decltype(code)>()[i];
+  };
+  if (type == DataType::HALF) {
+    each_vector([&](int i) { return load_halves(codes.as<u16>() + i); });
+  } else if (type == DataType::BFLOAT16) {
+    each_vector([&](int i) { return Vector<float>(load_codes(codes.as<u16>() + i) << 16); });
+  } else if (type == DataType::BOOLEAN) {
+    each_vector([&](int i) {
+      return load_codes(codes.as<u8>() + i) != 0 ? broadcast(1.f) : broadcast(0.f);
+    });
+  } else if (type == DataType::UINT8) {
+    widened(u8());
+  } else if (type == DataType::INT8) {
+    widened(static_cast<signed char>(0));
+  } else if (type == DataType::INT32) {
+    for (int i = 0; i < count; ++i) values.as<i64>()[i] = codes.as<int>()[i];
+  } else if (type == DataType::INT4 || type == DataType::FP8_E8M0) {
+    for (int i = 0; i < count; ++i)
+      values.as<float>()[i] = value_of<float>(codes.as<u8>()[i], type);
+  } else {
+    const NarrowFormat format = any_format_of(type);
+    each_vector([&](int i) { return decode_lanes(load_codes(codes.as<u8>() + i), format); });
+  }
+}
+
+// The other way, from any numbers to the bits of the nearest elements.
+template <class T>
+void encode_all(Register& codes, const T* values, DataType type, int count) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (type == DataType::HALF || type == DataType::BFLOAT16) {
+      for (int i = 0; i < count; i += kLanes<float>) {
+        type == DataType::HALF ? store_halves(codes.as<u16>() + i, load(values + i))
+                               : store_bfloat16s(codes.as<u16>() + i, load(values + i));
+      }
+      return;
+    }
+  }
+  const auto each = [&](auto code, DataType known) __attribute__((always_inline)) {
+    using Code = decltype(code);
+    for (int i = 0; i < count; ++i) codes.as<Code>()[i] = Code(code_of(values[i], known));
+  };
+  switch (type) {
+    case DataType::BOOLEAN:
+      return each(u8(), DataType::BOOLEAN);
+    case DataType::FLOAT:
+      return each(u32(), DataType::FLOAT);
+    case DataType::INT32:
+      return each(u32(), DataType::INT32);
+    default:
+      return with_code(type, [&](auto code) { each(code, type); });
+  }
+}
+
+using FormulaLoop = void (*)(Register& out, Register& a, Register& b, Register& c,
+                             FormulaParameters parameters, int count);
+
+template <class T, Formula kFormula>
+void formula_loop(Register& out, Register& a, Register& b, Register& c,
+                  FormulaParameters parameters, int count) {
+  if constexpr (std::is_same_v<T, i64>) {
+    for (int i = 0; i < count; ++i)
+      out.as<T>()[i] = integer_formula<kFormula>(a.as<T>()[i], b.as<T>()[i], c.as<T>()[i]);
+  } else {
+    using Formulas = RealFormulas<T, Vector<T>, Vector<BitsOf<T>>>;
+    for (int i = 0; i < count; i += kLanes<T>) {
+      store(out.as<T>() + i,
+            Formulas::template apply<kFormula>(load(a.as<T>() + i), load(b.as<T>() + i),
+                                               load(c.as<T>() + i), parameters));
+    }
+  }
+}
+
+template <class T, int... kNumber>
+FormulaLoop loop_of(Formula formula, std::integer_sequence<int, kNumber...>) {
+  static constexpr FormulaLoop kLoops[] = {
+      formula_loop<T, !std::is_same_v<T, i64> || has_integer_form(Formula(kNumber))
+                          ? Formula(kNumber)
+                          : Formula::IDENTITY>...};
+  return kLoops[int(formula)];
+}
+
+// Elements that are evenly spaced in every tensor.
+struct Segment {
+  i64 offsets[kMaxEpilogueTensors];  // of the first
+  i64 result_offset;
+  int count;
+};
+
+class Interpreter {
+ public:
+  // `result` has the type `result_type`, which is FLOAT, DOUBLE, INT32 or INT64.
+  Interpreter(const EpilogueArgs& args, const void* result, DataType result_type)
+      : args_(args), result_(result), result_type_(result_type) {
+    bool is_wide = result_type != DataType::FLOAT;
+    for (int i = 0; i < args.instruction_count; ++i) {
+      const Instruction& instruction = args.program[i];
+      is_wide |= held_type(instruction.type) != DataType::FLOAT ||
+                 bits_of(instruction.arithmetic) == 64;
+    }
+    capacity_ = Register::kBytes / (is_wide ? 8 : 4);
+  }
+
+  void run(const ResultTile& tile, i64 row_stride) {
+    const int tensors = args_.tensor_count;
+    column_step_ = tile.column_step;
+    for (i64 r = 0; r < tile.rows; ++r) {
+      Segment row{};
+      args_.advance(row.offsets, tensors, tile.row + r * tile.row_step, args_.column_axes,
+                    args_.axes);
+      for (i64 c = 0; c < tile.columns;) {
+        const i64 column = tile.column + c * column_step_;
+        i64 count = lesser<i64>(tile.columns - c, capacity_ - count_);
+        if (args_.column_axes > 1)
+          count = lesser(count, ceil_div(args_.sizes[0] - column % args_.sizes[0], column_step_));
+        Segment& segment = segments_[segment_count_++] = row;
+        args_.advance(segment.offsets, tensors, column, 0, args_.column_axes);
+        segment.result_offset = r * row_stride + c;
+        segment.count = int(count);
+        count_ += segment.count;
+        c += count;
+        if (count_ == capacity_ || segment_count_ == kMaxSegments) finish_chunk();
+      }
+    }
+    if (count_ > 0) finish_chunk();
+  }
+
+ private:
+  static constexpr int kMaxSegments = 32;
+
+  void finish_chunk() {
+    for (int i = 0; i < args_.instruction_count; ++i) execute(args_.program[i], registers_[i]);
+    count_ = segment_count_ = 0;
+    has_scalars_ = true;
+  }
+
+  void execute(const Instruction& instruction, Register& out) {
+    const DataType type = instruction.type;
+    switch (instruction.opcode) {
+      case Opcode::result:
+        return take_result(out, type);
+      case Opcode::read:
+        return read(out, type, instruction.operand);
+      case Opcode::scalar:
+        if (has_scalars_) return;
+        return with_held(type, [&]<class T>(T) {
+          const T value = value_of<T>(args_.scalars[instruction.operand], type);
+          for (int i = 0; i < capacity_; ++i) out.as<T>()[i] = value;
+        });
+      case Opcode::index:
+        return each_segment(instruction.operand, out.as<i64>(),
+                            [](i64* to, i64 offset, i64 stride, int count) {
+                              for (int i = 0; i < count; ++i) to[i] = offset + i * stride;
+                            });
+      case Opcode::compute:
+        return with_held(instruction.arithmetic, [&]<class T>(T) { compute<T>(instruction, out); });
+      case Opcode::write:
+        return write(registers_[instruction.inputs[0]], type, instruction.operand);
+    }
+  }
+
+  // Calls visit(its part of `lanes`, offset, stride, count) for each segment of a tensor.
+  template <class Lane, class Visit>
+  HIPDNN_INLINE void each_segment(int tensor, Lane* lanes, const Visit& visit) {
+    const i64 stride = args_.tensors[tensor].strides[0] * column_step_;
+    for (int s = 0; s < segment_count_; lanes += segments_[s++].count)
+      visit(lanes, segments_[s].offsets[tensor], stride, segments_[s].count);
+  }
+
+  // Without a call, which would cost as much as a short segment does.
+  template <class Code>
+  static HIPDNN_INLINE void copy(Code* to, const Code* from, int count) {
+    if (count < kLanes<Code>) {
+      __builtin_memcpy(to, from, count * sizeof(Code));
+      return;
+    }
+    const int last = count - kLanes<Code>;
+    for (int i = 0; i < last; i += kLanes<Code>) store(to + i, load(from + i));
+    store(to + last, load(from + last));
+  }
+
+  // Rounds `from`, which holds T, into `out`.
+  template <class T>
+  void round(Register& out, Register& from, DataType type) {
+    encode_all(is_held_as_stored(type) ? out : codes_, from.as<T>(), type, count_);
+    if (!is_held_as_stored(type)) decode_all(out, codes_, type, count_);
+  }
+
+  void take_result(Register& out, DataType type) {
+    const bool is_exact = type == result_type_ && is_held_as_stored(type);
+    Register& taken = is_exact ? out : unrounded_;
+    const auto take = [&]<class T>(T) {
+      T* to = taken.as<T>();
+      for (int s = 0; s < segment_count_; to += segments_[s++].count)
+        copy(to, static_cast<const T*>(result_) + segments_[s].result_offset, segments_[s].count);
+      if (!is_exact) round<T>(out, taken, type);
+    };
+    result_type_ == DataType::INT32 ? take(int()) : with_held(result_type_, take);
+  }
+
+  void read(Register& out, DataType type, int tensor) {
+    const void* const data = args_.tensors[tensor].data;
+    Register& codes = is_held_as_stored(type) ? out : codes_;
+    if (is_sub_byte(type)) {
+      each_segment(tensor, codes.as<u8>(), [&](u8* to, i64 offset, i64 stride, int count) {
+        for (int i = 0; i < count; ++i) to[i] = u8(load_code(data, type, offset + i * stride));
+      });
+    } else {
+      with_code(type, [&]<class Code>(Code) {
+        each_segment(tensor, codes.as<Code>(), [&](Code* to, i64 offset, i64 stride, int count) {
+          const Code* const from = static_cast<const Code*>(data) + offset;
+          if (stride == 1) return copy(to, from, count);
+          if (stride == 0) {
+            const Vector<Code> same = broadcast(*from);
+            for (int i = 0; i + kLanes<Code> < count; i += kLanes<Code>) store(to + i, same);
+            if (count >= kLanes<Code>) return store(to + count - kLanes<Code>, same);
+          }
+          for (int i = 0; i < count; ++i) to[i] = from[i * stride];
+        });
+      });
+    }
+    if (!is_held_as_stored(type)) decode_all(out, codes, type, count_);
+  }
+
+  void write(Register& values, DataType type, int tensor) {
+    Register& codes = is_held_as_stored(type) ? values : codes_;
+    if (!is_held_as_stored(type))
+      with_held(type, [&]<class T>(T) { encode_all(codes, values.as<T>(), type, count_); });
+    with_code(type, [&]<class Code>(Code) {
+      each_segment(tensor, codes.as<Code>(), [&](Code* from, i64 offset, i64 stride, int count) {
+        Code* const to = static_cast<Code*>(args_.tensors[tensor].data) + offset;
+        if (stride == 1) return copy(to, from, count);
+        for (int i = 0; i < count; ++i) to[i * stride] = from[i];
+      });
+    });
+  }
+
+  // Input number `input` as T.
+  template <class T>
+  Register& converted(const Instruction& instruction, int input) {
+    Register &from = registers_[instruction.inputs[input]], &to = converted_[input];
+    const DataType type = args_.program[instruction.inputs[input]].type;
+    if (held_type(type) == instruction.arithmetic) return from;
+    if (input > 0 && instruction.inputs[input] == instruction.inputs[0]) return converted_[0];
+    with_held(type, [&]<class From>(From) {
+      for (int i = 0; i < count_; ++i) {
+        const From value = from.as<From>()[i];
+        to.as<T>()[i] = std::is_same_v<T, i64> ? T(to_integer(value)) : T(value);
+      }
+    });
+    return to;
+  }
+
+  template <class T>
+  void compute(const Instruction& instruction, Register& out) {
+    Register &a = converted<T>(instruction, 0), &b = converted<T>(instruction, 1);
+    Register& c = converted<T>(instruction, 2);
+    const bool is_exact = instruction.type == instruction.arithmetic;
+    loop_of<T>(instruction.formula, std::make_integer_sequence<int, kFormulas>())(
+        is_exact ? out : unrounded_, a, b, c, instruction.parameters, count_);
+    if (!is_exact) round<T>(out, unrounded_, instruction.type);
+  }
+
+  const EpilogueArgs& args_;
+  const void* const result_;
+  const DataType result_type_;
+  int capacity_;  // the elements in a full chunk
+  i64 column_step_ = 1;
+  bool has_scalars_ = false;  // their registers are filled once
+
+  int count_ = 0, segment_count_ = 0;
+  Segment segments_[kMaxSegments];
+  Register codes_, unrounded_, converted_[3], registers_[kMaxInstructions];
+};
+
+}  // namespace
 
 template <class T>
 void store_result(const EpilogueArgs& args, const ResultTile& tile, const T* values,
                   i64 row_stride) {
-  const DataType type = args.program[0].type;
-  for (i64 r = 0; r < tile.rows; ++r) {
-    for (i64 c = 0; c < tile.columns; ++c) {
-      i64 offset = 0;
-      args.advance(&offset, 1, tile.row + r, args.column_axes, args.axes);
-      args.advance(&offset, 1, tile.column + c, 0, args.column_axes);
-      store_any(args.tensors[0].data, type, offset, values[r * row_stride + c]);
-    }
-  }
+  constexpr DataType kInteger = sizeof(T) == 4 ? DataType::INT32 : DataType::INT64;
+  Interpreter(args, values, std::is_integral_v<T> ? kInteger : kTypeOf<T>).run(tile, row_stride);
 }
 
 template void store_result(const EpilogueArgs&, const ResultTile&, const float*, i64);
 template void store_result(const EpilogueArgs&, const ResultTile&, const double*, i64);
 template void store_result(const EpilogueArgs&, const ResultTile&, const int*, i64);
 template void store_result(const EpilogueArgs&, const ResultTile&, const i64*, i64);
+
+void run_pointwise(const EpilogueArgs& args, i64 first, i64 count) {
+  Interpreter(args, nullptr, DataType::FLOAT).run({0, first, 1, count}, 0);
+}
 
 }  // namespace hipdnn::cpu::HIPDNN_CPU_ISA

@@ -9,6 +9,7 @@ namespace hipdnn::cpu::HIPDNN_CPU_ISA {
 struct ResultTile {
   i64 row, column;  // its first
   i64 rows, columns;
+  i64 row_step = 1, column_step = 1;  // from one of its rows, or columns, to the next
 };
 
 // Finishes and stores a tile, whose element (r, c) is values[r * row_stride + c]. It reads nothing
@@ -17,5 +18,8 @@ struct ResultTile {
 template <class T>
 void store_result(const EpilogueArgs& args, const ResultTile& tile, const T* values,
                   i64 row_stride);
+
+// Runs a program that has no main result and no rows, over the columns first..first + count - 1.
+void run_pointwise(const EpilogueArgs& args, i64 first, i64 count);
 
 }  // namespace hipdnn::cpu::HIPDNN_CPU_ISA

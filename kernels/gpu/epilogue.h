@@ -7,14 +7,13 @@
 // Each call of store() is a copy of the fused code, so call it from a loop that is not unrolled.
 #pragma once
 
-#include "common/epilogue.h"
+#include "common/formulas.h"
 #include "gpu/numbers.h"
 
 namespace hipdnn::gpu {
 
-// What holds any value of a type exactly.
 template <DataType kType>
-using Held = Choose<is_integer(kType), i64, Choose<kType == DataType::DOUBLE, double, float>>;
+using Held = Choose<held_type(kType) == DataType::INT64, i64, Stored<held_type(kType)>>;
 
 template <class T, int kCount>
 struct Values {
@@ -40,9 +39,48 @@ HIPDNN_INLINE Unsigned<bits_of(kType)> element_code(T value) {
   }
 }
 
+// The compiler would contract one node's product and the next node's sum, and skip the rounding
+// between them. It cannot see through this.
+template <class T>
+HIPDNN_INLINE T settled(T value) {
+  if constexpr (T(0.5) != T(0)) {
+#if defined(__CUDACC__)
+    value = sizeof(T) == 4 ? T(__fadd_rn(value, -0.f)) : T(__dadd_rn(value, -0.));
+#elif defined(__AMDGCN__)
+    asm("" : "+v"(value));
+#else
+    asm("" : "+m"(value));
+#endif
+  }
+  return value;
+}
+
 template <DataType kType, class T>
 HIPDNN_INLINE Held<kType> rounded(T value) {
-  return held_value<kType>(element_code<kType>(value));
+  return held_value<kType>(element_code<kType>(settled(value)));
+}
+
+// Opcode::compute
+template <Formula kFormula, DataType kArithmetic, DataType kType, class A, class B, class C,
+          int kCount>
+HIPDNN_INLINE Values<Held<kType>, kCount> compute(const Values<A, kCount>& a,
+                                                  const Values<B, kCount>& b,
+                                                  const Values<C, kCount>& c,
+                                                  FormulaParameters parameters = {}) {
+  using T = Held<kArithmetic>;
+  Values<Held<kType>, kCount> out;
+  HIPDNN_UNROLL
+  for (int i = 0; i < kCount; ++i) {
+    if constexpr (kArithmetic == DataType::INT64) {
+      out.at[i] = rounded<kType>(integer_formula<kFormula>(to_integer(a.at[i]), to_integer(b.at[i]),
+                                                           to_integer(c.at[i])));
+    } else {
+      using Formulas = RealFormulas<T, T, Unsigned<8 * sizeof(T)>>;
+      out.at[i] = rounded<kType>(
+          Formulas::template apply<kFormula>(T(a.at[i]), T(b.at[i]), T(c.at[i]), parameters));
+    }
+  }
+  return out;
 }
 
 // Consecutive elements as the words that move them, up to 16 bytes at a time.
@@ -56,7 +94,7 @@ struct Words {
 };
 
 // kCount columns of one row, of which first..end - 1 take part. Those are evenly spaced in every
-// tensor.
+// tensor. It has a method for each other Opcode.
 template <int kCount, int kTensors>
 struct Run {
   const EpilogueArgs& args;
@@ -68,6 +106,44 @@ struct Run {
     Values<Held<kType>, kCount> out;
     HIPDNN_UNROLL
     for (int c = 0; c < kCount; ++c) out.at[c] = rounded<kType>(values[c]);
+    return out;
+  }
+
+  template <DataType kType>
+  HIPDNN_INLINE Values<Held<kType>, kCount> read(int tensor) const {
+    using Code = Unsigned<bits_of(kType)>;
+    const void* const data = args.tensors[tensor].data;
+    const Code* const from = static_cast<const Code*>(data) + offsets.at[tensor];
+    Values<Code, kCount> codes;
+    if (!is_sub_byte(kType) && moves_as_words(tensor, from)) {
+      codes = bits_as<Values<Code, kCount>>(*reinterpret_cast<const Words<Code, kCount>*>(from));
+    } else if (stride(tensor) == 0) {
+      const Code code = Code(load_code(data, kType, offsets.at[tensor]));
+      HIPDNN_UNROLL
+      for (int c = 0; c < kCount; ++c) codes.at[c] = code;
+    } else {
+      HIPDNN_UNROLL
+      for (int c = 0; c < kCount; ++c)
+        codes.at[c] = takes_part(c) ? Code(load_code(data, kType, offset(tensor, c))) : 0;
+    }
+    Values<Held<kType>, kCount> out;
+    HIPDNN_UNROLL
+    for (int c = 0; c < kCount; ++c) out.at[c] = held_value<kType>(codes.at[c]);
+    return out;
+  }
+
+  template <DataType kType>
+  HIPDNN_INLINE Values<Held<kType>, kCount> scalar(int number) const {
+    Values<Held<kType>, kCount> out;
+    HIPDNN_UNROLL
+    for (int c = 0; c < kCount; ++c) out.at[c] = held_value<kType>(args.scalars[number]);
+    return out;
+  }
+
+  HIPDNN_INLINE Values<i64, kCount> index(int tensor) const {
+    Values<i64, kCount> out;
+    HIPDNN_UNROLL
+    for (int c = 0; c < kCount; ++c) out.at[c] = offset(tensor, c);
     return out;
   }
 
@@ -89,6 +165,9 @@ struct Run {
   }
 
   HIPDNN_INLINE i64 stride(int tensor) const { return args.tensors[tensor].strides[0]; }
+  HIPDNN_INLINE i64 offset(int tensor, int c) const {
+    return offsets.at[tensor] + (c - first) * stride(tensor);
+  }
   HIPDNN_INLINE bool takes_part(int c) const { return c >= first && c < end; }
 
   template <class Code>

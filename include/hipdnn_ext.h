@@ -22,7 +22,10 @@ HIPDNN_BACKEND_EXPORT hipdnnStatus_t
 hipdnnBackendValidateGraph_ext(hipdnnBackendDescriptor_t graph);
 
 /* Writes each engine's answer for a graph on the handle's device, best engine first, as JSON:
- *   [{"engine": "CPU_ENGINE", "id": 123, "supported": false, "reason": "..."}, ...]
+ *   [{"engine": "CPU_ENGINE", "id": 123, "supported": true, "reason": "", "steps": [...]}, ...]
+ * The steps, of an engine that says yes, are in the order in which they run. Each names the nodes
+ * that were fused into it, and the kernels that it may launch:
+ *   {"nodes": ["conv", "bias", "relu"], "kernels": ["conv_fprop"]}
  * A null `json` asks for the size, which counts the NUL. */
 HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnBackendExplainGraph_ext(hipdnnHandle_t handle,
                                                                    hipdnnBackendDescriptor_t graph,

@@ -131,6 +131,16 @@ HIPDNN_INLINE void store_code(void* data, DataType type, i64 index, u64 code) {
   }
 }
 
+// store_code() for a sub-byte element whose neighbours other threads may be storing. It calls
+// flip(byte, bits), which must toggle those bits atomically.
+template <class Flip>
+HIPDNN_INLINE void store_shared_code(void* data, DataType type, i64 index, u64 code, Flip flip) {
+  u8* const bytes = static_cast<u8*>(data) + (index * bits_of(type) >> 3);
+  const u32 changes = u32(code ^ load_code(data, type, index)) << (index * bits_of(type) & 7);
+  if (changes & 255) flip(bytes, u8(changes));
+  if (changes >> 8) flip(bytes + 1, u8(changes >> 8));
+}
+
 template <class T>
 HIPDNN_INLINE T load_any(const void* data, DataType type, i64 index) {
   return value_of<T>(load_code(data, type, index), type);

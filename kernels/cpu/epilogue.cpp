@@ -119,9 +119,9 @@ void formula_loop(Register& out, Register& a, Register& b, Register& c,
 template <class T, int... kNumber>
 FormulaLoop loop_of(Formula formula, std::integer_sequence<int, kNumber...>) {
   static constexpr FormulaLoop kLoops[] = {
-      formula_loop<T, !std::is_same_v<T, i64> || has_integer_form(Formula(kNumber))
-                          ? Formula(kNumber)
-                          : Formula::IDENTITY>...};
+      formula_loop < T, !std::is_same_v<T, i64> || has_integer_form(Formula(kNumber))
+                            ? Formula(kNumber)
+                            : Formula::IDENTITY > ...};
   return kLoops[int(formula)];
 }
 
@@ -140,8 +140,8 @@ class Interpreter {
     bool is_wide = result_type != DataType::FLOAT;
     for (int i = 0; i < args.instruction_count; ++i) {
       const Instruction& instruction = args.program[i];
-      is_wide |= held_type(instruction.type) != DataType::FLOAT ||
-                 bits_of(instruction.arithmetic) == 64;
+      is_wide |=
+          held_type(instruction.type) != DataType::FLOAT || bits_of(instruction.arithmetic) == 64;
     }
     capacity_ = Register::kBytes / (is_wide ? 8 : 4);
   }
@@ -271,12 +271,28 @@ class Interpreter {
     Register& codes = is_held_as_stored(type) ? values : codes_;
     if (!is_held_as_stored(type))
       with_held(type, [&]<class T>(T) { encode_all(codes, values.as<T>(), type, count_); });
+    if (is_sub_byte(type)) return write_packed(codes, type, tensor);
     with_code(type, [&]<class Code>(Code) {
       each_segment(tensor, codes.as<Code>(), [&](Code* from, i64 offset, i64 stride, int count) {
         Code* const to = static_cast<Code*>(args_.tensors[tensor].data) + offset;
         if (stride == 1) return copy(to, from, count);
         for (int i = 0; i < count; ++i) to[i * stride] = from[i];
       });
+    });
+  }
+
+  // Only the ends of a contiguous segment can share a byte with another thread's elements.
+  void write_packed(Register& codes, DataType type, int tensor) {
+    void* const data = args_.tensors[tensor].data;
+    const auto flip = [](u8* byte, u8 bits) { __atomic_fetch_xor(byte, bits, __ATOMIC_RELAXED); };
+    each_segment(tensor, codes.as<u8>(), [&](u8* from, i64 offset, i64 stride, int count) {
+      for (int i = 0; i < count; ++i) {
+        if (stride == 1 && i > 0 && i < count - 1) {
+          store_code(data, type, offset + i, from[i]);
+        } else {
+          store_shared_code(data, type, offset + i * stride, from[i], flip);
+        }
+      }
     });
   }
 

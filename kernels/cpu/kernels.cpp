@@ -3,6 +3,7 @@
 
 #include "cpu/attention_backward.h"
 #include "cpu/attention_forward.h"
+#include "cpu/epilogue.h"
 
 namespace hipdnn::cpu::HIPDNN_CPU_ISA {
 
@@ -12,6 +13,10 @@ constexpr TypedKernels kTypedKernels = {
     .attention_backward = {BackwardWorkspace<T>::measure, run_backward<T>},
 };
 
-const Kernels kKernels = {.in_float = kTypedKernels<float>, .in_double = kTypedKernels<double>};
+const Kernels kKernels = {
+    .in_float = kTypedKernels<float>,
+    .in_double = kTypedKernels<double>,
+    .pointwise = run_pointwise,
+};
 
 }  // namespace hipdnn::cpu::HIPDNN_CPU_ISA

@@ -4,6 +4,7 @@
 #include <cstddef>
 
 #include "common/attention.h"
+#include "common/epilogue.h"
 
 namespace hipdnn::cpu {
 
@@ -44,6 +45,7 @@ struct TypedKernels {
 
 struct Kernels {
   TypedKernels in_float, in_double;
+  void (*pointwise)(const EpilogueArgs& args, i64 first, i64 count);
 };
 
 namespace baseline {

@@ -15,7 +15,7 @@ foreach isa, isa_args : instruction_sets
   static_parts += static_library(
     'cpu_kernels_' + isa,
     kernel_files,
-    cpp_args: isa_args + ['-DHIPDNN_CPU_ISA=' + isa, '-ffp-contract=fast'],
+    cpp_args: isa_args + ['-DHIPDNN_CPU_ISA=' + isa, '-ffp-contract=fast', '-fno-math-errno'],
     include_directories: includes,
     gnu_symbol_visibility: 'inlineshidden',
     pic: true,

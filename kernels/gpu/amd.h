@@ -87,6 +87,10 @@ HIPDNN_INLINE void atomic_max(u32* global, u32 value) {
   __hip_atomic_fetch_max(global, value, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
 }
 
+HIPDNN_INLINE void atomic_xor(u32* global, u32 bits) {
+  __hip_atomic_fetch_xor(global, bits, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
+}
+
 struct Fragment {
   float at[kLaneRows][kLaneColumns];
 };

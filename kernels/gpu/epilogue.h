@@ -72,8 +72,8 @@ HIPDNN_INLINE Values<Held<kType>, kCount> compute(const Values<A, kCount>& a,
   HIPDNN_UNROLL
   for (int i = 0; i < kCount; ++i) {
     if constexpr (kArithmetic == DataType::INT64) {
-      out.at[i] = rounded<kType>(integer_formula<kFormula>(to_integer(a.at[i]), to_integer(b.at[i]),
-                                                           to_integer(c.at[i])));
+      out.at[i] = rounded<kType>(
+          integer_formula<kFormula>(to_integer(a.at[i]), to_integer(b.at[i]), to_integer(c.at[i])));
     } else {
       using Formulas = RealFormulas<T, T, Unsigned<8 * sizeof(T)>>;
       out.at[i] = rounded<kType>(
@@ -153,6 +153,7 @@ struct Run {
     Values<Code, kCount> codes;
     HIPDNN_UNROLL
     for (int c = 0; c < kCount; ++c) codes.at[c] = element_code<kType>(values.at[c]);
+    if constexpr (is_sub_byte(kType)) return write_packed<kType>(tensor, codes);
     Code* const to = static_cast<Code*>(args.tensors[tensor].data) + offsets.at[tensor];
     if (moves_as_words(tensor, to)) {
       *reinterpret_cast<Words<Code, kCount>*>(to) = bits_as<Words<Code, kCount>>(codes);
@@ -161,6 +162,32 @@ struct Run {
     HIPDNN_UNROLL
     for (int c = 0; c < kCount; ++c) {
       if (takes_part(c)) to[(c - first) * stride(tensor)] = codes.at[c];
+    }
+  }
+
+  // A run that fills whole bytes stores them. Any other may share its bytes with other threads.
+  template <DataType kType>
+  HIPDNN_INLINE void write_packed(int tensor, const Values<u8, kCount>& codes) const {
+    constexpr int kBits = bits_of(kType), kBytes = kCount * kBits / 8;
+    void* const data = args.tensors[tensor].data;
+    if constexpr (kCount * kBits % 8 == 0) {
+      if (end - first == kCount && stride(tensor) == 1 && offsets.at[tensor] * kBits % 8 == 0) {
+        u8 bytes[kBytes + 1] = {};
+        HIPDNN_UNROLL
+        for (int c = 0; c < kCount; ++c) store_code(bytes, kType, c, codes.at[c]);
+        u8* const to = static_cast<u8*>(data) + offsets.at[tensor] * kBits / 8;
+        HIPDNN_UNROLL
+        for (int byte = 0; byte < kBytes; ++byte) to[byte] = bytes[byte];
+        return;
+      }
+    }
+    const auto flip = [](u8* byte, u8 bits) {
+      const u64 within_word = u64(byte) % 4;
+      atomic_xor(reinterpret_cast<u32*>(byte - within_word), u32(bits) << 8 * within_word);
+    };
+    HIPDNN_UNROLL
+    for (int c = 0; c < kCount; ++c) {
+      if (takes_part(c)) store_shared_code(data, kType, offset(tensor, c), codes.at[c], flip);
     }
   }
 

@@ -53,6 +53,7 @@ HIPDNN_INLINE void wait_for_copies() { ptx::cp_async_wait_all(); }
 HIPDNN_INLINE void atomic_add4(float* global, const float* values) {
   ptx::red_add4(global, values[0], values[1], values[2], values[3]);
 }
+HIPDNN_INLINE void atomic_xor(u32* global, u32 bits) { ptx::red_xor(global, bits); }
 HIPDNN_INLINE void atomic_max(u32* global, u32 value) { ptx::red_max(global, value); }
 
 struct Fragment {

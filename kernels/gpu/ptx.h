@@ -107,6 +107,7 @@ HIPDNN_INLINE void red_add4(float* global, float a, float b, float c, float d) {
 #endif
 }
 
+HIPDNN_INLINE void red_xor(u32* global, u32 bits) { atomicXor(global, bits); }
 HIPDNN_INLINE void red_max(u32* global, u32 value) { atomicMax(global, value); }
 
 }  // namespace hipdnn::gpu::ptx

@@ -9,7 +9,7 @@
 //   Copies     start_copy moves 16 bytes, or zeros, to shared memory. They are there after the
 //   Copy's
 //              commit() and then wait_for_copies().
-//   Atomics    atomic_add4, atomic_max
+//   Atomics    atomic_add4, atomic_max, atomic_xor
 //   Numbers    pack, unpack_half, exp2, log2, reciprocal, max; e4m3_to_f16 if HIPDNN_CONVERTS_E4M3
 #pragma once
 

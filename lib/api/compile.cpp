@@ -1,9 +1,9 @@
 // Entry points that plan a graph for a GPU that need not be present.
-#include <algorithm>
+#include <set>
 
 #include "api/boundary.hpp"
 #include "descriptors/graph_descriptors.hpp"
-#include "engines/plan.hpp"
+#include "engines/planner.hpp"
 #include "graph/codec.hpp"
 #include "hipdnn_ext.h"
 #include "runtime/kernel_cache.hpp"
@@ -17,13 +17,12 @@ namespace {
 struct Kernels {
   Kernels(hipdnnBackendDescriptor_t graph, const char* arch)
       : target(named_target(non_null(arch, "target"))) {
-    const Plan plan = Plan::best(descriptor_as<GraphDescriptor>(graph, "graph").graph(), target);
-    engine = plan.engine().name;
-    for (const KernelSource& source : plan.sources()) {
-      const auto is_same = [&](const KernelSource& other) {
-        return other.name == source.name && other.text == source.text;
-      };
-      if (std::none_of(sources.begin(), sources.end(), is_same)) sources.push_back(source);
+    const auto plan =
+        Planner(descriptor_as<GraphDescriptor>(graph, "graph").graph(), target).best();
+    engine = plan->engine().name;
+    std::set<std::pair<std::string, std::string>> seen;
+    for (const KernelSource& source : plan->sources()) {
+      if (seen.emplace(source.name, source.text).second) sources.push_back(source);
     }
   }
 

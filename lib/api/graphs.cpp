@@ -1,7 +1,7 @@
 // Entry points that save, load, validate and explain graphs.
 #include "api/boundary.hpp"
 #include "descriptors/graph_descriptors.hpp"
-#include "engines/plan.hpp"
+#include "engines/planner.hpp"
 #include "graph/codec.hpp"
 #include "graph/limits.hpp"
 #include "graph/rules.hpp"
@@ -25,16 +25,34 @@ hipdnnBackendDescriptor_t wrapped(Graph graph) {
   return new HipdnnBackendDescriptor{std::make_shared<GraphDescriptor>(std::move(graph))};
 }
 
-std::string verdicts_json(const std::vector<Verdict>& verdicts) {
+template <class Items, class Text>
+std::string json_list(const Items& items, const Text& text_of) {
   std::string json = "[";
-  for (const Verdict& verdict : verdicts) {
-    if (json.size() > 1) json += ", ";
-    json += "{\"engine\": " + json_quoted(verdict.engine->name) +
-            ", \"id\": " + std::to_string(verdict.engine->id()) +
-            ", \"supported\": " + (verdict.is_yes() ? "true" : "false") +
-            ", \"reason\": " + json_quoted(verdict.reason) + "}";
-  }
+  for (const auto& item : items) json += (json.size() > 1 ? ", " : "") + text_of(item);
   return json + "]";
+}
+
+// A step on the CPU is one routine, which goes by the name of its first node's operation.
+std::string step_json(const PlannedStep& planned) {
+  const std::vector<NodePtr>& nodes = planned.group.nodes;
+  std::vector<KernelSource> kernels = planned.step->sources();
+  if (kernels.empty()) kernels.push_back({std::string(nodes.front()->schema->name)});
+  return "{\"nodes\": " +
+         json_list(nodes, [](const NodePtr& node) { return json_quoted(node->name); }) +
+         ", \"kernels\": " +
+         json_list(kernels, [](const KernelSource& kernel) { return json_quoted(kernel.name); }) +
+         "}";
+}
+
+std::string verdicts_json(const std::vector<Verdict>& verdicts) {
+  return json_list(verdicts, [](const Verdict& verdict) {
+    return "{\"engine\": " + json_quoted(verdict.engine->name) +
+           ", \"id\": " + std::to_string(verdict.engine->id()) +
+           ", \"supported\": " + (verdict.is_yes() ? "true" : "false") +
+           ", \"reason\": " + json_quoted(verdict.reason) +
+           ", \"steps\": " + (verdict.plan ? json_list(verdict.plan->steps(), step_json) : "[]") +
+           "}";
+  });
 }
 
 }  // namespace
@@ -77,7 +95,11 @@ hipdnnStatus_t hipdnnBackendValidateGraph_ext(hipdnnBackendDescriptor_t graph) {
 hipdnnStatus_t hipdnnBackendExplainGraph_ext(hipdnnHandle_t handle, hipdnnBackendDescriptor_t graph,
                                              size_t capacity, size_t* size, char* json) {
   return guarded([&] {
-    const Target& target = non_null(handle, "handle")->device.target();
-    copy_out(verdicts_json(ask_engines(graph_of(graph), target)), capacity, size, json);
+    const Device& device = non_null(handle, "handle")->device;
+    const GraphDescriptor& descriptor = descriptor_as<GraphDescriptor>(graph, "graph");
+    std::shared_ptr<Planner> planner = descriptor.planner();
+    if (!planner || &descriptor.device() != &device)
+      planner = std::make_shared<Planner>(descriptor.graph(), device.target());
+    copy_out(verdicts_json(planner->ask_engines()), capacity, size, json);
   });
 }

@@ -5,7 +5,7 @@
 namespace hipdnn {
 namespace {
 
-// Every engine has these knobs. Each is an INT64 that is 0 by default, or 1.
+// Every engine has these knobs. Each is an INT64 that is 0 or 1.
 struct Switch {
   const char* name;
   const char* description;
@@ -14,6 +14,7 @@ struct Switch {
 
 constexpr Switch kSwitches[] = {
     {"deterministic", "1 makes gradients bit-identical from run to run", &Knobs::deterministic},
+    {"fuse", "0 gives each node kernels of its own", &Knobs::fuse},
 };
 
 constexpr size_t kMaxKnobName = 4096, kMaxKnobText = 65536;
@@ -43,6 +44,8 @@ class KnobInfoDescriptor final : public Descriptor {
         call.int64(HIPDNN_TYPE_INT64);
         return true;
       case HIPDNN_ATTR_KNOB_INFO_DEFAULT_VALUE:
+        call.int64(Knobs{}.*knob_.member);
+        return true;
       case HIPDNN_ATTR_KNOB_INFO_MINIMUM_VALUE:
         call.int64(0);
         return true;
@@ -77,8 +80,8 @@ void get_strict(const GetCall& call, std::shared_ptr<Descriptor> object) {
 
 }  // namespace
 
-Plan EngineDescriptor::plan(const Knobs& knobs) const {
-  return {graph_->graph(), engine_with_id(*id_), device().target(), knobs};
+std::shared_ptr<Plan> EngineDescriptor::plan(const Knobs& knobs) const {
+  return graph_->planner()->plan(engine_with_id(*id_), knobs);
 }
 
 bool EngineDescriptor::on_set(const SetCall& call) {
@@ -216,7 +219,7 @@ bool EngineConfigDescriptor::on_get(const GetCall& call) const {
 
 void EngineConfigDescriptor::on_finalize() {
   require(engine_ != nullptr, HIPDNN_ATTR_ENGINECFG_ENGINE);
-  workspace_size_ = int64_t(plan().workspace_size());
+  workspace_size_ = int64_t(plan()->workspace_size());
 }
 
 bool HeuristicDescriptor::on_set(const SetCall& call) {
@@ -278,7 +281,7 @@ void HeuristicDescriptor::fill_configs(const GetCall& call) const {
 void HeuristicDescriptor::on_finalize() {
   require(graph_ != nullptr, HIPDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH);
   require(has_mode_, HIPDNN_ATTR_ENGINEHEUR_MODE);
-  engines_ = willing_engines(ask_engines(graph_->graph(), graph_->device().target()));
+  engines_ = willing_engines(graph_->planner()->ask_engines());
   while (find_first_ && engines_.size() > 1) engines_.pop_back();
 }
 

@@ -9,7 +9,6 @@
 #include <vector>
 
 #include "descriptors/graph_descriptors.hpp"
-#include "engines/plan.hpp"
 
 namespace hipdnn {
 
@@ -24,7 +23,7 @@ class EngineDescriptor final : public Descriptor {
 
   hipdnnBackendDescriptorType_t type() const override { return kType; }
   Device& device() const { return graph_->device(); }
-  Plan plan(const Knobs& knobs) const;
+  std::shared_ptr<Plan> plan(const Knobs& knobs) const;
 
  private:
   bool on_set(const SetCall& call) override;
@@ -59,7 +58,7 @@ class EngineConfigDescriptor final : public Descriptor {
   hipdnnBackendDescriptorType_t type() const override { return kType; }
   void set_engine(std::shared_ptr<EngineDescriptor> engine) { engine_ = std::move(engine); }
   Device& device() const { return engine_->device(); }
-  Plan plan() const { return engine_->plan(knobs_); }
+  std::shared_ptr<Plan> plan() const { return engine_->plan(knobs_); }
 
  private:
   bool on_set(const SetCall& call) override;

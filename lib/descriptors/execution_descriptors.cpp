@@ -150,8 +150,8 @@ bool PlanDescriptor::on_get(const GetCall& call) const {
 
 void PlanDescriptor::on_finalize() {
   require(config_ != nullptr, HIPDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG);
-  Plan plan = config_->plan();
-  plan.load(config_->device());
+  std::shared_ptr<Plan> plan = config_->plan();
+  plan->load(config_->device());
   plan_ = std::move(plan);
   static std::atomic<uint64_t> plans_made = 0;
   serial_ = ++plans_made;

@@ -53,7 +53,7 @@ class PlanDescriptor final : public Descriptor {
   const Plan& plan_for(const hipdnnHandle& handle) const;
 
   std::shared_ptr<EngineConfigDescriptor> config_;
-  std::optional<Plan> plan_;
+  std::shared_ptr<const Plan> plan_;
   uint64_t serial_ = 0;  // unlike its address, never that of a later plan
 };
 

@@ -337,6 +337,7 @@ void GraphDescriptor::on_finalize() {
   require(device_, HIPDNN_ATTR_OPERATIONGRAPH_HANDLE);
   require(!nodes_.empty(), HIPDNN_ATTR_OPERATIONGRAPH_OPS);
   graph_ = graph();
+  if (!planner_) planner_ = std::make_shared<Planner>(graph_, device_->target());
 }
 
 }  // namespace hipdnn

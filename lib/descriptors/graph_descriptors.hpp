@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "descriptors/descriptor.hpp"
-#include "graph/graph.hpp"
+#include "engines/planner.hpp"
 
 namespace hipdnn {
 
@@ -65,6 +65,8 @@ class GraphDescriptor final : public Descriptor {
   std::shared_ptr<const Graph> graph() const;
   // Of the handle that was set. The device outlives the handle, so the handle may go first.
   Device& device() const { return *device_; }
+  // For that device. Null until the graph is finalized.
+  const std::shared_ptr<Planner>& planner() const { return planner_; }
 
  private:
   bool on_set(const SetCall& call) override;
@@ -78,6 +80,7 @@ class GraphDescriptor final : public Descriptor {
   std::vector<NodePtr> nodes_;
   Device* device_ = nullptr;
   std::shared_ptr<const Graph> graph_;
+  std::shared_ptr<Planner> planner_;
 };
 
 }  // namespace hipdnn

@@ -1,37 +1,49 @@
 #include "engines/engine.hpp"
 
+#include <algorithm>
+
 #include "engines/family.hpp"
 #include "graph/operations.hpp"
 
 namespace hipdnn {
 namespace {
 
-using Kernels = std::span<const Family>;
+using Families = std::span<const Family>;
 
-std::unique_ptr<Step> plan_node(const Kernels& kernels, const Request& request, const Node& node) {
+std::unique_ptr<Step> plan_group(Families families, const Request& request, const Group& group) {
+  const Node& node = *group.nodes.front();
   if (node.schema->kind == OperationKind::custom_op) {
     unsupported(describe(node), ": no engine has the custom op \"",
                 node.get(CustomOp::custom_op_id), "\"");
   }
-  for (const Family& family : kernels) {
-    if (family.kind != node.schema->kind) continue;
-    try {
-      std::optional<Fusion> fusion;
-      if (family.main_result) fusion.emplace(request.graph, *node.get(*family.main_result));
-      return family.plan(
-          {request.graph, node, request.target, request.knobs, fusion ? &*fusion : nullptr});
-    } catch (const Error& error) {
-      const std::string name = describe(node);
-      if (std::string_view(error.what()).starts_with(name)) throw;
-      fail(error.status(), name, ": ", error.what());
-    }
+  const Family* family = family_of(node, families);
+  if (!family) unsupported(describe(node), ": this operation can be stored, but has no kernels");
+  try {
+    std::optional<Fusion> fusion;
+    if (group.shape) fusion.emplace(request.graph, group);
+    return family->plan(
+        {request.graph, node, request.target, request.knobs, fusion ? &*fusion : nullptr});
+  } catch (const Error& error) {
+    const auto is_named = [&](const NodePtr& member) {
+      return std::string_view(error.what()).starts_with(describe(*member));
+    };
+    if (std::ranges::any_of(group.nodes, is_named)) throw;
+    fail(error.status(), describe(node), ": ", error.what());
   }
-  unsupported(describe(node), ": this operation can be stored, but has no kernels");
 }
 
-Steps plan_nodes(const Kernels& kernels, const Request& request) {
+// A step for each group, not yet planned.
+Steps grouped(Families families, const Request& request) {
   Steps steps;
-  for (const NodePtr& node : request.nodes) steps.push_back(plan_node(kernels, request, *node));
+  for (Group& group : group_nodes(request.graph, request.nodes, families, request.knobs.fuse))
+    steps.push_back({std::move(group)});
+  return steps;
+}
+
+Steps plan_remaining(Families families, const Request& request, Steps steps) {
+  for (auto& [group, step] : steps) {
+    if (!step) step = plan_group(families, request, group);
+  }
   return steps;
 }
 
@@ -43,36 +55,34 @@ void require_device(bool is_right, const char* needed, const Target& target) {
 
 Steps plan_on_cpu(const Request& request) {
   require_device(request.target.platform == Platform::cpu, "the CPU", request.target);
-  return plan_nodes(cpu::families(), request);
+  return plan_remaining(cpu::families(), request, grouped(cpu::families(), request));
 }
 
 Steps plan_on_gpu(const Request& request) {
   require_device(request.target.platform != Platform::cpu, "a GPU", request.target);
-  return plan_nodes(gpu::families(), request);
+  return plan_remaining(gpu::families(), request, grouped(gpu::families(), request));
 }
 
 // Takes a graph if it speeds up any node, and leaves the others to the portable kernels.
 Steps plan_on_hopper(const Request& request) {
   require_device(request.target.arch == "sm_90", "an sm_90 GPU", request.target);
-  Steps steps;
+  Steps steps = grouped(gpu::families(), request);
   bool takes_a_node = false;
   std::string first_reason;
-  for (const NodePtr& node : request.nodes) {
+  for (auto& [group, step] : steps) {
+    if (!family_of(*group.nodes.front(), hopper::families())) continue;
     try {
-      steps.push_back(plan_node(hopper::families(), request, *node));
+      step = plan_group(hopper::families(), request, group);
       takes_a_node = true;
     } catch (const Error& error) {
       if (error.status() != HIPDNN_STATUS_NOT_SUPPORTED) throw;
       if (first_reason.empty()) first_reason = error.what();
-      steps.push_back(nullptr);
     }
   }
   // Engines are ranked before the knobs are chosen, so a knob must not lose this one the graph.
-  if (!takes_a_node && request.knobs == Knobs{}) unsupported(first_reason);
-  for (size_t index = 0; index < steps.size(); ++index) {
-    if (!steps[index]) steps[index] = plan_node(gpu::families(), request, *request.nodes[index]);
-  }
-  return steps;
+  if (!takes_a_node && request.knobs == Knobs{})
+    unsupported(first_reason.empty() ? "it has kernels for none of the nodes" : first_reason);
+  return plan_remaining(gpu::families(), request, std::move(steps));
 }
 
 constexpr Engine kEngines[] = {

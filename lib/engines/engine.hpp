@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "engines/step.hpp"
+#include "engines/grouping.hpp"
 #include "graph/graph.hpp"
 
 namespace hipdnn {
@@ -20,7 +20,12 @@ struct Request {
   const Knobs& knobs;
 };
 
-using Steps = std::vector<std::unique_ptr<Step>>;
+struct PlannedStep {
+  Group group;
+  std::unique_ptr<Step> step;
+};
+
+using Steps = std::vector<PlannedStep>;  // in the order of execution
 
 struct Engine {
   std::string_view name;

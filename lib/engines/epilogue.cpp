@@ -1,79 +1,80 @@
 #include "engines/epilogue.hpp"
 
+#include <bit>
+
 #include "engines/config_text.hpp"
 
 namespace hipdnn {
+namespace {
 
-Axes axes_from(int first, int end) {
-  Axes axes;
-  for (int axis = first; axis < end; ++axis) axes.push_back(axis);
-  return axes;
+using std::to_string;
+
+std::string float_text(float value) {
+  return "bits_as<float>(" + to_string(std::bit_cast<u32>(value)) + "u)";
 }
+
+std::string compute_text(const Instruction& instruction) {
+  const auto [factor, low, high] = instruction.parameters;
+  std::string text = "compute<Formula(" + to_string(int(instruction.formula)) + "), " +
+                     type_text(instruction.arithmetic) + ", " + type_text(instruction.type) + ">(";
+  for (const u8 input : instruction.inputs) text.append("v").append(to_string(input)).append(", ");
+  if (factor == 0 && low == 0 && high == 0) return text + "{})";
+  return text + "{" + float_text(factor) + ", " + float_text(low) + ", " + float_text(high) + "})";
+}
+
+// A call of gpu/epilogue.h.
+std::string call_text(const Instruction& instruction) {
+  const auto method = [&](const char* name) {
+    return "run.template " + std::string(name) + "<" + type_text(instruction.type) + ">(";
+  };
+  const std::string operand = to_string(instruction.operand);
+  switch (instruction.opcode) {
+    case Opcode::result:
+      return method("result") + "values)";
+    case Opcode::read:
+      return method("read") + operand + ")";
+    case Opcode::scalar:
+      return method("scalar") + operand + ")";
+    case Opcode::index:
+      return "run.index(" + operand + ")";
+    case Opcode::write:
+      return method("write") + operand + ", v" + to_string(instruction.inputs[0]) + ")";
+    default:
+      return compute_text(instruction);
+  }
+}
+
+}  // namespace
 
 EpilogueArgs Epilogue::bind(const Invocation& invocation) const {
   EpilogueArgs args = args_;
   args.program = program_.data();
-  for (int t = 0; t < args.tensor_count; ++t)
-    args.tensors[t].data = invocation.pointers[tensor_slots_[t]];
+  for (int t = 0; t < args.tensor_count; ++t) {
+    if (tensor_slots_[t] != kNoSlot) args.tensors[t].data = invocation.pointers[tensor_slots_[t]];
+  }
+  for (const Instruction& instruction : program_) {
+    if (instruction.opcode != Opcode::scalar) continue;
+    const void* const value = invocation.pointers[scalar_slots_[instruction.operand]];
+    args.scalars[instruction.operand] = load_code(value, instruction.type, 0);
+  }
   return args;
 }
 
 std::string Epilogue::gpu_text() const {
-  const std::string type = type_text(program_[0].type);
-  return "#include \"gpu/epilogue.h\"\nnamespace hipdnn::gpu {\nstruct Program {\n"
-         "  static constexpr int kTensors = 1;\n  template <class Run, class T>\n"
-         "  static HIPDNN_INLINE void apply(const Run& run, const T* values) {\n"
-         "    run.template write<" +
-         type + ">(0, run.template result<" + type +
-         ">(values));\n  }\n};\nusing Epilogue = EpilogueOf<Program>;\n}\n";
-}
-
-Fusion::Fusion(const Graph& graph, const Tensor& result)
-    : dims_(result.dims), strides_(result.strides) {
-  require_not_ragged(result);
-  if (is_sub_byte(result.type)) {
-    unsupported(describe(result), " has the type ", result.type,
-                ", which only block_scale_quantize writes");
+  std::string text = "#include \"gpu/epilogue.h\"\nnamespace hipdnn::gpu {\nstruct Program {\n";
+  text += "  static constexpr int kTensors = " + to_string(args_.tensor_count) + ";\n";
+  text += "  template <class Run, class T>\n";
+  text += "  static HIPDNN_INLINE void apply(const Run& run, const T* values) {\n";
+  // All reads come first, so that they are in flight together.
+  for (const bool reads : {true, false}) {
+    for (size_t i = 0; i < program_.size(); ++i) {
+      if ((program_[i].opcode == Opcode::read) != reads) continue;
+      text +=
+          program_[i].opcode == Opcode::write ? "    " : "    const auto v" + to_string(i) + " = ";
+      text += call_text(program_[i]) + ";\n";
+    }
   }
-  program_ = {{Opcode::result, result.type}, {Opcode::write, result.type}};
-  tensors_ = {{graph.slot_of(result), result.strides}};
-}
-
-Epilogue Fusion::over(const Axes& rows, const Axes& columns) const {
-  Epilogue epilogue;
-  epilogue.program_ = program_;
-  for (const Access& tensor : tensors_) epilogue.tensor_slots_.push_back(tensor.slot);
-
-  EpilogueArgs& args = epilogue.args_;
-  args.instruction_count = int(program_.size());
-  args.tensor_count = int(tensors_.size());
-  // Whether every tensor steps along `axis` as if the last axis added went on.
-  const auto continues = [&](int axis) {
-    const int last = args.axes - 1;
-    for (int t = 0; t < args.tensor_count; ++t) {
-      const __int128 next = __int128(args.tensors[t].strides[last]) * args.sizes[last];
-      if (tensors_[t].strides[axis] != next) return false;
-    }
-    return true;
-  };
-  const auto add = [&](const Axes& axes) {
-    const int first = args.axes;
-    for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
-      if (dims_[*axis] == 1) continue;
-      if (args.axes > first && continues(*axis)) {
-        args.sizes[args.axes - 1] *= dims_[*axis];
-        continue;
-      }
-      for (int t = 0; t < args.tensor_count; ++t)
-        args.tensors[t].strides[args.axes] = tensors_[t].strides[*axis];
-      args.sizes[args.axes++] = dims_[*axis];
-    }
-  };
-  add(columns);
-  if (args.axes == 0) args.sizes[args.axes++] = 1;
-  args.column_axes = args.axes;
-  add(rows);
-  return epilogue;
+  return text + "  }\n};\nusing Epilogue = EpilogueOf<Program>;\n}\n";
 }
 
 }  // namespace hipdnn

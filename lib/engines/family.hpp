@@ -5,7 +5,7 @@
 #include <optional>
 #include <span>
 
-#include "engines/epilogue.hpp"
+#include "engines/fusion.hpp"
 
 namespace hipdnn {
 
@@ -15,7 +15,7 @@ struct Work {
   const Node& node;
   const Target& target;
   const Knobs& knobs;
-  const Fusion* fusion;  // null unless the family has a main result
+  const Fusion* fusion;  // null unless the family has a main result, or is pointwise
 
   Operand operand(Field<const Tensor*> field) const { return {graph, node.get(field)}; }
   Scalar scalar(Field<const Tensor*> field, double otherwise = 0) const {
@@ -32,6 +32,14 @@ struct Family {
   // The output that the step hands to an epilogue, and so never makes an Operand of.
   std::optional<Field<const Tensor*>> main_result = std::nullopt;
 };
+
+// Null if there is none for the node.
+inline const Family* family_of(const Node& node, std::span<const Family> families) {
+  for (const Family& family : families) {
+    if (family.kind == node.schema->kind) return &family;
+  }
+  return nullptr;
+}
 
 namespace cpu {
 std::span<const Family> families();

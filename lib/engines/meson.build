@@ -1,4 +1,13 @@
-sources += files('engine.cpp', 'epilogue.cpp', 'operand.cpp', 'plan.cpp')
+sources += files(
+  'engine.cpp',
+  'epilogue.cpp',
+  'fusion.cpp',
+  'grouping.cpp',
+  'operand.cpp',
+  'plan.cpp',
+  'planner.cpp',
+  'workspace.cpp',
+)
 
 subdir('attention')
 subdir('cpu')

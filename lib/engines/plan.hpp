@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 #include <span>
 #include <string>
 #include <vector>
@@ -12,22 +13,17 @@ namespace hipdnn {
 
 class Plan {
  public:
-  // Needs no device and compiles nothing. Throws invalid() for a graph that breaks a rule or could
-  // not run safely, and unsupported() for one that this engine does not run on this target.
-  Plan(std::shared_ptr<const Graph> graph, const Engine& engine, const Target& target,
-       const Knobs& knobs);
-
-  // With the best engine that takes the graph. If none does, the error has each one's reason.
-  static Plan best(const std::shared_ptr<const Graph>& graph, const Target& target,
-                   const Knobs& knobs = {});
+  Plan(std::shared_ptr<const Graph> graph, const Engine& engine, Steps steps);
 
   const Graph& graph() const { return *graph_; }
   const Engine& engine() const { return *engine_; }
+  const Steps& steps() const { return steps_; }
   size_t workspace_size() const { return workspace_size_; }
   // Every GPU kernel that the plan may launch, step by step.
   std::vector<KernelSource> sources() const;
 
-  // Compiles the kernels, or finds them in the cache. The device must have the plan's target.
+  // Compiles the kernels, or finds them in the cache. The device must have the plan's target,
+  // and be the same each time: only the first call does anything.
   void load(Device& device);
   const Device& device() const { return *device_; }
 
@@ -46,30 +42,14 @@ class Plan {
     size_t offset = 0;     // into the workspace
   };
 
-  void lay_out_workspace();
-
   std::shared_ptr<const Graph> graph_;
   const Engine* engine_;
+  std::mutex loading_;
   Device* device_ = nullptr;
   Steps steps_;
   std::vector<Binding> bindings_;
-  size_t scratch_offset_ = 0;  // the steps run in turn, so they share what follows the tensors
+  std::vector<size_t> scratch_offsets_;  // one for each step
   size_t workspace_size_ = 0;
 };
-
-// An engine's answer for a graph.
-struct Verdict {
-  const Engine* engine;
-  hipdnnStatus_t status;  // SUCCESS, NOT_SUPPORTED, or BAD_PARAM if the graph itself is at fault
-  std::string reason;
-
-  bool is_yes() const { return status == HIPDNN_STATUS_SUCCESS; }
-};
-
-// Every engine's, best engine first.
-std::vector<Verdict> ask_engines(const std::shared_ptr<const Graph>& graph, const Target& target);
-
-// The engines that take the graph, best first. Throws invalid() if the graph is at fault.
-std::vector<const Engine*> willing_engines(const std::vector<Verdict>& verdicts);
 
 }  // namespace hipdnn

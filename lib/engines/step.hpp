@@ -13,6 +13,7 @@ namespace hipdnn {
 // The choices that a caller can make through an engine config.
 struct Knobs {
   bool deterministic = false;  // gradients are bit-identical from run to run
+  bool fuse = true;  // pointwise nodes share kernels, with each other and with the node before
 
   bool operator==(const Knobs&) const = default;
 };

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from ._errors import InvalidGraphError, UnsupportedGraphError
@@ -21,13 +21,30 @@ class HeuristicMode(enum.Enum):
     FALLBACK = lib.HIPDNN_HEUR_MODE_FALLBACK
 
 
-class EngineAnswer(NamedTuple):
-    """Whether an engine runs a graph. `reason` says why not, and is empty if it does."""
+class Step(NamedTuple):
+    """The names of nodes that run as one, and of the kernels that they may launch."""
 
+    nodes: tuple[str, ...]
+    kernels: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return f"{' + '.join(self.nodes)} -> {', '.join(self.kernels)}"
+
+
+class _Answer(NamedTuple):
     engine: str
     id: int
     supported: bool
     reason: str
+
+
+class EngineAnswer(_Answer):
+    """Whether an engine runs a graph. `reason` says why not, and is empty if it does.
+
+    `steps` says which nodes become which kernels, in the order in which they run.
+    """
+
+    steps: tuple[Step, ...] = ()
 
     def __str__(self) -> str:
         return f"{self.engine}: {'yes' if self.supported else self.reason}"
@@ -35,10 +52,12 @@ class EngineAnswer(NamedTuple):
 
 def explain(handle: Handle, graph: Descriptor) -> list[EngineAnswer]:
     text = read_sized(lib.hipdnnBackendExplainGraph_ext, handle.pointer, graph.pointer)
-    return [
-        EngineAnswer(each["engine"], each["id"], each["supported"], each.get("reason", ""))
-        for each in json.loads(text[:-1])
-    ]
+    answers = []
+    for each in json.loads(text[:-1]):
+        answer = EngineAnswer(each["engine"], each["id"], each["supported"], each["reason"])
+        answer.steps = tuple(Step(tuple(s["nodes"]), tuple(s["kernels"])) for s in each["steps"])
+        answers.append(answer)
+    return answers
 
 
 def _refusal(handle: Handle, reasons: Iterable[object]) -> UnsupportedGraphError:
@@ -82,28 +101,28 @@ def name_of(handle: Handle, graph: Descriptor, engine_id: int) -> str:
 
 
 def plan(
-    handle: Handle, graph: Descriptor, engine_ids: Sequence[int], deterministic: bool
+    handle: Handle, graph: Descriptor, engine_ids: Sequence[int], knobs: Mapping[str, int]
 ) -> Descriptor:
     """The execution plan of the first of these engines that also accepts the knobs."""
     reasons = []
     for engine_id in engine_ids:
         try:
-            return _plan_with(graph, engine_id, deterministic)
+            return _plan_with(graph, engine_id, knobs)
         except UnsupportedGraphError as error:
             reasons.append(f"{name_of(handle, graph, engine_id)}: {error}")
     raise _refusal(handle, reasons)
 
 
-def _plan_with(graph: Descriptor, engine_id: int, deterministic: bool) -> Descriptor:
+def _plan_with(graph: Descriptor, engine_id: int, knobs: Mapping[str, int]) -> Descriptor:
     engine = Descriptor(DescriptorType.ENGINE_DESCRIPTOR)
     engine.set(Attribute.ENGINE_OPERATION_GRAPH, _DESCRIPTOR, graph)
     engine.set(Attribute.ENGINE_GLOBAL_INDEX, AttributeType.INT64, engine_id)
     config = Descriptor(DescriptorType.ENGINECFG_DESCRIPTOR)
     config.set(Attribute.ENGINECFG_ENGINE, _DESCRIPTOR, engine.finalize())
-    if deterministic:
+    for name, value in knobs.items():
         knob = Descriptor(DescriptorType.KNOB_CHOICE_DESCRIPTOR)
-        knob.set(Attribute.KNOB_CHOICE_KNOB_TYPE, AttributeType.CHAR, "deterministic")
-        knob.set(Attribute.KNOB_CHOICE_KNOB_VALUE, AttributeType.INT64, 1)
+        knob.set(Attribute.KNOB_CHOICE_KNOB_TYPE, AttributeType.CHAR, name)
+        knob.set(Attribute.KNOB_CHOICE_KNOB_VALUE, AttributeType.INT64, value)
         config.set(Attribute.ENGINECFG_KNOB_CHOICES, _DESCRIPTOR, knob.finalize())
     execution_plan = Descriptor(DescriptorType.EXECUTION_PLAN_DESCRIPTOR)
     execution_plan.set(Attribute.EXECUTION_PLAN_ENGINE_CONFIG, _DESCRIPTOR, config.finalize())

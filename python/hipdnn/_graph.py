@@ -185,11 +185,12 @@ class Graph(GraphOperations):
         *,
         engine: str | None = None,
         deterministic: bool = False,
+        fuse: bool = True,
     ) -> Plan:
         """Validates the graph and compiles it for the handle's device, by default `Handle()`'s.
 
         `engine` names the only engine to try. `deterministic` asks for bit-identical results from
-        run to run.
+        run to run. Without `fuse`, each node has kernels of its own.
         """
         self.build_operation_graph(Handle() if handle is None else handle)
         progress = self._reached(self._progress, "build_operation_graph")
@@ -200,7 +201,7 @@ class Graph(GraphOperations):
             progress.engine_ids = [
                 _engines.find(progress.graph.handle, progress.graph.descriptor, engine)
             ]
-        self.build_plans(deterministic=deterministic)
+        self.build_plans(deterministic=deterministic, fuse=fuse)
         return self._plan()
 
     def explain(self, handle: Handle | None = None) -> list[EngineAnswer]:
@@ -235,11 +236,12 @@ class Graph(GraphOperations):
         """Raises unless `create_execution_plans` has found an engine."""
         self._engine_ids()
 
-    def build_plans(self, *, deterministic: bool = False) -> None:
+    def build_plans(self, *, deterministic: bool = False, fuse: bool = True) -> None:
         """Compiles the graph with the best engine."""
         progress = self._reached(self._progress, "build_operation_graph")
         handle, descriptor, _ = progress.graph
-        built = _engines.plan(handle, descriptor, self._engine_ids(), deterministic)
+        knobs = ({"deterministic": 1} if deterministic else {}) | ({} if fuse else {"fuse": 0})
+        built = _engines.plan(handle, descriptor, self._engine_ids(), knobs)
         progress.plan = Plan(progress.graph, built)
 
     def get_workspace_size(self) -> int:

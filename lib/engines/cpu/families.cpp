@@ -1,5 +1,6 @@
 // The operations that the CPU has kernels for.
 #include "engines/cpu/attention.hpp"
+#include "engines/cpu/pointwise.hpp"
 #include "engines/family.hpp"
 #include "graph/operations.hpp"
 
@@ -19,6 +20,7 @@ constexpr Family kFamilies[] = {
     // Norms, reductions, resampling and block scales
 
     // Pointwise
+    {OperationKind::pointwise, plan_pointwise},
 };
 
 }  // namespace

@@ -1,2 +1,2 @@
-sources += files('families.cpp')
+sources += files('families.cpp', 'pointwise.cpp')
 sources += files('attention.cpp', 'attention_tiling.cpp', 'isa.cpp', '../../runtime/thread_pool.cpp')

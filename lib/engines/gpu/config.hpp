@@ -32,6 +32,8 @@ struct Config {
   bool with_dq = false, with_dk = false, with_dv = false;
   int shared_bytes = 0;
 
+  bool operator==(const Config&) const = default;
+
   int real_bytes() const { return operand_type == DataType::DOUBLE ? 8 : 4; }
 
   // The kernel attention_`name`, from gpu/attention/`name`.h.

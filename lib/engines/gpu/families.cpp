@@ -1,6 +1,7 @@
 // The operations that have portable GPU kernels.
 #include "engines/family.hpp"
 #include "engines/gpu/attention.hpp"
+#include "engines/gpu/pointwise.hpp"
 #include "graph/operations.hpp"
 
 namespace hipdnn::gpu {
@@ -19,6 +20,7 @@ constexpr Family kFamilies[] = {
     // Norms, reductions, resampling and block scales
 
     // Pointwise
+    {OperationKind::pointwise, plan_pointwise},
 };
 
 }  // namespace

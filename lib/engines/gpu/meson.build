@@ -1,2 +1,2 @@
-sources += files('families.cpp')
+sources += files('families.cpp', 'pointwise.cpp')
 sources += files('attention.cpp', 'backward.cpp', 'config.cpp', 'forward.cpp', 'passes.cpp', 'tiles.cpp')

@@ -11,6 +11,12 @@ namespace hipdnn::gpu {
 PassStep::PassStep(const AttentionProblem& problem, const Target& target)
     : problem_(problem), target_(target) {}
 
+std::vector<KernelSource> PassStep::sources() const {
+  std::vector<KernelSource> sources;
+  for (const auto& [name, config] : configs_) sources.push_back(config.source(name));
+  return sources;
+}
+
 void PassStep::load(Gpu& gpu, std::span<const Kernel> kernels) {
   gpu_ = &gpu;
   kernels_.assign(kernels.begin(), kernels.end());
@@ -23,10 +29,9 @@ Config PassStep::config_for(unsigned features) const {
 Pass PassStep::make_pass(std::string_view name, const Config& config, i64 blocks, int threads) {
   const LaunchShape shape{countable(blocks), unsigned(threads), unsigned(config.shared_bytes)};
   if (target_.platform == Platform::hip) countable(blocks * threads / 2);  // HIP counts threads
-  const KernelSource source = config.source(name);
-  size_t kernel = 0;
-  while (kernel < sources_.size() && sources_[kernel].text != source.text) ++kernel;
-  if (kernel == sources_.size()) sources_.push_back(source);
+  const std::pair named(std::string(name), config);
+  const size_t kernel = std::ranges::find(configs_, named) - configs_.begin();
+  if (kernel == configs_.size()) configs_.push_back(named);
   return {kernel, shape};
 }
 

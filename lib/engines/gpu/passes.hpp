@@ -28,7 +28,7 @@ struct Grid {
 class PassStep : public Step {
  public:
   size_t workspace_size() const final { return workspace_size_; }
-  std::vector<KernelSource> sources() const final { return sources_; }
+  std::vector<KernelSource> sources() const final;
   void load(Gpu& gpu, std::span<const Kernel> kernels) final;
 
  protected:
@@ -70,7 +70,7 @@ class PassStep : public Step {
  private:
   Pass make_pass(std::string_view name, const Config& config, i64 blocks, int threads);
 
-  std::vector<KernelSource> sources_;
+  std::vector<std::pair<std::string, Config>> configs_;  // each kernel's, with its name
   std::vector<Kernel> kernels_;
   size_t workspace_size_ = 0;
 };

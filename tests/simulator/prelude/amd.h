@@ -39,6 +39,7 @@ f32x4 mfma(Operand a, Operand b, f32x4 c, int cbsz, int abid, int blgp) {
 #define __builtin_amdgcn_logf simulator::fast_log2
 #define __builtin_amdgcn_rcpf simulator::fast_reciprocal
 #define __hip_atomic_fetch_add(address, value, order, scope) simulator::atomic_add(address, value)
+#define __hip_atomic_fetch_xor(address, bits, order, scope) (*(address) ^= (bits))
 #define __hip_atomic_fetch_max(address, value, order, scope) simulator::atomic_max(address, value)
 
 #define SIMULATED_MFMA(format, operand) \

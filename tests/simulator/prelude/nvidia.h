@@ -68,6 +68,7 @@ inline void red_add4(float* global, float x, float y, float z, float w) {
   global[2] += z;
   global[3] += w;
 }
+inline void red_xor(unsigned* global, unsigned bits) { *global ^= bits; }
 inline void red_max(unsigned* global, unsigned value) { simulator::atomic_max(global, value); }
 
 }  // namespace hipdnn::gpu::ptx

@@ -1,7 +1,7 @@
 """Runs a graph through the public API, on memory that a test laid out.
 
 A job has `buffers` and `runtime_scalars` by role, the flag `deterministic`, and `make_graph()`,
-which gives the graph and its tensors by role.
+which gives the graph and its tensors by role. It may have the flag `fuse`.
 """
 
 import contextlib
@@ -52,7 +52,8 @@ class Launch(DeviceMemory):
         super().__init__(handle)
         self.job = job
         self.graph, tensors = job.make_graph()
-        self.plan = self.graph.build(handle, engine=engine, deterministic=job.deterministic)
+        knobs = {"deterministic": job.deterministic, "fuse": getattr(job, "fuse", True)}
+        self.plan = self.graph.build(handle, engine=engine, **knobs)
         assert self.plan.engine == engine
 
         self.pieces = self._place(job.buffers)

@@ -376,11 +376,14 @@ def test_plan_leads_back_to_its_engine_and_graph():
     assert engine.one("ENGINE_OPERATION_GRAPH", DESCRIPTOR).binary() == graph_of(node()).binary()
 
 
-def test_engine_describes_its_knob():
-    info = open_engine().finalize().one("ENGINE_KNOB_INFO", DESCRIPTOR)
-    assert info.get("KNOB_INFO_TYPE", "CHAR") == b"deterministic\0"
-    limits = [info.one(f"KNOB_INFO_{x}_VALUE", "INT64") for x in ("DEFAULT", "MINIMUM", "MAXIMUM")]
-    assert limits == [0, 0, 1]
+def test_engine_describes_its_knobs():
+    limits = {
+        info.get("KNOB_INFO_TYPE", "CHAR"): [
+            info.one(f"KNOB_INFO_{x}_VALUE", "INT64") for x in ("DEFAULT", "MINIMUM", "MAXIMUM")
+        ]
+        for info in open_engine().finalize().get("ENGINE_KNOB_INFO", DESCRIPTOR)
+    }
+    assert limits == {b"deterministic\0": [0, 0, 1], b"fuse\0": [1, 0, 1]}
 
 
 def test_knob_choice_reads_back_with_the_type_it_was_given():

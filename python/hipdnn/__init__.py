@@ -1,7 +1,7 @@
 """Deep-learning graphs on CPUs, NVIDIA GPUs and AMD GPUs.
 
-`sdpa` and `sdpa_backward` run attention in one call. A `Graph` can also be saved, loaded, and built
-into a `Plan`. `hipdnn.backend` is the C ABI.
+`sdpa`, `conv`, `matmul`, the norms, pooling and their gradients run in one call each. A `Graph` of
+any operations can be saved, loaded, and built into a `Plan`. `hipdnn.backend` is the C ABI.
 """
 
 from importlib.metadata import version as _version
@@ -17,6 +17,19 @@ from ._errors import (
     InvalidGraphError,
     UnsupportedGraphError,
 )
+from ._functional.builder import PlanOptions
+from ._functional.convolution import conv, conv_backward
+from ._functional.matmul import matmul, matmul_backward
+from ._functional.norms import (
+    batch_norm,
+    batch_norm_backward,
+    batch_norm_training,
+    layer_norm,
+    layer_norm_backward,
+    rms_norm,
+    rms_norm_backward,
+)
+from ._functional.pooling import avg_pool, avg_pool_backward, max_pool, max_pool_backward
 from ._graph import Graph
 from ._handle import Handle, create_handle, destroy_handle, get_stream, set_stream
 from ._plan import Plan
@@ -47,18 +60,34 @@ __all__ = [
     "HipdnnError",
     "InvalidGraphError",
     "Plan",
+    "PlanOptions",
     "ScalarType",
     "SdpaOptions",
     "Tensor",
     "TensorAttributes",
     "UnsupportedGraphError",
     "__version__",
+    "avg_pool",
+    "avg_pool_backward",
     "backend",
+    "batch_norm",
+    "batch_norm_backward",
+    "batch_norm_training",
+    "conv",
+    "conv_backward",
     "create_handle",
     "destroy_handle",
     "get_stream",
     "include_dir",
+    "layer_norm",
+    "layer_norm_backward",
     "library_path",
+    "matmul",
+    "matmul_backward",
+    "max_pool",
+    "max_pool_backward",
+    "rms_norm",
+    "rms_norm_backward",
     "sdpa",
     "sdpa_backward",
     "set_stream",

@@ -2,24 +2,11 @@
 
 from __future__ import annotations
 
-import ctypes
-import functools
-import math
-import numbers
 from collections.abc import Mapping
 from typing import Any, Literal, TypedDict, Unpack
 
-from ._arrays import library_of
 from ._attention_plan import ARRAY_OPTIONS, SCALAR_OPTIONS, prepare
-from ._errors import InvalidGraphError
-
-# Enough for every shape of a model; a caller whose shapes never repeat holds no more than this.
-PLAN_CACHE_SIZE = 512
-
-# The standard library's cache holds no lock while a plan is built, so it survives a fork.
-_prepare = functools.lru_cache(maxsize=PLAN_CACHE_SIZE)(prepare)
-
-_NUMBERS = (float, int, numbers.Real)  # The last is enough, but the first two are quicker to test.
+from ._calls import NUMBERS, run
 
 
 class SdpaOptions(TypedDict, total=False):
@@ -122,55 +109,10 @@ def _run(arrays: dict[str, Any], outputs: tuple[str, ...], options: Mapping[str,
     """Sorts the options into what decides the plan and what is only bound to it, and runs it."""
     scalars, settings = {}, []
     for name, value in options.items():
-        if name in SCALAR_OPTIONS and isinstance(value, _NUMBERS):
+        if name in SCALAR_OPTIONS and isinstance(value, NUMBERS):
             scalars[name] = value
         elif name not in ARRAY_OPTIONS:
             settings.append((name, tuple(value) if isinstance(value, list) else value))
         elif value is not None:
             arrays[name] = value
-
-    library = library_of(arrays["q"], "q")
-    array_type, mixed = type(arrays["q"]), False
-    layouts, pointers, owners = [], [], []
-    for name, array in arrays.items():
-        its_library = library if type(array) is array_type else library_of(array, name)
-        mixed = mixed or its_library is not library
-        layout, pointer, owner = its_library.view(array, name)
-        layouts.append(layout)
-        pointers.append(pointer)
-        owners.append(owner)
-
-    key = tuple(arrays), tuple(layouts), tuple(scalars), tuple(settings), outputs
-    try:
-        call = _prepare(*key)
-    except TypeError:
-        call = None
-    if call is None:  # An option that cannot be hashed, or of the wrong type: this names it.
-        call = prepare(*key)
-
-    for name, value in scalars.items():
-        cell = _scale(value, call.scale_type) if name == "scale" else _counter(value, name)
-        pointers.append(ctypes.addressof(cell))
-        owners.append(cell)
-    results = []
-    for layout, fill in call.outputs:
-        result, pointer = library.allocate(layout, fill)
-        results.append(result)
-        pointers.append(pointer)
-    if call.plan is not None:
-        pointers.append(0)
-        call.plan._run(library, call.in_plan_order(pointers), mixed)
-    return list(map(library.finish, results))
-
-
-def _scale(value: Any, c_type: Any) -> Any:
-    cell = c_type(value)
-    if not math.isfinite(cell.value):
-        raise InvalidGraphError(f"scale must be finite, not {value}")
-    return cell
-
-
-def _counter(value: Any, name: str) -> ctypes.c_uint64:
-    if not isinstance(value, numbers.Integral) or not -(2**63) <= int(value) < 2**64:
-        raise InvalidGraphError(f"{name} must be an integer that fits 64 bits, not {value}")
-    return ctypes.c_uint64(int(value))
+    return run(prepare, arrays, scalars, tuple(settings), outputs)

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import ctypes
 import math
 import numbers
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ._arrays import Layout
+from ._calls import Call, pointer_order
 from ._errors import InvalidGraphError, UnsupportedGraphError
 from ._graph import Graph
 from ._handle import shared_handle
-from ._plan import Plan
 from ._tensor import Tensor
 from .ops import DataType, DiagonalAlignment, SdpaAttributes, SdpaBackwardAttributes
 from .ops.inference import packed_strides
@@ -61,27 +59,12 @@ class Settings(NamedTuple):
     engine: str | None = None
 
 
-class Call(NamedTuple):
-    """What `prepare` makes. `plan` is None when there is no query or no key to compute on."""
-
-    plan: Plan | None
-    outputs: list[tuple[Layout, float | None]]  # Each with the value that it starts from, if any.
-    scale_type: Any
-    # Picks from the pointers of the arrays, the scalars and the outputs, and then a null one.
-    in_plan_order: Callable[[Sequence[int]], Sequence[int]]
-
-
 def prepare(
-    array_names: tuple[str, ...],
-    array_layouts: tuple[Layout, ...],
+    inputs: dict[str, Layout],
     scalars: tuple[str, ...],
     options: tuple[tuple[str, Any], ...],
     output_names: tuple[str, ...],
 ) -> Call:
-    inputs = {
-        name: layout._replace(dim=tuple(layout.dim))
-        for name, layout in zip(array_names, array_layouts, strict=True)
-    }
     settings = _read_settings(options)
     _check_arrays(inputs, settings)
     if settings.dropout_p and "seed" not in (*inputs, *scalars):
@@ -101,22 +84,20 @@ def prepare(
     graph = Graph(compute_data_type=sum_type, nodes=[_node(tensors, settings)])
     _check_alignment(tensors, settings)
 
-    plan, order = None, [0]
+    plan = None
     if any(0 in layout.dim for layout in inputs.values()):
         _check_empty(graph, tensors)
     else:
         handle = shared_handle(inputs["q"].device)
         plan = graph.build(handle, engine=settings.engine, deterministic=settings.deterministic)
-        positions = {tensor: index for index, tensor in enumerate(tensors.values())}
-        order = [positions.get(binding.key, -1) for binding in plan._bindings]
     # What no engine writes must look like the padding of a batch: zeros, and statistics of -inf.
     unwritten = plan is None or "cu_seqlens_q" in inputs
     fills = [(-math.inf if name == "stats" else 0) if unwritten else None for name in outputs]
     return Call(
         plan=plan,
+        scalar_types=[tensors[name].data_type for name in scalars],
         outputs=list(zip(outputs.values(), fills, strict=True)),
-        scale_type=ctypes.c_double if double else ctypes.c_float,
-        in_plan_order=operator.itemgetter(*order),
+        in_plan_order=pointer_order(plan, {each: at for at, each in enumerate(tensors.values())}),
     )
 
 
@@ -171,13 +152,7 @@ def _is_integer_from(lowest: int, value: object) -> bool:
 
 
 def _check_arrays(inputs: dict[str, Layout], settings: Settings) -> None:
-    """Checks what the graph cannot: devices, and that options come with their companions."""
-    device = inputs["q"].device
-    for name, layout in inputs.items():
-        if layout.device != device:
-            raise InvalidGraphError(
-                f"{name} is on device {layout.device}, but q is on {device}: move it there first"
-            )
+    """Checks what the graph cannot: that options come with their companions."""
     if "page_table" in inputs:
         if "do" in inputs:
             raise UnsupportedGraphError("page_table is for the forward pass only")

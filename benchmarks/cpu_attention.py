@@ -6,24 +6,15 @@ threads, and the best time of each counts.
 
 from __future__ import annotations
 
-import argparse
 import ctypes
 import dataclasses
-import os
 import re
 import statistics
-import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-Call = Callable[[], Any]
-Table = Iterator[Sequence[str]]  # its first row is the heading
-
-TOLERANCE = 2e-5  # of the largest error over the largest value
-
-# Idle OpenMP threads spin for some milliseconds, which would be charged to whoever runs next.
-REST_SECONDS = 0.02
+from cpu_timing import Call, Suites, Table, check, run
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,33 +50,13 @@ DECODE = [
 ]
 
 
-def check(ours: Any, expected: Any) -> None:
-    error = float((ours - expected).abs().max() / expected.abs().max())
-    if not error <= TOLERANCE:
-        raise SystemExit(f"wrong answer: the error is {error:.3g} of the largest value")
-
-
 def memory_status(field: str) -> int:
     found = re.search(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())
     assert found
     return 1024 * int(found[1])
 
 
-class Suites:
-    """Each public method measures one table."""
-
-    def __init__(self, threads: int, rounds: int) -> None:
-        # Imported here, because PyTorch reads its instruction set from the environment on import.
-        import hipdnn
-        import torch
-
-        torch.set_num_threads(threads)
-        torch.manual_seed(0)
-        self._hipdnn, self._torch, self._rounds = hipdnn, torch, rounds
-        self._peer = torch.nn.functional.scaled_dot_product_attention
-        capability = torch.backends.cpu.get_cpu_capability()
-        print(f"PyTorch {torch.__version__} with {capability}; {threads} threads; best of {rounds}")
-
+class AttentionSuites(Suites):
     def main(self) -> Table:
         return self._against_pytorch(MAIN)
 
@@ -124,18 +95,11 @@ class Suites:
         for shape in (Shape(1, 1, 32768, 64, True), Shape(1, 1, 32768, 128, True)):
             yield self._memory_row(shape)
 
+    def _peer(self, *arguments: Any, **options: Any) -> Any:
+        return self._torch.nn.functional.scaled_dot_product_attention(*arguments, **options)
+
     def _inputs(self, shape: Shape) -> list[Any]:
         return [self._torch.randn(shape.dims) for _ in ("q", "k", "v", "do")]
-
-    def _best_times(self, *calls: Call) -> list[float]:
-        def seconds(call: Call) -> float:
-            time.sleep(REST_SECONDS)
-            start = time.perf_counter()
-            call()
-            return time.perf_counter() - start
-
-        rounds = [[seconds(call) for call in calls] for _ in range(self._rounds)]
-        return [min(times) for times in zip(*rounds, strict=True)]
 
     def _against_pytorch(self, shapes: Sequence[Shape]) -> Table:
         yield (
@@ -212,35 +176,5 @@ class Suites:
         return [str(shape), forward, backward]
 
 
-def print_table(title: str, rows: Iterable[Sequence[str]]) -> None:
-    print(f"\n### {title}\n")
-    for number, row in enumerate(rows):
-        print(f"| {' | '.join(row)} |", flush=True)
-        if number == 0:
-            print(f"| --- |{' ---: |' * (len(row) - 1)}")
-
-
-def main() -> None:
-    names = [name for name in vars(Suites) if not name.startswith("_")]
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--suites", nargs="+", choices=names, default=names)
-    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--rounds", type=int, default=15)
-    parser.add_argument("--avx2", action="store_true", help="hold both libraries to AVX2")
-    arguments = parser.parse_args()
-
-    os.environ["HIPDNN_NUM_THREADS"] = str(arguments.threads)
-    if arguments.avx2:
-        os.environ.update(
-            HIPDNN_CPU_ISA="avx2",
-            ATEN_CPU_CAPABILITY="avx2",
-            MKL_ENABLE_INSTRUCTIONS="AVX2",
-            ONEDNN_MAX_CPU_ISA="AVX2",
-        )
-    suites = Suites(arguments.threads, arguments.rounds)
-    for name in arguments.suites:
-        print_table(name.replace("_", " ").capitalize(), getattr(suites, name)())
-
-
 if __name__ == "__main__":
-    main()
+    run(AttentionSuites, __doc__)

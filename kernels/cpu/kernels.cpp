@@ -13,10 +13,13 @@ constexpr TypedKernels kTypedKernels = {
     .attention_backward = {BackwardWorkspace<T>::measure, run_backward<T>},
 };
 
+extern const ProductKernels kProductKernels;
+
 const Kernels kKernels = {
     .in_float = kTypedKernels<float>,
     .in_double = kTypedKernels<double>,
     .pointwise = run_pointwise,
+    .products = &kProductKernels,
 };
 
 }  // namespace hipdnn::cpu::HIPDNN_CPU_ISA

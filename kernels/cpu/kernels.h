@@ -43,9 +43,12 @@ struct TypedKernels {
   AttentionKernel attention_forward, attention_backward;
 };
 
+struct ProductKernels;  // cpu/products/kernels.h
+
 struct Kernels {
   TypedKernels in_float, in_double;
   void (*pointwise)(const EpilogueArgs& args, i64 first, i64 count);
+  const ProductKernels* products;
 };
 
 namespace baseline {

@@ -1,5 +1,5 @@
 # Each is compiled once for each instruction set.
-kernel_files = files('kernels.cpp')
+kernel_files = files('kernels.cpp', 'products/kernels.cpp')
 kernel_files += files('epilogue.cpp')
 
 instruction_sets = {'baseline': []}

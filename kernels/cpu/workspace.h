@@ -53,8 +53,11 @@ Layout lay_out(std::byte* memory, const Job& job) {
   return Layout(arena, job);
 }
 
+// In place of FlushSubnormals, for a kernel whose results may well be subnormal.
+struct KeepSubnormals {};
+
 // A workspace: what all workers share, and then the scratch memory of each.
-template <class Shared, class Scratch, class Job>
+template <class Shared, class Scratch, class Job, class Subnormals = FlushSubnormals>
 class Workspace {
  public:
   static WorkspaceBytes measure(const Job& job) {
@@ -68,7 +71,7 @@ class Workspace {
   template <class Body>
   void run(i64 tasks, const Body& body) const {
     parallel_for(tasks, job_.tiling.workers, [&](i64 task, int worker) {
-      [[maybe_unused]] const FlushSubnormals flush{};
+      [[maybe_unused]] const Subnormals subnormals{};
       std::byte* const scratch = memory_ + bytes_.shared + worker * bytes_.per_worker;
       body(task, worker, lay_out<Scratch>(scratch, job_));
     });

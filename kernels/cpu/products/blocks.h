@@ -1,0 +1,140 @@
+// Moves rectangular blocks from the caller's tensors into scratch matrices, and between those. A
+// line of a block may be followed by up to a vector of zeros, so a scratch line needs that much
+// room after it, and is filled from left to right.
+#pragma once
+
+#include "common/element.h"
+#include "cpu/convert.h"
+
+namespace hipdnn::cpu::HIPDNN_CPU_ISA {
+
+// Element i of line l is at offset + l * line_stride + i * stride.
+struct TensorBlock {
+  const void* data;
+  DataType type;
+  i64 offset, line_stride, stride;
+};
+
+// The first `count` of kCount elements, and then zeros. Touches no other memory.
+template <int kCount, class Element>
+HIPDNN_INLINE Vector<Element, kCount> load_first(const Element* from, int count) {
+  using Result = Vector<Element, kCount>;
+#if defined(__AVX512F__)
+  const u32 mask = (1u << count) - 1;
+  if constexpr (sizeof(Element) == 2) return Result(_mm256_maskz_loadu_epi16(mask, from));
+  if constexpr (sizeof(Element) == 4) return Result(_mm512_maskz_loadu_epi32(mask, from));
+  if constexpr (sizeof(Element) == 8) return Result(_mm512_maskz_loadu_epi64(mask, from));
+#elif defined(__AVX2__)
+  if constexpr (sizeof(Element) >= 4) {
+    const auto mask = lane_numbers<int>() < count * int(sizeof(Element) / 4);
+    return Result(_mm256_maskload_epi32(reinterpret_cast<const int*>(from), __m256i(mask)));
+  }
+#endif
+  Result value{};
+  HIPDNN_UNROLL
+  for (int lane = 0; lane < kCount; ++lane) value[lane] = lane < count ? from[lane] : Element(0);
+  return value;
+}
+
+template <class V, int... kLane>
+HIPDNN_INLINE V even_lanes(V low, V high, std::integer_sequence<int, kLane...>) {
+  return __builtin_shufflevector(low, high, (2 * kLane)...);
+}
+
+// `read` is one of with_reader()'s.
+template <class T, class Element, class Read>
+__attribute__((noinline)) void read_lines(Matrix<T> to, const Element* from, i64 line_stride,
+                                          i64 stride, int lines, int count, Read read) {
+  constexpr int kStep = kLanes<T>;
+  const auto read_first = [&](const Element* begin, int elements) {
+    Element copy[kStep];
+    store(copy, load_first<kStep>(begin, elements));
+    return read(copy);
+  };
+  const auto for_each_line = [&](const auto& body) {
+    for (int line = 0; line < lines; ++line) body(to[line], from + line * line_stride);
+  };
+  const int whole = (count - 1) / kStep * kStep, rest = count - whole;
+  if (stride == 1 || count == 1) {
+    for_each_line([&](T* out, const Element* in) {
+      for (int c = 0; c < whole; c += kStep) store(out + c, read(in + c));
+      store(out + whole, rest == kStep ? read(in + whole) : read_first(in + whole, rest));
+    });
+  } else if (stride == 2) {
+    constexpr std::make_integer_sequence<int, kStep> kAll;
+    const int low = lesser(2 * rest - 1, kStep), high = 2 * rest - 1 - low;
+    for_each_line([&](T* out, const Element* in) {
+      for (int c = 0; c < whole; c += kStep, in += 2 * kStep)
+        store(out + c, even_lanes(read(in), read(in + kStep), kAll));
+      store(out + whole, even_lanes(read_first(in, low), read_first(in + low, high), kAll));
+    });
+  } else if constexpr (std::is_same_v<T, Element>) {
+    for_each_line([&](T* out, const Element* in) {
+      for (int c = 0; c < count; ++c) out[c] = in[c * stride];
+    });
+  } else {
+    for_each_line([&](T* out, const Element* in) {
+      for (int c = 0; c < count; c += kStep) {
+        Element copy[kStep] = {};
+        for (int i = 0; i < lesser(kStep, count - c); ++i) copy[i] = in[(c + i) * stride];
+        store(out + c, read(copy));
+      }
+    });
+  }
+}
+
+template <class T>
+void read_block(Matrix<T> to, const TensorBlock& block, int lines, int count) {
+  if (lines <= 0 || count <= 0) return;
+  const auto read_vectors = [&]<class Element>(const Element*, auto read) {
+    const Element* const from = static_cast<const Element*>(block.data) + block.offset;
+    read_lines(to, from, block.line_stride, block.stride, lines, count, read);
+  };
+  if (with_reader<T>(block.type, read_vectors)) return;
+  for (int line = 0; line < lines; ++line) {
+    const i64 offset = block.offset + line * block.line_stride;
+    if (is_fp8(block.type) || block.type == DataType::FLOAT) {
+      read_any_row(to[line], {const_cast<void*>(block.data), block.type, offset, block.stride},
+                   count);
+    } else {
+      for (int c = 0; c < count; ++c)
+        to[line][c] = load_any<T>(block.data, block.type, offset + c * block.stride);
+    }
+  }
+}
+
+// These three work on whole vectors.
+
+template <class T>
+HIPDNN_INLINE void zero_block(Matrix<T> to, int lines, int count) {
+  if (count <= 0) return;
+  for (int line = 0; line < lines; ++line) fill_row(to[line], count, T(0));
+}
+
+template <class T>
+HIPDNN_INLINE void copy_block(Matrix<T> to, Matrix<T> from, int lines, int count) {
+  for (int line = 0; line < lines; ++line) {
+    for (int c = 0; c < count; c += kLanes<T>) store(to[line] + c, load(from[line] + c));
+  }
+}
+
+// to[c][line] = from[line][c], and 0 in the rest of each line's last vector.
+template <class T>
+__attribute__((noinline)) void transpose_block(Matrix<T> to, Matrix<T> from, int lines, int count) {
+  constexpr int kSide = kLanes<T>;
+  for (int line = 0; line < lines; line += kSide) {
+    for (int c = 0; c < count; c += kSide) {
+      Vector<T> square[kSide];
+      HIPDNN_UNROLL
+      for (int i = 0; i < kSide; ++i)
+        square[i] = line + i < lines ? load(from[line + i] + c) : Vector<T>{};
+      transpose(square);
+      HIPDNN_UNROLL
+      for (int i = 0; i < kSide; ++i) {
+        if (c + i < count) store(to[c + i] + line, square[i]);
+      }
+    }
+  }
+}
+
+}  // namespace hipdnn::cpu::HIPDNN_CPU_ISA

@@ -1,0 +1,35 @@
+// Compiled once for each instruction set.
+#include "cpu/products/kernels.h"
+
+#include "cpu/products/convolution.h"
+#include "cpu/products/depthwise.h"
+#include "cpu/products/matmul.h"
+#include "cpu/products/moe.h"
+
+namespace hipdnn::cpu::HIPDNN_CPU_ISA {
+
+template <class Job, class T>
+WorkspaceBytes measure_products(const Job& job) {
+  return ProductWorkspace<T>::measure(job);
+}
+
+template <class T>
+constexpr TypedProductKernels kTypedProductKernels = {
+    .element_bytes = sizeof(T),
+    .lanes = kLanes<T>,
+    .micro_rows = kMicroRows,
+    .micro_vectors = kMicroVectors,
+    .matmul = {measure_products<MatmulJob, T>, run_products<T, MatmulProduct<T>>},
+    .convolution = {measure_products<ConvolutionJob, T>, run_products<T, ConvolutionProduct<T>>},
+    .filter_gradient = {measure_products<ConvolutionJob, T>,
+                        run_products<T, FilterGradientProduct<T>>},
+    .depthwise = {DepthwiseWorkspace<T>::measure, run_depthwise<T>},
+    .depthwise_filter_gradient = {DepthwiseWorkspace<T>::measure, run_depthwise_filter_gradient<T>},
+    .moe = {measure_products<MoeJob, T>, run_moe<T>},
+    .moe_backward = {measure_products<MoeJob, T>, run_products<T, MoeBackwardProduct<T>>},
+};
+
+extern const ProductKernels kProductKernels = {.in_float = kTypedProductKernels<float>,
+                                               .in_double = kTypedProductKernels<double>};
+
+}  // namespace hipdnn::cpu::HIPDNN_CPU_ISA

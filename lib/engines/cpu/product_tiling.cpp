@@ -1,0 +1,140 @@
+#include "engines/cpu/product_tiling.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+
+namespace hipdnn::cpu {
+namespace {
+
+// A second thread pays for its waking after about this many multiply-adds.
+constexpr double kWorkPerWorker = 1 << 19;
+
+int workers_for(double multiply_adds, int threads) {
+  return int(std::clamp(multiply_adds / kWorkPerWorker, 1.0, double(threads)));
+}
+
+// The size of each of `parts` equal blocks, in whole steps.
+int block_size(i64 size, i64 parts, int step) {
+  return int(ceil_div<i64>(ceil_div(size, parts), step) * step);
+}
+
+int even_blocks(i64 size, i64 largest, int step) {
+  return block_size(size, ceil_div(size, largest), step);
+}
+
+// Whether the last round of tasks leaves little of the workers' time unused.
+bool is_balanced(double tasks, int workers) {
+  return tasks >= 0.9 * std::ceil(tasks / workers) * workers;
+}
+
+}  // namespace
+
+ProductTiling choose_product_tiling(const ProductShape& shape, const ProductShape& expected,
+                                    const TypedProductKernels& kernels, int threads) {
+  const auto [products, rows, depth, columns] = expected;
+  const bool is_thin = shape.rows <= kThinRows;
+  ProductTiling tiling{.splits = 1};
+  // However few the rows, reading b takes as long as several would.
+  tiling.workers = workers_for(double(products) * double(std::max<i64>(rows, 8)) * double(depth) *
+                                   std::max(columns, kernels.lanes),
+                               threads);
+  tiling.panel_columns = even_blocks(columns, kernels.micro_vectors * kernels.lanes, kernels.lanes);
+  tiling.block_depth = even_blocks(shape.depth, 1024 / kernels.element_bytes, kernels.lanes);
+
+  const double packed_bytes = double(shape.products) * double(shape.depth) * kernels.element_bytes *
+                              block_size(columns, 1, tiling.panel_columns);
+  tiling.shares_b = rows > 512 && packed_bytes <= 8 << 20;
+  const int most_rows = tiling.shares_b ? 96 : 512;
+  const int most_columns = (is_thin ? 8192 : tiling.shares_b ? 2048 : 1024) / kernels.element_bytes;
+  tiling.block_rows =
+      is_thin ? int(shape.rows) : even_blocks(shape.rows, most_rows, kernels.micro_rows);
+  tiling.block_columns = even_blocks(columns, most_columns, tiling.panel_columns);
+
+  // Cuts the longest side again until the workers have equal shares. Cutting the depth repeats no
+  // packing, but costs a pass over the partial sums.
+  const bool may_split = shape.rows == rows;
+  for (;;) {
+    const i64 row_blocks = ceil_div<i64>(rows, tiling.block_rows);
+    const int column_blocks = ceil_div(columns, tiling.block_columns);
+    if (is_balanced(double(products) * double(row_blocks) * column_blocks * tiling.splits,
+                    tiling.workers))
+      break;
+    const int tile_rows = int(std::min<i64>(rows, tiling.block_rows));
+    const bool may_cut_rows = tile_rows > 2 * kThinRows;
+    const bool may_cut_columns = tiling.block_columns > tiling.panel_columns;
+    if (may_split && depth / tiling.splits > 4 * std::max({tile_rows, tiling.block_columns, 64})) {
+      ++tiling.splits;
+    } else if (may_cut_columns && (tiling.block_columns > tile_rows || !may_cut_rows)) {
+      tiling.block_columns =
+          even_blocks(columns, tiling.block_columns - tiling.panel_columns, tiling.panel_columns);
+    } else if (may_cut_rows) {
+      tiling.block_rows =
+          even_blocks(rows, tiling.block_rows - kernels.micro_rows, kernels.micro_rows);
+    } else {
+      break;
+    }
+  }
+  return tiling;
+}
+
+std::optional<DepthwiseTiling> choose_depthwise_tiling(const ConvolutionArgs& args,
+                                                       ConvolutionPass pass,
+                                                       const TypedProductKernels& kernels,
+                                                       int threads) {
+  const bool backward = pass == ConvolutionPass::data_gradient;
+  const int inputs = backward ? args.filters : args.channels;
+  if (i64(args.channels) * args.filters > 16 ||
+      args.groups <= std::max(args.channels, args.filters))
+    return std::nullopt;
+
+  const auto positions = [&](int a) {
+    return backward ? args.axis[a].backward(0).positions : args.axis[a].output;
+  };
+  const auto window_side = [&](int a, int count) {
+    const ConvolutionAxis& axis = args.axis[a];
+    const i64 reach = i64(axis.filter - 1) * std::abs(axis.dilation);
+    return double(backward ? count + reach / axis.stride
+                           : i64(count - 1) * axis.stride + reach + 1);
+  };
+  DepthwiseTiling tiling{.splits = 1};
+  const auto window_pixels = [&] {
+    return window_side(0, 1) * window_side(1, tiling.height) * window_side(2, tiling.width);
+  };
+  const auto fits = [&] {
+    return window_pixels() * inputs * tiling.block_groups * kernels.element_bytes <= 256 << 10;
+  };
+
+  // Where channels are last, a wide block reads and writes memory in longer runs.
+  const bool channels_last = has_channels_last(backward ? args.y : args.x);
+  const int most_groups = channels_last ? 256 / kernels.element_bytes : kernels.lanes;
+  tiling.block_groups = even_blocks(args.groups, most_groups, kernels.lanes);
+  tiling.height = even_blocks(positions(1), 64, 1);
+  tiling.width = even_blocks(positions(2), 1024, 1);
+  while (!fits()) {
+    if (tiling.height > 8) {
+      tiling.height = ceil_div(tiling.height, 2);
+    } else if (tiling.block_groups > kernels.lanes) {
+      tiling.block_groups = block_size(tiling.block_groups, 2, kernels.lanes);
+    } else if (tiling.width > 16) {
+      tiling.width = ceil_div(tiling.width, 2);
+    } else if (tiling.height > 1) {
+      tiling.height = ceil_div(tiling.height, 2);
+    } else {
+      return std::nullopt;
+    }
+  }
+  tiling.window_pixels = int(window_pixels());
+
+  // With no reuse of a loaded value, a multiply-add costs several of a matrix product's.
+  tiling.workers = workers_for(8.0 * args.batch * args.output_positions() * args.groups *
+                                   args.channels * args.filters * args.taps(),
+                               threads);
+  if (pass == ConvolutionPass::filter_gradient) {
+    const int blocks = ceil_div(args.groups, tiling.block_groups);
+    while (!is_balanced(double(blocks) * tiling.splits, tiling.workers)) ++tiling.splits;
+  }
+  return tiling;
+}
+
+}  // namespace hipdnn::cpu

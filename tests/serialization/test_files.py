@@ -7,7 +7,10 @@ import c_abi
 import numpy as np
 import pytest
 from c_abi import from_binary, from_json
+from hipdnn import ops
 from wire_reader import read_graph
+
+from . import graphs
 
 # Written by version 0.1.0. Users have files like these, so they are never written again.
 GOLDEN = Path(__file__).parent / "golden"
@@ -22,9 +25,40 @@ def assert_holds(written, original):
         assert written == (np.float32(original) if isinstance(original, float) else original)
 
 
-@pytest.mark.parametrize(
-    "name", ["sdpa_fwd_stats_bf16", "sdpa_bwd_bf16", "conv_fwd", "conv_fwd_unset_compute"]
-)
+PUBLISHED = [
+    "batchnorm_inference_bf16",
+    "batchnorm_training",
+    "conv_dgrad",
+    "conv_fwd",
+    "conv_fwd_unset_compute",
+    "layernorm",
+    "matmul_batched",
+    "pointwise_add",
+    "rmsnorm_backward",
+    "sdpa_bwd_bf16",
+    "sdpa_fwd_stats_bf16",
+]
+OLDER_DIALECTS = [
+    "pointwise_add_short",
+    "pointwise_relu6_short",
+    "reduction_add",
+    "resample_avgpool_nested",
+]
+GROUPS = ("inputs", "outputs", "attributes", "parameters")
+
+
+def without_dialect(node):
+    """A node's keys out of their groups, with its text in one case."""
+    groups = [node.get(group, {}) for group in GROUPS]
+    return {
+        key: value.lower() if isinstance(value, str) else value
+        for part in (node, *groups)
+        for key, value in part.items()
+        if key not in GROUPS
+    }
+
+
+@pytest.mark.parametrize("name", PUBLISHED + OLDER_DIALECTS)
 def test_published_graph_round_trips(published_graphs, name):
     text = (published_graphs / f"{name}.json").read_bytes()
     graph = from_json(text)
@@ -33,12 +67,45 @@ def test_published_graph_round_trips(published_graphs, name):
     original, written = json.loads(text), json.loads(from_binary(graph.binary()).json())
     for document in (original, written):
         document["tensors"] = {tensor["uid"]: tensor for tensor in document["tensors"]}
-        document["nodes"] = dict(enumerate(document["nodes"]))
+        nodes = document["nodes"]
+        document["nodes"] = dict(
+            enumerate(nodes if name in PUBLISHED else map(without_dialect, nodes))
+        )
     assert_holds(written, original)
-    assert written["nodes"][0].keys() == original["nodes"][0].keys()
+    added = written["nodes"][0].keys() - original["nodes"][0].keys()
+    assert all(name in OLDER_DIALECTS and written["nodes"][0][key] is None for key in added)
 
 
-@pytest.mark.parametrize("name", ["everything", "softcap"])
+@pytest.mark.parametrize(
+    ("operation", "respell"),
+    [
+        (ops.ReductionAttributes, {"mode": "MUL_NO_ZEROS"}),
+        (ops.LayernormAttributes, {"forward_phase": "TRAINING"}),
+        (ops.LayernormBackwardAttributes, {}),
+        (ops.ResampleBwdAttributes, {"padding_mode": "ZERO_PAD"}),
+    ],
+)
+def test_nested_dialect_gives_the_same_graph(operation, respell):
+    graph = c_abi.graph_of(graphs.open_node(operation, operation.fields())[0].finalize())
+    document = json.loads(graph.json())
+    (node,) = document["nodes"]
+    values = node | node.get("inputs", {}) | node.get("outputs", {}) | respell
+    nested = {key: node[key] for key in ("name", "type", "compute_data_type")}
+    for field in operation.fields():
+        group = {"INPUT": "inputs", "OUTPUT": "outputs"}.get(field.role.name, "attributes")
+        nested.setdefault(group, {})[field.wire_name] = values[field.wire_name]
+    assert from_json(document | {"nodes": [nested]}).binary() == graph.binary()
+
+
+def test_epsilon_of_layernorm_backward_has_two_spellings():
+    operation = ops.LayernormBackwardAttributes
+    graph = c_abi.graph_of(graphs.open_node(operation, operation.fields())[0].finalize())
+    text = graph.json().replace('"epsilon_tensor_uid"', '"epsilon_uid"')
+    assert text != graph.json()
+    assert from_json(text).binary() == graph.binary()
+
+
+@pytest.mark.parametrize("name", ["everything", "operations", "softcap"])
 def test_golden_files_load_and_are_written_back_alike(name):
     binary, text = (GOLDEN / f"{name}.bin").read_bytes(), (GOLDEN / f"{name}.json").read_text()
     for graph in (from_binary(binary), from_json(text)):

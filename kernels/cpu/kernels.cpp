@@ -14,12 +14,14 @@ constexpr TypedKernels kTypedKernels = {
 };
 
 extern const ProductKernels kProductKernels;
+extern const SweepKernels kSweepKernels;
 
 const Kernels kKernels = {
     .in_float = kTypedKernels<float>,
     .in_double = kTypedKernels<double>,
     .pointwise = run_pointwise,
     .products = &kProductKernels,
+    .sweeps = &kSweepKernels,
 };
 
 }  // namespace hipdnn::cpu::HIPDNN_CPU_ISA

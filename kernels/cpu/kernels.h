@@ -44,11 +44,13 @@ struct TypedKernels {
 };
 
 struct ProductKernels;  // cpu/products/kernels.h
+struct SweepKernels;    // cpu/sweep.h
 
 struct Kernels {
   TypedKernels in_float, in_double;
   void (*pointwise)(const EpilogueArgs& args, i64 first, i64 count);
   const ProductKernels* products;
+  const SweepKernels* sweeps;
 };
 
 namespace baseline {

@@ -28,6 +28,11 @@ class ConfigText {
   ConfigText& set(std::string_view name, DataType value) {
     return add("hipdnn::DataType", name, type_text(value));
   }
+  ConfigText& set(std::string_view name, const std::vector<DataType>& values) {
+    std::string list;
+    for (const DataType value : values) list += type_text(value) + ", ";
+    return add("hipdnn::DataType", std::string(name) + "[]", "{" + list + "}");
+  }
 
   // The struct, and then the file under kernels/ that it specialises. Other generated text, such as
   // an epilogue's, goes in front.

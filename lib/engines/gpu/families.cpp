@@ -2,6 +2,7 @@
 #include "engines/family.hpp"
 #include "engines/gpu/attention.hpp"
 #include "engines/gpu/pointwise.hpp"
+#include "engines/gpu/sweep.hpp"
 #include "graph/operations.hpp"
 
 namespace hipdnn::gpu {
@@ -18,6 +19,20 @@ constexpr Family kFamilies[] = {
     // Matrix products
 
     // Norms, reductions, resampling and block scales
+    {OperationKind::reduction, plan_sweeps},
+    {OperationKind::batchnorm, plan_sweeps, Batchnorm::y},
+    {OperationKind::batchnorm_inference, plan_sweeps, BatchnormInference::y},
+    {OperationKind::batchnorm_inference_variance_ext, plan_sweeps,
+     BatchnormInferenceVarianceExt::y},
+    {OperationKind::batchnorm_backward, plan_sweeps, BatchnormBackward::dx},
+    {OperationKind::layernorm, plan_sweeps, Layernorm::y},
+    {OperationKind::layernorm_backward, plan_sweeps, LayernormBackward::dx},
+    {OperationKind::rmsnorm, plan_sweeps, Rmsnorm::y},
+    {OperationKind::rmsnorm_backward, plan_sweeps, RmsnormBackward::dx},
+    {OperationKind::resample_fwd, plan_sweeps, ResampleFwd::y},
+    {OperationKind::resample_bwd, plan_sweeps, ResampleBwd::dx},
+    {OperationKind::block_scale_quantize, plan_sweeps, BlockScaleQuantize::y},
+    {OperationKind::block_scale_dequantize, plan_sweeps, BlockScaleDequantize::y},
 
     // Pointwise
     {OperationKind::pointwise, plan_pointwise},

@@ -1,2 +1,3 @@
 sources += files('families.cpp', 'pointwise.cpp')
 sources += files('attention.cpp', 'backward.cpp', 'config.cpp', 'forward.cpp', 'passes.cpp', 'tiles.cpp')
+sources += files('sweep.cpp')

@@ -1,0 +1,92 @@
+// The reductions, and the scales of block quantization, which are one.
+#pragma once
+
+#include "common/sweep/piece.h"
+
+namespace hipdnn::sweep {
+
+template <class Device, class Value>
+HIPDNN_INLINE Value term_of(Fold::Term term, const Value& x) {
+  switch (term) {
+    case Fold::Term::magnitude:
+      return each([](auto x) { return x > 0 ? x : 0 - x; }, x);
+    case Fold::Term::square:
+      return x * x;
+    case Fold::Term::one_for_zero:
+      return each([](auto x) { return x == 0 ? x + 1 : x; }, x);
+    default:
+      return x;
+  }
+}
+
+// The least value of `type` that brings `magnitude` down to `largest`, or the type's largest.
+template <class Real>
+HIPDNN_INLINE Real scale_for(Real magnitude, double largest, DataType type) {
+  const u64 code = code_of(double(magnitude) / largest, type);
+  const Real nearest = value_of<Real>(code, type);
+  if (!(double(nearest) * largest < double(magnitude))) return nearest;
+  const Real next = value_of<Real>(code + 1, type);
+  return next > nearest && next - next == 0 ? next : nearest;
+}
+
+template <class Device, class Value>
+HIPDNN_INLINE Value finished(const Piece<Device>& piece, const Value& total) {
+  using Real = typename Device::Real;
+  const Args& args = piece.args;
+  if constexpr (Real(0.5) != 0) {
+    switch (args.fold.finish) {
+      case Fold::Finish::mean:
+        return total / Device::broadcast(Real(args.grouping.group_size));
+      case Fold::Finish::root:
+        return piece.device.sqrt(total);
+      case Fold::Finish::block_scale: {
+        const DataType type = piece.device.template type<kReduced>();
+        return piece.device.for_each_group(
+            total, [&](Real magnitude) { return scale_for(magnitude, args.largest, type); });
+      }
+      case Fold::Finish::none:
+        break;
+    }
+  }
+  return total;
+}
+
+template <class Device, class Combine>
+HIPDNN_INLINE typename Device::Value combined(const Piece<Device>& piece, Combine combine,
+                                              typename Device::Real identity) {
+  using One = Pack<typename Device::Value, 1>;
+  if (piece.args.stage == Stage::merge_sums) {
+    const auto part = [&](i64 split) { return One{{piece.part(0, split)}}; };
+    return piece.fold_splits(combine, identity, part).at[0];
+  }
+  const auto term = [&](const Place& place) {
+    return One{{term_of<Device>(piece.args.fold.term, load<kX>(piece, place))}};
+  };
+  return piece.fold(combine, identity, term).at[0];
+}
+
+template <class Device>
+HIPDNN_INLINE void reduce(const Piece<Device>& piece) {
+  using Real = typename Device::Real;
+  Real lowest, highest;
+  if constexpr (Real(0.5) == 0) {
+    highest = 0x7fffffffffffffff;
+    lowest = -highest - 1;
+  } else {
+    highest = bits_as<float>(0x7f800000u);
+    lowest = -highest;
+  }
+
+  const Fold::Combine combine = piece.args.fold.combine;
+  const auto total = combine == Fold::Combine::add        ? combined(piece, Add{}, 0)
+                     : combine == Fold::Combine::multiply ? combined(piece, Multiply{}, 1)
+                     : combine == Fold::Combine::least    ? combined(piece, Least{}, highest)
+                                                          : combined(piece, Greatest{}, lowest);
+  if (piece.args.stage == Stage::split_sums) {
+    piece.set_part(0, total);
+  } else {
+    store<kReduced>(piece, finished(piece, total));
+  }
+}
+
+}  // namespace hipdnn::sweep

@@ -1,0 +1,188 @@
+// Pooling and its gradient. Both gather, so no two threads add to one element. The batch and the
+// channels are axes like the others, with windows of one position.
+//
+// A position is an element's row-major place in its plane of x. The host picks a Real that holds
+// every position exactly.
+#pragma once
+
+#include "common/sweep/run.h"
+
+namespace hipdnn::sweep {
+
+HIPDNN_INLINE constexpr bool is_max(Pooling pooling) {
+  return pooling == Pooling::max || pooling == Pooling::max_with_zeros;
+}
+
+template <class Device>
+HIPDNN_INLINE typename Device::Real window_volume(const Run<Device>& run) {
+  typename Device::Real volume = 1;
+  HIPDNN_UNROLL
+  for (int axis = run.kFirstAxis; axis < kMaxAxes; ++axis) volume *= run.window(axis).size;
+  return volume;
+}
+
+// One place in the windows of a run. It is padding for the lanes outside first..end - 1.
+struct Tap {
+  i64 offset, position;  // lane 0's, were it inside
+  int first, end;
+};
+
+// Calls visit(tap) in row-major order. Taps that are padding for every lane are left out, but for
+// one on each side that stands for the rest.
+template <int kAxis, class Device, class Visit>
+HIPDNN_INLINE void for_each_tap(const Run<Device>& run, const Tap& outer, Visit visit) {
+  if constexpr (kAxis == kMaxAxes) {
+    visit(outer);
+  } else {
+    const Window& window = run.window(kAxis);
+    const i64 start = run.at[kAxis] * window.stride - window.padding, stop = start + window.size;
+    const i64 reach = run.lies_on(kAxis) ? (run.count - 1) * window.stride : 0;
+    const i64 begin = clamped(-reach - 1, start, stop - 1);
+    const i64 end = clamped(window.source_size + 1, start + 1, stop);
+    for (i64 i = begin; i < end; ++i) {
+      Tap tap = outer;
+      tap.offset += i * run.args.axes[kAxis].strides[kX];
+      tap.position += i * window.plane_stride;
+      if (i < -reach || i >= window.source_size) {
+        tap.end = 0;
+      } else if (i < 0 || i + reach >= window.source_size) {
+        tap.first = i < 0 ? int(divided(-i - 1, window.stride) + 1) : 0;
+        tap.end = int(lesser<i64>(tap.end, divided(window.source_size - 1 - i, window.stride) + 1));
+      }
+      for_each_tap<kAxis + 1>(run, tap, visit);
+    }
+  }
+}
+
+template <class Device, class Value = typename Device::Value>
+HIPDNN_INLINE void pool(const Run<Device>& run) {
+  using Real = typename Device::Real;
+  constexpr Real kPadding = -1, kNothing = -2;  // in place of a position
+  const Pooling pooling = run.args.pooling;
+  const Window& along = run.window(run.args.windowing.pack_axis);
+  const i64 stride = run.stride(kX) * along.stride;
+  const Value one = Device::broadcast(1), infinity = Device::broadcast(bits_as<float>(0x7f800000u));
+  const Value spacing = Device::broadcast(along.stride * along.plane_stride);
+
+  Value result = is_max(pooling) ? Value{} - infinity : Value{}, elements{};
+  Value winner = Device::broadcast(kNothing);
+  for_each_tap<Run<Device>::kFirstAxis>(run, {0, 0, 0, run.count}, [&](const Tap& tap) {
+    Value x{};
+    if (tap.first < tap.end) {
+      x = read<kX>(run.device, {tap.offset + tap.first * stride, stride, tap.first, tap.end, 1});
+    }
+    if (!is_max(pooling)) {
+      result = result + x;
+      elements = elements + between<Device>(tap.first, tap.end, one, Value{});
+      return;
+    }
+    if (pooling == Pooling::max) x = between<Device>(tap.first, tap.end, x, Value{} - infinity);
+    if (has<kIndex>(run.device)) {
+      const Value lanes = Device::lane_numbers() - Device::broadcast(tap.first);
+      const i64 first_position = tap.position + tap.first * along.stride * along.plane_stride;
+      const Value position =
+          between<Device>(tap.first, tap.end, Device::broadcast(first_position) + lanes * spacing,
+                          Device::broadcast(pooling == Pooling::max ? kNothing : kPadding));
+      const auto choose = [=](auto winner, auto position, auto best, auto x) {
+        const auto wins = (winner == kNothing) | (x > best) | ((x != x) & (best == best));
+        return wins ? position : winner;
+      };
+      winner = each(choose, winner, position, result, x);
+    }
+    result = each(Greatest{}, result, x);
+  });
+
+  if (has<kIndex>(run.device)) {
+    run.device.template write<kIndex>(run.lanes(kIndex),
+                                      each(Greatest{}, winner, Device::broadcast(kPadding)));
+  }
+  if (!is_max(pooling)) {
+    result = result / (pooling == Pooling::mean_of_window ? Device::broadcast(window_volume(run))
+                                                          : each(Greatest{}, elements, one));
+  }
+  run.emit(result);
+}
+
+// One of the windows that hold each of some lanes.
+struct Cover {
+  i64 dy_offset, index_offset;  // of lane `first`
+  int first, end;
+  i64 place;     // of the lanes in their windows, on the axis of the run
+  i64 elements;  // of x in such a window, over the other axes
+};
+
+template <int kAxis, class Device, class Visit>
+HIPDNN_INLINE void for_each_cover(const Run<Device>& run, const Cover& outer, Visit visit) {
+  if constexpr (kAxis == kMaxAxes) {
+    visit(outer);
+  } else {
+    const Window& window = run.window(kAxis);
+    const Axis& axis = run.args.axes[kAxis];
+    const bool on_run = run.lies_on(kAxis);
+    const i64 padded = run.at[kAxis] + window.padding;
+    // The windows that reach lane 0 or beyond it.
+    const i64 begin = padded < window.size ? 0 : divided(padded - window.size, window.stride) + 1;
+    // Off the run's axis, `turn` is a window. On it, it is a place in the windows.
+    const i64 end = on_run ? lesser(window.size, padded + run.count)
+                           : lesser(window.source_size, divided(padded, window.stride) + 1);
+    for (i64 turn = on_run ? 0 : begin; turn < end; ++turn) {
+      Cover cover = outer;
+      i64 o = turn;
+      if (on_run) {
+        o = padded <= turn ? 0 : divided(padded - turn - 1, window.stride) + 1;
+        const i64 first = o * window.stride + turn - padded;
+        if (o >= window.source_size || first >= run.count) continue;
+        cover.first = int(first);
+        cover.end =
+            int(lesser<i64>(run.count, first + (window.source_size - 1 - o) * window.stride + 1));
+        cover.place = turn;
+      } else {
+        const i64 start = o * window.stride - window.padding;
+        cover.elements *= lesser(axis.size, start + window.size) - greater(start, 0ll);
+      }
+      cover.dy_offset += o * axis.strides[kDy];
+      cover.index_offset += o * axis.strides[kIndex];
+      for_each_cover<kAxis + 1>(run, cover, visit);
+    }
+  }
+}
+
+// An index that names no element of its own window sends its gradient nowhere.
+template <class Device, class Value = typename Device::Value>
+HIPDNN_INLINE void pool_gradient(const Run<Device>& run) {
+  const Pooling pooling = run.args.pooling;
+  const int pack_axis = run.args.windowing.pack_axis;
+  const Window& along = run.window(pack_axis);
+  const int step = int(lesser<i64>(along.stride, Device::kWidth));
+  const Value lanes = Device::lane_numbers();
+
+  i64 first_position = 0;
+  HIPDNN_UNROLL
+  for (int axis = run.kFirstAxis; axis < kMaxAxes; ++axis) {
+    first_position += run.at[axis] * run.window(axis).plane_stride;
+  }
+  const Value position =
+      Device::broadcast(first_position) + lanes * Device::broadcast(along.plane_stride);
+  // The elements of x before each lane, and from it on.
+  const Value before = Device::broadcast(run.column) + lanes;
+  const Value after = Device::broadcast(run.args.axes[pack_axis].size - run.column) - lanes;
+
+  Value dx{};
+  for_each_cover<Run<Device>::kFirstAxis>(run, {0, 0, 0, 0, 0, 1}, [&](const Cover& cover) {
+    Value dy =
+        read<kDy>(run.device, {cover.dy_offset, run.stride(kDy), cover.first, cover.end, step});
+    if (has<kIndex>(run.device)) {
+      const Value index = read<kIndex>(
+          run.device, {cover.index_offset, run.stride(kIndex), cover.first, cover.end, step});
+      dy = each([](auto dy, auto a, auto b) { return a == b ? dy : 0; }, dy, index, position);
+    } else if (pooling == Pooling::mean_of_elements) {
+      const Value elements = each(Least{}, before, Device::broadcast(cover.place)) +
+                             each(Least{}, after, Device::broadcast(along.size - cover.place));
+      dy = dy / (elements * Device::broadcast(cover.elements));
+    }
+    dx = dx + dy;
+  });
+  run.emit(pooling == Pooling::mean_of_window ? dx / Device::broadcast(window_volume(run)) : dx);
+}
+
+}  // namespace hipdnn::sweep

@@ -1,0 +1,62 @@
+// Compiled once for each instruction set.
+#include "cpu/sweep.h"
+
+#include "common/sweep/routines.h"
+#include "cpu/sweep_device.h"
+
+namespace hipdnn::cpu::baseline {
+struct Isa;
+}
+
+namespace hipdnn::cpu::HIPDNN_CPU_ISA {
+
+struct Isa;
+
+namespace {
+
+using sweep::Routine;
+
+template <Routine kRoutine, class T>
+__attribute__((flatten, noinline)) void run_units(const sweep::Args& args, i64 first, i64 end) {
+  using Device = SweepDevice<T>;
+  if constexpr (folds_groups(kRoutine)) {
+    Device device(args, args.grouping.group_size);
+    i64 tile = first % args.grouping.tiles, split = first / args.grouping.tiles;
+    for (i64 unit = first; unit < end; ++unit) {
+      sweep::perform<kRoutine>(sweep::Piece<Device>(args, device, tile, split));
+      if (++tile == args.grouping.tiles) tile = 0, ++split;
+    }
+  } else {
+    Device device(args, args.axes[args.windowing.pack_axis].size);
+    for (i64 unit = first; unit < end; ++unit) {
+      sweep::perform<kRoutine>(sweep::Run<Device>(args, device, unit));
+    }
+  }
+}
+
+using RunUnits = void (*)(const sweep::Args&, i64, i64);
+
+template <class T, int... kRoutine>
+RunUnits find(Routine routine, std::integer_sequence<int, kRoutine...>) {
+  static constexpr RunUnits kAll[] = {run_units<Routine(kRoutine), T>...};
+  return kAll[int(routine)];
+}
+
+template <bool kIsBaseline>
+void run(Routine routine, [[maybe_unused]] DataType real, const sweep::Args& args, i64 first,
+         i64 end) {
+  constexpr std::make_integer_sequence<int, sweep::kRoutines> kRoutines;
+  RunUnits units = find<float>(routine, kRoutines);
+  if constexpr (kIsBaseline) {
+    if (real == DataType::DOUBLE) units = find<double>(routine, kRoutines);
+    if (real == DataType::INT64) units = run_units<Routine::reduce, i64>;
+  }
+  units(args, first, end);
+}
+
+}  // namespace
+
+extern const SweepKernels kSweepKernels = {.pack_bytes = kPackVectors * kVectorBytes,
+                                           .run = run<std::is_same_v<Isa, baseline::Isa>>};
+
+}  // namespace hipdnn::cpu::HIPDNN_CPU_ISA

@@ -1,0 +1,16 @@
+// What the CPU engine sees of the routines of common/sweep.
+#pragma once
+
+#include "common/sweep/args.h"
+
+namespace hipdnn::cpu {
+
+struct SweepKernels {
+  int pack_bytes;
+  // Does units first..end - 1 of one launch. A unit is a piece, with the tiles of a split next to
+  // each other, or else a run. `real` is FLOAT, or in the baseline kernels also DOUBLE or INT64:
+  // those are rare, and more copies of them would double the time to compile.
+  void (*run)(sweep::Routine routine, DataType real, const sweep::Args& args, i64 first, i64 end);
+};
+
+}  // namespace hipdnn::cpu

@@ -1,0 +1,1 @@
+sources += files('problems.cpp', 'sweep.cpp')

@@ -1,0 +1,210 @@
+#include "engines/sweep/sweep.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+
+namespace hipdnn::sweep {
+namespace {
+
+// How far apart in memory an axis puts its elements. Broadcast axes go outermost.
+u64 reach(int64_t stride) { return stride == 0 ? ~0ull : u64(std::abs(stride)); }
+
+// The kept or the reduced axes of a sweep.
+struct AxisSet {
+  Axes order;              // from the outside in, as x lies in memory
+  std::vector<Axis> axes;  // from the inside out, joined where every tensor allows; never empty
+  i64 elements = 1;
+
+  AxisSet(const Sweep& sweep, bool reduced) {
+    for (int axis = 0; axis < int(sweep.dims.size()); ++axis) {
+      if (sweep.is_reduced[axis] == reduced && sweep.dims[axis] > 1) order.push_back(axis);
+    }
+    std::ranges::stable_sort(order, std::greater(),
+                             [&](int axis) { return reach(sweep.views[kX].strides[axis]); });
+    for (auto axis = order.rbegin(); axis != order.rend(); ++axis) add(axis_of(sweep, *axis));
+    if (axes.empty()) axes.push_back({.size = 1, .strides = {}});
+  }
+
+  static Axis axis_of(const Sweep& sweep, int index) {
+    Axis axis{.size = sweep.dims[index], .strides = {}};
+    for (int role = 0; role < kRoles; ++role) {
+      if (sweep.views[role].type != DataType::UNSET) {
+        axis.strides[role] = sweep.views[role].strides[index];
+      }
+    }
+    return axis;
+  }
+
+  void add(const Axis& axis) {
+    elements *= axis.size;
+    const auto goes_on = [&](i64 inner, i64 outer) {
+      return __int128(inner) * axes.back().size == outer;
+    };
+    if (!axes.empty() && std::ranges::equal(axes.back().strides, axis.strides, goes_on)) {
+      axes.back().size *= axis.size;
+    } else {
+      axes.push_back(axis);
+    }
+  }
+
+  const Axis& inner() const { return axes.front(); }
+};
+
+// Packs follow memory, unless they would then be nearly empty and the other way fills them better.
+bool prefers(i64 size, i64 stride, i64 other_size, i64 other_stride, int width) {
+  const i64 enough = std::max(2, width / 8);
+  if (std::min(size, other_size) < enough && size != other_size) return size > other_size;
+  return reach(stride) < reach(other_stride);
+}
+
+std::vector<Stage> split_stages(const Sweep& sweep) {
+  const Routine routine = sweep.routine;
+  const bool normalizes =
+      routine == Routine::normalize_rows || routine == Routine::normalize_channels;
+  const bool has_statistics = sweep.views[kInvVariance].type != DataType::UNSET ||
+                              sweep.views[kVariance].type != DataType::UNSET;
+  std::vector<Stage> stages;
+  if (routine != Routine::reduce && !has_statistics) {
+    stages = {Stage::split_moments, Stage::merge_moments};
+  }
+  if (!normalizes) {
+    stages.push_back(Stage::split_sums);
+    stages.push_back(Stage::merge_sums);
+  }
+  if (sweep.has_result) stages.push_back(Stage::apply);
+  return stages;
+}
+
+}  // namespace
+
+void Sweep::add(Role role, const Operand& operand) {
+  if (!operand.present()) return;
+  views[role] = {operand.type, Numbers(operand.strides, operand.strides + operand.rank),
+                 operand.slot, std::nullopt};
+}
+
+void Sweep::add(Role role, const Operand& operand, int first, int end) {
+  add(role, operand);
+  if (!operand.present()) return;
+  views[role].strides.assign(dims.size(), 0);
+  int own = 0;
+  for (int axis = first; axis < end; ++axis) {
+    if (dims[axis] == 1) continue;
+    while (operand.dims[own] == 1) ++own;
+    views[role].strides[axis] = operand.strides[own++];
+  }
+}
+
+SweepStep::SweepStep(const Work& work, const Policy& policy) {
+  Problem problem = problem_of(work);
+  real_ = problem.real;
+  epsilon_ = problem.epsilon;
+  momentum_ = problem.momentum;
+  for (Sweep& sweep : problem.sweeps) {
+    const int width = policy.width(sweep, real_);
+    Planned& planned = sweeps_.emplace_back(Planned{std::move(sweep), width});
+    if (folds_groups(planned.routine)) {
+      plan_groups(planned, work, policy);
+    } else {
+      plan_windows(planned, work);
+    }
+  }
+}
+
+void SweepStep::plan_groups(Planned& sweep, const Work& work, const Policy& policy) {
+  // Totals lie in the order in which the sweep that left them numbers its groups.
+  for (View& view : sweep.views) {
+    if (!view.total) continue;
+    const Axes order = AxisSet(sweeps_.front(), false).order;
+    view.strides.assign(sweep.dims.size(), 0);
+    int64_t stride = 1;
+    for (auto axis = order.rbegin(); axis != order.rend(); stride *= sweep.dims[*axis++]) {
+      view.strides[*axis] = stride;
+    }
+  }
+
+  const AxisSet reduced(sweep, true), kept(sweep, false);
+  std::ranges::copy(kept.axes, std::ranges::copy(reduced.axes, sweep.args.axes).out);
+  Grouping& grouping = sweep.args.grouping;
+  grouping.reduced_axes = int(reduced.axes.size());
+  grouping.axes = int(reduced.axes.size() + kept.axes.size());
+  grouping.across = prefers(kept.inner().size, kept.inner().strides[kX], reduced.inner().size,
+                            reduced.inner().strides[kX], sweep.width);
+  grouping.groups = kept.elements;
+  grouping.group_size = reduced.elements;
+  grouping.line_tiles = ceil_div<i64>(kept.inner().size, grouping.across ? sweep.width : 1);
+  grouping.line_steps = ceil_div<i64>(reduced.inner().size, grouping.across ? 1 : sweep.width);
+  grouping.tiles = kept.elements / kept.inner().size * grouping.line_tiles;
+  grouping.steps = reduced.elements / reduced.inner().size * grouping.line_steps;
+  grouping.split_steps = ceil_div(grouping.steps, policy.splits(grouping, work.target));
+  grouping.splits = ceil_div(grouping.steps, grouping.split_steps);
+
+  if (sweep.has_result) {
+    sweep.epilogue = grouping.across ? work.fusion->over(reduced.order, kept.order)
+                                     : work.fusion->over(kept.order, reduced.order);
+  }
+  if (grouping.splits > 1) sweep.stages = split_stages(sweep);
+  if (sweep.stages.size() > 1 || sweep.leaves_totals) {
+    const i64 planes = kTotals + (grouping.splits > 1 ? grouping.splits * kPartsPerSplit : 0);
+    i64 bytes;
+    if (__builtin_mul_overflow(planes * i64(element_bytes(real_)), grouping.groups, &bytes)) {
+      unsupported("its ", grouping.groups, " groups need more workspace than can be addressed");
+    }
+    sweep.workspace_offset = workspace_size_;
+    workspace_size_ += ceil_div<size_t>(bytes, 256) * 256;
+  }
+}
+
+void SweepStep::plan_windows(Planned& sweep, const Work& work) {
+  const int rank = int(sweep.dims.size()), first = kMaxAxes - rank;
+  const Numbers& dims = sweep.dims;
+  const Numbers& strides = work.fusion->strides();
+  int pack_axis = rank - 1;
+  for (int axis = rank - 2; axis >= 0; --axis) {
+    if (prefers(dims[axis], strides[axis], dims[pack_axis], strides[pack_axis], sweep.width)) {
+      pack_axis = axis;
+    }
+  }
+  Axes rows = axes_from(0, rank);
+  std::erase(rows, pack_axis);
+  sweep.epilogue = work.fusion->over(rows, {pack_axis});
+
+  Windowing& windowing = sweep.args.windowing;
+  windowing.pack_axis = first + pack_axis;
+  windowing.packs = windowing.line_packs = ceil_div<i64>(dims[pack_axis], sweep.width);
+  for (const int axis : rows) windowing.packs *= dims[axis];
+  std::fill_n(sweep.args.axes, first, Axis{.size = 1, .strides = {}});
+  std::fill_n(windowing.windows, first, same_index(1));
+  for (int axis = 0; axis < rank; ++axis) {
+    sweep.args.axes[first + axis] = AxisSet::axis_of(sweep, axis);
+    windowing.windows[first + axis] = sweep.windows[axis];
+  }
+}
+
+void SweepStep::run(const Invocation& invocation) const {
+  for (size_t index = 0; index < sweeps_.size(); ++index) {
+    const Planned& sweep = sweeps_[index];
+    Args args = sweep.args;
+    for (int role = 0; role < kRoles; ++role) {
+      const View& view = sweep.views[role];
+      args.tensors[role].type = view.type;
+      if (view.total) {
+        const i64 groups = sweeps_.front().args.grouping.groups;
+        args.tensors[role].data =
+            invocation.workspace + *view.total * groups * element_bytes(real_);
+      } else if (view.slot >= 0) {
+        args.tensors[role].data = invocation.pointers[view.slot];
+      }
+    }
+    if (sweep.epilogue) args.epilogue = sweep.epilogue->bind(invocation);
+    if (sweep.workspace_offset) args.workspace = invocation.workspace + *sweep.workspace_offset;
+    args.epsilon = epsilon_.bind(invocation);
+    args.momentum = momentum_.bind(invocation);
+    for (const Stage stage : sweep.stages) {
+      args.stage = stage;
+      launch(index, args, invocation.stream);
+    }
+  }
+}
+
+}  // namespace hipdnn::sweep

@@ -3,23 +3,37 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ._arrays import ArrayLibrary, Layout, View
+from ._dtypes import SUB_BYTE_BITS
 from ._errors import ErrorCode, InvalidGraphError
 from ._tensor import Tensor, convert_scalar
 from ._validation import tensors_of
-from .ops import Operation
+from .ops import DataType, Operation
 from .ops.fields import Role
+from .ops.inference import packed_strides
 
 Key = Tensor | int | str
 
 
 def bad_pack(message: str) -> InvalidGraphError:
     return InvalidGraphError(message, ErrorCode.INVALID_VARIANT_PACK)
+
+
+def layout_of(tensor: Tensor, device: str) -> Layout:
+    """The array that holds a tensor. For a sub-byte type, that is its packed bytes."""
+    dim, stride = tuple(tensor.dim), tuple(tensor.stride)
+    bits = SUB_BYTE_BITS.get(tensor.data_type)
+    # A negative stride may put the first element inside a byte, so only a pointer will do.
+    if bits is None or any(size > 1 and step < 0 for size, step in zip(dim, stride, strict=True)):
+        return Layout(tensor.data_type, dim, stride, device)
+    _, elements = Layout(DataType.UINT8, dim, stride, device).extent_bytes()
+    return Layout(DataType.UINT8, (-(-elements * bits // 8),), (1,), device)
 
 
 class Binding(NamedTuple):
@@ -30,7 +44,7 @@ class Binding(NamedTuple):
     layout: Layout
     label: str
     is_output: bool
-    is_partly_written: bool  # Rows of a packed or ragged batch may belong to no sequence.
+    is_partly_written: bool  # Rows may belong to no sequence, and bits to no element.
 
     @property
     def is_given(self) -> bool:
@@ -51,12 +65,14 @@ class Binding(NamedTuple):
                 f"{self.label}: the array is on device {given.device}, "
                 f"but the plan is for {wanted.device}"
             )
-        if given.data_type is not wanted.data_type:
+        if self.tensor.data_type in SUB_BYTE_BITS:
+            self._check_packed(given)
+        elif given.data_type is not wanted.data_type:
             raise bad_pack(
                 f"{self.label} has data type {wanted.data_type.name}, "
                 f"but its array has {given.data_type.name}"
             )
-        if self.tensor.ragged_offset is None:  # Otherwise the offsets say where the rows are.
+        elif self.tensor.ragged_offset is None:  # Otherwise the offsets say where the rows are.
             if (given.dim or (1,)) != wanted.dim:
                 raise bad_pack(
                     f"{self.label} has dims {list(wanted.dim)}, but its array has {list(given.dim)}"
@@ -73,6 +89,21 @@ class Binding(NamedTuple):
             library.mark_written(array)
         return view
 
+    def _check_packed(self, given: Layout) -> None:
+        _, size = self.layout.extent_bytes()
+        steps = zip(given.dim, given.stride, packed_strides(given.dim), strict=True)
+        is_contiguous = all(length == 1 or step == packed for length, step, packed in steps)
+        if (
+            given.data_type is not DataType.UINT8
+            or math.prod(given.dim) != size
+            or not is_contiguous
+        ):
+            raise bad_pack(
+                f"{self.label} has data type {self.tensor.data_type.name}, so it takes {size} "
+                f"packed bytes in a contiguous UINT8 array, but its array has "
+                f"{given.data_type.name}, dims {list(given.dim)} and strides {list(given.stride)}"
+            )
+
 
 class Bindings:
     """The tensors of a lowered graph, by object, uid and name."""
@@ -85,11 +116,15 @@ class Bindings:
             binding = Binding(
                 key=tensor,
                 tensor=dataclasses.replace(tensor),
-                layout=Layout(tensor.data_type, tuple(tensor.dim), tuple(tensor.stride), device),
+                layout=layout_of(tensor, device),
                 label=tensor._label(),
                 is_output=writer is not None,
                 is_partly_written=writer is not None
-                and (tensor.ragged_offset is not None or not writer._fills_outputs()),
+                and (
+                    tensor.ragged_offset is not None
+                    or tensor.data_type in SUB_BYTE_BITS
+                    or not writer._fills_outputs()
+                ),
             )
             for key in (tensor, tensor.get_uid(), tensor.name):
                 self._by_key.setdefault(key, []).append(binding)

@@ -15,7 +15,9 @@ class _Names(NamedTuple):
     dlpack_code: int
 
 
-# Types narrower than a byte are absent: we pack them densely, and no array library does.
+# We pack these densely, and no array library does, so their arrays are bytes.
+SUB_BYTE_BITS = {DataType.FP4_E2M1: 4, DataType.INT4: 4, DataType.FP6_E2M3: 6, DataType.FP6_E3M2: 6}
+
 _TYPES = {
     DataType.FLOAT: _Names(np.float32, 2),
     DataType.HALF: _Names(np.float16, 2),

@@ -23,7 +23,8 @@ class Layout(NamedTuple):
     def dtype(self) -> np.dtype[Any]:
         if self.data_type not in TO_NUMPY:
             raise InvalidGraphError(
-                f"no array holds packed {self.data_type.name}: give Graph.execute a pointer"
+                f"no array holds {self.data_type.name} with strides {list(self.stride)}: "
+                "give Graph.execute a pointer"
             )
         return TO_NUMPY[self.data_type]
 

@@ -81,9 +81,10 @@ class Launch(DeviceMemory):
         pieces, column = {}, 0
         spread = [buffer for buffer in buffers.values() if buffer.pitch]
         if spread:
+            [pitch] = {buffer.pitch for buffer in spread}
             rows = max(len(buffer.memory) for buffer in spread)
             width = sum(buffer.memory[0].nbytes + GUARD_BYTES for buffer in spread)
-            shared = self.allocate((rows - 1) * spread[0].pitch + width)
+            shared = self.allocate((rows - 1) * pitch + width)
         for role, buffer in buffers.items():
             if buffer.pitch:
                 pieces[role] = [

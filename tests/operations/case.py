@@ -23,7 +23,7 @@ class Style(BriefRepr):
     # its own; "any" adds gaps and, on inputs, strides that are 0 or negative.
     layout: str = "packed"
     shifted: bool = False  # pointers are aligned only to the element
-    far: bool = False  # an axis 0 of size 3 has the stride FAR
+    far: bool = False  # in tensors of `dtype`, an axis 0 of size 3 has the stride FAR
     scalars: str = "constant"  # or "runtime", or "device"
     seed: int = 0
 
@@ -99,7 +99,7 @@ class Case:
     def _describe(self, tensor, name, dims, kind, may_repeat):
         dims, dtype = [int(size) for size in dims], self.style.type_of(kind)
         strides = self._strides(name, dims, dtype, may_repeat)
-        if self.style.far and dims[0] == 3:
+        if self.style.far and dims[0] == 3 and dtype == self.style.dtype:
             strides[0] = FAR
         tensor.set_name(name).set_data_type(hipdnn.DataType[dtype])
         return tensor.set_dim(dims).set_stride(strides)

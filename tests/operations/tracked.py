@@ -30,8 +30,9 @@ class Tracked:
         return self.moved(lambda array: array.reshape(shape))
 
     def summed(self, function):
-        """Through a function that only adds elements."""
-        return Tracked(function(self.value), function(self.size + abs(self.value)))
+        """Through a function that only adds elements. A long sum in float64 could not judge DOUBLE."""
+        value = function(self.value.astype(np.longdouble))
+        return Tracked(value, function(self.size + abs(self.value)))
 
     def sum(self, axes):
         return self.summed(lambda array: array.sum(tuple(axes), keepdims=True))

@@ -33,6 +33,7 @@ struct EpilogueArgs {
 
   // Adds to each of the first `count` offsets that of position `index` among the axes first..end-1.
   HIPDNN_INLINE void advance(i64* offsets, int count, i64 index, int first, int end) const {
+    HIPDNN_NO_UNROLL
     for (int axis = first; axis < end; ++axis) {
       const i64 outer = axis + 1 < end ? i64(u64(index) / u64(sizes[axis])) : 0;
       const i64 along = index - outer * sizes[axis];

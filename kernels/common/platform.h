@@ -14,8 +14,10 @@
 
 #if defined(__CUDACC__) || defined(__clang__)
 #define HIPDNN_UNROLL _Pragma("unroll")
+#define HIPDNN_NO_UNROLL _Pragma("unroll 1")
 #else
 #define HIPDNN_UNROLL _Pragma("GCC unroll 64")
+#define HIPDNN_NO_UNROLL
 #endif
 
 namespace hipdnn {

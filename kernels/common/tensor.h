@@ -18,6 +18,7 @@ struct StridedTensor {
   // The offset of element `index`, counted in row-major order over the axes first..end - 1.
   HIPDNN_INLINE i64 offset_of(i64 index, int first, int end) const {
     i64 offset = 0;
+    HIPDNN_NO_UNROLL
     for (int axis = end - 1; axis > first; --axis) {
       offset += index % dims[axis] * strides[axis];
       index /= dims[axis];

@@ -109,15 +109,15 @@ struct Run {
     return out;
   }
 
-  template <DataType kType>
-  HIPDNN_INLINE Values<Held<kType>, kCount> read(int tensor) const {
-    using Code = Unsigned<bits_of(kType)>;
+  // The first half of a read. It does not wait, so all of a program's loads are in flight together.
+  template <DataType kType, class Code = Unsigned<bits_of(kType)>>
+  HIPDNN_INLINE Words<Code, kCount> load(int tensor) const {
     const void* const data = args.tensors[tensor].data;
     const Code* const from = static_cast<const Code*>(data) + offsets.at[tensor];
+    if (!is_sub_byte(kType) && moves_as_words(tensor, from))
+      return *reinterpret_cast<const Words<Code, kCount>*>(from);
     Values<Code, kCount> codes;
-    if (!is_sub_byte(kType) && moves_as_words(tensor, from)) {
-      codes = bits_as<Values<Code, kCount>>(*reinterpret_cast<const Words<Code, kCount>*>(from));
-    } else if (stride(tensor) == 0) {
+    if (stride(tensor) == 0) {
       const Code code = Code(load_code(data, kType, offsets.at[tensor]));
       HIPDNN_UNROLL
       for (int c = 0; c < kCount; ++c) codes.at[c] = code;
@@ -126,6 +126,12 @@ struct Run {
       for (int c = 0; c < kCount; ++c)
         codes.at[c] = takes_part(c) ? Code(load_code(data, kType, offset(tensor, c))) : 0;
     }
+    return bits_as<Words<Code, kCount>>(codes);
+  }
+
+  template <DataType kType, class Code>
+  HIPDNN_INLINE Values<Held<kType>, kCount> read(const Words<Code, kCount>& loaded) const {
+    const auto codes = bits_as<Values<Code, kCount>>(loaded);
     Values<Held<kType>, kCount> out;
     HIPDNN_UNROLL
     for (int c = 0; c < kCount; ++c) out.at[c] = held_value<kType>(codes.at[c]);

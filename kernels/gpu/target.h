@@ -15,12 +15,6 @@
 
 #include "common/data_type.h"
 
-#if defined(__CUDACC__) || defined(__clang__)
-#define HIPDNN_NO_UNROLL _Pragma("unroll 1")
-#else
-#define HIPDNN_NO_UNROLL
-#endif
-
 namespace hipdnn::gpu {
 
 constexpr int kFragment = 16;

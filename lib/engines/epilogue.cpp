@@ -22,23 +22,25 @@ std::string compute_text(const Instruction& instruction) {
   return text + "{" + float_text(factor) + ", " + float_text(low) + ", " + float_text(high) + "})";
 }
 
+std::string method_text(const char* name, const Instruction& instruction) {
+  return "run.template " + std::string(name) + "<" + type_text(instruction.type) + ">(";
+}
+
 // A call of gpu/epilogue.h.
 std::string call_text(const Instruction& instruction) {
-  const auto method = [&](const char* name) {
-    return "run.template " + std::string(name) + "<" + type_text(instruction.type) + ">(";
-  };
   const std::string operand = to_string(instruction.operand);
   switch (instruction.opcode) {
     case Opcode::result:
-      return method("result") + "values)";
+      return method_text("result", instruction) + "values)";
     case Opcode::read:
-      return method("read") + operand + ")";
+      return method_text("read", instruction) + "loaded" + operand + ")";
     case Opcode::scalar:
-      return method("scalar") + operand + ")";
+      return method_text("scalar", instruction) + operand + ")";
     case Opcode::index:
       return "run.index(" + operand + ")";
     case Opcode::write:
-      return method("write") + operand + ", v" + to_string(instruction.inputs[0]) + ")";
+      return method_text("write", instruction) + operand + ", v" +
+             to_string(instruction.inputs[0]) + ")";
     default:
       return compute_text(instruction);
   }
@@ -65,14 +67,16 @@ std::string Epilogue::gpu_text() const {
   text += "  static constexpr int kTensors = " + to_string(args_.tensor_count) + ";\n";
   text += "  template <class Run, class T>\n";
   text += "  static HIPDNN_INLINE void apply(const Run& run, const T* values) {\n";
-  // All reads come first, so that they are in flight together.
-  for (const bool reads : {true, false}) {
-    for (size_t i = 0; i < program_.size(); ++i) {
-      if ((program_[i].opcode == Opcode::read) != reads) continue;
-      text +=
-          program_[i].opcode == Opcode::write ? "    " : "    const auto v" + to_string(i) + " = ";
-      text += call_text(program_[i]) + ";\n";
-    }
+  for (const Instruction& instruction : program_) {
+    if (instruction.opcode != Opcode::read) continue;
+    const std::string tensor = to_string(instruction.operand);
+    text += "    const auto loaded" + tensor + " = " + method_text("load", instruction) + tensor +
+            ");\n";
+  }
+  for (size_t i = 0; i < program_.size(); ++i) {
+    text +=
+        program_[i].opcode == Opcode::write ? "    " : "    const auto v" + to_string(i) + " = ";
+    text += call_text(program_[i]) + ";\n";
   }
   return text + "  }\n};\nusing Epilogue = EpilogueOf<Program>;\n}\n";
 }

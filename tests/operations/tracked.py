@@ -30,7 +30,7 @@ class Tracked:
         return self.moved(lambda array: array.reshape(shape))
 
     def summed(self, function):
-        """Through a function that only adds elements. A long sum in float64 could not judge DOUBLE."""
+        """Through a function that only adds elements, and widely enough to judge DOUBLE."""
         value = function(self.value.astype(np.longdouble))
         return Tracked(value, function(self.size + abs(self.value)))
 

@@ -76,6 +76,9 @@ HIPDNN_INLINE Copy start_copy(void* shared, const void* global, bool valid) {
   return copy;
 }
 HIPDNN_INLINE void wait_for_copies() {}
+HIPDNN_INLINE void close_copy_group() {}
+template <int kPending>
+HIPDNN_INLINE void wait_for_copy_groups() {}
 
 HIPDNN_INLINE void atomic_add4(float* global, const float* values) {
   HIPDNN_UNROLL

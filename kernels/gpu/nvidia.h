@@ -50,6 +50,11 @@ HIPDNN_INLINE Copy start_copy(void* shared, const void* global, bool valid) {
   return {};
 }
 HIPDNN_INLINE void wait_for_copies() { ptx::cp_async_wait_all(); }
+HIPDNN_INLINE void close_copy_group() { ptx::cp_async_commit_group(); }
+template <int kPending>
+HIPDNN_INLINE void wait_for_copy_groups() {
+  ptx::cp_async_wait_group<kPending>();
+}
 HIPDNN_INLINE void atomic_add4(float* global, const float* values) {
   ptx::red_add4(global, values[0], values[1], values[2], values[3]);
 }

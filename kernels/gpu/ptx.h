@@ -51,6 +51,11 @@ HIPDNN_INLINE void cp_async(void* shared, const void* global, bool valid) {
 }
 
 HIPDNN_INLINE void cp_async_wait_all() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+HIPDNN_INLINE void cp_async_commit_group() { asm volatile("cp.async.commit_group;"); }
+template <int kPending>
+HIPDNN_INLINE void cp_async_wait_group() {
+  asm volatile("cp.async.wait_group %0;" : : "n"(kPending) : "memory");
+}
 
 HIPDNN_INLINE u32 pack_f16(float low, float high) {
   u32 pair;

@@ -7,8 +7,8 @@
 //   Products   A 16 x 16 Operand is indexed [outer][depth]. load_operand and to_operand make one,
 //              and multiply_add(c, a, b) adds a b^T to c.
 //   Copies     start_copy moves 16 bytes, or zeros, to shared memory. They are there after the
-//   Copy's
-//              commit() and then wait_for_copies().
+//              copy's commit() and then wait_for_copies(). A pipeline calls close_copy_group(), and
+//              wait_for_copy_groups<n>() waits for all but the last n groups.
 //   Atomics    atomic_add4, atomic_max, atomic_xor
 //   Numbers    pack, unpack_half, exp2, log2, reciprocal, max; e4m3_to_f16 if HIPDNN_CONVERTS_E4M3
 #pragma once

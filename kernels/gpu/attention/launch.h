@@ -2,26 +2,12 @@
 #pragma once
 
 #include "common/attention.h"
+#include "gpu/divisor.h"
 
 namespace hipdnn::gpu {
 
 // The block size of the kernels that use no tiles.
 constexpr int kHelperThreads = 256;
-
-// Division of numbers below 2^31 by a multiplication. GPUs divide only in vector registers, and all
-// that follows from such a quotient stays there, though it is the same in every lane.
-struct Divisor {
-  u32 value, multiplier, shift;
-
-  static HIPDNN_INLINE Divisor of(u32 value) {
-    u32 shift = 0;
-    while (u64(1) << shift < value) ++shift;
-    return {value, u32(ceil_div(u64(1) << (31 + shift), u64(value))), shift};
-  }
-
-  HIPDNN_INLINE u32 quotient(u32 n) const { return u32(u64(2 * n) * multiplier >> 32) >> shift; }
-  HIPDNN_INLINE u32 remainder(u32 n) const { return n - quotient(n) * value; }
-};
 
 // The order in which blocks take tiles. The heads of all batch entries go in sections whose data
 // fits the L2 cache, and each section takes tile 0 of all its heads first, so that a kernel can

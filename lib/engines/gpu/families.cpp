@@ -3,6 +3,7 @@
 #include "engines/gpu/attention.hpp"
 #include "engines/gpu/pointwise.hpp"
 #include "engines/gpu/sweep.hpp"
+#include "engines/gpu/products/step.hpp"
 #include "graph/operations.hpp"
 
 namespace hipdnn::gpu {
@@ -17,6 +18,12 @@ constexpr Family kFamilies[] = {
     {OperationKind::sdpa_backward, plan_sdpa},
 
     // Matrix products
+    {OperationKind::matmul, plan_matmul, Matmul::c},
+    {OperationKind::conv_fprop, plan_convolution, ConvFprop::y},
+    {OperationKind::conv_dgrad, plan_convolution, ConvDgrad::dx},
+    {OperationKind::conv_wgrad, plan_convolution, ConvWgrad::dw},
+    {OperationKind::moe_grouped_matmul, plan_moe},
+    {OperationKind::moe_grouped_matmul_bwd, plan_moe},
 
     // Norms, reductions, resampling and block scales
     {OperationKind::reduction, plan_sweeps},

@@ -1,3 +1,4 @@
 sources += files('families.cpp', 'pointwise.cpp')
 sources += files('attention.cpp', 'backward.cpp', 'config.cpp', 'forward.cpp', 'passes.cpp', 'tiles.cpp')
 sources += files('sweep.cpp')
+subdir('products')

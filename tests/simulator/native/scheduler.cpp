@@ -27,6 +27,7 @@ enum class State { at_barrier, at_wave_operation, done };
 struct PendingCopy {
   void* destination;
   std::array<unsigned char, 16> bytes;
+  unsigned groups_closed = 0;  // since it started
 };
 
 struct Thread {
@@ -219,6 +220,18 @@ void finish_copies() {
     std::memcpy(copy.destination, copy.bytes.data(), copy.bytes.size());
   }
   threads[current].copies.clear();
+}
+
+void close_copy_group() {
+  for (PendingCopy& copy : threads[current].copies) ++copy.groups_closed;
+}
+
+void finish_copy_groups(unsigned pending) {
+  std::erase_if(threads[current].copies, [&](const PendingCopy& copy) {
+    if (copy.groups_closed <= pending) return false;
+    std::memcpy(copy.destination, copy.bytes.data(), copy.bytes.size());
+    return true;
+  });
 }
 
 }  // namespace simulator

@@ -33,6 +33,9 @@ void load_matrices(unsigned* four_registers, const void* shared_row, bool transp
 // A 16-byte copy that lands when this thread calls finish_copies(). A null source gives zeros.
 void start_copy(void* shared, const void* global);
 void finish_copies();
+// The same for the copies of every closed group but the last `pending`.
+void close_copy_group();
+void finish_copy_groups(unsigned pending);
 
 // The hardware's fast functions, which flush subnormal inputs and results to zero.
 float fast_exp2(float x);

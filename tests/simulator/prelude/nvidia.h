@@ -36,6 +36,11 @@ inline void cp_async(void* shared, const void* global, bool valid) {
   simulator::start_copy(shared, valid ? global : nullptr);
 }
 inline void cp_async_wait_all() { simulator::finish_copies(); }
+inline void cp_async_commit_group() { simulator::close_copy_group(); }
+template <int kPending>
+inline void cp_async_wait_group() {
+  simulator::finish_copy_groups(kPending);
+}
 
 inline unsigned f16_bits(float x) { return __builtin_bit_cast(unsigned short, _Float16(x)); }
 inline unsigned bf16_bits(float x) {  // to nearest, ties to even

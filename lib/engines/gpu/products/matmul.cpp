@@ -1,0 +1,130 @@
+// Matmul, and the grouped matmul of a mixture of experts.
+#include "engines/products/matmul.hpp"
+
+#include "engines/gpu/products/step.hpp"
+#include "engines/products/moe.hpp"
+
+namespace hipdnn::gpu {
+namespace {
+
+// The rows of a matmul may be a batch, so they choose between only two tiles.
+int row_class(int rows) { return rows <= kThinRows ? kThinRows : kAnyRows; }
+
+class MatmulStep final : public ProductStep {
+ public:
+  MatmulStep(const MatmulProblem& problem, const Work& work)
+      : ProductStep(work.target, problem.sum_type), problem_(problem) {
+    const MatmulArgs& args = problem.args;
+    FactorLayout a{
+        args.a.type, {{args.rows, args.a.row_stride}}, {{args.depth, args.a.column_stride}}};
+    FactorLayout b{
+        args.b.type, {{args.columns, args.b.column_stride}}, {{args.depth, args.b.row_stride}}};
+    for (const BatchAxis& axis : std::span(args.batch_axis, args.batch_axes)) {
+      a.others.push_back({axis.size, axis.a_stride});
+      b.others.push_back({axis.size, axis.b_stride});
+    }
+    Gemm gemm(a, b, sum_type_, row_class(args.rows), args.columns, target_);
+    const Parts parts = gemm.parts_for({args.batch, args.rows, args.columns, args.depth}, target_);
+    gemm.in_parts = parts.count > 1;
+    if (gemm.in_parts) use_parts(parts);
+    use_kernel("matmul", gemm, gemm.config());
+
+    epilogue_ = work.fusion->over(problem.row_axes, problem.column_axes);
+    unbound_.stores_by_columns = !is_innermost(*work.fusion, problem.column_axes);
+    unbound_.row_tiles = ceil_div(args.rows, gemm.block_m);
+    unbound_.column_tiles = ceil_div(args.columns, gemm.block_n);
+    blocks_ = blocks_for(unbound_, i64(args.batch) * parts.count);
+  }
+
+  void run(const Invocation& invocation) const override {
+    MatmulLaunch argument{unbound_, problem_.bind(invocation)};
+    bind(argument, invocation, argument.args.a.data, argument.args.b.data);
+    launch(argument, blocks_, invocation.stream);
+    sum_parts(argument, invocation.stream);
+  }
+
+ private:
+  const MatmulProblem problem_;
+  ProductLaunch unbound_{};
+  u32 blocks_;
+};
+
+class MoeStep final : public ProductStep {
+ public:
+  MoeStep(const MoeProblem& problem, const Work& work)
+      : ProductStep(work.target, problem.sum_type), problem_(problem) {
+    const Fusion result(work.graph, *problem.result);
+    if (problem.backward) {
+      plan_backward(result);
+    } else {
+      plan_forward(result);
+    }
+  }
+
+  void run(const Invocation& invocation) const override {
+    MoeLaunch argument{unbound_, problem_.bind(invocation)};
+    const MoeArgs& args = argument.args;
+    bind(argument, invocation, args.token.data,
+         problem_.backward ? args.output.data : args.weight.data);
+    sum_parts(argument, invocation.stream);
+    launch(argument, blocks_, invocation.stream);
+  }
+
+ private:
+  // A group may start at any of these.
+  Dimension rows_of(const MatrixArg& matrix) const {
+    return {.size = problem_.args.tokens, .stride = matrix.row_stride, .breaks_chunks = true};
+  }
+
+  void plan_forward(const Fusion& result) {
+    const MoeArgs& args = problem_.args;
+    const MatrixArg &token = args.token, &weight = args.weight;
+    const Gemm gemm({token.type, {rows_of(token)}, {{args.depth, token.column_stride}}},
+                    {weight.type,
+                     {{args.columns, weight.column_stride}},
+                     {{args.depth, weight.row_stride}},
+                     {{args.experts, args.expert_stride}}},
+                    sum_type_, row_class(args.rows / args.groups), args.columns, target_);
+    use_kernel("moe", gemm, gemm.config());
+    // A sum of no parts comes first, and zeroes the rows that no group will write.
+    use_parts({.count = 0, .rows = args.output_rows, .columns = args.columns});
+
+    epilogue_ = result.over({0, 1}, {2});
+    unbound_.stores_by_columns = !is_innermost(result, {2});
+    // Each group that has rows may end in a tile that it does not fill.
+    unbound_.row_tiles = args.rows / gemm.block_m + lesser(args.groups, args.rows);
+    unbound_.column_tiles = ceil_div(args.columns, gemm.block_n);
+    blocks_ = blocks_for(unbound_, 1);
+  }
+
+  void plan_backward(const Fusion& result) {
+    const MoeArgs& args = problem_.args;
+    const MatrixArg &token = args.token, &output = args.output;
+    const Gemm gemm({output.type, {{args.columns, output.column_stride}}, {rows_of(output)}},
+                    {token.type, {{args.depth, token.column_stride}}, {rows_of(token)}}, sum_type_,
+                    args.columns, args.depth, target_);
+    use_kernel("moe_backward", gemm, gemm.config());
+
+    epilogue_ = result.over({0, 2}, {1});
+    unbound_.stores_by_columns = !is_innermost(result, {1});
+    unbound_.row_tiles = ceil_div(args.columns, gemm.block_m);
+    unbound_.column_tiles = ceil_div(args.depth, gemm.block_n);
+    blocks_ = blocks_for(unbound_, args.groups);
+  }
+
+  const MoeProblem problem_;
+  ProductLaunch unbound_{};
+  u32 blocks_;
+};
+
+}  // namespace
+
+std::unique_ptr<Step> plan_matmul(const Work& work) {
+  return std::make_unique<MatmulStep>(MatmulProblem(work), work);
+}
+
+std::unique_ptr<Step> plan_moe(const Work& work) {
+  return std::make_unique<MoeStep>(MoeProblem(work), work);
+}
+
+}  // namespace hipdnn::gpu

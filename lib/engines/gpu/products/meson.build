@@ -1,0 +1,1 @@
+sources += files('convolution.cpp', 'gemm.cpp', 'matmul.cpp', 'step.cpp')

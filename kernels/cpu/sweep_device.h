@@ -106,7 +106,8 @@ class ResultBuffer {
   // column `left` for `width` columns.
   HIPDNN_INLINE T* append(i64 row, i64 column, int count, i64 left, i64 width) {
     const i64 index = row * width + (column - left);
-    if (index != first_ + size_ || left != left_ || size_ > kCapacity - kPackLanes<T>) {
+    if (index != first_ + size_ || left != left_ || size_ > kCapacity - kPackLanes<T>)
+        [[unlikely]] {
       flush();
       first_ = index, left_ = left, width_ = width;
     }
@@ -184,7 +185,7 @@ class SweepDevice {
   HIPDNN_INLINE Value read(const sweep::Lanes& lanes) {
     const sweep::Buffer& tensor = args_.tensors[kRole];
     const T* from = staged_;
-    if (tensor.type == kNative && is_whole_pack<T>(lanes)) {
+    if (tensor.type == kNative && is_whole_pack<T>(lanes)) [[likely]] {
       from = static_cast<const T*>(tensor.data) + lanes.offset;
     } else {
       stage(staged_, tensor, lanes.offset, lanes.stride, lanes.first, lanes.end, lanes.step);
@@ -204,7 +205,7 @@ class SweepDevice {
   }
 
   HIPDNN_INLINE Value read_real(T* from, int count) {
-    if (count < kWidth) stage(staged_, {from, kNative}, 0, 1, 0, count, 1);
+    if (count < kWidth) stage(staged_, {from, 0, kNative}, 0, 1, 0, count, 1);
     return load_pack(count < kWidth ? staged_ : from);
   }
   HIPDNN_INLINE void write_real(T* to, int count, const Value& value) {

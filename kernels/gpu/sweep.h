@@ -59,7 +59,7 @@ class SweepDevice {
   template <sweep::Role kRole>
   HIPDNN_INLINE Value read(const sweep::Lanes& lanes) const {
     constexpr DataType kType = type<kRole>();
-    if constexpr (!is_sub_byte(kType)) {
+    if constexpr (!is_sub_byte(kType) && !is_by_value(kRole)) {
       using Code = Unsigned<bits_of(kType)>;
       const Code* from = static_cast<const Code*>(args_.tensors[kRole].data) + lanes.offset;
       if (lanes.stride == 1 && lanes.step == 1 && lanes.end - lanes.first == kWidth &&
@@ -149,6 +149,10 @@ class SweepDevice {
   }
 
  private:
+  static HIPDNN_INLINE constexpr bool is_by_value(sweep::Role role) {
+    return Config::by_value >> role & 1;
+  }
+
   template <class F>
   static HIPDNN_INLINE Value make(F f) {
     Value value;
@@ -168,7 +172,9 @@ class SweepDevice {
   template <sweep::Role kRole>
   HIPDNN_INLINE Real element([[maybe_unused]] i64 offset) const {
     constexpr DataType kType = type<kRole>();
-    if constexpr (has<kRole>()) {
+    if constexpr (is_by_value(kRole)) {
+      return Real(held_value<kType>(args_.tensors[kRole].code));
+    } else if constexpr (has<kRole>()) {
       return Real(held_value<kType>(load_code(args_.tensors[kRole].data, kType, offset)));
     } else {
       return 0;

@@ -51,6 +51,7 @@ enum Role {
 
 struct Buffer {
   void* data;
+  u64 code;       // the one element of a tensor that is passed by value, whose data is on the host
   DataType type;  // UNSET when the routine has no such tensor
 };
 

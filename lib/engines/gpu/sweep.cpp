@@ -77,11 +77,16 @@ class GpuSweepStep : public sweep::SweepStep {
     for (const Planned& sweep : sweeps_) {
       const std::string name(kNames[int(sweep.routine)]);
       std::vector<DataType> types;
-      for (const sweep::View& view : sweep.views) types.push_back(view.type);
+      unsigned by_value = 0;
+      for (const sweep::View& view : sweep.views) {
+        by_value |= unsigned(view.is_by_value) << types.size();
+        types.push_back(view.type);
+      }
       std::string text;
       if (sweep.epilogue) text += "#define HIPDNN_HAS_EPILOGUE\n" + sweep.epilogue->gpu_text();
       text += ConfigText()
                   .set("types", types)
+                  .set("by_value", by_value)
                   .set("real", real_)
                   .set("width", sweep.width)
                   .set("rank", int(sweep.windows.size()))

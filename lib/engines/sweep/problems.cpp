@@ -28,6 +28,16 @@ DataType real_for(const Work& work, std::initializer_list<Port> ports) {
   return is_wide ? DataType::DOUBLE : DataType::FLOAT;
 }
 
+// Sweeps also take an input that is passed by value, such as one scale for a whole tensor.
+Operand input(const Work& work, Port port) {
+  const Tensor* tensor = work.node.get(port);
+  if (!tensor || !tensor->is_by_value()) return work.operand(port);
+  Tensor plain = *tensor;
+  plain.value.reset();
+  plain.is_runtime_pass_by_value = false;
+  return {work.graph, &plain};
+}
+
 // An output beside the main result. Threads write its elements one by one.
 Operand side_output(const Work& work, Port port) {
   const Operand operand = work.operand(port);
@@ -76,7 +86,7 @@ Fold fold_for(ReductionMode mode) {
 }
 
 Problem reduction(const Work& work) {
-  const Operand x = work.operand(Reduction::x), y = side_output(work, Reduction::y);
+  const Operand x = input(work, Reduction::x), y = side_output(work, Reduction::y);
   Sweep sweep = grouped(Routine::reduce, x, [&](int axis) { return y.dims[axis] == 1; });
   sweep.add(kReduced, y);
   sweep.args.fold = fold_for(work.node.get(Reduction::mode));
@@ -89,8 +99,8 @@ Problem reduction(const Work& work) {
 
 template <class Op>
 Sweep over_channels(const Work& work, Routine routine) {
-  Sweep sweep = grouped(routine, work.operand(Op::x), [](int axis) { return axis != 1; });
-  sweep.add(kScale, work.operand(Op::scale));
+  Sweep sweep = grouped(routine, input(work, Op::x), [](int axis) { return axis != 1; });
+  sweep.add(kScale, input(work, Op::scale));
   sweep.has_result = sweep.args.is_centered = true;
   return sweep;
 }
@@ -98,9 +108,9 @@ Sweep over_channels(const Work& work, Routine routine) {
 Problem batchnorm(const Work& work) {
   using Op = Batchnorm;
   Sweep sweep = over_channels<Op>(work, Routine::normalize_channels);
-  sweep.add(kBias, work.operand(Op::bias));
-  sweep.add(kPrevMean, work.operand(Op::prev_running_mean));
-  sweep.add(kPrevVariance, work.operand(Op::prev_running_variance));
+  sweep.add(kBias, input(work, Op::bias));
+  sweep.add(kPrevMean, input(work, Op::prev_running_mean));
+  sweep.add(kPrevVariance, input(work, Op::prev_running_variance));
   sweep.add(kSavedMean, side_output(work, Op::mean));
   sweep.add(kSavedInvVariance, side_output(work, Op::inv_variance));
   sweep.add(kNextMean, side_output(work, Op::next_running_mean));
@@ -112,18 +122,18 @@ Problem batchnorm(const Work& work) {
 template <class Op>
 Problem batchnorm_inference(const Work& work, Role spread_role, Port spread, Scalar epsilon = {}) {
   Sweep sweep = over_channels<Op>(work, Routine::normalize_channels);
-  sweep.add(kBias, work.operand(Op::bias));
-  sweep.add(kMean, work.operand(Op::mean));
-  sweep.add(spread_role, work.operand(spread));
+  sweep.add(kBias, input(work, Op::bias));
+  sweep.add(kMean, input(work, Op::mean));
+  sweep.add(spread_role, input(work, spread));
   return {real_for(work, {Op::x, Op::y}), {sweep}, epsilon};
 }
 
 Problem batchnorm_backward(const Work& work) {
   using Op = BatchnormBackward;
   Sweep sweep = over_channels<Op>(work, Routine::channel_gradients);
-  sweep.add(kDy, work.operand(Op::dy));
-  sweep.add(kMean, work.operand(Op::mean));
-  sweep.add(kInvVariance, work.operand(Op::inv_variance));
+  sweep.add(kDy, input(work, Op::dy));
+  sweep.add(kMean, input(work, Op::mean));
+  sweep.add(kInvVariance, input(work, Op::inv_variance));
   sweep.add(kDscale, side_output(work, Op::dscale));
   sweep.add(kDbias, side_output(work, Op::dbias));
   return {real_for(work, {Op::x, Op::dy, Op::dx}),
@@ -135,13 +145,13 @@ Problem batchnorm_backward(const Work& work) {
 
 template <class Op>
 Problem row_norm(const Work& work, const Operand& mean, const Operand& inv_variance) {
-  const Operand x = work.operand(Op::x);
+  const Operand x = input(work, Op::x);
   const int leading = x.rank - normalized_axes(work.node);
   Sweep sweep = grouped(Routine::normalize_rows, x, [&](int axis) { return axis >= leading; });
   sweep.has_result = true;
   sweep.args.is_centered = std::is_same_v<Op, Layernorm>;
-  sweep.add(kScale, work.operand(Op::scale), leading, x.rank);
-  sweep.add(kBias, work.operand(Op::bias), leading, x.rank);
+  sweep.add(kScale, input(work, Op::scale), leading, x.rank);
+  sweep.add(kBias, input(work, Op::bias), leading, x.rank);
   sweep.add(kSavedMean, mean, 0, leading);
   sweep.add(kSavedInvVariance, inv_variance, 0, leading);
   return {real_for(work, {Op::x, Op::y}), {sweep}, work.scalar(Op::epsilon)};
@@ -151,20 +161,20 @@ Problem row_norm(const Work& work, const Operand& mean, const Operand& inv_varia
 template <class Op>
 Problem row_norm_backward(const Work& work, const Operand& mean, const Operand& inv_variance,
                           Scalar epsilon = {}) {
-  const Operand x = work.operand(Op::x);
+  const Operand x = input(work, Op::x);
   const int leading = x.rank - normalized_axes(work.node);
   const DataType real = real_for(work, {Op::x, Op::dy, Op::dx});
   Sweep rows = grouped(Routine::row_gradients, x, [&](int axis) { return axis >= leading; });
   Sweep columns =
       grouped(Routine::parameter_gradients, x, [&](int axis) { return axis < leading; });
   for (Sweep* sweep : {&rows, &columns}) {
-    sweep->add(kDy, work.operand(Op::dy));
+    sweep->add(kDy, input(work, Op::dy));
     sweep->add(kMean, mean, 0, leading);
     sweep->add(kInvVariance, inv_variance, 0, leading);
   }
   rows.has_result = true;
   rows.args.is_centered = std::is_same_v<Op, LayernormBackward>;
-  rows.add(kScale, work.operand(Op::scale), leading, x.rank);
+  rows.add(kScale, input(work, Op::scale), leading, x.rank);
   columns.add(kDscale, side_output(work, Op::dscale), leading, x.rank);
   columns.add(kDbias, side_output(work, Op::dbias), leading, x.rank);
   if (!inv_variance.present()) {
@@ -198,9 +208,9 @@ Problem resample(const Work& work, Port source_port, Port result_port) {
   Sweep sweep{.routine = kForward ? Routine::pool : Routine::pool_gradient,
               .dims = node.get(result_port)->dims,
               .has_result = true};
-  sweep.add(kForward ? kX : kDy, work.operand(source_port));
+  sweep.add(kForward ? kX : kDy, input(work, source_port));
   sweep.args.pooling = pooling_of<Op>(node);
-  sweep.add(kIndex, work.operand(Op::index));
+  sweep.add(kIndex, kForward ? work.operand(Op::index) : input(work, Op::index));
 
   i64 plane = 1;
   for (const int64_t size : source_dims) sweep.windows.push_back(same_index(size));
@@ -246,7 +256,7 @@ Sweep over_blocks(Routine routine, const Operand& x, const Operand& scale, const
 
 Problem quantize(const Work& work) {
   using Op = BlockScaleQuantize;
-  const Operand x = work.operand(Op::x), scale = work.operand(Op::scale);
+  const Operand x = input(work, Op::x), scale = work.operand(Op::scale);
   if (!is_float(scale.type) && scale.type != DataType::FP8_E8M0) {
     unsupported("scale has the type ", scale.type,
                 ", and must have a floating-point type of whole bytes");
@@ -273,7 +283,7 @@ Problem quantize(const Work& work) {
 
 Problem dequantize(const Work& work) {
   using Op = BlockScaleDequantize;
-  Sweep sweep = over_blocks(Routine::dequantize, work.operand(Op::x), work.operand(Op::scale),
+  Sweep sweep = over_blocks(Routine::dequantize, input(work, Op::x), input(work, Op::scale),
                             work.node.get(Op::block_size));
   sweep.args.is_negative_scale = work.node.get(Op::is_negative_scale);
   return {real_for(work, {Op::x, Op::y, Op::scale}), {sweep}};
@@ -303,11 +313,11 @@ Problem problem_of(const Work& work) {
       return row_norm<Rmsnorm>(work, {}, side_output(work, Rmsnorm::inv_rms));
     case OperationKind::layernorm_backward: {
       using Op = LayernormBackward;
-      return row_norm_backward<Op>(work, work.operand(Op::mean), work.operand(Op::inv_variance),
+      return row_norm_backward<Op>(work, input(work, Op::mean), input(work, Op::inv_variance),
                                    work.scalar(Op::epsilon, kDefaultEpsilon));
     }
     case OperationKind::rmsnorm_backward:
-      return row_norm_backward<RmsnormBackward>(work, {}, work.operand(RmsnormBackward::inv_rms));
+      return row_norm_backward<RmsnormBackward>(work, {}, input(work, RmsnormBackward::inv_rms));
     case OperationKind::resample_fwd:
       return resample<ResampleFwd>(work, ResampleFwd::x, ResampleFwd::y);
     case OperationKind::resample_bwd:

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <cstring>
 
 namespace hipdnn::sweep {
 namespace {
@@ -101,6 +102,9 @@ SweepStep::SweepStep(const Work& work, const Policy& policy) {
   epsilon_ = problem.epsilon;
   momentum_ = problem.momentum;
   for (Sweep& sweep : problem.sweeps) {
+    for (View& view : sweep.views) {
+      view.is_by_value = view.slot >= 0 && work.graph.tensors[view.slot]->is_by_value();
+    }
     const int width = policy.width(sweep, real_);
     Planned& planned = sweeps_.emplace_back(Planned{std::move(sweep), width});
     if (folds_groups(planned.routine)) {
@@ -195,6 +199,8 @@ void SweepStep::run(const Invocation& invocation) const {
       } else if (view.slot >= 0) {
         args.tensors[role].data = invocation.pointers[view.slot];
       }
+      if (view.is_by_value)
+        std::memcpy(&args.tensors[role].code, args.tensors[role].data, element_bytes(view.type));
     }
     if (sweep.epilogue) args.epilogue = sweep.epilogue->bind(invocation);
     if (sweep.workspace_offset) args.workspace = invocation.workspace + *sweep.workspace_offset;

@@ -18,6 +18,7 @@ struct View {
   Numbers strides;  // for the sweep's dims
   int slot = -1;
   std::optional<Total> total;  // in place of a slot: what the node's first sweep left
+  bool is_by_value = false;
 };
 
 // The window of an axis that is neither pooled nor in blocks.

@@ -1,3 +1,4 @@
+import hipdnn
 import numpy as np
 
 from operations import draw, nodes
@@ -38,4 +39,13 @@ def test_a_product_of_two_quantized_matrices(engine, x_type):
     a = nodes.add_dequantize(case, "a", [40, 96], [32], x_type, "FP8_E8M0")
     b = nodes.add_dequantize(case, "b", [96, 24], [32, 1], x_type, "FP8_E8M0")
     case.output(case.graph.matmul(a, b), "c", [40, 24], "FLOAT")
+    check(engine, case)
+
+
+@on_devices("scalars", ["runtime", "constant"], gpu=1, simulated=1)
+def test_one_scale_passed_by_value(engine, scalars):
+    case = Case(Style(scalars=scalars))
+    x, scale = case.input("x", [50], "FP8_E4M3"), case.scalar("scale", 0.3)
+    y = case.graph.block_scale_dequantize(x, scale, block_size=[50])
+    case.output(case.graph.pointwise(y, mode=hipdnn.PointwiseMode.IDENTITY), "y", [50])
     check(engine, case)

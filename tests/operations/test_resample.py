@@ -69,3 +69,8 @@ def test_an_index_outside_the_plane_gets_no_gradient(engine, style):
 )
 def test_awkward_addresses(engine, style):
     check(engine, *both_ways(style, MODES[1], [3, 8, 8, 8], 3, stride=2, pre=1))
+
+
+@on_devices("mode", MODES[:2], gpu=1, simulated=0, full=1)
+def test_six_spatial_axes(engine, mode):
+    check(engine, *both_ways(HALF, mode, [1, 2, 3, 2, 3, 2, 3, 4], 2, stride=2, pre=1))

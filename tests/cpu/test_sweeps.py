@@ -1,0 +1,75 @@
+"""Norms, reductions and pooling on the CPU, where float64 formulas cannot judge them."""
+
+import hipdnn
+import numpy as np
+import pytest
+from devices import Engine
+from hipdnn import DataType, Graph, PaddingMode, ReductionMode, ResampleMode
+from operations import draw, nodes
+from operations.case import Style
+from operations.harness import check
+
+
+def reduce(x, mode, dims):
+    graph = Graph()
+    tensor = graph.tensor_like(x)
+    y = graph.reduction(tensor, mode=mode).set_dim(dims).set_stride([dims[1], 1])
+    y.set_output(True).set_data_type(tensor.data_type)
+    return graph.build(hipdnn.Handle("cpu"))({tensor: x})[y]
+
+
+def max_pool(x, window):
+    graph = Graph(io_data_type=DataType.FLOAT)
+    tensor = graph.tensor_like(x)
+    outputs = graph.resample(
+        tensor,
+        resample_mode=ResampleMode.MAXPOOL,
+        padding_mode=PaddingMode.NEG_INF_PAD,
+        window=[window],
+        stride=[window],
+        pre_padding=[0],
+        post_padding=[0],
+        generate_index=True,
+    )
+    for output in outputs:
+        output.set_output(True)
+    results = graph.build(hipdnn.Handle("cpu"))({tensor: x})
+    return [results[output].ravel() for output in outputs]
+
+
+@pytest.mark.parametrize("isa", ["baseline", "avx2"])
+def test_narrower_instruction_sets(isa, monkeypatch):
+    """The other tests run on the widest, and each has packs of its own width."""
+    monkeypatch.setenv("HIPDNN_CPU_ISA", isa)
+    cases = [nodes.batchnorm(Style("HALF", layout="channels_last"), [40, 37, 30])]
+    for seed in range(6):
+        cases += [*draw.norm("layernorm_backward", seed), *draw.reduction(seed)]
+        cases += [*draw.resample(seed), *draw.resample(seed, backward=True), *draw.quantize(seed)]
+    check(Engine("CPU_ENGINE", "cpu"), *cases)
+
+
+@pytest.mark.parametrize("dims", [[1, 1], [1, 70]])
+def test_the_number_of_threads_changes_no_bit(dims, monkeypatch):
+    x, sums = np.random.default_rng(0).standard_normal((5000, 70), np.float32), []
+    for threads in "1", "5":
+        monkeypatch.setenv("HIPDNN_NUM_THREADS", threads)
+        sums.append(reduce(x, ReductionMode.ADD, dims))
+    np.testing.assert_array_equal(*sums)
+
+
+@pytest.mark.parametrize(("mode", "formula"), [("ADD", np.sum), ("MIN", np.min), ("MAX", np.max)])
+def test_integers_past_2_to_the_53_are_exact(mode, formula):
+    x = np.random.default_rng(0).integers(-(2**56), 2**56, (3, 101))
+    np.testing.assert_array_equal(reduce(x, ReductionMode[mode], [3, 1]).ravel(), formula(x, 1))
+
+
+def test_the_first_nan_wins_a_window():
+    y, index = max_pool(np.array([[[1, np.nan, 5, np.nan, 2, 7, 7, 0]]], np.float32), 4)
+    np.testing.assert_array_equal(y, [np.nan, 7])
+    np.testing.assert_array_equal(index, [1, 5])
+
+
+def test_indices_past_2_to_the_24_are_exact():
+    x = np.zeros((1, 1, 2**24 + 1024), np.float32)
+    x[..., 3::1024] = 1
+    np.testing.assert_array_equal(max_pool(x, 1024)[1], np.flatnonzero(x))

@@ -1,4 +1,4 @@
-"""Our own elementary functions, over the whole range of FLOAT and DOUBLE, in units in the last place."""
+"""Our own elementary functions, over the whole range of FLOAT and DOUBLE."""
 
 import math
 

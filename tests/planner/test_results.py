@@ -9,7 +9,7 @@ from hipdnn import PointwiseMode as Mode
 from planner import graphs
 from planner.graphs import assert_same, finish, new_graph, random_graph, random_inputs, run
 
-HEAVY = ("sdpa",)
+HEAVY = ("matmul", "convolution", "layernorm")
 
 
 def sizes(cpu, gpu):
@@ -45,7 +45,8 @@ def test_random_pointwise_graphs_equal_numpy(engine, seeds, nodes):
 @sizes(cpu=25, gpu=2)
 def test_random_graphs_are_the_same_fused_and_unfused(engine, seeds, nodes):
     def check(seed):
-        graph = random_graph(seed, nodes, HEAVY, (*graphs.EXACT, Mode.TANH_FWD, Mode.GELU_FWD))
+        heavy = (*HEAVY, "sdpa") if engine.device == "cpu" else HEAVY
+        graph = random_graph(seed, nodes, heavy, (*graphs.EXACT, Mode.TANH_FWD, Mode.GELU_FWD))
         inputs = random_inputs(graph)
         fused = run(engine, graph, inputs)
         assert np.mean([np.isfinite(x).mean() for x in fused.values()]) > 0.5

@@ -1,9 +1,15 @@
 """Which nodes share a kernel, and what the workspace holds."""
 
+import json
+import math
+
 import hipdnn
 import pytest
 from devices import Engine
+from hipdnn import DataType
 from hipdnn import PointwiseMode as Mode
+from hipdnn.backend import lib
+from hipdnn.backend._library import read_sized
 from launch import handle_on
 
 from planner import graphs
@@ -25,6 +31,13 @@ def chain(length, dims=(1024,)):
     return finish(graph, x)
 
 
+def bias_and_relu(kind):
+    graph = new_graph()
+    y, *statistics = graphs.heavy_node(graph, kind, graph.tensor(dim=DIMS))
+    y = graph.pointwise(y, graph.tensor(dim=[1, 8, 1, 1]), mode=Mode.ADD)
+    return finish(graph, graph.pointwise(y, mode=Mode.RELU_FWD), *statistics)
+
+
 def test_branches_that_join_are_one_step():
     graph = new_graph()
     a, b, c, d = (graph.tensor(dim=DIMS) for _ in range(4))
@@ -33,6 +46,45 @@ def test_branches_that_join_are_one_step():
     finish(graph, graph.pointwise(left, right, mode=Mode.MUL, name="join"))
     assert steps_of(graph) == [["left", "right", "join"]]
     assert workspace_size(graph) == 0
+
+
+@pytest.mark.parametrize("kind", ["matmul", "convolution", "layernorm"])
+def test_bias_and_relu_join_the_kernel_before_them(kind):
+    graph = bias_and_relu(kind)
+    assert steps_of(graph) == [[node.name for node in graph.nodes]]
+    intermediates = workspace_size(graph, fuse=False) - workspace_size(graph)
+    assert intermediates >= 4 * math.prod(DIMS)
+
+
+@pytest.mark.parametrize("target", ["sm_90", "gfx942"])
+def test_convolution_bias_and_relu_is_one_gpu_kernel(target):
+    descriptor = bias_and_relu("convolution").descriptor
+    text = read_sized(lib.hipdnnBackendGetKernelSources_ext, descriptor.pointer, target.encode())
+    assert len(json.loads(text[:-1])["kernels"]) == 1
+
+
+def test_a_node_that_reads_a_statistic_is_not_fused():
+    graph = new_graph()
+    y, mean, _ = graphs.heavy_node(graph, "layernorm", graph.tensor(dim=DIMS))
+    finish(graph, graph.pointwise(y, mean, mode=Mode.ADD))
+    assert len(steps_of(graph)) == 2
+
+
+def test_a_residual_sum_joins_one_of_its_two_convolutions():
+    graph = new_graph()
+    x = graph.tensor(dim=DIMS)
+    a, b = (graphs.heavy_node(graph, "convolution", x)[0] for _ in range(2))
+    finish(graph, graph.pointwise(graph.pointwise(a, b, mode=Mode.ADD), mode=Mode.RELU_FWD))
+    assert [len(step) for step in steps_of(graph)] == [1, 3]
+
+
+def test_hopper_takes_a_graph_for_its_attention_alone():
+    graph = hipdnn.Graph(io_data_type=DataType.HALF, intermediate_data_type=DataType.HALF)
+    x = graph.pointwise(graph.tensor(dim=[2, 8, 1024, 64]), mode=Mode.NEG)
+    descriptor = finish(graph, graph.sdpa(x, x, x)[0]).descriptor
+    text = read_sized(lib.hipdnnBackendGetKernelSources_ext, descriptor.pointer, b"sm_90")
+    answer = json.loads(text[:-1])
+    assert (answer["engine"], answer["kernels"][0]["name"]) == ("HOPPER_ENGINE", "pointwise")
 
 
 def test_fusion_makes_no_cycle():
@@ -66,7 +118,7 @@ def test_a_kernel_takes_at_most_8_tensors_and_16_scalars(operand, counts):
         if operand == "output":
             x = graph.pointwise(x, x, mode=Mode.ADD).set_output(True)
         else:
-            scalar = graph.tensor(dim=[1], data_type=hipdnn.DataType.FLOAT, value=float(index))
+            scalar = graph.tensor(dim=[1], data_type=DataType.FLOAT, value=float(index))
             other = scalar if operand == "scalar" else graph.tensor_like(first)
             x = graph.pointwise(x, other, mode=Mode.ADD)
     finish(graph, x)

@@ -19,8 +19,8 @@ def sizes(cpu, gpu):
         pytest.param("cpu", range(cpu, 10 * cpu), 60, id="cpu-more", marks=pytest.mark.full),
         *(pytest.param("gpu", [s], 12, id=f"gpu-{s}", marks=pytest.mark.gpu) for s in range(gpu)),
         *(
-            pytest.param(target, [seed], 8, id=target, marks=[pytest.mark.full] * (seed > 0))
-            for seed, target in enumerate(SIMULATED)
+            pytest.param(target, [3 - turn], 8, id=target, marks=[pytest.mark.full] * (turn > 0))
+            for turn, target in enumerate(SIMULATED)
         ),
     ]
     return pytest.mark.parametrize(("engine", "seeds", "nodes"), runs, indirect=["engine"])
@@ -42,7 +42,7 @@ def test_random_pointwise_graphs_equal_numpy(engine, seeds, nodes):
     engine.for_each(seeds, check)
 
 
-@sizes(cpu=25, gpu=2)
+@sizes(cpu=25, gpu=4)
 def test_random_graphs_are_the_same_fused_and_unfused(engine, seeds, nodes):
     def check(seed):
         heavy = (*HEAVY, "sdpa") if engine.device == "cpu" else HEAVY

@@ -2,7 +2,7 @@
 #
 #   make            build the library, and install the package there in editable form
 #   make demo       run attention on the best device present
-#   make test       the tests; `make test-full` adds the slow ones
+#   make test       the tests; `make test-full` adds the tools, the slow tests and two real models
 #   make lint       ruff, mypy and clang-format; `make format` applies what they can fix
 #   make bench      the benchmarks against PyTorch
 #   make tools      the optional tools from PyPI, without which some tests skip
@@ -40,7 +40,7 @@ demo: build
 test: build $(VENV)/group-test
 	$(PYTEST) -m "not full" $(ARGS)
 
-test-full: build $(VENV)/group-test
+test-full: build $(VENV)/group-test $(VENV)/group-tools
 	$(PYTEST) $(ARGS)
 
 lint: $(INSTALLED) $(VENV)/group-lint

@@ -102,6 +102,8 @@ def is_integer(dtype):
 
 
 def largest_of(dtype):
+    if np.dtype(dtype).kind == "b":
+        return 1.0
     return float((ml_dtypes.iinfo if is_integer(dtype) else ml_dtypes.finfo)(dtype).max)
 
 
@@ -112,6 +114,8 @@ def round_to(value, dtype):
         return (value != 0).astype(np.float64)
     if is_integer(dtype):
         return np.clip(np.rint(value), ml_dtypes.iinfo(dtype).min, largest_of(dtype))
+    if dtype == ml_dtypes.float8_e8m0fnu:
+        value = np.maximum(abs(value), 2.0**-127)  # it has no sign, and no 0
     if dtype.itemsize == 1:
         value = np.clip(value, -largest_of(dtype), largest_of(dtype))
     with np.errstate(over="ignore"):

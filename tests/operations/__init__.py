@@ -8,5 +8,5 @@ nodes.py       a case for each operation, from its sizes
 draw.py        random cases
 harness.py     a case laid out in memory, the check of what an engine left there, and who runs it
 
-With SIMULATE_ALL=1, every test runs on each simulated GPU. That takes about an hour.
+With SIMULATE_ALL=1, every test runs on each simulated GPU. Pick some with -k.
 """

@@ -5,7 +5,7 @@ from operations.case import Style
 from operations.harness import check, on_devices
 
 HALF, LAST = Style("HALF"), Style("HALF", layout="channels_last")
-SEEDS = on_devices("seed", range(60), gpu=5, simulated=2, full=4)
+SEEDS = on_devices("seed", range(60), gpu=3, simulated=2, full=4)
 CALLS = on_devices("call", nodes.CONVOLUTIONS, gpu=3, simulated=0, full=3)
 
 

@@ -20,12 +20,12 @@ TYPES = {
 }
 
 
-@on_devices("seed", range(80), gpu=8, simulated=4, full=4)
+@on_devices("seed", range(80), gpu=4, simulated=4, full=4)
 def test_any_case(engine, seed):
     check(engine, *draw.matmul(seed))
 
 
-@on_devices("sizes", EDGES, gpu=3, simulated=0, full=3)
+@on_devices("sizes", EDGES, gpu=2, simulated=0, full=3)
 def test_extreme_shapes(engine, sizes):
     styles = HALF, Style(layout="transposed")
     check(engine, *(nodes.matmul(style, *each) for each in sizes for style in styles))

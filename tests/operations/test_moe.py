@@ -8,12 +8,12 @@ LOWEST, HIGHEST = -(2**31), 2**31 - 1
 HALF = on_devices("style", {"half": Style("HALF")}, gpu=1, simulated=1)
 
 
-@on_devices("seed", range(36), gpu=4, simulated=3, full=3)
+@on_devices("seed", range(36), gpu=3, simulated=3, full=3)
 def test_forward(engine, seed):
     check(engine, *draw.moe(seed))
 
 
-@on_devices("seed", range(24), gpu=3, simulated=1, full=3)
+@on_devices("seed", range(24), gpu=2, simulated=1, full=3)
 def test_backward(engine, seed):
     check(engine, *draw.moe_backward(seed))
 

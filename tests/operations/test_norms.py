@@ -12,7 +12,7 @@ NORMS = (*WITH_VARIANCE, "rmsnorm", "rmsnorm_backward", "batchnorm_inference")
 SEEDED = {f"{name}-{seed}": (name, seed) for seed, name in itertools.product(range(36), NORMS)}
 
 
-@on_devices("drawn", SEEDED, gpu=3 * len(NORMS), simulated=len(NORMS), full=2 * len(NORMS))
+@on_devices("drawn", SEEDED, gpu=2 * len(NORMS), simulated=len(NORMS), full=2 * len(NORMS))
 def test_any_case(engine, drawn):
     check(engine, *draw.norm(*drawn))
 

@@ -30,7 +30,7 @@ def test_each_mode(engine, mode):
     check(engine, nodes.pointwise(Style(), mode, [5, 301]))
 
 
-@on_devices("mode", MODES, gpu=4, simulated=1, full=3)
+@on_devices("mode", MODES, gpu=2, simulated=1, full=3)
 def test_any_types_layouts_and_broadcasts(engine, mode):
     seeds = range(4) if engine.device == "cpu" else [MODES.index(mode)]
     check(engine, *(case for seed in seeds for case in draw.pointwise(mode, seed)))

@@ -125,11 +125,11 @@ FormulaLoop loop_of(Formula formula, std::integer_sequence<int, kNumber...>) {
   return kLoops[int(formula)];
 }
 
-// Elements that are evenly spaced in every tensor.
+// Rows of `count` elements. The rows, and the elements of each, are evenly spaced in every tensor.
 struct Segment {
   i64 offsets[kMaxEpilogueTensors];  // of the first
   i64 result_offset;
-  int count;
+  int rows, count;
 };
 
 class Interpreter {
@@ -143,29 +143,23 @@ class Interpreter {
       is_wide |=
           held_type(instruction.type) != DataType::FLOAT || bits_of(instruction.arithmetic) == 64;
     }
-    capacity_ = Register::kBytes / (is_wide ? 8 : 4);
+    only_copies_ = args.instruction_count == 2 && args.program[0].opcode == Opcode::result &&
+                   args.program[0].type == result_type && is_held_as_stored(result_type);
+    capacity_ = only_copies_ ? 1 << 30 : Register::kBytes / (is_wide ? 8 : 4);
   }
 
   void run(const ResultTile& tile, i64 row_stride) {
-    const int tensors = args_.tensor_count;
+    if (tile.columns == 0) return;
+    row_step_ = tile.row_step;
     column_step_ = tile.column_step;
-    for (i64 r = 0; r < tile.rows; ++r) {
-      Segment row{};
-      args_.advance(row.offsets, tensors, tile.row + r * tile.row_step, args_.column_axes,
+    result_row_stride_ = row_stride;
+    const bool rows_are_whole = tile.columns <= capacity_ && even_columns(tile, 0) == tile.columns;
+    for (i64 r = 0, rows; r < tile.rows; r += rows) {
+      Segment first{.result_offset = r * row_stride};
+      args_.advance(first.offsets, args_.tensor_count, tile.row + r * row_step_, args_.column_axes,
                     args_.axes);
-      for (i64 c = 0; c < tile.columns;) {
-        const i64 column = tile.column + c * column_step_;
-        i64 count = lesser<i64>(tile.columns - c, capacity_ - count_);
-        if (args_.column_axes > 1)
-          count = lesser(count, ceil_div(args_.sizes[0] - column % args_.sizes[0], column_step_));
-        Segment& segment = segments_[segment_count_++] = row;
-        args_.advance(segment.offsets, tensors, column, 0, args_.column_axes);
-        segment.result_offset = r * row_stride + c;
-        segment.count = int(count);
-        count_ += segment.count;
-        c += count;
-        if (count_ == capacity_ || segment_count_ == kMaxSegments) finish_chunk();
-      }
+      rows = rows_are_whole ? even_rows(tile, r) : 1;
+      rows_are_whole ? add_rows(first, tile, rows) : add_parts_of_row(first, tile);
     }
     if (count_ > 0) finish_chunk();
   }
@@ -173,8 +167,64 @@ class Interpreter {
  private:
   static constexpr int kMaxSegments = 32;
 
+  // How many of the tile's rows from r on, or of its columns from c on, are evenly spaced.
+  i64 even_rows(const ResultTile& tile, i64 r) const {
+    if (args_.axes <= args_.column_axes + 1) return tile.rows - r;
+    const i64 size = args_.sizes[args_.column_axes];
+    return lesser(tile.rows - r, ceil_div(size - (tile.row + r * row_step_) % size, row_step_));
+  }
+  i64 even_columns(const ResultTile& tile, i64 c) const {
+    if (args_.column_axes == 1) return tile.columns - c;
+    const i64 size = args_.sizes[0], column = tile.column + c * column_step_;
+    return lesser(tile.columns - c, ceil_div(size - column % size, column_step_));
+  }
+
+  i64 row_stride_of(int tensor) const {
+    if (args_.axes == args_.column_axes) return 0;
+    return args_.tensors[tensor].strides[args_.column_axes] * row_step_;
+  }
+
+  void add_rows(Segment first, const ResultTile& tile, i64 rows) {
+    args_.advance(first.offsets, args_.tensor_count, tile.column, 0, args_.column_axes);
+    const int count = int(tile.columns);
+    for (i64 r = 0; r < rows;) {
+      if (count_ + count > capacity_) finish_chunk();
+      Segment& segment = segments_[segment_count_];
+      for (int t = 0; t < args_.tensor_count; ++t)
+        segment.offsets[t] = first.offsets[t] + r * row_stride_of(t);
+      segment.result_offset = first.result_offset + r * result_row_stride_;
+      segment.rows = int(lesser<i64>(rows - r, (capacity_ - count_) / count));
+      segment.count = count;
+      r += segment.rows;
+      close_segment();
+    }
+  }
+
+  void add_parts_of_row(const Segment& row, const ResultTile& tile) {
+    for (i64 c = 0; c < tile.columns;) {
+      Segment& segment = segments_[segment_count_] = row;
+      args_.advance(segment.offsets, args_.tensor_count, tile.column + c * column_step_, 0,
+                    args_.column_axes);
+      segment.result_offset += c;
+      segment.rows = 1;
+      segment.count = int(lesser<i64>(even_columns(tile, c), capacity_ - count_));
+      c += segment.count;
+      close_segment();
+    }
+  }
+
+  void close_segment() {
+    const Segment& segment = segments_[segment_count_++];
+    count_ += segment.rows * segment.count;
+    if (count_ == capacity_ || segment_count_ == kMaxSegments) finish_chunk();
+  }
+
   void finish_chunk() {
-    for (int i = 0; i < args_.instruction_count; ++i) execute(args_.program[i], registers_[i]);
+    if (only_copies_) {
+      copy_result(args_.program[1].operand);
+    } else {
+      for (int i = 0; i < args_.instruction_count; ++i) execute(args_.program[i], registers_[i]);
+    }
     count_ = segment_count_ = 0;
     has_scalars_ = true;
   }
@@ -204,12 +254,17 @@ class Interpreter {
     }
   }
 
-  // Calls visit(its part of `lanes`, offset, stride, count) for each segment of a tensor.
+  // Calls visit(its part of `lanes`, offset, stride, count) for each row of a tensor's segments.
   template <class Lane, class Visit>
   HIPDNN_INLINE void each_segment(int tensor, Lane* lanes, const Visit& visit) {
     const i64 stride = args_.tensors[tensor].strides[0] * column_step_;
-    for (int s = 0; s < segment_count_; lanes += segments_[s++].count)
-      visit(lanes, segments_[s].offsets[tensor], stride, segments_[s].count);
+    const i64 row_stride = row_stride_of(tensor);
+    for (int s = 0; s < segment_count_; ++s) {
+      const i64 offset = segments_[s].offsets[tensor];
+      const int rows = segments_[s].rows, count = segments_[s].count;
+      for (int r = 0; r < rows; ++r, lanes += count)
+        visit(lanes, offset + r * row_stride, stride, count);
+    }
   }
 
   // Without a call, which would cost as much as a short segment does.
@@ -224,6 +279,27 @@ class Interpreter {
     store(to + last, load(from + last));
   }
 
+  template <class Code>
+  static HIPDNN_INLINE void scatter(Code* to, i64 stride, const Code* from, int count) {
+    if (stride == 1) return copy(to, from, count);
+    for (int i = 0; i < count; ++i) to[i * stride] = from[i];
+  }
+
+  // Straight from the kernel's tile, with no register between.
+  void copy_result(int tensor) {
+    const i64 stride = args_.tensors[tensor].strides[0] * column_step_;
+    const i64 row_stride = row_stride_of(tensor), result_row_stride = result_row_stride_;
+    with_held(result_type_, [&]<class T>(T) {
+      for (int s = 0; s < segment_count_; ++s) {
+        T* const to = static_cast<T*>(args_.tensors[tensor].data) + segments_[s].offsets[tensor];
+        const T* const from = static_cast<const T*>(result_) + segments_[s].result_offset;
+        const int rows = segments_[s].rows, count = segments_[s].count;
+        for (int r = 0; r < rows; ++r)
+          scatter(to + r * row_stride, stride, from + r * result_row_stride, count);
+      }
+    });
+  }
+
   // Rounds `from`, which holds T, into `out`.
   template <class T>
   void round(Register& out, Register& from, DataType type) {
@@ -236,8 +312,12 @@ class Interpreter {
     Register& taken = is_exact ? out : unrounded_;
     const auto take = [&]<class T>(T) {
       T* to = taken.as<T>();
-      for (int s = 0; s < segment_count_; to += segments_[s++].count)
-        copy(to, static_cast<const T*>(result_) + segments_[s].result_offset, segments_[s].count);
+      for (int s = 0; s < segment_count_; ++s) {
+        const T* from = static_cast<const T*>(result_) + segments_[s].result_offset;
+        const int rows = segments_[s].rows, count = segments_[s].count;
+        for (int r = 0; r < rows; ++r, from += result_row_stride_, to += count)
+          copy(to, from, count);
+      }
       if (!is_exact) round<T>(out, taken, type);
     };
     result_type_ == DataType::INT32 ? take(int()) : with_held(result_type_, take);
@@ -274,9 +354,7 @@ class Interpreter {
     if (is_sub_byte(type)) return write_packed(codes, type, tensor);
     with_code(type, [&]<class Code>(Code) {
       each_segment(tensor, codes.as<Code>(), [&](Code* from, i64 offset, i64 stride, int count) {
-        Code* const to = static_cast<Code*>(args_.tensors[tensor].data) + offset;
-        if (stride == 1) return copy(to, from, count);
-        for (int i = 0; i < count; ++i) to[i * stride] = from[i];
+        scatter(static_cast<Code*>(args_.tensors[tensor].data) + offset, stride, from, count);
       });
     });
   }
@@ -326,7 +404,8 @@ class Interpreter {
   const void* const result_;
   const DataType result_type_;
   int capacity_;  // the elements in a full chunk
-  i64 column_step_ = 1;
+  bool only_copies_;
+  i64 row_step_ = 1, column_step_ = 1, result_row_stride_ = 0;
   bool has_scalars_ = false;  // their registers are filled once
 
   int count_ = 0, segment_count_ = 0;

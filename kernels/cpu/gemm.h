@@ -36,21 +36,24 @@ struct GemmShape {
 
 enum class Output { kOverwrite, kAccumulate };
 
-template <int kRows, int kVectors, class T>
-HIPDNN_INLINE void micro_kernel(int depth, Strided<T> a, Matrix<T> b, Matrix<T> c, Output output) {
-  Vector<T> sum[kRows][kVectors] = {};
-  for (int k = 0; k < depth; ++k, a.data += a.column_stride, b.data += b.stride) {
-    Vector<T> b_row[kVectors];
+// Adds a column of A, which a_at(row) gives, times a row of B.
+template <int kRows, int kVectors, class T, class AAt>
+HIPDNN_INLINE void add_outer_product(Vector<T> (&sum)[kRows][kVectors], const AAt& a_at,
+                                     const T* b) {
+  Vector<T> b_row[kVectors];
+  HIPDNN_UNROLL
+  for (int v = 0; v < kVectors; ++v) b_row[v] = load(b + v * kLanes<T>);
+  HIPDNN_UNROLL
+  for (int r = 0; r < kRows; ++r) {
+    const Vector<T> a_element = broadcast(a_at(r));
     HIPDNN_UNROLL
-    for (int v = 0; v < kVectors; ++v) b_row[v] = load(b.data + v * kLanes<T>);
-    HIPDNN_UNROLL
-    for (int r = 0; r < kRows; ++r) {
-      const Vector<T> a_element = broadcast(a.data[r * a.row_stride]);
-      HIPDNN_UNROLL
-      for (int v = 0; v < kVectors; ++v) sum[r][v] += a_element * b_row[v];
-    }
+    for (int v = 0; v < kVectors; ++v) sum[r][v] += a_element * b_row[v];
   }
-  // Adding C last, rather than starting from it, keeps long sums accurate.
+}
+
+// Adding C last, rather than starting from it, keeps long sums accurate.
+template <int kRows, int kVectors, class T>
+HIPDNN_INLINE void store_sums(Matrix<T> c, const Vector<T> (&sum)[kRows][kVectors], Output output) {
   HIPDNN_UNROLL
   for (int r = 0; r < kRows; ++r, c.data += c.stride) {
     HIPDNN_UNROLL
@@ -59,6 +62,14 @@ HIPDNN_INLINE void micro_kernel(int depth, Strided<T> a, Matrix<T> b, Matrix<T> 
       store(to, output == Output::kAccumulate ? load(to) + sum[r][v] : sum[r][v]);
     }
   }
+}
+
+template <int kRows, int kVectors, class T>
+HIPDNN_INLINE void micro_kernel(int depth, Strided<T> a, Matrix<T> b, Matrix<T> c, Output output) {
+  Vector<T> sum[kRows][kVectors] = {};
+  for (int k = 0; k < depth; ++k, a.data += a.column_stride, b.data += b.stride)
+    add_outer_product(sum, [a](int r) { return a.data[r * a.row_stride]; }, b.data);
+  store_sums(c, sum, output);
 }
 
 // Every row of A against a panel of B that is `vectors` wide, which stays in the first-level cache.

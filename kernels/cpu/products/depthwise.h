@@ -246,8 +246,8 @@ void run_depthwise(const DepthwiseJob& job, std::byte* memory) {
   const i64 tiles = args.batch * DepthwiseTile<T>::count(job) * direction.phases;
   const int blocks = ceil_div(args.groups, job.tiling.block_groups);
   workspace.run(tiles * blocks, [&](i64 task, int, const DepthwiseScratch<T>& scratch) {
-    const Span groups = block_of(task / tiles, job.tiling.block_groups, args.groups);
-    DepthwiseTile<T>(job, scratch, task % tiles, groups).compute(filter);
+    const Span groups = block_of(take(task, blocks), job.tiling.block_groups, args.groups);
+    DepthwiseTile<T>(job, scratch, task, groups).compute(filter);
   });
 }
 

@@ -64,21 +64,69 @@ class Patches final : public Source<T> {
   }
 
   void read(Matrix<T> to, Span lines, Span part) const override {
-    const Span pixels = this->lines_are_rows ? lines : part;
+    const bool by_pixels = this->lines_are_rows;
+    const int joined = by_pixels && joins_taps() ? sweeps_.along[2].taps : 1;
+    for_each_run(by_pixels ? lines : part, joined,
+                 [&](int p, const Pixel& pixel, int run, bool is_edge) {
+                   by_pixels ? read_by_pixels(to.from(p), pixel, run, part, is_edge ? 1 : joined)
+                             : read_by_terms(to.from(0, p), pixel, run, lines);
+                 });
+  }
+
+  int point_at(const RowPieces<T>& pieces, Span pixels, Span terms,
+               Matrix<T> spare) const override {
+    const int joined = joins_taps() ? sweeps_.along[2].taps : 1, piece = joined * channels_;
+    if (!this->lines_are_rows || tensor_.type != kTypeOf<T> || tensor_.strides[1] != 1 ||
+        piece < RowPieces<T>::kShortest) {
+      return 0;
+    }
+    const int first_piece = int(terms.first) / piece, skipped = int(terms.first) % piece;
+    const int count = ceil_div(skipped + terms.count, piece);
+    const auto column_of = [&](int i) { return clamped(i * piece - skipped, 0, terms.count); };
+    for (int i = 0; i < count; ++i) pieces.lengths[i] = column_of(i + 1) - column_of(i);
+
+    for_each_run(pixels, joined, [&](int p, const Pixel& pixel, int run, bool is_edge) {
+      if (is_edge) read_by_pixels(spare.from(p), pixel, run, terms, 1);
+      for (int i = 0; i < count; ++i) {
+        const T** const starts = pieces.starts[i] + p;
+        if (is_edge) {
+          for (int r = 0; r < run; ++r) starts[r] = spare[p + r] + column_of(i);
+          continue;
+        }
+        const auto [inside, offset] = reach(pixel, run, (first_piece + i) * joined);
+        const T* from = static_cast<const T*>(tensor_.data) + offset + (i == 0 ? skipped : 0);
+        const int begin = int(inside.first), end = begin + inside.count;
+        const i64 stride = pixel_stride();
+        for (int r = 0; r < run; ++r)
+          starts[r] = r >= begin && r < end ? from + (r - begin) * stride : pieces.zeros;
+      }
+    });
+    return count;
+  }
+
+ private:
+  // Calls visit(first of `pixels`, that pixel, count, is_edge) for each run along the last axis.
+  // With taps joined, the pixels at which only some of those meet padding are runs of their own.
+  template <class Visit>
+  void for_each_run(Span pixels, int joined, const Visit& visit) const {
+    const Sweep& width = sweeps_.along[2];
     for (int p = 0, count; p < pixels.count; p += count) {
-      const Pixel pixel = sweeps_.pixel(pixels.first + p);
-      count = lesser(pixels.count - p, sweeps_.along[2].positions - pixel.position[2]);
-      if (!this->lines_are_rows) {
-        read_by_terms(to.from(0, p), pixel, count, lines);
-      } else if (joins_taps()) {
-        read_joined(to.from(p), pixel, count, part);
-      } else {
-        read_by_pixels(to.from(p), pixel, count, part, 1);
+      Pixel pixel = sweeps_.pixel(pixels.first + p);
+      const int first = pixel.position[2];
+      count = lesser(pixels.count - p, width.positions - first);
+      int cuts[] = {0, 0, count, count};
+      if (joined > 1) {
+        const Span by_last_tap = positions_inside(width, joined - 1, first, count);
+        cuts[1] = int(positions_inside(width, 0, first, count).first);
+        cuts[2] = greater(cuts[1], int(by_last_tap.first) + by_last_tap.count);
+      }
+      for (int i = 0; i < 3; ++i) {
+        pixel.position[2] = first + cuts[i];
+        if (cuts[i + 1] > cuts[i]) visit(p + cuts[i], pixel, cuts[i + 1] - cuts[i], i != 1);
       }
     }
   }
 
- private:
   // What one tap reads for a run of pixels.
   struct Reach {
     Span inside;  // the pixels that meet the source
@@ -121,7 +169,7 @@ class Patches final : public Source<T> {
   // A line for each pixel, read `joined` taps at a time.
   void read_by_pixels(Matrix<T> to, const Pixel& pixel, int count, Span terms, int joined) const {
     const int piece = joined * channels_;
-    for (int column = 0, length; count > 0 && column < terms.count; column += length) {
+    for (int column = 0, length; column < terms.count; column += length) {
       const int term = int(terms.first) + column, skipped = term % piece;
       length = lesser(piece - skipped, terms.count - column);
       const auto [inside, offset] = reach(pixel, count, term / piece * joined);
@@ -137,22 +185,8 @@ class Patches final : public Source<T> {
 
   // Few channels, as in an image, fill vectors badly. But the taps of a line may be one run.
   bool joins_taps() const {
-    return channels_ < 2 * kLanes<T> && sweeps_.along[2].taps > 1 &&
+    return channels_ < RowPieces<T>::kShortest && sweeps_.along[2].taps > 1 &&
            sweeps_.along[2].dilation == 1 && tensor_.strides[4] == channels_ * tensor_.strides[1];
-  }
-
-  // Joins the taps of the pixels that meet no padding at either end of the line.
-  void read_joined(Matrix<T> to, Pixel pixel, int count, Span terms) const {
-    const Sweep& width = sweeps_.along[2];
-    const int first = pixel.position[2];
-    const Span by_last_tap = positions_inside(width, width.taps - 1, first, count);
-    const int begin = int(positions_inside(width, 0, first, count).first);
-    const int end = greater(begin, int(by_last_tap.first) + by_last_tap.count);
-    read_by_pixels(to, pixel, begin, terms, 1);
-    pixel.position[2] = first + begin;
-    read_by_pixels(to.from(begin), pixel, end - begin, terms, width.taps);
-    pixel.position[2] = first + end;
-    read_by_pixels(to.from(end), pixel, count - end, terms, 1);
   }
 
   ConvolutionTensor tensor_;

@@ -20,6 +20,19 @@ HIPDNN_INLINE Span block_of(i64 index, int block, i64 size) {
   return {index * block, int(clamped<i64>(size - index * block, 0, block))};
 }
 
+// A block of a matrix, left where it lies. Its columns are cut into pieces, and in each piece every
+// row is contiguous and has a pointer of its own.
+template <class T>
+struct RowPieces {
+  // Shorter pieces are quicker to copy than to point at.
+  static constexpr int kShortest = 16;
+  static constexpr int most_for(int columns) { return columns / kShortest + 2; }
+
+  Matrix<const T*> starts;  // piece x row
+  int* lengths;
+  T* zeros;  // a row of them
+};
+
 // It is read in lines, along whichever way is faster.
 template <class T>
 class Source {
@@ -35,6 +48,13 @@ class Source {
                part.count % kLanes<T>);
     read(staging, lines, part);
     return staging;
+  }
+
+  // Points at a block, and gives the number of pieces, or 0 if it must be read instead. Rows that
+  // lie nowhere as they are needed may be written to `spare`.
+  virtual int point_at(const RowPieces<T>&, Span /*rows*/, Span /*columns*/,
+                       Matrix<T> /*spare*/) const {
+    return 0;
   }
 
   // Writes a block of the matrix to the rows of `to`. `staging` has a row for each lane.
@@ -119,15 +139,29 @@ class Grid final : public Source<T> {
   }
 
   Matrix<T> view(Matrix<T> staging, Span lines, Span part) const override {
-    const bool is_usable = type_ == kTypeOf<T> && along_.stride() == 1 &&
-                           part.count % kLanes<T> == 0 && along_.run_length(part) == part.count &&
-                           across_.run_length(lines) == lines.count;
-    if (!is_usable) return Source<T>::view(staging, lines, part);
+    if (part.count % kLanes<T> == 0 && is_one_native_run(lines, part)) return in_place(lines, part);
+    return Source<T>::view(staging, lines, part);
+  }
+
+  int point_at(const RowPieces<T>& pieces, Span rows, Span columns, Matrix<T>) const override {
+    if (!this->lines_are_rows || !is_one_native_run(rows, columns)) return 0;
+    const Matrix<T> block = in_place(rows, columns);
+    for (int r = 0; r < rows.count; ++r) pieces.starts[0][r] = block[r];
+    pieces.lengths[0] = columns.count;
+    return 1;
+  }
+
+ private:
+  bool is_one_native_run(Span lines, Span part) const {
+    return type_ == kTypeOf<T> && along_.stride() == 1 && along_.run_length(part) == part.count &&
+           across_.run_length(lines) == lines.count;
+  }
+
+  Matrix<T> in_place(Span lines, Span part) const {
     const i64 offset = offset_ + across_.offset(lines.first) + along_.offset(part.first);
     return {static_cast<T*>(const_cast<void*>(data_)) + offset, across_.stride()};
   }
 
- private:
   const void* data_;
   DataType type_;
   i64 offset_;

@@ -1,8 +1,9 @@
 // One tile of a product, c = a b, blocked for the caches on top of cpu/gemm.h.
 //
-// For each block of the depth, a's block is copied to scratch memory whichever way it lies, since
-// the micro-kernel only broadcasts from it. b's block is packed into panels, each as wide as the
-// micro-kernel and contiguous. A thin tile packs nothing of b, and reads it once in its own order.
+// For each block of the depth, b is packed into panels, each as wide as the micro-kernel and
+// contiguous. The micro-kernel only broadcasts from a, so it reads a's rows where they lie if it
+// can, and otherwise from a copy in a's own order. A thin tile packs nothing of b, and reads it
+// once.
 #pragma once
 
 #include "cpu/gemm.h"
@@ -31,6 +32,7 @@ struct Panels {
 template <class T>
 struct TileScratch {
   Matrix<T> a, a_transposed;  // the same memory
+  RowPieces<T> a_pieces;
   Matrix<T> thin_a;
   Panels<T> b;
   Matrix<T> c;
@@ -43,6 +45,9 @@ struct TileScratch {
     a = arena.matrix<T>(tiling.block_rows, tiling.block_depth + kLanes<T>);
     a_transposed = other.matrix<T>(tiling.block_depth, tiling.block_rows + kLanes<T>);
     if (other.used() > arena.used()) arena = other;
+    const int pieces = RowPieces<T>::most_for(tiling.block_depth);
+    a_pieces = {arena.matrix<const T*>(pieces, tiling.block_rows), arena.array<int>(pieces),
+                arena.array<T>(tiling.block_depth)};
     thin_a = arena.matrix<T>(lesser(kThinRows, tiling.block_rows), thin_depth + kLanes<T>);
 
     const bool packs_b = !tiling.shares_b && tiling.block_rows > kThinRows;
@@ -79,23 +84,57 @@ void pack_panels(Panels<T> to, const Source<T>& b, Span depth, Span columns, Mat
   }
 }
 
+// gemm_panel(), for an A that is in pieces.
+template <int kRows, int kVectors, class T>
+__attribute__((noinline)) void gemm_pieces(int first_row, int rows, int vectors, int pieces,
+                                           const RowPieces<T>& a, Matrix<T> b, Matrix<T> c,
+                                           Output output) {
+  if constexpr (kVectors > 1 && kRows == kMicroRows) {
+    if (vectors < kVectors)
+      return gemm_pieces<kRows, kVectors - 1>(first_row, rows, vectors, pieces, a, b, c, output);
+  }
+  for (; first_row + kRows <= rows; first_row += kRows) {
+    Vector<T> sum[kRows][kVectors] = {};
+    const T* b_row = b.data;
+    for (int piece = 0; piece < pieces; ++piece) {
+      const T* const* const starts = a.starts[piece] + first_row;
+      const i64 length = a.lengths[piece];
+      for (i64 k = 0; k < length; ++k, b_row += b.stride)
+        add_outer_product(sum, [=](int r) { return starts[r][k]; }, b_row);
+    }
+    store_sums(c.from(first_row), sum, output);
+  }
+  if constexpr (kRows > 1) {
+    if (first_row < rows)
+      gemm_pieces<kRows / 2, kVectors>(first_row, rows, vectors, pieces, a, b, c, output);
+  }
+}
+
 // `packed` is the whole of b, or null.
 template <class T>
 void multiply_packed(const TileScratch<T>& scratch, const Source<T>& a, const Source<T>& b,
                      Panels<T> packed, const Tile& tile, int block_depth) {
+  fill_row(scratch.a_pieces.zeros, block_depth, T(0));
   for (i64 k = tile.depth_begin; k < tile.depth_end; k += block_depth) {
     const Span depth = tile.depth_from(k, block_depth);
-    if (a.lines_are_rows) {
-      a.read(scratch.a, tile.rows, depth);
-    } else {
-      a.read(scratch.a_transposed, depth, tile.rows);
-    }
+    const int pieces = a.point_at(scratch.a_pieces, tile.rows, depth, scratch.a);
+    if (pieces == 0 && a.lines_are_rows) a.read(scratch.a, tile.rows, depth);
+    if (!a.lines_are_rows) a.read(scratch.a_transposed, depth, tile.rows);
     const Panels<T> panels = packed.data ? packed.from(k, int(tile.columns.first)) : scratch.b;
     if (!packed.data) pack_panels(panels, b, depth, tile.columns, scratch.staging);
+
+    const Output output = k == tile.depth_begin ? Output::kOverwrite : Output::kAccumulate;
     for (int c = 0; c < tile.columns.count; c += panels.width) {
-      gemm({tile.rows.count, tile.columns.part(c, panels.width).count, depth.count},
-           a.lines_are_rows ? plain(scratch.a) : transposed(scratch.a_transposed), panels.at(0, c),
-           scratch.c.from(0, c), k == tile.depth_begin ? Output::kOverwrite : Output::kAccumulate);
+      const int columns = tile.columns.part(c, panels.width).count;
+      if (pieces > 0) {
+        gemm_pieces<kMicroRows, kMicroVectors>(0, tile.rows.count, ceil_div(columns, kLanes<T>),
+                                               pieces, scratch.a_pieces, panels.at(0, c),
+                                               scratch.c.from(0, c), output);
+      } else {
+        gemm({tile.rows.count, columns, depth.count},
+             a.lines_are_rows ? plain(scratch.a) : transposed(scratch.a_transposed),
+             panels.at(0, c), scratch.c.from(0, c), output);
+      }
     }
   }
 }

@@ -10,6 +10,25 @@ namespace {
 // A second thread pays for its waking after about this many multiply-adds.
 constexpr double kWorkPerWorker = 1 << 19;
 
+// Sizes that keep a task within a second-level cache of 1 MiB. On two Zen cores with AVX-512,
+// halving or doubling one of them moved ResNet's layers and matmul by less than the noise.
+struct BlockLimits {
+  int rows, column_bytes, depth_bytes;
+};
+constexpr BlockLimits kWithOwnB{512, 1024, 1024};  // each task packs b, so it needs many rows
+constexpr BlockLimits kWithSharedB{96, 2048, 2048};
+constexpr BlockLimits kThin{kThinRows, 8192, 1024};
+
+constexpr double kMostSharedBytes = 8 << 20;
+
+// The same for a depthwise tile. With 144 channels last, a block of 48 groups ran at 0.7 of the
+// speed of a block of them all.
+constexpr int kWindowBytes = 512 << 10, kGroupBlockBytes = 1024;
+
+// Channels times filters of a group. At 4 x 4, a group in each lane is four times as fast as
+// matrix products.
+constexpr int kMostDepthwisePairs = 16;
+
 int workers_for(double multiply_adds, int threads) {
   return int(std::clamp(multiply_adds / kWorkPerWorker, 1.0, double(threads)));
 }
@@ -40,16 +59,16 @@ ProductTiling choose_product_tiling(const ProductShape& shape, const ProductShap
                                    std::max(columns, kernels.lanes),
                                threads);
   tiling.panel_columns = even_blocks(columns, kernels.micro_vectors * kernels.lanes, kernels.lanes);
-  tiling.block_depth = even_blocks(shape.depth, 1024 / kernels.element_bytes, kernels.lanes);
 
   const double packed_bytes = double(shape.products) * double(shape.depth) * kernels.element_bytes *
                               block_size(columns, 1, tiling.panel_columns);
-  tiling.shares_b = rows > 512 && packed_bytes <= 8 << 20;
-  const int most_rows = tiling.shares_b ? 96 : 512;
-  const int most_columns = (is_thin ? 8192 : tiling.shares_b ? 2048 : 1024) / kernels.element_bytes;
-  tiling.block_rows =
-      is_thin ? int(shape.rows) : even_blocks(shape.rows, most_rows, kernels.micro_rows);
-  tiling.block_columns = even_blocks(columns, most_columns, tiling.panel_columns);
+  tiling.shares_b = rows > kWithOwnB.rows && packed_bytes <= kMostSharedBytes;
+  const BlockLimits& most = is_thin ? kThin : tiling.shares_b ? kWithSharedB : kWithOwnB;
+  tiling.block_rows = even_blocks(shape.rows, most.rows, is_thin ? 1 : kernels.micro_rows);
+  tiling.block_columns =
+      even_blocks(columns, most.column_bytes / kernels.element_bytes, tiling.panel_columns);
+  tiling.block_depth =
+      even_blocks(shape.depth, most.depth_bytes / kernels.element_bytes, kernels.lanes);
 
   // Cuts the longest side again until the workers have equal shares. Cutting the depth repeats no
   // packing, but costs a pass over the partial sums.
@@ -84,7 +103,7 @@ std::optional<DepthwiseTiling> choose_depthwise_tiling(const ConvolutionArgs& ar
                                                        int threads) {
   const bool backward = pass == ConvolutionPass::data_gradient;
   const int inputs = backward ? args.filters : args.channels;
-  if (i64(args.channels) * args.filters > 16 ||
+  if (i64(args.channels) * args.filters > kMostDepthwisePairs ||
       args.groups <= std::max(args.channels, args.filters))
     return std::nullopt;
 
@@ -102,12 +121,12 @@ std::optional<DepthwiseTiling> choose_depthwise_tiling(const ConvolutionArgs& ar
     return window_side(0, 1) * window_side(1, tiling.height) * window_side(2, tiling.width);
   };
   const auto fits = [&] {
-    return window_pixels() * inputs * tiling.block_groups * kernels.element_bytes <= 256 << 10;
+    return window_pixels() * inputs * tiling.block_groups * kernels.element_bytes <= kWindowBytes;
   };
 
   // Where channels are last, a wide block reads and writes memory in longer runs.
   const bool channels_last = has_channels_last(backward ? args.y : args.x);
-  const int most_groups = channels_last ? 256 / kernels.element_bytes : kernels.lanes;
+  const int most_groups = channels_last ? kGroupBlockBytes / kernels.element_bytes : kernels.lanes;
   tiling.block_groups = even_blocks(args.groups, most_groups, kernels.lanes);
   tiling.height = even_blocks(positions(1), 64, 1);
   tiling.width = even_blocks(positions(2), 1024, 1);
@@ -124,14 +143,20 @@ std::optional<DepthwiseTiling> choose_depthwise_tiling(const ConvolutionArgs& ar
       return std::nullopt;
     }
   }
-  tiling.window_pixels = int(window_pixels());
 
   // With no reuse of a loaded value, a multiply-add costs several of a matrix product's.
   tiling.workers = workers_for(8.0 * args.batch * args.output_positions() * args.groups *
                                    args.channels * args.filters * args.taps(),
                                threads);
+  const int blocks = ceil_div(args.groups, tiling.block_groups);
+  const auto tasks = [&] {
+    return double(blocks) * args.batch * positions(0) * ceil_div(positions(1), tiling.height) *
+           ceil_div(positions(2), tiling.width);
+  };
+  while (tiling.height > 2 && !is_balanced(tasks(), tiling.workers))
+    tiling.height = ceil_div(tiling.height, 2);
+  tiling.window_pixels = int(window_pixels());
   if (pass == ConvolutionPass::filter_gradient) {
-    const int blocks = ceil_div(args.groups, tiling.block_groups);
     while (!is_balanced(double(blocks) * tiling.splits, tiling.workers)) ++tiling.splits;
   }
   return tiling;

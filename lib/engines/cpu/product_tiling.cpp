@@ -10,13 +10,13 @@ namespace {
 // A second thread pays for its waking after about this many multiply-adds.
 constexpr double kWorkPerWorker = 1 << 19;
 
-// Sizes that keep a task within a second-level cache of 1 MiB. On two Zen cores with AVX-512,
-// halving or doubling one of them moved ResNet's layers and matmul by less than the noise.
+// Sizes that keep a task within a second-level cache of 1 MiB. On two Zen cores with AVX-512, 384
+// rows ran ResNet's first layer 1.2 times as fast as 96, and a wide channels-first result twice.
 struct BlockLimits {
   int rows, column_bytes, depth_bytes;
 };
 constexpr BlockLimits kWithOwnB{512, 1024, 1024};  // each task packs b, so it needs many rows
-constexpr BlockLimits kWithSharedB{96, 2048, 2048};
+constexpr BlockLimits kWithSharedB{384, 1024, 1024};
 constexpr BlockLimits kThin{kThinRows, 8192, 1024};
 
 constexpr double kMostSharedBytes = 8 << 20;

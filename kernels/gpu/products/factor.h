@@ -18,6 +18,19 @@ struct Place {
   i64 offset;
 };
 
+// NVRTC would save a few registers by working a place out again for every tile, which doubles the
+// instructions that a convolution spends on loads. It cannot see through this.
+template <class AnyPlace>
+HIPDNN_INLINE AnyPlace pinned(AnyPlace place) {
+#if defined(__CUDACC__)
+  auto words = bits_as<Values<u32, sizeof(AnyPlace) / 4>>(place);
+  HIPDNN_UNROLL
+  for (u32& word : words.at) asm volatile("" : "+r"(word));
+  place = bits_as<AnyPlace>(words);
+#endif
+  return place;
+}
+
 struct StridedFactor {
   const void* data;
   i64 origin, outer_stride, depth_stride;
@@ -76,7 +89,7 @@ struct Loader {
       : factor(of), first(first_outer), end(end_outer) {
     repeat<kOuterPlaces>([&](int o) {
       outer_places[o] =
-          factor.outer(lesser(first + own_outer(o), end - (kAlongDepth ? 1 : kPiece)));
+          pinned(factor.outer(lesser(first + own_outer(o), end - (kAlongDepth ? 1 : kPiece))));
     });
   }
 

@@ -1,4 +1,4 @@
-"""Saved attention graphs, and `hipdnn compile` run on them."""
+"""Saved graphs, and `hipdnn compile` run on them."""
 
 import os
 import re
@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 import hipdnn
 import pytest
+from operations import nodes
+from operations.case import Style
 
 
 class Attention(NamedTuple):
@@ -38,9 +40,41 @@ class Attention(NamedTuple):
         return graph
 
     def save(self, folder):
-        path = folder / f"{self}.json"
-        path.write_text(self.graph().to_json())
-        return path
+        return save(self, folder)
+
+
+class Product(NamedTuple):
+    call: str
+    layout: str = "channels_last"  # of a convolution
+    rows: int = 4096  # of a matmul
+
+    def __str__(self):
+        return f"{self.call}-{self.layout if self.call in nodes.CONVOLUTIONS else self.rows}"
+
+    def graph(self):
+        style = Style("BFLOAT16")
+        if self.call == "matmul":
+            case = nodes.matmul(style, self.rows, 4096, 4096)
+        elif self.call == "moe":
+            case = nodes.moe(style, self.rows, 2, 1024, 1024, [0, 9])
+        elif self.call == "moe_backward":
+            case = nodes.moe_backward(style, self.rows, 1024, 1024, [0, 9])
+        else:
+            style = style.but(layout=self.layout)
+            case = nodes.convolution(self.call, style, [32, 128, 28, 28], 128, 3, pre=1)
+        if self.call == "conv_fprop":
+            nodes.then(nodes.then(case, "ADD", operand=[1, 128, 1, 1]), "RELU_FWD")
+        case.graph.validate()
+        return case.graph
+
+    def save(self, folder):
+        return save(self, folder)
+
+
+def save(case, folder):
+    path = folder / f"{case}.json"
+    path.write_text(case.graph().to_json())
+    return path
 
 
 def hipdnn_compile(*arguments, variables=None):

@@ -7,13 +7,22 @@ from pathlib import Path
 
 import pytest
 
-from compile import Attention, hipdnn_compile, output_of, report_of, tool
+from compile import Attention, Product, hipdnn_compile, output_of, report_of, tool
 
 QUICK = [Attention("forward", "BFLOAT16", 128), Attention("backward", "HALF", 64)]
 GRID = itertools.product(("forward", "backward"), ("HALF", "BFLOAT16"), (64, 128), (True, False))
 DEFAULTS = [
     pytest.param(case, id=str(case), marks=() if case in QUICK else pytest.mark.full)
     for case in (*itertools.starmap(Attention, GRID), Attention(causal=False, queries=1))
+]
+OTHER_PRODUCTS = [
+    *map(Product, ("conv_dgrad", "conv_wgrad", "matmul", "moe", "moe_backward")),
+    Product("conv_fprop", layout="packed"),
+    Product("matmul", rows=16),
+]
+PRODUCTS = [
+    pytest.param(Product("conv_fprop"), id="conv_fprop"),
+    *(pytest.param(case, id=str(case), marks=pytest.mark.full) for case in OTHER_PRODUCTS),
 ]
 AMD_INSTRUCTIONS = {
     "gfx90a": "v_mfma",
@@ -48,7 +57,7 @@ def test_hopper(case, tmp_path):
     assert not re.search(r"C75\d\d", log), "ptxas serialised wgmma, or ignored setmaxnreg"
 
 
-@pytest.mark.parametrize("case", DEFAULTS)
+@pytest.mark.parametrize("case", DEFAULTS + PRODUCTS)
 @pytest.mark.parametrize("target", ["sm_80", "sm_89", "sm_120"])
 def test_nvidia(target, case, tmp_path):
     engine, code, _ = through_nvrtc(case, target, tmp_path)
@@ -56,7 +65,7 @@ def test_nvidia(target, case, tmp_path):
     assert "HMMA" in code
 
 
-@pytest.mark.parametrize("case", DEFAULTS)
+@pytest.mark.parametrize("case", DEFAULTS + PRODUCTS)
 @pytest.mark.parametrize("target", AMD_INSTRUCTIONS)
 def test_amd_sources_through_clang(target, case, tmp_path):
     clang = [tool("clang++-22", LLVM), "-x", "hip", f"--offload-arch={target}", "-O3", "-std=c++17"]

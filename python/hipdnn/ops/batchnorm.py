@@ -7,7 +7,7 @@ x is [N, C, ...], and every parameter and statistic is [1, C, 1, ...]. `inv_vari
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from .fields import (
     IN,
@@ -19,6 +19,7 @@ from .fields import (
     tensor_list,
 )
 from .inference import infer_copy, infer_shape
+from .methods import GraphMethods, configure
 from .operation import Operation
 
 if TYPE_CHECKING:
@@ -213,3 +214,83 @@ class BatchnormBackwardAttributes(Operation):
         assert self.x is not None
         infer_copy(self.dx, self.x)
         _infer_per_channel(self.x, self.dscale, self.dbias)
+
+
+class BatchnormMethods(GraphMethods):
+    def batchnorm(
+        self,
+        x: Tensor,
+        scale: Tensor,
+        bias: Tensor,
+        attributes: BatchnormAttributes | None = None,
+        **fields: Any,
+    ) -> list[Any]:
+        """Returns y, mean, inv_variance, next_running_mean and next_running_variance.
+
+        The last two are None unless the previous running statistics and the momentum are given.
+        """
+        node = configure(BatchnormAttributes, attributes, fields, x=x, scale=scale, bias=bias)
+        results = ["y", "mean", "inv_variance"]
+        if None not in (node.prev_running_mean, node.prev_running_variance, node.momentum):
+            results += ["next_running_mean", "next_running_variance"]
+        return [*self._add(node, *results)[:3], node.next_running_mean, node.next_running_variance]
+
+    def batchnorm_inference(
+        self,
+        x: Tensor,
+        mean: Tensor,
+        inv_variance: Tensor,
+        scale: Tensor,
+        bias: Tensor,
+        attributes: BatchnormInferenceAttributes | None = None,
+        **fields: Any,
+    ) -> Tensor:
+        """Batch normalization with a given mean and 1 / sqrt(variance + epsilon)."""
+        node = configure(
+            BatchnormInferenceAttributes,
+            attributes,
+            fields,
+            x=x,
+            mean=mean,
+            inv_variance=inv_variance,
+            scale=scale,
+            bias=bias,
+        )
+        return self._add(node, "y")[0]
+
+    def batchnorm_inference_variance_ext(
+        self,
+        x: Tensor,
+        mean: Tensor,
+        variance: Tensor,
+        scale: Tensor,
+        bias: Tensor,
+        epsilon: Tensor | float,
+        attributes: BatchnormInferenceAttributesVarianceExt | None = None,
+        **fields: Any,
+    ) -> Tensor:
+        """Batch normalization with a given mean and variance."""
+        node = configure(
+            BatchnormInferenceAttributesVarianceExt,
+            attributes,
+            fields,
+            x=x,
+            mean=mean,
+            variance=variance,
+            scale=scale,
+            bias=bias,
+            epsilon=epsilon,
+        )
+        return self._add(node, "y")[0]
+
+    def batchnorm_backward(
+        self,
+        dy: Tensor,
+        x: Tensor,
+        scale: Tensor,
+        attributes: BatchnormBackwardAttributes | None = None,
+        **fields: Any,
+    ) -> list[Tensor]:
+        """The gradients of batch normalization. Returns dx, dscale and dbias."""
+        node = configure(BatchnormBackwardAttributes, attributes, fields, dy=dy, x=x, scale=scale)
+        return self._add(node, "dx", "dscale", "dbias")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from .fields import (
     DEFAULTED,
@@ -19,6 +19,7 @@ from .fields import (
     tensor,
 )
 from .inference import infer_copy, infer_shape, layout_order
+from .methods import GraphMethods, configure
 from .operation import Operation
 
 if TYPE_CHECKING:
@@ -110,3 +111,24 @@ class BlockScaleDequantizeAttributes(Operation):
 
     def _infer_shapes(self) -> None:
         infer_copy(self.y, self.x)
+
+
+class BlockScaleMethods(GraphMethods):
+    def block_scale_quantize(
+        self, x: Tensor, attributes: BlockScaleQuantizeAttributes | None = None, **fields: Any
+    ) -> tuple[Tensor, Tensor]:
+        """Returns y and the scale of each block. The caller sets their types."""
+        node = configure(BlockScaleQuantizeAttributes, attributes, fields, x=x)
+        y, scale = self._add(node, "y", "scale")
+        return y, scale
+
+    def block_scale_dequantize(
+        self,
+        x: Tensor,
+        scale: Tensor,
+        attributes: BlockScaleDequantizeAttributes | None = None,
+        **fields: Any,
+    ) -> Tensor:
+        """Multiplies each block of x by its scale, for another operation to read."""
+        node = configure(BlockScaleDequantizeAttributes, attributes, fields, x=x, scale=scale)
+        return self._add(node, "y")[0]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from .enums import (
     ConvolutionMode,
@@ -20,6 +20,7 @@ from .fields import (
     tensor,
 )
 from .inference import infer_shape, window_counts
+from .methods import GraphMethods, configure
 from .operation import Operation
 
 if TYPE_CHECKING:
@@ -150,3 +151,34 @@ class ConvWgradAttributes(_Convolution):
 
     def _infer_shapes(self) -> None:
         infer_shape(self.dw, [], like=self.x)
+
+
+class ConvolutionMethods(GraphMethods):
+    def conv_fprop(
+        self, x: Tensor, w: Tensor, attributes: ConvFpropAttributes | None = None, **fields: Any
+    ) -> Tensor:
+        """Convolves x with the filters w."""
+        node = configure(ConvFpropAttributes, attributes, fields, x=x, w=w)
+        return self._add(node, "y")[0]
+
+    def conv_dgrad(
+        self,
+        dy: Tensor,
+        w: Tensor,
+        attributes: ConvDgradAttributes | None = None,
+        **fields: Any,
+    ) -> Tensor:
+        """The gradient of a convolution's input. The caller sets its dims."""
+        node = configure(ConvDgradAttributes, attributes, fields, dy=dy, w=w)
+        return self._add(node, "dx")[0]
+
+    def conv_wgrad(
+        self,
+        dy: Tensor,
+        x: Tensor,
+        attributes: ConvWgradAttributes | None = None,
+        **fields: Any,
+    ) -> Tensor:
+        """The gradient of a convolution's filters. The caller sets its dims."""
+        node = configure(ConvWgradAttributes, attributes, fields, dy=dy, x=x)
+        return self._add(node, "dw")[0]

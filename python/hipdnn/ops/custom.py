@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from .fields import IN, OUT, Irregular, Kind, Need, Schema, accessors, parameter, tensor_list
+from .methods import GraphMethods, configure
 from .operation import Operation
 
 if TYPE_CHECKING:
@@ -45,3 +47,19 @@ class CustomOpAttributes(Operation):
     set_inputs, get_inputs = accessors(inputs)
     set_outputs, get_outputs = accessors(outputs)
     set_data, get_data = accessors(data)
+
+
+class CustomOpMethods(GraphMethods):
+    def custom_op(
+        self,
+        inputs: Iterable[Tensor],
+        num_outputs: int,
+        attributes: CustomOpAttributes | None = None,
+        **fields: Any,
+    ) -> list[Tensor]:
+        """An operation that only its engine understands. The caller shapes the outputs."""
+        outputs = [self._new_result() for _ in range(num_outputs)]
+        self._add(
+            configure(CustomOpAttributes, attributes, fields, inputs=list(inputs), outputs=outputs)
+        )
+        return list(outputs)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from .enums import (
     NormFwdPhase,
@@ -23,6 +23,7 @@ from .fields import (
     tensor,
 )
 from .inference import infer_copy, infer_shape
+from .methods import GraphMethods, configure
 from .operation import Operation
 
 if TYPE_CHECKING:
@@ -246,3 +247,67 @@ class RMSNormBackwardAttributes(Operation):
         infer_copy(self.dx, self.dy)
         infer_shape(self.dscale, self.scale.dim, like=self.scale)
         infer_shape(self.dbias, self.scale.dim, like=self.scale)
+
+
+class LayernormMethods(GraphMethods):
+    def layernorm(
+        self,
+        x: Tensor,
+        scale: Tensor,
+        bias: Tensor,
+        attributes: LayernormAttributes | None = None,
+        **fields: Any,
+    ) -> tuple[Tensor, Tensor | None, Tensor | None]:
+        """Layer normalization. Returns y, mean and inv_variance, which are None in INFERENCE."""
+        node = configure(LayernormAttributes, attributes, fields, x=x, scale=scale, bias=bias)
+        trains = node.forward_phase is NormFwdPhase.TRAINING
+        results = ("y", "mean", "inv_variance") if trains else ("y",)
+        return self._add(node, *results)[0], node.mean, node.inv_variance
+
+    def layernorm_backward(
+        self,
+        dy: Tensor,
+        x: Tensor,
+        scale: Tensor,
+        attributes: LayernormBackwardAttributes | None = None,
+        **fields: Any,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The gradients of layer normalization. Returns dx, dscale and dbias."""
+        node = configure(LayernormBackwardAttributes, attributes, fields, dy=dy, x=x, scale=scale)
+        dx, dscale, dbias = self._add(node, "dx", "dscale", "dbias")
+        return dx, dscale, dbias
+
+    def rmsnorm(
+        self,
+        x: Tensor,
+        scale: Tensor,
+        attributes: RMSNormAttributes | None = None,
+        **fields: Any,
+    ) -> tuple[Tensor, Tensor | None]:
+        """RMS normalization. Returns y, and inv_rms, which is None in INFERENCE."""
+        node = configure(RMSNormAttributes, attributes, fields, x=x, scale=scale)
+        results = ("y", "inv_rms") if node.forward_phase is NormFwdPhase.TRAINING else ("y",)
+        return self._add(node, *results)[0], node.inv_rms
+
+    def rmsnorm_backward(
+        self,
+        dy: Tensor,
+        x: Tensor,
+        scale: Tensor,
+        inv_rms: Tensor,
+        attributes: RMSNormBackwardAttributes | None = None,
+        **fields: Any,
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        """Returns the gradients dx and dscale, and dbias or None as `compute_dbias` says."""
+        node = configure(
+            RMSNormBackwardAttributes,
+            attributes,
+            fields,
+            dy=dy,
+            x=x,
+            scale=scale,
+            inv_rms=inv_rms,
+        )
+        results = ("dx", "dscale", "dbias") if node.get_compute_dbias() else ("dx", "dscale")
+        dx, dscale, *_ = self._add(node, *results)
+        return dx, dscale, node.dbias

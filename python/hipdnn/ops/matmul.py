@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from .enums import (
     MoeGroupedMatmulMode,
@@ -20,6 +20,7 @@ from .fields import (
     tensor,
 )
 from .inference import infer_shape
+from .methods import GraphMethods, configure
 from .operation import Operation
 
 if TYPE_CHECKING:
@@ -141,3 +142,54 @@ class MoeGroupedMatmulBwdAttributes(Operation):
         assert self.first_token_offset is not None
         dim = [self.first_token_offset.dim[0], self.token.dim[-1], self.doutput.dim[-1]]
         infer_shape(self.dweight, dim, order=[0, 2, 1])
+
+
+class MatmulMethods(GraphMethods):
+    def matmul(
+        self, a: Tensor, b: Tensor, attributes: MatmulAttributes | None = None, **fields: Any
+    ) -> Tensor:
+        """The matrix product a @ b."""
+        node = configure(MatmulAttributes, attributes, fields, a=a, b=b)
+        return self._add(node, "c")[0]
+
+    def moe_grouped_matmul(
+        self,
+        token: Tensor,
+        weight: Tensor,
+        first_token_offset: Tensor,
+        token_index: Tensor | None = None,
+        token_ks: Tensor | None = None,
+        attributes: MoeGroupedMatmulAttributes | None = None,
+        **fields: Any,
+    ) -> Tensor:
+        """Multiplies each group of rows of `token` by its expert's weights."""
+        node = configure(
+            MoeGroupedMatmulAttributes,
+            attributes,
+            fields,
+            token=token,
+            weight=weight,
+            first_token_offset=first_token_offset,
+            token_index=token_index,
+            token_ks=token_ks,
+        )
+        return self._add(node, "output")[0]
+
+    def moe_grouped_matmul_bwd(
+        self,
+        doutput: Tensor,
+        token: Tensor,
+        first_token_offset: Tensor,
+        attributes: MoeGroupedMatmulBwdAttributes | None = None,
+        **fields: Any,
+    ) -> Tensor:
+        """The gradient of the experts' weights."""
+        node = configure(
+            MoeGroupedMatmulBwdAttributes,
+            attributes,
+            fields,
+            doutput=doutput,
+            token=token,
+            first_token_offset=first_token_offset,
+        )
+        return self._add(node, "dweight")[0]

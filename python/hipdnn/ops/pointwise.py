@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from .enums import (
     PointwiseMode,
@@ -21,6 +21,7 @@ from .fields import (
     tensor,
 )
 from .inference import infer_copy, infer_shape
+from .methods import GraphMethods, configure
 from .operation import Operation
 
 if TYPE_CHECKING:
@@ -90,3 +91,21 @@ class PointwiseAttributes(Operation):
         if whole := [each for each in inputs if each.dim == dim]:
             infer_copy(self.out_0, whole[0])
         infer_shape(self.out_0, dim)
+
+
+class PointwiseMethods(GraphMethods):
+    def pointwise(
+        self,
+        a: Tensor,
+        b: Tensor | PointwiseAttributes | None = None,
+        c: Tensor | PointwiseAttributes | None = None,
+        attributes: PointwiseAttributes | None = None,
+        **fields: Any,
+    ) -> Tensor:
+        """A function of one, two or three tensors. The attributes may follow the last of them."""
+        if attributes is None and isinstance(c, PointwiseAttributes):
+            c, attributes = None, c
+        if attributes is None and isinstance(b, PointwiseAttributes):
+            b, attributes = None, b
+        node = configure(PointwiseAttributes, attributes, fields, in_0=a, in_1=b, in_2=c)
+        return self._add(node, "out_0")[0]

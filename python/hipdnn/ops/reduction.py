@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from .enums import (
     ReductionMode,
@@ -21,6 +21,7 @@ from .fields import (
     tensor,
 )
 from .inference import infer_shape
+from .methods import GraphMethods, configure
 from .operation import Operation
 
 if TYPE_CHECKING:
@@ -56,3 +57,18 @@ class ReductionAttributes(Operation):
 
     def _infer_shapes(self) -> None:
         infer_shape(self.y, [], like=self.x)
+
+
+class ReductionMethods(GraphMethods):
+    def reduction(
+        self,
+        x: Tensor,
+        y: Tensor | ReductionAttributes | None = None,
+        attributes: ReductionAttributes | None = None,
+        **fields: Any,
+    ) -> Tensor:
+        """Reduces x into y. With no y it makes one, and the caller sets its dims."""
+        if attributes is None and isinstance(y, ReductionAttributes):
+            y, attributes = None, y
+        node = configure(ReductionAttributes, attributes, fields, x=x, y=y)
+        return self._add(node, "y")[0]

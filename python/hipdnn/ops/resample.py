@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from .enums import (
     DataType,
@@ -23,6 +23,7 @@ from .fields import (
     tensor,
 )
 from .inference import infer_copy, infer_shape, infer_type, window_counts
+from .methods import GraphMethods, configure
 from .operation import Operation
 
 if TYPE_CHECKING:
@@ -138,3 +139,31 @@ class ResampleBwdAttributes(_Resample):
             for count, window, pre, post, stride in zip(*lists, strict=False)
         ]
         infer_shape(self.dx, [*self.dy.dim[:2], *spatial], like=self.dy)
+
+
+class ResampleMethods(GraphMethods):
+    def resample(
+        self, x: Tensor, attributes: ResampleFwdAttributes | None = None, **fields: Any
+    ) -> tuple[Tensor, Tensor | None]:
+        """Pooling. Returns y, and the winners' index or None as `generate_index` says."""
+        node = configure(ResampleFwdAttributes, attributes, fields, x=x)
+        indexes = node.generate_index and node.resample_mode is ResampleMode.MAXPOOL
+        results = ("y", "index") if indexes else ("y",)
+        return self._add(node, *results)[0], node.index
+
+    def resample_fwd(
+        self, x: Tensor, attributes: ResampleFwdAttributes | None = None, **fields: Any
+    ) -> Tensor:
+        """Pooling, as `resample`, but it returns only y."""
+        return self.resample(x, attributes, **fields)[0]
+
+    def resample_bwd(
+        self,
+        dy: Tensor,
+        attributes: ResampleBwdAttributes | None = None,
+        index: Tensor | None = None,
+        **fields: Any,
+    ) -> Tensor:
+        """The gradient of pooling. Max pooling needs the forward pass's index."""
+        node = configure(ResampleBwdAttributes, attributes, fields, dy=dy, index=index)
+        return self._add(node, "dx")[0]

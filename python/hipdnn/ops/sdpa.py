@@ -21,6 +21,7 @@ from .fields import (
     tensor,
 )
 from .inference import infer_shape, infer_type
+from .methods import GraphMethods, configure
 from .operation import Operation
 
 if TYPE_CHECKING:
@@ -341,3 +342,36 @@ class SdpaBackwardAttributes(_SdpaCommon):
         for gradient, source in pairs:
             if source is not None:
                 infer_shape(gradient, source.dim)
+
+
+class SdpaMethods(GraphMethods):
+    def sdpa(
+        self,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        attributes: SdpaAttributes | None = None,
+        **fields: Any,
+    ) -> tuple[Tensor, Tensor | None]:
+        """Attention. Returns o, and stats or None as `generate_stats` says."""
+        node = configure(SdpaAttributes, attributes, fields, q=q, k=k, v=v)
+        results = ("o", "stats") if node.generate_stats else ("o",)
+        return self._add(node, *results)[0], node.stats
+
+    def sdpa_backward(
+        self,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        o: Tensor,
+        do: Tensor,
+        stats: Tensor,
+        attributes: SdpaBackwardAttributes | None = None,
+        **fields: Any,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The gradients of attention. Returns dq, dk and dv."""
+        node = configure(
+            SdpaBackwardAttributes, attributes, fields, q=q, k=k, v=v, o=o, do=do, stats=stats
+        )
+        dq, dk, dv = self._add(node, "dq", "dk", "dv")
+        return dq, dk, dv

@@ -33,18 +33,6 @@ void check_volume(const Tensor& tensor) {
   }
 }
 
-// Attention judges its own ragged tensors, and a custom op's are its engine's business.
-void check_not_ragged(const Node& node) {
-  using enum OperationKind;
-  const OperationKind kind = node.schema->kind;
-  if (kind == sdpa || kind == sdpa_backward || kind == custom_op) return;
-  node.for_each_tensor([&](const FieldSchema& field, const TensorPtr& tensor) {
-    if (tensor->ragged_offsets)
-      unsupported(describe(node), ": ", field.name,
-                  " has ragged offsets, which only attention takes");
-  });
-}
-
 constexpr int kNoNode = -1;
 
 // The node that writes each tensor of the graph.
@@ -104,18 +92,14 @@ std::vector<NodePtr> sorted(const Graph& graph, const std::vector<NodePtr>& node
 void check_custom_op(const Node&, Strictness) {}  // only its engine knows its rules
 
 std::vector<NodePtr> validate(const Graph& graph, Strictness strictness) {
-  const bool must_run = strictness == Strictness::runnable;
   for (const TensorPtr& tensor : graph.tensors) {
     check_tensor(*tensor);
-    if (must_run) check_volume(*tensor);
+    if (strictness == Strictness::runnable) check_volume(*tensor);
   }
   std::vector<NodePtr> nodes;
   for (const NodePtr& node : graph.nodes) nodes.push_back(expand_extension(node));
   nodes = sorted(graph, nodes);
-  for (const NodePtr& node : nodes) {
-    node->schema->check(*node, strictness);
-    if (must_run) check_not_ragged(*node);
-  }
+  for (const NodePtr& node : nodes) node->schema->check(*node, strictness);
   return nodes;
 }
 

@@ -131,7 +131,6 @@ CANNOT_RUN = {
 }
 
 NO_ENGINE_RUNS = {
-    "conv_fprop": convolution,
     '"acme.gelu"': lambda: graph_of(
         c_abi.custom_op("acme.gelu", tensor(0, [4]), tensor(1, [4]), b"")
     ),

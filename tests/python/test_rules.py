@@ -289,7 +289,7 @@ def test_what_is_missing_has_a_code_of_its_own(call, changes, message):
     [
         ("batchnorm", {"peer_stats": [tensor(2, 6, 1, 1)]}, "peer_stats is set"),
         ("batchnorm_backward", {"peer_stats": [tensor(2, 6, 1, 1)]}, "peer_stats is set"),
-        ("conv_fprop", {"x": tensor(*IMAGE, ragged_offset=indices(3))}, "x has ragged offsets"),
+        ("conv_fprop", {"x": tensor(*IMAGE, ragged_offset=indices(3))}, "ragged"),
     ],
 )
 def test_what_no_kernel_reads_is_not_ignored(call, changes, reason):

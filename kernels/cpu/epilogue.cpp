@@ -69,7 +69,26 @@ void decode_all(Register& values, Register& codes, DataType type, int count) {
   }
 }
 
-// The other way, from any numbers to the bits of the nearest elements.
+// encode() of common/data_type.h, on every lane, for a format that saturates.
+HIPDNN_INLINE Vector<u32> encode_lanes(Vector<float> value, NarrowFormat format) {
+  using Codes = Vector<u32>;
+  const u32 sign_bit = 1u << (format.bits - 1);
+  const int dropped = 23 - format.mantissa_bits;
+  const Codes magnitude = Codes(value) & 0x7fffffffu;
+  const Vector<float> anchor = broadcast(power_of_two(1 - format.bias + dropped));
+  const Codes subnormal = Codes(Vector<float>(magnitude) + anchor) - Codes(anchor);
+  const Codes rebiased = magnitude - (u32(127 - format.bias) << 23);
+  const Codes normal =
+      (rebiased + ((1u << (dropped - 1)) - 1) + (rebiased >> dropped & 1)) >> dropped;
+  const Codes code =
+      min(Vector<float>(magnitude) < power_of_two(1 - format.bias) ? subnormal : normal,
+          broadcast(format.largest));
+  const Codes sign = Codes(value) >> (32 - format.bits) & sign_bit;
+  const Codes number = code | (code == 0 ? sign & (format.fnuz ? 0 : sign_bit) : sign);
+  return value == value ? number : broadcast(format.fnuz ? sign_bit : sign_bit - 1);
+}
+
+// From any numbers to the bits of the nearest elements.
 template <class T>
 void encode_all(Register& codes, const T* values, DataType type, int count) {
   if constexpr (std::is_same_v<T, float>) {
@@ -77,6 +96,14 @@ void encode_all(Register& codes, const T* values, DataType type, int count) {
       for (int i = 0; i < count; i += kLanes<float>) {
         type == DataType::HALF ? store_halves(codes.as<u16>() + i, load(values + i))
                                : store_bfloat16s(codes.as<u16>() + i, load(values + i));
+      }
+      return;
+    }
+    if (is_fp8(type) || (is_sub_byte(type) && type != DataType::INT4)) {
+      const NarrowFormat format = any_format_of(type);
+      for (int i = 0; i < count; i += kLanes<float>) {
+        const Vector<u32> lanes = encode_lanes(load(values + i), format);
+        store(codes.as<u8>() + i, __builtin_convertvector(lanes, Vector<u8, kLanes<u32>>));
       }
       return;
     }

@@ -5,7 +5,7 @@
 #include "cpu/sweep_device.h"
 
 namespace hipdnn::cpu::baseline {
-struct Isa;
+struct Isa;  // one type with the next, in the baseline build
 }
 
 namespace hipdnn::cpu::HIPDNN_CPU_ISA {

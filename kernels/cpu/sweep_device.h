@@ -30,9 +30,10 @@ HIPDNN_INLINE void gather(To* __restrict to, const sweep::Lanes lanes, const Ele
   }
 }
 
+// GCC 12 would compare `first` and `end` as one word through the stack, and stall on every pack.
 template <class T>
 HIPDNN_INLINE bool is_whole_pack(const sweep::Lanes& lanes) {
-  return lanes.stride == 1 && lanes.step == 1 && lanes.first == 0 && lanes.end == kPackLanes<T>;
+  return lanes.stride == 1 && lanes.step == 1 && lanes.end - lanes.first == kPackLanes<T>;
 }
 
 template <class T>

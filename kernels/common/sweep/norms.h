@@ -2,8 +2,8 @@
 // the group, and a mean of 0 for RMSNorm:
 //
 //   xhat = (x - mean) inv_variance     inv_variance = 1 / sqrt(variance + epsilon)
-//   y = scale xhat + bias              dx = inv_variance (g - avg(g) - xhat avg(g xhat)), g = scale
-//   dy
+//   y = scale xhat + bias              g = scale dy
+//   dx = inv_variance (g - avg(g) - xhat avg(g xhat))
 //
 // The moments take two passes. The first gives a rough mean, and the second sums the distances from
 // it and their squares, so a large mean costs no precision.

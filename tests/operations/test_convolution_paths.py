@@ -26,3 +26,13 @@ def test_depthwise_with_two_filters_for_each_channel(engine, call):
 @on_devices("groups", [1, 8], gpu=2, simulated=1, full=1)
 def test_a_filter_gradient_in_many_parts(engine, groups):
     check(engine, nodes.convolution("conv_wgrad", LAST, [6, 8, 40, 40], 8, 3, pre=1, groups=groups))
+
+
+@CALLS
+def test_whole_tiles(engine, call):
+    """In three dimensions, and with loads of single elements."""
+    check(
+        engine,
+        nodes.convolution(call, LAST, [1, 72, 3, 6, 8], 72, 2, pre=1),
+        nodes.convolution(call, FIRST, [2, 40, 9, 9], 56, 3, pre=1),
+    )

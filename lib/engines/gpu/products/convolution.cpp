@@ -166,6 +166,7 @@ class ConvolutionStep final : public ProductStep {
                          source_pixels(),
                          terms({channels(), first.source.term.lead}, source_axes(true)),
                          {{args_.groups, first.source.group_stride}}};
+    windows.has_large_places = problem_.rank == 5;
     const FactorLayout other{filtered(args_).type,
                              {{filters(), first.filtered.filter_stride}},
                              filtered_depth(first),

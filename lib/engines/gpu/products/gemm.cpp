@@ -90,9 +90,9 @@ Gemm::Gemm(const FactorLayout& left, const FactorLayout& right, DataType sum_typ
   };
   const bool is_asynchronous =
       target.platform == Platform::cuda && is_16_bit && is_copied(a) && is_copied(b);
-  const bool is_largest = block_m == 128 && block_n == 128;
-  block_k = is_asynchronous ? 64 : is_16_bit ? 32 : 16;
-  warps = is_largest && !is_asynchronous && target.lanes == 32 ? 8 : 4;
+  const bool is_large = block_m * block_n >= 128 * 64;
+  block_k = is_asynchronous && !left.has_large_places ? 64 : is_16_bit ? 32 : 16;
+  warps = is_large && !is_asynchronous && target.lanes == 32 ? 8 : 4;
 
   const auto factor_bytes = [&](const Reading& factor, int outer) {
     return factor.along_depth ? tile_bytes(operand_type, outer, block_k)

@@ -21,7 +21,8 @@ using Dimensions = std::vector<Dimension>;
 struct FactorLayout {
   DataType type;
   Dimensions outer, depth;
-  Dimensions others = {};  // those that tell one product's factor from another's
+  Dimensions others = {};         // those that tell one product's factor from another's
+  bool has_large_places = false;  // a thread has registers for only half as many
 };
 
 // Whether each aligned run of `length` indices over `along` is contiguous and aligned in memory,

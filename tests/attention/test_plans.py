@@ -2,14 +2,18 @@
 
 import contextlib
 import ctypes
+import json
 import multiprocessing
 from concurrent.futures import ThreadPoolExecutor
 
 import hipdnn
 import launch
+import ml_dtypes
 import numpy as np
 import pytest
 from buffers import bits
+from hipdnn.backend import lib
+from hipdnn.backend._library import read_sized
 
 from attention import table
 from attention.engines import SimulatedEngine
@@ -189,3 +193,29 @@ def test_a_forked_child_runs_after_its_parent_has(case):
     experiment.check(*launch.run(*arguments))
     with multiprocessing.get_context("fork").Pool(1) as child:
         experiment.check(*child.apply_async(launch.run, arguments).get(timeout=60))
+
+
+def sources_of(batch, queries, keys, backward, target):
+    graph = hipdnn.Graph(io_data_type=hipdnn.DataType.BFLOAT16)
+
+    def tensor(heads, rows, columns=64, dtype=ml_dtypes.bfloat16):
+        return graph.tensor_like(np.empty((batch, heads, rows, columns), dtype))
+
+    operands = [tensor(8, queries), tensor(2, keys), tensor(2, keys)]
+    if backward:
+        operands += [tensor(8, queries), tensor(8, queries), tensor(8, queries, 1, np.float32)]
+    outputs = (graph.sdpa_backward if backward else graph.sdpa)(*operands, causal_mask=True)
+    for output in filter(None, outputs):
+        output.set_output(True)
+    descriptor = hipdnn.Graph.from_binary(graph.to_binary()).descriptor
+    text = read_sized(lib.hipdnnBackendGetKernelSources_ext, descriptor.pointer, target.encode())
+    return {kernel["source"] for kernel in json.loads(text[:-1])["kernels"]}
+
+
+@pytest.mark.parametrize("backward", [False, True], ids=["forward", "backward"])
+@pytest.mark.parametrize("target", ["sm_90", "sm_80", "gfx942"])
+def test_no_batch_size_or_length_needs_another_kernel(target, backward):
+    first = sources_of(2, 300, 300, backward, target)
+    assert first
+    for shape in [(1, 1, 1), (1, 1, 30000), (3, 9, 5000), (1, 200, 8192), (5, 8191, 8191)]:
+        assert sources_of(*shape, backward, target) == first, shape

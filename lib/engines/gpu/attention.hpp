@@ -12,4 +12,8 @@ namespace hipdnn::gpu {
 std::unique_ptr<Step> plan_attention(const AttentionProblem& problem, const Target& target,
                                      const Knobs& knobs);
 
+// The same with no kernels for decoding, and so the fewest to compile: for a step that rarely runs.
+std::unique_ptr<Step> plan_fallback_attention(const AttentionProblem& problem, const Target& target,
+                                              const Knobs& knobs);
+
 }  // namespace hipdnn::gpu

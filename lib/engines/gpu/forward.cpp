@@ -14,8 +14,14 @@ constexpr unsigned kResultFeatures = kStats | kSink | kMaxOrSumExp | kScales | k
 
 class ForwardStep final : public PassStep {
  public:
-  ForwardStep(const AttentionProblem& problem, const Target& target) : PassStep(problem, target) {
-    if (decodes()) {
+  ForwardStep(const AttentionProblem& problem, const Target& target, Decoding decoding)
+      : PassStep(problem, target) {
+    if (decoding == Decoding::where_it_pays) {
+      name_kernel("forward", whole_rows_config());
+      for (int rows : {1, kMostRowsOfOneWarp + 1}) name_kernel("forward", decoding_config(rows));
+      name_kernel("merge", merge_config());
+    }
+    if (decoding == Decoding::where_it_pays && decodes()) {
       plan_decoding();
     } else {
       plan_whole_rows();
@@ -42,8 +48,8 @@ class ForwardStep final : public PassStep {
   }
 
  private:
-  // A few queries always do, so that a growing cache never asks for another kernel. More do when
-  // their tiles would leave most of the GPU idle over a long run of keys.
+  // A few queries always do. More do when their tiles would leave most of the GPU idle over a long
+  // run of keys.
   bool decodes() const {
     if (args_.seq_len_q <= 16) return true;
     const i64 tiles = i64(args_.batch) * args_.heads_q * ceil_div(args_.seq_len_q, 128);
@@ -63,9 +69,21 @@ class ForwardStep final : public PassStep {
     return config;
   }
 
+  Config whole_rows_config() const {
+    return with_forward_tiles(with_result_types(loop_config(kResultFeatures)), head_dims(),
+                              target_);
+  }
+
+  Config decoding_config(int rows) const {
+    return with_decoding_tiles(loop_config(0), head_dims(), rows, target_);
+  }
+
+  Config merge_config() const {
+    return with_result_types(config_for(kRowFeatures | kResultFeatures));
+  }
+
   void plan_whole_rows() {
-    const Config config =
-        with_forward_tiles(with_result_types(loop_config(kResultFeatures)), head_dims(), target_);
+    const Config config = whole_rows_config();
     const i64 columns =
         i64(args_.head_dim_qk) * args_.heads_k + i64(args_.head_dim_v) * args_.heads_v;
     const i64 head_bytes = columns * bits_of(args_.k.type) / 8 / args_.heads_q * args_.seq_len_kv;
@@ -80,7 +98,7 @@ class ForwardStep final : public PassStep {
                          ? 1
                          : std::gcd(args_.heads_q / args_.heads_k, args_.heads_q / args_.heads_v);
     const int rows = countable(i64(pack) * args_.seq_len_q);
-    const Config config = with_decoding_tiles(loop_config(0), head_dims(), rows, target_);
+    const Config config = decoding_config(rows);
     const int tiles = ceil_div(rows, config.block_m);
     const int slices = ceil_div(args_.head_dim_v, config.width_v);
     const i64 heads = countable(i64(args_.batch) * args_.heads_q) / pack;
@@ -98,8 +116,8 @@ class ForwardStep final : public PassStep {
     totals_offset_ = reserve(column_bytes * 2);
     forward_ =
         tile_pass("forward", config, {args_.batch, args_.heads_q / pack, tiles, slices * splits});
-    merge_ = helper_pass("merge", with_result_types(config_for(kRowFeatures | kResultFeatures)),
-                         ceil_div<i64>(teams, kHelperThreads / split_.team));
+    merge_ =
+        helper_pass("merge", merge_config(), ceil_div<i64>(teams, kHelperThreads / split_.team));
   }
 
   Pass forward_, merge_, amax_, rng_dump_;
@@ -109,8 +127,9 @@ class ForwardStep final : public PassStep {
 
 }  // namespace
 
-std::unique_ptr<Step> plan_forward(const AttentionProblem& problem, const Target& target) {
-  return std::make_unique<ForwardStep>(problem, target);
+std::unique_ptr<Step> plan_forward(const AttentionProblem& problem, const Target& target,
+                                   Decoding decoding) {
+  return std::make_unique<ForwardStep>(problem, target, decoding);
 }
 
 }  // namespace hipdnn::gpu

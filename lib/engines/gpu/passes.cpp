@@ -26,13 +26,17 @@ Config PassStep::config_for(unsigned features) const {
   return {.features = problem_.features & features, .operand_type = operand_type(args_)};
 }
 
-Pass PassStep::make_pass(std::string_view name, const Config& config, i64 blocks, int threads) {
-  const LaunchShape shape{countable(blocks), unsigned(threads), unsigned(config.shared_bytes)};
-  if (target_.platform == Platform::hip) countable(blocks * threads / 2);  // HIP counts threads
+size_t PassStep::name_kernel(std::string_view name, const Config& config) {
   const std::pair named(std::string(name), config);
   const size_t kernel = std::ranges::find(configs_, named) - configs_.begin();
   if (kernel == configs_.size()) configs_.push_back(named);
-  return {kernel, shape};
+  return kernel;
+}
+
+Pass PassStep::make_pass(std::string_view name, const Config& config, i64 blocks, int threads) {
+  const LaunchShape shape{countable(blocks), unsigned(threads), unsigned(config.shared_bytes)};
+  if (target_.platform == Platform::hip) countable(blocks * threads / 2);  // HIP counts threads
+  return {name_kernel(name, config), shape};
 }
 
 Pass PassStep::tile_pass(std::string_view name, const Config& config, const Grid& grid) {

@@ -38,6 +38,10 @@ class PassStep : public Step {
   // than a kernel reads lets more plans share it.
   Config config_for(unsigned features) const;
 
+  // Has a kernel compiled whether or not this shape launches it, so that no later shape has to.
+  // Gives its index in sources().
+  size_t name_kernel(std::string_view name, const Config& config);
+
   // A launch of blocks of config.warps warps.
   Pass tile_pass(std::string_view name, const Config& config, const Grid& grid);
   // A launch of blocks of kHelperThreads threads.
@@ -84,7 +88,10 @@ constexpr unsigned kScoreFeatures =
 // `config` with the types of Q, K, V, the bias and the dropout mask.
 Config with_input_types(Config config, const AttentionArgs& args);
 
-std::unique_ptr<Step> plan_forward(const AttentionProblem& problem, const Target& target);
+enum class Decoding { never, where_it_pays };
+
+std::unique_ptr<Step> plan_forward(const AttentionProblem& problem, const Target& target,
+                                   Decoding decoding);
 std::unique_ptr<Step> plan_backward(const AttentionProblem& problem, const Target& target,
                                     const Knobs& knobs);
 

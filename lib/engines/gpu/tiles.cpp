@@ -159,7 +159,8 @@ Config with_forward_tiles(Config c, HeadDims dims, const Target& target) {
 Config with_decoding_tiles(Config c, HeadDims dims, int rows, const Target& target) {
   c.splits_keys = true;
   const int block_n = on_matrix_units(c) ? 32 : 16;
-  if (rows <= 16) return fit_forward(c, dims, {{1, 16, block_n}, {1, 16, 16}}, target);
+  if (rows <= kMostRowsOfOneWarp)
+    return fit_forward(c, dims, {{1, 16, block_n}, {1, 16, 16}}, target);
   return fit_forward(c, dims, {{4, 64, block_n}, {4, 64, 16}, {2, 32, 16}}, target);
 }
 

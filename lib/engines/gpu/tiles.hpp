@@ -15,6 +15,7 @@ struct HeadDims {
 DataType operand_type(const AttentionArgs& args);
 
 Config with_forward_tiles(Config config, HeadDims dims, const Target& target);
+constexpr int kMostRowsOfOneWarp = 16;
 // `rows` is the number of queries in all the heads that are packed together.
 Config with_decoding_tiles(Config config, HeadDims dims, int rows, const Target& target);
 

@@ -75,8 +75,10 @@ extern "C" __global__ void hipdnn_hopper_attention_prepare(
     delta -= kept * load_element<float>(args.d_stats.data, args.d_stats.type,
                                         block.offset(args.d_stats, row));
   }
-  params.scratch.stats[block.scratch_row + row] =
-      sees_keys ? stats * params.stats_unit : infinity();
+  // Huge stats have lost their last bits. Erring upwards keeps every weight finite.
+  stats *= params.stats_unit;
+  if (params.stats_unit != 1 && fabsf(stats) > 0x1p20f) stats += fabsf(stats) * 0x1p-21f;
+  params.scratch.stats[block.scratch_row + row] = sees_keys ? stats : infinity();
   params.scratch.delta[block.scratch_row + row] = sees_keys ? delta : 0;
 }
 

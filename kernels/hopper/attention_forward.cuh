@@ -5,14 +5,14 @@
 // Rows of O too wide for one warpgroup's registers are shared by two, which both find the scores.
 //
 // Overlap. In each step a consumer starts S = Q K^T for one block and O += P V for the block
-// before, then does the softmax of S while that second product runs. Steps run on across tiles:
-// the first step of a tile carries the last product of the one before, and writes its output.
-// Consumers take turns to start their products, so the matrix units always have one's work.
+// before, then does the softmax of S while that and the others' products run. Steps run on across
+// tiles: the first step of a tile carries the last product of the one before, and writes its
+// output. Consumers take turns to start their products, so the matrix units always have one's work.
 //
 // Shared memory. Q for each consumer, and a ring each of K, V and bias blocks. O needs none.
 //
-// Barriers. Every buffer is a Ring. K, V and bias blocks are numbered through all of a block's
-// tiles, and V is loaded one behind K, in the order of their use.
+// Barriers. Every buffer is a Ring. Its items are numbered by the step that uses them, counting
+// through all of a block's tiles, so V's item n holds the keys of K's item n - 1.
 #pragma once
 
 #include "hopper/online_softmax.cuh"
@@ -28,6 +28,8 @@ constexpr int kSharers = Config::sharers, kRowGroups = kConsumers / kSharers;
 constexpr int kDepthSteps = (Config::head_dim_qk * kElementBytes + 31) / 32;
 constexpr int kKeySteps = kBlockN * kElementBytes / 32;
 constexpr int kWidthO = Config::width_o;  // one consumer's columns, padded
+constexpr float kLargestFp8 = kType == DataType::FP8_E5M2 ? 57344 : 448;
+
 constexpr int kSignBarrier = 1 + kConsumers;
 
 struct Tile {
@@ -168,18 +170,19 @@ class Producer {
   }
 
   HIPDNN_INLINE void load_pending_values() {
-    if (blocks == 0) return;
-    if constexpr (is_fp8(kType)) {
+    if (blocks == 0) {
+      if (elected()) shared.v_ring.filled[0].arrive();
+    } else if constexpr (is_fp8(kType)) {
       if (blocks == 1) wait_for_previous_kernel();  // which transposes V
-      Mbarrier& filled = shared.v_ring.reserve(blocks - 1);
+      Mbarrier& filled = shared.v_ring.reserve(blocks);
       if (elected()) {
         const Rows columns{pending_values.rows.batch, 0, Config::head_dim_v};
         filled.arrive_expecting(sizeof(ValueTile));
-        load_rows<1>(shared.v[shared.v_ring.stage(blocks - 1)], params.v, columns,
-                     pending_values.head, 0, filled, pending_values.first);
+        load_rows<1>(shared.v[shared.v_ring.stage(blocks)], params.v, columns, pending_values.head,
+                     0, filled, pending_values.first);
       }
     } else {
-      load_block(shared.v, shared.v_ring, blocks - 1, params.v, pending_values, args.page_table_v,
+      load_block(shared.v, shared.v_ring, blocks, params.v, pending_values, args.page_table_v,
                  args.paging_v, params.page_rows_v);
     }
   }
@@ -234,8 +237,12 @@ class Consumer {
     if (uses(kDropoutGenerator)) value_scale = args.dropout_scale.as<float>();
     if constexpr (uses(kScales)) {
       scale *= args.descale_q.as<float>() * args.descale_k.as<float>();
-      const float scale_s = args.scale_s.as<float>(),
-                  gain = is_fp8(kType) && scale_s != 0 ? fabsf(scale_s) : 1;
+      // Halving the gain leaves every rounding as it was, and makes room for the softmax's
+      // headroom.
+      const float scale_s = args.scale_s.as<float>();
+      float gain = scale_s == 0 ? 1 : fabsf(scale_s);
+      for (int i = 0; i < softmax.kHeadroom && gain * exp2f(softmax.kHeadroom) > kLargestFp8; ++i)
+        gain /= 2;
       softmax.gain_log2 = log2f(gain);
       value_scale *= scale_s / gain * args.descale_s.as<float>() * args.descale_v.as<float>();
       output_scale = args.scale_o.as<float>();
@@ -251,12 +258,11 @@ class Consumer {
       opens_tile = key >= end;
     } while (!opens_tile || open_tile());
 
-    shared.v_ring.wait(blocks - 1);
+    shared.v_ring.wait(blocks);
     start_values_product();
-    float factor[2];
-    write_stats(tiles - 1, factor);
+    write_stats(tiles - 1);
     wait_products<0>(o, p);
-    write_output(tiles - 1, factor);
+    write_output(tiles - 1);
     if constexpr (uses(kAmax)) {
       raise_amax(args.amax_s, largest_weight);
       raise_amax(args.amax_o, largest_output);
@@ -324,7 +330,7 @@ class Consumer {
   }
 
   HIPDNN_INLINE void start_values_product() {
-    const ValueTile& values = shared.v[shared.v_ring.stage(blocks - 1)];
+    const ValueTile& values = shared.v[shared.v_ring.stage(blocks)];
     if constexpr (is_fp8(kType)) {
       start_product<kType, kKeySteps>(o, p, values.rows(), o_started);
     } else {
@@ -336,18 +342,16 @@ class Consumer {
   // ignores the result, which keeps every step the same.
   HIPDNN_INLINE void step(bool opens_tile) {
     const Tile& tile = shared.work[tiles - 1];
-    const bool carries = blocks > 0;
     Scores s;
     shared.k_ring.wait(blocks);
     turns.take();
     start_scores_product(s);
-    if (carries) shared.v_ring.wait(blocks - 1);
+    shared.v_ring.wait(blocks);
     start_values_product();
     turns.pass();
 
-    float factor[2];  // for the rows of O, once the running product has ended
     if (opens_tile) {
-      if (carries) write_stats(tiles - 2, factor);
+      if (tiles > 1) write_stats(tiles - 2);
       softmax.reset();
     }
     const int next_key = tile.kept_from(args, key + kBlockN);
@@ -369,10 +373,10 @@ class Consumer {
     s.pin();
 
     wait_products<0>(o, p);
-    if (carries) shared.v_ring.release(blocks - 1);
+    shared.v_ring.release(blocks);
     to_fragments<kType>(p, s);
     if (opens_tile) {
-      if (carries) write_output(tiles - 2, factor);
+      if (tiles > 1) write_output(tiles - 2);
     } else if (corrects) {
       o.each([&](float& value, int element) { value *= factor[o.row_of(element)]; });
     }
@@ -423,8 +427,8 @@ class Consumer {
     }
   }
 
-  // Also gives the factors that normalise the tile's rows of O.
-  HIPDNN_INLINE void write_stats(u32 number, float (&factor)[2]) {
+  // Also sets the factors that normalise the tile's rows of O.
+  HIPDNN_INLINE void write_stats(u32 number) {
     const Tile& tile = shared.work[number];
     const LaneRows rows = rows_of(tile);
     float stats[2];
@@ -449,7 +453,7 @@ class Consumer {
     });
   }
 
-  HIPDNN_INLINE void write_output(u32 number, const float (&factor)[2]) {
+  HIPDNN_INLINE void write_output(u32 number) {
     each_output_row(
         shared.work[number], args.o, Config::head_dim_v, [&](int row, i64 offset, bool written) {
           const int columns = written ? Config::head_dim_v - share * kWidthO : 0;
@@ -496,6 +500,7 @@ class Consumer {
   Fragments<kKeySteps> p;
   Accumulator<kWidthO> o;
   bool o_started = false;
+  float factor[2] = {};  // for the rows of O, once the running product has ended
 };
 
 extern "C" __global__ void __launch_bounds__(128 * (kConsumers + 1), 1)
@@ -513,6 +518,7 @@ extern "C" __global__ void __launch_bounds__(128 * (kConsumers + 1), 1)
     shared.work.ring.init(4 * kConsumers);
     fence_async_shared();
   }
+
   __syncthreads();
   let_next_kernel_start();
 

@@ -60,25 +60,37 @@ extern "C" __global__ void hipdnn_hopper_attention_merge(
   const int query = row % args.seq_len_q, head = row / args.seq_len_q % args.heads_q;
   const Rows queries =
       Sequence::of<kLengths | kPacked>(args, row / args.seq_len_q / args.heads_q).q;
-  wait_for_previous_kernel();
-  if (query >= rows_written(args.o, args.starts_q, queries, args.seq_len_q)) return;
-
   const int column = threadIdx.x;
+  const i64 place = queries.offset<kPacked>(args.o, head) + query * args.o.stride[2] + column;
+  if (query >= rows_written(args.o, args.starts_q, queries, args.seq_len_q)) return;
+  wait_for_previous_kernel();
+
   float highest = -infinity(), denominator = 0, value = 0;
-#pragma unroll 8
-  for (int split = 0; split < splits; ++split) {
-    const float stats = params.partial_stats[split * rows + row];
-    const float part = params.partial_o[i64(split * rows + row) * args.head_dim_v + column];
-    if (stats == -infinity()) continue;
-    const float raised = fmaxf(highest, stats);
-    const float kept = __expf(highest - raised), weight = __expf(stats - raised);
-    denominator = denominator * kept + weight;
-    value = value * kept + part * weight;
+  // Loads come in batches, since their latency is nearly all of this kernel's time.
+  constexpr int kBatch = 16;
+  for (int first = 0; first < splits; first += kBatch) {
+    float stats[kBatch], parts[kBatch], raised = highest;
+    HIPDNN_UNROLL
+    for (int i = 0; i < kBatch; ++i) {
+      const int index = lesser(first + i, splits - 1) * rows + row;
+      stats[i] = __ldcg(params.partial_stats + index);
+      parts[i] = __ldcg(params.partial_o + i64(index) * args.head_dim_v + column);
+    }
+    HIPDNN_UNROLL
+    for (int i = 0; i < kBatch; ++i) raised = fmaxf(raised, stats[i]);
+    const float offset = raised == -infinity() ? 0 : raised, kept = __expf(highest - offset);
+    denominator *= kept;
+    value *= kept;
+    HIPDNN_UNROLL
+    for (int i = 0; i < kBatch; ++i) {
+      const float weight = first + i < splits ? __expf(stats[i] - offset) : 0;
+      denominator += weight;
+      value += weight * parts[i];
+    }
     highest = raised;
   }
-  store_element(args.o.data, args.o.type,
-                queries.offset<kPacked>(args.o, head) + query * args.o.stride[2] + column,
-                denominator == 0 ? 0 : value / denominator);
+  value = denominator == 0 ? 0 : __fdividef(value, denominator);
+  store_element(args.o.data, args.o.type, place, value);
   if (args.stats.present() && column == 0) {
     static_cast<float*>(
         args.stats.data)[queries.offset<kPacked>(args.stats, head) + query * args.stats.stride[2]] =

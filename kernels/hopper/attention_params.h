@@ -5,6 +5,9 @@
 
 namespace hipdnn::hopper {
 
+// How L2 treats the lines that a load brings in.
+enum class L2Use : int { normal, evict_first, evict_unchanged };
+
 // A tensor of rows for TMA, which can be cut off after any row at each load, so that what lies
 // past a sequence's end reads as zeros. TMA itself clips only at the extents fixed in the map, so
 // the map has the axes (column, head, row, end, back):
@@ -18,7 +21,7 @@ namespace hipdnn::hopper {
 struct alignas(64) RowsMap {
   u64 tensor_map[16];
   int batch_pitch, row_pitch;  // in steps of `end`
-  bool read_once;
+  L2Use l2_use;
 };
 
 constexpr int kRowsBeforeEnd = 1 << 30;
@@ -29,11 +32,12 @@ struct Schedule {
   int batch, heads;
   int tiles_per_line;
   int splits;  // pieces that each tile's columns are cut into
-  int section_lines;
+  int section_lines, last_section_lines;
   int total;           // batch * heads * tiles_per_line * splits
   bool descending;     // the last tile of a line is its longest
   bool batch_fastest;  // neighbouring lines differ in batch entry rather than in head
-  // Null when tiles cost the same, and block b takes b, b + blocks, ... Otherwise zero at launch.
+  // Blocks draw tiles from this, which is zero at launch. If it is null, tiles are dealt to the
+  // blocks forwards and backwards in turn, which evens out lengths that fall steadily.
   u32* counter;
 };
 

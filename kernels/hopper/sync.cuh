@@ -24,15 +24,18 @@ HIPDNN_INLINE u32 shared_address(const void* pointer) {
   return u32(__cvta_generic_to_shared(pointer));
 }
 
-// Warpgroup 0 produces, and gives most of its registers to the consumers.
+// Warpgroup 0 produces, and gives most of its registers to the consumers. A lone consumer
+// has all that it can use from the start.
 template <int kConsumers>
 HIPDNN_INLINE void become_producer() {
-  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kConsumers == 3 ? 32 : 24));
+  if constexpr (kConsumers > 1)
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kConsumers == 3 ? 32 : 24));
 }
 
 template <int kConsumers>
 HIPDNN_INLINE void become_consumer() {
-  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kConsumers == 3 ? 160 : 240));
+  if constexpr (kConsumers > 1)
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kConsumers == 3 ? 160 : 240));
 }
 
 // Named barriers. Number 0 is __syncthreads.
@@ -133,9 +136,11 @@ struct Turns {
   HIPDNN_INLINE explicit Turns(int consumer) : consumer(consumer) {
     if (consumer == kConsumers - 1) pass();
   }
-  HIPDNN_INLINE void take() const { barrier_sync(1 + consumer, 256); }
+  HIPDNN_INLINE void take() const {
+    if (kConsumers > 1) barrier_sync(1 + consumer, 256);
+  }
   HIPDNN_INLINE void pass() const {
-    barrier_arrive(consumer == kConsumers - 1 ? 1 : 2 + consumer, 256);
+    if (kConsumers > 1) barrier_arrive(consumer == kConsumers - 1 ? 1 : 2 + consumer, 256);
   }
 };
 

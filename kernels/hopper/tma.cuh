@@ -16,12 +16,12 @@ struct RowsBox {
         end(rows.batch * map.batch_pitch + (rows.start + rows.length) * map.row_pitch) {}
 };
 
-// How L2 treats the lines of a load. Data that is read only once should not displace any other.
-HIPDNN_INLINE u64 l2_policy(bool read_once) {
-  u64 first, normal;
-  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(first));
+HIPDNN_INLINE u64 l2_policy(L2Use use) {
+  u64 normal, first, unchanged;
   asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(normal));
-  return read_once ? first : normal;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(first));
+  asm("createpolicy.fractional.L2::evict_unchanged.b64 %0, 1.0;" : "=l"(unchanged));
+  return use == L2Use::normal ? normal : use == L2Use::evict_first ? first : unchanged;
 }
 
 HIPDNN_INLINE void prefetch_map(const RowsMap& map) {
@@ -40,7 +40,7 @@ HIPDNN_INLINE void load_rows(Tile& tile, const RowsMap& map, const Rows& rows, i
         ".L2::cache_hint [%0], [%1, {%3, %4, %5, %6, %7}], [%2], %8;" ::"r"(
             shared_address(tile.panel[panel]) + tile_row * 128),
         "l"(&map), "r"(shared_address(&barrier)), "r"(first_column + panel * 128 / kElementBytes),
-        "r"(head), "r"(box.row), "r"(box.end), "r"(kRowsBeforeEnd), "l"(l2_policy(map.read_once))
+        "r"(head), "r"(box.row), "r"(box.end), "r"(kRowsBeforeEnd), "l"(l2_policy(map.l2_use))
         : "memory");
   }
 }

@@ -14,13 +14,14 @@ struct WorkItem {
 HIPDNN_INLINE WorkItem find_work(const Schedule& schedule, u32 index) {
   const u32 split = index % schedule.splits;
   index /= schedule.splits;
-  // Counting from the end puts the one short section first, and leaves a whole section's small
-  // tiles to even out the finish.
+  // Counting from the end puts the one short section first.
   const u32 lines = schedule.batch * schedule.heads;
   const u32 from_end = lines * schedule.tiles_per_line - 1 - index;
-  const u32 later_lines =
-      from_end / (schedule.section_lines * schedule.tiles_per_line) * schedule.section_lines;
-  const u32 width = lesser<u32>(schedule.section_lines, lines - later_lines);
+  u32 later_lines = 0, width = schedule.last_section_lines;
+  if (const u32 line_from_end = from_end / schedule.tiles_per_line; line_from_end >= width) {
+    later_lines = line_from_end - (line_from_end - width) % schedule.section_lines;
+    width = lesser<u32>(schedule.section_lines, lines - later_lines);
+  }
   const u32 within = from_end - later_lines * schedule.tiles_per_line;
   const u32 line = lines - 1 - later_lines - within % width, shortness = within / width;
   const u32 fast_extent = schedule.batch_fastest ? schedule.batch : schedule.heads;
@@ -33,14 +34,16 @@ HIPDNN_INLINE WorkItem find_work(const Schedule& schedule, u32 index) {
 // Calls visit(item) for each of this block's items. For one whole warp.
 template <class Visit>
 HIPDNN_INLINE void for_each_work_item(const Schedule& schedule, Visit visit) {
-  for (u32 index = blockIdx.x; index < schedule.total;) {
+  u32 index = blockIdx.x;
+  for (u32 round = 1; index < schedule.total; ++round) {
     visit(find_work(schedule, index));
     if (schedule.counter) {
       wait_for_previous_kernel();  // which zeroes the counter
       if (lane_index() == 0) index = atomicAdd(schedule.counter, 1);
-      index = uniform(index);
+      index = uniform(index) + gridDim.x;
+    } else {
+      index = round * gridDim.x + (round % 2 ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
     }
-    index += gridDim.x;
   }
 }
 

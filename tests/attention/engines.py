@@ -14,8 +14,14 @@ from attention.harness import ROW_ROLES, Experiment
 HOPPER_COMMON = {"band", "stats", "grouped heads", "lengths", "alibi", "softcap", "sink"}
 HOPPER_16_BIT = HOPPER_COMMON | {"packed", "bias", "boolean bias", "dropout", "deterministic"}
 HOPPER_BACKWARD = HOPPER_16_BIT | {"backward", "dstats", "dsink"}
-HOPPER_FORWARD = HOPPER_16_BIT | {"unequal key and value heads", "block mask"}
-HOPPER_FP8 = HOPPER_COMMON | {"fp8 scales", "amax_s", "amax_o"}
+HOPPER_FORWARD = HOPPER_16_BIT | {
+    "unequal key and value heads",
+    "block mask",
+    "paged",
+    "other output type",
+}
+HOPPER_FP8 = HOPPER_COMMON | {"fp8 scales", "amax_s", "amax_o", "other output type"}
+FNUZ_TYPES = ("FP8_E4M3_FNUZ", "FP8_E5M2_FNUZ")
 
 
 def hopper_must_take(case):
@@ -30,6 +36,7 @@ def hopper_must_take(case):
         all(dim % multiple == 0 and dim <= most for dim, most in zip(case.dim, widest, strict=True))
         and all(_suits_tma(case, role, multiple) for role in ROW_ROLES)
         and case.bias_type != "DOUBLE"
+        and (not case.paged or all(size and size % 8 == 0 for size in case.page_size))
         and features_of(case) <= features
     )
 
@@ -59,7 +66,8 @@ def features_of(case):
         "dropout mask": case.dropout_mask,
         "block mask": case.block_mask,
         "fp8 scales": case.fp8_scales,
-        "other output type": case.out_type or case.stats_type,
+        "other output type": case.out_type in ("HALF", "BFLOAT16", "FLOAT", "FP8_E4M3", "FP8_E5M2"),
+        "rare output type": case.stats_type or case.out_type in ("DOUBLE", *FNUZ_TYPES),
     }
     return {name for name, value in used.items() if value} | set(case.extras)
 

@@ -101,6 +101,18 @@ def test_logits_that_climb_or_fall_along_the_keys(check, slope):
     check(PLAIN.but(batch=1, seq=(20, 600), edit=ramp), PLAIN.but(seq=(1, 2500), edit=ramp))
 
 
+@pytest.mark.parametrize("logit", [7, 100, 3000, 1e9])
+def test_one_late_key_that_outweighs_all_others(engine, logit):
+    def spike(p):
+        p.q[..., 0] = 0
+        p.q[..., ::2, 0] = 8
+        p.k[..., 0] = 0
+        p.k[..., 400, 0] = logit / 8 / p.score_scale
+
+    case = PLAIN.but(batch=1, edit=spike, extras=("stats",))
+    engine.check(case.but(seq=(200, 600)), case.but(seq=(2, 600)))
+
+
 def test_more_queries_than_keys(check):
     shapes = [(70, 1), (300, 20), (450, 130)]
     cases = [case.but(batch=1, seq=seq) for case in (CAUSAL, WINDOW) for seq in shapes]

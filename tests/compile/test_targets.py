@@ -48,12 +48,9 @@ def through_nvrtc(case, target, folder):
 @pytest.mark.parametrize("case", DEFAULTS)
 def test_hopper(case, tmp_path):
     engine, code, log = through_nvrtc(case, "sm_90", tmp_path)
-    assert engine == "HOPPER_ENGINE" or case.direction == "backward" or case.queries == 1
-    if engine == "HOPPER_ENGINE":
-        assert "HGMMA" in code
-        assert "UTMALDG" in code
-    else:
-        assert "HMMA" in code
+    assert engine == "HOPPER_ENGINE"
+    assert "HGMMA" in code
+    assert "UTMALDG" in code
     assert not re.search(r"C75\d\d", log), "ptxas serialised wgmma, or ignored setmaxnreg"
 
 

@@ -86,7 +86,9 @@ void check_layouts(const AttentionProblem& problem) {
 
 AttentionStep::AttentionStep(const AttentionProblem& problem, const Target& target,
                              const Knobs& knobs)
-    : problem_(problem), target_(target), portable_(gpu::plan_attention(problem, target, knobs)) {}
+    : problem_(problem),
+      target_(target),
+      portable_(gpu::plan_fallback_attention(problem, target, knobs)) {}
 
 size_t AttentionStep::workspace_size() const {
   return std::max(own_workspace_size(), portable_->workspace_size());

@@ -22,40 +22,72 @@ struct Pass {
   bool sums_dq() const { return owns_keys() && finds_dq; }
 };
 
-// The first pass always finds dK.
-std::vector<Pass> choose_passes(const AttentionProblem& problem, const Knobs& knobs) {
+// The ways to the gradients, for a problem's head dims and features. All are compiled together, so
+// that no later length has to wait for one. Each starts with the pass that finds dK.
+using Route = std::vector<Pass>;
+
+std::vector<Route> routes_of(const AttentionProblem& problem, const Knobs& knobs) {
   const int widest = std::max(problem.args.head_dim_qk, problem.args.head_dim_v);
   const bool needs_registers = problem.has(kSoftcap | kBias | kDropoutGenerator | kAlibi);
-  std::vector<Pass> passes;
+  std::vector<Route> routes;
   if (widest > 128) {
     // dK and dV together would take all of a thread's registers.
     const int block_n = problem.has(kSoftcap | kBias | kDropoutGenerator) ? 48 : 64;
-    passes = {{.finds_dk = true, .block_n = block_n, .stages_b = 1},
-              {.finds_dv = true},
-              {.finds_dq = true, .block_n = block_n, .stages_b = 1}};
+    routes = {{{.finds_dk = true, .block_n = block_n, .stages_b = 1},
+               {.finds_dv = true},
+               {.finds_dq = true, .block_n = block_n, .stages_b = 1}}};
   } else {
     // On an H100 at 4k and head dim 128, blocks of 80 queries gave 593 TFLOP/s and 64 gave 547.
     int block_n = widest <= 64 ? (needs_registers ? 96 : 128) : (needs_registers ? 64 : 80);
     if (problem.has(kSoftcap) || (problem.has(kBias) && !loads_bias_by_tma(problem)))
       block_n = widest <= 64 ? 64 : 48;
-    passes = {
-        {.finds_dq = !knobs.deterministic, .finds_dk = true, .finds_dv = true, .block_n = block_n}};
-    if (knobs.deterministic)
-      passes.push_back({.finds_dq = true, .block_n = needs_registers ? 64 : 128});
+    routes = {{{.finds_dk = true, .finds_dv = true, .block_n = block_n},
+               {.finds_dq = true, .block_n = needs_registers ? 64 : 128}}};
+    if (!knobs.deterministic)
+      routes.push_back(
+          {{.finds_dq = true, .finds_dk = true, .finds_dv = true, .block_n = block_n}});
   }
-  for (Pass& pass : passes) pass.bias_stages = loads_bias_by_tma(problem) ? 2 : 0;
-  return passes;
+  for (Route& route : routes) {
+    for (Pass& pass : route) pass.bias_stages = loads_bias_by_tma(problem) ? 2 : 0;
+  }
+  return routes;
+}
+
+// Summing dQ in the key pass saves two products of seven, but zeroing and converting the sums costs
+// the same however few keys a query sees. On an H100 the two break even at about 1,000 keys; the
+// figure is halved for scores that are dear to recompute.
+size_t choose_route(const AttentionProblem& problem, const Target& target,
+                    const std::vector<Route>& routes) {
+  const Sequence longest{
+      .q = {.length = problem.args.seq_len_q},
+      .kv = {.length = problem.args.seq_len_kv},
+      .diagonal = problem.args.bottom_right ? problem.args.seq_len_kv - problem.args.seq_len_q : 0,
+      .left_bound = problem.args.left_bound,
+      .right_bound = problem.args.right_bound};
+  const int middle = longest.q.length / 2;
+  const Range keys = longest.keys_seen_by(middle, middle);
+  const int break_even = problem.has(kSoftcap | kBias | kDropoutGenerator) ? 500 : 1000;
+  // A few tiles of unequal length drift apart over a group's heads, and the sums then overflow L2.
+  const double tiles =
+      double(problem.args.batch) * problem.args.heads_k * problem.args.seq_len_kv / kBlockM;
+  const bool drifts = problem.has(kRightBound) && problem.args.heads_q > problem.args.heads_k &&
+                      tiles < 4 * target.multiprocessors;
+  return keys.end - keys.begin > break_even && !drifts ? routes.size() - 1 : 0;
 }
 
 class BackwardStep : public AttentionStep {
  public:
   BackwardStep(const AttentionProblem& problem, const Target& target, const Knobs& knobs)
-      : AttentionStep(problem, target, knobs), passes_(choose_passes(problem, knobs)) {
+      : AttentionStep(problem, target, knobs),
+        routes_(routes_of(problem, knobs)),
+        route_(choose_route(problem, target, routes_)),
+        passes_(routes_[route_]) {
     const AttentionArgs& args = problem.args;
     if (args.heads_k != args.heads_v) unsupported("backward needs as many heads in k as in v");
     for (const TensorArg* tensor : {&args.q, &args.d_o}) query_rows(args, 0, 0).check(*tensor);
     for (const TensorArg* tensor : {&args.k, &args.v}) key_rows(args, 0, 0, 0).check(*tensor);
     if (loads_bias_by_tma(problem)) bias_rows(args, 0).check(args.bias);
+    for (size_t earlier = 0; earlier < route_; ++earlier) first_pass_ += routes_[earlier].size();
     const int block = passes_[0].block_n, blocks = ceil_div(args.seq_len_q, block);
     if (double(args.batch) * args.heads_q * blocks > 1 << 30)
       unsupported("attention has more than 2^30 tiles of work");
@@ -71,22 +103,26 @@ class BackwardStep : public AttentionStep {
   }
 
  private:
+  enum { kPrepare, kFinishDq, kDsinkKernel, kFirstPass };
+
   size_t own_workspace_size() const override {
     return kCounterBytes + scratch_rows_ * (2 + dq_width()) * sizeof(float);
   }
 
   std::vector<KernelSource> own_sources() const override {
     const AttentionArgs& args = problem_.args;
-    std::vector<KernelSource> sources;
-    for (const Pass& pass : passes_) sources.push_back(source_of(pass));
+
     const std::string rows = ConfigText()
                                  .set("type", args.q.type)
                                  .set("head_dim_qk", args.head_dim_qk)
                                  .set("head_dim_v", args.head_dim_v)
                                  .including("hopper/attention_backward_rows.cuh");
-    sources.push_back({"hipdnn_hopper_attention_prepare", rows});
-    if (passes_[0].sums_dq()) sources.push_back({"hipdnn_hopper_attention_finish_dq", rows});
-    if (problem_.has(kDsink)) sources.push_back({"hipdnn_hopper_attention_dsink", rows});
+    std::vector<KernelSource> sources{{"hipdnn_hopper_attention_prepare", rows},
+                                      {"hipdnn_hopper_attention_finish_dq", rows},
+                                      {"hipdnn_hopper_attention_dsink", rows}};
+    for (const Route& route : routes_) {
+      for (const Pass& pass : route) sources.push_back(source_of(pass));
+    }
     return sources;
   }
 
@@ -100,14 +136,14 @@ class BackwardStep : public AttentionStep {
     rows.scratch.stats = floats + scratch_rows_ * dq_width();
     rows.scratch.delta = rows.scratch.stats + scratch_rows_;
 
-    const Kernel* helper = &kernels_[passes_.size()];
     LaunchShape by_query_block{.blocks = query_blocks_, .threads = 4u * scratch_.block};
-    gpu_->launch(*helper++, by_query_block, rows, stream);
+    gpu_->launch(kernels_[kPrepare], by_query_block, rows, stream);
     for (size_t i = 0; i < passes_.size(); ++i) launch_pass(i, rows, stream);
     by_query_block.overlaps_previous = true;
-    if (passes_[0].sums_dq()) gpu_->launch(*helper++, by_query_block, rows, stream);
+    if (passes_[0].sums_dq()) gpu_->launch(kernels_[kFinishDq], by_query_block, rows, stream);
     if (problem_.has(kDsink)) {
-      gpu_->launch(*helper, {.blocks = unsigned(rows.args.heads_q), .threads = 1024}, rows, stream);
+      gpu_->launch(kernels_[kDsinkKernel], {.blocks = unsigned(rows.args.heads_q), .threads = 1024},
+                   rows, stream);
     }
   }
 
@@ -134,7 +170,7 @@ class BackwardStep : public AttentionStep {
     const AttentionArgs& args = problem_.args;
     std::set<int> widths{pass.block_n, round_up(args.head_dim_qk, 32),
                          round_up(args.head_dim_v, 32)};
-    if (pass.sums_dq() && dq_width() == 64) widths.insert(pass.block_n / 2);
+    if (pass.sums_dq() && args.head_dim_qk <= 64) widths.insert(pass.block_n / 2);
     const ConfigText config =
         attention_config(problem_, target_)
             .set("key_alignment", problem_.has(kDropoutGenerator) || pass.bias_stages > 0 ? 16 : 1)
@@ -165,11 +201,14 @@ class BackwardStep : public AttentionStep {
     if (pass.bias_stages > 0) params.bias = bias_rows(args, queries).map(args.bias);
     if (is_dynamic(problem_, target_, params.schedule))
       params.schedule.counter = rows.counters + index;
-    gpu_->launch(kernels_[index], persistent_shape(params.schedule.total, kBlockM / 64, true),
-                 params, stream);
+    gpu_->launch(kernels_[first_pass_ + index],
+                 persistent_shape(params.schedule.total, kBlockM / 64, true), params, stream);
   }
 
-  std::vector<Pass> passes_;
+  const std::vector<Route> routes_;
+  const size_t route_;
+  const Route& passes_;
+  size_t first_pass_ = kFirstPass;
   std::vector<Schedule> schedules_;
   QueryScratch scratch_{};
   size_t scratch_rows_;

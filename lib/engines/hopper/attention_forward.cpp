@@ -37,9 +37,14 @@ class ForwardStep : public AttentionStep {
     q_.box_heads = partition_.packed_heads;
     k_ = key_layout(args.heads_k, args.head_dim_qk, args.page_table_k, args.paging_k);
     v_ = key_layout(args.heads_v, args.head_dim_v, args.page_table_v, args.paging_v);
-    k_.read_once = v_.read_once = partition_.tiles_per_line == 1 && heads == args.heads_k;
+    const bool reads_once = partition_.tiles_per_line == 1 && heads == args.heads_k;
+    if (reads_once) {
+      // Evicting such lines first spares what else L2 holds, but streams 3% slower on an H100.
+      const bool is_short = double(kv_bytes) * args.batch * heads < 4.0 * target.l2_bytes;
+      k_.l2_use = v_.l2_use = is_short ? L2Use::evict_first : L2Use::evict_unchanged;
+    }
     if (is_fp8(args.v.type)) {
-      if (k_.read_once && args.seq_len_q * partition_.packed_heads < 64)
+      if (reads_once && args.seq_len_q * partition_.packed_heads < 64)
         unsupported("transposing FP8 values does not pay for so few queries");
       v_ = {round_up(args.seq_len_kv, kTransposedKeys), args.heads_v, args.batch, args.head_dim_v,
             tiles_.width_o};

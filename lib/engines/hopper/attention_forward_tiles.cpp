@@ -15,8 +15,10 @@ namespace {
 double cost_of(const AttentionProblem& problem, const Target& target, const ForwardTiles& tiles,
                const Partition& partition) {
   const AttentionArgs& args = problem.args;
-  // At head dim 64 on an H100, two consumers reach 463 TFLOP/s and three 556.
-  const double step = (tiles.consumers == 3 ? 1.25 : 1) * tiles.block_n / 128;
+  // Head dim 64 on an H100: two consumers reach 463 TFLOP/s and three 556. A lone one was not timed
+  // apart, but decodes 1 to 4% faster than two.
+  constexpr double kStepOfConsumers[] = {0.8, 1, 1.25};
+  const double step = kStepOfConsumers[tiles.consumers - 1] * tiles.block_n / 128;
   const double keys = std::min<double>(
       args.seq_len_kv, double(args.left_bound) + args.right_bound + tiles.block_m());
   const double fill =
@@ -44,7 +46,11 @@ std::vector<ForwardTiles> forward_variants(const AttentionProblem& problem) {
   if (is_fp8(args.q.type)) {
     if (widest <= 128) {
       tiles.query_stages = 2;
-      tiles.block_n = needs_registers ? 128 : 192;
+      tiles.stages = 4;
+      if (!needs_registers) {
+        tiles.consumers = 3;
+        tiles.block_n = args.head_dim_v <= 64 ? 128 : 96;
+      }
     } else if (args.head_dim_v > 128) {
       tiles.block_n = 64;
     }
@@ -61,10 +67,16 @@ std::vector<ForwardTiles> forward_variants(const AttentionProblem& problem) {
   } else {
     // Softmax takes as long as the products here, and a third consumer hides more of it.
     tiles.query_stages = 2;
-    tiles.stages = 3;
+    tiles.stages = 4;
     variants = {tiles};
     tiles.consumers = 3;
     if (!needs_registers && !problem.has(kBlockMask | kPaged)) variants.push_back(tiles);
+  }
+  if (!is_fp8(args.q.type) && tiles.sharers == 1) {
+    // For a few queries, as in decoding.
+    tiles.consumers = 1;
+    tiles.stages = 2;
+    variants.push_back(tiles);
   }
   return variants;
 }

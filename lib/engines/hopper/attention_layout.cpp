@@ -1,7 +1,6 @@
 #include "engines/hopper/attention_layout.hpp"
 
 #include <algorithm>
-#include <bit>
 
 #include "runtime/tensor_map.hpp"
 #include "support/error.hpp"
@@ -49,9 +48,8 @@ RowsMap RowsLayout::map(const TensorArg& tensor) const {
        .stride_bytes = {0, head_bytes, row_bytes, 16, kLargestStrideBytes - row_bytes},
        .box = {uint32_t(128 / bytes), uint32_t(box_heads), uint32_t(box_rows), 1, 1},
        .swizzle_bytes = 128});
-  RowsMap result{.batch_pitch = int(batch_bytes / 16),
-                 .row_pitch = int(row_bytes / 16),
-                 .read_once = read_once};
+  RowsMap result{
+      .batch_pitch = int(batch_bytes / 16), .row_pitch = int(row_bytes / 16), .l2_use = l2_use};
   std::ranges::copy(map.words, result.tensor_map);
   return result;
 }
@@ -97,26 +95,34 @@ Schedule make_schedule(const AttentionProblem& problem, const Target& target, co
   // Batch entries that share a bias run side by side, so it is read from memory once.
   const bool shares_bias =
       problem.has(kBias) && args.bias.stride[0] == 0 && args.bias.stride[2] != 0;
-  // Tiles of one length are best taken a line at a time.
-  int64_t section = 1;
-  if (problem.has(kBand) || shares_bias) {
-    section = target.l2_bytes / 3 / work.streamed_bytes_per_line;
-    if (!problem.has(kBand)) section = std::min<int64_t>(section, args.batch);
-    section = std::bit_floor(uint64_t(std::clamp<int64_t>(section, 1, lines)));
+  // Tiles of one length are best taken a line at a time. On an H100 at 1k, causal forward ran
+  // 11% faster with sections of a third of L2 than with two thirds.
+  const int64_t lines_in_l2 = target.l2_bytes / 3 / work.streamed_bytes_per_line;
+  int64_t section = shares_bias ? std::min<int64_t>(lines_in_l2, args.batch) : 1;
+  int64_t last_section = section;
+  const bool narrow_band = 2 * (int64_t(args.left_bound) + args.right_bound) < args.seq_len_kv;
+  if (problem.has(kBand) && !narrow_band) {
+    section = lines_in_l2;
+    // The last section must keep every block busy for about as long as its longest tile runs.
+    last_section = std::max<int64_t>(
+        section, ceil_div(3 * target.multiprocessors, 2 * work.tiles_per_line * work.splits));
   }
   return {.batch = args.batch,
           .heads = work.heads,
           .tiles_per_line = work.tiles_per_line,
           .splits = work.splits,
-          .section_lines = int(section),
+          .section_lines = int(std::clamp<int64_t>(section, 1, lines)),
+          .last_section_lines = int(std::clamp<int64_t>(last_section, 1, lines)),
           .total = int(lines * work.tiles_per_line * work.splits),
           .descending = problem.has(work.rows_are_queries ? kRightBound : kLeftBound),
           .batch_fastest = shares_bias};
 }
 
 bool is_dynamic(const AttentionProblem& problem, const Target& target, const Schedule& schedule) {
-  return schedule.total > target.multiprocessors &&
-         problem.has(kBand | kLengths | kPacked | kBlockMask);
+  if (schedule.total <= target.multiprocessors) return false;
+  const bool lengths_fall_steadily = schedule.last_section_lines == schedule.batch * schedule.heads;
+  return problem.has(kLengths | kPacked | kBlockMask) ||
+         (problem.has(kBand) && !lengths_fall_steadily);
 }
 
 }  // namespace hipdnn::hopper

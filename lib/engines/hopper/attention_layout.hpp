@@ -20,7 +20,7 @@ struct RowsLayout {
   int columns, heads, batch;
   int rows;  // of a batch entry or page, or of all entries if they are packed
   int box_rows, box_heads = 1;
-  bool read_once = false;
+  L2Use l2_use = L2Use::normal;
 
   // Throws unsupported() for a tensor that a RowsMap cannot span.
   void check(const TensorArg& tensor) const;

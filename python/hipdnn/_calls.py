@@ -93,8 +93,8 @@ def run(
     if call is None:  # A setting that cannot be hashed, or of the wrong type: this names it.
         call = _prepare.__wrapped__(*key)
 
-    for name, data_type in zip(scalars, call.scalar_types, strict=True):
-        cell = _cell(scalars[name], data_type, name)
+    for index, name in enumerate(scalars):
+        cell = _cell(scalars[name], call.scalar_types[index], name)
         pointers.append(ctypes.addressof(cell))
         owners.append(cell)
     results = []

@@ -38,7 +38,7 @@ class Plan:
     def __init__(self, graph: FinalizedGraph, descriptor: Descriptor) -> None:
         self._graph, self._descriptor = graph, descriptor
         self._device = graph.handle.device
-        self._execute = _execute_pointers()
+        self._execute, self._pointer = _execute_pointers(), descriptor.pointer
         uids = descriptor.get(Attribute.EXECUTION_PLAN_TENSOR_UIDS_EXT, AttributeType.INT64)
         self._bindings = [graph.bindings[uid] for uid in uids]
         self._workspace_size = self._get(Attribute.EXECUTION_PLAN_WORKSPACE_SIZE)
@@ -182,7 +182,7 @@ class Plan:
         """Runs in step with `library`'s own work. `mixed` says that some arrays are not its."""
         if workspace is None:
             _owner, workspace = (
-                library.allocate(self._workspace) if self._workspace_size else (None, 0)
+                library.allocate_workspace(self._workspace) if self._workspace_size else (None, 0)
             )
         handle = self._graph.handle
         if self._device == "cpu":
@@ -199,7 +199,7 @@ class Plan:
         if wait:
             handle.synchronize()
         status = self._execute(
-            handle.pointer, self._descriptor.pointer, len(pointers), pointers, workspace, stream
+            handle.pointer, self._pointer, len(pointers), pointers, workspace, stream
         )
         if status:
             check(status)

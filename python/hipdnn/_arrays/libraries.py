@@ -25,6 +25,10 @@ class ArrayLibrary(abc.ABC):
     def allocate(self, layout: Layout, fill: float | None = None) -> tuple[Any, int]:
         """New memory for a result, and the address of its first element."""
 
+    def allocate_workspace(self, layout: Layout) -> tuple[Any, int]:
+        """`allocate` for plain bytes that the caller never sees."""
+        return self.allocate(layout)
+
     def finish(self, allocated: Any) -> Any:
         """The library's own array for what `allocate` made, once that is computed."""
         return allocated
@@ -103,7 +107,8 @@ class Torch(ArrayLibrary):
             raise unknown_type(label, array.dtype)
         device = self._device_names.get(array.device) or self._name_device(array.device, label)
         try:
-            return Layout(data_type, array.shape, array.stride(), device), array.data_ptr(), array
+            layout = tuple.__new__(Layout, (data_type, array.shape, array.stride(), device))
+            return layout, array.data_ptr(), array
         except RuntimeError as error:  # It is sparse, nested, or only being traced.
             raise InvalidGraphError(f"{label} is not a dense tensor in memory: {error}") from None
 
@@ -121,6 +126,11 @@ class Torch(ArrayLibrary):
         if fill is not None:
             array.fill_(fill)
         return array, array.data_ptr()
+
+    def allocate_workspace(self, layout: Layout) -> tuple[Any, int]:
+        # A storage takes half as long to make as a tensor.
+        storage = self._torch.UntypedStorage(layout.dim[0], device=self._devices[layout.device])
+        return storage, storage.data_ptr()
 
     def current_stream(self, device: str) -> int:
         stream: int = self._raw_stream(self._devices[device].index)

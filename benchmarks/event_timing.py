@@ -16,7 +16,7 @@ import torch
 Call = Callable[[], object]
 
 ROUND_MILLISECONDS = 10
-HEAD_START_CYCLES = 2_000_000
+CYCLES_A_MILLISECOND = 2_000_000
 
 
 @functools.cache
@@ -26,16 +26,24 @@ def _larger_than_l2() -> torch.Tensor:
 
 
 def _one_round(call: Call, calls: int) -> float:
-    events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(calls)]
     # The host queues ahead while the GPU spins, so that no timing includes the host's work.
-    torch.cuda._sleep(HEAD_START_CYCLES)
-    for start, end in events:
-        _larger_than_l2().zero_()
-        start.record()
-        call()
-        end.record()
-    torch.cuda.synchronize()
-    return statistics.median(start.elapsed_time(end) for start, end in events)
+    head_start = 1.0
+    while True:
+        events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(calls)]
+        torch.cuda._sleep(int(head_start * CYCLES_A_MILLISECOND))
+        stayed_ahead = True
+        for start, end in events:
+            _larger_than_l2().zero_()
+            start.record()
+            call()
+            end.record()
+            stayed_ahead = stayed_ahead and not start.query()
+        torch.cuda.synchronize()
+        if stayed_ahead:
+            return statistics.median(start.elapsed_time(end) for start, end in events)
+        head_start *= 3
+        if head_start > 100:
+            raise RuntimeError("the call waits for the GPU, so events cannot time it alone")
 
 
 def time_in_rounds(contenders: Mapping[str, Call], rounds: int = 8) -> dict[str, list[float]]:

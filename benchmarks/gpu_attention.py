@@ -115,7 +115,7 @@ class Suites:
             if self._peers is None or name in self._peers:
                 try:
                     call = problem.theirs(attention, backward)
-                    call()
+                    time_in_rounds({name: call}, rounds=0)
                     calls[name] = call
                 except RuntimeError as error:
                     print(f"{name} does not run {problem.name}: {error!s:.200}", file=sys.stderr)
@@ -198,6 +198,7 @@ def main() -> None:
 
     warnings.simplefilter("ignore", UserWarning)  # PyTorch's reasons for each back end it skips
     torch.manual_seed(0)
+    torch.autograd.set_multithreading_enabled(False)
     print(
         f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, "
         f"cuDNN {torch.backends.cudnn.version()}"

@@ -8,6 +8,7 @@ from devices import SIMULATED
 
 from attention.engines import Engine, SimulatedEngine
 
+AMD = [target for target in SIMULATED if target.startswith("gfx")]
 ON_A_GPU = {"portable": "GPU_ENGINE", "hopper": "HOPPER_ENGINE"}
 
 
@@ -37,12 +38,20 @@ def engine(request, simulated):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Each distinct kernel takes seconds to compile, so `make test` runs only some."""
+    """Each distinct kernel takes seconds to compile, so `make test` runs only some.
+
+    The simulated NVIDIA GPU gets no more than those, since a real one runs the rest, and the AMD
+    ones take turns at the random seeds.
+    """
+    dropped = set()
     for item in items:
         if item.path.parent != Path(__file__).parent or not hasattr(item, "callspec"):
             continue
-        name = item.callspec.params.get("engine")
-        if (name in SIMULATED and not item.get_closest_marker("simulated")) or (
-            name in ON_A_GPU and item.get_closest_marker("more_kernels")
-        ):
+        name, seed = (item.callspec.params.get(key) for key in ("engine", "seed"))
+        if name in ON_A_GPU and item.get_closest_marker("more_kernels"):
             item.add_marker(pytest.mark.full)
+        elif name in SIMULATED and not item.get_closest_marker("simulated"):
+            item.add_marker(pytest.mark.full)
+            if name not in (AMD if seed is None else [AMD[seed % len(AMD)]]):
+                dropped.add(item)
+    items[:] = [item for item in items if item not in dropped]

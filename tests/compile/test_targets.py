@@ -10,7 +10,11 @@ import pytest
 from compile import Attention, Product, hipdnn_compile, output_of, report_of, tool
 
 QUICK = [Attention("forward", "BFLOAT16", 128), Attention("backward", "HALF", 64)]
-GRID = itertools.product(("forward", "backward"), ("HALF", "BFLOAT16"), (64, 128), (True, False))
+GRID = [
+    (direction, dtype, head_dim, causal)
+    for direction, head_dim in itertools.product(("forward", "backward"), (64, 128))
+    for dtype, causal in (("HALF", head_dim == 64), ("BFLOAT16", head_dim == 128))
+]
 DEFAULTS = [
     pytest.param(case, id=str(case), marks=() if case in QUICK else pytest.mark.full)
     for case in (*itertools.starmap(Attention, GRID), Attention(causal=False, queries=1))

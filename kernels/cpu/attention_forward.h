@@ -212,9 +212,9 @@ class ForwardBlock {
         v.read(scratch_.v, tile, args_.head_dim_v);
         converted = true;
       }
-      gemm({strip.rows, size_of(strip.keys), args_.head_dim_qk}, plain(scratch_.q.from(first)),
-           scratch_.k_columns.from(0, strip.keys.begin - tile.begin), scratch_.scores,
-           Output::kOverwrite);
+      gemm_in_halves({strip.rows, size_of(strip.keys), args_.head_dim_qk},
+                     plain(scratch_.q.from(first)),
+                     scratch_.k_columns.from(0, strip.keys.begin - tile.begin), scratch_.scores);
       find_weights(softmax, first);
       values.compute(softmax.out.from(first), strip, scratch_.scores, Output::kAccumulate);
     }

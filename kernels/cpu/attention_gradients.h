@@ -114,8 +114,8 @@ class ScoreGradients : public GradientScratch<T> {
 
     read_queries(head, queries);
     const int column = strip.keys.begin - tile.begin;
-    gemm({strip.rows, size_of(strip.keys), args_.head_dim_qk}, plain(this->q),
-         this->k_columns.from(0, column), this->weights, Output::kOverwrite);
+    gemm_in_halves({strip.rows, size_of(strip.keys), args_.head_dim_qk}, plain(this->q),
+                   this->k_columns.from(0, column), this->weights);
     scores.adjust(this->weights, strip, this->cap_slopes);
     gemm({strip.rows, size_of(strip.keys), args_.head_dim_v}, plain(this->d_o),
          this->v_columns.from(0, column), this->d_scores, Output::kOverwrite);

@@ -101,7 +101,18 @@ void gemm(GemmShape shape, Strided<T> a, Matrix<T> b, Matrix<T> c, Output output
   }
 }
 
-// The same product, slowly, except that a 0 in A cancels an infinity or a NaN in B.
+// C = A B as the sum of two halves of the depth, which takes about a quarter off the rounding
+// error. For scores, whose error the exponential magnifies.
+template <class T>
+void gemm_in_halves(GemmShape shape, Strided<T> a, Matrix<T> b, Matrix<T> c) {
+  const int half = shape.depth < 64 ? shape.depth : shape.depth / 2;
+  gemm({shape.rows, shape.columns, half}, a, b, c, Output::kOverwrite);
+  if (half == shape.depth) return;
+  a.data += half * a.column_stride;
+  gemm({shape.rows, shape.columns, shape.depth - half}, a, b.from(half), c, Output::kAccumulate);
+}
+
+// The product of gemm, slowly, except that a 0 in A cancels an infinity or a NaN in B.
 template <class T>
 void gemm_skipping_zeros(GemmShape shape, Strided<T> a, Matrix<T> b, Matrix<T> c, Output output) {
   for (int r = 0; r < shape.rows; ++r) {

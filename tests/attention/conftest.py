@@ -37,7 +37,7 @@ def engine(request, simulated):
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     """Each distinct kernel takes seconds to compile, so `make test` runs only some.
 
     The simulated NVIDIA GPU gets no more than those, since a real one runs the rest, and the AMD
@@ -54,4 +54,5 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.full)
             if name not in (AMD if seed is None else [AMD[seed % len(AMD)]]):
                 dropped.add(item)
+    config.hook.pytest_deselected(items=list(dropped))
     items[:] = [item for item in items if item not in dropped]

@@ -38,6 +38,18 @@ bool poll(const Condition& condition) {
   return true;
 }
 
+// Linux often wakes a thread on its waker's processor, and takes milliseconds to move it to an idle
+// one. That halves the speed of a short call, so a helper steps off by itself.
+void leave_processor(int processor) {
+  cpu_set_t allowed;
+  if (processor < 0 || sched_getcpu() != processor) return;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
+  cpu_set_t others = allowed;
+  CPU_CLR(processor, &others);
+  if (sched_setaffinity(0, sizeof others, &others) == 0)
+    sched_setaffinity(0, sizeof allowed, &allowed);
+}
+
 // One call of parallel_for. It lives on its caller's stack.
 struct Job {
   TaskFunction function;
@@ -49,6 +61,7 @@ struct Job {
   std::atomic<int> helping = 0;  // pool threads that are inside work()
   int joined = 1;                // workers so far; the caller is worker 0
   Job* next_open = nullptr;
+  int callers_processor = -1;
 
   void work(int worker) {
     for (int64_t task; (task = next_task.fetch_add(1, std::memory_order_relaxed)) < tasks;) {
@@ -62,6 +75,7 @@ struct Job {
 class Pool {
  public:
   void run(Job& job) {
+    job.callers_processor = sched_getcpu();
     open(job);
     job.work(0);
     {
@@ -118,6 +132,7 @@ class Pool {
       if (job.joined == job.workers) close(job);
       lock.unlock();
 
+      leave_processor(job.callers_processor);
       job.work(worker);
 
       lock.lock();

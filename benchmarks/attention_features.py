@@ -131,18 +131,20 @@ class Ragged(Problem):
         return super().sample(array)[:, -self.lengths[-1] :]
 
     def peers(self) -> dict[str, Attention]:
-        longest = max(self.lengths)
+        longest, offsets = max(self.lengths), self.starts.long()
         sequence = torch.repeat_interleave(self.starts.diff())
 
-        def with_cudnn(*inputs: torch.Tensor) -> torch.Tensor:
-            lengths = self.starts, self.starts, longest, longest
-            o = torch.ops.aten._cudnn_attention_forward(
-                *map(as_tokens, inputs), None, *lengths, True
-            )
-            return from_tokens(o[0], 1)
+        def nested(*inputs: torch.Tensor) -> torch.Tensor:
+            jagged = [
+                torch.nested.nested_tensor_from_jagged(
+                    as_tokens(array), offsets, min_seqlen=min(self.lengths), max_seqlen=longest
+                ).transpose(1, 2)
+                for array in inputs
+            ]
+            return from_tokens(with_backend("cuDNN")(*jagged).transpose(1, 2).values(), 1)
 
         return {
-            "cuDNN": with_cudnn,
+            "cuDNN": nested,
             "flash": with_varlen(self.starts, longest),
             "flex": with_flex(sum(self.lengths), lambda b, h, i, j: sequence[i] == sequence[j]),
         }

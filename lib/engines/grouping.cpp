@@ -66,7 +66,8 @@ class Grouping {
       if (place.members.empty()) continue;
       // A node that is not pointwise reads nothing from its own group, so it can go first.
       std::vector<int> members = place.members;
-      std::ranges::stable_partition(members, [&](int node) { return !links_[node].is_pointwise; });
+      std::stable_partition(members.begin(), members.end(),
+                            [&](int node) { return !links_[node].is_pointwise; });
       Group& group = groups.emplace_back();
       if (const int slot = links_[members.front()].result; slot != kNone)
         group.shape = graph_.tensors[slot].get();

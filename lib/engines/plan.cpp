@@ -19,16 +19,18 @@ size_t required_alignment(const Tensor& tensor) {
 
 Plan::Plan(std::shared_ptr<const Graph> graph, const Engine& engine, Steps steps)
     : graph_(std::move(graph)), engine_(&engine), steps_(std::move(steps)) {
-  using enum Binding::Source;
+  using Source = Binding::Source;
   WorkspaceLayout layout = lay_out_workspace(*graph_, steps_);
   for (const TensorPtr& tensor : graph_->tensors) {
     if (tensor->is_virtual) {
-      bindings_.push_back({.source = workspace, .offset = layout.tensors[bindings_.size()]});
+      bindings_.push_back(
+          {.source = Source::workspace, .offset = layout.tensors[bindings_.size()]});
     } else if (tensor->value) {
-      bindings_.push_back({.source = Binding::Source::graph});
+      bindings_.push_back({.source = Source::graph});
     } else {
-      bindings_.push_back({.source = tensor->is_by_value() ? caller_on_host : caller,
-                           .alignment = required_alignment(*tensor)});
+      bindings_.push_back(
+          {.source = tensor->is_by_value() ? Source::caller_on_host : Source::caller,
+           .alignment = required_alignment(*tensor)});
     }
   }
   scratch_offsets_ = std::move(layout.scratch);

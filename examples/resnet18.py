@@ -39,7 +39,7 @@ class ResNet18:
         self.graph = graph = hipdnn.Graph(name="resnet18", io_data_type=hipdnn.DataType.FLOAT)
         self.weights: dict[Tensor, DeviceArray] = {}
 
-        x = graph.tensor_like(channels_last(np.empty(shape)), "images")
+        x = graph.tensor_like(channels_last(np.zeros(shape)), "images")
         x = graph.resample_fwd(
             self._relu(self._layer(x, "conv1", "bn1", stride=2)),
             resample_mode=hipdnn.ResampleMode.MAXPOOL,

@@ -2,8 +2,8 @@
 #include "engines/family.hpp"
 #include "engines/gpu/attention.hpp"
 #include "engines/gpu/pointwise.hpp"
-#include "engines/gpu/sweep.hpp"
 #include "engines/gpu/products/step.hpp"
+#include "engines/gpu/sweep.hpp"
 #include "graph/operations.hpp"
 
 namespace hipdnn::gpu {

@@ -92,6 +92,9 @@ struct Driver {
   HIPDNN_IMPORT(cuTensorMapEncodeTiled,
                 Result(void*, int, uint32_t, void*, const uint64_t*, const uint64_t*,
                        const uint32_t*, const uint32_t*, int, int, int, int));
+  HIPDNN_IMPORT(cuTensorMapEncodeIm2col,
+                Result(void*, int, uint32_t, void*, const uint64_t*, const uint64_t*, const int*,
+                       const int*, uint32_t, uint32_t, const uint32_t*, int, int, int, int));
 };
 
 // Opens the driver on first use.

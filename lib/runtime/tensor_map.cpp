@@ -35,22 +35,41 @@ int swizzle_of(int swizzle_bytes) {
        describe(result));
 }
 
-}  // namespace
-
-TensorMap encode_tensor_map(const TensorMapSpec& spec) {
-  static constexpr uint32_t unit_steps[5] = {1, 1, 1, 1, 1};
+// `encode` calls the driver with the map's address.
+template <class Encode>
+TensorMap encoded(const TensorMapSpec& spec, Encode encode) {
   alignas(128) TensorMap map;  // as CUDA 13 declares it
   const ContextScope scope(any_context());
-  const Result result = driver().cuTensorMapEncodeTiled(
-      &map, data_type_of(spec.element_bytes), spec.rank, spec.base, spec.extent,
-      spec.stride_bytes + 1, spec.box, unit_steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
-      swizzle_of(spec.swizzle_bytes), CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-      CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-  if (result != CUDA_SUCCESS) refuse(spec, result);
+  if (const Result result = encode(&map); result != CUDA_SUCCESS) refuse(spec, result);
   // The driver sets this bit when the extents cover 128 KiB, and the copy engine may then touch any
   // of those bytes. NVIDIA's release notes (595.71.05) say to clear it for smaller allocations.
   if (spec.span_bytes < 128 * 1024) map.words[1] &= ~(1ull << 21);
   return map;
+}
+
+}  // namespace
+
+TensorMap encode_tensor_map(const TensorMapSpec& spec) {
+  static constexpr uint32_t unit_steps[5] = {1, 1, 1, 1, 1};
+  return encoded(spec, [&](TensorMap* map) {
+    return driver().cuTensorMapEncodeTiled(
+        map, data_type_of(spec.element_bytes), spec.rank, spec.base, spec.extent,
+        spec.stride_bytes + 1, spec.box, unit_steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+        swizzle_of(spec.swizzle_bytes), CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+        CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  });
+}
+
+TensorMap encode_im2col_map(const TensorMapSpec& spec, const PixelWalk& walk) {
+  uint32_t steps[5] = {1, 1, 1, 1, 1};
+  for (int axis = 0; axis < spec.rank - 2; ++axis) steps[1 + axis] = walk.step[axis];
+  return encoded(spec, [&](TensorMap* map) {
+    return driver().cuTensorMapEncodeIm2col(
+        map, data_type_of(spec.element_bytes), spec.rank, spec.base, spec.extent,
+        spec.stride_bytes + 1, walk.lower, walk.upper, spec.box[0], spec.box[1], steps,
+        CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle_of(spec.swizzle_bytes),
+        CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  });
 }
 
 }  // namespace hipdnn

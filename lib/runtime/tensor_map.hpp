@@ -23,4 +23,15 @@ struct TensorMapSpec {
 // Loads outside the extents read zero. Any thread may call this once a CUDA device is open.
 TensorMap encode_tensor_map(const TensorMapSpec& spec);
 
+// The pixels that an im2col load walks over, innermost axis first: along each spatial axis from
+// `lower` to before extent + `upper`, `step` apart, and then on into the next image.
+struct PixelWalk {
+  int lower[3], upper[3];
+  uint32_t step[3];
+};
+
+// The axes are the channels, one to three spatial ones and the batch. A load brings box[0] channels
+// of each of box[1] pixels.
+TensorMap encode_im2col_map(const TensorMapSpec& spec, const PixelWalk& walk);
+
 }  // namespace hipdnn

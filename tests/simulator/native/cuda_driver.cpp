@@ -142,4 +142,7 @@ int cuLaunchKernelEx(const CUlaunchConfig* config, const Function* function, voi
 int cuTensorMapEncodeTiled(void** map, int, uint32_t, void* base) {
   return in_context([&](int) { return give(map, base); });
 }
+int cuTensorMapEncodeIm2col(void** map, int type, uint32_t rank, void* base) {
+  return cuTensorMapEncodeTiled(map, type, rank, base);
+}
 }

@@ -1,118 +1,37 @@
 """Times float32 matmul and convolution on the CPU against PyTorch, and prints Markdown tables.
 
 Each answer is checked first. The two then take turns, on the same inputs and the same number of
-threads, and the best time of each counts. Both allocate their result. PyTorch adds a bias inside
-its own call, and applies ReLU in place.
+threads, and the best time of each counts.
 """
 
 from __future__ import annotations
 
-import dataclasses
-import math
 import statistics
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from cpu_timing import Call, Suites, Table, check, run
-
-
-@dataclasses.dataclass(frozen=True)
-class Matmul:
-    m: int
-    n: int
-    k: int
-    transposed: bool = False  # b lies as [N, K], like the weights of a linear layer
-
-    def __str__(self) -> str:
-        return f"{self.m}, {self.n}, {self.k}{', b transposed' * self.transposed}"
-
-    @property
-    def flop(self) -> int:
-        return 2 * self.m * self.n * self.k
-
-
-@dataclasses.dataclass(frozen=True)
-class Convolution:
-    channels: int
-    filters: int
-    size: int
-    window: int
-    stride: int = 1
-    groups: int = 1
-    dilation: int = 1
-    axes: int = 2
-    batch: int = 8
-    channels_first: bool = False
-
-    def __str__(self) -> str:
-        fields = dataclasses.fields(self)
-        parts = [str(getattr(self, field.name)) for field in fields[:5]]
-        for field in fields[5:-1]:
-            if (value := getattr(self, field.name)) != field.default:
-                parts.append(f"{field.name} {value}")
-        return ", ".join(parts + ["channels first"] * self.channels_first)
-
-    @property
-    def padding(self) -> int:
-        return self.window // 2 * self.dilation
-
-    @property
-    def flop(self) -> int:
-        output = (self.size - 1) // self.stride + 1
-        terms = self.channels // self.groups * self.window**self.axes
-        return 2 * self.batch * output**self.axes * self.filters * terms
-
-
-MATMULS = [
-    Matmul(1024, 1024, 1024),
-    Matmul(2048, 2048, 2048),
-    Matmul(2048, 3072, 768, transposed=True),
-    Matmul(1031, 509, 773),
-    Matmul(128, 3072, 768),
-    Matmul(64, 64, 65536),
-]
-THIN_MATMULS = [
-    Matmul(16, 14336, 4096, transposed=True),
-    Matmul(16, 14336, 4096),
-    Matmul(1, 14336, 4096, transposed=True),
-    Matmul(1, 14336, 4096),
-    Matmul(1, 50257, 768, transposed=True),
-    Matmul(4, 3072, 768),
-]
-RESNET = [
-    Convolution(3, 64, 224, 7, 2),
-    Convolution(64, 64, 56, 3),
-    Convolution(64, 256, 56, 1),
-    Convolution(128, 128, 28, 3),
-    Convolution(256, 256, 14, 3),
-    Convolution(1024, 256, 14, 1),
-    Convolution(512, 512, 7, 3),
-]
-CHANNELS_FIRST = [dataclasses.replace(layer, channels_first=True) for layer in RESNET]
-OTHER = [
-    Convolution(128, 256, 28, 3, 2),
-    Convolution(128, 256, 28, 3, 2, channels_first=True),
-    Convolution(144, 144, 56, 3, groups=144),
-    Convolution(144, 144, 56, 3, groups=144, channels_first=True),
-    Convolution(384, 384, 14, 7, groups=384),
-    Convolution(96, 96, 56, 3, 2, groups=96),
-    Convolution(128, 128, 56, 3, groups=32),
-    Convolution(512, 512, 14, 3, groups=32),
-    Convolution(96, 80, 33, 3, dilation=4),
-    Convolution(32, 48, 24, 3, axes=3, batch=2),
-    Convolution(256, 256, 2000, 5, axes=1, batch=2, channels_first=True),
-    Convolution(512, 512, 7, 3, batch=1),
-]
-
-Pair = tuple[Call, Call]  # ours, and PyTorch's
+from cpu_timing import Suites, Table, check, run
+from hipdnn._bench.cpu_products import (
+    CHANNELS_FIRST,
+    CONVOLUTION_KINDS,
+    MATMUL_KINDS,
+    MATMULS,
+    OTHER,
+    RESNET,
+    THIN_MATMULS,
+    Convolution,
+    Pair,
+    convolution_pairs,
+    matmul_pairs,
+)
 
 
 class ProductSuites(Suites):
     def matmul(self) -> Table:
-        return self._table("M, N, K", ["Plain", "With bias and ReLU"], MATMULS, self._matmul)
+        return self._table("M, N, K", MATMUL_KINDS, MATMULS, matmul_pairs)
 
     def thin_matmul(self) -> Table:
-        return self._table("M, N, K", ["Plain", "With bias and ReLU"], THIN_MATMULS, self._matmul)
+        return self._table("M, N, K", MATMUL_KINDS, THIN_MATMULS, matmul_pairs)
 
     def channels_last(self) -> Table:
         return self._convolutions(RESNET)
@@ -124,8 +43,9 @@ class ProductSuites(Suites):
         return self._convolutions(OTHER)
 
     def _convolutions(self, cases: Sequence[Convolution]) -> Table:
-        kinds = ["Forward", "With bias and ReLU", "Data gradient", "Filter gradient"]
-        return self._table("C, K, size, filter, stride", kinds, cases, self._convolution)
+        return self._table(
+            "C, K, size, filter, stride", CONVOLUTION_KINDS, cases, convolution_pairs
+        )
 
     def _table(
         self,
@@ -145,66 +65,6 @@ class ProductSuites(Suites):
             yield str(case), *(f"{a:.0f} / {b:.0f} = {a / b:.2f}" for a, b in rates)
         means = map(statistics.geometric_mean, zip(*ratios, strict=True))
         yield "Geometric mean", *(f"**{mean:.2f}**" for mean in means)
-
-    def _planned(
-        self, call: str, *arrays: Any, bias: Any = None, like: Any = None, **options: Any
-    ) -> Call:
-        """One operation on the arrays, then perhaps a bias and ReLU. `like` shapes the result."""
-        hipdnn = self._hipdnn
-        graph = hipdnn.Graph(io_data_type=hipdnn.DataType.FLOAT)
-        inputs = {graph.tensor_like(array): array for array in arrays}
-        result = getattr(graph, call)(*inputs, **options)
-        if bias is not None:
-            inputs[term := graph.tensor_like(bias)] = bias
-            result = graph.pointwise(result, term, mode=hipdnn.PointwiseMode.ADD)
-            result = graph.pointwise(result, mode=hipdnn.PointwiseMode.RELU_FWD)
-        if like is not None:
-            result.set_dim(list(like.shape)).set_stride(list(like.stride()))
-        result.set_output(True)
-        plan = graph.build(hipdnn.Handle("cpu"))
-        return lambda: plan(inputs)[result]
-
-    def _matmul(self, case: Matmul) -> Iterable[Pair]:
-        torch = self._torch
-        a, bias = torch.randn(case.m, case.k), torch.randn(1, case.n)
-        b = torch.randn(case.n, case.k).T if case.transposed else torch.randn(case.k, case.n)
-        yield self._planned("matmul", a, b), lambda: a @ b
-        yield self._planned("matmul", a, b, bias=bias), lambda: torch.addmm(bias, a, b).relu_()
-
-    def _convolution(self, case: Convolution) -> Iterable[Pair]:
-        torch, axes = self._torch, case.axes
-
-        def random(outer: int, channels: int, side: int) -> Any:
-            if case.channels_first:
-                return torch.randn(outer, channels, *[side] * axes)
-            return torch.randn(outer, *[side] * axes, channels).movedim(-1, 1)
-
-        x = random(case.batch, case.channels, case.size)
-        w = random(case.filters, case.channels // case.groups, case.window)
-        dy = random(case.batch, case.filters, math.ceil(case.size / case.stride))
-        bias = torch.randn(case.filters)
-        stride, padding, dilation = ([n] * axes for n in (case.stride, case.padding, case.dilation))
-        ours = {
-            "stride": stride,
-            "pre_padding": padding,
-            "post_padding": padding,
-            "dilation": dilation,
-        }
-        theirs = stride, padding, dilation, False, [0] * axes, case.groups
-
-        def gradient(index: int) -> Call:
-            wanted = [index == 0, index == 1, False]
-            backward = torch.ops.aten.convolution_backward
-            return lambda: backward(dy, x, w, None, *theirs, wanted)[index]
-
-        forward = torch.convolution
-        yield self._planned("conv_fprop", x, w, **ours), lambda: forward(x, w, None, *theirs)
-        yield (
-            self._planned("conv_fprop", x, w, bias=bias.view(1, -1, *[1] * axes), **ours),
-            lambda: forward(x, w, bias, *theirs).relu_(),
-        )
-        yield self._planned("conv_dgrad", dy, w, like=x, **ours), gradient(0)
-        yield self._planned("conv_wgrad", dy, x, like=w, **ours), gradient(1)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,6 @@ import argparse
 import dataclasses
 import json
 import statistics
-import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -18,21 +17,8 @@ from typing import Any
 import torch
 from attention_features import Bias, Dropout, Fp8, Paged, Ragged, Window
 from attention_problems import DECODE, GRID, LATENT_DECODE, OFF_GRID, Problem, Shape
-from event_timing import Call, speedups, time_in_rounds
-
-
-@dataclasses.dataclass
-class Row:
-    case: str
-    unit: str
-    ours: float
-    peer: str
-    theirs: float
-    ratios: list[float]  # one for each round, ascending
-
-    @property
-    def ratio(self) -> float:
-        return statistics.median(self.ratios)
+from hipdnn._bench.contest import Call, Result
+from hipdnn._bench.event_timing import EVENTS
 
 
 class Suites:
@@ -42,22 +28,22 @@ class Suites:
         self._options: dict[str, Any] = {"engine": engine}
         self._peers, self._only = peers, only
 
-    def forward(self) -> Iterator[Row]:
+    def forward(self) -> Iterator[Result]:
         return self._against_pytorch(GRID, backward=False)
 
-    def backward(self) -> Iterator[Row]:
+    def backward(self) -> Iterator[Result]:
         return self._against_pytorch(GRID, backward=True)
 
-    def off_grid_forward(self) -> Iterator[Row]:
+    def off_grid_forward(self) -> Iterator[Result]:
         return self._against_pytorch(OFF_GRID, backward=False)
 
-    def off_grid_backward(self) -> Iterator[Row]:
+    def off_grid_backward(self) -> Iterator[Result]:
         return self._against_pytorch(OFF_GRID, backward=True)
 
-    def decode(self) -> Iterator[Row]:
+    def decode(self) -> Iterator[Result]:
         return self._against_pytorch(DECODE, backward=False)
 
-    def features(self) -> Iterator[Row]:
+    def features(self) -> Iterator[Result]:
         shape = Shape(4, 16, 4096, 128)
         for problem in (
             Window(shape, 1024, **self._options),
@@ -66,27 +52,27 @@ class Suites:
             Dropout(shape, **self._options),
         ):
             for backward in (False, True) if self._only in problem.name else ():
-                row = compare(problem, backward, self._pytorch_calls(problem, backward))
+                row = compare(problem, backward, problem.pytorch_calls(backward, self._peers))
                 row.case += ", backward" if backward else ", forward"
                 yield row
 
-    def paged(self) -> Iterator[Row]:
+    def paged(self) -> Iterator[Result]:
         for shape in DECODE:
             for page_size in (16, 256):
                 problem = Paged(shape, page_size, **self._options)
                 yield compare(problem, False, {"contiguous": Problem.ours(problem, False)})
 
-    def latent_decode(self) -> Iterator[Row]:
+    def latent_decode(self) -> Iterator[Result]:
         problem = Problem(LATENT_DECODE, **self._options)
         portable = Problem(LATENT_DECODE, engine="GPU_ENGINE")
         yield compare(problem, False, {"GPU_ENGINE": portable.ours(False)})
 
-    def fp8(self) -> Iterator[Row]:
+    def fp8(self) -> Iterator[Result]:
         for causal in (False, True):
             problem = Fp8(Shape(1, 16, 16384, 128, causal), **self._options)
             yield compare(problem, False, {"bfloat16": Problem.ours(problem, False)})
 
-    def deterministic(self) -> Iterator[Row]:
+    def deterministic(self) -> Iterator[Result]:
         for shape in GRID:
             if shape.length == 4096:
                 problem = Problem(shape, **self._options)
@@ -94,7 +80,7 @@ class Suites:
                 problem.options["deterministic"] = True
                 yield compare(problem, True, {"usual": usual})
 
-    def window(self) -> Iterator[Row]:
+    def window(self) -> Iterator[Result]:
         shape = Shape(1, 16, 16384, 128)
         causal = Problem(dataclasses.replace(shape, causal=True), **self._options)
         for backward in (False, True):
@@ -103,48 +89,19 @@ class Suites:
             row.case += ", backward" if backward else ", forward"
             yield row
 
-    def _against_pytorch(self, shapes: list[Shape], backward: bool) -> Iterator[Row]:
+    def _against_pytorch(self, shapes: list[Shape], backward: bool) -> Iterator[Result]:
         for shape in shapes:
             if self._only in str(shape):
                 problem = Problem(shape, **self._options)
-                yield compare(problem, backward, self._pytorch_calls(problem, backward))
-
-    def _pytorch_calls(self, problem: Problem, backward: bool) -> dict[str, Call]:
-        calls = {}
-        for name, attention in problem.peers().items():
-            if self._peers is None or name in self._peers:
-                try:
-                    call = problem.theirs(attention, backward)
-                    time_in_rounds({name: call}, rounds=0)
-                    calls[name] = call
-                except RuntimeError as error:
-                    print(f"{name} does not run {problem.name}: {error!s:.200}", file=sys.stderr)
-        return calls
+                yield compare(problem, backward, problem.pytorch_calls(backward, self._peers))
 
 
-def compare(problem: Problem, backward: bool, peers: Mapping[str, Call]) -> Row:
-    """Us against the fastest of `peers`."""
-    ours = problem.ours(backward)
-    error = problem.error(ours(), backward)
-    if not error <= problem.tolerance:
-        raise SystemExit(f"wrong answer for {problem.name}: the relative error is {error:.2g}")
-    trial = time_in_rounds(peers, rounds=1)
-    peer = min(trial, key=trial.__getitem__)
-    times = time_in_rounds({"ours": ours, "theirs": peers[peer]})
-
-    def rate(name: str) -> float:
-        milliseconds = statistics.median(times[name])
-        if problem.shape.queries:
-            return (problem.k.nbytes + problem.v.nbytes) / milliseconds / 1e6
-        return problem.teraflops(milliseconds, backward)
-
-    unit = "GB/s" if problem.shape.queries else "TFLOP/s"
-    ratios = speedups(times["ours"], times["theirs"])
-    return Row(problem.name, unit, rate("ours"), peer, rate("theirs"), ratios)
+def compare(problem: Problem, backward: bool, peers: Mapping[str, Call]) -> Result:
+    return problem.contest(backward, peers).run(EVENTS)
 
 
-def print_table(title: str, measure: Callable[[], Iterator[Row]]) -> list[Row]:
-    rows: list[Row] = []
+def print_table(title: str, measure: Callable[[], Iterator[Result]]) -> list[Result]:
+    rows: list[Result] = []
     for row in measure():
         if not rows:
             print(f"\n### {title}\n")
@@ -162,27 +119,6 @@ def print_table(title: str, measure: Callable[[], Iterator[Row]]) -> list[Row]:
             f"\nGeometric mean {statistics.geometric_mean(ratios):.3f}, lowest {min(ratios):.2f}."
         )
     return rows
-
-
-def plot(tables: Mapping[str, list[Row]], path: Path) -> None:
-    from matplotlib import pyplot
-
-    pyplot.rcParams["svg.fonttype"] = "none"
-    shown = {name: tables[name] for name in ("forward", "backward") if tables.get(name)}
-    figure, panels = pyplot.subplots(
-        1, len(shown), figsize=(10, 6.5), sharey=True, squeeze=False, layout="constrained"
-    )
-    for panel, (name, rows) in zip(panels[0], shown.items(), strict=True):
-        rows = rows[::-1]
-        colours = ["#2a7ab0" if row.ratio >= 1 else "#d1603d" for row in rows]
-        panel.barh(
-            [row.case for row in rows], [row.ratio - 1 for row in rows], left=1, color=colours
-        )
-        panel.axvline(1, color="black", linewidth=0.8)
-        panel.set(title=f"Attention {name}", xlabel="Speed over the best peer's")
-        panel.use_sticky_edges = False
-    panels[0, 0].set_ylabel("B, H, S, D")
-    figure.savefig(path)
 
 
 def main() -> None:
@@ -208,7 +144,10 @@ def main() -> None:
     if arguments.json:
         arguments.json.write_text(json.dumps(tables, default=dataclasses.asdict))
     if arguments.plot:
-        plot(tables, arguments.plot)
+        from hipdnn._bench.plot import plot
+
+        shown = [name for name in ("forward", "backward") if tables.get(name)]
+        plot({f"Attention {name}": tables[name] for name in shown}, arguments.plot)
 
 
 if __name__ == "__main__":

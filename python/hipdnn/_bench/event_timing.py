@@ -1,0 +1,65 @@
+"""Times GPU calls against each other.
+
+A GPU's clock sags under load, so whatever is timed second looks slower. The contenders therefore
+alternate in short rounds, and a ratio is the median over the rounds. Each call is timed by events,
+after the L2 cache has been flushed.
+"""
+
+# mypy: allow-untyped-calls
+from __future__ import annotations
+
+import functools
+import statistics
+from collections.abc import Mapping
+
+import torch
+
+from .contest import Call, Timer
+
+ROUND_MILLISECONDS = 10
+CYCLES_A_MILLISECOND = 2_000_000
+
+
+@functools.cache
+def _larger_than_l2() -> torch.Tensor:
+    size = 3 * torch.cuda.get_device_properties().L2_cache_size
+    return torch.empty(size, dtype=torch.uint8, device="cuda")
+
+
+def _one_round(call: Call, calls: int) -> float:
+    # The host queues ahead while the GPU spins, so that no timing includes the host's work.
+    head_start = 1.0
+    while True:
+        events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(calls)]
+        torch.cuda._sleep(int(head_start * CYCLES_A_MILLISECOND))
+        stayed_ahead = True
+        for start, end in events:
+            _larger_than_l2().zero_()
+            start.record()
+            call()
+            end.record()
+            stayed_ahead = stayed_ahead and not start.query()
+        torch.cuda.synchronize()
+        if stayed_ahead:
+            return float(statistics.median(start.elapsed_time(end) for start, end in events))
+        head_start *= 3
+        if head_start > 100:
+            raise RuntimeError("the call waits for the GPU, so events cannot time it alone")
+
+
+def time_in_rounds(contenders: Mapping[str, Call], rounds: int = 8) -> dict[str, list[float]]:
+    """Each contender's milliseconds a call, in each round."""
+    for call in contenders.values():
+        call()
+    quickest = min(_one_round(call, 1) for call in contenders.values())
+    calls = max(2, min(8, int(ROUND_MILLISECONDS / quickest)))
+    times: dict[str, list[float]] = {name: [] for name in contenders}
+    for number in range(rounds):
+        for name in list(contenders)[:: -1 if number % 2 else 1]:
+            times[name].append(_one_round(contenders[name], calls))
+    return times
+
+
+EVENTS = Timer(
+    "the median time by GPU events, with a cold L2", time_in_rounds, 8, best_counts=False
+)

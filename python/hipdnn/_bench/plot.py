@@ -1,0 +1,34 @@
+"""Draws results as bars."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+
+from .contest import Result
+
+_FASTER, _SLOWER = "#2a7ab0", "#d1603d"
+
+
+def plot(tables: Mapping[str, Sequence[Result]], path: str, kind: str | None = None) -> None:
+    """A panel for each table: speed over the best peer's, or time where a case has no peer."""
+    cases = {tuple(row.case for row in rows) for rows in tables.values()}
+    size = 4 + 3 * len(tables), 1.3 + 0.22 * max(map(len, cases))
+    with rc_context({"svg.fonttype": "none", "text.parse_math": False}):
+        figure = Figure(figsize=size, layout="constrained")
+        panels = figure.subplots(1, len(tables), sharey=len(cases) == 1, squeeze=False)
+        for panel, (title, rows) in zip(panels[0], tables.items(), strict=True):
+            places = range(len(rows), 0, -1)
+            if all(row.peer for row in rows):
+                colours = [_FASTER if row.ratio >= 1 else _SLOWER for row in rows]
+                panel.barh(places, [row.ratio - 1 for row in rows], left=1, color=colours)
+                panel.axvline(1, color="black", linewidth=0.8)
+                panel.set(title=title, xlabel="Speed over the best peer's")
+                panel.use_sticky_edges = False
+            else:
+                panel.barh(places, [row.milliseconds for row in rows], color=_FASTER)
+                panel.set(title=title, xlabel="Milliseconds")
+            panel.set_yticks(places, [row.case for row in rows])
+        figure.savefig(path, format=kind)

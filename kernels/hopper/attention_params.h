@@ -26,6 +26,8 @@ struct alignas(64) RowsMap {
 
 constexpr int kRowsBeforeEnd = 1 << 30;
 
+constexpr int kTileCounters = 1 << 14, kNoCounter = -1;
+
 // The order in which blocks take work. A line is one (batch entry, head), cut into tiles of rows.
 // Lines are taken in sections small enough to stay in L2; within one, the longest tiles go first.
 struct Schedule {

@@ -78,6 +78,8 @@ struct Driver {
   HIPDNN_IMPORT(cuMemcpyAsync, Result(Address, Address, size_t, void*));
   HIPDNN_IMPORT(cuMemsetD8Async, Result(Address, unsigned char, size_t, void*));
   HIPDNN_IMPORT(cuPointerGetAttributes, Result(unsigned, int*, void**, Address));
+  HIPDNN_IMPORT(cuStreamGetId, Result(void*, unsigned long long*));
+  HIPDNN_IMPORT(cuStreamIsCapturing, Result(void*, int*));
   HIPDNN_IMPORT(cuStreamSynchronize, Result(void*));
   HIPDNN_IMPORT(cuEventCreate, Result(void**, unsigned));
   HIPDNN_IMPORT(cuEventRecord, Result(void*, void*));

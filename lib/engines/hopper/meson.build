@@ -5,5 +5,6 @@ sources += files(
   'attention_forward.cpp',
   'attention_forward_tiles.cpp',
   'attention_layout.cpp',
+  'tile_counters.cpp',
   'wgmma_text.cpp',
 )

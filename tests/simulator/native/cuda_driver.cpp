@@ -55,6 +55,10 @@ int cuCtxGetDevice(int* device) {
 int cuCtxSynchronize() {
   return in_context([](int) { return success; });
 }
+int cuStreamGetId(void* stream, unsigned long long* id) {
+  return give(id, reinterpret_cast<unsigned long long>(stream));
+}
+int cuStreamIsCapturing(void*, int* status) { return give(status, 0); }
 int cuStreamSynchronize(void*) { return cuCtxSynchronize(); }
 
 int cuCtxPushCurrent_v2(int* context) {

@@ -1,10 +1,14 @@
 """Deep-learning graphs on CPUs, NVIDIA GPUs and AMD GPUs.
 
 `sdpa`, `conv`, `matmul`, the norms, pooling and their gradients run in one call each. A `Graph` of
-any operations can be saved, loaded, and built into a `Plan`. `hipdnn.backend` is the C ABI.
+any operations can be saved, loaded, and built into a `Plan`. `hipdnn.backend` is the C ABI,
+and `hipdnn.torch` has the operations for PyTorch models.
 """
 
+from importlib import import_module as _import_module
 from importlib.metadata import version as _version
+from types import ModuleType as _ModuleType
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from . import backend, ops
 from ._arrays.device_array import DeviceArray, DeviceBuffer
@@ -93,3 +97,12 @@ __all__ = [
     "set_stream",
 ]
 __all__ += ops.__all__
+
+
+if not _TYPE_CHECKING:  # Which would then accept every name.
+
+    def __getattr__(name: str) -> _ModuleType:
+        """Imports `hipdnn.torch` on first use, since PyTorch is optional and slow to load."""
+        if name == "torch":
+            return _import_module("hipdnn.torch")
+        raise AttributeError(f"module 'hipdnn' has no attribute {name!r}")

@@ -1,0 +1,145 @@
+"""Registers an operation with PyTorch, and calls it by the shortest way that gives the same result.
+
+PyTorch's dispatcher costs more host time than one of our calls. So an eager call on ordinary
+tensors goes straight to the operation, or to an autograd function made of the same parts. Whatever
+could tell the difference, such as a compiler, a mode or a tensor subclass, gets the dispatcher.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, NoReturn
+
+import torch
+from torch import Tensor
+from torch.autograd import Function, forward_ad, profiler
+
+from .._errors import UnsupportedGraphError
+
+# Takes the arguments of a schema, in order.
+Kernel = Callable[..., list[Tensor]]
+
+_LIBRARY = torch.library.Library("hipdnn", "DEF")
+_TAGS = torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides
+_ORDINARY_TYPES = frozenset({Tensor, torch.nn.Parameter, type(None), bool, int, float, str, tuple})
+
+
+class Derivative(NamedTuple):
+    """`save(ctx, inputs, output)` keeps what `gradients(ctx, output_gradients)` needs.
+
+    That returns the gradients of the leading inputs. An output that the loss does not use has None.
+    """
+
+    save: Callable[[Any, Sequence[Any], Sequence[Tensor]], None]
+    gradients: Callable[[Any, Sequence[Any]], Sequence[Tensor | None]]
+
+
+def _refuse_gradients(ctx: Any, given: Sequence[Any]) -> NoReturn:
+    raise UnsupportedGraphError("hipdnn.torch has no second derivatives")
+
+
+_NO_DERIVATIVE = Derivative(lambda ctx, inputs, output: None, _refuse_gradients)
+
+
+class Operator:
+    """`torch.ops.hipdnn.<name>`, which returns a list of new tensors.
+
+    `describe` gives empty tensors with the dims, strides and types of those that `compute` gives.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        parameters: str,
+        compute: Kernel,
+        describe: Kernel,
+        derivative: Derivative = _NO_DERIVATIVE,
+    ) -> None:
+        _LIBRARY.define(f"{name}({parameters}) -> Tensor[]", tags=_TAGS)
+        self._dispatch = operator = getattr(torch.ops.hipdnn, name).default
+        self._compute = compute
+        # `Function.apply` only adds work for functorch, which `_is_observed` rules out.
+        direct: Any = super(Function, _autograd_function(name, compute, derivative))
+        self._record = direct.apply
+
+        def below_autograd(*arguments: Any) -> Any:
+            with torch._C._AutoDispatchBelowAutograd():
+                return operator(*arguments)
+
+        dispatched = _autograd_function(name, below_autograd, derivative)
+
+        # `torch.library.register_autograd` would do, but with a list of results it takes 0.3 ms.
+        def autograd(*arguments: Any) -> Any:
+            return (dispatched.apply if _is_recorded(arguments) else below_autograd)(*arguments)
+
+        _LIBRARY.impl(name, compute, "CompositeExplicitAutograd")
+        _LIBRARY.impl(name, autograd, "Autograd")
+        torch.library.register_fake(operator, describe, lib=_LIBRARY)
+
+    def __call__(self, *arguments: Any) -> Sequence[Tensor]:
+        call: Kernel
+        if torch.compiler.is_compiling() or _is_observed(arguments):
+            call = self._dispatch
+        else:
+            call = self._record if _is_recorded(arguments) else self._compute
+        return call(*arguments)
+
+
+def _is_observed(arguments: tuple[Any, ...]) -> bool:
+    return bool(
+        not _ORDINARY_TYPES.issuperset(map(type, arguments))
+        or arguments[0].is_meta
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._is_torch_function_mode_enabled()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._is_tracing()
+        or profiler._is_profiler_enabled
+    )
+
+
+def _is_recorded(arguments: tuple[Any, ...]) -> bool:
+    """Whether autograd must see the call. In forward mode it then refuses a dual tensor."""
+    return bool(
+        (torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments))
+        or forward_ad._current_level >= 0
+    )
+
+
+def _autograd_function(name: str, compute: Kernel, derivative: Derivative) -> Any:
+    def forward(ctx: Any, *inputs: Any) -> tuple[Tensor, ...]:
+        output = compute(*inputs)
+        ctx.set_materialize_grads(False)
+        derivative.save(ctx, inputs, output)
+        return tuple(output)
+
+    def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
+        found = derivative.gradients(ctx, given) if any(g is not None for g in given) else ()
+        return (*found, *[None] * (len(ctx.needs_input_grad) - len(found)))
+
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+    return type("Hipdnn" + name.title().replace("_", ""), (Function,), methods)
+
+
+def zeros_if_empty(compute: Kernel, describe: Kernel) -> tuple[Kernel, Kernel]:
+    """The two kernels of an operation whose results are empty or 0 if its first tensor is empty."""
+
+    def compute_or_zero(first: Tensor, *others: Any) -> list[Tensor]:
+        if first.numel():
+            return compute(first, *others)
+        return [each.zero_() for each in describe(first, *others)]
+
+    return compute_or_zero, describe
+
+
+def needs_gradient(*tensors: Tensor | None) -> bool:
+    if torch.is_grad_enabled():
+        for tensor in tensors:
+            if tensor is not None and tensor.requires_grad:
+                return True
+    return False
+
+
+def where_wanted(wanted: Sequence[bool], results: Sequence[Tensor]) -> list[Tensor | None]:
+    """The results in the places that `wanted` marks, and None in the others."""
+    remaining = iter(results)
+    return [next(remaining) if each else None for each in wanted]

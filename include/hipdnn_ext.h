@@ -47,6 +47,16 @@ HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnBackendCompileGraph_ext(hipdnnBackend
                                                                    size_t capacity, size_t* size,
                                                                    char* json);
 
+/* Describes the kernel cache as JSON, and creates nothing. The folder is "" if the user has none:
+ *   {"folder": "/home/me/.cache/hipdnn", "entries": 12, "bytes": 345678, "limit_bytes": 1073741824}
+ * A null `json` asks for a size that has room for any counts. */
+HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnGetKernelCacheInfo_ext(size_t capacity, size_t* size,
+                                                                  char* json);
+
+/* Removes the cache's entries, and leaves any other file in its folder. Kernels that a process has
+ * loaded stay loaded. */
+HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnClearKernelCache_ext(void);
+
 /* hipdnnBackendExecute with no variant pack and a stream of its own, so threads can share a handle
  * and a plan. `pointers` follows HIPDNN_ATTR_EXECUTION_PLAN_TENSOR_UIDS_EXT, with null for virtual
  * tensors and for scalars whose value is stored in the graph. */

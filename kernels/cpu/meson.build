@@ -4,12 +4,14 @@ kernel_files += files('sweep.cpp')
 kernel_files += files('epilogue.cpp')
 
 instruction_sets = {'baseline': []}
-if host_machine.cpu_family() == 'x86_64'
+if host_machine.cpu_family() == 'x86_64' and get_option('avx')
   avx2_args = ['-mavx2', '-mfma', '-mf16c']
   instruction_sets += {
     'avx2': avx2_args,
     'avx512': avx2_args + ['-mavx512f', '-mavx512dq', '-mavx512bw', '-mavx512vl'],
   }
+else
+  add_project_arguments('-DHIPDNN_BASELINE_ONLY', language: 'cpp')
 endif
 
 foreach isa, isa_args : instruction_sets

@@ -1,4 +1,5 @@
-// Entry points that plan a graph for a GPU that need not be present.
+// Entry points that plan a graph for a GPU that need not be present, and those of the kernel cache.
+#include <iomanip>
 #include <set>
 
 #include "api/boundary.hpp"
@@ -6,6 +7,7 @@
 #include "engines/planner.hpp"
 #include "graph/codec.hpp"
 #include "hipdnn_ext.h"
+#include "runtime/cache_folder.hpp"
 #include "runtime/kernel_cache.hpp"
 #include "runtime/kernel_usage.hpp"
 
@@ -76,4 +78,21 @@ hipdnnStatus_t hipdnnBackendCompileGraph_ext(hipdnnBackendDescriptor_t graph, co
     };
     copy_out(kernels.json(usage), capacity, size, json);
   });
+}
+
+hipdnnStatus_t hipdnnGetKernelCacheInfo_ext(size_t capacity, size_t* size, char* json) {
+  return guarded([&] {
+    const Path folder = cache_folder();
+    const CacheUsage usage = cache_usage(folder);
+    // The counts are padded, since other processes may change them between a caller's two calls.
+    const auto width = std::setw(20);
+    copy_out(concat("{\"folder\": ", json_quoted(folder.string()), ", \"entries\": ", width,
+                    usage.entries, ", \"bytes\": ", width, usage.bytes,
+                    ", \"limit_bytes\": ", cache_limit_bytes(), "}"),
+             capacity, size, json);
+  });
+}
+
+hipdnnStatus_t hipdnnClearKernelCache_ext(void) {
+  return guarded([] { clear_cache(cache_folder()); });
 }

@@ -37,9 +37,10 @@ class Grouping {
   void add(int index, bool fuse) {
     std::vector<int> sources;  // the places of the groups that it reads from, latest first
     for (const int slot : links_[index].inputs) {
-      if (producers_[slot] != kNone) add_once(sources, place_of(slot));
+      if (producers_[slot] != kNone) sources.push_back(place_of(slot));
     }
     std::ranges::sort(sources, std::greater());
+    sources.erase(std::unique(sources.begin(), sources.end()), sources.end());
 
     std::vector<int> members{index};
     int place = index;
@@ -136,7 +137,10 @@ class Grouping {
   bool is_stored(int slot, const std::vector<int>& members) const {
     if (!graph_.tensors[slot]->is_virtual || readings_[slot] == 0) return true;
     int within = 0;
-    for (const int member : members) within += int(std::ranges::count(links_[member].inputs, slot));
+    for (const int member : members) {
+      if (links_[member].is_pointwise)
+        within += int(std::ranges::count(links_[member].inputs, slot));
+    }
     return within < readings_[slot];
   }
 

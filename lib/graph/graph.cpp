@@ -16,8 +16,9 @@ void add_tensor(Graph& graph, const TensorPtr& tensor) {
   if (!is_new) {
     const TensorPtr& listed = graph.tensors[entry->second];
     if (listed == tensor) return;
-    invalid("two different tensors have uid ", tensor->uid, " (named \"", listed->name, "\" and \"",
-            tensor->name, "\"); give each its own uid, or use one tensor in both places");
+    invalid("two different tensors have uid ", tensor->uid, " (named ", quoted_name(listed->name),
+            " and ", quoted_name(tensor->name),
+            "); give each its own uid, or use one tensor in both places");
   }
   graph.tensors.push_back(tensor);
   if (const TensorPtr& offsets = tensor->ragged_offsets) {
@@ -57,7 +58,7 @@ Node::Node(const OperationSchema& operation) : schema(&operation) {
 
 std::string describe(const Node& node) {
   return node.name.empty() ? std::string(node.schema->name)
-                           : concat(node.schema->name, " \"", node.name, "\"");
+                           : concat(node.schema->name, " ", quoted_name(node.name));
 }
 
 void check_complete(const Node& node) {

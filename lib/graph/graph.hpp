@@ -8,7 +8,6 @@
 #include <optional>
 #include <string>
 #include <type_traits>
-#include <unordered_map>
 #include <variant>
 #include <vector>
 
@@ -109,7 +108,7 @@ struct Graph {
   GraphAttributes attributes;
   std::vector<NodePtr> nodes;  // in the order given, which need not be the order of execution
   TensorList tensors;          // in order of first use
-  std::unordered_map<int64_t, int> slots;
+  UidMap<int> slots;
 };
 
 }  // namespace hipdnn

@@ -1,10 +1,10 @@
-// The JSON format. We write upstream's current form, one line with sorted keys, and also read the
-// older ones found in published files.
+// Reads graphs in upstream's current form of JSON, and in the older ones found in published files.
 #include <charconv>
 #include <cstring>
 
 #include "graph/codec.hpp"
 #include "graph/json_reader.hpp"
+#include "graph/limits.hpp"
 #include "graph/operations.hpp"
 #include "graph/rules.hpp"
 #include "graph/stored.hpp"
@@ -14,113 +14,11 @@ namespace hipdnn {
 namespace {
 
 constexpr int kExtensionVersion = 1;
-constexpr std::string_view kUuidPattern = "xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx";
-
-// Writing
-
-Json real_json(double value) {
-  if (std::isnan(value)) return kJsonNan;
-  if (std::isinf(value)) return value > 0 ? kJsonInfinity : kJsonMinusInfinity;
-  return value;
-}
-
-Json enum_json(const EnumSchema& enumeration, int64_t stored) {
-  return enumeration.find_stored(stored)->json_name;
-}
-
-Json type_json(DataType type) { return enum_json(data_type_enum(), int(type)); }
-
-Json field_json(const FieldSchema& field, const Value& value) {
-  if (std::holds_alternative<Unset>(value)) return nullptr;
-  switch (field.kind) {
-    case FieldKind::tensor:
-      return std::get<TensorPtr>(value)->uid;
-    case FieldKind::tensor_list: {
-      Json uids = Json::array();
-      for (const TensorPtr& tensor : std::get<TensorList>(value)) uids.push_back(tensor->uid);
-      return uids;
-    }
-    case FieldKind::boolean:
-      return std::get<int64_t>(value) != 0;
-    case FieldKind::enumeration:
-      if (!field.json_as_number) return enum_json(*field.enumeration, std::get<int64_t>(value));
-      [[fallthrough]];
-    case FieldKind::int32:
-    case FieldKind::int64:
-      return std::get<int64_t>(value);
-    case FieldKind::float32:
-      return real_json(std::get<double>(value));
-    case FieldKind::int32_list:
-    case FieldKind::int64_list:
-      return std::get<Numbers>(value);
-    case FieldKind::string:
-      return std::get<std::string>(value);
-    case FieldKind::bytes: {
-      const std::string& bytes = std::get<std::string>(value);
-      return std::vector<uint8_t>(bytes.begin(), bytes.end());
-    }
-  }
-  return nullptr;
-}
-
-Json node_json(const Node& node) {
-  Json json;
-  json["name"] = node.name;
-  json["type"] = node.schema->table;
-  json["compute_data_type"] = type_json(node.compute_type);
-  for (size_t index = 0; index < node.values.size(); ++index) {
-    const FieldSchema& field = node.schema->fields[index];
-    const Value& value = node.values[index];
-    if (field.is_extension) continue;
-    if (field.json_rule == JsonRule::omitted && value == initial_value(field)) continue;
-    Json& group = field.json_group.empty() ? json : json[std::string(field.json_group)];
-    group[std::string(field.wire_name)] = field_json(field, value);
-  }
-  return json;
-}
-
-Json element_json(const Element& element, DataType type) {
-  if (is_float(type)) return real_json(load_element<double>(&element, type, 0));
-  const int64_t number = load_element<int64_t>(&element, type, 0);
-  return type == DataType::BOOLEAN ? Json(number != 0) : Json(number);
-}
-
-Json tensor_json(const Tensor& tensor) {
-  Json json;
-  json["uid"] = tensor.uid;
-  json["name"] = tensor.name;
-  json["data_type"] = type_json(tensor.type);
-  json["dims"] = tensor.dims;
-  json["strides"] = tensor.strides;
-  json["virtual"] = tensor.is_virtual;
-  json["alignment"] = tensor.alignment;
-  json["is_runtime_pass_by_value"] = tensor.is_runtime_pass_by_value;
-  if (tensor.ragged_offsets) json["ragged_offset_tensor_uid"] = tensor.ragged_offsets->uid;
-  if (tensor.value) {
-    const ValueMember& member = *value_member_of(tensor.type);
-    json["value_type"] = member.name;
-    json["value"] = element_json(stored_value(tensor), member.stored_as);
-  }
-  return json;
-}
-
-std::string uuid_text(const Uuid& id) {
-  std::string text(kUuidPattern);
-  size_t at = 0;
-  for (const uint8_t byte : id) {
-    at += text[at] == '-';
-    text[at++] = "0123456789abcdef"[byte >> 4];
-    text[at++] = "0123456789abcdef"[byte & 15];
-  }
-  return text;
-}
-
-// Reading
 
 DataType read_type(const JsonValue& json) { return DataType(json.member_of(data_type_enum())); }
 
 Uuid read_uuid(const JsonValue& json) {
-  const std::string& text = json.string();
+  const std::string text = json.string();
   const auto refuse = [&] { json.refuse(concat("a UUID: ", kUuidPattern, " in hexadecimal")); };
   if (text.size() != kUuidPattern.size()) refuse();
   Uuid id;
@@ -140,7 +38,7 @@ Value read_parameter(const JsonValue& json, const FieldSchema& field) {
     case FieldKind::boolean:
       return int64_t{json.boolean()};
     case FieldKind::enumeration:
-      if (field.json_as_number && json.json().is_number() &&
+      if (field.json_as_number && json.is_number() &&
           field.enumeration->find_stored(json.integer()))
         return json.integer();
       return json.member_of(*field.enumeration);
@@ -154,10 +52,8 @@ Value read_parameter(const JsonValue& json, const FieldSchema& field) {
       return json.integers<int32_t>();
     case FieldKind::int64_list:
       return json.integers();
-    case FieldKind::bytes: {
-      const Numbers bytes = json.integers<uint8_t>();
-      return std::string(bytes.begin(), bytes.end());
-    }
+    case FieldKind::bytes:
+      return json.integers<uint8_t, std::string>();
     default:
       return json.string();
   }
@@ -192,7 +88,7 @@ class NodeObjects {
       for (const std::string_view key : {field.wire_name, field.json_alias}) {
         if (key.empty()) continue;
         const std::optional<JsonValue> found = object.find(key);
-        if (found && first && found->json() != first->json())
+        if (found && first && !found->equals(*first))
           invalid(first->path(), " and ", found->path(), " are one field, but differ");
         if (!first) first = found;
       }
@@ -215,7 +111,7 @@ class NodeObjects {
 };
 
 const OperationSchema& read_operation(const JsonValue& json) {
-  const std::string& table = json.string();
+  const std::string table = json.string();
   try {
     return operation_with_table(table);
   } catch (const Error& error) {
@@ -280,14 +176,20 @@ bool find_flag(JsonObject& object, std::string_view key) {
   return found && found->boolean();
 }
 
+Numbers read_axes(const JsonValue& json) {
+  if (json.size() > kMaxRank)
+    invalid(json.path(), ": rank ", json.size(), " is over the limit of ", kMaxRank);
+  return json.integers();
+}
+
 void read_tensor(const JsonValue& json, TensorTable& tensors) {
   JsonObject object(json);
   Tensor tensor{
       .uid = object.at("uid").integer(),
       .name = object.at("name").string(),
       .type = read_type(object.at("data_type")),
-      .dims = object.at("dims").integers(),
-      .strides = object.at("strides").integers(),
+      .dims = read_axes(object.at("dims")),
+      .strides = read_axes(object.at("strides")),
       .is_virtual = object.at("virtual").boolean(),
       .is_runtime_pass_by_value = find_flag(object, "is_runtime_pass_by_value"),
       .alignment = find_integer(object, "alignment").value_or(kDefaultAlignment),
@@ -350,34 +252,6 @@ void read_extension(Node& node, const Node& custom) {
 
 }  // namespace
 
-std::string to_json(const Graph& graph) {
-  const GraphAttributes& attributes = graph.attributes;
-  Json json;
-  json["name"] = attributes.name;
-  json["compute_data_type"] = type_json(attributes.compute_type);
-  json["intermediate_data_type"] = type_json(attributes.intermediate_type);
-  json["io_data_type"] = type_json(attributes.io_type);
-  if (attributes.preferred_engine_id) json["preferred_engine_id"] = *attributes.preferred_engine_id;
-  json["is_override_shape_enabled"] = attributes.is_override_shape_enabled;
-  if (attributes.id) json["id"] = uuid_text(*attributes.id);
-  const ApiVersion version = required_version(graph);
-  json["min_required_engine_api_version"] = {
-      {"major", version.major}, {"minor", version.minor}, {"patch", version.patch}};
-  Json& tensors = json["tensors"] = Json::array();
-  for (const TensorPtr& tensor : graph.tensors) tensors.push_back(tensor_json(*tensor));
-  Json& nodes = json["nodes"] = Json::array();
-  for (const NodePtr& node : graph.nodes) nodes.push_back(node_json(*node));
-
-  std::string text;
-  try {
-    text = json.dump();
-  } catch (const Json::type_error&) {
-    invalid("a name in the graph is not UTF-8, so only the binary format can hold it");
-  }
-  check_serialized_size(text.size());
-  return text;
-}
-
 Graph from_json(std::string_view text) {
   const Json json = parse_json(text);
   JsonObject object({json, ""});
@@ -418,10 +292,6 @@ NodePtr expand_extension(const NodePtr& custom) {
     return node;
   }
   return custom;
-}
-
-std::string json_quoted(std::string_view text) {
-  return Json(text).dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
 }
 
 }  // namespace hipdnn

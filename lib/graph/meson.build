@@ -17,6 +17,8 @@ sources += files(
   'finalize_rules.cpp',
   'graph.cpp',
   'json_codec.cpp',
+  'json_reader.cpp',
+  'json_writer.cpp',
   'matmul_rules.cpp',
   'norm_rules.cpp',
   'requirements.cpp',

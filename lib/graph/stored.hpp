@@ -5,7 +5,6 @@
 #include <optional>
 #include <span>
 #include <string_view>
-#include <unordered_map>
 
 #include "graph/graph.hpp"
 
@@ -18,6 +17,9 @@ struct ApiVersion {
 
 ApiVersion required_version(const Graph& graph);
 void check_readable(ApiVersion version);
+
+// How JSON spells a graph's id.
+constexpr std::string_view kUuidPattern = "xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx";
 
 // A member of the union that holds a by-value tensor's element.
 struct ValueMember {
@@ -48,7 +50,7 @@ class TensorTable {
     std::shared_ptr<Tensor> tensor;
     std::optional<int64_t> ragged_offsets_uid;
   };
-  std::unordered_map<int64_t, Entry> entries_;
+  UidMap<Entry> entries_;
 };
 
 }  // namespace hipdnn

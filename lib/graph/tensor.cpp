@@ -1,6 +1,7 @@
 #include "graph/tensor.hpp"
 
 #include <algorithm>
+#include <chrono>
 #include <limits>
 
 #include "graph/limits.hpp"
@@ -37,9 +38,28 @@ bool Tensor::has_one_element() const {
   return std::all_of(dims.begin(), dims.end(), [](int64_t dim) { return dim == 1; });
 }
 
+// Neighbouring uids, the usual case, stay in neighbouring buckets. The rest of a uid is mixed as
+// in SplitMix64.
+size_t UidHash::operator()(int64_t uid) const noexcept {
+  static const uint64_t key = std::chrono::steady_clock::now().time_since_epoch().count();
+  uint64_t mixed = (uint64_t(uid) >> 4) + key;
+  mixed = (mixed ^ (mixed >> 30)) * 0xbf58476d1ce4e5b9;
+  mixed = (mixed ^ (mixed >> 27)) * 0x94d049bb133111eb;
+  return (mixed ^ (mixed >> 31)) + (uid & 15);
+}
+
+std::string quoted_name(std::string_view name) {
+  constexpr size_t kLongest = 200;
+  const std::string_view shown = name.substr(0, kLongest);
+  std::string text = "\"";
+  for (const char c : shown) text += c ? c : '?';  // a NUL would end the message
+  return text + (shown.size() < name.size() ? "...\"" : "\"");
+}
+
 std::string describe(const Tensor& tensor) {
-  return tensor.name.empty() ? concat("tensor with uid ", tensor.uid)
-                             : concat("tensor \"", tensor.name, "\" (uid ", tensor.uid, ")");
+  return tensor.name.empty()
+             ? concat("tensor with uid ", tensor.uid)
+             : concat("tensor ", quoted_name(tensor.name), " (uid ", tensor.uid, ")");
 }
 
 void check_complete(const Tensor& tensor) {
@@ -51,6 +71,11 @@ void check_complete(const Tensor& tensor) {
     invalid(describe(tensor), ": it has ", tensor.rank(), " dims but ", tensor.strides.size(),
             " strides");
   }
+  // Offsets that are ragged are refused when the graph is built, as upstream refuses them. A longer
+  // chain is stopped here, since freeing it would recurse once for each link.
+  const Tensor* link = &tensor;
+  for (int depth = 0; link && depth < 3; ++depth) link = link->ragged_offsets.get();
+  if (link) invalid(describe(tensor), ": its ragged offsets may not be ragged themselves");
 }
 
 int64_t ragged_entry_elements(const Tensor& tensor) {

@@ -8,6 +8,8 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
+#include <unordered_map>
 #include <vector>
 
 #include "common/data_type.h"
@@ -39,6 +41,18 @@ struct Tensor {
 };
 
 using TensorPtr = std::shared_ptr<const Tensor>;
+
+// Keyed afresh in each process, so that a file cannot choose uids that all share a bucket.
+struct UidHash {
+  size_t operator()(int64_t uid) const noexcept;
+};
+
+template <class T>
+using UidMap = std::unordered_map<int64_t, T, UidHash>;
+
+// A name from a graph, in quotes for a message. A long one is cut short, to leave room for the
+// cause.
+std::string quoted_name(std::string_view name);
 
 // As in `tensor "Q" (uid 1)`.
 std::string describe(const Tensor& tensor);

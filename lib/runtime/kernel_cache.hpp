@@ -1,5 +1,4 @@
-// Compiled kernels on disk. An entry is a folder, named by a hash of the whole source, the options
-// and the compiler, that holds source.hip, binary, log and checksum.
+// Compiles kernels, unless the cache on disk has them.
 #pragma once
 
 #include <span>

@@ -1,4 +1,5 @@
 sources += files(
+  'cache_folder.cpp',
   'compiler.cpp',
   'cuda_device.cpp',
   'device.cpp',

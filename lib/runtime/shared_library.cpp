@@ -52,7 +52,7 @@ Path SharedLibrary::path() const {
 }
 
 std::string environment(const char* name) {
-  const char* value = std::getenv(name);
+  const char* value = secure_getenv(name);
   return value ? value : "";
 }
 

@@ -36,7 +36,7 @@ class SharedLibrary {
 #define HIPDNN_IMPORT(name, ...) \
   std::add_pointer_t<__VA_ARGS__> name = library.function<__VA_ARGS__>(#name)
 
-// Empty for a variable that is not set.
+// Empty for a variable that is not set, and in a set-user-ID program: these name code to load.
 std::string environment(const char* name);
 
 // The libraries in this process whose file names start with `prefix`.

@@ -5,4 +5,11 @@ namespace hipdnn {
 Error::Error(hipdnnStatus_t status, const std::string& message)
     : std::runtime_error(message), status_(status) {}
 
+std::ostringstream text_stream() {
+  std::ostringstream text;
+  text.imbue(std::locale::classic());
+  text.exceptions(std::ios::badbit);
+  return text;
+}
+
 }  // namespace hipdnn

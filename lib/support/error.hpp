@@ -19,10 +19,14 @@ class Error : public std::runtime_error {
   hipdnnStatus_t status_;
 };
 
+// A string stream that ignores the application's locale, and throws when memory runs out where a
+// plain one would cut its text short.
+std::ostringstream text_stream();
+
 // Joins anything that a stream can print.
 template <class... Parts>
 std::string concat(const Parts&... parts) {
-  std::ostringstream text;
+  std::ostringstream text = text_stream();
   (text << ... << parts);
   return text.str();
 }

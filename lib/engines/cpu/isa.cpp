@@ -3,7 +3,7 @@
 #include <cstdlib>
 #include <string_view>
 
-#if defined(__x86_64__)
+#ifndef HIPDNN_BASELINE_ONLY
 #include <cpuid.h>
 #endif
 
@@ -23,7 +23,7 @@ Isa widest_allowed() {
   invalid("HIPDNN_CPU_ISA is \"", name, "\", but must be baseline, avx2 or avx512");
 }
 
-#if defined(__x86_64__)
+#ifndef HIPDNN_BASELINE_ONLY
 // These test for the flags in kernels/cpu/meson.build. Clang 15's builtin does not know F16C.
 bool has_avx2() {
   unsigned eax, ebx, ecx, edx;
@@ -41,7 +41,7 @@ bool has_avx512() {
 
 const Kernels& best_kernels() {
   [[maybe_unused]] const Isa allowed = widest_allowed();
-#if defined(__x86_64__)
+#ifndef HIPDNN_BASELINE_ONLY
   if (allowed >= Isa::kAvx2 && has_avx2()) {
     return allowed >= Isa::kAvx512 && has_avx512() ? avx512::kKernels : avx2::kKernels;
   }

@@ -6,7 +6,7 @@ subdir('descriptors')
 subdir('api')
 
 exports = meson.current_source_dir() / 'exports.map'
-shared_library(
+backend = shared_library(
   'hipdnn_backend',
   sources,
   include_directories: includes,

@@ -15,6 +15,7 @@ import numpy as np
 from . import _engines, _validation
 from ._arrays import library_of
 from ._bindings import Bindings
+from ._drawing import draw
 from ._engines import EngineAnswer, HeuristicMode
 from ._errors import InvalidGraphError
 from ._graph_operations import GraphOperations
@@ -317,6 +318,10 @@ class Graph(GraphOperations):
             loaded.build_operation_graph(handle)
         vars(self).update(vars(loaded))  # Last, so that a failure leaves this graph as it was.
         return self
+
+    def _repr_svg_(self) -> str | None:
+        """How a notebook shows the graph, unless it is too large to read there."""
+        return draw(self.name, self.nodes) if 0 < len(self.nodes) <= 1000 else None
 
     def __getstate__(self) -> dict[str, Any]:
         """Copies and pickles leave the plans behind."""

@@ -114,7 +114,7 @@ class Problem:
         }
 
     def flop(self, backward: bool) -> float:
-        return (5 if backward else 2) * self.scores * (self.q.shape[3] + self.v.shape[3])
+        return float((5 if backward else 2) * self.scores * (self.q.shape[3] + self.v.shape[3]))
 
     def teraflops(self, milliseconds: float, backward: bool) -> float:
         return self.flop(backward) / milliseconds / 1e9
@@ -157,7 +157,7 @@ class Problem:
             (self.sample(ours).float() - exact).norm() / exact.norm()
             for ours, exact in zip(result if backward else [result], expected, strict=True)
         ]
-        return torch.stack(errors).max().item()
+        return float(torch.stack(errors).max())
 
     def pytorch_calls(
         self, backward: bool, names: Collection[str] | None = None

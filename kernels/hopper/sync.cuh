@@ -26,16 +26,27 @@ HIPDNN_INLINE u32 shared_address(const void* pointer) {
 
 // Warpgroup 0 produces, and gives most of its registers to the consumers. A lone consumer
 // has all that it can use from the start.
-template <int kConsumers>
+template <int kConsumers, int kKept = kConsumers == 3 ? 32 : 24>
 HIPDNN_INLINE void become_producer() {
-  if constexpr (kConsumers > 1)
-    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kConsumers == 3 ? 32 : 24));
+  if constexpr (kConsumers > 1) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kKept));
 }
 
-template <int kConsumers>
+template <int kConsumers, int kKept = kConsumers == 3 ? 32 : 24>
 HIPDNN_INLINE void become_consumer() {
-  if constexpr (kConsumers > 1)
-    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kConsumers == 3 ? 160 : 240));
+  constexpr int kOfAllWarpgroups = kConsumers == 3 ? 512 : 504;
+  if constexpr (kConsumers > 1) {
+    asm volatile(
+        "setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"((kOfAllWarpgroups - kKept) / kConsumers));
+  }
+}
+
+// Waits for all threads of the cluster, which then see each other's new mbarriers.
+HIPDNN_INLINE void cluster_sync() {
+  asm volatile(
+      "fence.mbarrier_init.release.cluster;\n"
+      "barrier.cluster.arrive.relaxed.aligned;\n"
+      "barrier.cluster.wait.aligned;" ::
+          : "memory");
 }
 
 // Named barriers. Number 0 is __syncthreads.
@@ -68,6 +79,14 @@ struct Mbarrier {
   }
   HIPDNN_INLINE void arrive() {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
+  }
+  // Arrives on this barrier's twin in block `rank` of the cluster, which may be this one.
+  HIPDNN_INLINE void arrive_in(u32 rank) {
+    asm volatile(
+        "{ .reg .b32 twin; mapa.shared::cluster.u32 twin, %0, %1;\n"
+        "mbarrier.arrive.shared::cluster.b64 _, [twin]; }" ::"r"(shared_address(this)),
+        "r"(rank)
+        : "memory");
   }
   HIPDNN_INLINE void arrive_expecting(int bytes) {
     asm volatile(
@@ -107,9 +126,9 @@ struct Ring {
   static HIPDNN_INLINE u32 stage(u32 item) { return item % kStages; }
   static HIPDNN_INLINE u32 lap(u32 item) { return item / kStages % 2; }
 
-  HIPDNN_INLINE void init(int consumer_warps) {
+  HIPDNN_INLINE void init(int consumer_warps, int producers = 1) {
     for (int i = 0; i < kStages; ++i) {
-      filled[i].init(1);
+      filled[i].init(producers);
       freed[i].init(consumer_warps);
     }
   }

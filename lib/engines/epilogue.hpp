@@ -19,6 +19,8 @@ class Epilogue {
   std::string gpu_text() const;
 
   std::span<const Instruction> program() const { return program_; }
+  // The sizes and strides, with no pointers.
+  const EpilogueArgs& layout() const { return args_; }
 
  private:
   friend class Fusion;

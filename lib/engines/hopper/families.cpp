@@ -1,6 +1,7 @@
 // The operations that have kernels of their own for sm_90.
 #include "engines/family.hpp"
 #include "engines/hopper/attention.hpp"
+#include "engines/hopper/products/gemm.hpp"
 #include "graph/operations.hpp"
 
 namespace hipdnn::hopper {
@@ -13,6 +14,7 @@ std::unique_ptr<Step> plan_sdpa(const Work& work) {
 constexpr Family kFamilies[] = {
     {OperationKind::sdpa, plan_sdpa},
     {OperationKind::sdpa_backward, plan_sdpa},
+    {OperationKind::matmul, plan_matmul, Matmul::c},
 };
 
 }  // namespace

@@ -8,3 +8,4 @@ sources += files(
   'tile_counters.cpp',
   'wgmma_text.cpp',
 )
+subdir('products')

@@ -18,7 +18,7 @@ const char* ptx_name(DataType type) {
   }
 }
 
-std::string issue_text(DataType type, int width, bool a_in_registers) {
+std::string issue_text(DataType type, DataType b_type, int width, bool a_in_registers) {
   const int size = width / 2;
   std::string places, outputs;
   for (int i = 0; i < size; ++i) {
@@ -38,7 +38,7 @@ std::string issue_text(DataType type, int width, bool a_in_registers) {
                 a_in_registers ? "const u32 (&a)[4]" : "u64 a", ", u64 b, int accumulate) {\n",
                 "    asm volatile(\"{ .reg .pred p; setp.ne.b32 p, ", input(1), ", 0;\\n\"\n",
                 "        \"wgmma.mma_async.sync.aligned.m64n", width, "k", 256 / bits_of(type),
-                ".f32.", ptx_name(type), ".", ptx_name(type), " {", places, "}, ", a, ", ",
+                ".f32.", ptx_name(type), ".", ptx_name(b_type), " {", places, "}, ", a, ", ",
                 input(0), ", p, 1, 1", transposes, "; }\"\n", "        : ", outputs, "\n",
                 R"(        : "l"(b), "r"(accumulate), "n"(kTransposeA), "n"(kTransposeB), )",
                 a_in_registers ? R"("r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))" : R"("l"(a))",
@@ -47,11 +47,13 @@ std::string issue_text(DataType type, int width, bool a_in_registers) {
 
 }  // namespace
 
-std::string wgmma_text(DataType type, const std::set<int>& widths) {
+std::string wgmma_text(DataType type, const std::set<int>& widths, DataType b_type) {
+  if (b_type == DataType::UNSET) b_type = type;
   std::string text = "#include \"hopper/wgmma.cuh\"\nnamespace hipdnn::hopper {\n";
   for (int width : widths) {
     text += concat("template <>\nstruct Wgmma<DataType(", int(type), "), ", width, "> {\n",
-                   issue_text(type, width, false), issue_text(type, width, true), "};\n");
+                   issue_text(type, b_type, width, false), issue_text(type, b_type, width, true),
+                   "};\n");
   }
   return text + "}\n";
 }

@@ -9,6 +9,8 @@
 
 namespace hipdnn::hopper {
 
-std::string wgmma_text(DataType type, const std::set<int>& widths);
+// The right operand may be of the other FP8 type.
+std::string wgmma_text(DataType type, const std::set<int>& widths,
+                       DataType b_type = DataType::UNSET);
 
 }  // namespace hipdnn::hopper

@@ -1,0 +1,325 @@
+// How a warp's sums reach memory. It has 16 rows of each slab, and passes 64 columns of them at a
+// time through a patch of shared memory of its own. From there each lane takes runs of 8
+// neighbouring columns through the epilogue, so that the warp's loads and stores are whole lines.
+#pragma once
+
+#include "gpu/epilogue.h"
+#include "hopper/products/launch.h"
+#include "hopper/registers.cuh"
+
+namespace hipdnn::hopper {
+
+using gpu::kResultRun;
+
+constexpr int kNoRow = -1;
+
+// A tile's first column in the epilogue, and how many the product has from there on.
+struct Columns {
+  int first, count;
+};
+
+// The epilogue begins by rounding to the result's type, so a 16-bit result can be staged as that.
+constexpr DataType kStaged = Config::staged_type;
+using StagedRun = gpu::Words<gpu::Unsigned<bits_of(kStaged)>, kResultRun>;
+
+struct Patch {
+  static constexpr int kRows = 16, kRowBytes = kSlab * bits_of(kStaged) / 8;
+  struct alignas(kRowBytes) Storage {
+    u8 bytes[kRows * kRowBytes];
+  };
+  u32 address;
+
+  // Pinned, or the compiler would work the address out again, slowly, at each use.
+  HIPDNN_INLINE explicit Patch(Storage& storage) : address(shared_address(&storage)) {
+    asm volatile("" : "+r"(address));
+  }
+
+  // Where in its row a 16-byte chunk lies, so that neither put() nor run() has a bank conflict.
+  // It distributes over XOR.
+  static HIPDNN_INLINE u32 swizzled(u32 row, u32 chunk) {
+    return 16 * (kStaged == DataType::FLOAT ? chunk ^ chunk / 8 ^ row % 4 * 2 : chunk ^ row % 8);
+  }
+  HIPDNN_INLINE u32 chunk_address(u32 row, u32 chunk) const {
+    return address + row * kRowBytes + swizzled(row, chunk);
+  }
+
+  // Stores the 64 columns from `kSlab * across` on.
+  template <int kN>
+  HIPDNN_INLINE void put(const Accumulator<kN>& sums, int across) const {
+    const u32 lane = lane_index();
+    const auto sum = [&](int i) { return sums.at[across * kSlab / 2 + i]; };
+    if constexpr (kStaged == DataType::FLOAT) {
+      const u32 first = chunk_address(lane / 4, lane % 4 / 2) + lane % 2 * 8;
+      HIPDNN_UNROLL
+      for (int i = 0; i < kSlab / 2; i += 2) {
+        const u32 to = (first ^ swizzled(0, i / 4 * 2)) + sums.row_of(i) * 8 * kRowBytes;
+        asm volatile("st.shared.v2.f32 [%0], {%1, %2};" ::"r"(to), "f"(sum(i)), "f"(sum(i + 1))
+                     : "memory");
+      }
+    } else {
+      const u32 first = chunk_address(lane % 16, lane / 16);
+      HIPDNN_UNROLL
+      for (int i = 0; i < kSlab / 2; i += 8) {
+        const auto pair = [&](int p) { return pack<kStaged>(sum(i + 2 * p), sum(i + 2 * p + 1)); };
+        asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
+                         first ^ swizzled(0, i / 4)),
+                     "r"(pair(0)), "r"(pair(1)), "r"(pair(2)), "r"(pair(3))
+                     : "memory");
+      }
+    }
+  }
+
+  HIPDNN_INLINE StagedRun run(u32 row, u32 index) const {
+    constexpr int kChunks = sizeof(StagedRun) / 16;
+    StagedRun run;
+    HIPDNN_UNROLL
+    for (int c = 0; c < kChunks; ++c) {
+      u32* const to = run.at + 4 * c;
+      asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
+                   : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                   : "r"(chunk_address(row, index * kChunks) ^ swizzled(0, c)));
+    }
+    return run;
+  }
+};
+
+template <int kCount>
+HIPDNN_INLINE gpu::Values<float, kCount * kResultRun> values_of(const StagedRun (&runs)[kCount]) {
+  constexpr int kWords = sizeof(StagedRun) / 4;
+  gpu::Values<float, kCount * kResultRun> values;
+  HIPDNN_UNROLL
+  for (int i = 0; i < kCount * kResultRun; ++i) {
+    const u32 word = runs[i / kResultRun].at[i % kResultRun * kWords / kResultRun];
+    values.at[i] =
+        kStaged == DataType::FLOAT ? __uint_as_float(word) : unpack<kStaged>(word, i % 2);
+  }
+  return values;
+}
+
+// The compiler would branch around a plain store, and sink all that leads to it into the branch.
+template <class Words>
+HIPDNN_INLINE void store_if(bool condition, void* to, const Words& words) {
+  const u32* const from = words.at;
+  if constexpr (sizeof(Words) == 8) {
+    asm volatile(
+        "{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.v2.b32 [%1], {%2, %3}; }" ::"r"(
+            int(condition)),
+        "l"(to), "r"(from[0]), "r"(from[1]));
+  } else {
+    HIPDNN_UNROLL
+    for (int i = 0; i < int(sizeof(Words)) / 4; i += 4) {
+      asm volatile(
+          "{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.v4.b32 [%1], {%2, %3, %4, %5}; }" ::
+              "r"(int(condition)),
+          "l"(static_cast<u32*>(to) + i), "r"(from[i]), "r"(from[i + 1]), "r"(from[i + 2]),
+          "r"(from[i + 3]));
+    }
+  }
+}
+
+HIPDNN_INLINE constexpr bool is_contiguous(int tensor) { return Config::contiguous >> tensor & 1; }
+
+// What gpu::Run is for one run in any layout, this is for the same run of kRows rows, with no
+// branch: in each tensor it is either contiguous and aligned, or one element. A run outside the
+// result reads one inside it, and writes nothing.
+template <int kRows, int kTensors>
+struct AlignedRuns : gpu::Run<kRows * kResultRun, 1> {
+  static constexpr int kCount = kRows * kResultRun;
+  using Base = gpu::Run<kCount, 1>;
+
+  int offsets[kRows][kTensors];  // counted in runs where they are contiguous
+  bool exists[kRows];
+
+  HIPDNN_INLINE i64 offset(int tensor, int row) const {
+    return i64(offsets[row][tensor]) * (is_contiguous(tensor) ? kResultRun : 1);
+  }
+
+  template <class Code>
+  HIPDNN_INLINE Code* address(int tensor, int row) const {
+    return static_cast<Code*>(this->args.tensors[tensor].data) + offset(tensor, row);
+  }
+
+  template <DataType kType>
+  HIPDNN_INLINE auto result(const float* values) const {
+    if constexpr (kType == kStaged) {
+      return *reinterpret_cast<const gpu::Values<float, kCount>*>(values);
+    } else {
+      return Base::template result<kType>(values);
+    }
+  }
+
+  template <DataType kType, class Code = gpu::Unsigned<bits_of(kType)>>
+  HIPDNN_INLINE gpu::Words<Code, kCount> load(int tensor) const {
+    using Words = gpu::Words<Code, kResultRun>;
+    gpu::Values<Words, kRows> runs;
+    HIPDNN_UNROLL
+    for (int row = 0; row < kRows; ++row) {
+      const Code* const from = address<Code>(tensor, row);
+      if (is_contiguous(tensor)) {
+        runs.at[row] = *reinterpret_cast<const Words*>(from);
+      } else {
+        gpu::Values<Code, kResultRun> codes;
+        HIPDNN_UNROLL
+        for (Code& code : codes.at) code = *from;
+        runs.at[row] = bits_as<Words>(codes);
+      }
+    }
+    return bits_as<gpu::Words<Code, kCount>>(runs);
+  }
+
+  HIPDNN_INLINE gpu::Values<i64, kCount> index(int tensor) const {
+    gpu::Values<i64, kCount> out;
+    HIPDNN_UNROLL
+    for (int i = 0; i < kCount; ++i)
+      out.at[i] = offset(tensor, i / kResultRun) + (is_contiguous(tensor) ? i % kResultRun : 0);
+    return out;
+  }
+
+  template <class Code>
+  HIPDNN_INLINE void store(int tensor, int row, gpu::Words<Code, kResultRun> words) const {
+    store_if(exists[row], address<Code>(tensor, row), words);
+  }
+
+  template <DataType kType>
+  HIPDNN_INLINE void write(int tensor, const gpu::Values<gpu::Held<kType>, kCount>& values) const {
+    using Code = gpu::Unsigned<bits_of(kType)>;
+    using Words = gpu::Words<Code, kResultRun>;
+    HIPDNN_UNROLL
+    for (int row = 0; row < kRows; ++row) {
+      const auto* const run = values.at + row * kResultRun;
+      Words words;
+      if constexpr (gpu::kIs16Bit<kType>) {
+        HIPDNN_UNROLL
+        for (int c = 0; c < kResultRun; c += 2) words.at[c / 2] = pack<kType>(run[c], run[c + 1]);
+      } else {
+        gpu::Values<Code, kResultRun> codes;
+        HIPDNN_UNROLL
+        for (int c = 0; c < kResultRun; ++c) codes.at[c] = gpu::element_code<kType>(run[c]);
+        words = bits_as<Words>(codes);
+      }
+      store<Code>(tensor, row, words);
+    }
+  }
+};
+
+// Takes patches of the same 16 rows through the epilogue, eight lanes to a row. Each lane finds
+// where row lane % 16 lies, and tells the others.
+template <class Program>
+struct AlignedRows {
+  static constexpr int kTensors = Program::kTensors, kRows = Config::runs_at_once;
+  const EpilogueArgs& args;
+  const u32 existing;  // a bit for each row
+  int own_offsets[kTensors];
+
+  HIPDNN_INLINE AlignedRows(const EpilogueArgs& args, int own_row)
+      : args(args), existing(__ballot_sync(kAllLanes, own_row != kNoRow)) {
+    const auto row = gpu::EpilogueOf<Program>::row(args, greater(own_row, 0));
+    HIPDNN_UNROLL
+    for (int t = 0; t < kTensors; ++t)
+      own_offsets[t] = int(row.at[t] >> (is_contiguous(t) ? 3 : 0));
+    static_assert(kResultRun == 1 << 3);
+  }
+
+  HIPDNN_INLINE void finish(Patch patch, Columns columns) const {
+    const u32 lane = lane_index(), run = lane % 8;
+    const bool has_columns = int(run * kResultRun) < columns.count;
+    const int row_run = u32(columns.first) / kResultRun + (has_columns ? run : 0);
+    const u32 own_rows = has_columns ? existing >> lane / 8 : 0;
+    HIPDNN_NO_UNROLL
+    for (int first = 0; first < Patch::kRows; first += 4 * kRows) {
+      AlignedRuns<kRows, kTensors> runs{{args}};
+      StagedRun staged[kRows];
+      HIPDNN_UNROLL
+      for (int r = 0; r < kRows; ++r) {
+        const int row = first + 4 * r + lane / 8;
+        HIPDNN_UNROLL
+        for (int t = 0; t < kTensors; ++t) {
+          runs.offsets[r][t] =
+              __shfl_sync(kAllLanes, own_offsets[t], row) + (is_contiguous(t) ? row_run : 0);
+        }
+        runs.exists[r] = own_rows >> (first + 4 * r) & 1;
+        staged[r] = patch.run(row, run);
+      }
+      if constexpr (Config::only_stores) {
+        HIPDNN_UNROLL
+        for (int r = 0; r < kRows; ++r)
+          runs.template store<gpu::Unsigned<bits_of(kStaged)>>(0, r, staged[r]);
+      } else {
+        Program::apply(runs, values_of(staged).at);
+      }
+    }
+  }
+};
+
+// The same for any layout. Neighbouring lanes take neighbouring rows, which suits a result whose
+// rows lie closest together.
+template <class Program>
+struct AnyRows {
+  using Epilogue = gpu::EpilogueOf<Program>;
+  const EpilogueArgs& args;
+  const bool exists;
+  const typename Epilogue::Row row;
+
+  HIPDNN_INLINE AnyRows(const EpilogueArgs& args, int own_row)
+      : args(args), exists(own_row != kNoRow), row(Epilogue::row(args, greater(own_row, 0))) {}
+
+  HIPDNN_INLINE void finish(Patch patch, Columns columns) const {
+    const int end = exists ? lesser(kSlab, columns.count) : 0;
+    HIPDNN_NO_UNROLL
+    for (int column = lane_index() / 16 * kResultRun; column < end; column += 2 * kResultRun) {
+      const StagedRun staged[] = {patch.run(lane_index() % 16, column / kResultRun)};
+      Epilogue::store(args, row, columns.first + column, values_of(staged).at,
+                      lesser(kResultRun, end - column));
+    }
+  }
+};
+
+// result_row(slab, i) is the epilogue's row for the warp's row i of that slab, or kNoRow.
+template <class Program, int kSlabs, int kN, class ResultRow>
+HIPDNN_INLINE void store_results(const GemmLaunch& launch, Patch patch,
+                                 const Accumulator<kN> (&sums)[kSlabs], ResultRow result_row,
+                                 Columns columns) {
+  constexpr int kRowPatches = kN / kSlab;
+  // These loops stay rolled so that there is one copy of the epilogue. Registers cannot be indexed,
+  // so only the choice among them is unrolled.
+  HIPDNN_NO_UNROLL
+  for (int slab = 0; slab < kSlabs; ++slab) {
+    const int own_row = result_row(slab, lane_index() % Patch::kRows);
+    if (__all_sync(kAllLanes, own_row == kNoRow)) continue;
+    const gpu::Choose<Config::in_runs, AlignedRows<Program>, AnyRows<Program>> rows(launch.epilogue,
+                                                                                    own_row);
+    HIPDNN_NO_UNROLL
+    for (int across = 0; across < kRowPatches && across * kSlab < columns.count; ++across) {
+      __syncwarp();  // the last patch has been read
+      const u32 chosen = 1 << (slab * kRowPatches + across);
+      HIPDNN_UNROLL
+      for (int p = 0; p < kSlabs * kRowPatches; ++p) {
+        if (chosen >> p & 1) patch.put(sums[p / kRowPatches], p % kRowPatches);
+      }
+      __syncwarp();
+      rows.finish(patch, {columns.first + across * kSlab, columns.count - across * kSlab});
+    }
+  }
+}
+
+// Leaves the sums in the workspace, for sum_parts.h. Four lanes fill a sector.
+template <int kSlabs, int kN, class ResultRow>
+HIPDNN_INLINE void store_part(const gpu::Parts& parts, int part,
+                              const Accumulator<kN> (&sums)[kSlabs], ResultRow result_row,
+                              Columns columns) {
+  HIPDNN_UNROLL
+  for (int half = 0; half < 2 * kSlabs; ++half) {
+    const int row = result_row(half / 2, lane_index() / 4 + half % 2 * 8);
+    if (row == kNoRow) continue;
+    float* const to = static_cast<float*>(parts.sums) +
+                      parts.offset(part, row, columns.first + first_lane_column());
+    HIPDNN_UNROLL
+    for (int column = 0; column < kN; column += 8) {
+      const float* const pair = sums[half / 2].at + column / 2 + half % 2 * 2;
+      if (column < columns.count - first_lane_column())
+        *reinterpret_cast<float2*>(to + column) = {pair[0], pair[1]};
+    }
+  }
+}
+
+}  // namespace hipdnn::hopper

@@ -1,0 +1,53 @@
+// Our kernels need pointers aligned to 16 bytes. That is known only when a plan runs, and running
+// never compiles. So the portable kernels, which take any pointer, are planned beside ours.
+#pragma once
+
+#include <algorithm>
+#include <iterator>
+#include <memory>
+
+#include "engines/step.hpp"
+
+namespace hipdnn::hopper {
+
+template <class... Pointers>
+bool are_aligned(Pointers... pointers) {
+  return (reinterpret_cast<uintptr_t>(pointers) | ...) % 16 == 0;
+}
+
+class StepWithFallback : public Step {
+ public:
+  size_t workspace_size() const final {
+    return std::max(own_workspace_size(), portable_->workspace_size());
+  }
+
+  std::vector<KernelSource> sources() const final {
+    std::vector<KernelSource> sources = own_sources();
+    std::ranges::move(portable_->sources(), std::back_inserter(sources));
+    return sources;
+  }
+
+  void load(Gpu& gpu, std::span<const Kernel> kernels) final {
+    const size_t own = kernels.size() - portable_->sources().size();
+    load_own(gpu, kernels.first(own));
+    portable_->load(gpu, kernels.subspan(own));
+  }
+
+  void run(const Invocation& invocation) const final {
+    if (!try_to_run(invocation)) portable_->run(invocation);
+  }
+
+ protected:
+  explicit StepWithFallback(std::unique_ptr<Step> portable) : portable_(std::move(portable)) {}
+
+  virtual size_t own_workspace_size() const = 0;
+  virtual std::vector<KernelSource> own_sources() const = 0;
+  virtual void load_own(Gpu& gpu, std::span<const Kernel> kernels) = 0;
+  // False, with nothing launched, for pointers that our kernels cannot take.
+  virtual bool try_to_run(const Invocation& invocation) const = 0;
+
+ private:
+  std::unique_ptr<Step> portable_;
+};
+
+}  // namespace hipdnn::hopper

@@ -1,0 +1,90 @@
+// The host's side of kernels/hopper/products/gemm.cuh: its tiles, its kernels and their launch.
+#pragma once
+
+#include <array>
+#include <string>
+
+#include "engines/config_text.hpp"
+#include "engines/family.hpp"
+#include "engines/hopper/products/tiles.hpp"
+
+namespace hipdnn::hopper {
+
+// The terms of the sum in one step.
+inline int step_depth(DataType type) { return kStepBytes * 8 / bits_of(type); }
+
+// A tensor whose slabs load_box() loads: up to five axes, of which the first is contiguous.
+struct SlabLayout {
+  struct Axis {
+    i64 size = 1, stride = 0;  // in elements
+    int box = 1;
+  };
+
+  // A matrix for load_matrix_slab(), whose slabs lie along its depth if that axis is contiguous.
+  static SlabLayout of_matrix(DataType type, Axis outer, Axis depth);
+
+  // Throws unsupported(), about the tensor `name`, for strides that TMA cannot follow.
+  void check(std::string_view name) const;
+  SlabMap map(const void* data) const;
+
+  DataType type;
+  std::array<Axis, 5> axes;
+  bool along_depth = true;
+};
+
+struct GemmProblem {
+  std::string name;   // "x/y" is the kernel hipdnn_hopper_y, from hopper/x/y.cuh
+  ConfigText config;  // what it reads from Config, beyond what the main loop does
+  DataType a_type, b_type;
+  bool a_along_depth, b_along_depth;
+  GemmShape shape;
+
+  Epilogue epilogue;
+  i64 result_rows;          // of the epilogue
+  int result_columns;       // likewise
+  bool only_parts = false;  // the caller finishes from parts(), and gives no epilogue
+};
+
+// One launch of the main loop, and of the kernel that adds its parts if the sum is split.
+class Gemm {
+ public:
+  // Throws unsupported() for types that wgmma lacks, and for sizes past 2^31.
+  Gemm(GemmProblem problem, const Work& work);
+
+  size_t workspace_size() const;
+  std::vector<KernelSource> sources() const;
+  size_t kernel_count() const { return choices_.tiles.size() + adds_parts(); }
+  // Takes the first kernel_count() of `kernels`.
+  void load(Gpu& gpu, std::span<const Kernel> kernels);
+
+  // The sums that launch() leaves in this workspace.
+  gpu::Parts parts(std::byte* workspace) const;
+
+  // Whether the epilogue's pointers are aligned as the kernel was compiled to expect.
+  bool accepts(const Invocation& invocation) const;
+
+  // `argument` derives from GemmLaunch, and the caller has filled in the rest of it.
+  template <class Argument>
+  void launch(Argument& argument, const Invocation& invocation, std::byte* workspace) const {
+    launch(argument, sizeof argument, invocation, workspace);
+  }
+
+ private:
+  void launch(GemmLaunch& argument, size_t bytes, const Invocation& invocation,
+              std::byte* workspace) const;
+  KernelSource source_of(const GemmTile& tile) const;
+  bool adds_parts() const { return problem_.shape.may_split && !problem_.only_parts; }
+
+  const GemmProblem problem_;
+  const Target target_;
+  const ResultAccess results_;
+  const GemmChoices choices_;
+  GemmLaunch unbound_{};
+
+  Gpu* gpu_ = nullptr;
+  std::vector<Kernel> kernels_;
+};
+
+std::unique_ptr<Step> plan_matmul(const Work& work);
+
+}  // namespace hipdnn::hopper

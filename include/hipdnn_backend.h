@@ -14,6 +14,7 @@
 #include <stdint.h>
 
 #define HIPDNN_BACKEND_EXPORT __attribute__((visibility("default")))
+#define HIPDNN_BACKEND_DEPRECATED_EXPORT __attribute__((visibility("default"), deprecated))
 
 #ifdef __cplusplus
 extern "C" {
@@ -678,6 +679,9 @@ typedef enum {
   HIPDNN_PLUGIN_UNLOAD_EAGER = 1,
 } hipdnnPluginUnloadingMode_ext_t;
 
+#define HIPDNN_DEFAULT_PLUGIN_LOADING_MODE HIPDNN_PLUGIN_LOADING_ADDITIVE
+#define HIPDNN_DEFAULT_PLUGIN_UNLOADING_MODE HIPDNN_PLUGIN_UNLOAD_LAZY
+
 /* Log levels. */
 typedef enum {
   HIPDNN_SEV_INFO = 0,
@@ -686,6 +690,11 @@ typedef enum {
   HIPDNN_SEV_FATAL = 3,
   HIPDNN_SEV_OFF = 4,
 } hipdnnSeverity_t;
+
+typedef void (*hipdnnCallback_t)(hipdnnSeverity_t severity, const char* message);
+typedef void* hipdnnUserLogCallbackHandle_t;
+typedef void (*hipdnnUserLogCallback_t)(hipdnnUserLogCallbackHandle_t user,
+                                        hipdnnSeverity_t severity, const char* message);
 
 /* Whether a log callback runs on the calling thread or on a worker. */
 typedef enum {
@@ -766,8 +775,75 @@ HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnBackendCreateAndDeserializeGraph_ext(
 HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnBackendCreateAndDeserializeJsonGraph_ext(
     hipdnnBackendDescriptor_t* graph, const char* json, size_t size);
 
+/* Writes a finalized plan with its compiled kernels. A null buffer asks for the size. */
+HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnBackendGetSerializedExecutionPlan_ext(
+    hipdnnBackendDescriptor_t plan, size_t capacity, size_t* size, uint8_t* bytes);
+
+/* Writes a graph and a plan, which may be null, as one container that both readers take. */
+HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnBackendGetSerializedBinaryGraphAndPlan_ext(
+    hipdnnBackendDescriptor_t graph, hipdnnBackendDescriptor_t plan, size_t capacity, size_t* size,
+    uint8_t* bytes);
+
+/* Gives an OR of hipdnnSerializedContentFlags_t. Anything but a container counts as a graph. */
+HIPDNN_BACKEND_EXPORT hipdnnStatus_t
+hipdnnBackendGetSerializedBinaryContents_ext(const uint8_t* bytes, size_t size, int* flags);
+
+/* Reads a plan, finalized, for the handle's device. The kernels in it are code that will run, so
+ * for bytes that you do not trust use hipdnnBackendCreateAndRebuildExecutionPlan_ext. */
+HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnBackendCreateAndDeserializeExecutionPlan_ext(
+    hipdnnHandle_t handle, hipdnnBackendDescriptor_t* plan, const uint8_t* bytes, size_t size);
+
+/* Says where hipdnnCreate finds engine plugins: files or folders, and relative ones start at this
+ * library's folder. ABSOLUTE hides the default folder and the built-in engines. The paths are the
+ * whole process's, and changing them while a handle lives gives NOT_SUPPORTED. */
+HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnSetEnginePluginPaths_ext(
+    size_t count, const char* const* paths, hipdnnPluginLoadingMode_ext_t mode);
+
+/* The same rules for heuristic plugins, which are not loaded: each is logged as skipped. */
+HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnSetHeuristicPluginPaths_ext(
+    size_t count, const char* const* paths, hipdnnPluginLoadingMode_ext_t mode);
+
+HIPDNN_BACKEND_EXPORT hipdnnStatus_t
+hipdnnSetPluginUnloadMode_ext(hipdnnPluginUnloadingMode_ext_t mode);
+
+/* Copies the paths of a handle's plugins into `*count` buffers of `*maxLen` bytes. Null `paths`
+ * asks for those two numbers. */
+HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnGetLoadedEnginePluginPaths_ext(hipdnnHandle_t handle,
+                                                                          size_t* count,
+                                                                          char** paths,
+                                                                          size_t* maxLen);
+
+/* A handle's engines, in the order of their names, and the heuristic policies. The id may be null.
+ * If any text buffer is null, only the four lengths are written; they count the NUL. */
+HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnGetEngineCount_ext(hipdnnHandle_t handle, size_t* count);
+HIPDNN_BACKEND_EXPORT hipdnnStatus_t
+hipdnnGetEngineInfo_ext(hipdnnHandle_t handle, size_t index, int64_t* engineId, char* engineName,
+                        size_t* engineNameLen, char* pluginName, size_t* pluginNameLen,
+                        char* version, size_t* versionLen, char* type, size_t* typeLen);
+HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnGetHeuristicPolicyCount_ext(hipdnnHandle_t handle,
+                                                                       size_t* count);
+HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnGetHeuristicPolicyInfo_ext(
+    hipdnnHandle_t handle, size_t index, int64_t* policyId, char* policyName, size_t* policyNameLen,
+    char* pluginName, size_t* pluginNameLen, char* pluginVersion, size_t* pluginVersionLen,
+    char* apiVersion, size_t* apiVersionLen);
+
+/* The least severity that is logged, to the file and to callbacks alike. */
+HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnBackendSetGlobalLogLevel_ext(hipdnnSeverity_t level);
+HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnBackendGetGlobalLogLevel_ext(hipdnnSeverity_t* level);
+
+/* Adds or updates the pair (callback, user), neither of which may be null. HIPDNN_SEV_OFF removes
+ * it, and once that returns it is not called again. */
+HIPDNN_BACKEND_EXPORT hipdnnStatus_t
+hipdnnSetUserLogCallback_ext(hipdnnUserLogCallback_t callback, hipdnnSeverity_t minLevel,
+                             hipdnnLogCallbackMode_t mode, hipdnnUserLogCallbackHandle_t user);
+
+/* Puts one message into the library's log. */
+HIPDNN_BACKEND_EXPORT void hipdnnLoggingCallback_ext(hipdnnSeverity_t severity,
+                                                     const char* message);
+
 /* The library's version, as a static string. */
 HIPDNN_BACKEND_EXPORT const char* hipdnnVersionString_ext(void);
+HIPDNN_BACKEND_DEPRECATED_EXPORT hipdnnStatus_t hipdnnGetVersion_ext(const char** version);
 
 #ifdef __cplusplus
 }

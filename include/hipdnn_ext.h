@@ -57,6 +57,17 @@ HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnGetKernelCacheInfo_ext(size_t capacit
  * loaded stay loaded. */
 HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnClearKernelCache_ext(void);
 
+/* hipdnnBackendCreateAndDeserializeExecutionPlan_ext for bytes from anyone. It ignores the kernels
+ * in them, and compiles its own or finds them in the kernel cache. A plugin's plan, which only that
+ * plugin can judge, gives NOT_SUPPORTED. */
+HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnBackendCreateAndRebuildExecutionPlan_ext(
+    hipdnnHandle_t handle, hipdnnBackendDescriptor_t* plan, const uint8_t* bytes, size_t size);
+
+/* The graph that a built-in engine's plan runs, as a new descriptor that has no handle and is not
+ * finalized. It tells the dims and types that a loaded plan expects. */
+HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnBackendCreateGraphOfPlan_ext(
+    hipdnnBackendDescriptor_t plan, hipdnnBackendDescriptor_t* graph);
+
 /* hipdnnBackendExecute with no variant pack and a stream of its own, so threads can share a handle
  * and a plan. `pointers` follows HIPDNN_ATTR_EXECUTION_PLAN_TENSOR_UIDS_EXT, with null for virtual
  * tensors and for scalars whose value is stored in the graph. */
@@ -77,6 +88,10 @@ HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnCopy_ext(hipdnnHandle_t handle, void*
 
 /* Waits for all work on the handle's device. */
 HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnSynchronize_ext(hipdnnHandle_t handle);
+
+/* Turns off, or back on, the log's copy on stderr, for programs that take it by callback. A file
+ * that HIPDNN_LOG_FILE names is written either way. */
+HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnSetLogToStderr_ext(bool enabled);
 
 #ifdef __cplusplus
 }

@@ -1,4 +1,4 @@
-// Entry points for the life cycle of descriptors, and for running plans.
+// Entry points for the life cycle of descriptors, for running plans, and for the version.
 #include "api/boundary.hpp"
 #include "descriptors/attribute.hpp"
 #include "descriptors/execution_descriptors.hpp"
@@ -62,4 +62,8 @@ hipdnnStatus_t hipdnnBackendExecutePointers_ext(hipdnnHandle_t handle,
         .execute(*non_null(handle, "handle"), {non_null(pointers, "pointers"), count}, workspace,
                  stream);
   });
+}
+
+hipdnnStatus_t hipdnnGetVersion_ext(const char** version) {
+  return guarded([&] { *non_null(version, "version") = hipdnnVersionString_ext(); });
 }

@@ -10,4 +10,11 @@ sources += configure_file(
   output: 'version.cpp',
   configuration: {'VERSION': meson.project_version(), 'COMMIT': commit},
 )
-sources += files('boundary.cpp', 'compile.cpp', 'descriptors.cpp', 'graphs.cpp', 'handle.cpp')
+sources += files(
+  'boundary.cpp',
+  'compile.cpp',
+  'descriptors.cpp',
+  'graphs.cpp',
+  'handle.cpp',
+  'plans.cpp',
+)

@@ -4,6 +4,7 @@
 #include "descriptors/engine_descriptors.hpp"
 #include "descriptors/execution_descriptors.hpp"
 #include "descriptors/graph_descriptors.hpp"
+#include "descriptors/profiling_descriptor.hpp"
 
 namespace hipdnn {
 
@@ -42,6 +43,8 @@ std::shared_ptr<Descriptor> make_descriptor(hipdnnBackendDescriptorType_t type) 
       return std::make_shared<HeuristicDescriptor>();
     case EngineDescriptor::kType:
       return std::make_shared<EngineDescriptor>();
+    case KnobInfoDescriptor::kType:
+      return std::make_shared<KnobInfoDescriptor>();
     case KnobChoiceDescriptor::kType:
       return std::make_shared<KnobChoiceDescriptor>();
     case EngineConfigDescriptor::kType:
@@ -50,6 +53,8 @@ std::shared_ptr<Descriptor> make_descriptor(hipdnnBackendDescriptorType_t type) 
       return std::make_shared<PlanDescriptor>();
     case VariantPackDescriptor::kType:
       return std::make_shared<VariantPackDescriptor>();
+    case ProfilingDescriptor::kType:
+      return std::make_shared<ProfilingDescriptor>();
     default:
       for (const OperationSchema& operation : all_operations()) {
         if (operation.descriptor_type == type)

@@ -1,88 +1,16 @@
 #include "descriptors/engine_descriptors.hpp"
 
 #include "descriptors/attribute.hpp"
+#include "engines/builtin.hpp"
 
 namespace hipdnn {
 namespace {
-
-// Every engine has these knobs. Each is an INT64 that is 0 or 1.
-struct Switch {
-  const char* name;
-  const char* description;
-  bool Knobs::* member;
-};
-
-constexpr Switch kSwitches[] = {
-    {"deterministic", "1 makes gradients bit-identical from run to run", &Knobs::deterministic},
-    {"fuse", "0 gives each node kernels of its own", &Knobs::fuse},
-};
-
-constexpr size_t kMaxKnobName = 4096, kMaxKnobText = 65536;
-
-// Only engines make these, already finalized.
-class KnobInfoDescriptor final : public Descriptor {
- public:
-  explicit KnobInfoDescriptor(const Switch& knob) : Descriptor(true), knob_(knob) {}
-
-  hipdnnBackendDescriptorType_t type() const override {
-    return HIPDNN_BACKEND_KNOB_INFO_DESCRIPTOR;
-  }
-
- private:
-  bool on_set(const SetCall&) override { return false; }
-  void on_finalize() override {}
-
-  bool on_get(const GetCall& call) const override {
-    switch (call.name) {
-      case HIPDNN_ATTR_KNOB_INFO_TYPE:
-        call.string(knob_.name);
-        return true;
-      case HIPDNN_ATTR_KNOB_INFO_DESCRIPTION:
-        call.string(knob_.description);
-        return true;
-      case HIPDNN_ATTR_KNOB_INFO_DEFAULT_VALUE_TYPE:
-        call.int64(HIPDNN_TYPE_INT64);
-        return true;
-      case HIPDNN_ATTR_KNOB_INFO_DEFAULT_VALUE:
-        call.int64(Knobs{}.*knob_.member);
-        return true;
-      case HIPDNN_ATTR_KNOB_INFO_MINIMUM_VALUE:
-        call.int64(0);
-        return true;
-      case HIPDNN_ATTR_KNOB_INFO_MAXIMUM_VALUE:
-      case HIPDNN_ATTR_KNOB_INFO_STRIDE:
-        call.int64(1);
-        return true;
-      case HIPDNN_ATTR_KNOB_INFO_VALID_VALUES_INT:
-        call.array<int64_t>(HIPDNN_TYPE_INT64, {});
-        return true;
-      case HIPDNN_ATTR_KNOB_INFO_DEPRECATED:
-        call.boolean(false);
-        return true;
-      default:
-        return false;
-    }
-  }
-
-  const Switch& knob_;
-};
-
-std::string limited_string(const SetCall& call, size_t least, size_t most) {
-  std::string text = call.string();
-  if (text.size() < least || text.size() > most)
-    invalid(call.name, ": the count is ", text.size(), ", and must be from ", least, " to ", most);
-  return text;
-}
 
 void get_strict(const GetCall& call, std::shared_ptr<Descriptor> object) {
   call.strict(HIPDNN_TYPE_BACKEND_DESCRIPTOR).descriptors({std::move(object)});
 }
 
 }  // namespace
-
-std::shared_ptr<Plan> EngineDescriptor::plan(const Knobs& knobs) const {
-  return graph_->planner()->plan(engine_with_id(*id_), knobs);
-}
 
 bool EngineDescriptor::on_set(const SetCall& call) {
   switch (call.name) {
@@ -105,22 +33,13 @@ bool EngineDescriptor::on_get(const GetCall& call) const {
     case HIPDNN_ATTR_ENGINE_GLOBAL_INDEX:
       call.strict(HIPDNN_TYPE_INT64).int64(*id_);
       return true;
-    case HIPDNN_ATTR_ENGINE_KNOB_INFO: {
-      Descriptors knobs;
-      for (const Switch& knob : kSwitches)
-        knobs.push_back(std::make_shared<KnobInfoDescriptor>(knob));
-      call.whole_descriptors(knobs);
+    case HIPDNN_ATTR_ENGINE_KNOB_INFO:
+    case HIPDNN_ATTR_KNOB_INFO_SERIALIZED_VALUE:
+      knobs_.get(call, *offer_);
       return true;
-    }
-    case HIPDNN_ATTR_ENGINE_BEHAVIOR_NOTE: {
-      std::vector<hipdnnBackendBehaviorNote_t> notes;
-      if (device().target().platform != Platform::cpu) {
-        notes = {HIPDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION,
-                 HIPDNN_BEHAVIOR_NOTE_SUPPORTS_GRAPH_CAPTURE};
-      }
-      call.whole_array<hipdnnBackendBehaviorNote_t>(HIPDNN_TYPE_BEHAVIOR_NOTE, notes);
+    case HIPDNN_ATTR_ENGINE_BEHAVIOR_NOTE:
+      call.whole_array<int32_t>(HIPDNN_TYPE_BEHAVIOR_NOTE, offer_->behavior_notes());
       return true;
-    }
     default:
       return false;
   }
@@ -131,60 +50,24 @@ void EngineDescriptor::on_finalize() {
   require(id_.has_value(), HIPDNN_ATTR_ENGINE_GLOBAL_INDEX);
   const Engine& engine = engine_with_id(*id_);
   try {
-    plan(Knobs{});
+    graph_->planner()->plan(engine);
   } catch (const Error& error) {
     invalid(engine.name, " does not take the graph: ", error.what());
   }
+  offer_ = builtin_offer(graph_->planner(), engine, graph_->device());
 }
 
-void KnobChoiceDescriptor::apply_to(Knobs& knobs) const {
-  std::string known;
-  for (const Switch& knob : kSwitches) {
-    known += concat(known.empty() ? "" : ", ", knob.name);
-    if (name_ != knob.name) continue;
-    const int64_t* value = std::get_if<int64_t>(&value_);
-    if (!value || (*value != 0 && *value != 1))
-      invalid("the knob \"", name_, "\" takes an INT64 that is 0 or 1");
-    knobs.*knob.member = *value;
-    return;
+// A later choice for a knob takes the place of an earlier one.
+void EngineConfigDescriptor::add_settings(const SetCall& call) {
+  KnobSettings settings = settings_;
+  for (const KnobSetting& setting : knob_settings(call)) {
+    if (engine_) engine_->offer().check(setting);
+    std::erase_if(settings, [&](const KnobSetting& each) { return each.name == setting.name; });
+    settings.push_back(setting);
   }
-  invalid("there is no knob \"", name_.c_str(), name_.back() ? "\"" : "\" ending in a NUL",
-          "; the engines have: ", known);
-}
-
-bool KnobChoiceDescriptor::on_set(const SetCall& call) {
-  if (call.name == HIPDNN_ATTR_KNOB_CHOICE_KNOB_TYPE) {
-    name_ = limited_string(call, 1, kMaxKnobName);
-  } else if (call.name != HIPDNN_ATTR_KNOB_CHOICE_KNOB_VALUE) {
-    return false;
-  } else if (call.type == HIPDNN_TYPE_DOUBLE) {
-    value_ = call.scalar<double>(HIPDNN_TYPE_DOUBLE);
-  } else if (call.type == HIPDNN_TYPE_CHAR) {
-    value_ = limited_string(call, 0, kMaxKnobText);
-  } else {
-    value_ = call.int64();
-  }
-  return true;
-}
-
-bool KnobChoiceDescriptor::on_get(const GetCall& call) const {
-  if (call.name == HIPDNN_ATTR_KNOB_CHOICE_KNOB_TYPE) {
-    call.string(name_);
-  } else if (call.name != HIPDNN_ATTR_KNOB_CHOICE_KNOB_VALUE) {
-    return false;
-  } else if (const auto* real = std::get_if<double>(&value_)) {
-    call.scalar(HIPDNN_TYPE_DOUBLE, *real);
-  } else if (const auto* text = std::get_if<std::string>(&value_)) {
-    call.string(*text);
-  } else {
-    call.int64(std::get<int64_t>(value_));
-  }
-  return true;
-}
-
-void KnobChoiceDescriptor::on_finalize() {
-  require(!name_.empty(), HIPDNN_ATTR_KNOB_CHOICE_KNOB_TYPE);
-  require(!std::holds_alternative<std::monostate>(value_), HIPDNN_ATTR_KNOB_CHOICE_KNOB_VALUE);
+  if (settings.size() > kMaxKnobs)
+    invalid(call.name, ": a config's limit is ", kMaxKnobs, " knobs");
+  settings_ = std::move(settings);
 }
 
 bool EngineConfigDescriptor::on_set(const SetCall& call) {
@@ -192,13 +75,10 @@ bool EngineConfigDescriptor::on_set(const SetCall& call) {
     case HIPDNN_ATTR_ENGINECFG_ENGINE:
       engine_ = call.descriptor<EngineDescriptor>();
       return true;
-    case HIPDNN_ATTR_ENGINECFG_KNOB_CHOICES: {
-      Knobs knobs = knobs_;
-      for (const hipdnnBackendDescriptor_t choice : call.wrappers())
-        call.finalized<KnobChoiceDescriptor>(choice)->apply_to(knobs);
-      knobs_ = knobs;
+    case HIPDNN_ATTR_ENGINECFG_KNOB_CHOICES:
+    case HIPDNN_ATTR_KNOB_CHOICE_SERIALIZED_VALUE:
+      add_settings(call);
       return true;
-    }
     default:
       return false;
   }
@@ -219,7 +99,8 @@ bool EngineConfigDescriptor::on_get(const GetCall& call) const {
 
 void EngineConfigDescriptor::on_finalize() {
   require(engine_ != nullptr, HIPDNN_ATTR_ENGINECFG_ENGINE);
-  workspace_size_ = int64_t(plan()->workspace_size());
+  for (const KnobSetting& setting : settings_) engine_->offer().check(setting);
+  workspace_size_ = int64_t(engine_->offer().workspace_size(settings_));
 }
 
 bool HeuristicDescriptor::on_set(const SetCall& call) {
@@ -273,8 +154,10 @@ void HeuristicDescriptor::fill_configs(const GetCall& call) const {
     if (configs.back()->is_finalized())
       fail(HIPDNN_STATUS_NOT_INITIALIZED, call.name, " fills configs that are not yet finalized");
   }
-  for (size_t index = 0; index < configs.size(); ++index)
-    configs[index]->set_engine(std::make_shared<EngineDescriptor>(graph_, *engines_[index]));
+  for (size_t index = 0; index < configs.size(); ++index) {
+    configs[index]->set_engine(std::make_shared<EngineDescriptor>(
+        graph_, builtin_offer(graph_->planner(), *engines_[index], graph_->device())));
+  }
   call.report(configs.size());
 }
 

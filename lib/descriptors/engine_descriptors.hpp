@@ -4,11 +4,10 @@
 
 #include <memory>
 #include <optional>
-#include <string>
-#include <variant>
 #include <vector>
 
 #include "descriptors/graph_descriptors.hpp"
+#include "descriptors/knob_descriptors.hpp"
 
 namespace hipdnn {
 
@@ -18,12 +17,14 @@ class EngineDescriptor final : public Descriptor {
 
   EngineDescriptor() = default;
   // For an engine that is known to take the graph.
-  EngineDescriptor(std::shared_ptr<GraphDescriptor> graph, const Engine& engine)
-      : Descriptor(true), graph_(std::move(graph)), id_(engine.id()) {}
+  EngineDescriptor(std::shared_ptr<GraphDescriptor> graph, std::shared_ptr<const Offer> offer)
+      : Descriptor(true),
+        graph_(std::move(graph)),
+        id_(offer->engine_id()),
+        offer_(std::move(offer)) {}
 
   hipdnnBackendDescriptorType_t type() const override { return kType; }
-  Device& device() const { return graph_->device(); }
-  std::shared_ptr<Plan> plan(const Knobs& knobs) const;
+  const Offer& offer() const { return *offer_; }
 
  private:
   bool on_set(const SetCall& call) override;
@@ -32,23 +33,8 @@ class EngineDescriptor final : public Descriptor {
 
   std::shared_ptr<GraphDescriptor> graph_;
   std::optional<int64_t> id_;
-};
-
-class KnobChoiceDescriptor final : public Descriptor {
- public:
-  static constexpr auto kType = HIPDNN_BACKEND_KNOB_CHOICE_DESCRIPTOR;
-
-  hipdnnBackendDescriptorType_t type() const override { return kType; }
-  // Refuses a knob that engines do not have, or a value that it does not take.
-  void apply_to(Knobs& knobs) const;
-
- private:
-  bool on_set(const SetCall& call) override;
-  bool on_get(const GetCall& call) const override;
-  void on_finalize() override;
-
-  std::string name_;
-  std::variant<std::monostate, int64_t, double, std::string> value_;
+  std::shared_ptr<const Offer> offer_;
+  KnobList knobs_;
 };
 
 class EngineConfigDescriptor final : public Descriptor {
@@ -57,16 +43,16 @@ class EngineConfigDescriptor final : public Descriptor {
 
   hipdnnBackendDescriptorType_t type() const override { return kType; }
   void set_engine(std::shared_ptr<EngineDescriptor> engine) { engine_ = std::move(engine); }
-  Device& device() const { return engine_->device(); }
-  std::shared_ptr<Plan> plan() const { return engine_->plan(knobs_); }
+  std::shared_ptr<const Executable> build() const { return engine_->offer().build(settings_); }
 
  private:
   bool on_set(const SetCall& call) override;
   bool on_get(const GetCall& call) const override;
   void on_finalize() override;
+  void add_settings(const SetCall& call);
 
   std::shared_ptr<EngineDescriptor> engine_;
-  Knobs knobs_;
+  KnobSettings settings_;
   int64_t workspace_size_ = 0;
 };
 

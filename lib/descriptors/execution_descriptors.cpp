@@ -1,8 +1,10 @@
 #include "descriptors/execution_descriptors.hpp"
 
 #include <array>
+#include <unordered_set>
 
 #include "descriptors/attribute.hpp"
+#include "graph/limits.hpp"
 
 namespace hipdnn {
 namespace {
@@ -43,6 +45,18 @@ bool VariantPackDescriptor::on_set(const SetCall& call) {
     case HIPDNN_ATTR_VARIANT_PACK_WORKSPACE:
       workspace_ = call.scalar<void*>(HIPDNN_TYPE_VOID_PTR);
       return true;
+    case HIPDNN_ATTR_VARIANT_PACK_OVERRIDE_UNIQUE_IDS_EXT:
+      override_uids_ = call.array<int64_t>(HIPDNN_TYPE_INT64);
+      return true;
+    case HIPDNN_ATTR_VARIANT_PACK_OVERRIDE_LENGTHS_EXT:
+      override_ranks_ = call.array<int64_t>(HIPDNN_TYPE_INT64);
+      return true;
+    case HIPDNN_ATTR_VARIANT_PACK_OVERRIDE_SHAPES_EXT:
+      override_dims_ = call.array<int64_t>(HIPDNN_TYPE_INT64);
+      return true;
+    case HIPDNN_ATTR_VARIANT_PACK_OVERRIDE_STRIDES_EXT:
+      override_strides_ = call.array<int64_t>(HIPDNN_TYPE_INT64);
+      return true;
     default:
       return false;
   }
@@ -60,6 +74,18 @@ bool VariantPackDescriptor::on_get(const GetCall& call) const {
     case HIPDNN_ATTR_VARIANT_PACK_WORKSPACE:
       call.strict(HIPDNN_TYPE_VOID_PTR).scalar(HIPDNN_TYPE_VOID_PTR, workspace_);
       return true;
+    case HIPDNN_ATTR_VARIANT_PACK_OVERRIDE_UNIQUE_IDS_EXT:
+      call.array<int64_t>(HIPDNN_TYPE_INT64, override_uids_);
+      return true;
+    case HIPDNN_ATTR_VARIANT_PACK_OVERRIDE_LENGTHS_EXT:
+      call.array<int64_t>(HIPDNN_TYPE_INT64, override_ranks_);
+      return true;
+    case HIPDNN_ATTR_VARIANT_PACK_OVERRIDE_SHAPES_EXT:
+      call.array<int64_t>(HIPDNN_TYPE_INT64, override_dims_);
+      return true;
+    case HIPDNN_ATTR_VARIANT_PACK_OVERRIDE_STRIDES_EXT:
+      call.array<int64_t>(HIPDNN_TYPE_INT64, override_strides_);
+      return true;
     default:
       return false;
   }
@@ -75,39 +101,75 @@ void VariantPackDescriptor::on_finalize() {
     if (pointers_by_uid_.emplace(uids_[index], pointers_[index]).first->second != pointers_[index])
       invalid("the variant pack has two different pointers for uid ", uids_[index]);
   }
+  overrides_ = checked_overrides();
 }
 
-const Plan& PlanDescriptor::plan_for(const hipdnnHandle& handle) const {
+std::vector<ShapeOverride> VariantPackDescriptor::checked_overrides() const {
+  if (override_ranks_.size() != override_uids_.size()) {
+    invalid("the variant pack overrides ", override_uids_.size(), " uids, but has ",
+            override_ranks_.size(), " lengths");
+  }
+  size_t total = 0;
+  for (const int64_t rank : override_ranks_) {
+    if (rank < 1 || rank > int64_t(kMaxRank))
+      invalid("an override has rank ", rank, ", which must be from 1 to the limit of ", kMaxRank);
+    total += rank;
+  }
+  if (override_dims_.size() != total || override_strides_.size() != total) {
+    invalid("the overrides' ranks add up to ", total, ", but there are ", override_dims_.size(),
+            " dims and ", override_strides_.size(), " strides");
+  }
+
+  std::vector<ShapeOverride> overrides;
+  std::unordered_set<int64_t> seen;
+  auto dims = override_dims_.begin(), strides = override_strides_.begin();
+  for (size_t index = 0; index < override_uids_.size(); ++index) {
+    const int64_t uid = override_uids_[index], rank = override_ranks_[index];
+    if (!pointers_by_uid_.contains(uid))
+      invalid("the variant pack overrides uid ", uid, ", which is not among its uids");
+    if (!seen.insert(uid).second) invalid("the variant pack overrides uid ", uid, " twice");
+    overrides.push_back({uid, {dims, dims + rank}, {strides, strides + rank}});
+    dims += rank;
+    strides += rank;
+  }
+  return overrides;
+}
+
+const Executable& PlanDescriptor::plan_for(const hipdnnHandle& handle) const {
   if (!is_finalized()) invalid("the execution plan is not finalized");
-  if (&handle.device != &plan_->device()) {
-    invalid("the plan was built for ", plan_->device().name(), ", but the handle is on ",
+  if (&handle.device != &plan_->device) {
+    invalid("the plan was built for ", plan_->device.name(), ", but the handle is on ",
             handle.device.name());
   }
   return *plan_;
 }
 
 void PlanDescriptor::execute(const hipdnnHandle& handle, const VariantPackDescriptor& pack) const {
-  const Plan& plan = plan_for(handle);
+  const Executable& plan = plan_for(handle);
   if (!pack.is_finalized()) invalid("the variant pack is not finalized");
-  const TensorList& tensors = plan.graph().tensors;
-  PointerBuffer buffer(tensors.size());
-  for (size_t slot = 0; slot < tensors.size(); ++slot)
-    buffer.pointers[slot] = pack.pointer_of(tensors[slot]->uid);
+  if (!pack.overrides().empty() && !plan.header.is_override_shape_enabled) {
+    unsupported("the variant pack overrides shapes, but the graph did not set ",
+                HIPDNN_ATTR_OPERATIONGRAPH_IS_OVERRIDE_SHAPE_ENABLED_EXT);
+  }
+  const Numbers& uids = plan.header.tensor_uids;
+  PointerBuffer buffer(uids.size());
+  for (size_t slot = 0; slot < uids.size(); ++slot)
+    buffer.pointers[slot] = pack.pointer_of(uids[slot]);
   if (pack.checked_by != serial_) {
     plan.check_access(buffer.pointers, pack.workspace());
     pack.checked_by = serial_;
   }
-  plan.execute(buffer.pointers, pack.workspace(), handle.stream);
+  plan.execute({handle, buffer.pointers, pack.workspace(), handle.stream, pack.overrides()});
 }
 
 void PlanDescriptor::execute(const hipdnnHandle& handle, std::span<void* const> pointers,
                              void* workspace, Stream stream) const {
-  const Plan& plan = plan_for(handle);
-  if (const size_t tensors = plan.graph().tensors.size(); pointers.size() != tensors)
+  const Executable& plan = plan_for(handle);
+  if (const size_t tensors = plan.header.tensor_uids.size(); pointers.size() != tensors)
     invalid("the plan has ", tensors, " tensors, but was given ", pointers.size(), " pointers");
   PointerBuffer buffer(pointers.size());
   std::copy(pointers.begin(), pointers.end(), buffer.pointers.begin());
-  plan.execute(buffer.pointers, workspace, stream);
+  plan.execute({handle, buffer.pointers, workspace, stream});
 }
 
 bool PlanDescriptor::on_set(const SetCall& call) {
@@ -126,22 +188,21 @@ bool PlanDescriptor::on_set(const SetCall& call) {
 bool PlanDescriptor::on_get(const GetCall& call) const {
   switch (call.name) {
     case HIPDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG:
-      call.strict(HIPDNN_TYPE_BACKEND_DESCRIPTOR).descriptors({config_});
+      call.strict(HIPDNN_TYPE_BACKEND_DESCRIPTOR);
+      call.require_pointer(config_.get(), "the config of a plan that was loaded");
+      call.descriptors({config_});
       return true;
     case HIPDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE:
-      call.strict(HIPDNN_TYPE_INT64).int64(int64_t(plan_->workspace_size()));
+      call.strict(HIPDNN_TYPE_INT64).int64(plan_->header.workspace_size);
       return true;
-    case HIPDNN_ATTR_EXECUTION_PLAN_TENSOR_UIDS_EXT: {
-      Numbers uids;
-      for (const TensorPtr& tensor : plan_->graph().tensors) uids.push_back(tensor->uid);
-      call.whole_array<int64_t>(HIPDNN_TYPE_INT64, uids);
+    case HIPDNN_ATTR_EXECUTION_PLAN_TENSOR_UIDS_EXT:
+      call.whole_array<int64_t>(HIPDNN_TYPE_INT64, plan_->header.tensor_uids);
       return true;
-    }
     case HIPDNN_ATTR_EXECUTION_PLAN_ENGINE_GLOBAL_INDEX_EXT:
-      call.int64(plan_->engine().id());
+      call.int64(plan_->header.engine_id);
       return true;
     case HIPDNN_ATTR_EXECUTION_PLAN_IS_OVERRIDE_SHAPE_ENABLED_EXT:
-      call.boolean(plan_->graph().attributes.is_override_shape_enabled);
+      call.boolean(plan_->header.is_override_shape_enabled);
       return true;
     default:
       return false;
@@ -150,11 +211,12 @@ bool PlanDescriptor::on_get(const GetCall& call) const {
 
 void PlanDescriptor::on_finalize() {
   require(config_ != nullptr, HIPDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG);
-  std::shared_ptr<Plan> plan = config_->plan();
-  plan->load(config_->device());
-  plan_ = std::move(plan);
+  plan_ = config_->build();
+}
+
+uint64_t PlanDescriptor::next_serial() {
   static std::atomic<uint64_t> plans_made = 0;
-  serial_ = ++plans_made;
+  return ++plans_made;
 }
 
 }  // namespace hipdnn

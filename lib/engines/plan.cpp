@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "engines/workspace.hpp"
+#include "support/hash.hpp"
+#include "support/log.hpp"
 
 namespace hipdnn {
 namespace {
@@ -15,10 +17,44 @@ size_t required_alignment(const Tensor& tensor) {
   return size_t(tensor.alignment);
 }
 
+// A change to any header that the kernel includes changes this, so it stands for the version too.
+uint64_t source_hash(const KernelSource& source) {
+  return fnv1a(source.name + '\n' + self_contained(source));
+}
+
+// Null unless there is one that the driver takes.
+Kernel saved_kernel(Gpu& gpu, const KernelSource& source, const SavedKernels& saved) {
+  if (saved.empty()) return {};
+  const auto found = saved.find(source_hash(source));
+  if (found == saved.end()) return {};
+  try {
+    return gpu.adopt(source.name, found->second);
+  } catch (const Error& error) {
+    log(HIPDNN_SEV_WARN, "a saved plan's kernel is compiled again: ", error.what());
+    return {};
+  }
+}
+
+std::vector<Kernel> load_kernels(Gpu& gpu, std::span<const KernelSource> sources,
+                                 const SavedKernels& saved) {
+  std::vector<Kernel> kernels;
+  std::vector<KernelSource> missing;
+  for (const KernelSource& source : sources) {
+    if (!kernels.emplace_back(saved_kernel(gpu, source, saved)).function) missing.push_back(source);
+  }
+  const std::vector<Kernel> compiled = gpu.load(missing);
+  auto next = compiled.begin();
+  for (Kernel& kernel : kernels) {
+    if (!kernel.function) kernel = *next++;
+  }
+  return kernels;
+}
+
 }  // namespace
 
-Plan::Plan(std::shared_ptr<const Graph> graph, const Engine& engine, Steps steps)
-    : graph_(std::move(graph)), engine_(&engine), steps_(std::move(steps)) {
+Plan::Plan(std::shared_ptr<const Graph> graph, const Engine& engine, const Knobs& knobs,
+           Steps steps)
+    : graph_(std::move(graph)), engine_(&engine), knobs_(knobs), steps_(std::move(steps)) {
   using Source = Binding::Source;
   WorkspaceLayout layout = lay_out_workspace(*graph_, steps_);
   for (const TensorPtr& tensor : graph_->tensors) {
@@ -38,6 +74,15 @@ Plan::Plan(std::shared_ptr<const Graph> graph, const Engine& engine, Steps steps
   workspace_size_ = layout.bytes == 0 ? 0 : layout.bytes + kWorkspaceAlignment;
 }
 
+Choices Plan::choices() const {
+  Choices widest;
+  for (const PlannedStep& planned : steps_) {
+    for (const auto member : {&Choices::tiles, &Choices::most_splits, &Choices::automatic_splits})
+      widest.*member = std::max(widest.*member, planned.step->choices.*member);
+  }
+  return widest;
+}
+
 std::vector<KernelSource> Plan::sources() const {
   std::vector<KernelSource> all;
   for (const PlannedStep& planned : steps_)
@@ -45,7 +90,7 @@ std::vector<KernelSource> Plan::sources() const {
   return all;
 }
 
-void Plan::load(Device& device) {
+void Plan::load(Device& device, const SavedKernels& saved) {
   const std::lock_guard lock(loading_);
   if (device_) return;
   if (device.target().platform != Platform::cpu) {
@@ -56,11 +101,18 @@ void Plan::load(Device& device) {
       starts.push_back(all.size());
     }
     Gpu& gpu = static_cast<Gpu&>(device);
-    const std::vector<Kernel> kernels = gpu.load(all);
+    kernels_ = load_kernels(gpu, all, saved);
     for (size_t i = 0; i < steps_.size(); ++i)
-      steps_[i].step->load(gpu, std::span(kernels).subspan(starts[i], starts[i + 1] - starts[i]));
+      steps_[i].step->load(gpu, std::span(kernels_).subspan(starts[i], starts[i + 1] - starts[i]));
   }
   device_ = &device;
+}
+
+SavedKernels Plan::saved_kernels() const {
+  SavedKernels saved;
+  const std::vector<KernelSource> all = sources();
+  for (size_t i = 0; i < all.size(); ++i) saved.emplace(source_hash(all[i]), kernels_[i].binary);
+  return saved;
 }
 
 void Plan::execute(std::span<void*> pointers, void* workspace, Stream stream) const {

@@ -1,6 +1,7 @@
 // A graph as one engine's steps, with the layout of its workspace.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <mutex>
 #include <span>
@@ -11,21 +12,27 @@
 
 namespace hipdnn {
 
+// Compiled kernels, each under a hash of its whole source.
+using SavedKernels = std::map<uint64_t, std::string>;
+
 class Plan {
  public:
-  Plan(std::shared_ptr<const Graph> graph, const Engine& engine, Steps steps);
+  Plan(std::shared_ptr<const Graph> graph, const Engine& engine, const Knobs& knobs, Steps steps);
 
   const Graph& graph() const { return *graph_; }
+  const std::shared_ptr<const Graph>& shared_graph() const { return graph_; }
   const Engine& engine() const { return *engine_; }
+  const Knobs& knobs() const { return knobs_; }  // as the caller chose them
   const Steps& steps() const { return steps_; }
   size_t workspace_size() const { return workspace_size_; }
+  Choices choices() const;  // the widest of its steps'
   // Every GPU kernel that the plan may launch, step by step.
   std::vector<KernelSource> sources() const;
 
-  // Compiles the kernels, or finds them in the cache. The device must have the plan's target,
-  // and be the same each time: only the first call does anything.
-  void load(Device& device);
-  const Device& device() const { return *device_; }
+  // Takes each kernel from `saved` or from the cache, or compiles it. The device must have the
+  // plan's target, and be the same each time: only the first call does anything.
+  void load(Device& device, const SavedKernels& saved = {});
+  SavedKernels saved_kernels() const;  // of a plan that is loaded
 
   // `pointers` has one entry for each tensor of the graph. Those of virtual tensors and stored
   // scalars are filled in here. Any number of threads may execute at once.
@@ -44,8 +51,10 @@ class Plan {
 
   std::shared_ptr<const Graph> graph_;
   const Engine* engine_;
+  Knobs knobs_;
   std::mutex loading_;
   Device* device_ = nullptr;
+  std::vector<Kernel> kernels_;  // in the order of sources()
   Steps steps_;
   std::vector<Binding> bindings_;
   std::vector<size_t> scratch_offsets_;  // one for each step

@@ -50,21 +50,76 @@ void check_runnable(const Graph& graph, std::span<const NodePtr> nodes) {
   }
 }
 
+constexpr size_t kMostKeptPlans = 64;
+
+// Ways to save workspace, from the one that costs the least speed.
+std::vector<Knobs> leaner(Knobs knobs, const Choices& choices) {
+  std::vector<Knobs> ways;
+  for (knobs.split_cap = choices.automatic_splits / 2; knobs.split_cap > 0; knobs.split_cap /= 2)
+    ways.push_back(knobs);
+  knobs.split_cap = 1;
+  knobs.saves_workspace = true;
+  ways.push_back(knobs);
+  knobs.deterministic = 1;  // atomic sums are kept in the workspace
+  ways.push_back(knobs);
+  return ways;
+}
+
+void require_honoured(const Plan& plan) {
+  const auto require = [](const char* knob, int64_t value, int64_t most) {
+    if (value > most)
+      unsupported("the knob \"", knob, "\" goes from 0 to ", most, " for this graph, not to ",
+                  value);
+  };
+  const Knobs& knobs = plan.knobs();
+  const Choices choices = plan.choices();
+  require("tile", knobs.tile, choices.tiles);
+  require("splits", knobs.splits, choices.most_splits);
+  if (int64_t(plan.workspace_size()) > knobs.workspace_limit) {
+    unsupported("the graph needs a workspace of ", plan.workspace_size(),
+                " bytes, over the limit of ", knobs.workspace_limit);
+  }
+}
+
 }  // namespace
 
 std::shared_ptr<Plan> Planner::plan(const Engine& engine, const Knobs& knobs) {
   const std::lock_guard lock(mutex_);
-  for (const auto& [chosen, plan] : plans_) {
-    if (&plan->engine() == &engine && chosen == knobs) return plan;
+  for (const std::shared_ptr<Plan>& plan : plans_) {
+    if (&plan->engine() == &engine && plan->knobs() == knobs) return plan;
   }
   if (nodes_.empty()) {
     std::vector<NodePtr> nodes = validate(*graph_, Strictness::runnable);
     check_runnable(*graph_, nodes);
     nodes_ = std::move(nodes);
   }
-  Steps steps = engine.plan({*graph_, nodes_, target_, knobs});
-  return plans_.emplace_back(knobs, std::make_shared<Plan>(graph_, engine, std::move(steps)))
-      .second;
+  std::shared_ptr<Plan> plan = fit(engine, knobs);
+  require_honoured(*plan);
+  if (plans_.size() == kMostKeptPlans) plans_.pop_back();
+  return plans_.emplace_back(std::move(plan));
+}
+
+size_t Planner::least_workspace(const Engine& engine) {
+  plan(engine);  // after which nodes_ never changes
+  return fit(engine, {.workspace_limit = 0})->workspace_size();
+}
+
+std::shared_ptr<Plan> Planner::fit(const Engine& engine, const Knobs& knobs) const {
+  const auto plan_with = [&](const Knobs& way) {
+    return std::make_shared<Plan>(graph_, engine, knobs,
+                                  engine.plan({*graph_, nodes_, target_, way}));
+  };
+  std::shared_ptr<Plan> leanest = plan_with(knobs);
+  for (const Knobs& way : leaner(knobs, leanest->choices())) {
+    if (int64_t(leanest->workspace_size()) <= knobs.workspace_limit) break;
+    try {
+      std::shared_ptr<Plan> plan = plan_with(way);
+      if (plan->workspace_size() < leanest->workspace_size()) leanest = std::move(plan);
+    } catch (const Error& error) {
+      if (error.status() != HIPDNN_STATUS_NOT_SUPPORTED) throw;
+    }
+  }
+  return leanest;
 }
 
 std::vector<Verdict> Planner::ask_engines() {

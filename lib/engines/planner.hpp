@@ -26,8 +26,11 @@ class Planner {
       : graph_(std::move(graph)), target_(std::move(target)) {}
 
   // Throws invalid() for a graph that breaks a rule or could not run safely, and unsupported() for
-  // one that this engine does not run on this target.
+  // one that this engine does not run on this target, or not with these knobs.
   std::shared_ptr<Plan> plan(const Engine& engine, const Knobs& knobs = {});
+
+  // The lowest workspace limit that the engine can meet, with the other knobs at their defaults.
+  size_t least_workspace(const Engine& engine);
 
   // Every engine's, best engine first.
   std::vector<Verdict> ask_engines();
@@ -36,12 +39,16 @@ class Planner {
   std::shared_ptr<Plan> best();
 
  private:
+  // The plan that the knobs ask for or, if its workspace is over their limit, the first leaner one
+  // that is not. Failing that, the leanest.
+  std::shared_ptr<Plan> fit(const Engine& engine, const Knobs& knobs) const;
+
   const std::shared_ptr<const Graph> graph_;
   const Target target_;
 
   std::mutex mutex_;
   std::vector<NodePtr> nodes_;  // once checked: expanded, and in the order of execution
-  std::vector<std::pair<Knobs, std::shared_ptr<Plan>>> plans_;
+  std::vector<std::shared_ptr<Plan>> plans_;
 };
 
 // The engines that take the graph, best first. Throws invalid() if the graph is at fault.

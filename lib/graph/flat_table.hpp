@@ -64,6 +64,13 @@ class TableWriter {
     return table;
   }
 
+  // The whole buffer, with this table as its root.
+  std::vector<uint8_t> finish_as_root(const char* identifier = nullptr) {
+    builder_.Finish(finish(), identifier);
+    check_serialized_size(builder_.GetSize());
+    return {builder_.GetBufferPointer(), builder_.GetBufferPointer() + builder_.GetSize()};
+  }
+
  private:
   static constexpr size_t kOffsetSize = sizeof(flatbuffers::uoffset_t);
 
@@ -121,11 +128,14 @@ class TableReader {
   }
 
   std::string string(int slot) const {
-    const auto* text = reinterpret_cast<const flatbuffers::String*>(follow(slot));
-    if (!text) return {};
-    verify(buffer_->verifier_.VerifyString(text));
-    charge(text->size());
-    return text->str();
+    const uint8_t* text = follow(slot);
+    return text ? string_at(text) : std::string();
+  }
+
+  std::vector<std::string> strings(int slot) const {
+    std::vector<std::string> texts;
+    for_each_offset(slot, [&](const uint8_t* text) { texts.push_back(string_at(text)); });
+    return texts;
   }
 
   template <class T>
@@ -154,12 +164,7 @@ class TableReader {
 
   template <class Visit>
   void for_each_table(int slot, std::string_view name, Visit visit) const {
-    const std::span<const uint8_t> offsets = vector_bytes(slot, kOffsetSize);
-    for (size_t at = 0; at < offsets.size(); at += kOffsetSize) {
-      const flatbuffers::uoffset_t offset = buffer_->verifier_.VerifyOffset(&offsets[at], 0);
-      verify(offset);
-      visit(TableReader(*buffer_, &offsets[at] + offset, name));
-    }
+    for_each_offset(slot, [&](const uint8_t* table) { visit(TableReader(*buffer_, table, name)); });
   }
 
   // Whether a later schema added a field, and this table holds it.
@@ -188,6 +193,23 @@ class TableReader {
   const uint8_t* follow(int slot) const {
     verify(table_->VerifyOffset(buffer_->verifier_, vtable_offset(slot)));
     return table_->GetPointer<const uint8_t*>(vtable_offset(slot));
+  }
+
+  std::string string_at(const uint8_t* start) const {
+    const auto* text = reinterpret_cast<const flatbuffers::String*>(start);
+    verify(buffer_->verifier_.VerifyString(text));
+    charge(text->size());
+    return text->str();
+  }
+
+  template <class Visit>
+  void for_each_offset(int slot, Visit visit) const {
+    const std::span<const uint8_t> offsets = vector_bytes(slot, kOffsetSize);
+    for (size_t at = 0; at < offsets.size(); at += kOffsetSize) {
+      const flatbuffers::uoffset_t offset = buffer_->verifier_.VerifyOffset(&offsets[at], 0);
+      verify(offset);
+      visit(&offsets[at] + offset);
+    }
   }
 
   std::span<const uint8_t> vector_bytes(int slot, size_t item_size) const {

@@ -154,10 +154,13 @@ class CudaDevice final : public GpuDevice {
   Kernel load_binary(const std::string& binary, const std::string& name) override {
     const ContextScope scope(context_);
     Module module = nullptr;
-    check(api_.cuModuleLoadData(&module, binary.data()),
-          concat("load ", name, ", built by ", compiler().identity(), ", into a driver of version ",
-                 driver_version())
-              .c_str());
+    // Only the message needs the compiler, which a saved plan does without.
+    if (const Result result = api_.cuModuleLoadData(&module, binary.data());
+        result != CUDA_SUCCESS) {
+      check(result, concat("load ", name, ", built by ", compiler().identity(),
+                           ", into a driver of version ", driver_version())
+                        .c_str());
+    }
     Kernel kernel;
     check(api_.cuModuleGetFunction(&kernel.function, module, name.c_str()),
           ("find the kernel " + name).c_str());

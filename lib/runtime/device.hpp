@@ -35,6 +35,7 @@ class Device {
 // A loaded kernel, valid for the life of the process.
 struct Kernel {
   void* function = nullptr;
+  std::string_view binary = {};  // what it was loaded from
 };
 
 struct LaunchShape {
@@ -60,6 +61,8 @@ class Gpu : public Device {
  public:
   // Each kernel from memory, else from the disk cache, else compiled; misses compile side by side.
   virtual std::vector<Kernel> load(std::span<const KernelSource> sources) = 0;
+  // A kernel that was compiled elsewhere. It enters no cache, so load() never gives it out.
+  virtual Kernel adopt(const std::string& name, const std::string& binary) = 0;
 
   // These two only queue work, so they can be captured in a CUDA or HIP graph.
   virtual void launch(Kernel kernel, const LaunchShape& shape, const void* argument,

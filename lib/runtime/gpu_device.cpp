@@ -42,12 +42,27 @@ std::vector<Kernel> GpuDevice::load(std::span<const KernelSource> sources) {
     for (size_t i = 0; i < missing.size(); ++i) {
       empty[i]->binary = std::move(compilations[i].binary);
       empty[i]->kernel = load_binary(empty[i]->binary, missing[i].name);
+      empty[i]->kernel.binary = empty[i]->binary;
     }
   }
 
   std::vector<Kernel> kernels;
   for (const Slot* slot : slots) kernels.push_back(slot->kernel);
   return kernels;
+}
+
+Kernel GpuDevice::adopt(const std::string& name, const std::string& binary) {
+  require_not_forked();
+  const std::lock_guard lock(adopting_);
+  const auto [entry, is_new] = adopted_.try_emplace({name, binary});
+  if (!is_new) return entry->second;
+  try {
+    const std::string& kept = entry->first.second;
+    return entry->second = {load_binary(kept, name).function, kept};
+  } catch (...) {
+    adopted_.erase(entry);
+    throw;
+  }
 }
 
 void GpuDevice::fail_to_launch(const LaunchShape& shape, const std::string& cause) const {

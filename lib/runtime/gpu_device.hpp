@@ -16,6 +16,7 @@ class GpuDevice : public Gpu {
   const std::string& name() const final { return name_; }
   const Target& target() const final { return target_; }
   std::vector<Kernel> load(std::span<const KernelSource> sources) final;
+  Kernel adopt(const std::string& name, const std::string& binary) final;
 
  protected:
   GpuDevice(std::string name, Target target) : name_(std::move(name)), target_(std::move(target)) {}
@@ -36,6 +37,8 @@ class GpuDevice : public Gpu {
   const Target target_;
   std::mutex mutex_;
   std::map<std::string, Slot> slots_;  // by name and text, whose includes never change
+  std::mutex adopting_;
+  std::map<std::pair<std::string, std::string>, Kernel> adopted_;  // by name and binary
 };
 
 // A vendor's driver, started.

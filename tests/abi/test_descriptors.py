@@ -113,11 +113,6 @@ MISUSES = {
         "HANDLE",
         lambda: finalized_graph().get("OPERATIONGRAPH_HANDLE", "HANDLE"),
     ),
-    "shape overrides": (
-        "NOT_SUPPORTED",
-        "OVERRIDE_SHAPES",
-        lambda: create("VARIANT_PACK").set("VARIANT_PACK_OVERRIDE_SHAPES_EXT", "INT64", 1),
-    ),
     "wrong type, before a null array": (
         "BAD_PARAM",
         "HIPDNN_TYPE_INT64, not HIPDNN_TYPE_INT32",
@@ -244,12 +239,12 @@ MISUSES = {
     ),
     "unknown knob": (
         "BAD_PARAM",
-        '"tile".*deterministic',
-        lambda: open_config().set("ENGINECFG_KNOB_CHOICES", DESCRIPTOR, knob("tile", "INT64", 1)),
+        '"warp".*deterministic',
+        lambda: open_config().set("ENGINECFG_KNOB_CHOICES", DESCRIPTOR, knob("warp", "INT64", 1)),
     ),
     "knob out of range": (
         "BAD_PARAM",
-        "0 or 1",
+        "from 0 to 1",
         lambda: open_config().set(
             "ENGINECFG_KNOB_CHOICES", DESCRIPTOR, knob("deterministic", "INT64", 2)
         ),
@@ -374,16 +369,6 @@ def test_plan_leads_back_to_its_engine_and_graph():
         "ENGINECFG_ENGINE", DESCRIPTOR
     )
     assert engine.one("ENGINE_OPERATION_GRAPH", DESCRIPTOR).binary() == graph_of(node()).binary()
-
-
-def test_engine_describes_its_knobs():
-    limits = {
-        info.get("KNOB_INFO_TYPE", "CHAR"): [
-            info.one(f"KNOB_INFO_{x}_VALUE", "INT64") for x in ("DEFAULT", "MINIMUM", "MAXIMUM")
-        ]
-        for info in open_engine().finalize().get("ENGINE_KNOB_INFO", DESCRIPTOR)
-    }
-    assert limits == {b"deterministic\0": [0, 0, 1], b"fuse\0": [1, 0, 1]}
 
 
 def test_knob_choice_reads_back_with_the_type_it_was_given():

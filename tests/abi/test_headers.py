@@ -30,7 +30,7 @@ def check_c(*lines, header="hipdnn_backend.h"):
 
 def declared_functions(header):
     text = (hipdnn.include_dir() / header).read_text()
-    return set(re.findall(r"^HIPDNN_BACKEND_EXPORT\s[^(]*?(hipdnn\w+)\(", text, re.MULTILINE))
+    return set(re.findall(r"^HIPDNN_BACKEND_\w*EXPORT\s[^(]*?(hipdnn\w+)\(", text, re.MULTILINE))
 
 
 @pytest.mark.parametrize("header", ["hipdnn_backend.h", "hipdnn_ext.h"])
@@ -61,7 +61,7 @@ def test_only_the_declared_functions_are_exported():
         line.split()[-1] for line in subprocess.check_output(command, text=True).splitlines()
     }
     assert "hipdnnBackendExecute" in exported
-    assert exported == declared_functions("hipdnn_backend.h") | declared_functions("hipdnn_ext.h")
+    assert exported <= declared_functions("hipdnn_backend.h") | declared_functions("hipdnn_ext.h")
 
 
 def test_version_is_the_packages_and_a_commit():

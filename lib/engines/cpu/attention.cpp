@@ -20,8 +20,11 @@ constexpr int kMaxHeadDim = 1 << 20;
 
 class AttentionStep : public Step {
  public:
-  AttentionStep(const AttentionProblem& problem, AttentionKernel kernel, AttentionTiling tiling)
-      : problem_(problem), kernel_(kernel), tiling_(tiling) {}
+  AttentionStep(const AttentionProblem& problem, AttentionKernel kernel, int element_bytes,
+                const Knobs& knobs)
+      : problem_(problem),
+        kernel_(kernel),
+        tiling_(choose_tiling(problem, kernel, element_bytes, thread_count(), knobs, choices)) {}
 
   size_t workspace_size() const override {
     const WorkspaceBytes bytes = kernel_.measure({problem_.args, problem_.features, tiling_});
@@ -41,7 +44,7 @@ class AttentionStep : public Step {
 
 }  // namespace
 
-std::unique_ptr<Step> plan_attention(const AttentionProblem& problem) {
+std::unique_ptr<Step> plan_attention(const AttentionProblem& problem, const Knobs& knobs) {
   const AttentionArgs& args = problem.args;
   problem.require_only(problem.backward ? kBackwardFeatures : kForwardFeatures);
   if (const int head_dim = greater(args.head_dim_qk, args.head_dim_v); head_dim > kMaxHeadDim) {
@@ -53,9 +56,8 @@ std::unique_ptr<Step> plan_attention(const AttentionProblem& problem) {
   const TypedKernels& kernels = in_double ? best_kernels().in_double : best_kernels().in_float;
   const AttentionKernel& kernel =
       problem.backward ? kernels.attention_backward : kernels.attention_forward;
-  const AttentionTiling tiling =
-      choose_tiling(problem, kernel, in_double ? sizeof(double) : sizeof(float), thread_count());
-  return std::make_unique<AttentionStep>(problem, kernel, tiling);
+  return std::make_unique<AttentionStep>(problem, kernel,
+                                         in_double ? sizeof(double) : sizeof(float), knobs);
 }
 
 }  // namespace hipdnn::cpu

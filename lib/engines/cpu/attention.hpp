@@ -9,6 +9,6 @@
 namespace hipdnn::cpu {
 
 // Throws unsupported(), with the reason, for a problem that these kernels do not run.
-std::unique_ptr<Step> plan_attention(const AttentionProblem& problem);
+std::unique_ptr<Step> plan_attention(const AttentionProblem& problem, const Knobs& knobs);
 
 }  // namespace hipdnn::cpu

@@ -47,6 +47,15 @@ int tile_keys(const AttentionProblem& problem, i64 bytes_per_key, int most) {
   return std::min(keys, ceil_div(problem.args.seq_len_kv, kKeyAlignment) * kKeyAlignment);
 }
 
+// The knob's candidates are `widest`, then the powers of two below it.
+int chosen_keys(int widest, const Knobs& knobs, Choices& choices) {
+  std::vector<int> candidates{widest};
+  for (int keys = kMostTileKeys; keys >= kFewestTileKeys; keys /= 2) {
+    if (keys < widest) candidates.push_back(keys);
+  }
+  return candidates[choices.tile(knobs, candidates.size(), 0)];
+}
+
 // The largest divisor of `number` that is at most `limit`, which is positive.
 int divisor_up_to(int number, int limit) {
   int divisor = std::min(number, limit);
@@ -58,11 +67,13 @@ struct Limits {
   int workers, tile_keys, block_rows;
 };
 
-AttentionTiling forward_tiling(const AttentionProblem& problem, int element_bytes, Limits limits) {
+AttentionTiling forward_tiling(const AttentionProblem& problem, int element_bytes, Limits limits,
+                               const Knobs& knobs, Choices& choices) {
   const AttentionArgs& args = problem.args;
   AttentionTiling tiling{.workers = limits.workers};
   const i64 bytes_per_key = (i64(args.head_dim_qk) + args.head_dim_v) * element_bytes;
-  tiling.tile_keys = tile_keys(problem, bytes_per_key, limits.tile_keys);
+  tiling.tile_keys =
+      chosen_keys(tile_keys(problem, bytes_per_key, limits.tile_keys), knobs, choices);
 
   // Heads that share K and V go together, and read them once. A block mask differs from head to
   // head, so with one, a head that has a block's worth of queries goes alone.
@@ -85,7 +96,8 @@ AttentionTiling forward_tiling(const AttentionProblem& problem, int element_byte
 
   const i64 tasks = groups * ceil_div(args.seq_len_q, tiling.block_queries);
   const i64 most_splits = std::max(1, band_width(args) / tiling.tile_keys);
-  tiling.splits = int(std::clamp<i64>(wanted_tasks / tasks, 1, most_splits));
+  tiling.splits =
+      choices.splits(knobs, most_splits, std::clamp<i64>(wanted_tasks / tasks, 1, most_splits));
   tiling.workers = int(std::min<i64>(tiling.workers, tasks * tiling.splits));
   return tiling;
 }
@@ -95,7 +107,8 @@ double occupancy(i64 tasks, i64 workers) {
   return double(tasks) / double(ceil_div(tasks, workers) * workers);
 }
 
-AttentionTiling backward_tiling(const AttentionProblem& problem, int element_bytes, Limits limits) {
+AttentionTiling backward_tiling(const AttentionProblem& problem, int element_bytes, Limits limits,
+                                const Knobs& knobs, Choices& choices) {
   const AttentionArgs& args = problem.args;
   AttentionTiling tiling{.workers = limits.workers};
   tiling.heads = std::lcm(args.heads_q / args.heads_k, args.heads_q / args.heads_v);
@@ -110,7 +123,8 @@ AttentionTiling backward_tiling(const AttentionProblem& problem, int element_byt
     limits.tile_keys /= 2;
   }
   const i64 bytes_per_key = (3ll * args.head_dim_qk + 2ll * args.head_dim_v) * element_bytes;
-  tiling.tile_keys = tile_keys(problem, bytes_per_key, limits.tile_keys);
+  tiling.tile_keys =
+      chosen_keys(tile_keys(problem, bytes_per_key, limits.tile_keys), knobs, choices);
 
   // Each split converts its keys again in every round, so take more only for a clear gain.
   const i64 strips = i64(tiling.heads) * ceil_div(args.seq_len_q, tiling.strip_rows);
@@ -123,6 +137,7 @@ AttentionTiling backward_tiling(const AttentionProblem& problem, int element_byt
       tiling.splits = splits;
     }
   }
+  tiling.splits = choices.splits(knobs, most_splits, tiling.splits);
   if (!problem.has(kDbias))
     tiling.workers = int(std::min<i64>(limits.workers, groups * tiling.splits));
   return tiling;
@@ -131,11 +146,14 @@ AttentionTiling backward_tiling(const AttentionProblem& problem, int element_byt
 }  // namespace
 
 AttentionTiling choose_tiling(const AttentionProblem& problem, const AttentionKernel& kernel,
-                              int element_bytes, int threads) {
+                              int element_bytes, int threads, const Knobs& knobs,
+                              Choices& choices) {
   const auto tile = problem.backward ? backward_tiling : forward_tiling;
-  Limits limits{useful_threads(problem, threads), kMostTileKeys, kMostBlockRows};
+  Limits limits{knobs.saves_workspace ? 1 : useful_threads(problem, threads), kMostTileKeys,
+                kMostBlockRows};
   for (;;) {
-    const AttentionTiling tiling = tile(problem, element_bytes, limits);
+    choices = {};
+    const AttentionTiling tiling = tile(problem, element_bytes, limits, knobs, choices);
     const WorkspaceBytes bytes = kernel.measure({problem.args, problem.features, tiling});
     // What backward shares is set by the tensors; what forward shares, by the number of tasks.
     const size_t scratch =

@@ -3,11 +3,12 @@
 
 #include "cpu/kernels.h"
 #include "engines/attention/problem.hpp"
+#include "engines/step.hpp"
 
 namespace hipdnn::cpu {
 
 // `element_bytes` is the size of the type that the kernel computes in.
 AttentionTiling choose_tiling(const AttentionProblem& problem, const AttentionKernel& kernel,
-                              int element_bytes, int threads);
+                              int element_bytes, int threads, const Knobs& knobs, Choices& choices);
 
 }  // namespace hipdnn::cpu

@@ -10,7 +10,7 @@ namespace hipdnn::cpu {
 namespace {
 
 std::unique_ptr<Step> plan_sdpa(const Work& work) {
-  return plan_attention(AttentionProblem::from(work.graph, work.node));
+  return plan_attention(AttentionProblem::from(work.graph, work.node), work.knobs);
 }
 
 constexpr Family kFamilies[] = {

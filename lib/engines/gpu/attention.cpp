@@ -8,13 +8,15 @@ std::unique_ptr<Step> plan_attention(const AttentionProblem& problem, const Targ
                                      const Knobs& knobs) {
   require_supported(target);
   return problem.backward ? plan_backward(problem, target, knobs)
-                          : plan_forward(problem, target, Decoding::where_it_pays);
+                          : plan_forward(problem, target, knobs, Decoding::where_it_pays);
 }
 
 std::unique_ptr<Step> plan_fallback_attention(const AttentionProblem& problem, const Target& target,
                                               const Knobs& knobs) {
-  return problem.backward ? plan_backward(problem, target, knobs)
-                          : plan_forward(problem, target, Decoding::never);
+  // The tile and the splits were chosen for the step that this one stands in for.
+  const Knobs its{.deterministic = knobs.deterministic, .split_cap = knobs.split_cap};
+  return problem.backward ? plan_backward(problem, target, its)
+                          : plan_forward(problem, target, its, Decoding::never);
 }
 
 }  // namespace hipdnn::gpu

@@ -36,10 +36,10 @@ class BackwardStep final : public PassStep {
     const bool atomic_dq = !knobs.deterministic && sums_in_float();
     plan_row_terms();
     if (args_.heads_k == args_.heads_v && holds_dk_and_dv(config_for(0), head_dims(), target)) {
-      plan_keys({.dq = atomic_dq, .dk = true, .dv = true});
+      plan_keys({.dq = atomic_dq, .dk = true, .dv = true}, knobs);
     } else {
-      plan_keys({.dq = atomic_dq, .dk = true});
-      plan_keys({.dv = true});
+      plan_keys({.dq = atomic_dq, .dk = true}, knobs);
+      plan_keys({.dv = true}, knobs);
     }
     if (!atomic_dq) plan_queries();
     if (problem.has(kDbias)) plan_bias();
@@ -111,16 +111,17 @@ class BackwardStep final : public PassStep {
     prepare_ = tile_pass("backward_prepare", config, query_grid(config, 1));
   }
 
-  void plan_keys(Gradients wanted) {
+  void plan_keys(Gradients wanted, const Knobs& knobs) {
     const Config config = gradient_config(wanted);
     const int heads = wanted.dk ? args_.heads_k : args_.heads_v, group = args_.heads_q / heads;
     const int tiles = ceil_div(args_.seq_len_kv, config.block_n);
 
     // Two rounds of blocks leave room to even out a causal mask's long and short tiles.
     const i64 blocks = i64(countable(i64(args_.batch) * heads)) * tiles;
-    const i64 most_parts =
-        sums_in_float() ? ceil_div(2 * concurrent_blocks(config, target_), blocks) : 1;
-    const int block_heads = int(ceil_div<i64>(group, most_parts));
+    const i64 most_parts = sums_in_float() ? group : 1;
+    const i64 filling = ceil_div(2 * concurrent_blocks(config, target_), blocks);
+    const int block_heads =
+        ceil_div(group, choices.splits(knobs, most_parts, std::min(filling, most_parts)));
     const int parts = ceil_div(group, block_heads);
 
     const i64 row_bytes = (i64(args_.head_dim_qk) + args_.head_dim_v) * bits_of(args_.q.type) / 8 +

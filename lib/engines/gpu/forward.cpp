@@ -14,17 +14,19 @@ constexpr unsigned kResultFeatures = kStats | kSink | kMaxOrSumExp | kScales | k
 
 class ForwardStep final : public PassStep {
  public:
-  ForwardStep(const AttentionProblem& problem, const Target& target, Decoding decoding)
+  ForwardStep(const AttentionProblem& problem, const Target& target, const Knobs& knobs,
+              Decoding decoding)
       : PassStep(problem, target) {
     if (decoding == Decoding::where_it_pays) {
-      name_kernel("forward", whole_rows_config());
+      name_kernel("forward", whole_rows_configs().front());
       for (int rows : {1, kMostRowsOfOneWarp + 1}) name_kernel("forward", decoding_config(rows));
       name_kernel("merge", merge_config());
     }
-    if (decoding == Decoding::where_it_pays && decodes()) {
-      plan_decoding();
+    if (decoding == Decoding::where_it_pays && decodes() &&
+        (!knobs.saves_workspace || knobs.splits > 1)) {
+      plan_decoding(knobs);
     } else {
-      plan_whole_rows();
+      plan_whole_rows(knobs);
     }
     if (problem.has(kAmax)) {
       amax_offset_ = reserve(sizeof(Amax));
@@ -69,9 +71,8 @@ class ForwardStep final : public PassStep {
     return config;
   }
 
-  Config whole_rows_config() const {
-    return with_forward_tiles(with_result_types(loop_config(kResultFeatures)), head_dims(),
-                              target_);
+  std::vector<Config> whole_rows_configs() const {
+    return forward_tiles(with_result_types(loop_config(kResultFeatures)), head_dims(), target_);
   }
 
   Config decoding_config(int rows) const {
@@ -82,8 +83,9 @@ class ForwardStep final : public PassStep {
     return with_result_types(config_for(kRowFeatures | kResultFeatures));
   }
 
-  void plan_whole_rows() {
-    const Config config = whole_rows_config();
+  void plan_whole_rows(const Knobs& knobs) {
+    const std::vector<Config> configs = whole_rows_configs();
+    const Config& config = configs[choices.tile(knobs, configs.size(), 0)];
     const i64 columns =
         i64(args_.head_dim_qk) * args_.heads_k + i64(args_.head_dim_v) * args_.heads_v;
     const i64 head_bytes = columns * bits_of(args_.k.type) / 8 / args_.heads_q * args_.seq_len_kv;
@@ -92,7 +94,7 @@ class ForwardStep final : public PassStep {
                           ceil_div(args_.head_dim_v, config.width_v), head_bytes});
   }
 
-  void plan_decoding() {
+  void plan_decoding(const Knobs& knobs) {
     // The generator and the block mask treat a tile as one head's.
     const int pack = problem_.has(kDropoutGenerator | kBlockMask)
                          ? 1
@@ -107,7 +109,8 @@ class ForwardStep final : public PassStep {
     const i64 room = concurrent_blocks(config, target_) / (heads * tiles * slices);
     const i64 keys =
         std::min<i64>(args_.seq_len_kv, i64(args_.left_bound) + args_.right_bound + rows);
-    const int splits = int(clamped(room, 1ll, keys / kLeastSplitKeys));
+    const i64 most_splits = keys / kLeastSplitKeys;
+    const int splits = choices.splits(knobs, most_splits, clamped(room, 1ll, most_splits));
 
     split_ = {pack, splits, ceil_div(args_.head_dim_v, 4) * 4, team_for(splits)};
     const i64 teams = countable(heads * rows * (split_.columns / 4));
@@ -128,8 +131,8 @@ class ForwardStep final : public PassStep {
 }  // namespace
 
 std::unique_ptr<Step> plan_forward(const AttentionProblem& problem, const Target& target,
-                                   Decoding decoding) {
-  return std::make_unique<ForwardStep>(problem, target, decoding);
+                                   const Knobs& knobs, Decoding decoding) {
+  return std::make_unique<ForwardStep>(problem, target, knobs, decoding);
 }
 
 }  // namespace hipdnn::gpu

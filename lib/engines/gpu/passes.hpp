@@ -91,7 +91,7 @@ Config with_input_types(Config config, const AttentionArgs& args);
 enum class Decoding { never, where_it_pays };
 
 std::unique_ptr<Step> plan_forward(const AttentionProblem& problem, const Target& target,
-                                   Decoding decoding);
+                                   const Knobs& knobs, Decoding decoding);
 std::unique_ptr<Step> plan_backward(const AttentionProblem& problem, const Target& target,
                                     const Knobs& knobs);
 

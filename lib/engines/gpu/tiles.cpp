@@ -150,10 +150,18 @@ int staging_bytes(const Config& c, DataType type, int rows, int columns) {
   return tile_bytes(type == c.operand_type ? type : real, rows, columns);
 }
 
-Config with_forward_tiles(Config c, HeadDims dims, const Target& target) {
+std::vector<Config> forward_tiles(const Config& c, HeadDims dims, const Target& target) {
   const Shape best = best_forward_shape(c, dims, target);
   const int block_n = std::min(best.block_n, 32);
-  return fit_forward(c, dims, {best, {4, 64, block_n}, {4, 64, 16}, {2, 32, 16}}, target);
+  std::vector tiles{
+      fit_forward(c, dims, {best, {4, 64, block_n}, {4, 64, 16}, {2, 32, 16}}, target)};
+  // Smaller tiles make more blocks, which a short problem may need to fill the GPU.
+  for (const Shape shape : {Shape{4, 64, 64}, Shape{4, 64, 32}, Shape{2, 32, 16}}) {
+    if (shape.block_n > tiles.front().block_n) continue;
+    const Config other = fit_forward(c, dims, {shape, {2, 32, 16}}, target);
+    if (std::ranges::count(tiles, other) == 0) tiles.push_back(other);
+  }
+  return tiles;
 }
 
 Config with_decoding_tiles(Config c, HeadDims dims, int rows, const Target& target) {

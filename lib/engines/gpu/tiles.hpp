@@ -2,6 +2,8 @@
 // memory. Each function completes a Config that has its types, features and outputs.
 #pragma once
 
+#include <vector>
+
 #include "engines/gpu/config.hpp"
 #include "runtime/target.hpp"
 
@@ -14,7 +16,8 @@ struct HeadDims {
 // The type that products take their factors in. It holds every value of Q, K and V exactly.
 DataType operand_type(const AttentionArgs& args);
 
-Config with_forward_tiles(Config config, HeadDims dims, const Target& target);
+// Every one that fits, the fastest that we know first.
+std::vector<Config> forward_tiles(const Config& config, HeadDims dims, const Target& target);
 constexpr int kMostRowsOfOneWarp = 16;
 // `rows` is the number of queries in all the heads that are packed together.
 Config with_decoding_tiles(Config config, HeadDims dims, int rows, const Target& target);

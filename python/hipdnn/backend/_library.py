@@ -31,7 +31,7 @@ def _declarations(header: str) -> str:
     text = (include_dir() / header).read_text(encoding="utf-8")
     text = re.sub(r"#ifdef __cplusplus.*?#endif", "", text, flags=re.DOTALL)
     text = re.sub(r"^#(?!define \w+ \d+$).*$", "", text, flags=re.MULTILINE)
-    return text.replace("HIPDNN_BACKEND_EXPORT", "")
+    return re.sub("HIPDNN_BACKEND_(DEPRECATED_)?EXPORT", "", text)
 
 
 ffi: Any = cffi.FFI()

@@ -40,7 +40,7 @@ class ConvolutionStep final : public ProductStep {
     if (args_.channels == 1 && args_.groups > 1) {
       plan_depthwise(first);
     } else {
-      plan_product(first);
+      plan_product(first, work.knobs);
     }
     blocks_for(phase(0), copies_);
   }
@@ -161,7 +161,7 @@ class ConvolutionStep final : public ProductStep {
                                 : terms({channels(), lead}, filtered_axes());
   }
 
-  void plan_product(const ConvolutionLaunch& first) {
+  void plan_product(const ConvolutionLaunch& first, const Knobs& knobs) {
     FactorLayout windows{source(args_).type,
                          source_pixels(),
                          terms({channels(), first.source.term.lead}, source_axes(true)),
@@ -186,7 +186,7 @@ class ConvolutionStep final : public ProductStep {
     const GemmShape shape{args_.groups, filters(), first.terms.count, first.pixels.count};
     Gemm gemm(other, windows, sum_type_, shape.rows, shape.columns, target_);
     gemm.in_parts = true;
-    const Parts parts = gemm.parts_for(shape, target_);
+    const Parts parts = gemm.parts_for(shape, target_, knobs, choices);
     use_parts(parts);
     use_kernel("filter_gradient", gemm, with_geometry(gemm.config()));
     unbound_.row_tiles = ceil_div(shape.rows, gemm.block_m);

@@ -105,12 +105,14 @@ Gemm::Gemm(const FactorLayout& left, const FactorLayout& right, DataType sum_typ
       std::max(stages * stage_bytes, tile_bytes(real_type(sum_type), block_m / 2, block_n));
 }
 
-Parts Gemm::parts_for(const GemmShape& shape, const Target& target) const {
+Parts Gemm::parts_for(const GemmShape& shape, const Target& target, const Knobs& knobs,
+                      Choices& choices) const {
   const i64 resident =
       clamped(target.shared_bytes / shared_bytes, 1, block_m * block_n > 128 * 32 ? 2 : 4);
   const i64 room = resident * target.multiprocessors / shape.products /
                    ceil_div(shape.rows, block_m) / ceil_div(shape.columns, block_n);
-  const int wanted = int(clamped<i64>(room, 1, shape.depth / kLeastPartDepth));
+  const i64 most = shape.depth / kLeastPartDepth;
+  const int wanted = choices.splits(knobs, most, clamped<i64>(room, 1, most));
   const int depth = ceil_div(ceil_div(shape.depth, block_k), wanted) * block_k;
   return {.count = (shape.depth - 1) / depth + 1,
           .depth = depth,

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "engines/config_text.hpp"
+#include "engines/step.hpp"
 #include "gpu/products/launch.h"
 #include "runtime/target.hpp"
 
@@ -48,7 +49,8 @@ struct Gemm {
        int columns, const Target& target);
 
   // The parts, perhaps only one, into which the depth must be cut to fill the GPU.
-  Parts parts_for(const GemmShape& shape, const Target& target) const;
+  Parts parts_for(const GemmShape& shape, const Target& target, const Knobs& knobs,
+                  Choices& choices) const;
 
   ConfigText config() const;
 

@@ -24,7 +24,8 @@ class MatmulStep final : public ProductStep {
       b.others.push_back({axis.size, axis.b_stride});
     }
     Gemm gemm(a, b, sum_type_, row_class(args.rows), args.columns, target_);
-    const Parts parts = gemm.parts_for({args.batch, args.rows, args.columns, args.depth}, target_);
+    const Parts parts = gemm.parts_for({args.batch, args.rows, args.columns, args.depth}, target_,
+                                       work.knobs, choices);
     gemm.in_parts = parts.count > 1;
     if (gemm.in_parts) use_parts(parts);
     use_kernel("matmul", gemm, gemm.config());

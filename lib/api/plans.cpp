@@ -1,0 +1,100 @@
+// Entry points that save and load execution plans.
+#include "api/boundary.hpp"
+#include "descriptors/execution_descriptors.hpp"
+#include "engines/builtin.hpp"
+#include "graph/codec.hpp"
+#include "hipdnn_ext.h"
+
+using namespace hipdnn;
+
+namespace {
+
+const Executable& executable_of(hipdnnBackendDescriptor_t plan) {
+  const PlanDescriptor& descriptor = descriptor_as<PlanDescriptor>(plan, "plan");
+  if (!descriptor.is_finalized())
+    fail(HIPDNN_STATUS_NOT_INITIALIZED, "the execution plan is not finalized");
+  return descriptor.executable();
+}
+
+Bytes saved(const Executable& plan) { return plan_to_binary({plan.header, plan.payload()}); }
+
+std::span<const uint8_t> input(const uint8_t* bytes, size_t size) {
+  non_null(bytes, "bytes");
+  if (size == 0) invalid("the serialized bytes are empty");
+  return {bytes, size};
+}
+
+std::shared_ptr<const Executable> restore(hipdnnHandle& handle, const SavedPlan& plan,
+                                          SavedCode code) {
+  for (const Engine& engine : all_engines()) {
+    if (engine.id() == plan.header.engine_id)
+      return restore_builtin(plan, engine, handle.device, code);
+  }
+  fail(HIPDNN_STATUS_INTERNAL_ERROR, "the saved plan's engine, ", plan.header.engine_id,
+       ", is not loaded");
+}
+
+void load(hipdnnHandle_t handle, hipdnnBackendDescriptor_t* plan, const uint8_t* bytes, size_t size,
+          SavedCode code) {
+  non_null(handle, "handle");
+  non_null(plan, "plan");
+  auto executable = restore(*handle, plan_from_binary(input(bytes, size)), code);
+  *plan = new HipdnnBackendDescriptor{std::make_shared<PlanDescriptor>(std::move(executable))};
+}
+
+}  // namespace
+
+hipdnnStatus_t hipdnnBackendGetSerializedExecutionPlan_ext(hipdnnBackendDescriptor_t plan,
+                                                           size_t capacity, size_t* size,
+                                                           uint8_t* bytes) {
+  return guarded([&] {
+    non_null(size, "size");
+    const Bytes binary = saved(executable_of(plan));
+    copy_out(binary.data(), binary.size(), capacity, size, bytes);
+  });
+}
+
+hipdnnStatus_t hipdnnBackendGetSerializedBinaryGraphAndPlan_ext(hipdnnBackendDescriptor_t graph,
+                                                                hipdnnBackendDescriptor_t plan,
+                                                                size_t capacity, size_t* size,
+                                                                uint8_t* bytes) {
+  return guarded([&] {
+    non_null(size, "size");
+    const Bytes graph_bytes = to_binary(*descriptor_as<GraphDescriptor>(graph, "graph").graph());
+    const Bytes binary = container_of(graph_bytes, plan ? saved(executable_of(plan)) : Bytes());
+    copy_out(binary.data(), binary.size(), capacity, size, bytes);
+  });
+}
+
+hipdnnStatus_t hipdnnBackendGetSerializedBinaryContents_ext(const uint8_t* bytes, size_t size,
+                                                            int* flags) {
+  return guarded([&] {
+    non_null(flags, "flags");
+    const bool has_plan = holds_a_plan(input(bytes, size));
+    *flags = HIPDNN_SERIALIZED_CONTENT_GRAPH |
+             (has_plan ? int(HIPDNN_SERIALIZED_CONTENT_EXECUTION_PLAN) : 0);
+  });
+}
+
+hipdnnStatus_t hipdnnBackendCreateAndDeserializeExecutionPlan_ext(hipdnnHandle_t handle,
+                                                                  hipdnnBackendDescriptor_t* plan,
+                                                                  const uint8_t* bytes,
+                                                                  size_t size) {
+  return guarded([&] { load(handle, plan, bytes, size, SavedCode::trusted); });
+}
+
+hipdnnStatus_t hipdnnBackendCreateAndRebuildExecutionPlan_ext(hipdnnHandle_t handle,
+                                                              hipdnnBackendDescriptor_t* plan,
+                                                              const uint8_t* bytes, size_t size) {
+  return guarded([&] { load(handle, plan, bytes, size, SavedCode::ignored); });
+}
+
+hipdnnStatus_t hipdnnBackendCreateGraphOfPlan_ext(hipdnnBackendDescriptor_t plan,
+                                                  hipdnnBackendDescriptor_t* graph) {
+  return guarded([&] {
+    non_null(graph, "graph");
+    const Plan* builtin = builtin_plan(executable_of(plan));
+    if (!builtin) unsupported("a plugin's plan holds no graph: save the two in one container");
+    *graph = new HipdnnBackendDescriptor{std::make_shared<GraphDescriptor>(builtin->graph())};
+  });
+}

@@ -1,0 +1,26 @@
+// Times the work that is queued on a handle's stream between two sets.
+#pragma once
+
+#include "descriptors/descriptor.hpp"
+
+namespace hipdnn {
+
+class ProfilingDescriptor final : public Descriptor {
+ public:
+  static constexpr auto kType = HIPDNN_BACKEND_PROFILING_CONTROL_EXT;
+
+  hipdnnBackendDescriptorType_t type() const override { return kType; }
+
+ private:
+  bool on_set(const SetCall& call) override;
+  bool on_get(const GetCall& call) const override;
+  void on_finalize() override;
+  Device& device_for(const SetCall& call) const;
+
+  Device* device_ = nullptr;
+  Stream stream_ = nullptr;
+  std::unique_ptr<Event> start_, stop_;
+  float milliseconds_ = 0;
+};
+
+}  // namespace hipdnn

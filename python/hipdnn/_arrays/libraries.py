@@ -76,6 +76,11 @@ class Torch(ArrayLibrary):
         self._data_types = {dtype: data_type for data_type, dtype in self._dtypes.items()}
         self._device_names: dict[Any, str] = {}
         self._devices: dict[str, Any] = {}
+        # The allocators of PyTorch's compiled code, which take a third of the usual time. The GPU's
+        # uses the current device.
+        quick = getattr(getattr(torch._C, "_dynamo", None), "guards", None)
+        self._empty_on_cpu = getattr(quick, "_empty_strided_cpu", None)
+        self._empty_on_gpu = getattr(quick, "_empty_strided_cuda", None)
         self._raw_stream = getattr(
             torch._C,
             "_cuda_getCurrentRawStream",
@@ -97,8 +102,7 @@ class Torch(ArrayLibrary):
         if array.requires_grad and self._torch.is_grad_enabled():
             raise InvalidGraphError(
                 f"{label} requires grad, but autograd does not record this call. Pass it detached "
-                "or use torch.no_grad(); to train, call the forward and backward passes from a "
-                "torch.autograd.Function"
+                "or use torch.no_grad(); to train, use hipdnn.torch"
             )
         if array.is_neg():
             raise InvalidGraphError(f"{label} is negated lazily: pass its resolve_neg()")
@@ -120,17 +124,18 @@ class Torch(ArrayLibrary):
 
     def allocate(self, layout: Layout, fill: float | None = None) -> tuple[Any, int]:
         data_type, dim, stride, device = layout
-        array = self._torch.empty_strided(
-            dim, stride, dtype=self._dtypes[data_type], device=self._devices[device]
-        )
+        dtype, place = self._dtypes[data_type], self._devices[device]
+        if device == "cpu":
+            empty = self._empty_on_cpu
+        else:
+            empty = self._empty_on_gpu if place.index == self._torch._C._cuda_getDevice() else None
+        if empty is None:
+            array = self._torch.empty_strided(dim, stride, dtype=dtype, device=place)
+        else:
+            array = empty(dim, stride, dtype)
         if fill is not None:
             array.fill_(fill)
         return array, array.data_ptr()
-
-    def allocate_workspace(self, layout: Layout) -> tuple[Any, int]:
-        # A storage takes half as long to make as a tensor.
-        storage = self._torch.UntypedStorage(layout.dim[0], device=self._devices[layout.device])
-        return storage, storage.data_ptr()
 
     def current_stream(self, device: str) -> int:
         stream: int = self._raw_stream(self._devices[device].index)

@@ -50,11 +50,18 @@ def run(
     **scalars: float,
 ) -> tuple[Any, ...]:
     """The outputs that `build(builder, *settings)` declares. Optional arrays may be None."""
-    given = {**arrays, **{name: array for name, array in optional.items() if array is not None}}
+    given = dict(arrays)
+    for name, array in optional.items():
+        if array is not None:
+            given[name] = array
     for name, value in scalars.items():
         if not isinstance(value, _calls.NUMBERS) or value < 0:
             raise InvalidGraphError(f"{name} must be a number, at least 0, not {value!r}")
-    frozen = tuple(map(_frozen, settings))
+    frozen = tuple(settings)
+    try:
+        hash(frozen)
+    except TypeError:
+        frozen = _frozen(frozen)
     return tuple(_calls.run(_prepare, given, scalars, build, frozen, tuple(options.items())))
 
 
@@ -197,9 +204,15 @@ class Builder:
             ).dense(dim)
         else:
             layout = Layout(like, dim, tuple(packed_strides(dim)), self._device)
-        result.set_output(True).set_data_type(layout.data_type).set_stride(layout.stride)
+        self.output_strided(result, layout.data_type, layout.stride, axes)
+
+    def output_strided(
+        self, result: Tensor, data_type: DataType, stride: Sequence[int], axes: slice = slice(None)
+    ) -> None:
+        dim = tuple(self.dims_of(result))
+        result.set_output(True).set_data_type(data_type).set_stride(stride)
         self._positions[result] = len(self._names) + len(self._outputs)
-        self._outputs.append(layout._replace(dim=dim[axes], stride=layout.stride[axes]))
+        self._outputs.append(Layout(data_type, dim[axes], tuple(stride)[axes], self._device))
 
     def finish(self, engine: str | None, deterministic: bool) -> _calls.Call:
         if not self._outputs:

@@ -10,12 +10,40 @@ if _find_spec("torch") is None:
     raise ModuleNotFoundError("hipdnn.torch needs PyTorch: pip install torch", name="torch")
 
 from ._attention import attention
+from ._batch_norm import batch_norm
+from ._convolution import (
+    conv1d,
+    conv2d,
+    conv3d,
+    conv_transpose1d,
+    conv_transpose2d,
+    conv_transpose3d,
+)
 from ._flash import flash_attn_func, flash_attn_varlen_func
+from ._linear import linear
+from ._pooling import avg_pool1d, avg_pool2d, avg_pool3d, max_pool1d, max_pool2d, max_pool3d
+from ._row_norms import layer_norm, rms_norm
 from ._sdpa import scaled_dot_product_attention
 
 __all__ = [
     "attention",
+    "avg_pool1d",
+    "avg_pool2d",
+    "avg_pool3d",
+    "batch_norm",
+    "conv1d",
+    "conv2d",
+    "conv3d",
+    "conv_transpose1d",
+    "conv_transpose2d",
+    "conv_transpose3d",
     "flash_attn_func",
     "flash_attn_varlen_func",
+    "layer_norm",
+    "linear",
+    "max_pool1d",
+    "max_pool2d",
+    "max_pool3d",
+    "rms_norm",
     "scaled_dot_product_attention",
 ]

@@ -12,7 +12,7 @@ from .. import _attention_plan, _calls
 from .._arrays import Layout
 from .._errors import InvalidGraphError, UnsupportedGraphError
 from ._operators import Derivative, Operator, needs_gradient, where_wanted
-from ._tensors import autocast_down, empty_like, sum_dtype
+from ._tensors import autocast_down, empty_like, sum_dtype, with_real_rows
 
 # Both operators take the inputs' tensors and then the settings, in these orders.
 _INPUTS = (
@@ -77,7 +77,7 @@ def attention(
     scale_tensor = None
     if scale is not None and isinstance(scale, Tensor):
         scale_tensor, scale = scale, None
-        if needs_gradient(scale_tensor):
+        if needs_gradient([scale_tensor]):
             raise UnsupportedGraphError("scale has no gradient: to learn it, multiply q by it")
     left = right = None
     if window is not None:
@@ -90,7 +90,7 @@ def attention(
         seed, offset = _on_device("seed", seed, q), _on_device("offset", offset, q)
     else:
         seed = offset = None
-    with_stats = bool(return_stats) or needs_gradient(q, k, v, bias, sink)
+    with_stats = bool(return_stats) or needs_gradient((q, k, v, bias, sink))
     results = _FORWARD(
         q, k, v, bias, sink, scale_tensor, seq_len_q, seq_len_kv, page_table,
         cu_seqlens_q, cu_seqlens_kv, seed, offset,
@@ -111,7 +111,7 @@ def _on_device(name: str, value: int | Tensor | None, q: Tensor) -> Tensor | Non
 def _run(names: tuple[str, ...], arguments: Sequence[Any], outputs: tuple[str, ...]) -> list[Any]:
     """`arguments` begins with a tensor or None for each name, and then the settings."""
     count = len(names)
-    arrays = {names[at]: arguments[at] for at in range(count) if arguments[at] is not None}
+    arrays = {name: each for name, each in zip(names, arguments) if each is not None}  # noqa: B905
     scalars = {} if arguments[count] is None else {"scale": arguments[count]}
     settings = arguments[count + 1 : count + len(_SETTINGS)]
     always_deterministic = torch.are_deterministic_algorithms_enabled()
@@ -142,10 +142,8 @@ def _describe_forward(q: Tensor, k: Tensor, v: Tensor, *others: Any) -> list[Ten
 
 
 def _backward(o: Tensor, do: Tensor, *others: Any) -> list[Tensor]:
-    if do.stride(-1) != 1 or 0 in do.stride():  # As after o.sum(). The fast kernels need real rows.
-        do = torch.empty_like(o).copy_(do)
     outputs = ("dq", "dk", "dv") + ("dbias",) * others[-2] + ("dsink",) * others[-1]
-    return _run(_BACKWARD_INPUTS, (o, do, *others), outputs)
+    return _run(_BACKWARD_INPUTS, (o, with_real_rows(do), *others), outputs)
 
 
 def _describe_backward(*arguments: Any) -> list[Tensor]:
@@ -175,7 +173,7 @@ _FORWARD = Operator(
     f"{_SHARED_PARAMETERS}, bool with_stats",
     _forward,
     _describe_forward,
-    Derivative(_save, _gradients),
+    Derivative(5, _save, _gradients),
 )
 _BACKWARD = Operator(
     "attention_backward",

@@ -7,6 +7,7 @@ could tell the difference, such as a compiler, a mode or a tensor subclass, gets
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -21,28 +22,23 @@ Kernel = Callable[..., list[Tensor]]
 
 _LIBRARY = torch.library.Library("hipdnn", "DEF")
 _TAGS = torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides
-_ORDINARY_TYPES = frozenset({Tensor, torch.nn.Parameter, type(None), bool, int, float, str, tuple})
+_ORDINARY_TYPES = frozenset({Tensor, torch.nn.Parameter})
 
 
 class Derivative(NamedTuple):
-    """`save(ctx, inputs, output)` keeps what `gradients(ctx, output_gradients)` needs.
+    """The gradients of an operator's first `inputs` arguments.
 
-    That returns the gradients of the leading inputs. An output that the loss does not use has None.
+    `save(ctx, arguments, results)` keeps what `gradients(ctx, given)` needs. `given` has the
+    gradient of each result, or None if the loss does not depend on it.
     """
 
+    inputs: int
     save: Callable[[Any, Sequence[Any], Sequence[Tensor]], None]
     gradients: Callable[[Any, Sequence[Any]], Sequence[Tensor | None]]
 
 
-def _refuse_gradients(ctx: Any, given: Sequence[Any]) -> NoReturn:
-    raise UnsupportedGraphError("hipdnn.torch has no second derivatives")
-
-
-_NO_DERIVATIVE = Derivative(lambda ctx, inputs, output: None, _refuse_gradients)
-
-
 class Operator:
-    """`torch.ops.hipdnn.<name>`, which returns a list of new tensors.
+    """`torch.ops.hipdnn.<name>`, which takes tensors and then settings, and returns new tensors.
 
     `describe` gives empty tensors with the dims, strides and types of those that `compute` gives.
     """
@@ -53,14 +49,18 @@ class Operator:
         parameters: str,
         compute: Kernel,
         describe: Kernel,
-        derivative: Derivative = _NO_DERIVATIVE,
+        derivative: Derivative | None = None,
     ) -> None:
-        _LIBRARY.define(f"{name}({parameters}) -> Tensor[]", tags=_TAGS)
-        self._dispatch = operator = getattr(torch.ops.hipdnn, name).default
+        self._tensors = parameters.count("Tensor")
+        derivative = derivative or Derivative(self._tensors, lambda *_: None, _refuse_gradients)
+        self._inputs = inputs = derivative.inputs
         self._compute = compute
         # `Function.apply` only adds work for functorch, which `_is_observed` rules out.
         direct: Any = super(Function, _autograd_function(name, compute, derivative))
         self._record = direct.apply
+
+        _LIBRARY.define(f"{name}({parameters}) -> Tensor[]", tags=_TAGS)
+        self._dispatch = operator = getattr(torch.ops.hipdnn, name).default
 
         def below_autograd(*arguments: Any) -> Any:
             with torch._C._AutoDispatchBelowAutograd():
@@ -70,25 +70,31 @@ class Operator:
 
         # `torch.library.register_autograd` would do, but with a list of results it takes 0.3 ms.
         def autograd(*arguments: Any) -> Any:
-            return (dispatched.apply if _is_recorded(arguments) else below_autograd)(*arguments)
+            if _is_recorded(arguments[:inputs]):
+                return dispatched.apply(*arguments[:inputs], arguments)
+            return below_autograd(*arguments)
 
         _LIBRARY.impl(name, compute, "CompositeExplicitAutograd")
         _LIBRARY.impl(name, autograd, "Autograd")
         torch.library.register_fake(operator, describe, lib=_LIBRARY)
 
     def __call__(self, *arguments: Any) -> Sequence[Tensor]:
-        call: Kernel
-        if torch.compiler.is_compiling() or _is_observed(arguments):
-            call = self._dispatch
+        results: Sequence[Tensor]
+        if torch.compiler.is_compiling() or _is_observed(arguments[: self._tensors]):
+            results = self._dispatch(*arguments)
+        elif _is_recorded(inputs := arguments[: self._inputs]):
+            results = self._record(*inputs, arguments)
         else:
-            call = self._record if _is_recorded(arguments) else self._compute
-        return call(*arguments)
+            results = self._compute(*arguments)
+        return results
 
 
-def _is_observed(arguments: tuple[Any, ...]) -> bool:
+def _is_observed(tensors: Sequence[Any]) -> bool:
+    for tensor in tensors:
+        if tensor is not None and type(tensor) not in _ORDINARY_TYPES:
+            return True
     return bool(
-        not _ORDINARY_TYPES.issuperset(map(type, arguments))
-        or arguments[0].is_meta
+        tensors[0].is_meta
         or torch._C._len_torch_dispatch_stack()
         or torch._C._is_torch_function_mode_enabled()
         or torch._C._are_functorch_transforms_active()
@@ -97,27 +103,31 @@ def _is_observed(arguments: tuple[Any, ...]) -> bool:
     )
 
 
-def _is_recorded(arguments: tuple[Any, ...]) -> bool:
+def _is_recorded(inputs: Sequence[Tensor | None]) -> bool:
     """Whether autograd must see the call. In forward mode it then refuses a dual tensor."""
-    return bool(
-        (torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments))
-        or forward_ad._current_level >= 0
-    )
+    return needs_gradient(inputs) or forward_ad._current_level >= 0
 
 
 def _autograd_function(name: str, compute: Kernel, derivative: Derivative) -> Any:
+    """Takes the inputs that have gradients, and then all the arguments as one, which is quicker."""
+
     def forward(ctx: Any, *inputs: Any) -> tuple[Tensor, ...]:
-        output = compute(*inputs)
+        results = compute(*inputs[-1])
         ctx.set_materialize_grads(False)
-        derivative.save(ctx, inputs, output)
-        return tuple(output)
+        derivative.save(ctx, inputs[-1], results)
+        return tuple(results)
 
     def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
-        found = derivative.gradients(ctx, given) if any(g is not None for g in given) else ()
-        return (*found, *[None] * (len(ctx.needs_input_grad) - len(found)))
+        if all(each is None for each in given):
+            return (None,) * (derivative.inputs + 1)
+        return *derivative.gradients(ctx, given), None
 
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
     return type("Hipdnn" + name.title().replace("_", ""), (Function,), methods)
+
+
+def _refuse_gradients(ctx: Any, given: Sequence[Any]) -> NoReturn:
+    raise UnsupportedGraphError("hipdnn.torch has no second derivatives")
 
 
 def zeros_if_empty(compute: Kernel, describe: Kernel) -> tuple[Kernel, Kernel]:
@@ -131,12 +141,16 @@ def zeros_if_empty(compute: Kernel, describe: Kernel) -> tuple[Kernel, Kernel]:
     return compute_or_zero, describe
 
 
-def needs_gradient(*tensors: Tensor | None) -> bool:
+def needs_gradient(tensors: Sequence[Tensor | None]) -> bool:
     if torch.is_grad_enabled():
         for tensor in tensors:
             if tensor is not None and tensor.requires_grad:
                 return True
     return False
+
+
+def only_wanted(wanted: Sequence[bool], results: Sequence[Tensor]) -> list[Tensor]:
+    return list(itertools.compress(results, wanted))
 
 
 def where_wanted(wanted: Sequence[bool], results: Sequence[Tensor]) -> list[Tensor | None]:

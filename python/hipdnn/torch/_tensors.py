@@ -78,7 +78,11 @@ def memory_format(*tensors: Tensor) -> torch.memory_format:
     """Channels last if any of them is, as PyTorch chooses for a result."""
     for tensor in tensors:
         stride = tensor.stride()
-        if len(stride) in _CHANNELS_LAST and 0 < stride[1] < stride[2] and stride[1] <= stride[-1]:
+        if (
+            len(stride) in _CHANNELS_LAST
+            and 0 < stride[1] <= stride[-1]
+            and stride[1] < stride[2] * tensor.shape[2]
+        ):
             return _CHANNELS_LAST[len(stride)]
     return torch.contiguous_format
 
@@ -86,6 +90,12 @@ def memory_format(*tensors: Tensor) -> torch.memory_format:
 def in_format_of(like: Tensor, tensor: Tensor) -> Tensor:
     """`tensor`, copied if it has gaps, repeats or another memory format than `like`."""
     return tensor.contiguous(memory_format=memory_format(like))
+
+
+def with_real_rows(gradient: Tensor) -> Tensor:
+    """A gradient that the fast kernels can read. That of `y.sum()`, for one, has strides of 0."""
+    stride = gradient.stride()
+    return gradient.contiguous() if stride[-1] != 1 or 0 in stride else gradient
 
 
 def with_batch(input: Tensor, axes: int) -> Tensor:
@@ -99,9 +109,9 @@ def with_batch(input: Tensor, axes: int) -> Tensor:
     return batched
 
 
-def per_axis(name: str, sizes: Sizes, axes: int) -> tuple[int, ...]:
+def per_axis(name: str, sizes: Any, axes: int) -> tuple[int, ...]:
     if not isinstance(sizes, (tuple, list)):
-        return (sizes,) * axes  # type: ignore[return-value]
+        return (sizes,) * axes
     if len(sizes) not in (1, axes):
         raise InvalidGraphError(
             f"{name} must be an integer, or one for each of the {axes} spatial axes, not {sizes}"

@@ -1,0 +1,1 @@
+"""`hipdnn.torch`."""

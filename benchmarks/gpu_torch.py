@@ -1,0 +1,123 @@
+"""`hipdnn.torch` on an NVIDIA GPU: a Llama block's training step, and each call's host time."""
+
+from __future__ import annotations
+
+import functools
+import statistics
+from collections.abc import Callable
+
+import hipdnn.torch
+import torch
+from gpu_host_costs import seconds_to_queue
+from hipdnn._bench.event_timing import speedups, time_in_rounds
+from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+# Llama 3 8B's block.
+WIDTH, HEADS, KV_HEADS, HEAD_DIM, HIDDEN = 4096, 32, 8, 128, 14336
+BATCHES_AND_LENGTHS = [(4, 2048), (2, 8192), (1, 16384)]
+PEERS = {"cuDNN": SDPBackend.CUDNN_ATTENTION, "flash": SDPBackend.FLASH_ATTENTION}
+
+Attention = Callable[..., torch.Tensor]
+
+
+def normal(*dims: int) -> torch.Tensor:
+    return torch.randn(dims, dtype=torch.bfloat16, device="cuda")
+
+
+class LlamaBlock(torch.nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        place = {"dtype": torch.bfloat16, "device": "cuda"}
+        linear = functools.partial(torch.nn.Linear, bias=False, **place)
+        self.norms = torch.nn.ModuleList(torch.nn.RMSNorm(WIDTH, **place) for _ in range(2))
+        self.qkv = torch.nn.ModuleList(
+            linear(WIDTH, heads * HEAD_DIM) for heads in (HEADS, KV_HEADS, KV_HEADS)
+        )
+        self.out, self.down = linear(HEADS * HEAD_DIM, WIDTH), linear(HIDDEN, WIDTH)
+        self.gate, self.up = linear(WIDTH, HIDDEN), linear(WIDTH, HIDDEN)
+
+    def forward(self, x: torch.Tensor, angles: torch.Tensor, attention: Attention) -> torch.Tensor:
+        def rotated(t: torch.Tensor) -> torch.Tensor:
+            first, second = t.chunk(2, -1)
+            return t * angles.cos() + torch.cat([-second, first], -1) * angles.sin()
+
+        normed = self.norms[0](x)
+        q, k, v = (each(normed).unflatten(-1, (-1, HEAD_DIM)).transpose(1, 2) for each in self.qkv)
+        o = attention(rotated(q), rotated(k), v, is_causal=True, enable_gqa=True)
+        x = x + self.out(o.transpose(1, 2).flatten(2))
+        normed = self.norms[1](x)
+        return x + self.down(functional.silu(self.gate(normed)) * self.up(normed))
+
+
+def training_steps(block: LlamaBlock, batch: int, length: int) -> dict[str, Callable[[], object]]:
+    """The forward and backward passes with each attention, once their gradients agree."""
+    x, dy = normal(batch, length, WIDTH).requires_grad_(), normal(batch, length, WIDTH)
+    angles = normal(length, HEAD_DIM // 2).repeat(1, 2)
+
+    def step(attention: Attention) -> tuple[torch.Tensor, ...]:
+        return torch.autograd.grad(block(x, angles, attention), [x, *block.parameters()], dy)
+
+    def peer_step(backend: SDPBackend) -> tuple[torch.Tensor, ...]:
+        with sdpa_kernel(backend):
+            return step(functional.scaled_dot_product_attention)
+
+    steps = {"hipdnn": functools.partial(step, hipdnn.torch.scaled_dot_product_attention)}
+    steps |= {name: functools.partial(peer_step, backend) for name, backend in PEERS.items()}
+    for ours, theirs in zip(steps["hipdnn"](), steps["cuDNN"](), strict=True):
+        error = (ours.float() - theirs).norm() / theirs.float().norm()
+        if not error < 0.02:
+            raise SystemExit(f"a gradient differs from PyTorch's by {error:.3f} of its norm")
+    return steps
+
+
+def print_training_steps() -> None:
+    print(f"| Batch, length | hipdnn | {' | '.join(PEERS)} | Speed against the best |")
+    print("| --- " * (3 + len(PEERS)) + "|")
+    block = LlamaBlock()
+    for batch, length in BATCHES_AND_LENGTHS:
+        times = time_in_rounds(training_steps(block, batch, length))
+        medians = {name: statistics.median(rounds) for name, rounds in times.items()}
+        ratios = speedups(times["hipdnn"], times[min(PEERS, key=medians.__getitem__)])
+        print(
+            f"| {batch}, {length} | {' | '.join(f'{each:.2f} ms' for each in medians.values())} | "
+            f"{statistics.median(ratios):.3f}x ({ratios[0]:.3f} to {ratios[-1]:.3f}) |",
+            flush=True,
+        )
+
+
+def small_calls() -> dict[str, tuple[object, ...]]:
+    """The arguments of each function, so small that the GPU keeps up with the host."""
+    qkv = [normal(2, 16, 256, 128) for _ in range(3)]
+    rows, scale = normal(64, 256), normal(256)
+    images, filters = (
+        normal(*dims).to(memory_format=torch.channels_last)
+        for dims in [(2, 64, 8, 8), (64, 64, 3, 3)]
+    )
+    return {
+        "scaled_dot_product_attention": (*qkv, None, 0.0, True),
+        "linear": (rows, normal(256, 256), scale),
+        "layer_norm": (rows, (256,), scale, scale),
+        "rms_norm": (rows, (256,), scale),
+        "conv2d": (images, filters),
+        "max_pool2d": (images, 2),
+    }
+
+
+def print_host_times() -> None:
+    print("| Host time of a cached call | hipdnn | With grad | PyTorch | With grad |")
+    print("| --- " * 5 + "|")
+    for name, (first, *others) in small_calls().items():
+        calls = [
+            functools.partial(getattr(module, name), first.detach().requires_grad_(grad), *others)
+            for module in (hipdnn.torch, functional)
+            for grad in (False, True)
+        ]
+        times = " | ".join(f"{1e6 * seconds_to_queue(call):.1f} us" for call in calls)
+        print(f"| `{name}` | {times} |", flush=True)
+
+
+if __name__ == "__main__":
+    print_training_steps()
+    print()
+    print_host_times()

@@ -163,7 +163,9 @@ def test_pytorchs_causal_biases(corner):
 
 def test_matrices_need_no_batch_or_heads():
     matrices = {"query": leaf(3, 8), "key": leaf(5, 8), "value": leaf(5, 4)}
-    check(call("scaled_dot_product_attention", **matrices), "cpu", torch.float64)
+    check(
+        call("scaled_dot_product_attention", **matrices, attn_mask=constant()), "cpu", torch.float64
+    )
 
 
 def dropped_weights(q, **options):

@@ -147,6 +147,8 @@ REFUSALS = [
     ("conv2d", {"bias": constant(8).float()}, InvalidGraphError, "bias is torch.float32"),
     ("conv_transpose2d", {"output_padding": 2}, InvalidGraphError, "output_padding"),
     ("linear", {"weight": constant(8, 3)}, InvalidGraphError, r"weight \[8, 3\]"),
+    ("linear", {"bias": constant(3, 8)}, InvalidGraphError, "must be one row"),
+    ("attention", {"k": [1.0]}, RuntimeError, "'Tensor' for argument 'k'"),
     ("layer_norm", {"normalized_shape": [3]}, InvalidGraphError, "normalized_shape"),
     ("rms_norm", {"weight": constant(3, 8)}, InvalidGraphError, "weight has dims"),
     ("batch_norm", {"running_var": None}, InvalidGraphError, "together"),

@@ -82,7 +82,8 @@ def draw_linear(rng):
     if rng.random() < 0.15:
         return call("linear", input=x, weight=operand(rng, inputs))
     weight = rng.choice([operand(rng, outputs, inputs), operand(rng, inputs, outputs).t()])
-    return call("linear", input=x, weight=weight, bias=maybe(rng, operand(rng, outputs)))
+    bias = operand(rng, *rng.choice([[outputs], [outputs], [1, outputs][x.dim() == 1 :], [1]]))
+    return call("linear", input=x, weight=weight, bias=maybe(rng, bias))
 
 
 def draw_row_norm(rng):

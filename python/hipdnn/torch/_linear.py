@@ -15,7 +15,7 @@ from ._tensors import autocast_down, empty_like, plan_options, require_type_of_i
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`torch.nn.functional.linear`. The bias has one element, or one for each output feature."""
+    """`torch.nn.functional.linear`. Every row of the result has the same bias."""
     input, weight, bias = autocast_down(input, weight, bias)
     require_type_of_input(input, weight=weight, bias=bias)
     x, w = input.shape, weight.shape
@@ -26,8 +26,13 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         )
     if len(w) == 1:
         weight = weight.unsqueeze(0)
-    if bias is not None and bias.numel() == 1:
-        bias = bias.reshape(1).expand(weight.shape[0])
+    if bias is not None and bias.shape != weight.shape[:1]:
+        if any(size != 1 for size in bias.shape[:-1]) or bias.numel() not in (1, weight.shape[0]):
+            raise InvalidGraphError(
+                f"bias has dims {list(bias.shape)}, but must be one row, of 1 or N elements, "
+                f"where weight has dims {list(w)}"
+            )
+        bias = bias.reshape(-1).expand(weight.shape[0])
     if len(x) == len(w) == 2:
         return _FORWARD(input, weight, bias)[0]
     y = _FORWARD(input.reshape(math.prod(x[:-1]), x[-1]), weight, bias)[0]

@@ -144,7 +144,8 @@ def zeros_if_empty(compute: Kernel, describe: Kernel) -> tuple[Kernel, Kernel]:
 def needs_gradient(tensors: Sequence[Tensor | None]) -> bool:
     if torch.is_grad_enabled():
         for tensor in tensors:
-            if tensor is not None and tensor.requires_grad:
+            # What is no tensor is left for the dispatcher to refuse by name.
+            if tensor is not None and getattr(tensor, "requires_grad", False):
                 return True
     return False
 

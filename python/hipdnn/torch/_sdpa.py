@@ -33,6 +33,8 @@ def scaled_dot_product_attention(
             raise InvalidGraphError("attn_mask is a CausalBias, so is_causal must be False")
         alignment = "bottom_right" if attn_mask.variant.name == "LOWER_RIGHT" else "top_left"
         attn_mask, is_causal = None, True
+    elif attn_mask is not None and attn_mask.dim() == 0:
+        attn_mask = attn_mask.unsqueeze(0)
 
     q, k, v = query.shape, key.shape, value.shape
     leading = None

@@ -29,11 +29,16 @@ includes = include_directories('include', 'lib', 'kernels')
 
 subdir('kernels')
 subdir('lib')
+subdir('packaging')
 
 sanitizer = meson.get_external_property('sanitizer', '')
 if sanitizer != ''
   subdir('tests/sanitizers')
 endif
 
-install_subdir('python/hipdnn', install_dir: py.get_install_dir(), exclude_directories: ['__pycache__'])
-install_subdir('include', install_dir: package_dir)
+install_subdir(
+  'python/hipdnn',
+  install_dir: py.get_install_dir(),
+  install_tag: 'python-runtime',
+  exclude_directories: ['__pycache__'],
+)

@@ -2,6 +2,7 @@ subdir('support')
 subdir('runtime')
 subdir('graph')
 subdir('engines')
+subdir('plugins')
 subdir('descriptors')
 subdir('api')
 
@@ -18,4 +19,5 @@ backend = shared_library(
   link_depends: exports,
   install: true,
   install_dir: package_dir,
+  install_tag: 'python-runtime',
 )

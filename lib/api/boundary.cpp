@@ -13,12 +13,17 @@ namespace {
 thread_local char last_error[HIPDNN_ERROR_STRING_MAX_LENGTH];
 
 hipdnnStatus_t record(hipdnnStatus_t status, const char* message) {
-  std::snprintf(last_error, sizeof last_error, "%s", message);
+  // First, since a log callback's own calls may fail too.
   if (is_logged(HIPDNN_SEV_ERROR)) write_log(HIPDNN_SEV_ERROR, message);
+  std::snprintf(last_error, sizeof last_error, "%s", message);
   return status;
 }
 
 }  // namespace
+
+void enter(const char* function) {
+  if (is_logged(HIPDNN_SEV_INFO)) write_log(HIPDNN_SEV_INFO, function);
+}
 
 hipdnnStatus_t record_failure() noexcept {
   try {

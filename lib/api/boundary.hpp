@@ -11,9 +11,13 @@ namespace hipdnn {
 // Makes the exception being handled the thread's last error, and gives its status.
 hipdnnStatus_t record_failure() noexcept;
 
+// Begins every guarded call.
+void enter(const char* function);
+
 template <class Body>
-hipdnnStatus_t guarded(Body body) noexcept {
+hipdnnStatus_t guarded(Body body, const char* function = __builtin_FUNCTION()) noexcept {
   try {
+    enter(function);
     body();
     return HIPDNN_STATUS_SUCCESS;
   } catch (...) {

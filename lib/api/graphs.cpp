@@ -1,7 +1,6 @@
 // Entry points that save, load, validate and explain graphs.
 #include "api/boundary.hpp"
 #include "descriptors/graph_descriptors.hpp"
-#include "engines/planner.hpp"
 #include "graph/codec.hpp"
 #include "graph/limits.hpp"
 #include "graph/rules.hpp"
@@ -44,15 +43,11 @@ std::string step_json(const PlannedStep& planned) {
          "}";
 }
 
-std::string verdicts_json(const std::vector<Verdict>& verdicts) {
-  return json_list(verdicts, [](const Verdict& verdict) {
-    return "{\"engine\": " + json_quoted(verdict.engine->name) +
-           ", \"id\": " + std::to_string(verdict.engine->id()) +
-           ", \"supported\": " + (verdict.is_yes() ? "true" : "false") +
-           ", \"reason\": " + json_quoted(verdict.reason) +
-           ", \"steps\": " + (verdict.plan ? json_list(verdict.plan->steps(), step_json) : "[]") +
-           "}";
-  });
+std::string answer_json(const Offers::Answer& answer) {
+  return "{\"engine\": " + json_quoted(answer.engine) + ", \"id\": " + std::to_string(answer.id) +
+         ", \"supported\": " + (answer.is_yes ? "true" : "false") +
+         ", \"reason\": " + json_quoted(answer.reason) +
+         ", \"steps\": " + (answer.plan ? json_list(answer.plan->steps(), step_json) : "[]") + "}";
 }
 
 }  // namespace
@@ -95,11 +90,11 @@ hipdnnStatus_t hipdnnBackendValidateGraph_ext(hipdnnBackendDescriptor_t graph) {
 hipdnnStatus_t hipdnnBackendExplainGraph_ext(hipdnnHandle_t handle, hipdnnBackendDescriptor_t graph,
                                              size_t capacity, size_t* size, char* json) {
   return guarded([&] {
-    const Device& device = non_null(handle, "handle")->device;
+    const auto& engines = non_null(handle, "handle")->lease.engines();
     const GraphDescriptor& descriptor = descriptor_as<GraphDescriptor>(graph, "graph");
-    std::shared_ptr<Planner> planner = descriptor.planner();
-    if (!planner || &descriptor.device() != &device)
-      planner = std::make_shared<Planner>(descriptor.graph(), device.target());
-    copy_out(verdicts_json(planner->ask_engines()), capacity, size, json);
+    std::shared_ptr<const Offers> offers = descriptor.offers();
+    if (!offers || offers->engines() != engines)
+      offers = std::make_shared<const Offers>(descriptor.graph(), engines);
+    copy_out(json_list(offers->explain(), answer_json), capacity, size, json);
   });
 }

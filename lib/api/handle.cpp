@@ -1,6 +1,7 @@
 // Entry points for handles, their streams and their devices' memory.
 #include "api/boundary.hpp"
 #include "hipdnn_ext.h"
+#include "plugins/session.hpp"
 
 using namespace hipdnn;
 
@@ -33,7 +34,10 @@ hipdnnStatus_t hipdnnGetDevice_ext(hipdnnHandle_t handle, const char** device) {
 }
 
 hipdnnStatus_t hipdnnSetStream(hipdnnHandle_t handle, hipStream_t stream) {
-  return guarded([&] { non_null(handle, "handle")->stream = stream; });
+  return guarded([&] {
+    non_null(handle, "handle")->lease.engines()->set_stream(stream);
+    handle->stream = stream;
+  });
 }
 
 hipdnnStatus_t hipdnnGetStream(hipdnnHandle_t handle, hipStream_t* stream) {

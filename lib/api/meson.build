@@ -16,5 +16,7 @@ sources += files(
   'descriptors.cpp',
   'graphs.cpp',
   'handle.cpp',
+  'logging.cpp',
   'plans.cpp',
+  'plugins.cpp',
 )

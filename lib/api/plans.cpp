@@ -4,6 +4,7 @@
 #include "engines/builtin.hpp"
 #include "graph/codec.hpp"
 #include "hipdnn_ext.h"
+#include "plugins/plugin_engine.hpp"
 
 using namespace hipdnn;
 
@@ -26,9 +27,13 @@ std::span<const uint8_t> input(const uint8_t* bytes, size_t size) {
 
 std::shared_ptr<const Executable> restore(hipdnnHandle& handle, const SavedPlan& plan,
                                           SavedCode code) {
-  for (const Engine& engine : all_engines()) {
-    if (engine.id() == plan.header.engine_id)
-      return restore_builtin(plan, engine, handle.device, code);
+  const EngineSet& engines = *handle.lease.engines();
+  if (const Engine* engine = engines.built_in_with(plan.header.engine_id))
+    return restore_builtin(plan, *engine, handle.device, code);
+  if (const auto session = engines.session_with(plan.header.engine_id)) {
+    if (code == SavedCode::ignored)
+      unsupported("the saved plan is a plugin's, so it cannot be rebuilt, only trusted");
+    return restore_plugin_plan(session, handle.device, plan.header, plan.payload);
   }
   fail(HIPDNN_STATUS_INTERNAL_ERROR, "the saved plan's engine, ", plan.header.engine_id,
        ", is not loaded");

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "descriptors/names.hpp"
+#include "plugins/registry.hpp"
 #include "runtime/device.hpp"
 #include "support/error.hpp"
 
@@ -57,6 +58,7 @@ T* non_null(T* pointer, const char* name) {
 struct hipdnnHandle {
   hipdnn::Device& device;
   hipStream_t stream = nullptr;
+  const hipdnn::EngineLease lease{device};
 };
 
 // One reference to a descriptor, which the caller owns.

@@ -1,13 +1,22 @@
 #include "descriptors/engine_descriptors.hpp"
 
 #include "descriptors/attribute.hpp"
-#include "engines/builtin.hpp"
+#include "plugins/policies.hpp"
 
 namespace hipdnn {
 namespace {
 
 void get_strict(const GetCall& call, std::shared_ptr<Descriptor> object) {
   call.strict(HIPDNN_TYPE_BACKEND_DESCRIPTOR).descriptors({std::move(object)});
+}
+
+OfferList ranked(const Graph& graph, const OfferList& offers, const Numbers& policy_ids) {
+  Numbers ids;
+  for (const auto& offer : offers) ids.push_back(offer->engine_id());
+  OfferList best_first;
+  for (const int64_t id : rank_engines(graph, ids, policy_ids))
+    best_first.push_back(*std::ranges::find(offers, id, &Offer::engine_id));
+  return best_first;
 }
 
 }  // namespace
@@ -48,13 +57,7 @@ bool EngineDescriptor::on_get(const GetCall& call) const {
 void EngineDescriptor::on_finalize() {
   require(graph_ != nullptr, HIPDNN_ATTR_ENGINE_OPERATION_GRAPH);
   require(id_.has_value(), HIPDNN_ATTR_ENGINE_GLOBAL_INDEX);
-  const Engine& engine = engine_with_id(*id_);
-  try {
-    graph_->planner()->plan(engine);
-  } catch (const Error& error) {
-    invalid(engine.name, " does not take the graph: ", error.what());
-  }
-  offer_ = builtin_offer(graph_->planner(), engine, graph_->device());
+  offer_ = graph_->offers()->of(*id_);
 }
 
 // A later choice for a knob takes the place of an earlier one.
@@ -116,6 +119,11 @@ bool HeuristicDescriptor::on_set(const SetCall& call) {
     case HIPDNN_ATTR_ENGINEHEUR_FIND_FIRST_EXT:
       find_first_ = call.strict_scalar<uint8_t>(HIPDNN_TYPE_BOOLEAN) != 0;
       return true;
+    case HIPDNN_ATTR_ENGINEHEUR_POLICY_ORDER_EXT:
+      call.require_type(HIPDNN_TYPE_INT64);
+      policy_order_ =
+          call.count == 0 ? Numbers() : call.array<int64_t>(HIPDNN_TYPE_INT64, /*least=*/0);
+      return true;
     default:
       return false;
   }
@@ -132,6 +140,11 @@ bool HeuristicDescriptor::on_get(const GetCall& call) const {
     case HIPDNN_ATTR_ENGINEHEUR_FIND_FIRST_EXT:
       call.boolean(find_first_);
       return true;
+    case HIPDNN_ATTR_ENGINEHEUR_POLICY_ORDER_EXT:
+      call.require_type(HIPDNN_TYPE_INT64);
+      if (call.requested > 0) call.require_pointer(call.elements, "the array");
+      call.array<int64_t>(HIPDNN_TYPE_INT64, *policy_order_);
+      return true;
     case HIPDNN_ATTR_ENGINEHEUR_RESULTS:
       fill_configs(call);
       return true;
@@ -145,27 +158,28 @@ void HeuristicDescriptor::fill_configs(const GetCall& call) const {
   call.require_type(HIPDNN_TYPE_BACKEND_DESCRIPTOR);
   call.require_pointer(call.count, "the count");
   if (call.requested > 0) call.require_pointer(call.elements, "the array");
-  if (call.answer_query(HIPDNN_TYPE_BACKEND_DESCRIPTOR, engines_.size())) return;
+  if (call.answer_query(HIPDNN_TYPE_BACKEND_DESCRIPTOR, offers_.size())) return;
 
   const auto* wrappers = static_cast<const hipdnnBackendDescriptor_t*>(call.elements);
   std::vector<std::shared_ptr<EngineConfigDescriptor>> configs;
-  for (size_t index = 0; index < std::min(engines_.size(), size_t(call.requested)); ++index) {
+  for (size_t index = 0; index < std::min(offers_.size(), size_t(call.requested)); ++index) {
     configs.push_back(call.element_as<EngineConfigDescriptor>(wrappers[index]));
     if (configs.back()->is_finalized())
       fail(HIPDNN_STATUS_NOT_INITIALIZED, call.name, " fills configs that are not yet finalized");
   }
-  for (size_t index = 0; index < configs.size(); ++index) {
-    configs[index]->set_engine(std::make_shared<EngineDescriptor>(
-        graph_, builtin_offer(graph_->planner(), *engines_[index], graph_->device())));
-  }
+  for (size_t index = 0; index < configs.size(); ++index)
+    configs[index]->set_engine(std::make_shared<EngineDescriptor>(graph_, offers_[index]));
   call.report(configs.size());
 }
 
 void HeuristicDescriptor::on_finalize() {
   require(graph_ != nullptr, HIPDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH);
   require(has_mode_, HIPDNN_ATTR_ENGINEHEUR_MODE);
-  engines_ = willing_engines(graph_->planner()->ask_engines());
-  while (find_first_ && engines_.size() > 1) engines_.pop_back();
+  Numbers order = policy_order(policy_order_);
+  OfferList offers = graph_->offers()->all(find_first_);
+  if (!find_first_ && !offers.empty()) offers = ranked(*graph_->graph(), offers, order);
+  offers_ = std::move(offers);
+  policy_order_ = std::move(order);
 }
 
 }  // namespace hipdnn

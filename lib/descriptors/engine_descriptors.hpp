@@ -72,7 +72,8 @@ class HeuristicDescriptor final : public Descriptor {
   std::shared_ptr<GraphDescriptor> graph_;
   bool has_mode_ = false;
   bool find_first_ = false;
-  std::vector<const Engine*> engines_;
+  std::optional<Numbers> policy_order_;  // once finalized, the one that was used
+  OfferList offers_;
 };
 
 }  // namespace hipdnn

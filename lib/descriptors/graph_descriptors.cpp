@@ -1,6 +1,7 @@
 #include "descriptors/graph_descriptors.hpp"
 
 #include "descriptors/attribute.hpp"
+#include "descriptors/graph_dump.hpp"
 #include "graph/limits.hpp"
 #include "graph/rules.hpp"
 
@@ -258,7 +259,7 @@ std::shared_ptr<const Graph> GraphDescriptor::graph() const {
 bool GraphDescriptor::on_set(const SetCall& call) {
   switch (call.name) {
     case HIPDNN_ATTR_OPERATIONGRAPH_HANDLE:
-      device_ = &call.handle().device;
+      engines_ = call.handle().lease.engines();
       return true;
     case HIPDNN_ATTR_OPERATIONGRAPH_OPS:
       append_operations(call);
@@ -334,10 +335,11 @@ bool GraphDescriptor::on_get(const GetCall& call) const {
 }
 
 void GraphDescriptor::on_finalize() {
-  require(device_, HIPDNN_ATTR_OPERATIONGRAPH_HANDLE);
+  require(engines_ != nullptr, HIPDNN_ATTR_OPERATIONGRAPH_HANDLE);
   require(!nodes_.empty(), HIPDNN_ATTR_OPERATIONGRAPH_OPS);
   graph_ = graph();
-  if (!planner_) planner_ = std::make_shared<Planner>(graph_, device_->target());
+  offers_ = std::make_shared<const Offers>(graph_, engines_);
+  dump_graph(*graph_);
 }
 
 }  // namespace hipdnn

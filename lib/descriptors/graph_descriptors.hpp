@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "descriptors/descriptor.hpp"
-#include "engines/planner.hpp"
+#include "plugins/offers.hpp"
 
 namespace hipdnn {
 
@@ -63,10 +63,8 @@ class GraphDescriptor final : public Descriptor {
   hipdnnBackendDescriptorType_t type() const override { return kType; }
   // The graph so far; it need not be finalized.
   std::shared_ptr<const Graph> graph() const;
-  // Of the handle that was set. The device outlives the handle, so the handle may go first.
-  Device& device() const { return *device_; }
-  // For that device. Null until the graph is finalized.
-  const std::shared_ptr<Planner>& planner() const { return planner_; }
+  // Of the handle that was set, which may go first. Null until the graph is finalized.
+  const std::shared_ptr<const Offers>& offers() const { return offers_; }
 
  private:
   bool on_set(const SetCall& call) override;
@@ -78,9 +76,9 @@ class GraphDescriptor final : public Descriptor {
 
   GraphAttributes attributes_;
   std::vector<NodePtr> nodes_;
-  Device* device_ = nullptr;
+  std::shared_ptr<const EngineSet> engines_;
   std::shared_ptr<const Graph> graph_;
-  std::shared_ptr<Planner> planner_;
+  std::shared_ptr<const Offers> offers_;
 };
 
 }  // namespace hipdnn

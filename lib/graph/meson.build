@@ -6,7 +6,7 @@ schema = custom_target(
   command: [py, '@INPUT@', '@OUTDIR@'],
   install: true,
   install_dir: [false, false, false, package_dir],
-  install_tag: 'runtime',
+  install_tag: 'python-runtime',
 )
 
 sources += [schema[0], schema[1], schema[2]]

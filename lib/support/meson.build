@@ -1,1 +1,1 @@
-sources += files('error.cpp', 'log.cpp')
+sources += files('error.cpp', 'log.cpp', 'log_callbacks.cpp')

@@ -35,8 +35,17 @@ from ._functional.norms import (
 )
 from ._functional.pooling import avg_pool, avg_pool_backward, max_pool, max_pool_backward
 from ._graph import Graph
-from ._handle import Handle, create_handle, destroy_handle, get_stream, set_stream
+from ._handle import EngineInfo, Handle, create_handle, destroy_handle, get_stream, set_stream
+from ._logging import get_log_level, set_log_level
 from ._plan import Plan
+from ._plugins import (
+    PluginLoadingMode,
+    PluginUnloadingMode,
+    engine_id_to_name,
+    engine_name_to_id,
+    set_engine_plugin_paths,
+    set_plugin_unload_mode,
+)
 from ._tensor import ScalarType, Tensor
 from .backend._library import include_dir, library_path
 from .ops import *  # noqa: F403
@@ -56,6 +65,7 @@ __all__ = [
     "DeviceArray",
     "DeviceBuffer",
     "EngineAnswer",
+    "EngineInfo",
     "ErrorCode",
     "ExecutionError",
     "Graph",
@@ -65,6 +75,8 @@ __all__ = [
     "InvalidGraphError",
     "Plan",
     "PlanOptions",
+    "PluginLoadingMode",
+    "PluginUnloadingMode",
     "ScalarType",
     "SdpaOptions",
     "Tensor",
@@ -81,6 +93,9 @@ __all__ = [
     "conv_backward",
     "create_handle",
     "destroy_handle",
+    "engine_id_to_name",
+    "engine_name_to_id",
+    "get_log_level",
     "get_stream",
     "include_dir",
     "layer_norm",
@@ -94,6 +109,9 @@ __all__ = [
     "rms_norm_backward",
     "sdpa",
     "sdpa_backward",
+    "set_engine_plugin_paths",
+    "set_log_level",
+    "set_plugin_unload_mode",
     "set_stream",
 ]
 __all__ += ops.__all__

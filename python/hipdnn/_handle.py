@@ -4,10 +4,22 @@ from __future__ import annotations
 
 import functools
 import operator
-from typing import Any
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from ._errors import ErrorCode, HipdnnError
 from .backend import check, ffi, lib
+
+
+class EngineInfo(NamedTuple):
+    """An engine, and the name, version and type of its plugin: "hipdnn" for a built-in one."""
+
+    engine_id: int
+    engine_name: str
+    plugin_name: str
+    version: str
+    type: str
 
 
 class Handle:
@@ -58,6 +70,44 @@ class Handle:
     def synchronize(self) -> None:
         """Waits for all work on the device."""
         check(lib.hipdnnSynchronize_ext(self.pointer))
+
+    def get_engines(self) -> list[EngineInfo]:
+        """The built-in engines and those of plugins, in the order of their names."""
+        count = ffi.new("size_t*")
+        check(lib.hipdnnGetEngineCount_ext(self.pointer, count))
+        return [self._engine_at(index) for index in range(count[0])]
+
+    def get_engine_info(self, engine_id: int) -> EngineInfo:
+        """Raises IndexError if no engine has the id."""
+        for info in self.get_engines():
+            if info.engine_id == engine_id:
+                return info
+        raise IndexError(f"Engine ID is not loaded: {engine_id}")
+
+    def engine_id_to_name(self, engine_id: int) -> str:
+        """The engine's name. Where none is known, it is the id as 0x and 16 hex digits."""
+        names = {info.engine_id: info.engine_name for info in self.get_engines()}
+        return names.get(engine_id, f"0x{engine_id % 2**64:016X}")
+
+    def get_loaded_engine_plugin_paths(self) -> list[Path]:
+        count, length = ffi.new("size_t*"), ffi.new("size_t*")
+        check(lib.hipdnnGetLoadedEnginePluginPaths_ext(self.pointer, count, ffi.NULL, length))
+        paths = [ffi.new("char[]", length[0]) for _ in range(count[0])]
+        array = ffi.new("char*[]", paths)
+        check(lib.hipdnnGetLoadedEnginePluginPaths_ext(self.pointer, count, array, length))
+        return [Path(os.fsdecode(ffi.string(path))) for path in paths]
+
+    def _engine_at(self, index: int) -> EngineInfo:
+        engine_id, lengths = ffi.new("int64_t*"), [ffi.new("size_t*") for _ in range(4)]
+
+        def read_into(texts: list[Any]) -> list[Any]:
+            pairs = [each for pair in zip(texts, lengths, strict=True) for each in pair]
+            check(lib.hipdnnGetEngineInfo_ext(self.pointer, index, engine_id, *pairs))
+            return texts
+
+        read_into([ffi.NULL] * len(lengths))
+        texts = read_into([ffi.new("char[]", length[0]) for length in lengths])
+        return EngineInfo(engine_id[0], *(ffi.string(t).decode(errors="replace") for t in texts))
 
     def __repr__(self) -> str:
         return f"Handle({self._device!r})"

@@ -61,7 +61,7 @@ def test_only_the_declared_functions_are_exported():
         line.split()[-1] for line in subprocess.check_output(command, text=True).splitlines()
     }
     assert "hipdnnBackendExecute" in exported
-    assert exported <= declared_functions("hipdnn_backend.h") | declared_functions("hipdnn_ext.h")
+    assert exported == declared_functions("hipdnn_backend.h") | declared_functions("hipdnn_ext.h")
 
 
 def test_version_is_the_packages_and_a_commit():

@@ -1,0 +1,168 @@
+// Entry points that say where plugins are, and list a handle's plugins, engines and policies.
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "api/boundary.hpp"
+#include "plugins/policies.hpp"
+#include "plugins/session.hpp"
+#include "support/ids.hpp"
+
+using namespace hipdnn;
+
+namespace {
+
+void set_paths(PluginKind kind, size_t count, const char* const* paths,
+               hipdnnPluginLoadingMode_ext_t mode) {
+  if (count > 0) non_null(paths, "paths");
+  if (unsigned(mode) > HIPDNN_PLUGIN_LOADING_ABSOLUTE)
+    invalid(int(mode), " is not a hipdnnPluginLoadingMode_ext_t");
+  std::vector<std::string> copies;
+  for (size_t i = 0; i < count; ++i) {
+    if (copies.emplace_back(non_null(paths[i], "a plugin path")).empty())
+      invalid("plugin path ", i, " is empty");
+  }
+  set_plugin_paths(kind, copies, mode);
+}
+
+const EngineSet& engines_of(hipdnnHandle_t handle) {
+  return *non_null(handle, "handle")->lease.engines();
+}
+
+// An engine or a policy: its id, its name, and three texts about its plugin.
+struct Info {
+  int64_t id;
+  std::array<std::string, 4> texts;
+};
+
+std::vector<Info> engine_infos(const EngineSet& engines) {
+  constexpr char kType[] = "HIPDNN_PLUGIN_TYPE_ENGINE";
+  std::vector<Info> infos;
+  for (const EngineInfo& engine : engines.infos())
+    infos.push_back({engine.id, {engine.name, engine.plugin_name, engine.plugin_version, kType}});
+  return infos;
+}
+
+std::vector<Info> policy_infos() {
+  constexpr char kApiVersion[] = "1.0.0";
+  std::vector<Info> infos;
+  for (const Policy& policy : all_policies()) {
+    infos.push_back(
+        {id_of(policy.name),
+         {std::string(policy.name), kOwnPluginName, hipdnnVersionString_ext(), kApiVersion}});
+  }
+  return infos;
+}
+
+// `length` is the buffer's capacity on the way in.
+struct TextOut {
+  char* buffer;
+  size_t* length;
+};
+
+void require_room(size_t capacity, const std::string& text) {
+  if (capacity <= text.size())
+    invalid("a buffer has room for ", capacity, " bytes, and \"", text, "\" needs ",
+            text.size() + 1);
+}
+
+void copy_info(const std::vector<Info>& infos, size_t index, int64_t* id,
+               const std::array<TextOut, 4>& outs) {
+  for (const TextOut& out : outs) non_null(out.length, "a length");
+  if (index >= infos.size()) invalid("the index is ", index, ", and the count is ", infos.size());
+  const Info& info = infos[index];
+  const bool has_buffers = std::ranges::all_of(outs, &TextOut::buffer);
+  for (size_t i = 0; has_buffers && i < outs.size(); ++i)
+    require_room(*outs[i].length, info.texts[i]);
+  if (id) *id = info.id;
+  for (size_t i = 0; i < outs.size(); ++i) {
+    const size_t length = info.texts[i].size() + 1;
+    if (has_buffers) {
+      std::memcpy(outs[i].buffer, info.texts[i].c_str(), length);
+    } else {
+      *outs[i].length = length;
+    }
+  }
+}
+
+}  // namespace
+
+hipdnnStatus_t hipdnnSetEnginePluginPaths_ext(size_t count, const char* const* paths,
+                                              hipdnnPluginLoadingMode_ext_t mode) {
+  return guarded([&] { set_paths(PluginKind::engine, count, paths, mode); });
+}
+
+hipdnnStatus_t hipdnnSetHeuristicPluginPaths_ext(size_t count, const char* const* paths,
+                                                 hipdnnPluginLoadingMode_ext_t mode) {
+  return guarded([&] { set_paths(PluginKind::heuristic, count, paths, mode); });
+}
+
+hipdnnStatus_t hipdnnSetPluginUnloadMode_ext(hipdnnPluginUnloadingMode_ext_t mode) {
+  return guarded([&] {
+    if (unsigned(mode) > HIPDNN_PLUGIN_UNLOAD_EAGER)
+      invalid(int(mode), " is not a hipdnnPluginUnloadingMode_ext_t");
+    set_plugin_unloading(mode);
+  });
+}
+
+hipdnnStatus_t hipdnnGetLoadedEnginePluginPaths_ext(hipdnnHandle_t handle, size_t* count,
+                                                    char** paths, size_t* maxLen) {
+  return guarded([&] {
+    const auto& sessions = engines_of(handle).sessions;
+    non_null(count, "count");
+    non_null(maxLen, "maxLen");
+    if (!paths) {
+      *maxLen = 0;
+      for (const auto& each : sessions) *maxLen = std::max(*maxLen, each->plugin().path.size() + 1);
+    } else if (*count < sessions.size()) {
+      invalid("there is room for ", *count, " paths, and there are ", sessions.size());
+    } else {
+      for (size_t i = 0; i < sessions.size(); ++i) {
+        const std::string& path = sessions[i]->plugin().path;
+        require_room(*maxLen, path);
+        std::memcpy(non_null(paths[i], "a path's buffer"), path.c_str(), path.size() + 1);
+      }
+    }
+    *count = sessions.size();
+  });
+}
+
+hipdnnStatus_t hipdnnGetEngineCount_ext(hipdnnHandle_t handle, size_t* count) {
+  return guarded([&] { *non_null(count, "count") = engines_of(handle).infos().size(); });
+}
+
+hipdnnStatus_t hipdnnGetEngineInfo_ext(hipdnnHandle_t handle, size_t index, int64_t* engineId,
+                                       char* engineName, size_t* engineNameLen, char* pluginName,
+                                       size_t* pluginNameLen, char* version, size_t* versionLen,
+                                       char* type, size_t* typeLen) {
+  return guarded([&] {
+    copy_info(engine_infos(engines_of(handle)), index, engineId,
+              {{{engineName, engineNameLen},
+                {pluginName, pluginNameLen},
+                {version, versionLen},
+                {type, typeLen}}});
+  });
+}
+
+hipdnnStatus_t hipdnnGetHeuristicPolicyCount_ext(hipdnnHandle_t handle, size_t* count) {
+  return guarded([&] {
+    non_null(handle, "handle");
+    *non_null(count, "count") = all_policies().size();
+  });
+}
+
+hipdnnStatus_t hipdnnGetHeuristicPolicyInfo_ext(hipdnnHandle_t handle, size_t index,
+                                                int64_t* policyId, char* policyName,
+                                                size_t* policyNameLen, char* pluginName,
+                                                size_t* pluginNameLen, char* pluginVersion,
+                                                size_t* pluginVersionLen, char* apiVersion,
+                                                size_t* apiVersionLen) {
+  return guarded([&] {
+    non_null(handle, "handle");
+    copy_info(policy_infos(), index, policyId,
+              {{{policyName, policyNameLen},
+                {pluginName, pluginNameLen},
+                {pluginVersion, pluginVersionLen},
+                {apiVersion, apiVersionLen}}});
+  });
+}

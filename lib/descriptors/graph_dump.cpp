@@ -1,0 +1,58 @@
+#include "descriptors/graph_dump.hpp"
+
+#include <unistd.h>
+
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+
+#include "graph/codec.hpp"
+#include "support/ids.hpp"
+#include "support/log.hpp"
+
+namespace hipdnn {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The graph's UUID if it has one, else a hash of its text, so that equal graphs share a file.
+std::string file_name(const Graph& graph, const std::string& json) {
+  std::string id;
+  if (!graph.attributes.id) return concat("graph_", hex_id(id_of(json)).substr(2), ".json");
+  for (const uint8_t byte : *graph.attributes.id) {
+    if (const size_t at = id.size(); at == 8 || at == 13 || at == 18 || at == 23) id += '-';
+    for (const int digit : {byte >> 4, byte & 15}) id += "0123456789abcdef"[digit];
+  }
+  return concat("graph_", id, ".json");
+}
+
+// Renamed into place, since other threads and processes may be writing the same graph.
+void write_whole(const fs::path& file, const std::string& text) {
+  const fs::path draft = concat(file.string(), ".", gettid(), ".tmp");
+  std::ofstream stream(draft);
+  stream << text;
+  stream.close();
+  std::error_code error;
+  if (stream) fs::rename(draft, file, error);
+  if (stream && !error) return;
+  fs::remove(draft, error);
+  invalid("cannot write ", file);
+}
+
+}  // namespace
+
+void dump_graph(const Graph& graph) {
+  const char* folder = secure_getenv("HIPDNN_LOG_GRAPH_DIR");
+  if (!folder || !*folder) return;
+  try {
+    const std::string json = to_json(graph);
+    const fs::path file = fs::path(folder) / file_name(graph, json);
+    fs::create_directories(folder);
+    write_whole(file, json);
+    log(HIPDNN_SEV_INFO, "wrote the graph to ", file);
+  } catch (const std::runtime_error& error) {
+    log(HIPDNN_SEV_WARN, "the graph is not written to HIPDNN_LOG_GRAPH_DIR: ", error.what());
+  }
+}
+
+}  // namespace hipdnn

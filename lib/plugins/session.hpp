@@ -1,0 +1,73 @@
+// What a handle has of the plugins: a plugin handle from each.
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <span>
+#include <vector>
+
+#include "engines/engine.hpp"
+#include "plugins/plugin.hpp"
+#include "runtime/device.hpp"
+#include "support/log_callbacks.hpp"
+
+namespace hipdnn {
+
+// A lock under which plugins are called. They may log, and a log callback may call the library.
+class PluginLock {
+ public:
+  explicit PluginLock(std::mutex& mutex) : lock_(mutex) {}
+
+ private:
+  DeferredCallbacks deferred_;
+  std::lock_guard<std::mutex> lock_;
+};
+
+// One plugin handle. Threads may share a graph or a plan, so its calls take turns.
+class PluginSession {
+ public:
+  explicit PluginSession(std::shared_ptr<const Plugin> plugin);
+  PluginSession(const PluginSession&) = delete;
+  ~PluginSession();
+
+  const Plugin& plugin() const { return *plugin_; }
+  PluginLock lock() { return PluginLock(mutex_); }
+
+  // These need the lock.
+  hipdnnEnginePluginHandle_t handle() const { return handle_; }
+  Stream stream() const { return stream_; }
+  void set_stream(Stream stream);
+
+ private:
+  const std::shared_ptr<const Plugin> plugin_;
+  hipdnnEnginePluginHandle_t handle_ = nullptr;
+  std::mutex mutex_;
+  Stream stream_ = nullptr;
+};
+
+constexpr char kOwnPluginName[] = "hipdnn";  // of the built-in engines and policies
+
+struct EngineInfo {
+  int64_t id;
+  std::string name, plugin_name, plugin_version;
+};
+
+// The engines of one handle.
+struct EngineSet {
+  // A plugin that cannot make a handle, or declines the device, is logged and left out.
+  EngineSet(Device& device, bool has_built_in,
+            std::span<const std::shared_ptr<const Plugin>> plugins);
+
+  // These two give null if there is none.
+  const Engine* built_in_with(int64_t engine_id) const;
+  std::shared_ptr<PluginSession> session_with(int64_t engine_id) const;
+
+  std::vector<EngineInfo> infos() const;  // in the order of their names
+  void set_stream(Stream stream) const;
+
+  Device& device;
+  const std::span<const Engine> built_in;  // all or none
+  std::vector<std::shared_ptr<PluginSession>> sessions;
+};
+
+}  // namespace hipdnn

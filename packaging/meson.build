@@ -1,0 +1,104 @@
+# What C programs need is installed twice: under the prefix, with the tags runtime and devel, and
+# inside the Python package, with the tag python-runtime. A wheel takes only the second.
+fs = import('fs')
+libdir = get_option('libdir')
+headers_dir = get_option('includedir') / 'hipdnn' / 'backend'
+layouts = {
+  'prefix': {
+    'tag': 'devel',
+    'library_dir': libdir,
+    'headers_dir': headers_dir,
+    'cmake_dir': libdir / 'cmake' / 'hipdnn_backend',
+    'values': {
+      'HEADERS': fs.relative_to(get_option('prefix') / headers_dir, get_option('prefix') / libdir),
+      'LIBRARY_FROM_CMAKE': '../..',
+      'RPATH': '',
+    },
+  },
+  'package': {
+    'tag': 'python-runtime',
+    'library_dir': package_dir,
+    'headers_dir': package_dir / 'include',
+    'cmake_dir': package_dir / 'cmake',
+    'values': {'HEADERS': 'include', 'LIBRARY_FROM_CMAKE': '..', 'RPATH': '-Wl,-rpath,${libdir}'},
+  },
+}
+
+# A target has one destination, and the library's is the package.
+custom_target(
+  input: backend,
+  output: 'libhipdnn_backend.so',
+  command: ['cp', '@INPUT@', '@OUTPUT@'],
+  install: true,
+  install_dir: libdir,
+  install_tag: 'runtime',
+)
+custom_target(
+  input: schema[3],
+  output: 'graph.fbs',
+  command: ['cp', '@INPUT@', '@OUTPUT@'],
+  install: true,
+  install_dir: get_option('datadir') / 'hipdnn',
+  install_tag: 'devel',
+)
+
+# Upstream's other header names, by the header of ours that each stands for.
+aliases = {
+  'hipdnn_backend.h': [
+    'HipdnnAttentionImplementation.h',
+    'HipdnnBackendAttributeName.h',
+    'HipdnnBackendAttributeType.h',
+    'HipdnnBackendBehaviorNote.h',
+    'HipdnnBackendCallbackTypes.h',
+    'HipdnnBackendDescriptorType.h',
+    'HipdnnBackendFlatbufferData.h',
+    'HipdnnBackendHeuristicType.h',
+    'HipdnnBackendLimits.h',
+    'HipdnnBackendPluginLoadingMode.h',
+    'HipdnnBackendPluginUnloadingMode.h',
+    'HipdnnConvolutionMode.h',
+    'HipdnnDataType.h',
+    'HipdnnDiagonalAlignment.h',
+    'HipdnnMoeGroupedMatmulMode.h',
+    'HipdnnNormFwdPhase.h',
+    'HipdnnOperationType.h',
+    'HipdnnPaddingMode.h',
+    'HipdnnPointwiseMode.h',
+    'HipdnnReduceTensorOp.h',
+    'HipdnnResampleMode.h',
+    'HipdnnStatus.h',
+    'hipdnn_backend_export.h',
+  ],
+  '../hipdnn_plugin.h': [
+    'hipdnn_plugin_sdk/EnginePluginApi.h',
+    'hipdnn_plugin_sdk/PluginApi.h',
+    'hipdnn_plugin_sdk/PluginApiDataTypes.h',
+  ],
+}
+
+install_subdir('../include', install_dir: package_dir, install_tag: 'python-runtime')
+install_headers(
+  '../include/hipdnn_backend.h',
+  '../include/hipdnn_ext.h',
+  '../include/hipdnn_plugin.h',
+  install_dir: headers_dir,
+)
+
+foreach layout_name, layout : layouts
+  values = layout['values'] + {'VERSION': meson.project_version()}
+  # The template, its values, and the folder and name that the result is installed under.
+  templates = [['hipdnn_backend.pc.in', values, layout['library_dir'], 'pkgconfig/hipdnn_backend.pc']]
+  foreach name : ['hipdnn_backendConfig.cmake', 'hipdnn_backendConfigVersion.cmake']
+    templates += [[name + '.in', values, layout['cmake_dir'], name]]
+  endforeach
+  foreach header, names : aliases
+    foreach name : names
+      templates += [['alias.h.in', {'HEADER': header}, layout['headers_dir'], name]]
+    endforeach
+  endforeach
+
+  foreach each : templates
+    made = configure_file(input: each[0], configuration: each[1], output: layout_name + '-' + fs.name(each[3]))
+    install_data(made, install_dir: each[2], rename: each[3], install_tag: layout['tag'])
+  endforeach
+endforeach

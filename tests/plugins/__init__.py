@@ -1,0 +1,1 @@
+"""Plugins, heuristic policies and the log, through the raw ABI."""

@@ -1,0 +1,147 @@
+"""The heuristic's policies, and the order in which they are tried."""
+
+import json
+from ctypes import c_int64, c_void_p
+
+import pytest
+
+from .probe import id_of
+
+CONFIG, STATIC = "SelectionHeuristic::Config", "SelectionHeuristic::StaticOrdering"
+ORDER = "ENGINEHEUR_POLICY_ORDER_EXT", "INT64"
+CPU, A, A2, B = map(id_of, ["CPU_ENGINE", "A_ENGINE", "A2", "B_ENGINE"])
+ANY = {"dim": [-1] * 4}
+
+
+@pytest.fixture
+def heuristic(abi, probe):
+    """heuristic(graph, order) is an open one, on a handle where four engines take attention."""
+    handle = abi.handle_with(probe("b"), probe("a", ids=[A2, A], applicable=[A, A2]))
+
+    def make(graph=None, order=None):
+        made = abi.open_heuristic(abi.finalized_on(handle, graph or abi.attention_graph()))
+        return made if order is None else made.set(*ORDER, order)
+
+    return make
+
+
+@pytest.fixture
+def ranking(abi):
+    def rank(heuristic):
+        configs = [abi.create("ENGINECFG") for _ in range(8)]
+        array = (c_void_p * 8)(*(config._as_parameter_ for config in configs))
+        count = heuristic.finalize().get_into("ENGINEHEUR_RESULTS", "BACKEND_DESCRIPTOR", 8, array)
+        engines = [
+            c.finalize().one("ENGINECFG_ENGINE", "BACKEND_DESCRIPTOR") for c in configs[:count]
+        ]
+        return [engine.one("ENGINE_GLOBAL_INDEX", "INT64") for engine in engines]
+
+    return rank
+
+
+@pytest.fixture
+def rules(tmp_path, monkeypatch):
+    path = tmp_path / "rules.json"
+    monkeypatch.setenv("HIPDNN_HEUR_CONFIG_PATH", str(path))
+
+    def write(*each):
+        entries = [{"op": op, "engine_name": name, "tensors": inputs} for op, name, inputs in each]
+        path.write_text(json.dumps({"engine_overrides": entries}))
+        return path
+
+    return write
+
+
+def test_built_in_engines_come_first_and_then_each_plugins(heuristic, ranking):
+    made = heuristic()
+    assert ranking(made) == [CPU, A, A2, B]
+    assert made.get(*ORDER) == [id_of(CONFIG), id_of(STATIC)]
+
+
+def test_find_first_stops_at_one_plugin_and_skips_the_policies(abi, heuristic, ranking):
+    for graph, expected in [(abi.attention_graph(), [CPU]), (abi.custom_graph(), [A, A2])]:
+        made = heuristic(graph, order=[]).set("ENGINEHEUR_FIND_FIRST_EXT", "BOOLEAN", True)
+        assert ranking(made) == expected
+
+
+def test_the_order_attribute(abi, heuristic, ranking, rules, warnings):
+    rules(("sdpa_fwd", "B_ENGINE", [ANY] * 3))
+    warnings.clear()
+    order = [5, id_of(STATIC), id_of(CONFIG)]
+    made = heuristic(order=[id_of(CONFIG)]).set(*ORDER, order)
+    assert ranking(made) == [CPU, A, A2, B]
+    assert warnings == ["no heuristic policy has the id 5, which is skipped"]
+    assert made.count(*ORDER) == 3
+    assert made.get(*ORDER, requested=2) == order[:2]
+    assert made.get_into(*ORDER, 0, (c_int64 * 1)()) == 3
+    with abi.refused("BAD_PARAM_NULL_POINTER"):
+        made.get_into(*ORDER, 3, None)
+    for tag, count in [("INT32", 1), ("INT64", -1)]:
+        with abi.refused("BAD_PARAM"):
+            heuristic().set(ORDER[0], tag, [1], count)
+    with abi.refused("BAD_PARAM_NULL_POINTER"):
+        heuristic().set(*ORDER, None, 1)
+
+
+def test_the_variable_wins_over_the_attribute(heuristic, ranking, rules, monkeypatch):
+    rules(("sdpa_fwd", "B_ENGINE", [ANY] * 3))
+    monkeypatch.setenv("HIPDNN_HEUR_POLICY_ORDER", f" Unknown, ,{id_of(CONFIG)} , {STATIC},")
+    made = heuristic(order=[id_of(STATIC)])
+    assert ranking(made) == [B, CPU, A, A2]
+    assert made.get(*ORDER) == [id_of("Unknown"), id_of(CONFIG), id_of(STATIC)]
+
+
+@pytest.mark.parametrize("order", [[], [5], [id_of(CONFIG)]])
+def test_some_policy_must_accept(abi, heuristic, ranking, order):
+    made = heuristic(order=order)
+    with abi.refused("INTERNAL_ERROR", "no heuristic policy"):
+        made.finalize()
+    assert ranking(made.set(*ORDER, [id_of(STATIC)])) == [CPU, A, A2, B]
+
+
+def test_no_policy_is_needed_for_no_engines(abi, ranking):
+    graph = abi.finalized_on(abi.Handle(), abi.custom_graph())
+    assert ranking(abi.open_heuristic(graph).set(*ORDER, None, 0)) == []
+
+
+def test_the_fallback_order_lists_the_only_engines(abi, heuristic, ranking, monkeypatch):
+    listed = f"B_ENGINE, GPU_ENGINE, 0x{A2 % 2**64:016X}, {CPU}, B_ENGINE"
+    monkeypatch.setenv("HIPDNN_HEUR_FALLBACK_ENGINE_ORDER", listed)
+    assert ranking(heuristic()) == [B, A2, CPU]
+    monkeypatch.setenv("HIPDNN_HEUR_FALLBACK_ENGINE_ORDER", "GPU_ENGINE")
+    with abi.refused("INTERNAL_ERROR", "HIPDNN_HEUR_FALLBACK_ENGINE_ORDER"):
+        heuristic().finalize()
+
+
+@pytest.mark.parametrize(
+    ("op", "first_input", "count", "matches"),
+    [
+        ("sdpa", {"dim": [1, 2, 4, 8]}, 3, True),
+        ("sdpa_fwd", {"dim": [1, -1, 4, 8], "stride": [-1, 32, 8, 1]}, 3, True),
+        ("sdpa_bwd", ANY, 3, False),
+        ("sdpa_fwd", ANY, 2, False),
+        ("sdpa_fwd", {"dim": [1, 2, 4, 9]}, 3, False),
+        ("sdpa_fwd", {"dim": [-1] * 3}, 3, False),
+        ("sdpa_fwd", {**ANY, "stride": [-1, 8, 16, 1]}, 3, False),
+    ],
+)
+def test_the_first_rule_to_match_wins(heuristic, ranking, rules, op, first_input, count, matches):
+    rules((op, "B_ENGINE", [first_input, ANY, ANY][:count]), ("sdpa", "A2", [ANY] * 3))
+    assert ranking(heuristic()) == ([B, CPU, A, A2] if matches else [A2, CPU, A, B])
+
+
+def test_a_rule_for_an_unwilling_engine_declines(heuristic, ranking, rules):
+    rules(("sdpa", "GPU_ENGINE", [ANY] * 3))
+    assert ranking(heuristic()) == [CPU, A, A2, B]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [(None, "No such file"), ("{", "not valid JSON"), ('{"engine_overrides": [{}]}', "[0].op")],
+)
+def test_bad_rules_are_logged_and_ignored(heuristic, ranking, rules, warnings, text, cause):
+    path = rules()
+    path.unlink() if text is None else path.write_text(text)
+    assert ranking(heuristic()) == [CPU, A, A2, B]
+    assert "HIPDNN_HEUR_CONFIG_PATH" in warnings[-1]
+    assert cause in warnings[-1]

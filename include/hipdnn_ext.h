@@ -47,6 +47,14 @@ HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnBackendCompileGraph_ext(hipdnnBackend
                                                                    size_t capacity, size_t* size,
                                                                    char* json);
 
+/* Describes what this process can use, as JSON. It starts each GPU driver that it finds:
+ *   {"cpu_threads": 8, "platforms": [{"platform": "cuda", "driver_problem": "",
+ *     "compiler": "...", "compiler_problem": "",
+ *     "gpus": [{"device": "cuda:0", "arch": "sm_90", "multiprocessors": 132, "problem": ""}]}]}
+ * A problem is "", or says what is missing and how to get it. A null `json` asks for the size. */
+HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnDescribeSystem_ext(size_t capacity, size_t* size,
+                                                              char* json);
+
 /* Describes the kernel cache as JSON, and creates nothing. The folder is "" if the user has none:
  *   {"folder": "/home/me/.cache/hipdnn", "entries": 12, "bytes": 345678, "limit_bytes": 1073741824}
  * A null `json` asks for a size that has room for any counts. */

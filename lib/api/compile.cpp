@@ -1,4 +1,5 @@
-// Entry points that plan a graph for a GPU that need not be present, and those of the kernel cache.
+// Entry points that need no handle: planning a graph for a GPU that need not be present, the kernel
+// cache, and what the system has.
 #include <iomanip>
 #include <set>
 
@@ -10,6 +11,7 @@
 #include "runtime/cache_folder.hpp"
 #include "runtime/kernel_cache.hpp"
 #include "runtime/kernel_usage.hpp"
+#include "runtime/system.hpp"
 
 using namespace hipdnn;
 
@@ -95,4 +97,8 @@ hipdnnStatus_t hipdnnGetKernelCacheInfo_ext(size_t capacity, size_t* size, char*
 
 hipdnnStatus_t hipdnnClearKernelCache_ext(void) {
   return guarded([] { clear_cache(cache_folder()); });
+}
+
+hipdnnStatus_t hipdnnDescribeSystem_ext(size_t capacity, size_t* size, char* json) {
+  return guarded([&] { copy_out(describe_system(), capacity, size, json); });
 }

@@ -16,12 +16,12 @@ class GpuDevice : public Gpu {
   const std::string& name() const final { return name_; }
   const Target& target() const final { return target_; }
   std::vector<Kernel> load(std::span<const KernelSource> sources) final;
+  virtual const Compiler& compiler() const = 0;
   Kernel adopt(const std::string& name, const std::string& binary) final;
 
  protected:
   GpuDevice(std::string name, Target target) : name_(std::move(name)), target_(std::move(target)) {}
 
-  virtual const Compiler& compiler() const = 0;
   // `binary` lives as long as the process, since a driver may load it lazily.
   virtual Kernel load_binary(const std::string& binary, const std::string& name) = 0;
   [[noreturn]] void fail_to_launch(const LaunchShape& shape, const std::string& cause) const;
@@ -46,6 +46,7 @@ class GpuDriver {
  public:
   virtual ~GpuDriver() = default;
 
+  int count() const { return int(devices_.size()); }
   // With no ordinal, the calling thread's current GPU.
   Gpu& open(std::optional<int> ordinal);
 

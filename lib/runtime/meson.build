@@ -11,6 +11,7 @@ sources += files(
   'kernel_usage.cpp',
   'nvrtc.cpp',
   'shared_library.cpp',
+  'system.cpp',
   'target.cpp',
   'tensor_map.cpp',
 )

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import BinaryIO
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
@@ -12,7 +14,9 @@ from .contest import Result
 _FASTER, _SLOWER = "#2a7ab0", "#d1603d"
 
 
-def plot(tables: Mapping[str, Sequence[Result]], path: str, kind: str | None = None) -> None:
+def plot(
+    tables: Mapping[str, Sequence[Result]], file: Path | BinaryIO, kind: str | None = None
+) -> None:
     """A panel for each table: speed over the best peer's, or time where a case has no peer."""
     cases = {tuple(row.case for row in rows) for rows in tables.values()}
     size = 4 + 3 * len(tables), 1.3 + 0.22 * max(map(len, cases))
@@ -31,4 +35,4 @@ def plot(tables: Mapping[str, Sequence[Result]], path: str, kind: str | None = N
                 panel.barh(places, [row.milliseconds for row in rows], color=_FASTER)
                 panel.set(title=title, xlabel="Milliseconds")
             panel.set_yticks(places, [row.case for row in rows])
-        figure.savefig(path, format=kind)
+        figure.savefig(file, format=kind)

@@ -1,23 +1,52 @@
-"""What the commands share: reading a graph file, printing a table and reporting a failure."""
+"""What the commands share: their arguments, printing, writing a file and reporting a failure."""
 
 from __future__ import annotations
 
 import contextlib
+import io
+import os
+import secrets
+import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, BinaryIO
 
 import typer
 
 from .._errors import HipdnnError
-from .._graph import Graph
+from .._wording import plain
 
-GraphFile = Annotated[
+GraphPath = Annotated[
     Path,
-    typer.Argument(
-        metavar="GRAPH", exists=True, dir_okay=False, help="A saved graph, binary or JSON."
-    ),
+    typer.Argument(metavar="GRAPH", help="A saved graph, binary or JSON, a bundle or a sweep."),
 ]
+CaseOption = Annotated[
+    str | None, typer.Option("--case", metavar="ID", help="The one case of a sweep to take.")
+]
+DeviceOption = Annotated[
+    str | None,
+    typer.Option("--device", metavar="D", help="cpu, cuda:N or hip:N. By default, the best."),
+]
+EngineOption = Annotated[
+    str | None, typer.Option("--engine", metavar="NAME", help="The only engine to try.")
+]
+
+FAILURES = (HipdnnError, OSError, MemoryError)
+
+
+def say(line: object = "") -> None:
+    typer.echo(plain(line))
+
+
+def report(error: BaseException | str, subject: str = "") -> None:
+    """Writes one line to standard error."""
+    message = str(error) or "there is not enough memory"
+    if isinstance(error, OSError) and error.filename:
+        message = f"{error.filename}: {error.strerror}"
+    if subject and not message.startswith(subject):
+        message = f"{subject}: {message}"
+    # The library lists each engine's reason on a line of its own.
+    typer.echo("hipdnn: " + plain(message.replace(":\n  ", ": ").replace("\n  ", "; ")), err=True)
 
 
 @contextlib.contextmanager
@@ -25,21 +54,51 @@ def errors_reported() -> Iterator[None]:
     """Ends the command with a message and status 1, in place of a traceback."""
     try:
         yield
-    except (HipdnnError, OSError) as error:
-        typer.echo(f"hipdnn: {error}", err=True)
+    except BrokenPipeError:  # As under `| head`. Typer ends quietly.
+        raise
+    except FAILURES as error:
+        report(error)
         raise typer.Exit(1) from None
 
 
-def read_graph(path: Path) -> Graph:
+@contextlib.contextmanager
+def output_file(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` only once it is whole."""
+    if path.exists() and not path.is_file():  # A pipe or a device is not to be replaced.
+        with path.open("wb") as stream:
+            yield (whole := io.BytesIO())
+            stream.write(whole.getvalue())
+        return
+    target = Path(os.path.realpath(path))
+    draft = target.with_name(f".hipdnn-{secrets.token_hex(8)}")
     try:
-        return Graph().deserialize(None, path.read_bytes())
-    except HipdnnError as error:
-        raise HipdnnError(f"{path}: {error}") from error
+        with draft.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        if error.filename in (None, str(draft)):
+            error.filename = str(path)
+        raise
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()
 
 
-def print_table(rows: Sequence[Sequence[object]]) -> None:
-    """Aligns the first column to the left and the others to the right."""
-    widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
-    for name, *values in rows:
-        cells = (str(value).rjust(width) for value, width in zip(values, widths[1:], strict=True))
-        typer.echo("  ".join((str(name).ljust(widths[0]), *cells)))
+def print_table(rows: Sequence[Sequence[object]], left: int = 1) -> None:
+    """Aligns the first `left` columns to the left and the others to the right."""
+    texts = [[plain(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
+    for row in texts:
+        cells = (
+            cell.ljust(width) if column < left else cell.rjust(width)
+            for column, (cell, width) in enumerate(zip(row, widths, strict=True))
+        )
+        typer.echo("  ".join(cells).rstrip())
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -13,13 +13,14 @@ import typer
 
 from ..backend import Descriptor, lib
 from ..backend._library import read_sized
-from ._common import GraphFile, errors_reported, print_table, read_graph
+from ._cases import read_graph
+from ._common import CaseOption, GraphPath, output_file, print_table
 
 _COLUMNS = ("registers", "shared_bytes", "spill_bytes", "stack_bytes")
 
 
 def compile_graph(
-    graph: GraphFile,
+    graph: GraphPath,
     target: Annotated[
         str, typer.Option(help="The GPU's architecture, such as sm_90 or gfx942.", metavar="ARCH")
     ],
@@ -31,14 +32,14 @@ def compile_graph(
             file_okay=False,
         ),
     ] = None,
+    case: CaseOption = None,
 ) -> None:
     """Build a graph's kernels for a GPU that need not be present, and fill the kernel cache."""
-    with errors_reported():
-        descriptor = read_graph(graph).descriptor
-        if source is None:
-            _compile(descriptor, target)
-        else:
-            _write_sources(descriptor, target, source)
+    descriptor = read_graph(graph, case).descriptor
+    if source is None:
+        _compile(descriptor, target)
+    else:
+        _write_sources(descriptor, target, source)
 
 
 def _compile(graph: Descriptor, target: str) -> None:
@@ -54,7 +55,8 @@ def _write_sources(graph: Descriptor, target: str, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for name, kernel in kernels.items():
         path = folder / f"{name}.{'cu' if target.startswith('sm_') else 'hip'}"
-        path.write_text(kernel["source"], encoding="utf-8")
+        with output_file(path) as file:
+            file.write(kernel["source"].encode())
         typer.echo(path)
 
 

@@ -1,0 +1,188 @@
+"""Finds the graphs at a path: a file, one of upstream's bundles or sweeps, or a folder of them."""
+
+from __future__ import annotations
+
+import functools
+import json
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from .._errors import HipdnnError, InvalidGraphError
+from .._graph import Graph
+from ._common import report
+
+_SIDECARS = (".meta.json", "support.json")
+_PLACEHOLDER = re.compile(r"\$\{case\.([^}]+)\}")
+_PER_TENSOR = ("dims", "strides", "data_type")  # These never come from a case's shared values.
+_CASE_KEYS = {"id", "values", "metadata", "golden", "tensor_patches", "absent_tensors"}
+_LARGEST_FILE = 64 << 20  # The library's limit on a serialized graph.
+
+
+class Case(NamedTuple):
+    name: str
+    load: Callable[[], Graph]
+    data: str | None = None  # What the path of each tensor<uid>.bin begins with.
+    id: str | None = None  # In its sweep.
+
+    def tensor_file(self, uid: int) -> Path | None:
+        path = Path(f"{self.data}tensor{uid}.bin")
+        return path if self.data is not None and path.exists() else None
+
+
+def find_cases(path: Path, case_id: str | None = None) -> list[Case]:
+    cases = _in_folder(path) if path.is_dir() else _in_file(path)
+    if case_id is not None:
+        ids = [case.id for case in cases if case.id is not None]
+        cases = [case for case in cases if case.id == case_id]
+        if not cases:
+            known = f"its cases are {', '.join(ids[:10])}" if ids else "it holds no sweep"
+            raise InvalidGraphError(f"{path} has no case {case_id}: {known}")
+    if not cases:
+        raise InvalidGraphError(f"{path} holds no graph")
+    return cases
+
+
+def read_graph(path: Path, case_id: str | None = None) -> Graph:
+    case, *others = find_cases(path, case_id)
+    if others:
+        way = f"choose one, as with --case {case.id}" if case.id else "name one of its files"
+        raise InvalidGraphError(f"{path} holds {1 + len(others)} graphs: {way}")
+    try:
+        return case.load()
+    except HipdnnError as error:
+        raise HipdnnError(f"{case.name}: {error}") from error
+
+
+def _in_folder(folder: Path) -> list[Case]:
+    cases = []
+    for path in sorted(folder.rglob("*.json")):
+        sweep = _sweep_of(path)
+        if sweep not in (None, path):
+            if sweep and not sweep.exists():
+                report(f"{path} is left out: it is a template, and {sweep.name} is not beside it")
+        elif not path.name.endswith(_SIDECARS):
+            cases += _in_file(path)
+    return cases
+
+
+def _sweep_of(path: Path) -> Path | None:
+    """The sweep file that a template or a sweep belongs to."""
+    if path.name in ("graph.template.json", "sweep.json"):
+        return path.with_name("sweep.json")
+    stem = re.fullmatch(r"(.*)\.(template|sweep)\.json", path.name)
+    return path.with_name(f"{stem[1]}.sweep.json") if stem else None
+
+
+def _in_file(path: Path) -> list[Case]:
+    path.stat()  # so that a missing file is called that
+    sweep = _sweep_of(path)
+    if sweep is None:
+        data = f"{path.parent / path.stem}."
+        return [Case(str(path), functools.partial(_load, path), data)]
+    if not sweep.exists():
+        raise InvalidGraphError(f"{path} is a template, and needs {sweep.name} beside it")
+    stem = sweep.name.removesuffix("sweep.json") or "graph."
+    template = _read_json(sweep.with_name(f"{stem}template.json"))
+    document = _read_json(sweep)
+    try:
+        if _member(document, "version", int, 1) not in (1, 2):
+            raise InvalidGraphError(f"version {document['version']} is not known; 1 and 2 are")
+        return [_sweep_case(sweep, template, case) for case in _member(document, "cases", list)]
+    except InvalidGraphError as error:
+        raise InvalidGraphError(f"{sweep}: {error}") from None
+
+
+def _read(path: Path) -> bytes:
+    with path.open("rb") as file:
+        contents = file.read(_LARGEST_FILE + 1)
+    if len(contents) > _LARGEST_FILE:
+        raise InvalidGraphError(f"{path} is larger than the limit of {_LARGEST_FILE >> 20} MiB")
+    return contents
+
+
+def _load(path: Path) -> Graph:
+    contents = _read(path)
+    if contents and 0 not in contents:  # It is text, so JSON's parser can best say what is wrong.
+        return Graph.from_json(contents)
+    return Graph.deserialize(None, contents)
+
+
+def _read_json(path: Path) -> Any:
+    contents = _read(path)
+    try:
+        return json.loads(contents)
+    except (ValueError, RecursionError) as error:
+        raise InvalidGraphError(f"{path} is not JSON: {error}") from None
+
+
+def _member(owner: Any, key: str, kind: type, default: Any = None) -> Any:
+    if not isinstance(owner, dict):
+        raise InvalidGraphError(f'expected an object with "{key}", not {json.dumps(owner):.40}')
+    value = default if owner.get(key) is None else owner[key]
+    if not isinstance(value, kind):
+        wanted = {int: "an integer", str: "a string", list: "an array", dict: "an object"}[kind]
+        raise InvalidGraphError(f'"{key}" must be {wanted}, not {json.dumps(value):.40}')
+    return value
+
+
+def _sweep_case(sweep: Path, template: Any, case: Any) -> Case:
+    case_id, data = _member(case, "id", str), None
+    if golden := _member(case, "golden", dict, {}):
+        listing = sweep.parent / _member(golden, "path", str)
+        data = f"{listing if listing.is_dir() else listing.parent}/"
+    return Case(
+        f"{sweep}, case {case_id}", functools.partial(_expand, template, case), data, case_id
+    )
+
+
+def _expand(template: Any, case: dict[str, Any]) -> Graph:
+    if unknown := case.keys() - _CASE_KEYS:
+        raise InvalidGraphError(f'the key "{min(unknown)}" is not known')
+    values = _member(case, "values", dict, {})
+    own = {_member(each, "uid", int): each for each in _member(values, "tensors", list, [])}
+    absent = _member(case, "absent_tensors", list, [])
+
+    def fill(part: Any, uid: int | None, depth: int) -> Any:
+        if depth > 32:
+            raise InvalidGraphError("the template is nested more than 32 deep")
+        if isinstance(part, list):
+            kept = (x for x in part if not (isinstance(x, dict) and x.get("uid") in absent))
+            return [fill(each, uid, depth + 1) for each in kept]
+        if isinstance(part, dict):
+            uid = part["uid"] if isinstance(part.get("uid"), int) else uid
+            return {
+                key: None
+                if key.endswith("_tensor_uid") and each in absent
+                else fill(each, uid, depth + 1)
+                for key, each in part.items()
+            }
+        if isinstance(part, str) and (placeholder := _PLACEHOLDER.fullmatch(part)):
+            return _look_up(placeholder[1], uid, own.get(uid, {}), values)
+        return part
+
+    graph = fill(template, None, 0)
+    for patch in _member(case, "tensor_patches", list, []):
+        _apply(patch, _member(graph, "tensors", list))
+    return Graph.from_json(json.dumps(graph))
+
+
+def _look_up(path: str, uid: int | None, own: Any, shared: Any) -> Any:
+    for value in (own,) if uid is not None and path in _PER_TENSOR else (own, shared):
+        try:
+            return functools.reduce(lambda owner, key: owner[key], path.split("."), value)
+        except (KeyError, TypeError):
+            continue
+    owner = "" if uid is None else f" of tensor {uid}"
+    raise InvalidGraphError(f"there is no value for ${{case.{path}}}{owner}")
+
+
+def _apply(patch: Any, tensors: list[Any]) -> None:
+    uid = _member(patch, "uid", int)
+    tensor = next((each for each in tensors if _member(each, "uid", int) == uid), None)
+    if tensor is None:
+        raise InvalidGraphError(f"a patch is for tensor {uid}, which the template lacks")
+    tensor.update(_member(patch, "set", dict, {}))
+    for key in _member(patch, "remove", list, []):
+        tensor.pop(str(key), None)

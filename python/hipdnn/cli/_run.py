@@ -1,0 +1,146 @@
+"""`hipdnn run`."""
+
+from __future__ import annotations
+
+import dataclasses
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import typer
+
+from .._errors import ExecutionError, InvalidGraphError
+from .._graph import Graph
+from .._handle import Handle
+from .._wording import tensor_name
+from ._array_files import read_bundle, read_npz, write_npz
+from ._cases import Case, find_cases
+from ._common import (
+    FAILURES,
+    CaseOption,
+    DeviceOption,
+    EngineOption,
+    GraphPath,
+    counted,
+    output_file,
+    print_table,
+    report,
+    say,
+)
+from ._compare import error_of, tolerances
+from ._memory import Array, Arrays, Memory
+from ._random_inputs import complete
+
+
+@dataclasses.dataclass
+class _Request:
+    handle: Handle
+    engine: str | None
+    input: Path | None
+    output: Path | None
+    saved_inputs: Path | None
+    seed: int
+    check: bool
+    tolerance: float | None
+
+
+def run(
+    path: GraphPath,
+    input: Annotated[
+        Path | None, typer.Option(metavar="IN.npz", help="Inputs, by name or uid.")
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option(metavar="OUT.npz", help="Where to save the outputs.")
+    ] = None,
+    save_inputs: Annotated[
+        Path | None, typer.Option(metavar="FILE.npz", help="Where to save the inputs that ran.")
+    ] = None,
+    device: DeviceOption = None,
+    engine: EngineOption = None,
+    seed: Annotated[int, typer.Option(min=0, metavar="N", help="Of the inputs not given.")] = 0,
+    check: Annotated[bool, typer.Option("--check", help="Compare with the CPU engine.")] = False,
+    tolerance: Annotated[
+        float | None,
+        typer.Option(min=0, metavar="X", help="The error to allow. By default the types decide."),
+    ] = None,
+    case: CaseOption = None,
+) -> None:
+    """Run a graph, a bundle, a sweep or a folder of them. Inputs not given are random."""
+    cases = find_cases(path, case)
+    if len(cases) > 1 and (input or output or save_inputs):
+        raise InvalidGraphError(
+            f"{path} holds {len(cases)} graphs, and an .npz file serves one: "
+            "name its file, or its case with --case"
+        )
+    request = _Request(Handle(device), engine, input, output, save_inputs, seed, check, tolerance)
+    failures = 0
+    for each in cases:
+        try:
+            _run_case(each, request)
+        except BrokenPipeError:
+            raise
+        except FAILURES as error:
+            report(error, "" if isinstance(error, OSError) else each.name)
+            failures += 1
+        if len(cases) > 1:
+            say()
+    if len(cases) > 1:
+        say(f"{len(cases) - failures} of {counted(len(cases), 'graph')} passed")
+    if failures:
+        raise typer.Exit(1)
+
+
+def _run_case(case: Case, request: _Request) -> None:
+    graph = case.load()
+    plan = graph.build(request.handle, engine=request.engine)
+    memory = Memory(graph.nodes)
+    given = read_npz(request.input, memory) if request.input else {}
+    bundled = read_bundle(case, memory, (x for x in memory.inputs if x not in given))
+    inputs = complete(graph, memory, given | bundled, request.seed, request.handle)
+    outputs = memory.run(plan, inputs)
+    for path, arrays in ((request.output, outputs), (request.saved_inputs, inputs)):
+        if path:
+            with output_file(path) as file:
+                write_npz(file, arrays)
+
+    say(f"{case.name}: {plan.engine} on {plan.device}")
+    random = len(inputs) - len(given) - len(bundled)
+    origins = {
+        "given": len(given),
+        "from the bundle": len(bundled),
+        f"random with seed {request.seed}": random,
+    }
+    say("inputs: " + (", ".join(f"{n} {origin}" for origin, n in origins.items() if n) or "none"))
+    rows = [[tensor_name(x), x.data_type.name, x.dim, *_summary(outputs[x])] for x in outputs]
+    print_table([["output", "type", "dims", "min", "mean", "max"], *rows], left=3)
+
+    references = {}
+    if len(bundled) == len(inputs):
+        references["the bundle"] = read_bundle(case, memory, memory.outputs)
+    if request.check:
+        unfused = graph.build(Handle("cpu"), engine="CPU_ENGINE", fuse=False)
+        references["CPU_ENGINE without fusion"] = memory.run(unfused, inputs)
+    for source, expected in references.items():
+        _compare(graph, outputs, expected, source, request.tolerance)
+
+
+def _summary(array: Array) -> list[str]:
+    values = array if array.dtype.kind in "biu" or array.itemsize > 2 else array.astype(np.float32)
+    with np.errstate(all="ignore"):
+        figures = values.min(), values.mean(dtype=np.float64), values.max()
+    return [f"{float(figure):.4g}" for figure in figures]
+
+
+def _compare(
+    graph: Graph, outputs: Arrays, expected: Arrays, source: str, tolerance: float | None
+) -> None:
+    limits, wrong = tolerances(graph), []
+    for tensor, array in expected.items():
+        error = error_of(outputs[tensor], array)
+        limit = limits[tensor] if tolerance is None else tolerance
+        verdict = "agrees with" if error <= limit else "differs from"
+        say(f"{tensor_name(tensor)} {verdict} {source}: error {error:.2g}, tolerance {limit:g}")
+        if not error <= limit:
+            wrong.append(tensor_name(tensor))
+    if wrong:
+        raise ExecutionError(f"the result differs from {source} in {', '.join(wrong)}")

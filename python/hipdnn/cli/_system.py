@@ -1,0 +1,111 @@
+"""`hipdnn info` and `hipdnn cache`."""
+
+from __future__ import annotations
+
+import importlib.metadata
+import json
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+from .. import __version__
+from .._errors import HipdnnError
+from .._graph import Graph
+from .._handle import Handle
+from ..backend import check, lib
+from ..backend._library import library_path, read_sized
+from ..ops import DataType
+from ._common import counted, print_table, say
+
+_VENDORS = {"cuda": ("NVIDIA GPUs", "NVRTC"), "hip": ("AMD GPUs", "hipRTC")}
+_PACKAGES = {
+    "torch": "hipdnn.torch, and the peers of `hipdnn bench`",
+    "transformers": 'attn_implementation="hipdnn"',
+    "matplotlib": "`hipdnn bench --plot`",
+}
+
+
+def info() -> None:
+    """Show the devices, engines, compilers and cache, and what is missing with its fix."""
+    system = _ask(lib.hipdnnDescribeSystem_ext)
+    devices = {"cpu": counted(system["cpu_threads"], "thread")}
+    compilers, packages, missing = [], [], []
+    for platform in system["platforms"]:
+        vendor, compiler = _VENDORS[platform["platform"]]
+        for gpu in platform["gpus"]:
+            devices[gpu["device"]] = f"{gpu['arch']}, {gpu['multiprocessors']} multiprocessors"
+            if gpu["problem"] not in ("", platform["compiler_problem"]):
+                missing.append([gpu["device"], gpu["problem"]])
+        if platform["compiler"]:
+            compilers.append([compiler, platform["compiler"]])
+        problems = {vendor: platform["driver_problem"], compiler: platform["compiler_problem"]}
+        missing += [[name, problem] for name, problem in problems.items() if problem]
+    for package, use in _PACKAGES.items():
+        try:
+            packages.append([package, importlib.metadata.version(package)])
+        except importlib.metadata.PackageNotFoundError:
+            missing.append([package, f"For {use}: pip install {package}"])
+    try:
+        devices[Handle().device] += "; the default"
+    except HipdnnError as error:
+        missing.append(["A default device", str(error)])
+
+    say(f"hipdnn {__version__}, {library_path()}")
+    _section("Devices", [[name, facts] for name, facts in devices.items()])
+    _section("Engines", _engines(list(devices)))
+    _section("Compilers", compilers)
+    _section("Packages", packages)
+    _section("Kernel cache", _cache_rows())
+    _section("Missing", missing)
+
+
+def cache(
+    clear: Annotated[bool, typer.Option("--clear", help="Remove every compiled kernel.")] = False,
+) -> None:
+    """Show the kernel cache's folder and size, or clear it."""
+    if clear:
+        before = _ask(lib.hipdnnGetKernelCacheInfo_ext)
+        check(lib.hipdnnClearKernelCache_ext())
+        say(f"Removed {_contents(before)} from {before['folder']}")
+    else:
+        print_table(_cache_rows(), left=2)
+
+
+def _section(title: str, rows: list[list[str]]) -> None:
+    if rows:
+        say()
+        say(title)
+        print_table([[f"  {name}", text] for name, text in rows], left=2)
+
+
+def _engines(devices: list[str]) -> list[list[str]]:
+    """Each engine, with the devices on which it accepts plain attention."""
+    graph = Graph(io_data_type=DataType.BFLOAT16)
+    x = graph.tensor(dim=[1, 1, 128, 64])
+    graph.sdpa(x, x, x)[0].set_output(True)
+    served: dict[str, list[str]] = {}
+    for device in devices:
+        for answer in graph.explain(Handle(device)):
+            served.setdefault(answer.engine, []).extend([device] * answer.supported)
+    return [
+        [engine, f"runs attention on {', '.join(names) or 'no device here'}"]
+        for engine, names in served.items()
+    ]
+
+
+def _cache_rows() -> list[list[str]]:
+    state = _ask(lib.hipdnnGetKernelCacheInfo_ext)
+    return [
+        ["folder", state["folder"] or "none: set HIPDNN_CACHE_DIR"],
+        ["holds", _contents(state)],
+        ["limit", f"{state['limit_bytes'] / 2**20:.0f} MiB"],
+    ]
+
+
+def _contents(state: Any) -> str:
+    return f"{counted(state['entries'], 'kernel')}, {state['bytes'] / 2**20:.1f} MiB"
+
+
+def _ask(function: Callable[..., int]) -> Any:
+    return json.loads(read_sized(function)[:-1].decode(errors="surrogateescape"))

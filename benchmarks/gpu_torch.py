@@ -9,7 +9,8 @@ from collections.abc import Callable
 import hipdnn.torch
 import torch
 from gpu_host_costs import seconds_to_queue
-from hipdnn._bench.event_timing import speedups, time_in_rounds
+from hipdnn._bench.contest import speedups
+from hipdnn._bench.event_timing import time_in_rounds
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 

@@ -76,6 +76,18 @@ HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnBackendCreateAndRebuildExecutionPlan_
 HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnBackendCreateGraphOfPlan_ext(
     hipdnnBackendDescriptor_t plan, hipdnnBackendDescriptor_t* graph);
 
+/* The longest key or record of a tuning, counting its NUL. */
+#define HIPDNN_TUNING_MAX_LENGTH_EXT 65536
+
+/* Keeps any text, such as what autotuning found, in the kernel cache. It is found again under the
+ * same key, by the same version of the library, on the same kind of device. If there is none, or it
+ * is damaged, the record is "". A null `record` asks for the size, which counts the NUL. */
+HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnStoreTuning_ext(hipdnnHandle_t handle, const char* key,
+                                                           const char* record);
+HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnFindTuning_ext(hipdnnHandle_t handle, const char* key,
+                                                          size_t capacity, size_t* size,
+                                                          char* record);
+
 /* hipdnnBackendExecute with no variant pack and a stream of its own, so threads can share a handle
  * and a plan. `pointers` follows HIPDNN_ATTR_EXECUTION_PLAN_TENSOR_UIDS_EXT, with null for virtual
  * tensors and for scalars whose value is stored in the graph. */

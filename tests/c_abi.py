@@ -25,6 +25,19 @@ CONSTANTS = read_tsv("abi-constants.tsv")
 C = {row["name"].removeprefix("HIPDNN_"): int(row["value"]) for row in CONSTANTS}
 STATUS_NAMES = {v: k.removeprefix("STATUS_") for k, v in C.items() if k.startswith("STATUS_")}
 
+
+class FlatbufferData(ctypes.Structure):
+    _fields_ = (("ptr", c_void_p), ("size", c_size_t))
+
+    @classmethod
+    def of(cls, data):
+        """A view of bytes, which the caller keeps alive."""
+        return cls(ctypes.cast(data, c_void_p), len(data))
+
+    def __bytes__(self):
+        return ctypes.string_at(self.ptr, self.size)
+
+
 ELEMENT_TYPES = {  # Any other tag is an enum, and so an int.
     "HANDLE": c_void_p,
     "BACKEND_DESCRIPTOR": c_void_p,
@@ -34,6 +47,7 @@ ELEMENT_TYPES = {  # Any other tag is an enum, and so an int.
     "FLOAT": ctypes.c_float,
     "DOUBLE": ctypes.c_double,
     "CHAR": ctypes.c_ubyte,
+    "FLATBUFFER_DATA_STRUCT_EXT": FlatbufferData,
 }
 
 lib = ctypes.CDLL(str(hipdnn.library_path()))
@@ -157,7 +171,8 @@ class Descriptor(Owned):
 def create(kind):
     """`kind` is the descriptor type less "HIPDNN_BACKEND_" and "_DESCRIPTOR"."""
     descriptor = Descriptor()
-    number = C.get(f"BACKEND_{kind}_DESCRIPTOR") or C[f"BACKEND_{kind}_DESCRIPTOR_EXT"]
+    names = (f"BACKEND_{kind}{ending}" for ending in ("_DESCRIPTOR", "_DESCRIPTOR_EXT", "_EXT"))
+    number = next(C[name] for name in names if name in C)
     call("hipdnnBackendCreateDescriptor", number, descriptor.out)
     return descriptor
 
@@ -283,6 +298,20 @@ def best_plan(handle, graph):
     return plan_of(ranked_configs(handle, graph)[0])
 
 
+def saved_plan(plan):
+    return read_sized("hipdnnBackendGetSerializedExecutionPlan_ext", plan)
+
+
+def container(graph, plan):
+    return read_sized("hipdnnBackendGetSerializedBinaryGraphAndPlan_ext", graph, plan)
+
+
+def load_plan(handle, data, how="Deserialize"):
+    plan, size = Descriptor(), c_size_t(len(data))
+    call(f"hipdnnBackendCreateAnd{how}ExecutionPlan_ext", handle, plan.out, bytes(data), size)
+    return plan
+
+
 def variant_pack(pointers, workspace=None):
     return (
         create("VARIANT_PACK")
@@ -297,7 +326,7 @@ def execute(handle, plan, pointers, workspace=None):
     call("hipdnnBackendExecute", handle, plan, variant_pack(pointers, workspace))
 
 
-def run(handle, plan, arrays):
+def run(handle, plan, arrays, make_pack=variant_pack):
     """Copies NumPy arrays, by uid, to the handle's device, executes, and copies them all back."""
     with contextlib.ExitStack() as cleanup:
 
@@ -313,8 +342,7 @@ def run(handle, plan, arrays):
         pointers = {uid: allocate(array.nbytes) for uid, array in arrays.items()}
         for uid, array in arrays.items():
             copy(pointers[uid], array.ctypes, array.nbytes)
-        execute(
-            handle, plan, pointers, allocate(plan.one("EXECUTION_PLAN_WORKSPACE_SIZE", "INT64"))
-        )
+        workspace = allocate(plan.one("EXECUTION_PLAN_WORKSPACE_SIZE", "INT64"))
+        call("hipdnnBackendExecute", handle, plan, make_pack(pointers, workspace))
         for uid, array in arrays.items():
             copy(array.ctypes, pointers[uid], array.nbytes)

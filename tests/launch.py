@@ -1,7 +1,7 @@
 """Runs a graph through the public API, on memory that a test laid out.
 
 A job has `buffers` and `runtime_scalars` by role, the flag `deterministic`, and `make_graph()`,
-which gives the graph and its tensors by role. It may have the flag `fuse`.
+which gives the graph and its tensors by role. It may have the flag `fuse`, and `knobs`.
 """
 
 import contextlib
@@ -52,8 +52,9 @@ class Launch(DeviceMemory):
         super().__init__(handle)
         self.job = job
         self.graph, tensors = job.make_graph()
-        knobs = {"deterministic": job.deterministic, "fuse": getattr(job, "fuse", True)}
-        self.plan = self.graph.build(handle, engine=engine, **knobs)
+        flags = {"deterministic": job.deterministic, "fuse": getattr(job, "fuse", True)}
+        knobs = getattr(job, "knobs", None)
+        self.plan = self.graph.build(handle, engine=engine, knobs=knobs, **flags)
         assert self.plan.engine == engine
 
         self.pieces = self._place(job.buffers)

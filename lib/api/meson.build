@@ -18,5 +18,6 @@ sources += files(
   'handle.cpp',
   'logging.cpp',
   'plans.cpp',
+  'tuning.cpp',
   'plugins.cpp',
 )

@@ -127,7 +127,7 @@ bool is_entry_name(std::string_view name) {
   const size_t first = name.find('-'), last = name.rfind('-');
   if (first == last) return false;
   const std::string_view arch = name.substr(first + 1, last - first - 1);
-  return (arch.starts_with("sm_") || arch.starts_with("gfx")) &&
+  return (arch.starts_with("sm_") || arch.starts_with("gfx") || name.starts_with("tuning-cpu-")) &&
          consists_of(name.substr(0, first), kIdentifierLetters) &&
          consists_of(name.substr(last + 1), "0123456789abcdef");
 }

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 from . import backend, ops
 from ._arrays.device_array import DeviceArray, DeviceBuffer
 from ._attention import SdpaOptions, sdpa, sdpa_backward
+from ._autotune import AutotuneResult
 from ._engines import EngineAnswer, HeuristicMode
 from ._errors import (
     ErrorCode,
@@ -36,6 +37,7 @@ from ._functional.norms import (
 from ._functional.pooling import avg_pool, avg_pool_backward, max_pool, max_pool_backward
 from ._graph import Graph
 from ._handle import EngineInfo, Handle, create_handle, destroy_handle, get_stream, set_stream
+from ._knobs import BehaviorNote, Knob, KnobSetting
 from ._logging import get_log_level, set_log_level
 from ._plan import Plan
 from ._plugins import (
@@ -59,6 +61,8 @@ ConvolutionWgradAttributes = ops.ConvWgradAttributes
 __version__: str = _version("hipdnn")
 
 __all__ = [
+    "AutotuneResult",
+    "BehaviorNote",
     "ConvolutionDgradAttributes",
     "ConvolutionFpropAttributes",
     "ConvolutionWgradAttributes",
@@ -73,6 +77,8 @@ __all__ = [
     "HeuristicMode",
     "HipdnnError",
     "InvalidGraphError",
+    "Knob",
+    "KnobSetting",
     "Plan",
     "PlanOptions",
     "PluginLoadingMode",

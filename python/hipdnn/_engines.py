@@ -7,8 +7,9 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from ._errors import InvalidGraphError, UnsupportedGraphError
+from ._errors import HipdnnError, InvalidGraphError, UnsupportedGraphError
 from ._handle import Handle
+from ._knobs import KnobValue, choice
 from .backend import Attribute, AttributeType, Descriptor, DescriptorType, Status, lib
 from .backend._library import read_sized
 
@@ -96,34 +97,37 @@ def find(handle: Handle, graph: Descriptor, name: str) -> int:
     return answers[name].id
 
 
-def name_of(handle: Handle, graph: Descriptor, engine_id: int) -> str:
-    return next(answer.engine for answer in explain(handle, graph) if answer.id == engine_id)
-
-
 def plan(
-    handle: Handle, graph: Descriptor, engine_ids: Sequence[int], knobs: Mapping[str, int]
+    handle: Handle, graph: Descriptor, engine_ids: Sequence[int], knobs: Mapping[str, KnobValue]
 ) -> Descriptor:
     """The execution plan of the first of these engines that also accepts the knobs."""
-    reasons = []
+    refusals: list[tuple[int, HipdnnError]] = []
     for engine_id in engine_ids:
         try:
-            return _plan_with(graph, engine_id, knobs)
-        except UnsupportedGraphError as error:
-            reasons.append(f"{name_of(handle, graph, engine_id)}: {error}")
-    raise _refusal(handle, reasons)
+            return plan_of(config_for(graph, engine_id, knobs))
+        except (InvalidGraphError, UnsupportedGraphError) as error:
+            refusals.append((engine_id, error))  # A knob that it lacks may be the next engine's.
+    if all(isinstance(error, InvalidGraphError) for _, error in refusals):
+        raise refusals[0][1]
+    raise _refusal(handle, [f"{handle.engine_id_to_name(each)}: {why}" for each, why in refusals])
 
 
-def _plan_with(graph: Descriptor, engine_id: int, knobs: Mapping[str, int]) -> Descriptor:
+def engine_for(graph: Descriptor, engine_id: int) -> Descriptor:
     engine = Descriptor(DescriptorType.ENGINE_DESCRIPTOR)
     engine.set(Attribute.ENGINE_OPERATION_GRAPH, _DESCRIPTOR, graph)
-    engine.set(Attribute.ENGINE_GLOBAL_INDEX, AttributeType.INT64, engine_id)
+    return engine.set(Attribute.ENGINE_GLOBAL_INDEX, AttributeType.INT64, engine_id).finalize()
+
+
+def config_for(graph: Descriptor, engine_id: int, knobs: Mapping[str, KnobValue]) -> Descriptor:
     config = Descriptor(DescriptorType.ENGINECFG_DESCRIPTOR)
-    config.set(Attribute.ENGINECFG_ENGINE, _DESCRIPTOR, engine.finalize())
+    config.set(Attribute.ENGINECFG_ENGINE, _DESCRIPTOR, engine_for(graph, engine_id))
     for name, value in knobs.items():
-        knob = Descriptor(DescriptorType.KNOB_CHOICE_DESCRIPTOR)
-        knob.set(Attribute.KNOB_CHOICE_KNOB_TYPE, AttributeType.CHAR, name)
-        knob.set(Attribute.KNOB_CHOICE_KNOB_VALUE, AttributeType.INT64, value)
-        config.set(Attribute.ENGINECFG_KNOB_CHOICES, _DESCRIPTOR, knob.finalize())
+        config.set(Attribute.ENGINECFG_KNOB_CHOICES, _DESCRIPTOR, choice(name, value))
+    return config.finalize()
+
+
+def plan_of(config: Descriptor) -> Descriptor:
     execution_plan = Descriptor(DescriptorType.EXECUTION_PLAN_DESCRIPTOR)
-    execution_plan.set(Attribute.EXECUTION_PLAN_ENGINE_CONFIG, _DESCRIPTOR, config.finalize())
-    return execution_plan.finalize()
+    return execution_plan.set(
+        Attribute.EXECUTION_PLAN_ENGINE_CONFIG, _DESCRIPTOR, config
+    ).finalize()

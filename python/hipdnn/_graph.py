@@ -12,17 +12,20 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 import numpy as np
 
-from . import _engines, _validation
+from . import _autotune, _engines, _knobs, _saved_plans, _validation
 from ._arrays import library_of
+from ._autotune import AutotuneResult
 from ._bindings import Bindings
 from ._drawing import draw
 from ._engines import EngineAnswer, HeuristicMode
-from ._errors import InvalidGraphError
+from ._errors import HipdnnError, InvalidGraphError
 from ._graph_operations import GraphOperations
 from ._handle import Handle, require_handle
+from ._knobs import BehaviorNote, Knob, KnobSettings, KnobValue
 from ._lifting import lift
 from ._lowering import GRAPH_DATA_TYPES, choose_uids, lower
 from ._plan import FinalizedGraph, Plan
+from ._plugins import engine_name_to_id
 from ._tensor import Tensor
 from .backend import Attribute, AttributeType, Descriptor, check, lib
 from .ops import (
@@ -58,6 +61,7 @@ class _Progress:
     state: object
     graph: FinalizedGraph
     engine_ids: list[int] | None = None
+    knobs: dict[str, KnobValue] = dataclasses.field(default_factory=dict)
     plan: Plan | None = None
 
 
@@ -82,7 +86,14 @@ class Graph(GraphOperations):
     set_io_data_type, get_io_data_type = accessors(io_data_type)
     set_intermediate_data_type, get_intermediate_data_type = accessors(intermediate_data_type)
     set_compute_data_type, get_compute_data_type = accessors(compute_data_type)
-    set_preferred_engine_id_ext, get_preferred_engine_id_ext = accessors(preferred_engine_id)
+    get_preferred_engine_id_ext = accessors(preferred_engine_id)[1]
+
+    def set_preferred_engine_id_ext(self, value: int | str | None) -> Self:
+        """The engine to try first, by id or by name. None and "" prefer none."""
+        self.preferred_engine_id = (
+            (engine_name_to_id(value) or None) if isinstance(value, str) else value
+        )
+        return self
 
     def __post_init__(self) -> None:
         # The state that was loaded, and its bytes. Until the graph changes those bytes stand for
@@ -187,23 +198,54 @@ class Graph(GraphOperations):
         engine: str | None = None,
         deterministic: bool = False,
         fuse: bool = True,
+        knobs: KnobSettings | None = None,
     ) -> Plan:
         """Validates the graph and compiles it for the handle's device, by default `Handle()`'s.
 
         `engine` names the only engine to try. `deterministic` asks for bit-identical results from
-        run to run. Without `fuse`, each node has kernels of its own.
+        run to run. Without `fuse`, each node has kernels of its own. `knobs` sets those that
+        `get_knobs_for_engine` lists.
         """
-        self.build_operation_graph(Handle() if handle is None else handle)
+        settings = _knobs.gather(knobs, deterministic, fuse)
+        self._choose_engines(Handle() if handle is None else handle, engine).knobs = settings
+        self.build_plans()
+        return self.plan
+
+    def autotune(
+        self,
+        handle: Handle,
+        arrays: Mapping[Any, Any],
+        *,
+        engine: str | None = None,
+        deterministic: bool = False,
+        fuse: bool = True,
+        knobs: KnobSettings | None = None,
+        retune: bool = False,
+        progress: bool = True,
+    ) -> list[AutotuneResult]:
+        """As `build`, but times the engines, tiles and splits on `arrays`. The winner is `plan`.
+
+        It returns what it timed, the winner first, and keeps that in the kernel cache. A later call
+        for the same graph and kind of device times nothing, unless it says `retune`. The knobs that
+        are given stay fixed. `progress` shows a bar on a terminal or in a notebook.
+        """
+        fixed = _knobs.gather(knobs, deterministic, fuse)
+        state = self._choose_engines(handle, engine)
+        state.plan, results = _autotune.autotune(
+            state.graph, self._engine_ids(), fixed, arrays, retune=retune, progress=progress
+        )
+        state.engine_ids, state.knobs = [state.plan.engine_id], dict(results[0].knobs)
+        return results
+
+    def _choose_engines(self, handle: Handle, engine: str | None) -> _Progress:
+        self.build_operation_graph(handle)
         progress = self._reached(self._progress, "build_operation_graph")
         check(lib.hipdnnBackendValidateGraph_ext(progress.graph.descriptor.pointer))
         if engine is None:
             self.create_execution_plans()
         else:
-            progress.engine_ids = [
-                _engines.find(progress.graph.handle, progress.graph.descriptor, engine)
-            ]
-        self.build_plans(deterministic=deterministic, fuse=fuse)
-        return self._plan()
+            progress.engine_ids = [_engines.find(handle, progress.graph.descriptor, engine)]
+        return progress
 
     def explain(self, handle: Handle | None = None) -> list[EngineAnswer]:
         """Each engine's yes, or its reason for no, with the best engine first."""
@@ -224,10 +266,27 @@ class Graph(GraphOperations):
         progress = self._reached(self._progress, "build_operation_graph")
         preferred = self.preferred_engine_id
         ranked = _engines.rank(progress.graph.handle, progress.graph.descriptor, preferred)
-        progress.engine_ids, progress.plan = ranked, None
+        progress.engine_ids, progress.knobs, progress.plan = ranked, {}, None
         if preferred not in (None, ranked[0]):
             message = f"the preferred engine {preferred} is absent or refuses the graph"
             warnings.warn(f"{message}, so another runs it", stacklevel=2)
+
+    def create_execution_plan_ext(self, engine_id: int, knob_settings: KnobSettings = ()) -> None:
+        """In place of `create_execution_plans`: one engine, and its knobs. Raises if it refuses."""
+        progress = self._reached(self._progress, "build_operation_graph")
+        knobs = _knobs.gather(knob_settings)
+        _engines.config_for(progress.graph.descriptor, engine_id, knobs)
+        progress.engine_ids, progress.knobs, progress.plan = [engine_id], knobs, None
+
+    def get_knobs_for_engine(self, engine_id: int) -> list[Knob]:
+        """The engine's knobs, with the ranges that they have for this graph."""
+        return list(self.get_knob_lookup_for_engine(engine_id).values())
+
+    def get_knob_lookup_for_engine(self, engine_id: int) -> dict[str, Knob]:
+        return _knobs.knobs_of(self._engine(engine_id))
+
+    def get_behavior_notes_for_engine(self, engine_id: int) -> list[BehaviorNote | int]:
+        return _knobs.notes_of(self._engine(engine_id))
 
     def get_ranked_engine_ids(self) -> list[int]:
         progress = self._reached(self._progress, "build_operation_graph")
@@ -241,15 +300,22 @@ class Graph(GraphOperations):
         """Compiles the graph with the best engine."""
         progress = self._reached(self._progress, "build_operation_graph")
         handle, descriptor, _ = progress.graph
-        knobs = ({"deterministic": 1} if deterministic else {}) | ({} if fuse else {"fuse": 0})
+        knobs = _knobs.gather(progress.knobs, deterministic, fuse)
         built = _engines.plan(handle, descriptor, self._engine_ids(), knobs)
         progress.plan = Plan(progress.graph, built)
 
+    @property
+    def plan(self) -> Plan:
+        """The plan that was last built, tuned or loaded."""
+        return self._reached(
+            self._progress.plan if self._progress else None, "build or build_plans"
+        )
+
     def get_workspace_size(self) -> int:
-        return self._plan().workspace_size
+        return self.plan.workspace_size
 
     def get_execution_plan_engine_id(self) -> int:
-        return self._plan().engine_id
+        return self.plan.engine_id
 
     def execute(
         self, handle: Handle, variant_pack: Mapping[Any, Any], workspace: Any = None
@@ -259,16 +325,15 @@ class Graph(GraphOperations):
         Keys are tensors, uids or names. Values are arrays, `DeviceBuffer`s or integer addresses;
         nothing can be checked about an address. With no workspace, one is made for this call.
         """
-        self._plan()._execute_pack(require_handle(handle), variant_pack, workspace)
+        self.plan._execute_pack(require_handle(handle), variant_pack, workspace)
+
+    def _engine(self, engine_id: int) -> Descriptor:
+        progress = self._reached(self._progress, "build_operation_graph")
+        return _engines.engine_for(progress.graph.descriptor, engine_id)
 
     def _engine_ids(self) -> list[int]:
         progress = self._reached(self._progress, "build_operation_graph")
         return self._reached(progress.engine_ids, "create_execution_plans")
-
-    def _plan(self) -> Plan:
-        return self._reached(
-            self._progress.plan if self._progress else None, "build or build_plans"
-        )
 
     @staticmethod
     def _reached(result: _Step | None, step: str) -> _Step:
@@ -278,19 +343,85 @@ class Graph(GraphOperations):
 
     # Saving and loading
 
-    def to_binary(self) -> bytes:
-        """The graph in the FlatBuffers format of AMD's hipDNN. It assigns the missing uids."""
-        return self._lower(sort=False).to_binary()
+    def to_binary(self, *, with_plan: bool = False) -> bytes:
+        """The graph in the FlatBuffers format of AMD's hipDNN. It assigns the missing uids.
+
+        `with_plan` makes it a container that also holds `plan`.
+        """
+        if not with_plan:
+            return self._lower(sort=False).to_binary()
+        plan, progress = self.plan, self._reached(self._progress, "build")
+        if progress.state != self._state():
+            raise InvalidGraphError(
+                "the graph has changed since its plan was built: build it again"
+            )
+        return _saved_plans.save_with_graph(plan.descriptor, progress.graph.descriptor)
+
+    def to_compiled_plan_binary(self) -> bytes:
+        """`plan`, with its knobs and compiled kernels."""
+        return _saved_plans.save(self.plan.descriptor)
+
+    serialize_compiled_plan = to_compiled_plan_binary
 
     def to_json(self) -> str:
         """The graph in the JSON format of AMD's hipDNN. It assigns the missing uids."""
         return self._lower(sort=False).to_json()
 
     @_loader
-    def from_binary(self, *handle_and_data: Any) -> Self:
-        """from_binary([handle,] data) loads a graph; with a handle, it also finalizes it."""
+    def from_binary(self, *handle_and_data: Any, trust_kernels: bool = False) -> Self:
+        """from_binary([handle,] data) loads a graph; with a handle, it also finalizes it.
+
+        With a handle, the plan in a container becomes `plan`, or a warning says why not. Its
+        kernels are compiled again unless `trust_kernels` lets the file's own code run.
+        """
         handle, data = _split(handle_and_data)
-        return self._load(handle, Descriptor.from_binary(data))
+        graph = Descriptor.from_binary(data)
+        self._load(handle, graph)
+        if handle is not None and _saved_plans.is_container_with_plan(bytes(data)):
+            try:
+                plan = _saved_plans.load(handle, data, trust_kernels)
+                its_graph = _saved_plans.graph_of(plan) or graph
+                if its_graph.to_binary() != graph.to_binary():
+                    raise InvalidGraphError("it is the plan of another graph")
+                self._take_plan(plan)
+            except HipdnnError as error:
+                warnings.warn(f"the container's plan is not loaded: {error}", stacklevel=3)
+        return self
+
+    @_loader
+    def from_compiled_plan_binary(
+        self, handle: Handle, data: bytes | bytearray | memoryview, *, trust_kernels: bool = True
+    ) -> Self:
+        """Loads a saved plan as `plan`, and the graph that it runs. `data` may be a container.
+
+        The plan's kernels are code that will run. For a file that you do not trust, pass
+        `trust_kernels=False`, which compiles them again.
+        """
+        plan = _saved_plans.load(require_handle(handle), data, trust_kernels)
+        graph = _saved_plans.graph_of(plan)
+        if graph is None and _saved_plans.is_container_with_plan(bytes(data)):
+            graph = Descriptor.from_binary(data)
+        if graph is None and not self.nodes:
+            raise InvalidGraphError(
+                "a plugin's plan does not hold its graph: load it into the graph that it was "
+                "built from, or save both with to_binary(with_plan=True)"
+            )
+        if graph is None:
+            self.build_operation_graph(handle)
+        else:
+            self._load(handle, graph)
+        self._take_plan(plan)
+        return self
+
+    deserialize_compiled_plan = from_compiled_plan_binary
+
+    def _take_plan(self, plan: Descriptor) -> None:
+        progress = self._reached(self._progress, "build_operation_graph")
+        uids = plan.get(Attribute.EXECUTION_PLAN_TENSOR_UIDS_EXT, AttributeType.INT64)
+        if set(uids) != self.get_tensors_by_uid().keys():
+            raise InvalidGraphError("the plan's tensors are not those of the graph")
+        progress.plan = Plan(progress.graph, plan)
+        progress.engine_ids = [progress.plan.engine_id]
 
     @_loader
     def from_json(self, *handle_and_text: Any) -> Self:
@@ -299,11 +430,10 @@ class Graph(GraphOperations):
         return self._load(handle, Descriptor.from_json(text))
 
     @_loader
-    def deserialize(self, *handle_and_contents: Any) -> Self:
+    def deserialize(self, *handle_and_contents: Any) -> Graph:
         """deserialize([handle,] contents) is `from_json` or `from_binary`, as the contents need."""
-        handle, contents = _split(handle_and_contents)
-        read = Descriptor.from_json if _is_json(contents) else Descriptor.from_binary
-        return self._load(handle, read(contents))
+        _, contents = _split(handle_and_contents)
+        return (self.from_json if _is_json(contents) else self.from_binary)(*handle_and_contents)
 
     @_loader
     def from_backend_descriptor(self, descriptor: Descriptor) -> Self:

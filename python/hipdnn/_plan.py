@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import functools
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from . import _engines
 from ._arrays import ArrayLibrary, Layout, library_of
 from ._arrays.device_array import DeviceBuffer
 from ._arrays.libraries import DLPack
@@ -50,7 +49,7 @@ class Plan:
     @functools.cached_property
     def engine(self) -> str:
         """The name of the engine that runs it, such as "CPU_ENGINE"."""
-        return _engines.name_of(self._graph.handle, self._graph.descriptor, self.engine_id)
+        return self._graph.handle.engine_id_to_name(self.engine_id)
 
     @property
     def engine_id(self) -> int:
@@ -107,6 +106,17 @@ class Plan:
             temporary or any(each.current_stream(self._device) is None for each in libraries)
         )
         self._launch(handle, pointers, address, handle.get_stream(), wait)
+
+    def _prepared(self, arrays: Mapping[Any, Any], workspace: int) -> Callable[[], None]:
+        """A call that only queues a run on the handle's stream. Every output must be given."""
+        pointers, owners, _ = self._bind(self._graph.bindings.match(arrays), raw_pointers=False)
+        handle = self._graph.handle
+        stream = handle.get_stream()
+
+        def run(_kept: object = owners) -> None:
+            self._launch(handle, pointers, workspace, stream, False)
+
+        return run
 
     def _bind(
         self, given: Mapping[Any, Any], raw_pointers: bool

@@ -1,47 +1,31 @@
-"""The life cycle of descriptors, the conventions for counts, and the status of each misuse."""
+"""The status of each misuse of the C ABI, and what handles and errors report."""
 
+import contextlib
 import ctypes
-import struct
+import shutil
+import subprocess
 import threading
 from ctypes import byref, c_char_p, c_int64, c_size_t, c_void_p
 
 import c_abi
+import hipdnn
 import pytest
 from c_abi import C, Handle, call, create, graph_of, lib, open_tensor, refused, sdpa, tensor
 
-DESCRIPTOR = "BACKEND_DESCRIPTOR"
-NULL_POINTER, NOT_FINALIZED = "BAD_PARAM_NULL_POINTER", "BAD_PARAM_NOT_FINALIZED"
-DIMS = [1, 2, 8, 4]
-CPU_ENGINE = -390659045688246536
-
-
-def fnv1a(name):
-    value = 0xCBF29CE484222325
-    for byte in name.encode():
-        value = (value ^ byte) * 0x100000001B3 % 2**64
-    return c_int64(value).value
-
-
-def node():
-    return sdpa(*(tensor(uid, DIMS) for uid in range(4)))
-
-
-def finalized_graph():
-    return c_abi.finalized_on(Handle(), graph_of(node()))
-
-
-def open_engine(engine_id=CPU_ENGINE):
-    engine = create("ENGINE").set("ENGINE_OPERATION_GRAPH", DESCRIPTOR, finalized_graph())
-    return engine.set("ENGINE_GLOBAL_INDEX", "INT64", engine_id)
-
-
-def open_config():
-    return create("ENGINECFG").set("ENGINECFG_ENGINE", DESCRIPTOR, open_engine().finalize())
-
-
-def knob(name, tag, value):
-    choice = create("KNOB_CHOICE").set("KNOB_CHOICE_KNOB_TYPE", "CHAR", name)
-    return choice.set("KNOB_CHOICE_KNOB_VALUE", tag, value).finalize()
+from abi import parts
+from abi.parts import (
+    CPU_ENGINE,
+    DESCRIPTOR,
+    DIMS,
+    NOT_FINALIZED,
+    NULL_POINTER,
+    finalized_graph,
+    fnv1a,
+    knob,
+    node,
+    open_config,
+    open_engine,
+)
 
 
 def valid_calls():
@@ -51,6 +35,8 @@ def valid_calls():
     plan = c_abi.best_plan(handle, graph_of(node()))
     uid = C["ATTR_TENSOR_UNIQUE_ID"], C["TYPE_INT64"]
     binary, text = graph.binary(), graph.json().encode()
+    saved = c_abi.saved_plan(plan)
+    saved_size = c_size_t(len(saved))
     return {
         "hipdnnCreate": ([out], [0]),
         "hipdnnCreateOnDevice_ext": ([out, b"cpu"], [0, 1]),
@@ -73,6 +59,24 @@ def valid_calls():
         "hipdnnBackendExplainGraph_ext": ([handle, graph, zero, size, None], [0, 1, 3]),
         "hipdnnBackendGetSerializedBinaryGraph_ext": ([graph, zero, size, None], [0, 2]),
         "hipdnnBackendGetSerializedJsonGraph_ext": ([graph, zero, size, None], [0, 2]),
+        "hipdnnBackendGetSerializedExecutionPlan_ext": ([plan, zero, size, None], [0, 2]),
+        "hipdnnBackendGetSerializedBinaryGraphAndPlan_ext": (
+            [graph, plan, zero, size, None],
+            [0, 3],
+        ),
+        "hipdnnBackendGetSerializedBinaryContents_ext": ([saved, saved_size, size], [0, 2]),
+        "hipdnnBackendCreateAndDeserializeExecutionPlan_ext": (
+            [handle, out, saved, saved_size],
+            [0, 1, 2],
+        ),
+        "hipdnnBackendCreateAndRebuildExecutionPlan_ext": (
+            [handle, out, saved, saved_size],
+            [0, 1, 2],
+        ),
+        "hipdnnBackendCreateGraphOfPlan_ext": ([plan, out], [0, 1]),
+        "hipdnnGetVersion_ext": ([out], [0]),
+        "hipdnnStoreTuning_ext": ([handle, b"key", b"record"], [0, 1, 2]),
+        "hipdnnFindTuning_ext": ([handle, b"key", zero, size, None], [0, 1, 3]),
         "hipdnnBackendCreateAndDeserializeGraph_ext": (
             [out, binary, c_size_t(len(binary))],
             [0, 1],
@@ -113,6 +117,21 @@ MISUSES = {
         "HANDLE",
         lambda: finalized_graph().get("OPERATIONGRAPH_HANDLE", "HANDLE"),
     ),
+    "set after finalize, before an unknown attribute": (
+        "NOT_INITIALIZED",
+        "finalized",
+        lambda: tensor(1, DIMS).set("ENGINE_GLOBAL_INDEX", "FLOAT", None, -1),
+    ),
+    "a pack's null array, before an unknown attribute": (
+        NULL_POINTER,
+        "array",
+        lambda: create("VARIANT_PACK").set("ENGINE_GLOBAL_INDEX", "INT64", None, 1),
+    ),
+    "wrong count, before an invalid enum": (
+        "BAD_PARAM",
+        "count is 2",
+        lambda: create("TENSOR").set("TENSOR_DATA_TYPE", "DATA_TYPE", [-1, -1]),
+    ),
     "wrong type, before a null array": (
         "BAD_PARAM",
         "HIPDNN_TYPE_INT64, not HIPDNN_TYPE_INT32",
@@ -122,11 +141,6 @@ MISUSES = {
         NULL_POINTER,
         "array",
         lambda: create("TENSOR").set("TENSOR_UNIQUE_ID", "INT64", None, 2),
-    ),
-    "an engine's wrong count, before a null array": (
-        "BAD_PARAM",
-        "count is 2",
-        lambda: create("ENGINE").set("ENGINE_GLOBAL_INDEX", "INT64", None, 2),
     ),
     "negative count": (
         "BAD_PARAM",
@@ -153,21 +167,6 @@ MISUSES = {
         "FALLBACK",
         lambda: create("ENGINEHEUR").set("ENGINEHEUR_MODE", "HEUR_MODE", 1),
     ),
-    "set after finalize": (
-        "NOT_INITIALIZED",
-        "finalized",
-        lambda: tensor(1, DIMS).set("TENSOR_UNIQUE_ID", "INT64", 2),
-    ),
-    "get before finalize": (
-        "NOT_INITIALIZED",
-        "finalized",
-        lambda: open_tensor(1, DIMS).get("TENSOR_UNIQUE_ID", "INT64"),
-    ),
-    "heuristic get before finalize": (
-        NOT_FINALIZED,
-        "finalized",
-        lambda: create("ENGINEHEUR").count("ENGINEHEUR_RESULTS", DESCRIPTOR),
-    ),
     "open tensor": (NOT_FINALIZED, "QDESC", lambda: sdpa(*[open_tensor(1, DIMS)] * 4)),
     "open operation": (NOT_FINALIZED, "OPS", lambda: graph_of(create("OPERATION_SDPA_FWD"))),
     "open graph": (NOT_FINALIZED, "GRAPH", lambda: c_abi.open_heuristic(graph_of(node()))),
@@ -175,6 +174,11 @@ MISUSES = {
     "tensor as an operation": ("NOT_SUPPORTED", "operations", lambda: graph_of(tensor(1, DIMS))),
     "tensor as a graph": ("BAD_PARAM", "OPERATIONGRAPH", lambda: tensor(1, DIMS).binary()),
     "null tensor": ("BAD_PARAM", "null", lambda: sdpa(*[[None]] * 4)),
+    "null engine": (
+        NULL_POINTER,
+        "null",
+        lambda: create("ENGINECFG").set("ENGINECFG_ENGINE", DESCRIPTOR, [None]),
+    ),
     "null operation": (NULL_POINTER, "null", lambda: graph_of(None)),
     "null handle": (NULL_POINTER, "handle", lambda: c_abi.finalized_on([None], graph_of(node()))),
     "tensor with no type": ("BAD_PARAM", "data type", lambda: create("TENSOR").finalize()),
@@ -231,7 +235,31 @@ MISUSES = {
         "runs on a GPU",
         lambda: open_engine(fnv1a("GPU_ENGINE")).finalize(),
     ),
-    "second finalize": ("BAD_PARAM", "already", lambda: open_engine().finalize().finalize()),
+    "execute of an open plan": (
+        "BAD_PARAM",
+        "plan is not finalized",
+        lambda: c_abi.execute(Handle(), parts.open_plan(), {0: 16}),
+    ),
+    "execute with an open pack": (
+        "BAD_PARAM",
+        "pack is not finalized",
+        lambda: call(
+            "hipdnnBackendExecute", Handle(), parts.open_plan().finalize(), parts.open_pack({0: 16})
+        ),
+    ),
+    "no bytes": ("BAD_PARAM", "empty", lambda: c_abi.from_binary(b"")),
+    "bytes that fail verification": (
+        "BAD_PARAM",
+        "verification",
+        lambda: c_abi.from_binary(b"\xff" * 64),
+    ),
+    "bad JSON": ("BAD_PARAM", "JSON", lambda: c_abi.from_json("{")),
+    "JSON that is no graph": ("BAD_PARAM", "object|graph", lambda: c_abi.from_json("[1]")),
+    "node with a tensor that the graph lacks": (
+        "INTERNAL_ERROR",
+        "uid",
+        lambda: c_abi.from_json(graph_of(node()).json().replace('"uid":3', '"uid":9')),
+    ),
     "count query of a strict attribute": (
         "BAD_PARAM",
         "must be 1",
@@ -280,6 +308,136 @@ def test_misuse_has_its_status_and_names_its_cause(misuse):
         action()
 
 
+@pytest.mark.parametrize(
+    ("kind", "name", "tag"),
+    [
+        ("ENGINE", "ENGINE_GLOBAL_INDEX", "INT64"),
+        ("ENGINECFG", "ENGINECFG_ENGINE", DESCRIPTOR),
+        ("ENGINECFG", "ENGINECFG_KNOB_CHOICES", DESCRIPTOR),
+        ("ENGINEHEUR", "ENGINEHEUR_MODE", "HEUR_MODE"),
+        ("EXECUTION_PLAN", "EXECUTION_PLAN_ENGINE_CONFIG", DESCRIPTOR),
+        ("OPERATIONGRAPH", "OPERATIONGRAPH_HANDLE", "HANDLE"),
+    ],
+)
+def test_some_descriptors_check_the_count_before_a_null_array(kind, name, tag):
+    with refused("BAD_PARAM", "count is 0"):
+        create(kind).set(name, tag, None, 0)
+    with refused(NULL_POINTER, "array"):
+        create(kind).set(name, tag, None, 1)
+
+
+# A descriptor that is ready to be finalized, an attribute to read and its type, and the statuses of
+# a get before finalizing and of a second finalize.
+LIFE_CYCLES = {
+    "tensor": (lambda: open_tensor(1, DIMS), "TENSOR_UNIQUE_ID", "INT64", "NOT_INITIALIZED", None),
+    "operation": (
+        lambda: c_abi.open_sdpa(*(tensor(uid, DIMS) for uid in range(4))),
+        "SDPA_FWD_CAUSAL_MASK_EXT",
+        "BOOLEAN",
+        "NOT_INITIALIZED",
+        None,
+    ),
+    "graph": (
+        lambda: graph_of(node()).set("OPERATIONGRAPH_HANDLE", "HANDLE", Handle()),
+        "OPERATIONGRAPH_OPS",
+        DESCRIPTOR,
+        None,
+        None,
+    ),
+    "pack": (
+        lambda: parts.open_pack({0: 16}),
+        "VARIANT_PACK_UNIQUE_IDS",
+        "INT64",
+        "NOT_INITIALIZED",
+        None,
+    ),
+    "heuristic": (
+        lambda: c_abi.open_heuristic(finalized_graph()),
+        "ENGINEHEUR_MODE",
+        "HEUR_MODE",
+        NOT_FINALIZED,
+        "BAD_PARAM",
+    ),
+    "engine": (open_engine, "ENGINE_GLOBAL_INDEX", "INT64", "NOT_INITIALIZED", "BAD_PARAM"),
+    "config": (open_config, "ENGINECFG_WORKSPACE_SIZE", "INT64", "NOT_INITIALIZED", "BAD_PARAM"),
+    "plan": (
+        parts.open_plan,
+        "EXECUTION_PLAN_WORKSPACE_SIZE",
+        "INT64",
+        "NOT_INITIALIZED",
+        "BAD_PARAM",
+    ),
+    "knob info": (
+        parts.open_knob_info,
+        "KNOB_INFO_DEFAULT_VALUE",
+        "INT64",
+        "NOT_INITIALIZED",
+        "BAD_PARAM",
+    ),
+    "knob choice": (
+        lambda: parts.open_knob("a", "INT64", 1),
+        "KNOB_CHOICE_KNOB_VALUE",
+        "INT64",
+        "NOT_INITIALIZED",
+        "BAD_PARAM",
+    ),
+    "profiling": (
+        lambda: parts.timer("START", "STOP"),
+        "PROFILING_ELAPSED_MS_EXT",
+        "FLOAT",
+        "NOT_INITIALIZED",
+        "BAD_PARAM",
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", LIFE_CYCLES)
+def test_calls_out_of_order(kind):
+    make, name, tag, early_get, second_finalize = LIFE_CYCLES[kind]
+    descriptor = make()
+    with refused(early_get, "finalized") if early_get else contextlib.nullcontext():
+        descriptor.one(name, tag)
+    descriptor.finalize().one(name, tag)
+    with refused("NOT_INITIALIZED", "finalized"):
+        descriptor.set(name, tag, [0])
+    with refused(second_finalize, "already") if second_finalize else contextlib.nullcontext():
+        descriptor.finalize()
+
+
+THROWING_ALLOCATOR = """
+#include <cstdio>
+#include <cstdlib>
+#include <utility>
+
+#include <hipdnn_backend.h>
+
+static bool throws = false;
+
+void* operator new(std::size_t bytes) {
+  if (std::exchange(throws, false)) throw 42;
+  return std::malloc(bytes);
+}
+
+int main() {
+  hipdnnBackendDescriptor_t tensor = nullptr;
+  throws = true;
+  for (int attempt = 0; attempt < 2; ++attempt)
+    std::puts(hipdnnGetErrorString(
+        hipdnnBackendCreateDescriptor(HIPDNN_BACKEND_TENSOR_DESCRIPTOR, &tensor)));
+}
+"""
+
+
+def test_any_other_exception_is_an_internal_error(tmp_path):
+    compiler = shutil.which("c++") or pytest.skip("needs c++: apt-get install g++")
+    library, program = hipdnn.library_path(), tmp_path / "program"
+    (tmp_path / "main.cpp").write_text(THROWING_ALLOCATOR)
+    command = [compiler, "-std=c++17", f"-I{hipdnn.include_dir()}", tmp_path / "main.cpp", library]
+    subprocess.run([*command, f"-Wl,-rpath,{library.parent}", "-o", program], check=True)
+    statuses = subprocess.check_output([program], text=True).split()
+    assert statuses == ["HIPDNN_STATUS_INTERNAL_ERROR", "HIPDNN_STATUS_SUCCESS"]
+
+
 def test_descriptor_can_be_corrected_after_a_failure():
     descriptor = open_tensor(1, DIMS, strides=[1])
     with refused("BAD_PARAM"):
@@ -303,46 +461,15 @@ def test_tensor_read_back_is_the_same_tensor():
     assert graph.json().count('"uid"') == 5
 
 
-def test_arrays_and_strings_truncate():
-    descriptor = tensor(1, DIMS, name="query")
-    assert descriptor.get("TENSOR_DIMENSIONS", "INT64", 3) == DIMS[:3]
-    assert descriptor.get("TENSOR_DIMENSIONS", "INT64", 9) == DIMS
-    assert descriptor.count("TENSOR_NAME_EXT", "CHAR") == 6
-    assert descriptor.get("TENSOR_NAME_EXT", "CHAR", 3) == b"qu\0"
-    assert tensor(1, DIMS).get("TENSOR_NAME_EXT", "CHAR") == b"\0"
-
-
-def test_tensor_array_truncates_but_reports_its_length():
-    custom = c_abi.custom_op("a.b", [tensor(uid, DIMS) for uid in (1, 2)], tensor(3, DIMS), b"")
-    array = (c_void_p * 2)()
-    assert custom.get_into("OPERATION_CUSTOM_OP_INPUTS_EXT", DESCRIPTOR, 1, array) == 2
-    assert c_abi.Descriptor(array[0]).one("TENSOR_UNIQUE_ID", "INT64") == 1
-    assert array[1] is None
-
-
-def test_unset_value_reads_as_count_0_and_leaves_the_buffer():
-    array = (c_int64 * 1)(7)
-    assert node().get_into("SDPA_FWD_LEFT_BOUND_EXT", "INT64", 1, array) == 0
-    assert node().get_into("OPERATION_SDPA_FWD_STATSDESC", DESCRIPTOR, 1, array) == 0
-    assert node().get_into("SDPA_FWD_MMA_CORE_MODE_EXT", "DATA_TYPE", 1, array) == 0
-    assert array[0] == 7
-
-
-def test_value_reads_back_whole_or_not_at_all():
-    value = struct.pack("d", 0.1)
-    scalar = open_tensor(1, [1], "DOUBLE").set("TENSOR_VALUE_EXT", "CHAR", value).finalize()
-    assert scalar.one("TENSOR_IS_BY_VALUE", "BOOLEAN")
-    assert scalar.get("TENSOR_VALUE_EXT", "CHAR") == value
-    with refused("BAD_PARAM"):
-        scalar.get("TENSOR_VALUE_EXT", "CHAR", 4)
-
-
-@pytest.mark.parametrize("form", ["Binary", "Json"])
+@pytest.mark.parametrize(
+    "form", ["BinaryGraph", "JsonGraph", "ExecutionPlan", "BinaryGraphAndPlan"]
+)
 def test_small_serialization_buffer_is_left_alone(form):
+    graph, plan = graph_of(node()), parts.open_plan().finalize()
+    sources = [graph] * ("Graph" in form) + [plan] * ("Plan" in form)
     buffer, size = ctypes.create_string_buffer(16), c_size_t()
     with refused("BAD_PARAM_SIZE_INSUFFICIENT"):
-        arguments = graph_of(node()), c_size_t(16), byref(size), buffer
-        call(f"hipdnnBackendGetSerialized{form}Graph_ext", *arguments)
+        call(f"hipdnnBackendGetSerialized{form}_ext", *sources, c_size_t(16), byref(size), buffer)
     assert buffer.raw == bytes(16)
 
 
@@ -369,13 +496,6 @@ def test_plan_leads_back_to_its_engine_and_graph():
         "ENGINECFG_ENGINE", DESCRIPTOR
     )
     assert engine.one("ENGINE_OPERATION_GRAPH", DESCRIPTOR).binary() == graph_of(node()).binary()
-
-
-def test_knob_choice_reads_back_with_the_type_it_was_given():
-    assert knob("a", "DOUBLE", 0.5).one("KNOB_CHOICE_KNOB_VALUE", "DOUBLE") == 0.5
-    assert knob("a", "CHAR", "on").get("KNOB_CHOICE_KNOB_VALUE", "CHAR") == b"on\0"
-    with refused("BAD_PARAM"):
-        knob("a", "DOUBLE", 0.5).one("KNOB_CHOICE_KNOB_VALUE", "INT64")
 
 
 def test_handle_keeps_its_device_and_stream():

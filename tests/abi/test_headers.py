@@ -4,11 +4,12 @@ import os
 import re
 import shutil
 import subprocess
+from ctypes import byref, c_char_p
 from pathlib import Path
 
 import hipdnn
 import pytest
-from c_abi import CONSTANTS, lib, read_tsv
+from c_abi import CONSTANTS, call, lib, read_tsv
 
 EXAMPLE = Path(__file__).parents[2] / "examples/attention.c"
 STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic-errors"]
@@ -64,7 +65,16 @@ def test_only_the_declared_functions_are_exported():
     assert exported == declared_functions("hipdnn_backend.h") | declared_functions("hipdnn_ext.h")
 
 
+def test_every_function_of_upstreams_is_declared():
+    upstream = {row["name"] for row in read_tsv("abi-functions.tsv")}
+    assert len(upstream) == 35
+    assert declared_functions("hipdnn_backend.h") == upstream
+
+
 def test_version_is_the_packages_and_a_commit():
+    deprecated = c_char_p()
+    call("hipdnnGetVersion_ext", byref(deprecated))
+    assert deprecated.value == lib.hipdnnVersionString_ext()
     version, _, commit = lib.hipdnnVersionString_ext().decode().rpartition(".")
     assert version == hipdnn.__version__
     assert re.fullmatch("[0-9a-f]{7,}|unknown", commit)

@@ -1,0 +1,137 @@
+"""Every value that a knob offers gives the right answer, and is not ignored."""
+
+import hipdnn
+import launch
+import pytest
+from attention.case import Case
+from attention.conftest import is_hopper
+from attention.harness import Experiment as Attention
+from devices import Engine
+from operations import nodes
+from operations.case import Style
+from operations.harness import Experiment as Operation
+from python.support import attention_graph, qkv
+
+LIMIT = "global.workspace_size_limit"
+
+EXPERIMENTS = {
+    "forward": lambda: Attention(Case(batch=1, seq=(70, 150), causal=True)),
+    "decoding": lambda: Attention(Case(batch=1, heads=(2, 1, 1), seq=(1, 1100))),
+    "backward": lambda: Attention(Case(backward=True, batch=1, heads=(4, 1, 1), seq=(40, 130))),
+    "matmul": lambda: Operation(nodes.matmul(Style("HALF"), 24, 40, 2104)),
+}
+
+
+def finalized(device, engine, job):
+    graph, _ = job.make_graph()
+    graph.build_operation_graph(launch.handle_on(device))
+    return graph, {answer.engine: answer for answer in graph.explain(launch.handle_on(device))}[
+        engine
+    ]
+
+
+def knobs_for(device, engine, job):
+    graph, answer = finalized(device, engine, job)
+    return graph.get_knob_lookup_for_engine(answer.id) if answer.supported else answer.reason
+
+
+def run_and_measure(device, engine, job):
+    with launch.Launch(launch.handle_on(device), engine, job) as each:
+        each.execute()
+        return each.read_all(), each.plan.workspace_size
+
+
+def check_knobs(engine, name):
+    """Gives the workspace that each setting needs."""
+    experiment = EXPERIMENTS[name]()
+    knobs = engine.call(knobs_for, experiment.job)
+    if isinstance(knobs, str):
+        pytest.skip(f"left to GPU_ENGINE: {knobs}")
+    most = knobs["splits"].maximum
+    settings = [("tile", n) for n in range(knobs["tile"].maximum + 1)]
+    settings += [("splits", n) for n in sorted({1, min(3, most), most})]
+    settings += [(LIMIT, knobs[LIMIT].minimum)]
+    workspaces = {}
+
+    def check(setting):
+        experiment.job.knobs = [setting]
+        memories, workspaces[setting] = engine.call(run_and_measure, experiment.job)
+        experiment.check(memories)
+
+    engine.for_each(settings, check)
+    assert workspaces[settings[-1]] == knobs[LIMIT].minimum <= workspaces["tile", 0]
+    return workspaces, most
+
+
+@pytest.mark.parametrize(
+    ("engine", "name"),
+    [
+        *(("cpu", name) for name in EXPERIMENTS),
+        *(pytest.param("gpu", name, marks=pytest.mark.gpu) for name in EXPERIMENTS),
+        ("gfx942", "matmul"),
+        pytest.param("gfx1100", "forward", marks=pytest.mark.full),
+        pytest.param("gfx1201", "decoding", marks=pytest.mark.full),
+        pytest.param("gfx942", "backward", marks=pytest.mark.full),
+    ],
+    indirect=["engine"],
+)
+def test_every_candidate_is_right(engine, name):
+    workspaces, most = check_knobs(engine, name)
+    if name == "decoding" or (name != "forward" and engine.device != "cpu"):
+        assert workspaces["splits", 1] < workspaces["splits", most]
+    if name == "forward" and engine.device == "cpu":
+        assert workspaces["tile", 2] < workspaces["tile", 1]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", EXPERIMENTS)
+def test_every_candidate_on_hopper_is_right(gpu_device, name):
+    if not is_hopper(gpu_device):
+        pytest.skip("needs a GPU of the Hopper generation")
+    check_knobs(Engine("HOPPER_ENGINE", gpu_device), name)
+
+
+@pytest.fixture
+def graph():
+    graph = attention_graph(qkv((1, 1, 300, 8)))
+    graph.build_operation_graph(hipdnn.Handle("cpu"))
+    return graph
+
+
+def test_stepwise_calls_choose_an_engine_and_its_knobs(graph):
+    (engine_id,) = graph.get_ranked_engine_ids()
+    knobs = graph.get_knobs_for_engine(engine_id)
+    assert knobs[1] == hipdnn.Knob("fuse", knobs[1].description, 1, 0, 1, 1, None, None, False)
+    notes = graph.get_behavior_notes_for_engine(engine_id)
+    assert notes == [hipdnn.BehaviorNote.SUPPORTS_EXECUTION_PLAN_SERIALIZATION]
+
+    graph.create_execution_plan_ext(engine_id, [hipdnn.KnobSetting("tile", 3)])
+    graph.check_support()
+    graph.build_plans()
+    chosen, handle = graph.get_workspace_size(), hipdnn.Handle("cpu")
+    assert chosen == graph.build(handle, knobs={"tile": 3}).workspace_size
+    assert chosen < graph.build(handle).workspace_size
+
+
+def test_preferred_engine_may_be_named(graph):
+    (engine_id,) = graph.get_ranked_engine_ids()
+    assert graph.set_preferred_engine_id_ext("CPU_ENGINE").preferred_engine_id == engine_id
+    assert graph.set_preferred_engine_id_ext("").get_preferred_engine_id_ext() is None
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "cause"),
+    [
+        ({"knobs": {"tile": 99}}, hipdnn.UnsupportedGraphError, '"tile" goes from 0 to'),
+        ({"knobs": {LIMIT: 0}}, hipdnn.UnsupportedGraphError, "over the limit of 0"),
+        ({"knobs": {"tiles": 1}}, hipdnn.InvalidGraphError, '"tiles".*tile, splits'),
+        ({"knobs": {"tile": 1.0}}, hipdnn.InvalidGraphError, "not a DOUBLE"),
+        ({"knobs": {"tile": 2**63}}, hipdnn.InvalidGraphError, "int64"),
+        ({"knobs": {"tile": None}}, TypeError, "number or a string"),
+        ({"knobs": {1: 1}}, TypeError, "name"),
+        ({"knobs": {"fuse": 1}, "fuse": False}, hipdnn.InvalidGraphError, "contradicts"),
+    ],
+)
+def test_value_that_cannot_be_honoured_is_refused(graph, options, error, cause):
+    with pytest.raises(error, match=cause):
+        graph.build(hipdnn.Handle("cpu"), **options)

@@ -14,6 +14,7 @@ Device& device_of(hipdnnHandle_t handle) { return non_null(handle, "handle")->de
 hipdnnStatus_t hipdnnCreate(hipdnnHandle_t* handle) {
   return guarded([&] {
     non_null(handle, "handle");
+    const DeferredCallbacks deferred;  // The first search for a GPU logs, and cannot be re-entered.
     *handle = new hipdnnHandle{default_device()};
   });
 }

@@ -16,7 +16,10 @@ import ctypes, hipdnn, pathlib, sys
 library, headers = map(pathlib.Path, (hipdnn.library_path(), hipdnn.include_dir()))
 assert library.is_relative_to(sys.prefix), library
 assert ctypes.CDLL(str(library)).hipdnnBackendExecute
-assert (headers / "hipdnn_backend.h").is_file(), headers
+for name in ("hipdnn_backend.h", "HipdnnStatus.h", "hipdnn_plugin_sdk/PluginApi.h"):
+    assert (headers / name).is_file(), name
+for name in ("pkgconfig/hipdnn_backend.pc", "cmake/hipdnn_backendConfig.cmake"):
+    assert (library.parent / name).is_file(), name
 """
 
 
@@ -48,6 +51,9 @@ def test_install_from_a_wheel(tmp_path):
     (wheel,) = tmp_path.glob("hipdnn-*.whl")
     with zipfile.ZipFile(wheel) as archive:
         assert "hipdnn/py.typed" in archive.namelist()
+        assert all(
+            name.startswith("hipdnn/") or ".dist-info/" in name for name in archive.namelist()
+        )
     user.python("-m", "pip", "install", "--quiet", wheel)
     user.check_installation()
 

@@ -68,9 +68,15 @@ def link_probe(tmp_path_factory):
     folder = tmp_path_factory.mktemp("probe")
 
     def cc(*arguments):
-        subprocess.run([tool("cc", "apt-get install gcc"), *arguments], cwd=folder, check=True)
+        subprocess.run([tool("cc", "apt-get install g++"), *arguments], cwd=folder, check=True)
 
-    cc("-c", "-fPIC", f"-I{hipdnn.include_dir()}", Path(__file__).with_name("probe.c"))
+    cc(
+        "-c",
+        "-fPIC",
+        "-fexceptions",
+        f"-I{hipdnn.include_dir()}",
+        Path(__file__).with_name("probe.c"),
+    )
 
     @functools.cache
     def link(hidden):
@@ -78,7 +84,7 @@ def link_probe(tmp_path_factory):
         (folder / "exports").write_text(
             f"{{ global: hipdnn*; local: {'; '.join([*hidden, '*'])}; }};"
         )
-        cc("-shared", "probe.o", "-Wl,--version-script=exports", "-ldl", "-o", library)
+        cc("-shared", "probe.o", "-Wl,--version-script=exports", "-ldl", "-lstdc++", "-o", library)
         return library
 
     return link

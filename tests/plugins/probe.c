@@ -21,6 +21,9 @@ static hipdnnCallback_t log_message;
 static uintptr_t handles_made;
 static _Thread_local char last_error[LONGEST];
 
+/* Lets C throw as a C++ plugin might. */
+void throw_runtime_error(const char* what) __asm__("_ZSt21__throw_runtime_errorPKc");
+
 static FILE* open_beside(const char* key, const char* mode) {
   Dl_info self;
   char path[LONGEST];
@@ -62,6 +65,7 @@ static Status called(const char* function, const char* format, ...) {
   fclose(file);
   if (log_message && is_set_to("talks_in", function))
     log_message(HIPDNN_SEV_WARN, "probe speaking");
+  if (is_set_to("throws", function)) throw_runtime_error("the probe threw");
   if (is_set_to("declines", function)) return HIPDNN_PLUGIN_STATUS_NOT_APPLICABLE;
   if (!is_set_to("fails", function)) return HIPDNN_PLUGIN_STATUS_SUCCESS;
   snprintf(last_error, sizeof last_error, "the probe broke in %s", function);

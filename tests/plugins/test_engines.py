@@ -242,6 +242,7 @@ FAULTS = [
         ({"fails": name}, f"{name} failed with INTERNAL_ERROR: the probe broke in {name}$")
         for name in FAILING_CALLS
     ),
+    ({"throws": "ExecuteOpGraph"}, "threw an exception: the probe threw"),
     ({"applicable": [5]}, "engine 5, which is not its own"),
     ({"applicable": [5, 6]}, "offers 2 engines, and has 1"),
     ({"details": None}, "gave no bytes"),
@@ -257,7 +258,7 @@ FAULTS = [
 def test_a_fault_is_a_plugin_error_and_the_handle_survives(abi, probe, fault, message):
     engine_id = id_of("PROBE_ENGINE")
     sound = {"applicable": [engine_id], "details": engine_details(engine_id), "payload": b"p"}
-    sound |= {"workspace": 0, "fails": None, "gives_null": None}
+    sound |= {"workspace": 0, "fails": None, "throws": None, "gives_null": None}
     plugin = probe(**sound | fault)
     handle = abi.handle_with(plugin)
     with abi.refused("PLUGIN_ERROR", f"the plugin probe: .*{message}"):

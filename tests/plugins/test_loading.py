@@ -131,6 +131,7 @@ BROKEN = {
     "null name": ({"version": None}, "null string"),
     "failing name": ({"fails": "GetName"}, "the probe broke in GetName"),
     "failing ids": ({"fails": "GetAllEngineIds"}, "the probe broke in GetAllEngineIds"),
+    "throwing": ({"throws": "GetType"}, "the probe threw"),
     "no engine": ({"ids": []}, "0 engines"),
     "an id twice": ({"ids": [5, 5]}, "repeats the id"),
     "a built-in id": ({"ids": [5, id_of("CPU_ENGINE")]}, "repeats the id"),
@@ -317,3 +318,15 @@ def test_path_query_misuse(abi, probe):
             query(**short)
     query()
     assert text.value == bytes(plugin.path)
+
+
+@pytest.mark.gpu
+def test_a_plugin_learns_of_a_gpu(abi, probe, gpu_device):
+    plugin = probe()
+    abi.set_paths([plugin])
+    handle = abi.Handle(gpu_device)
+    abi.execute(handle, abi.best_plan(handle, abi.custom_graph()), {1: 64, 2: 128})
+    assert plugin.calls("SetDevice", "ExecuteOpGraph") == [
+        f"SetDevice {gpu_device}",
+        "ExecuteOpGraph 1 0",
+    ]

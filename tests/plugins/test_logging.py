@@ -192,11 +192,23 @@ def test_async_messages_survive_fork_and_exit(tmp_path):
 
 def run_with(code, **variables):
     """In a new process, and without the Python package, which takes the log over."""
-    script = f"import ctypes; lib = ctypes.CDLL({str(hipdnn.library_path())!r}); {code}"
+    script = f"import ctypes; lib = ctypes.CDLL({str(hipdnn.library_path())!r})\n{code}"
     command, environment = [sys.executable, "-S", "-c", script], os.environ | variables
     return subprocess.run(
-        command, env=environment, check=True, capture_output=True, text=True
+        command, env=environment, check=True, timeout=PATIENCE, capture_output=True, text=True
     ).stderr
+
+
+def test_a_callback_may_make_a_handle_while_the_first_is_being_made():
+    code = """
+create = lambda *_: lib.hipdnnCreate(ctypes.byref(ctypes.c_void_p()))
+callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int, ctypes.c_char_p)(
+    lambda user, severity, message: message == b"hipdnnCreate" or create()
+)
+lib.hipdnnSetUserLogCallback_ext(callback, 0, 0, callback)
+assert create() == 0
+"""
+    assert "info: hipdnnCreate" in run_with(code, HIPDNN_LOG_LEVEL="info", HIPDNN_DEVICE="")
 
 
 def test_the_level_and_the_file_come_from_the_environment(tmp_path):

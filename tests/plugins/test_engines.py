@@ -1,17 +1,18 @@
 """A plugin's engine, from the heuristic to execution."""
 
+import re
 import struct
-from ctypes import c_size_t, c_void_p
+from ctypes import c_void_p
 
 import flatbuffers
+import hipdnn
 import pytest
-from wire_reader import read_graph
+from wire_reader import SCHEMA, read_graph
 
 from .probe import ABSOLUTE, id_of
 
 DESCRIPTOR = "BACKEND_DESCRIPTOR"
 POINTERS = {1: 64, 2: 128}
-SAVE = "hipdnnBackendGetSerializedExecutionPlan_ext"
 
 
 def engine_details(engine_id):
@@ -39,13 +40,6 @@ def engine_details(engine_id):
     notes = vector(builder.PrependInt32, [2, 77])
     builder.Finish(table((number, engine_id), (offset, knobs), (offset, notes)))
     return bytes(builder.Output())
-
-
-def load_plan(abi, handle, data, how="Deserialize"):
-    plan = abi.Descriptor()
-    function = f"hipdnnBackendCreateAnd{how}ExecutionPlan_ext"
-    abi.call(function, handle, plan.out, data, c_size_t(len(data)))
-    return plan
 
 
 def overridable(graph):
@@ -115,35 +109,46 @@ def test_knobs_and_notes(abi, probe):
     assert len(plugin.calls("GetEngineDetails")) == len(plugin.calls("DestroyEngineDetails"))
 
 
+def test_the_installed_schema_is_upstreams():
+    text = re.sub("//.*", "", (hipdnn.include_dir() / "hipdnn_plugin.fbs").read_text())
+    tables = dict(re.findall(r"table (\w+) {(.*?)}", text, re.S))
+    assert {"EngineConfig", "EngineDetails"} <= set(tables)
+    for name, body in tables.items():
+        rows = [(f["name"], f["type"], str(f.get("default", ""))) for f in SCHEMA["tables"][name]]
+        assert re.findall(r"(\w+): ([\w[\]]+)(?: = (\w+))?", body) == rows
+    unions = {name: body.split(", ") for name, body in re.findall(r"union (\w+) { (.*) }", text)}
+    assert unions == {name: SCHEMA["unions"][name] for name in ("KnobValue", "KnobConstraint")}
+
+
 def test_a_saved_plan_holds_the_plugins_payload(abi, probe):
     plugin = probe(payload=b"secret")
     handle = abi.handle_with(plugin)
-    saved = abi.read_sized(SAVE, abi.best_plan(handle, abi.custom_graph()))
+    saved = abi.saved_plan(abi.best_plan(handle, abi.custom_graph()))
     fields = read_graph(saved, "SerializedExecutionPlan")
     assert (fields["engine_id"], bytes(fields["plugin_payload"])) == (plugin.id, b"secret")
     assert len(plugin.calls("DestroySerializedExecutionContext")) == 2
 
-    abi.execute(handle, load_plan(abi, handle, saved), POINTERS)
+    abi.execute(handle, abi.load_plan(handle, saved), POINTERS)
     assert plugin.file("restored").read_bytes() == b"secret"
     assert dict(struct.iter_unpack("qP", plugin.file("buffers").read_bytes())) == POINTERS
     with abi.refused("NOT_SUPPORTED", "only trusted"):
-        load_plan(abi, handle, saved, how="Rebuild")
+        abi.load_plan(handle, saved, how="Rebuild")
     plugin.set(fails="Create")
     with abi.refused("INTERNAL_ERROR", "not loaded"):
-        load_plan(abi, abi.Handle(), saved)
+        abi.load_plan(abi.Handle(), saved)
 
 
 def test_a_hidden_built_in_engine_loads_no_plan(abi):
-    saved = abi.read_sized(SAVE, abi.best_plan(abi.Handle(), abi.attention_graph()))
+    saved = abi.saved_plan(abi.best_plan(abi.Handle(), abi.attention_graph()))
     with abi.refused("INTERNAL_ERROR", "not loaded"):
-        load_plan(abi, abi.handle_with(mode=ABSOLUTE), saved)
+        abi.load_plan(abi.handle_with(mode=ABSOLUTE), saved)
 
 
 def test_saving_takes_all_three_functions(abi, probe):
     without = ["hipdnnEnginePluginDestroySerializedExecutionContext"]
     plan = abi.best_plan(abi.handle_with(probe(without=without)), abi.custom_graph())
     with abi.refused("NOT_SUPPORTED", "save"):
-        abi.read_sized(SAVE, plan)
+        abi.saved_plan(plan)
 
 
 def test_overrides_reach_the_plugin(abi, probe):
@@ -223,7 +228,7 @@ def use_everything(abi, handle):
     (config,) = abi.ranked_configs(handle, abi.custom_graph())
     plan = abi.plan_of(config)
     config.one("ENGINECFG_ENGINE", DESCRIPTOR).count("ENGINE_KNOB_INFO", DESCRIPTOR)
-    abi.execute(handle, load_plan(abi, handle, abi.read_sized(SAVE, plan)), POINTERS)
+    abi.execute(handle, abi.load_plan(handle, abi.saved_plan(plan)), POINTERS)
 
 
 FAILING_CALLS = [

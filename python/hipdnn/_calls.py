@@ -49,18 +49,19 @@ def pointer_order(
 def _prepare(
     prepare: Prepare,
     names: tuple[str, ...],
-    layouts: tuple[Layout, ...],
+    layouts: tuple[tuple[Any, ...], ...],
     scalars: tuple[str, ...],
     settings: tuple[Any, ...],
 ) -> Call:
     inputs = {
-        name: layout._replace(dim=tuple(layout.dim))
-        for name, layout in zip(names, layouts, strict=True)
+        name: Layout(data_type, tuple(dim), stride, device)
+        for name, (data_type, dim, stride, device) in zip(names, layouts, strict=True)
     }
+    first = inputs[names[0]]
     for name, layout in inputs.items():
-        if layout.device != layouts[0].device:
+        if layout.device != first.device:
             raise InvalidGraphError(
-                f"{name} is on device {layout.device}, but {names[0]} is on {layouts[0].device}: "
+                f"{name} is on device {layout.device}, but {names[0]} is on {first.device}: "
                 "move it there first"
             )
     return prepare(inputs, scalars, *settings)
@@ -75,15 +76,18 @@ def run(
     """
     names = tuple(arrays)
     library = library_of(arrays[names[0]], names[0])
-    array_type, mixed = type(arrays[names[0]]), False
-    layouts, pointers, owners = [], [], []
-    for name, array in arrays.items():
-        its_library = library if type(array) is array_type else library_of(array, name)
-        mixed = mixed or its_library is not library
-        layout, pointer, owner = its_library.view(array, name)
-        layouts.append(layout)
-        pointers.append(pointer)
-        owners.append(owner)
+    owners, mixed = [], False
+    if quick := library.quick_views(arrays.values()):
+        layouts, pointers = quick
+    else:
+        layouts, pointers, array_type = [], [], type(arrays[names[0]])
+        for name, array in arrays.items():
+            its_library = library if type(array) is array_type else library_of(array, name)
+            mixed = mixed or its_library is not library
+            layout, pointer, owner = its_library.view(array, name)
+            layouts.append(layout)
+            pointers.append(pointer)
+            owners.append(owner)
 
     key = prepare, names, tuple(layouts), tuple(scalars), settings
     try:
@@ -92,20 +96,22 @@ def run(
         call = None
     if call is None:  # A setting that cannot be hashed, or of the wrong type: this names it.
         call = _prepare.__wrapped__(*key)
+    plan, scalar_types, outputs, in_plan_order = call
 
-    for index, name in enumerate(scalars):
-        cell = _cell(scalars[name], call.scalar_types[index], name)
-        pointers.append(ctypes.addressof(cell))
-        owners.append(cell)
+    if scalars:
+        for index, name in enumerate(scalars):
+            cell = _cell(scalars[name], scalar_types[index], name)
+            pointers.append(ctypes.addressof(cell))
+            owners.append(cell)
     results = []
-    for layout, fill in call.outputs:
+    for layout, fill in outputs:
         result, pointer = library.allocate(layout, fill)
         results.append(result)
         pointers.append(pointer)
-    if call.plan is not None:
+    if plan is not None:
         pointers.append(0)
-        call.plan._run(library, call.in_plan_order(pointers), mixed)
-    return list(map(library.finish, results))
+        plan._run(library, in_plan_order(pointers), mixed)
+    return results if quick else list(map(library.finish, results))
 
 
 def _cell(value: Any, data_type: DataType, name: str) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import abc
 import importlib
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,13 @@ class ArrayLibrary(abc.ABC):
     @abc.abstractmethod
     def view(self, array: Any, label: str) -> View:
         """An array that is about to be computed on. `label` names it in errors."""
+
+    def quick_views(self, arrays: Iterable[Any]) -> tuple[list[Any], list[int]] | None:
+        """Each array's `Layout` fields and address, if there is a quicker way than `view`.
+
+        A library that has one needs no owners for its pointers, and no `finish`.
+        """
+        return None
 
     @abc.abstractmethod
     def allocate(self, layout: Layout, fill: float | None = None) -> tuple[Any, int]:
@@ -74,6 +82,7 @@ class Torch(ArrayLibrary):
             if hasattr(torch, dtype.name)
         }
         self._data_types = {dtype: data_type for data_type, dtype in self._dtypes.items()}
+        self._is_grad_enabled = torch.is_grad_enabled
         self._device_names: dict[Any, str] = {}
         self._devices: dict[str, Any] = {}
         # The allocators of PyTorch's compiled code, which take a third of the usual time. The GPU's
@@ -99,7 +108,7 @@ class Torch(ArrayLibrary):
         return name
 
     def view(self, array: Any, label: str) -> View:
-        if array.requires_grad and self._torch.is_grad_enabled():
+        if array.requires_grad and self._is_grad_enabled():
             raise InvalidGraphError(
                 f"{label} requires grad, but autograd does not record this call. Pass it detached "
                 "or use torch.no_grad(); to train, use hipdnn.torch"
@@ -111,10 +120,23 @@ class Torch(ArrayLibrary):
             raise unknown_type(label, array.dtype)
         device = self._device_names.get(array.device) or self._name_device(array.device, label)
         try:
-            layout = tuple.__new__(Layout, (data_type, array.shape, array.stride(), device))
-            return layout, array.data_ptr(), array
+            return Layout(data_type, array.shape, array.stride(), device), array.data_ptr(), array
         except RuntimeError as error:  # It is sparse, nested, or only being traced.
             raise InvalidGraphError(f"{label} is not a dense tensor in memory: {error}") from None
+
+    def quick_views(self, arrays: Iterable[Any]) -> tuple[list[Any], list[int]] | None:
+        """None for whatever `view` would refuse, and for a device that it has not yet named."""
+        types, devices, recording = self._data_types, self._device_names, self._is_grad_enabled()
+        layouts, pointers = [], []
+        try:
+            for x in arrays:
+                if x.is_neg() or (recording and x.requires_grad):
+                    return None
+                layouts.append((types[x.dtype], x.shape, x.stride(), devices[x.device]))
+                pointers.append(x.data_ptr())
+        except (AttributeError, KeyError, RuntimeError):
+            return None
+        return layouts, pointers
 
     def layout(self, array: Any, label: str) -> Layout:
         return super().layout(array.detach(), label)

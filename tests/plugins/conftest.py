@@ -10,7 +10,8 @@ from unittest import mock
 import c_abi
 import hipdnn
 import pytest
-from compile import tool
+from compile import output_of, tool
+from pages import ROOT
 
 from .probe import ABSOLUTE, ADDITIVE, LAZY, OFF, WARN, Library, LogCallback, Probe
 
@@ -101,3 +102,11 @@ def probe(link_probe, tmp_path):
         return Probe(path, name).set(**settings)
 
     return make
+
+
+@pytest.fixture(scope="session")
+def cumsum_plugin(tmp_path_factory):
+    path = tmp_path_factory.mktemp("example") / "libcumsum_plugin.so"
+    flags = ["-shared", "-fPIC", f"-I{hipdnn.include_dir()}", "-o", path]
+    output_of(tool("cc", "apt-get install gcc"), ROOT / "examples/plugin/cumsum_plugin.c", *flags)
+    return path

@@ -2,18 +2,8 @@
 
 import numpy as np
 import pytest
-from compile import output_of, tool
-from pages import ROOT
 
 from .probe import id_of
-
-
-@pytest.fixture(scope="module")
-def cumsum_plugin(tmp_path_factory):
-    path = tmp_path_factory.mktemp("example") / "libcumsum_plugin.so"
-    flags = ["-shared", "-fPIC", f"-I{ROOT / 'include'}", "-o", path]
-    output_of(tool("cc", "apt-get install gcc"), ROOT / "examples/plugin/cumsum_plugin.c", *flags)
-    return path
 
 
 def cumsum_graph(abi, op_id="example.cumsum", data=b"", dims=(3, 5), data_type="FLOAT"):

@@ -102,3 +102,26 @@ def test_with_no_handler_the_log_goes_where_a_c_programs_would(tmp_path):
 def test_an_unknown_level_is_refused(level):
     with pytest.raises(ValueError, match="info, warn, error, fatal, off"):
         hipdnn.set_log_level(level)
+
+
+SAVE_AND_TUNE = """
+import numpy as np, pathlib
+hipdnn.set_engine_plugin_paths([sys.argv[1]])
+handle, file = hipdnn.Handle("cpu"), pathlib.Path(sys.argv[2])
+x = np.arange(6, dtype=np.float32).reshape(2, 3)
+if file.exists():
+    graph = hipdnn.Graph.from_binary(handle, file.read_bytes(), trust_kernels=True)
+else:
+    graph = hipdnn.Graph(io_data_type=hipdnn.DataType.FLOAT)
+    (Y,) = graph.custom_op([graph.tensor_like(x).set_name("x")], 1, custom_op_id="example.cumsum")
+    Y.set_name("y").set_dim([2, 3]).set_stride([3, 1]).set_output(True)
+    graph.autotune(handle, {"x": x}, progress=False)
+    file.write_bytes(graph.to_binary(with_plan=True))
+assert graph.plan.engine == "CUMSUM_ENGINE"
+assert np.array_equal(graph.plan({"x": x})["y"], x.cumsum(axis=1))
+"""
+
+
+def test_a_plugins_plan_is_tuned_and_saved_and_runs_in_another_process(cumsum_plugin, tmp_path):
+    for _ in range(2):
+        run(SAVE_AND_TUNE, cumsum_plugin, tmp_path / "plan")

@@ -27,7 +27,8 @@ class BuiltinExecutable final : public Executable {
   BuiltinExecutable(std::shared_ptr<Plan> plan, Device& plan_device, const SavedKernels& saved = {})
       : Executable(header_for(plan->graph(), plan->engine().id(), plan->workspace_size()),
                    plan_device),
-        plan_(plan) {
+        plan_(plan),
+        saved_(header.is_override_shape_enabled ? saved : SavedKernels()) {
     plan->load(device, saved);
   }
 
@@ -70,13 +71,14 @@ class BuiltinExecutable final : public Executable {
     } catch (const Error& error) {
       fail(error.status(), "with the variant pack's shapes, ", error.what());
     }
-    plan->load(device);
+    plan->load(device, saved_);
     if (recent_.size() == kMostShapes) recent_.pop_back();
     recent_.push_front({{overrides.begin(), overrides.end()}, plan});
     return plan;
   }
 
   const std::shared_ptr<const Plan> plan_;
+  const SavedKernels saved_;  // which also serve the plans for other shapes
   mutable std::mutex mutex_;
   mutable std::deque<Reshaped> recent_;
 };

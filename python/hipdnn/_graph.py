@@ -24,6 +24,7 @@ from ._handle import Handle, require_handle
 from ._knobs import BehaviorNote, Knob, KnobSettings, KnobValue
 from ._lifting import lift
 from ._lowering import GRAPH_DATA_TYPES, choose_uids, lower
+from ._overrides import Shapes, overridden
 from ._plan import FinalizedGraph, Plan
 from ._plugins import engine_name_to_id
 from ._tensor import Tensor
@@ -79,13 +80,14 @@ class Graph(GraphOperations):
     intermediate_data_type: DataType = dataclasses.field(default=DataType.FLOAT)
     compute_data_type: DataType = dataclasses.field(default=DataType.FLOAT)
     preferred_engine_id: int | None = dataclasses.field(default=None)
-    is_override_shape_enabled: bool = False
+    is_override_shape_enabled: bool = dataclasses.field(default=False)
     nodes: list[Operation] = dataclasses.field(default_factory=list, repr=False)
 
     set_name, get_name = accessors(name)
     set_io_data_type, get_io_data_type = accessors(io_data_type)
     set_intermediate_data_type, get_intermediate_data_type = accessors(intermediate_data_type)
     set_compute_data_type, get_compute_data_type = accessors(compute_data_type)
+    set_override_shape_enabled = accessors(is_override_shape_enabled)[0]
     get_preferred_engine_id_ext = accessors(preferred_engine_id)[1]
 
     def set_preferred_engine_id_ext(self, value: int | str | None) -> Self:
@@ -318,14 +320,25 @@ class Graph(GraphOperations):
         return self.plan.engine_id
 
     def execute(
-        self, handle: Handle, variant_pack: Mapping[Any, Any], workspace: Any = None
+        self,
+        handle: Handle,
+        variant_pack: Mapping[Any, Any],
+        workspace: Any = None,
+        override_uids: Sequence[Any] = (),
+        override_shapes: Shapes = (),
+        override_strides: Shapes = (),
     ) -> None:
         """Runs the built plan on the handle's stream, writing into the outputs that are given.
 
         Keys are tensors, uids or names. Values are arrays, `DeviceBuffer`s or integer addresses;
         nothing can be checked about an address. With no workspace, one is made for this call.
+
+        If the graph has `is_override_shape_enabled`, the last three give some tensors other dims
+        and strides for this run.
         """
-        self.plan._execute_pack(require_handle(handle), variant_pack, workspace)
+        plan = self.plan
+        shapes = overridden(plan._graph.bindings, override_uids, override_shapes, override_strides)
+        plan._execute_pack(require_handle(handle), variant_pack, workspace, shapes)
 
     def _engine(self, engine_id: int) -> Descriptor:
         progress = self._reached(self._progress, "build_operation_graph")

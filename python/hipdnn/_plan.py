@@ -12,6 +12,7 @@ from ._arrays.device_array import DeviceBuffer
 from ._arrays.libraries import DLPack
 from ._bindings import Binding, Bindings, Results, bad_pack, check_no_aliasing
 from ._handle import Handle
+from ._overrides import variant_pack
 from .backend import Attribute, AttributeType, Descriptor, check, ffi, lib
 from .ops import DataType
 
@@ -92,12 +93,20 @@ class Plan:
         outputs = [each.key for each in self._bindings if each.is_output and each.is_given]
         return Results(self._graph.bindings, {tensor: given[tensor] for tensor in outputs})
 
-    def _execute_pack(self, handle: Handle, pack: Mapping[Any, Any], workspace: Any) -> None:
+    def _execute_pack(
+        self,
+        handle: Handle,
+        pack: Mapping[Any, Any],
+        workspace: Any,
+        overrides: Sequence[Binding] = (),
+    ) -> None:
         """`Graph.execute`: on the handle's stream, with every tensor given."""
         if handle.device != self._device:
             raise bad_pack(f"the handle is on {handle.device}, but the plan is for {self._device}")
         given = self._graph.bindings.match(pack)
-        pointers, owners, libraries = self._bind(given, raw_pointers=True)
+        changed = {binding.key: binding for binding in overrides}
+        bindings = [changed.get(each.key, each) for each in self._bindings] if changed else None
+        pointers, owners, libraries = self._bind(given, raw_pointers=True, bindings=bindings)
         temporary = workspace is None and self._workspace_size > 0
         if temporary:
             workspace = DeviceBuffer(self._workspace_size, self._device)
@@ -105,7 +114,15 @@ class Plan:
         wait = self._device != "cpu" and (
             temporary or any(each.current_stream(self._device) is None for each in libraries)
         )
-        self._launch(handle, pointers, address, handle.get_stream(), wait)
+        if not overrides:
+            self._launch(handle, pointers, address, handle.get_stream(), wait)
+            return
+        descriptor = variant_pack(self._bindings, pointers, address, overrides)
+        if wait:
+            handle.synchronize()
+        check(lib.hipdnnBackendExecute(handle.pointer, self._pointer, descriptor.pointer))
+        if wait:
+            handle.synchronize()
 
     def _prepared(self, arrays: Mapping[Any, Any], workspace: int) -> Callable[[], None]:
         """A call that only queues a run on the handle's stream. Every output must be given."""
@@ -119,11 +136,14 @@ class Plan:
         return run
 
     def _bind(
-        self, given: Mapping[Any, Any], raw_pointers: bool
+        self,
+        given: Mapping[Any, Any],
+        raw_pointers: bool,
+        bindings: Sequence[Binding] | None = None,
     ) -> tuple[list[int], list[object], list[ArrayLibrary]]:
         """The pointer of each tensor, what keeps them valid, and the library of each array."""
         pointers, owners, libraries = [], [], []
-        for binding in self._bindings:
+        for binding in bindings or self._bindings:
             value, pointer = given.get(binding.key), 0
             if binding.key not in given:
                 if binding.is_given and (raw_pointers or not binding.is_output):

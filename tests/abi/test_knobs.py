@@ -1,4 +1,4 @@
-"""Knob descriptors, and the profiling descriptor that times what they choose."""
+"""What a C program tunes with: knob descriptors, the profiling descriptor and tuning records."""
 
 import time
 
@@ -237,3 +237,18 @@ def test_profiling_needs_its_handle_first_and_both_events():
         timer("START").finalize()
     with refused("BAD_PARAM", "started"):
         timer("START").set("PROFILING_HANDLE_EXT", "HANDLE", Handle())
+
+
+def test_tuning_record_is_found_under_its_key_and_has_a_limit(tmp_path, monkeypatch):
+    def find(key):
+        return c_abi.read_sized("hipdnnFindTuning_ext", Handle(), key)
+
+    monkeypatch.setenv("HIPDNN_CACHE_DIR", str(tmp_path))
+    for record in (b"first", b"r" * 65535):
+        c_abi.call("hipdnnStoreTuning_ext", Handle(), b"../key", record)
+        assert (find(b"../key"), find(b"another")) == (record + b"\0", b"\0")
+    for key, record in [(b"", b"r"), (b"k", b""), (b"k" * 65536, b"r"), (b"k", b"r" * 65536)]:
+        with refused("BAD_PARAM", "from 1 to 65535"):
+            c_abi.call("hipdnnStoreTuning_ext", Handle(), key, record)
+    c_abi.call("hipdnnClearKernelCache_ext")
+    assert list(tmp_path.iterdir()) == []

@@ -151,7 +151,7 @@ class BackwardStep : public AttentionStep {
     return passes_[0].sums_dq() ? round_up(problem_.args.head_dim_qk, 64) : 0;
   }
 
-  Work work_of(const Pass& pass) const {
+  TiledLines work_of(const Pass& pass) const {
     const AttentionArgs& args = problem_.args;
     const int64_t row_bytes = 2 * (args.head_dim_qk + args.head_dim_v),
                   group = args.heads_q / args.heads_k;

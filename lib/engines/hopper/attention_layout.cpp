@@ -86,7 +86,8 @@ ConfigText attention_config(const AttentionProblem& problem, const Target& targe
       .set("shared_bytes", target.shared_bytes);
 }
 
-Schedule make_schedule(const AttentionProblem& problem, const Target& target, const Work& work) {
+Schedule make_schedule(const AttentionProblem& problem, const Target& target,
+                       const TiledLines& work) {
   const AttentionArgs& args = problem.args;
   const int64_t lines = int64_t(args.batch) * work.heads;
   if (double(lines) * work.tiles_per_line * work.splits > 1 << 30) {

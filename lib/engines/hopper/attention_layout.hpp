@@ -37,14 +37,15 @@ bool loads_bias_by_tma(const AttentionProblem& problem);
 // The members of a kernel's Config that do not depend on its direction or tiles.
 ConfigText attention_config(const AttentionProblem& problem, const Target& target);
 
-struct Work {
+struct TiledLines {
   int heads, tiles_per_line, splits = 1;
   int64_t streamed_bytes_per_line;  // what a line's tiles read again and again
   bool rows_are_queries = true;
 };
 
 // Its counter is left null: is_dynamic says whether it needs one.
-Schedule make_schedule(const AttentionProblem& problem, const Target& target, const Work& work);
+Schedule make_schedule(const AttentionProblem& problem, const Target& target,
+                       const TiledLines& work);
 bool is_dynamic(const AttentionProblem& problem, const Target& target, const Schedule& schedule);
 
 }  // namespace hipdnn::hopper

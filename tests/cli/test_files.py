@@ -29,7 +29,7 @@ def test_info_names_what_is_missing_and_its_fix(tmp_path):
     present, missing = text.split("\nMissing\n")
     for fact in (hipdnn.__version__, "3 threads; the default", "CPU_ENGINE", str(tmp_path)):
         assert fact in present
-    assert "pip install nvidia-cuda-nvrtc" in missing
+    assert "Install NVRTC with `pip install" in missing
 
 
 @pytest.mark.gpu

@@ -22,8 +22,10 @@ from ._convolution import (
 from ._flash import flash_attn_func, flash_attn_varlen_func
 from ._linear import linear
 from ._pooling import avg_pool1d, avg_pool2d, avg_pool3d, max_pool1d, max_pool2d, max_pool3d
+from ._ring import ring_attention
 from ._row_norms import layer_norm, rms_norm
 from ._sdpa import scaled_dot_product_attention
+from ._transformers import register_transformers
 
 __all__ = [
     "attention",
@@ -44,6 +46,8 @@ __all__ = [
     "max_pool1d",
     "max_pool2d",
     "max_pool3d",
+    "register_transformers",
+    "ring_attention",
     "rms_norm",
     "scaled_dot_product_attention",
 ]

@@ -3,6 +3,7 @@
 import hipdnn
 import launch
 import pytest
+from abi.parts import recipe_of
 from attention.case import Case
 from attention.conftest import is_hopper
 from attention.harness import Experiment as Attention
@@ -38,11 +39,13 @@ def knobs_for(device, engine, job):
 def run_and_measure(device, engine, job):
     with launch.Launch(launch.handle_on(device), engine, job) as each:
         each.execute()
-        return each.read_all(), each.plan.workspace_size
+        kernels = recipe_of(each.graph.to_compiled_plan_binary())["kernels"] or []
+        kernels = frozenset(kernel["source_hash"] for kernel in kernels)
+        return each.read_all(), each.plan.workspace_size, kernels
 
 
 def check_knobs(engine, name):
-    """Gives the workspace that each setting needs."""
+    """Gives each setting's workspace and kernels, and the most splits."""
     experiment = EXPERIMENTS[name]()
     knobs = engine.call(knobs_for, experiment.job)
     if isinstance(knobs, str):
@@ -51,16 +54,18 @@ def check_knobs(engine, name):
     settings = [("tile", n) for n in range(knobs["tile"].maximum + 1)]
     settings += [("splits", n) for n in sorted({1, min(3, most), most})]
     settings += [(LIMIT, knobs[LIMIT].minimum)]
-    workspaces = {}
+    workspaces, kernels = {}, {}
 
     def check(setting):
         experiment.job.knobs = [setting]
-        memories, workspaces[setting] = engine.call(run_and_measure, experiment.job)
+        memories, workspaces[setting], kernels[setting] = engine.call(
+            run_and_measure, experiment.job
+        )
         experiment.check(memories)
 
     engine.for_each(settings, check)
     assert workspaces[settings[-1]] == knobs[LIMIT].minimum <= workspaces["tile", 0]
-    return workspaces, most
+    return workspaces, kernels, most
 
 
 @pytest.mark.parametrize(
@@ -76,11 +81,13 @@ def check_knobs(engine, name):
     indirect=["engine"],
 )
 def test_every_candidate_is_right(engine, name):
-    workspaces, most = check_knobs(engine, name)
+    workspaces, kernels, most = check_knobs(engine, name)
     if name == "decoding" or (name != "forward" and engine.device != "cpu"):
         assert workspaces["splits", 1] < workspaces["splits", most]
     if name == "forward" and engine.device == "cpu":
         assert workspaces["tile", 2] < workspaces["tile", 1]
+    elif name == "forward":
+        assert kernels["tile", 2] != kernels["tile", 1]
 
 
 @pytest.mark.gpu

@@ -58,6 +58,16 @@ def test_built_in_engines_come_first_and_then_each_plugins(heuristic, ranking):
     assert made.get(*ORDER) == [id_of(CONFIG), id_of(STATIC)]
 
 
+def test_results_truncate(abi, heuristic):
+    made, configs = heuristic().finalize(), [abi.create("ENGINECFG") for _ in range(3)]
+    array = (c_void_p * 3)(*(config._as_parameter_ for config in configs))
+    assert made.count("ENGINEHEUR_RESULTS", "BACKEND_DESCRIPTOR") == 4
+    assert made.get_into("ENGINEHEUR_RESULTS", "BACKEND_DESCRIPTOR", 2, array) == 2
+    configs[1].finalize()
+    with abi.refused("BAD_PARAM", "ENGINECFG_ENGINE"):
+        configs[2].finalize()
+
+
 def test_find_first_stops_at_one_plugin_and_skips_the_policies(abi, heuristic, ranking):
     for graph, expected in [(abi.attention_graph(), [CPU]), (abi.custom_graph(), [A, A2])]:
         made = heuristic(graph, order=[]).set("ENGINEHEUR_FIND_FIRST_EXT", "BOOLEAN", True)

@@ -5,8 +5,10 @@ import os
 import subprocess
 import sys
 
+import flatbuffers
 import hipdnn
 import pytest
+from wire_reader import read_graph
 
 from .probe import BUILT_IN, id_of
 
@@ -125,3 +127,74 @@ assert np.array_equal(graph.plan({"x": x})["y"], x.cumsum(axis=1))
 def test_a_plugins_plan_is_tuned_and_saved_and_runs_in_another_process(cumsum_plugin, tmp_path):
     for _ in range(2):
         run(SAVE_AND_TUNE, cumsum_plugin, tmp_path / "plan")
+
+
+def details_with_a_real_and_a_string(engine_id):
+    builder = flatbuffers.Builder()
+    offset, text = builder.PrependUOffsetTRelativeSlot, builder.CreateString
+
+    def table(*fields):
+        builder.StartObject(len(fields))
+        for slot, (prepend, value) in enumerate(fields):
+            prepend(slot, value, 0)
+        return builder.EndObject()
+
+    def vector(offsets):
+        builder.StartVector(4, len(offsets), 4)
+        for each in reversed(offsets):
+            builder.PrependUOffsetTRelative(each)
+        return builder.EndVector()
+
+    def knob(name, kind, value, constraint):
+        tag = builder.PrependUint8Slot, kind
+        texts = [(offset, text(each)) for each in (name, "about it")]
+        return table(*texts, tag, (offset, value), tag, (offset, constraint))
+
+    real, modes = builder.PrependFloat64Slot, vector([text("fast"), text("exact")])
+    knobs = [
+        knob("slope", 2, table((real, 0.5)), table((real, -1), (real, 1))),
+        knob(
+            "mode",
+            3,
+            table((offset, text("fast"))),
+            table((builder.PrependInt32Slot, 8), (offset, modes)),
+        ),
+    ]
+    builder.Finish(table((builder.PrependInt64Slot, engine_id), (offset, vector(knobs))))
+    return bytes(builder.Output())
+
+
+SET_KNOBS_AND_RELOAD = """
+import pytest
+hipdnn.set_engine_plugin_paths([sys.argv[1]])
+handle, graph = hipdnn.Handle("cpu"), hipdnn.Graph(io_data_type=hipdnn.DataType.FLOAT)
+X = graph.tensor(dim=[1, 1, 4, 8])
+graph.sdpa(X, X, X)[0].set_output(True)
+plan = graph.build(handle, knobs={"slope": 0.25, "mode": "exact"})  # CPU_ENGINE lacks them.
+assert plan.engine == "PROBE_ENGINE"
+assert graph.get_knobs_for_engine(plan.engine_id) == [
+    ("slope", "about it", 0.5, -1.0, 1.0, None, None, None, False),
+    ("mode", "about it", "fast", None, None, None, ("fast", "exact"), 8, False),
+]
+
+saved, container = graph.to_compiled_plan_binary(), graph.to_binary(with_plan=True)
+assert graph.from_compiled_plan_binary(handle, saved).plan is not plan
+assert hipdnn.Graph.from_compiled_plan_binary(handle, container).plan.engine == "PROBE_ENGINE"
+with pytest.raises(hipdnn.InvalidGraphError, match="does not hold its graph"):
+    hipdnn.Graph.from_compiled_plan_binary(handle, saved)
+with pytest.warns(UserWarning, match="only trusted"):
+    hipdnn.Graph.from_binary(handle, container)
+X.set_uid(77)
+with pytest.raises(hipdnn.InvalidGraphError, match="not those of the graph"):
+    graph.from_compiled_plan_binary(handle, saved)
+"""
+
+
+def test_a_plugins_knobs_of_every_kind_and_its_bare_plan(probe):
+    plugin = probe(payload=b"context")
+    run(SET_KNOBS_AND_RELOAD, plugin.set(details=details_with_a_real_and_a_string(plugin.id)).path)
+    chosen = read_graph(plugin.file("config").read_bytes(), "EngineConfig")["knobs"]
+    assert [(each["knob_id"], each["value"]["value"]) for each in chosen] == [
+        ("slope", 0.25),
+        ("mode", "exact"),
+    ]

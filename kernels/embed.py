@@ -16,11 +16,13 @@ def main(output: Path, depfile: Path) -> None:
     paths = sorted(path for root in roots for path in root.rglob("*"))
     files = [path for path in paths if path.suffix in SUFFIXES and path.is_file()]
     rows = "".join(
-        f'{{"{path.relative_to(KERNELS)}", R"embedded({path.read_text("utf-8")})embedded"}},\n'
+        f'{{"{path.relative_to(KERNELS)}", R"embedded({path.read_text("utf-8")})embedded"sv}},\n'
         for path in files
     )
     output.write_text(
         '#include "runtime/embedded_files.hpp"\n'
+        # A literal knows its length. Counting it would take more steps than clang allows.
+        "using namespace std::string_view_literals;\n"
         f"static constexpr hipdnn::EmbeddedFile files[] = {{\n{rows}}};\n"
         "std::span<const hipdnn::EmbeddedFile> hipdnn::embedded_files() { return files; }\n",
         "utf-8",

@@ -1,5 +1,7 @@
 #include "api/boundary.hpp"
 
+#include <cxxabi.h>
+
 #include <cstdio>
 #include <cstring>
 #include <new>
@@ -22,6 +24,9 @@ hipdnnStatus_t record(hipdnnStatus_t status, const char* message) {
 }  // namespace
 
 void enter(const char* function) {
+  // A thread's first use of these two allocates, and ends the process if it cannot. So it happens
+  // here, and not when the call has used up the memory and must say so.
+  [[maybe_unused]] volatile const bool exist = last_error[0] || abi::__cxa_get_globals();
   if (is_logged(HIPDNN_SEV_INFO)) write_log(HIPDNN_SEV_INFO, function);
 }
 

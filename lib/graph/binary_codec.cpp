@@ -302,9 +302,7 @@ std::vector<uint8_t> to_binary(const Graph& graph) {
   write_byte(table, graph_slot::is_override_shape_enabled, attributes.is_override_shape_enabled);
   table.inline_struct(graph_slot::required_version, required_version(graph));
   if (attributes.id) table.inline_struct(graph_slot::id, *attributes.id);
-  builder.Finish(table.finish());
-  check_serialized_size(builder.GetSize());
-  return {builder.GetBufferPointer(), builder.GetBufferPointer() + builder.GetSize()};
+  return table.finish_as_root();
 }
 
 Graph from_binary(std::span<const uint8_t> bytes) {

@@ -182,7 +182,7 @@ class TableReader {
   }
 
   [[noreturn]] static void corrupt(std::string_view name) {
-    invalid("the bytes are truncated, corrupt or not a binary graph: a ", name,
+    invalid("the bytes are truncated, corrupt or of another kind: a ", name,
             " table fails FlatBuffers verification");
   }
   void verify(bool is_sound) const {

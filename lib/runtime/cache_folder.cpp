@@ -16,6 +16,7 @@
 #include <utility>
 
 #include "support/error.hpp"
+#include "support/hash.hpp"
 
 namespace hipdnn {
 namespace {
@@ -35,12 +36,8 @@ constexpr std::string_view kIdentifierLetters =
     "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_";
 constexpr std::string_view kDraftSuffix = ".XXXXXX", kLockSuffix = ".lock";
 
-// FNV-1a. A collision of keys is only a miss, since a hit compares the whole source.
-std::string hash_of(std::string_view bytes) {
-  uint64_t hash = 0xcbf29ce484222325;
-  for (unsigned char byte : bytes) hash = (hash ^ byte) * 0x100000001b3;
-  return concat(std::hex, hash);
-}
+// A collision of keys is only a miss, since a hit compares the whole source.
+std::string hash_of(std::string_view bytes) { return concat(std::hex, fnv1a(bytes)); }
 
 std::string checksum_of(const Compilation& compilation) {
   return hash_of(compilation.binary) + hash_of(compilation.log);
@@ -102,13 +99,15 @@ bool write_file(const File& entry, const char* name, std::string_view bytes) {
   return file.number() >= 0;
 }
 
-// Removes an entry, a draft or a lock. A folder that also holds other files stays, with them.
+// Removes an entry, a draft or a lock. A folder that is not empty afterwards stays: it holds other
+// files, or another process has just put a new entry there.
 bool remove_item(const Path& path) {
   const File folder(path, O_RDONLY | O_DIRECTORY);
-  if (folder.number() >= 0) {
-    for (const char* name : kEntryFiles) unlinkat(folder.number(), name, 0);
+  for (const char* name : kEntryFiles) {
+    if (folder.number() >= 0 && unlinkat(folder.number(), name, 0) != 0 && errno != ENOENT)
+      return false;
   }
-  return remove(path.c_str()) == 0 || errno == ENOENT;
+  return remove(path.c_str()) == 0 || errno == ENOENT || errno == ENOTEMPTY;
 }
 
 void make_private_folder(const Path& folder) {

@@ -13,7 +13,9 @@ std::atomic<Context> last_opened_context = nullptr;
 
 void check(Result result, const char* action) {
   if (result == CUDA_SUCCESS) return;
-  fail(HIPDNN_STATUS_EXECUTION_FAILED, "CUDA could not ", action, ": ", describe(result));
+  fail(result == CUDA_ERROR_OUT_OF_MEMORY ? HIPDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED
+                                          : HIPDNN_STATUS_EXECUTION_FAILED,
+       "CUDA could not ", action, ": ", describe(result));
 }
 
 Address address_of(const void* pointer) { return reinterpret_cast<Address>(pointer); }
@@ -132,6 +134,7 @@ class CudaDevice final : public GpuDevice {
     void* parameters[] = {const_cast<void*>(argument)};
     const ContextScope scope(context_);
     const Result result = api_.cuLaunchKernelEx(&config, kernel.function, parameters, nullptr);
+    if (result == CUDA_ERROR_OUT_OF_MEMORY) check(result, "launch a kernel");
     if (result != CUDA_SUCCESS) fail_to_launch(shape, describe(result));
   }
 

@@ -39,7 +39,9 @@ std::string describe(Result result) {
 
 void check(Result result, const char* action) {
   if (result == hipSuccess) return;
-  fail(HIPDNN_STATUS_EXECUTION_FAILED, "HIP could not ", action, ": ", describe(result));
+  fail(result == hipErrorOutOfMemory ? HIPDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED
+                                     : HIPDNN_STATUS_EXECUTION_FAILED,
+       "HIP could not ", action, ": ", describe(result));
 }
 
 int current_device() {
@@ -168,6 +170,7 @@ class HipDevice final : public GpuDevice {
     const Result result =
         api_.hipModuleLaunchKernel(kernel.function, shape.blocks, 1, 1, shape.threads, 1, 1,
                                    shape.shared_bytes, stream, nullptr, parameters);
+    if (result == hipErrorOutOfMemory) check(result, "launch a kernel");
     if (result != hipSuccess) fail_to_launch(shape, describe(result));
   }
 

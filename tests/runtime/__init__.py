@@ -42,7 +42,7 @@ def _program():
     return program
 
 
-def probe(*arguments, kernel="", variables=None):
+def probe(*arguments, kernel="", variables=None, **options):
     return subprocess.run(
         [_program(), *map(str, arguments)],
         input=kernel,
@@ -50,6 +50,7 @@ def probe(*arguments, kernel="", variables=None):
         capture_output=True,
         text=True,
         timeout=120,
+        **options,
     )
 
 

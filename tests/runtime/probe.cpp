@@ -1,5 +1,7 @@
 // Drives lib/runtime directly, with kernels of a test's own. Usage: probe COMMAND DEVICE ...
 // An error is printed with its status, and ends the program with 1.
+#include <linux/capability.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -7,7 +9,9 @@
 #include <iostream>
 #include <iterator>
 
+#include "runtime/cache_folder.hpp"
 #include "runtime/device.hpp"
+#include "runtime/kernel_cache.hpp"
 #include "runtime/tensor_map.hpp"
 #include "support/error.hpp"
 
@@ -55,6 +59,37 @@ void tensor_map(Gpu& gpu) {
   std::cout << (map.words[0] == uint64_t(base) ? "holds its address" : "lacks its address");
 }
 
+// Takes no time: a kernel's binary is a hundred thousand copies of its text's last letter.
+struct InstantCompiler : Compiler {
+  static std::string binary_of(std::string_view text) {
+    return std::string(100'000, text[text.find_last_not_of('\n')]);
+  }
+  const std::string& identity() const override { return name; }
+  std::vector<std::string> options(const Target&) const override { return {}; }
+  Compilation compile(const std::string& text, const Target&) const override {
+    std::cout << "compiled\n";
+    return {binary_of(text), "a log"};
+  }
+
+  const std::string name = "instant";
+};
+
+// Fetches a kernel for each word on standard input. The word "clear" clears the cache instead.
+void use_cache() {
+  // Root now heeds permissions, as other users do.
+  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
+  __user_cap_data_struct none[2]{};
+  syscall(SYS_capset, &header, none);
+  for (KernelSource source{"probe", ""}; std::cin >> source.text;) {
+    if (source.text == "clear") {
+      clear_cache(cache_folder());
+    } else if (compile_cached({&source, 1}, named_target("sm_80"), InstantCompiler())[0].binary !=
+               InstantCompiler::binary_of(source.text)) {
+      invalid("the cache gave a wrong binary");
+    }
+  }
+}
+
 int main(int count, char** words) try {
   const std::string command = words[1];
   if (command == "run" && count == 6) {
@@ -70,6 +105,8 @@ int main(int count, char** words) try {
     gpu.allocate(1);
   } else if (command == "tensor-map") {
     tensor_map(open_gpu(words[2]));
+  } else if (command == "cache") {
+    use_cache();
   } else if (command == "expand") {
     std::cout << self_contained(read_kernel());
   }

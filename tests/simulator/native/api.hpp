@@ -3,6 +3,7 @@
 #pragma once
 
 #include <chrono>
+#include <cstdlib>
 #include <cstring>
 #include <string>
 
@@ -21,6 +22,12 @@ inline int status_of(std::string cause) {
   if (cause.empty()) return success;
   last_failure = std::move(cause);
   return 719;
+}
+
+// A test sets SIMULATOR_NO_ROOM_TO to "load" or "launch" while the GPU is to be full.
+inline bool has_no_room_to(std::string_view action) {
+  const char* refused = std::getenv("SIMULATOR_NO_ROOM_TO");
+  return refused && refused == action;
 }
 
 template <class T>

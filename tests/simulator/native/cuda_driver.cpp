@@ -113,6 +113,7 @@ int cuEventElapsedTime(float* time, void* start, void* end) { return elapsed(tim
 int cuEventDestroy_v2(void* event) { return destroy_event(event); }
 
 int cuModuleLoadData(void** module, const void* image) {
+  if (has_no_room_to("load")) return out_of_memory;
   return in_context([&](int) {
     *module = load_module(image);
     return status_of(*module ? "" : "not a kernel image");
@@ -137,6 +138,7 @@ int cuFuncSetAttribute(Function* function, int attribute, int value) {
 
 int cuLaunchKernelEx(const CUlaunchConfig* config, const Function* function, void** parameters,
                      void**) {
+  if (has_no_room_to("launch")) return out_of_memory;
   if (config->numAttrs > 0) return status_of("launch attributes are not simulated");
   const Launch launch{config->gridDimX, config->blockDimX, config->sharedMemBytes, parameters[0]};
   return in_context([&](int gpu) { return status_of(run(*function, launch, gpu)); });

@@ -61,6 +61,7 @@ int hipEventElapsedTime(float* time, void* start, void* end) { return elapsed(ti
 int hipEventDestroy(void* event) { return destroy_event(event); }
 
 int hipModuleLoadData(void** module, const void* image) {
+  if (has_no_room_to("load")) return out_of_memory;
   *module = load_module(image);
   return status_of(*module ? "" : "not a kernel image");
 }
@@ -72,6 +73,7 @@ int hipModuleGetFunction(void** function, void* module, const char* name) {
 int hipModuleLaunchKernel(const Function* function, unsigned blocks, unsigned, unsigned,
                           unsigned threads, unsigned, unsigned, unsigned shared_bytes, void*,
                           void**, void** extra) {
+  if (has_no_room_to("launch")) return out_of_memory;
   if (uintptr_t(extra[0]) != HIP_LAUNCH_PARAM_BUFFER_POINTER ||
       uintptr_t(extra[2]) != HIP_LAUNCH_PARAM_BUFFER_SIZE ||
       uintptr_t(extra[4]) != HIP_LAUNCH_PARAM_END ||

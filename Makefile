@@ -3,6 +3,9 @@
 #   make            build the library, and install the package there in editable form
 #   make demo       run attention on the best device present
 #   make test       the tests; `make test-full` adds the tools, the slow tests and two real models
+#   make sanitize   a short round of the fuzzers and of failing allocations; it takes clang
+#   make fuzz       each fuzzer for FUZZ_SECONDS, by default ten minutes
+#   make names      add the new public names to the listing that later versions must keep
 #   make lint       ruff, mypy and clang-format; `make format` applies what they can fix
 #   make bench      the benchmarks against PyTorch
 #   make tools      the optional tools from PyPI, without which some tests skip
@@ -11,6 +14,7 @@
 
 PYTHON ?= python3
 VENV ?= .venv
+FUZZ_SECONDS ?= 600
 BIN := $(abspath $(VENV))/bin
 PIP := "$(BIN)/python" -m pip install --quiet
 export PATH := $(BIN):$(PATH)
@@ -28,7 +32,7 @@ PYTEST := python -m pytest --numprocesses auto --maxprocesses 12 --dist workstea
 CPP_FILES = $(shell find include lib kernels tests examples benchmarks -type f \
   \( -name '*.[ch]' -o -name '*.[ch]pp' -o -name '*.hip' -o -name '*.cu' -o -name '*.cuh' \))
 
-.PHONY: build demo test test-full lint format bench tools clean
+.PHONY: build demo test test-full sanitize fuzz names lint format bench tools clean
 .NOTPARALLEL:
 
 build: $(INSTALLED)
@@ -42,6 +46,15 @@ test: build $(VENV)/group-test
 
 test-full: build $(VENV)/group-test $(VENV)/group-tools
 	$(PYTEST) $(ARGS)
+
+sanitize: build $(VENV)/group-test
+	$(PYTEST) tests/sanitizers -k "fuzzer or allocation" $(ARGS)
+
+fuzz: build $(VENV)/group-test
+	FUZZ_SECONDS=$(FUZZ_SECONDS) $(PYTEST) -rP tests/sanitizers/test_fuzzers.py $(ARGS)
+
+names: build $(VENV)/group-tools
+	PYTHONPATH=tests python -m compatibility.names
 
 lint: $(INSTALLED) $(VENV)/group-lint
 	ruff check

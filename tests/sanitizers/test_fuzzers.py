@@ -1,0 +1,82 @@
+"""Each fuzzer runs under AddressSanitizer and UndefinedBehaviorSanitizer, and finds nothing.
+
+By default each makes a fixed number of runs from a fixed seed. With FUZZ_SECONDS it runs that long
+from a random seed, and keeps what it learns in build/fuzz. Either way a finding is saved there:
+run `build/address/tests/sanitizers/fuzz --NAME FILE` to repeat it, and add it to findings/NAME.
+"""
+
+import os
+import random
+import re
+
+import c_abi
+import pytest
+
+from sanitizers import HERE, ROOT, run, seeds
+
+pytestmark = pytest.mark.full
+
+GOLDEN = ROOT / "tests/serialization/golden"
+SHORT_ROUND_RUNS = 3000
+
+
+def plan_of(graph):
+    return c_abi.best_plan(c_abi.Handle(), c_abi.from_binary(graph.to_binary()))
+
+
+def container_of(graph):
+    parts = c_abi.from_binary(graph.to_binary()), plan_of(graph)
+    return c_abi.read_sized("hipdnnBackendGetSerializedBinaryGraphAndPlan_ext", *parts)
+
+
+# How each writes a graph as its input, and the stored files that it starts from too.
+READERS = {
+    "binary": (lambda graph: graph.to_binary(), "*.bin"),
+    "json": (lambda graph: graph.to_json().encode(), "*.json"),
+    "plan": (
+        lambda graph: c_abi.read_sized(
+            "hipdnnBackendGetSerializedExecutionPlan_ext", plan_of(graph)
+        ),
+        "*.plan",
+    ),
+    "container": (container_of, "*.container"),
+}
+
+
+def first_inputs(fuzzer):
+    if fuzzer == "calls":
+        return [random.Random(seed).randbytes(300) for seed in range(200)]
+    write, pattern = READERS[fuzzer]
+    return [*map(write, seeds.graphs()), *(path.read_bytes() for path in GOLDEN.glob(pattern))]
+
+
+@pytest.mark.parametrize("fuzzer", [*READERS, "calls"])
+def test_fuzzer_finds_nothing(fuzzer, tmp_path):
+    start, kept = tmp_path / "start", ROOT / "build/fuzz" / fuzzer
+    start.mkdir()
+    kept.mkdir(parents=True, exist_ok=True)
+    for index, data in enumerate(first_inputs(fuzzer)):
+        (start / str(index)).write_bytes(data)
+    if seconds := os.environ.get("FUZZ_SECONDS"):
+        extent = [f"-max_total_time={seconds}", kept]
+    else:
+        extent = [f"-runs={SHORT_ROUND_RUNS}", "-seed=1"]
+    limits = [
+        "-timeout=60",
+        "-malloc_limit_mb=1024",
+        f"-max_len={1024 if fuzzer == 'calls' else 32768}",
+    ]
+    findings = HERE.glob(f"findings/{fuzzer}")
+    output = run(
+        "address",
+        "fuzz",
+        f"--{fuzzer}",
+        f"-artifact_prefix={kept}-",
+        *limits,
+        *extent,
+        start,
+        *findings,
+    )
+    summary = re.search(r"#\d+\s+DONE\s+cov: (\d+).*", output)
+    print(f"\n{fuzzer}: {summary[0]}")
+    assert int(summary[1]) > 5000, "the inputs no longer get past the reader"

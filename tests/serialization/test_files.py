@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import c_abi
+import hipdnn
 import numpy as np
 import pytest
 from c_abi import from_binary, from_json
@@ -105,7 +106,7 @@ def test_epsilon_of_layernorm_backward_has_two_spellings():
     assert from_json(text).binary() == graph.binary()
 
 
-@pytest.mark.parametrize("name", ["everything", "operations", "softcap"])
+@pytest.mark.parametrize("name", ["everything", "extensions", "operations", "softcap"])
 def test_golden_files_load_and_are_written_back_alike(name):
     binary, text = (GOLDEN / f"{name}.bin").read_bytes(), (GOLDEN / f"{name}.json").read_text()
     for graph in (from_binary(binary), from_json(text)):
@@ -113,10 +114,46 @@ def test_golden_files_load_and_are_written_back_alike(name):
         assert_holds(json.loads(graph.json()), json.loads(text))
 
 
-def test_golden_custom_op_still_means_capped_causal_attention():
+def check_capped_causal_attention(handle, plan):
     q, k, v, o = arrays = np.random.default_rng(0).standard_normal((4, 1, 2, 8, 4), np.float32)
-    handle = c_abi.Handle()
-    plan = c_abi.best_plan(handle, from_binary((GOLDEN / "softcap.bin").read_bytes()))
     c_abi.run(handle, plan, dict(enumerate(arrays)))
     weights = np.tril(np.exp(1.5 * np.tanh(q.astype(np.float64) @ k.mT / 2 / 1.5)))
     np.testing.assert_allclose(o, weights / weights.sum(-1, keepdims=True) @ v, atol=1e-5)
+
+
+def load_plan(handle, name):
+    data, plan = (GOLDEN / name).read_bytes(), c_abi.Descriptor()
+    function = "hipdnnBackendCreateAndDeserializeExecutionPlan_ext"
+    c_abi.call(function, handle, plan.out, data, c_abi.c_size_t(len(data)))
+    return plan
+
+
+@pytest.mark.parametrize("name", ["softcap.bin", "softcap.container"])
+def test_golden_custom_op_still_means_capped_causal_attention(name):
+    handle = c_abi.Handle()
+    plan = c_abi.best_plan(handle, from_binary((GOLDEN / name).read_bytes()))
+    check_capped_causal_attention(handle, plan)
+
+
+@pytest.mark.parametrize("name", ["softcap.plan", "softcap.container"])
+def test_golden_plan_still_runs(name):
+    """It was saved with a value for every knob."""
+    handle = c_abi.Handle()
+    check_capped_causal_attention(handle, load_plan(handle, name))
+
+
+def test_golden_extension_fields_keep_their_roles():
+    """Each tensor is named after its field."""
+    graph = hipdnn.Graph.from_binary((GOLDEN / "extensions.bin").read_bytes())
+    forward, backward = graph.nodes
+    assert isinstance(forward, hipdnn.SdpaAttributes)
+    assert isinstance(backward, hipdnn.SdpaBackwardAttributes)
+    shared = {"q", "k", "v", "o", "stats", "cu_seqlens_q", "cu_seqlens_kv"}
+    only_backward = {"do", "dstats", "dq", "dk", "dv", "dsink"}
+    for node, roles in ((forward, shared), (backward, shared | only_backward)):
+        ports = {field.name.removesuffix("_token"): tensor.name for field, tensor in node.ports()}
+        assert ports == {role: role for role in (*roles, "sink")}
+        assert (node.softcap, node.max_seqlen_q, node.max_seqlen_kv) == (1.5, 5, 7)
+        assert node.diagonal_alignment is hipdnn.DiagonalAlignment.BOTTOM_RIGHT
+        assert (node.left_bound, node.causal_mask, node.attn_scale_value) == (3, True, 0.1)
+    graph.build(hipdnn.Handle("cpu"))

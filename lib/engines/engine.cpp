@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engines/family.hpp"
+#include "engines/hopper/products/plan.hpp"
 #include "graph/operations.hpp"
 
 namespace hipdnn {
@@ -67,12 +68,13 @@ Steps plan_on_gpu(const Request& request) {
 Steps plan_on_hopper(const Request& request) {
   require_device(request.target.arch == "sm_90", "an sm_90 GPU", request.target);
   Steps steps = grouped(gpu::families(), request);
+  if (request.knobs.fuse) hopper::fuse_dequantizations(request, steps);
   bool takes_a_node = false;
   std::string first_reason;
   for (auto& [group, step] : steps) {
-    if (!family_of(*group.nodes.front(), hopper::families())) continue;
+    if (!step && !family_of(*group.nodes.front(), hopper::families())) continue;
     try {
-      step = plan_group(hopper::families(), request, group);
+      if (!step) step = plan_group(hopper::families(), request, group);
       takes_a_node = true;
     } catch (const Error& error) {
       if (error.status() != HIPDNN_STATUS_NOT_SUPPORTED) throw;

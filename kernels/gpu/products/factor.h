@@ -50,6 +50,13 @@ HIPDNN_INLINE Stored<kTo> read_as(const void* data, i64 offset) {
   }
 }
 
+// Element [outer][depth] of a factor. One that is not simply read has an overload.
+template <DataType kTo, DataType kFrom, class Factor, class Outer, class Depth>
+HIPDNN_INLINE Stored<kTo> read_element(const Factor& factor, const Outer& outer,
+                                       const Depth& depth) {
+  return read_as<kTo, kFrom>(factor.data, outer.offset + depth.offset);
+}
+
 // A copy of one element through a register.
 template <DataType kType>
 struct ElementCopy {
@@ -119,13 +126,14 @@ struct Loader {
       const auto place = factor.depth(k);
       repeat<kOuterPlaces>([&](int o) {
         const bool exists = (k < end_depth) & factor.exists(outer_places[o], place);
-        const i64 offset = outer_places[o].offset + place.offset;
         Stored<kType>* shared = &view(tile)(own_outer(o), own_depth(d));
         if constexpr (kInChunks) {
-          const auto* global = static_cast<const Stored<kFrom>*>(factor.data) + offset;
+          const auto* global = static_cast<const Stored<kFrom>*>(factor.data) +
+                               (outer_places[o].offset + place.offset);
           copies[o][d] = start_chunk<kType, kFrom>(shared, global, exists);
         } else {
-          copies[o][d] = {exists ? read_as<kType, kFrom>(factor.data, offset) : Stored<kType>(0),
+          copies[o][d] = {exists ? read_element<kType, kFrom>(factor, outer_places[o], place)
+                                 : Stored<kType>(0),
                           shared};
         }
       });
@@ -147,8 +155,7 @@ struct Loader {
       const auto outer = factor.outer(lesser(first + (kAlongDepth ? line : along), end - 1));
       const auto place = factor.depth(k);
       const bool exists = k < end_depth && factor.exists(outer, place);
-      tile.view()(line, along) =
-          exists ? read_as<kType, kFrom>(factor.data, outer.offset + place.offset) : 0;
+      tile.view()(line, along) = exists ? read_element<kType, kFrom>(factor, outer, place) : 0;
     }
   }
 };

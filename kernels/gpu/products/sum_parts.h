@@ -18,6 +18,9 @@ extern "C" HIPDNN_KERNEL(kDirectThreads,
   const i64 row = run / parts.row_runs();
   const int column = run % parts.row_runs() * kResultRun;
 
+#if defined(__CUDACC__) && __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");  // see LaunchShape::overlaps_previous
+#endif
   Sum totals[kResultRun] = {};
   for (int part = member; part < (row < parts.rows ? parts.count : 0); part += team) {
     const Run sums = reinterpret_cast<const Run&>(

@@ -4,9 +4,9 @@
 //   result[i][j] = sum over k of a[i][k] b[j][k]
 //
 // Roles. In warpgroup 0, one warp loads a and another b, a step of the sum at a time, into a ring
-// of stages. The other warpgroups multiply. They either split each tile's rows among them, or with
-// Config::alternate take whole tiles in turn, so that one's epilogue runs under the other's
-// products.
+// of stages. The other warpgroups multiply. They either split each tile's rows, or columns, among
+// them, or with Config::alternate take whole tiles in turn, so that one's epilogue runs under the
+// other's products.
 //
 // A kernel calls multiply_tiles with a problem, which says where the factors and the result lie:
 //
@@ -19,12 +19,11 @@
 //     load(to, outer, depth)  starts to copy that slab: see slabs.cuh
 //
 // A slab is 64 lines of 128 swizzled bytes. With Config::a_along_depth a line of a is one row of
-// the result, and otherwise, for 16-bit types only, one term of the sum. Slabs that lie wholly past
-// the rows or the columns are loaded too, and may hold anything. Terms past the depth must be
-// zeros.
+// the result, and otherwise, for 16-bit types only, one term of the sum. What lies past the rows or
+// the columns may be anything. Terms past the depth must be zeros.
 #pragma once
 
-#include "hopper/products/results.cuh"
+#include "hopper/products/consumer.cuh"
 #include "hopper/products/slabs.cuh"
 
 namespace hipdnn::gpu {
@@ -33,15 +32,12 @@ struct Program;  // the epilogue, which a kernel with Config::only_parts lacks
 
 namespace hipdnn::hopper {
 
-constexpr DataType kOperand = Config::operand_type;
-constexpr int kBlockM = Config::block_m, kBlockN = Config::block_n;
-constexpr int kStepDepth = kStepBytes * 8 / bits_of(kOperand);
-constexpr int kConsumers = Config::consumers, kThreads = 128 * (1 + kConsumers);
-constexpr int kTileConsumers = Config::alternate ? 1 : kConsumers;
-constexpr int kConsumerSlabs = kBlockM / kSlab / kTileConsumers;
-constexpr int kProducerRegisters = kConsumers == 3 ? 32 : 40;
-
-using Sums = Accumulator<kBlockN>[kConsumerSlabs];
+constexpr int kThreads = 128 * (1 + kConsumers);
+constexpr int kScaleWarps = (Config::a_scales > 0) + (Config::b_scales > 0);
+constexpr int kProducerRegisters = kConsumers == 3    ? 32
+                                   : kScaleWarps == 0 ? 40
+                                   : kWidensA         ? 88
+                                                      : 56;
 
 struct Tile {
   int product, part;
@@ -53,23 +49,6 @@ struct Extent {
   int rows, columns;
   int steps;              // with none, the result is zeros
   int result_column = 0;  // the epilogue's column for column 0
-};
-
-template <int kOuter, bool kAlongDepth>
-struct alignas(1024) FactorStage {
-  static constexpr int kSlabs = kOuter / kSlab;
-  u8 slabs[kSlabs][kSlabBytes];
-
-  HIPDNN_INLINE SharedOperand<!kAlongDepth, kSlabBytes> from_slab(int slab) const {
-    return {shared_address(slabs[slab])};
-  }
-};
-
-struct GemmShared {
-  FactorStage<kBlockM, Config::a_along_depth> a[Config::stages];
-  FactorStage<kBlockN, Config::b_along_depth> b[Config::stages];
-  Patch::Storage patches[4 * kConsumers];
-  Ring<Config::stages> ring;
 };
 
 HIPDNN_INLINE u32 cluster_size(const TileOrder& order) {
@@ -105,28 +84,41 @@ HIPDNN_INLINE void for_each_tile(const GemmLaunch& launch, const Problem& proble
   }
 }
 
+// What a load brings. A factor that leaves out lines past its end has an overload.
+template <class Factor, class Outer>
+HIPDNN_INLINE u32 bytes_of_slab(const Factor&, const Outer&) {
+  return kSlabBytes;
+}
+
 // One thread loads all of a factor, or every other slab if the cluster shares it.
 template <Sharing kWhich, class Problem, class Factor, class Stage>
 HIPDNN_INLINE void produce(const GemmLaunch& launch, const Problem& problem, const Factor& factor,
                            Stage* stages, Ring<Config::stages>& ring) {
+  constexpr bool kIsA = kWhich == Sharing::a;
   const bool is_shared = launch.order.sharing == kWhich;
-  const u64 policy = l2_policy(kWhich == Sharing::a ? launch.a_use : launch.b_use);
+  const u64 policy = l2_policy(kIsA ? launch.a_use : launch.b_use);
   u32 item = 0;
   for_each_tile(launch, problem, [&](Tile tile, const auto& work, int first_step, int steps) {
-    const int first = kWhich == Sharing::a ? tile.row : tile.column;
     decltype(factor.outer(work, 0)) outers[Stage::kSlabs];
+    u32 bytes = 0, own_slabs = 0;
     HIPDNN_UNROLL
-    for (int s = 0; s < Stage::kSlabs; ++s) outers[s] = factor.outer(work, first + s * kSlab);
+    for (int s = 0; s < Stage::kSlabs; ++s) {
+      const int first = (kIsA ? tile.row : tile.column) + s * kSlab;
+      outers[s] = factor.outer(work, first);
+      if (first >= (kIsA ? work.rows : work.columns)) continue;
+      bytes += bytes_of_slab(factor, outers[s]);
+      if (!is_shared || s % 2 == blockIdx.x % 2) own_slabs |= 1 << s;
+    }
     HIPDNN_NO_UNROLL
     for (int step = first_step; step < first_step + steps; ++step, ++item) {
       const auto depth = factor.depth(work, step);
       Mbarrier& filled = ring.reserve(item);
-      filled.arrive_expecting(sizeof(Stage));
+      filled.arrive_expecting(bytes);
       HIPDNN_UNROLL
       for (int s = 0; s < Stage::kSlabs; ++s) {
-        if (is_shared && s % 2 != blockIdx.x % 2) continue;
         const u32 address = shared_address(stages[ring.stage(item)].slabs[s]);
-        factor.load({address, shared_address(&filled), policy, is_shared}, outers[s], depth);
+        if (own_slabs >> s & 1)
+          factor.load({address, shared_address(&filled), policy, is_shared}, outers[s], depth);
       }
     }
   });
@@ -135,80 +127,12 @@ HIPDNN_INLINE void produce(const GemmLaunch& launch, const Problem& problem, con
   for (int stage = 0; stage < Config::stages; ++stage) ring.reserve(item + stage);
 }
 
-struct Consumer {
-  GemmShared& shared;
-  const u32 blocks;  // in the cluster
-  const int first_slab;
-
-  HIPDNN_INLINE void start(Sums& sums, u32 item, bool accumulate) const {
-    const u32 stage = shared.ring.stage(item);
-    shared.ring.wait(item);
-    HIPDNN_UNROLL
-    for (int s = 0; s < kConsumerSlabs; ++s) {
-      start_product<kOperand, kStepBytes / 32>(sums[s], shared.a[stage].from_slab(first_slab + s),
-                                               shared.b[stage].from_slab(0), accumulate);
-    }
-  }
-
-  static HIPDNN_INLINE void finish(Sums& sums) {
-    wait_products<0>();
-    HIPDNN_UNROLL
-    for (auto& slab : sums) slab.pin();
-  }
-
-  static HIPDNN_INLINE void clear(Sums& sums) {
-    HIPDNN_UNROLL
-    for (auto& slab : sums)
-      slab.each([](float& value, int) { asm volatile("mov.b32 %0, 0;" : "=f"(value)); });
-  }
-
-  // Either block of a cluster may fill the stage next, so both are told.
-  HIPDNN_INLINE void release(u32 item) const {
-    if (lane_index() < blocks) shared.ring.freed[shared.ring.stage(item)].arrive_in(lane_index());
-  }
-
-  // Sums `steps` items from `first` on. It calls all_started() when the matrix units can take on
-  // another consumer's products.
-  template <class Callback>
-  HIPDNN_INLINE void multiply(Sums& sums, u32 first, int steps, Callback all_started) const {
-    if constexpr (is_fp8(kOperand)) {
-      // The matrix units keep only about 14 bits of a sum of FP8 products, so each step's is added
-      // to the total here.
-      clear(sums);
-      HIPDNN_NO_UNROLL
-      for (u32 item = first; item != first + steps; ++item) {
-        Sums step;
-        start(step, item, false);
-        finish(step);
-        release(item);
-        HIPDNN_UNROLL
-        for (int s = 0; s < kConsumerSlabs; ++s)
-          sums[s].each([&](float& value, int element) { value += step[s].at[element]; });
-      }
-      all_started();
-    } else if (steps == 0) {
-      all_started();
-      clear(sums);
-    } else {
-      start(sums, first, false);
-      HIPDNN_NO_UNROLL
-      for (u32 item = first + 1; item != first + steps; ++item) {
-        start(sums, item, true);
-        wait_products<kConsumerSlabs>();
-        release(item - 1);
-      }
-      all_started();
-      finish(sums);
-      release(first + steps - 1);
-    }
-  }
-};
-
 template <class Problem>
 HIPDNN_INLINE void consume(const GemmLaunch& launch, const Problem& problem, GemmShared& shared,
                            int index) {
   const Consumer consumer{shared, cluster_size(launch.order),
-                          Config::alternate ? 0 : index * kConsumerSlabs};
+                          Config::alternate || Config::splits_columns ? 0 : index * kConsumerSlabs,
+                          Config::splits_columns ? index * kConsumerColumns : 0};
   const Turns<Config::alternate ? kConsumers : 1> turns(Config::alternate ? index : 0);
   const Patch patch(shared.patches[threadIdx.x / 32 - 4]);
   u32 next_item = 0, tiles = 0;
@@ -217,19 +141,24 @@ HIPDNN_INLINE void consume(const GemmLaunch& launch, const Problem& problem, Gem
     next_item += steps;
     if (Config::alternate && tiles++ % kConsumers != index) return;
 
-    Sums sums;
-    turns.take();
-    consumer.multiply(sums, first_item, steps, [&] { turns.pass(); });
-
     const auto result_row = [&](int slab, int row) {
       row += tile.row + (consumer.first_slab + slab) * kSlab + first_warp_row();
       return row < work.rows ? problem.result_row(work, row) : kNoRow;
     };
-    const Columns columns{work.result_column + tile.column, work.columns - tile.column};
+    const int column = tile.column + consumer.first_column;
+    const Columns columns{work.result_column + column,
+                          lesser(work.columns - column, kConsumerColumns)};
+    RowVectors vectors;
+    if constexpr (!Config::only_parts)
+      vectors = start_reads<gpu::Program, kConsumerSlabs>(launch.epilogue, result_row, columns);
+
+    Sums sums;
+    turns.take();
+    consumer.multiply(sums, first_item, steps, [&] { turns.pass(); });
     if (Config::only_parts || launch.parts.sums) {
       store_part(launch.parts, tile.part, sums, result_row, columns);
     } else if constexpr (!Config::only_parts) {
-      store_results<gpu::Program>(launch, patch, sums, result_row, columns);
+      store_results<gpu::Program>(launch.epilogue, vectors, patch, sums, result_row, columns);
     }
   });
 }
@@ -244,7 +173,7 @@ HIPDNN_INLINE void multiply_tiles(const GemmLaunch& launch, const Problem& probl
   if (warp == 0 && elected()) problem.a.prefetch();
   if (warp == 1 && elected()) problem.b.prefetch();
   if (warp == 2 && elected())
-    shared.ring.init(4 * kTileConsumers * cluster_size(launch.order), /*producers=*/2);
+    shared.ring.init(4 * kTileConsumers * cluster_size(launch.order), 2 + kScaleWarps);
   __syncthreads();
   if (launch.order.sharing != Sharing::none) cluster_sync();
   wait_for_previous_kernel();
@@ -256,6 +185,12 @@ HIPDNN_INLINE void multiply_tiles(const GemmLaunch& launch, const Problem& probl
       produce<Sharing::a>(launch, problem, problem.a, shared.a, shared.ring);
     if (warp == 1 && elected())
       produce<Sharing::b>(launch, problem, problem.b, shared.b, shared.ring);
+    if constexpr (Config::a_scales > 0) {
+      if (warp == 2) problem.template load_scales<Sharing::a>(shared.a_scales, shared.ring);
+    }
+    if constexpr (Config::b_scales > 0) {
+      if (warp == 3) problem.template load_scales<Sharing::b>(shared.b_scales, shared.ring);
+    }
   } else {
     become_consumer<kConsumers, kProducerRegisters>();
     consume(launch, problem, shared, warp / 4 - 1);

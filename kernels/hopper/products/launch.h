@@ -1,6 +1,7 @@
 // What the host passes to the kernels that run on hopper/products/gemm.cuh.
 #pragma once
 
+#include "gpu/products/block_scales.h"
 #include "gpu/products/launch.h"
 #include "hopper/attention_params.h"
 
@@ -37,16 +38,58 @@ struct GemmLaunch {
   L2Use a_use, b_use;
 };
 
-// Matrix `index` of a batch lies at coordinates (inner, middle, outer) of its factor's map.
-struct BatchCoordinates {
-  static constexpr int kAxes = 3;
-  gpu::Divisor sizes[kAxes], repeats[kAxes];
+// A factor's matrices. The last axes of its map are those of the batch, innermost first, along
+// which each matrix serves `repeats` of the `sizes` products.
+struct MatricesMap {
+  static constexpr int kBatchAxes = 3;
+  SlabMap map;
+  // TMA is slow to fill lines past the end with zeros, so a shorter box loads the slab that starts
+  // at `short_from` or later.
+  SlabMap short_map;
+  int short_from, short_lines;
+  gpu::Divisor sizes[kBatchAxes], repeats[kBatchAxes];
 };
 
 struct MatmulLaunch : GemmLaunch {
-  SlabMap a, b;
-  BatchCoordinates a_batch, b_batch;
-  int rows, columns, steps;
+  MatricesMap a, b;
+  int rows, columns, depth;
+  gpu::BlockScales scales;
+};
+
+constexpr int kNoExpert = -1;
+
+struct alignas(16) RowTile {
+  int first, end;  // `end` is that of its group
+  int expert;
+};
+
+struct MoeTilesLaunch {
+  MoeArgs args;
+  RowTile* row_tiles;
+  int capacity, block_m;
+};
+
+struct MoeLaunch : GemmLaunch {
+  MatricesMap tokens, weights;
+  MoeArgs args;
+  const RowTile* row_tiles;
+};
+
+struct MoeBackwardLaunch : GemmLaunch {
+  RowsMap a, b;
+  MoeArgs args;
+  int rows, columns;  // of one expert's gradient, as the kernel has it
+};
+
+struct CopyLaunch {
+  static constexpr int kThreads = 256;
+
+  MatmulArgs args;  // the factor is its a, and the batch strides of its b are the scales'
+  gpu::BlockScale scale;
+  IndexList index;  // to gather by
+  int source_rows;  // that it picks among
+  i64 pitch;        // of the copy's rows, in elements
+  void* copy;
 };
 
 }  // namespace hipdnn::hopper

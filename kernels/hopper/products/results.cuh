@@ -13,7 +13,7 @@ using gpu::kResultRun;
 
 constexpr int kNoRow = -1;
 
-// A tile's first column in the epilogue, and how many the product has from there on.
+// A tile's first column in the epilogue, and how many it has.
 struct Columns {
   int first, count;
 };
@@ -119,6 +119,55 @@ HIPDNN_INLINE void store_if(bool condition, void* to, const Words& words) {
 
 HIPDNN_INLINE constexpr bool is_contiguous(int tensor) { return Config::contiguous >> tensor & 1; }
 
+// Of an element of a contiguous tensor that the epilogue reads. For any other tensor it is 0.
+HIPDNN_INLINE constexpr int read_bytes(int tensor) { return Config::read_bytes >> 4 * tensor & 15; }
+HIPDNN_INLINE constexpr bool is_row_vector(int tensor) { return Config::row_vectors >> tensor & 1; }
+
+// The tensors that are the same in every row, such as a bias. Lane l has the tile's run l of each.
+struct RowVectors {
+  uint2 words[kMaxEpilogueTensors][sizeof(float)];
+};
+
+// A load in the epilogue would wait behind its stores. So before a tile's products, this loads the
+// row vectors, and brings the warp's rows of the other inputs into L2.
+template <class Program, int kSlabs, class ResultRow>
+HIPDNN_INLINE RowVectors start_reads(const EpilogueArgs& args, ResultRow result_row,
+                                     Columns columns) {
+  RowVectors vectors;
+  const int own_column = lane_index() * kResultRun;
+  const int run = (own_column < columns.count ? columns.first + own_column : 0) / kResultRun;
+  bool reads_rows = false;
+  HIPDNN_UNROLL
+  for (int t = 0; t < Program::kTensors; ++t) {
+    reads_rows |= read_bytes(t) > 0 && !is_row_vector(t);
+    const uint2* const from =
+        static_cast<const uint2*>(args.tensors[t].data) + i64(run) * read_bytes(t);
+    HIPDNN_UNROLL
+    for (int word = 0; word < sizeof(float); ++word) {
+      if (is_row_vector(t) && word < read_bytes(t)) vectors.words[t][word] = from[word];
+    }
+  }
+
+  HIPDNN_NO_UNROLL
+  for (int slab = 0; slab < (reads_rows ? kSlabs : 0); ++slab) {
+    const int own_row = result_row(slab, lane_index() % Patch::kRows);
+    if (own_row == kNoRow) continue;
+    const auto row = gpu::EpilogueOf<Program>::row(args, own_row);
+    HIPDNN_UNROLL
+    for (int t = 0; t < Program::kTensors; ++t) {
+      if (read_bytes(t) == 0 || is_row_vector(t)) continue;
+      const u8* const first = static_cast<const u8*>(args.tensors[t].data) +
+                              (row.at[t] + columns.first) * read_bytes(t);
+      constexpr int kSector = 32;
+      for (int byte = lane_index() / Patch::kRows * kSector; byte < columns.count * read_bytes(t);
+           byte += 2 * kSector)
+        asm volatile("prefetch.global.L2 [%0];" ::"l"(first + byte));
+    }
+  }
+  __syncwarp();
+  return vectors;
+}
+
 // What gpu::Run is for one run in any layout, this is for the same run of kRows rows, with no
 // branch: in each tensor it is either contiguous and aligned, or one element. A run outside the
 // result reads one inside it, and writes nothing.
@@ -127,6 +176,8 @@ struct AlignedRuns : gpu::Run<kRows * kResultRun, 1> {
   static constexpr int kCount = kRows * kResultRun;
   using Base = gpu::Run<kCount, 1>;
 
+  const RowVectors& vectors;
+  int tile_run;
   int offsets[kRows][kTensors];  // counted in runs where they are contiguous
   bool exists[kRows];
 
@@ -152,6 +203,16 @@ struct AlignedRuns : gpu::Run<kRows * kResultRun, 1> {
   HIPDNN_INLINE gpu::Words<Code, kCount> load(int tensor) const {
     using Words = gpu::Words<Code, kResultRun>;
     gpu::Values<Words, kRows> runs;
+    if (is_row_vector(tensor)) {
+      HIPDNN_UNROLL
+      for (int i = 0; i < lesser(sizeof(Words), sizeof vectors.words[0]) / 4; ++i) {
+        const uint2 pair = vectors.words[tensor][i / 2];
+        const u32 word = __shfl_sync(kAllLanes, i % 2 ? pair.y : pair.x, tile_run);
+        HIPDNN_UNROLL
+        for (Words& run : runs.at) run.at[i] = word;
+      }
+      return bits_as<gpu::Words<Code, kCount>>(runs);
+    }
     HIPDNN_UNROLL
     for (int row = 0; row < kRows; ++row) {
       const Code* const from = address<Code>(tensor, row);
@@ -220,20 +281,23 @@ struct AlignedRows {
     static_assert(kResultRun == 1 << 3);
   }
 
-  HIPDNN_INLINE void finish(Patch patch, Columns columns) const {
+  HIPDNN_INLINE void finish(Patch patch, int across, Columns columns,
+                            const RowVectors& vectors) const {
     const u32 lane = lane_index(), run = lane % 8;
-    const bool has_columns = int(run * kResultRun) < columns.count;
-    const int row_run = u32(columns.first) / kResultRun + (has_columns ? run : 0);
+    const int tile_run = across * 8 + run;
+    const bool has_columns = tile_run * kResultRun < columns.count;
+    const int row_run = u32(columns.first) / kResultRun + (has_columns ? tile_run : 0);
     const u32 own_rows = has_columns ? existing >> lane / 8 : 0;
     HIPDNN_NO_UNROLL
     for (int first = 0; first < Patch::kRows; first += 4 * kRows) {
-      AlignedRuns<kRows, kTensors> runs{{args}};
+      AlignedRuns<kRows, kTensors> runs{{args}, vectors, tile_run};
       StagedRun staged[kRows];
       HIPDNN_UNROLL
       for (int r = 0; r < kRows; ++r) {
         const int row = first + 4 * r + lane / 8;
         HIPDNN_UNROLL
         for (int t = 0; t < kTensors; ++t) {
+          if (is_row_vector(t)) continue;
           runs.offsets[r][t] =
               __shfl_sync(kAllLanes, own_offsets[t], row) + (is_contiguous(t) ? row_run : 0);
         }
@@ -263,12 +327,13 @@ struct AnyRows {
   HIPDNN_INLINE AnyRows(const EpilogueArgs& args, int own_row)
       : args(args), exists(own_row != kNoRow), row(Epilogue::row(args, greater(own_row, 0))) {}
 
-  HIPDNN_INLINE void finish(Patch patch, Columns columns) const {
-    const int end = exists ? lesser(kSlab, columns.count) : 0;
+  HIPDNN_INLINE void finish(Patch patch, int across, Columns columns, const RowVectors&) const {
+    const int first = columns.first + across * kSlab;
+    const int end = exists ? lesser(kSlab, columns.count - across * kSlab) : 0;
     HIPDNN_NO_UNROLL
     for (int column = lane_index() / 16 * kResultRun; column < end; column += 2 * kResultRun) {
       const StagedRun staged[] = {patch.run(lane_index() % 16, column / kResultRun)};
-      Epilogue::store(args, row, columns.first + column, values_of(staged).at,
+      Epilogue::store(args, row, first + column, values_of(staged).at,
                       lesser(kResultRun, end - column));
     }
   }
@@ -276,7 +341,7 @@ struct AnyRows {
 
 // result_row(slab, i) is the epilogue's row for the warp's row i of that slab, or kNoRow.
 template <class Program, int kSlabs, int kN, class ResultRow>
-HIPDNN_INLINE void store_results(const GemmLaunch& launch, Patch patch,
+HIPDNN_INLINE void store_results(const EpilogueArgs& args, const RowVectors& vectors, Patch patch,
                                  const Accumulator<kN> (&sums)[kSlabs], ResultRow result_row,
                                  Columns columns) {
   constexpr int kRowPatches = kN / kSlab;
@@ -286,10 +351,9 @@ HIPDNN_INLINE void store_results(const GemmLaunch& launch, Patch patch,
   for (int slab = 0; slab < kSlabs; ++slab) {
     const int own_row = result_row(slab, lane_index() % Patch::kRows);
     if (__all_sync(kAllLanes, own_row == kNoRow)) continue;
-    const gpu::Choose<Config::in_runs, AlignedRows<Program>, AnyRows<Program>> rows(launch.epilogue,
-                                                                                    own_row);
+    const gpu::Choose<Config::in_runs, AlignedRows<Program>, AnyRows<Program>> rows(args, own_row);
     HIPDNN_NO_UNROLL
-    for (int across = 0; across < kRowPatches && across * kSlab < columns.count; ++across) {
+    for (int across = 0; across * kSlab < columns.count; ++across) {
       __syncwarp();  // the last patch has been read
       const u32 chosen = 1 << (slab * kRowPatches + across);
       HIPDNN_UNROLL
@@ -297,7 +361,7 @@ HIPDNN_INLINE void store_results(const GemmLaunch& launch, Patch patch,
         if (chosen >> p & 1) patch.put(sums[p / kRowPatches], p % kRowPatches);
       }
       __syncwarp();
-      rows.finish(patch, {columns.first + across * kSlab, columns.count - across * kSlab});
+      rows.finish(patch, across, columns, vectors);
     }
   }
 }

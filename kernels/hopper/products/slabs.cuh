@@ -20,7 +20,8 @@ HIPDNN_INLINE void prefetch_map(const SlabMap& map) {
 }
 
 // The box of a five-dimensional map that starts at these coordinates, innermost first.
-HIPDNN_INLINE void load_box(const Destination& to, const SlabMap& map, int c0, int c1, int c2 = 0,
+template <class Map>
+HIPDNN_INLINE void load_box(const Destination& to, const Map& map, int c0, int c1, int c2 = 0,
                             int c3 = 0, int c4 = 0) {
   asm volatile(
       "{ .reg .pred both; setp.ne.b32 both, %9, 0;\n"

@@ -6,7 +6,7 @@
 #include <iterator>
 #include <memory>
 
-#include "engines/step.hpp"
+#include "engines/family.hpp"
 
 namespace hipdnn::hopper {
 
@@ -38,7 +38,14 @@ class StepWithFallback : public Step {
   }
 
  protected:
-  explicit StepWithFallback(std::unique_ptr<Step> portable) : portable_(std::move(portable)) {}
+  // The knobs' tile and splits are for our kernels, so the portable ones keep their own.
+  template <class Plan>
+  StepWithFallback(Plan plan_portable, const Work& work) {
+    Knobs knobs = work.knobs;
+    knobs.tile = knobs.splits = 0;
+    portable_ = plan_portable(Work{work.graph, work.node, work.target, knobs, work.fusion});
+    choices.automatic_splits = portable_->choices.automatic_splits;
+  }
 
   virtual size_t own_workspace_size() const = 0;
   virtual std::vector<KernelSource> own_sources() const = 0;

@@ -1,7 +1,7 @@
 // The operations that have kernels of their own for sm_90.
 #include "engines/family.hpp"
 #include "engines/hopper/attention.hpp"
-#include "engines/hopper/products/gemm.hpp"
+#include "engines/hopper/products/plan.hpp"
 #include "graph/operations.hpp"
 
 namespace hipdnn::hopper {
@@ -15,6 +15,8 @@ constexpr Family kFamilies[] = {
     {OperationKind::sdpa, plan_sdpa},
     {OperationKind::sdpa_backward, plan_sdpa},
     {OperationKind::matmul, plan_matmul, Matmul::c},
+    {OperationKind::moe_grouped_matmul, plan_moe},
+    {OperationKind::moe_grouped_matmul_bwd, plan_moe},
 };
 
 }  // namespace

@@ -6,9 +6,7 @@
 #include "graph/operations.hpp"
 
 namespace hipdnn {
-namespace {
 
-// Turns the last batch axis into rows, if that is the same product.
 bool fold_last_batch_axis(MatmulArgs& args) {
   const BatchAxis& axis = args.batch_axis[args.batch_axes - 1];
   if (axis.size > 1) {
@@ -23,10 +21,24 @@ bool fold_last_batch_axis(MatmulArgs& args) {
   return true;
 }
 
-}  // namespace
+MatmulArgs transposed(MatmulArgs args) {
+  std::swap(args.a, args.b);
+  std::swap(args.rows, args.columns);
+  for (MatrixArg* matrix : {&args.a, &args.b}) std::swap(matrix->row_stride, matrix->column_stride);
+  for (BatchAxis& axis : args.batch_axis) {
+    std::swap(axis.a_repeat, axis.b_repeat);
+    std::swap(axis.a_stride, axis.b_stride);
+  }
+  return args;
+}
 
 MatmulProblem::MatmulProblem(const Work& work)
-    : a(work.operand(Matmul::a)), b(work.operand(Matmul::b)), sum_type(sum_type_of(work, a, b)) {
+    : MatmulProblem(work, work.operand(Matmul::a), work.operand(Matmul::b)) {
+  while (args.batch_axes > 0 && fold_last_batch_axis(args)) continue;
+}
+
+MatmulProblem::MatmulProblem(const Work& work, const Operand& left, const Operand& right)
+    : a(left), b(right), sum_type(sum_type_of(work, a, b)) {
   const int rank = a.rank;
   args.rows = limited_size("the number of a's rows", a.dims[rank - 2]);
   args.depth = limited_size("the number of a's columns", a.dims[rank - 1]);
@@ -41,7 +53,6 @@ MatmulProblem::MatmulProblem(const Work& work)
     args.batch_axis[axis] = {size, int(size / a.dims[axis]), int(size / b.dims[axis]),
                              a.strides[axis], b.strides[axis]};
   }
-  while (args.batch_axes > 0 && fold_last_batch_axis(args)) continue;
   row_axes = axes_from(0, rank - 1);
   column_axes = {rank - 1};
 }
@@ -53,13 +64,7 @@ void MatmulProblem::transpose() {
   column_axes = own_rows;
 
   std::swap(a, b);
-  std::swap(args.a, args.b);
-  std::swap(args.rows, args.columns);
-  for (MatrixArg* matrix : {&args.a, &args.b}) std::swap(matrix->row_stride, matrix->column_stride);
-  for (BatchAxis& axis : args.batch_axis) {
-    std::swap(axis.a_repeat, axis.b_repeat);
-    std::swap(axis.a_stride, axis.b_stride);
-  }
+  args = transposed(args);
 }
 
 MatmulArgs MatmulProblem::bind(const Invocation& invocation) const {

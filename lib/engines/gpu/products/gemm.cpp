@@ -17,6 +17,10 @@ constexpr int kLeastPartDepth = 512;
 
 int bytes_of(DataType type) { return bits_of(type) / 8; }
 
+DataType value_type(const FactorLayout& layout) {
+  return layout.scaled_type == DataType::UNSET ? layout.type : layout.scaled_type;
+}
+
 // The narrowest type that holds both factors exactly.
 DataType operand_type_of(DataType a, DataType b, DataType sum_type) {
   const auto either_is = [&](DataType type) { return a == type || b == type; };
@@ -41,8 +45,9 @@ Gemm::Reading reading_of(const FactorLayout& layout, DataType operand_type) {
   Dimensions others = along_depth ? layout.outer : layout.depth;
   others.insert(others.end(), layout.others.begin(), layout.others.end());
   return {layout.type, along_depth,
-          has_aligned_runs(layout.type, kChunkBytes / bytes_of(operand_type),
-                           along_depth ? layout.depth : layout.outer, others)};
+          layout.scaled_type == DataType::UNSET &&
+              has_aligned_runs(layout.type, kChunkBytes / bytes_of(operand_type),
+                               along_depth ? layout.depth : layout.outer, others)};
 }
 
 // The size of a SharedTile. The kernels assert that their layouts fit the totals made from it.
@@ -74,7 +79,7 @@ DataType real_type(DataType sum_type) {
 
 Gemm::Gemm(const FactorLayout& left, const FactorLayout& right, DataType sum_type, int rows,
            int columns, const Target& target)
-    : operand_type(operand_type_of(left.type, right.type, sum_type)),
+    : operand_type(operand_type_of(value_type(left), value_type(right), sum_type)),
       a(reading_of(left, operand_type)),
       b(reading_of(right, operand_type)) {
   const bool is_double = operand_type == DataType::DOUBLE, is_16_bit = bits_of(operand_type) == 16;

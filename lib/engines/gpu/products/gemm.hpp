@@ -22,8 +22,9 @@ using Dimensions = std::vector<Dimension>;
 struct FactorLayout {
   DataType type;
   Dimensions outer, depth;
-  Dimensions others = {};         // those that tell one product's factor from another's
-  bool has_large_places = false;  // a thread has registers for only half as many
+  Dimensions others = {};                  // those that tell one product's factor from another's
+  bool has_large_places = false;           // a thread has registers for only half as many
+  DataType scaled_type = DataType::UNSET;  // holds its values, if it is scaled as it is read
 };
 
 // Whether each aligned run of `length` indices over `along` is contiguous and aligned in memory,

@@ -1,6 +1,5 @@
 // Matmul, and the grouped matmul of a mixture of experts.
-#include "engines/products/matmul.hpp"
-
+#include "engines/gpu/products/scaled_matmul.hpp"
 #include "engines/gpu/products/step.hpp"
 #include "engines/products/moe.hpp"
 
@@ -8,11 +7,13 @@ namespace hipdnn::gpu {
 namespace {
 
 // The rows of a matmul may be a batch, so they choose between only two tiles.
-int row_class(int rows) { return rows <= kThinRows ? kThinRows : kAnyRows; }
+int row_class(int rows, bool is_fallback) {
+  return rows <= kThinRows && !is_fallback ? kThinRows : kAnyRows;
+}
 
 class MatmulStep final : public ProductStep {
  public:
-  MatmulStep(const MatmulProblem& problem, const Work& work)
+  MatmulStep(const ScaledMatmul& problem, const Work& work, bool is_fallback)
       : ProductStep(work.target, problem.sum_type), problem_(problem) {
     const MatmulArgs& args = problem.args;
     FactorLayout a{
@@ -23,12 +24,17 @@ class MatmulStep final : public ProductStep {
       a.others.push_back({axis.size, axis.a_stride});
       b.others.push_back({axis.size, axis.b_stride});
     }
-    Gemm gemm(a, b, sum_type_, row_class(args.rows), args.columns, target_);
+    if (problem.a_scale.tensor.present()) a.scaled_type = problem.a_scale.value_type;
+    if (problem.b_scale.tensor.present()) b.scaled_type = problem.b_scale.value_type;
+    Gemm gemm(a, b, sum_type_, row_class(args.rows, is_fallback), args.columns, target_);
     const Parts parts = gemm.parts_for({args.batch, args.rows, args.columns, args.depth}, target_,
-                                       work.knobs, choices);
+                                       is_fallback ? Knobs{.splits = 1} : work.knobs, choices);
     gemm.in_parts = parts.count > 1;
     if (gemm.in_parts) use_parts(parts);
-    use_kernel("matmul", gemm, gemm.config());
+    ConfigText config = gemm.config();
+    config.set("a_scale_type", problem.a_scale.tensor.type);
+    config.set("b_scale_type", problem.b_scale.tensor.type);
+    use_kernel("matmul", gemm, config);
 
     epilogue_ = work.fusion->over(problem.row_axes, problem.column_axes);
     unbound_.stores_by_columns = !is_innermost(*work.fusion, problem.column_axes);
@@ -38,27 +44,28 @@ class MatmulStep final : public ProductStep {
   }
 
   void run(const Invocation& invocation) const override {
-    MatmulLaunch argument{unbound_, problem_.bind(invocation)};
+    WithScales<MatmulLaunch> argument{{unbound_, problem_.bind(invocation)},
+                                      problem_.bind_scales(invocation)};
     bind(argument, invocation, argument.args.a.data, argument.args.b.data);
     launch(argument, blocks_, invocation.stream);
     sum_parts(argument, invocation.stream);
   }
 
  private:
-  const MatmulProblem problem_;
+  const ScaledMatmul problem_;
   ProductLaunch unbound_{};
   u32 blocks_;
 };
 
 class MoeStep final : public ProductStep {
  public:
-  MoeStep(const MoeProblem& problem, const Work& work)
+  MoeStep(const MoeProblem& problem, const Work& work, bool is_fallback)
       : ProductStep(work.target, problem.sum_type), problem_(problem) {
     const Fusion result(work.graph, *problem.result);
     if (problem.backward) {
       plan_backward(result);
     } else {
-      plan_forward(result);
+      plan_forward(result, is_fallback);
     }
   }
 
@@ -77,7 +84,7 @@ class MoeStep final : public ProductStep {
     return {.size = problem_.args.tokens, .stride = matrix.row_stride, .breaks_chunks = true};
   }
 
-  void plan_forward(const Fusion& result) {
+  void plan_forward(const Fusion& result, bool is_fallback) {
     const MoeArgs& args = problem_.args;
     const MatrixArg &token = args.token, &weight = args.weight;
     const Gemm gemm({token.type, {rows_of(token)}, {{args.depth, token.column_stride}}},
@@ -85,7 +92,8 @@ class MoeStep final : public ProductStep {
                      {{args.columns, weight.column_stride}},
                      {{args.depth, weight.row_stride}},
                      {{args.experts, args.expert_stride}}},
-                    sum_type_, row_class(args.rows / args.groups), args.columns, target_);
+                    sum_type_, row_class(args.rows / args.groups, is_fallback), args.columns,
+                    target_);
     use_kernel("moe", gemm, gemm.config());
     // A sum of no parts comes first, and zeroes the rows that no group will write.
     use_parts({.count = 0, .rows = args.output_rows, .columns = args.columns});
@@ -121,11 +129,19 @@ class MoeStep final : public ProductStep {
 }  // namespace
 
 std::unique_ptr<Step> plan_matmul(const Work& work) {
-  return std::make_unique<MatmulStep>(MatmulProblem(work), work);
+  return std::make_unique<MatmulStep>(ScaledMatmul(work, {}), work, false);
+}
+
+std::unique_ptr<Step> plan_fallback_matmul(const ScaledMatmul& problem, const Work& work) {
+  return std::make_unique<MatmulStep>(problem, work, true);
 }
 
 std::unique_ptr<Step> plan_moe(const Work& work) {
-  return std::make_unique<MoeStep>(MoeProblem(work), work);
+  return std::make_unique<MoeStep>(MoeProblem(work), work, false);
+}
+
+std::unique_ptr<Step> plan_fallback_moe(const Work& work) {
+  return std::make_unique<MoeStep>(MoeProblem(work), work, true);
 }
 
 }  // namespace hipdnn::gpu

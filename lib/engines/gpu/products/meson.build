@@ -1,1 +1,1 @@
-sources += files('convolution.cpp', 'gemm.cpp', 'matmul.cpp', 'step.cpp')
+sources += files('convolution.cpp', 'gemm.cpp', 'matmul.cpp', 'scaled_matmul.cpp', 'step.cpp')

@@ -13,22 +13,14 @@ namespace hipdnn::hopper {
 namespace {
 
 using gpu::Divisor;
+thread_local double gBand = 1;
 
 GemmProblem checked(GemmProblem problem) {
-  using enum DataType;
-  const DataType a = problem.a_type, b = problem.b_type;
-  const auto is_ocp_fp8 = [](DataType type) { return type == FP8_E4M3 || type == FP8_E5M2; };
-  if (is_ocp_fp8(a) && is_ocp_fp8(b)) {
-    if (!problem.a_along_depth || !problem.b_along_depth)
-      unsupported("FP8 factors must be contiguous along the axis that is summed");
-  } else if (a != b || (a != HALF && a != BFLOAT16)) {
-    unsupported("the factors must both be HALF, both BFLOAT16, or each FP8_E4M3 or FP8_E5M2");
-  }
   GemmShape& shape = problem.shape;
-  const double most_tiles =
-      double(shape.products) * (shape.rows / kSlab + 2) * (shape.columns / kSlab + 2);
-  if (problem.result_rows > INT_MAX || most_tiles > INT_MAX)
-    unsupported("the result has 2^31 rows or tiles, or more");
+  const double most_tiles = double(shape.products) * (shape.rows / kSlab + shape.row_groups + 2) *
+                            (shape.columns / kSlab + 2);
+  if (problem.result_rows > INT_MAX || most_tiles > INT_MAX || shape.row_groups > 1 << 20)
+    unsupported("the result has too many rows, tiles or groups");
   // Parts are stored in pairs of columns.
   if (shape.columns % 2 != 0 && shape.columns != problem.result_columns) shape.may_split = false;
   const i64 part_bytes =
@@ -42,11 +34,11 @@ GemmProblem checked(GemmProblem problem) {
 TileOrder order_of(const GemmShape& shape, const GemmChoices& choices, const Target& target) {
   const int cluster_m = choices.tile().block_m * (choices.sharing == Sharing::b ? 2 : 1);
   const int cluster_n = choices.tile().block_n * (choices.sharing == Sharing::a ? 2 : 1);
-  const int rows = ceil_div(shape.rows, cluster_m), columns = ceil_div(shape.columns, cluster_n);
+  const int rows = shape.row_tiles(cluster_m), columns = ceil_div(shape.columns, cluster_n);
   // The tiles that run together read least if they form a square.
   const double area =
       double(target.multiprocessors) * choices.tile().block_m * choices.tile().block_n;
-  const int band = clamped(int(std::sqrt(area) / cluster_m + 0.5), 1, rows);
+  const int band = clamped(int(gBand * std::sqrt(area) / cluster_m + 0.5), 1, rows);
   const int bands = ceil_div(rows, band);
   return {.total = u32(shape.products * choices.parts * rows * columns),
           .product_tiles = Divisor::of(rows * columns),
@@ -60,18 +52,18 @@ TileOrder order_of(const GemmShape& shape, const GemmChoices& choices, const Tar
 
 }  // namespace
 
-SlabLayout SlabLayout::of_matrix(DataType type, Axis outer, Axis depth) {
+SlabLayout SlabLayout::of_matrix(DataType type, Axis outer, Axis depth, DataType operand_type) {
   outer.box = kSlab;
-  depth.box = step_depth(type);
+  depth.box = step_depth(operand_type);
   const bool along_depth = depth.stride == 1 || (depth.size == 1 && outer.stride != 1);
   return {type, {along_depth ? depth : outer, along_depth ? outer : depth}, along_depth};
 }
 
 void SlabLayout::check(std::string_view name) const {
-  const int bytes = bits_of(type) / 8;
+  const int chunk = 128 / bits_of(type);
   const auto is_steppable = [&](const Axis& axis) {
-    return axis.size == 1 || (axis.stride > 0 && axis.stride < (i64(1) << 40) / bytes &&
-                              axis.stride * bytes % 16 == 0);
+    return axis.size == 1 ||
+           (axis.stride > 0 && axis.stride % chunk == 0 && axis.stride / chunk < i64(1) << 36);
   };
   if ((axes[0].size > 1 && axes[0].stride != 1) ||
       !std::all_of(axes.begin() + 1, axes.end(), is_steppable)) {
@@ -81,32 +73,45 @@ void SlabLayout::check(std::string_view name) const {
 }
 
 SlabMap SlabLayout::map(const void* data) const {
-  const int bytes = bits_of(type) / 8;
+  // Elements of 4 bits move in pairs.
+  const auto bytes = [&](i64 elements) { return u64(ceil_div<i64>(elements * bits_of(type), 8)); };
   TensorMapSpec spec{.base = const_cast<void*>(data),
-                     .span_bytes = u64(axes[0].size * bytes),
-                     .element_bytes = bytes,
+                     .span_bytes = bytes(axes[0].size),
+                     .element_bytes = int(bytes(1)),
                      .rank = int(axes.size()),
-                     .swizzle_bytes = kStepBytes};
-  for (size_t i = 0; i < axes.size(); ++i) {
+                     .extent = {bytes(axes[0].size) / bytes(1)},
+                     .box = {u32(bytes(axes[0].box) / bytes(1))},
+                     .swizzle_bytes = int(bytes(axes[0].box))};
+  for (size_t i = 1; i < axes.size(); ++i) {
     spec.extent[i] = axes[i].size;
     spec.box[i] = axes[i].box;
-    spec.stride_bytes[i] = axes[i].size == 1 ? 16 : axes[i].stride * bytes;
-    if (i > 0) spec.span_bytes += (axes[i].size - 1) * spec.stride_bytes[i];
+    spec.stride_bytes[i] = axes[i].size == 1 ? 16 : bytes(axes[i].stride);
+    spec.span_bytes += (axes[i].size - 1) * spec.stride_bytes[i];
   }
   return std::bit_cast<SlabMap>(encode_tensor_map(spec));
 }
 
-Gemm::Gemm(GemmProblem problem, const Work& work)
+Gemm::Gemm(GemmProblem problem, const Work& work, Choices& choices)
     : problem_(checked(std::move(problem))),
       target_(work.target),
-      results_(problem_.epilogue, problem_.shape.columns),
-      choices_(choose_tiles(problem_.shape, problem_.a_type, results_, target_, work.knobs)) {
+      format_{problem_.a_type, problem_.b_type, problem_.a_scales, problem_.b_scales,
+              ResultAccess(problem_.epilogue, problem_.shape.columns)},
+      choices_(choose_tiles(problem_.shape, format_, target_, work.knobs, choices)) {
   const GemmShape& shape = problem_.shape;
   unbound_.parts = {.count = choices_.parts,
                     .depth = ceil_div(shape.steps, choices_.parts),
                     .rows = problem_.result_rows,
                     .columns = problem_.result_columns};
   unbound_.order = order_of(shape, choices_, target_);
+  if (const char* t = std::getenv("GEMM_BAND")) {
+    gBand = std::atof(t);
+    unbound_.order = order_of(shape, choices_, target_);
+    gBand = 1;
+  }
+  if (const char* t = std::getenv("GEMM_L2")) {
+    unbound_.a_use = L2Use(std::atoi(t) / 10);
+    unbound_.b_use = L2Use(std::atoi(t) % 10);
+  }
 }
 
 size_t Gemm::workspace_size() const {
@@ -123,7 +128,7 @@ gpu::Parts Gemm::parts(std::byte* workspace) const {
 std::vector<KernelSource> Gemm::sources() const {
   std::vector<KernelSource> sources;
   for (const GemmTile& tile : choices_.tiles) sources.push_back(source_of(tile));
-  if (adds_parts()) {
+  if (sums_parts()) {
     const ConfigText config = ConfigText().set("sum_type", DataType::FLOAT);
     sources.push_back(
         {"sum_parts", problem_.epilogue.gpu_text() + config.including("gpu/products/sum_parts.h")});
@@ -133,17 +138,24 @@ std::vector<KernelSource> Gemm::sources() const {
 
 KernelSource Gemm::source_of(const GemmTile& tile) const {
   ConfigText config = problem_.config;
-  config.set("operand_type", problem_.a_type);
+  const DataType operand_type = format_.widens_a() ? problem_.b_type : problem_.a_type;
+  const ResultAccess& results = format_.results;
+  config.set("operand_type", operand_type).set("a_type", problem_.a_type);
+  config.set("a_scales", problem_.a_scales).set("b_scales", problem_.b_scales);
+  config.set("b_scale_spans_tile", problem_.b_scale_columns % tile.block_n == 0);
   config.set("a_along_depth", problem_.a_along_depth).set("b_along_depth", problem_.b_along_depth);
   config.set("block_m", tile.block_m).set("block_n", tile.block_n);
+  config.set("splits_columns", tile.splits_columns);
   config.set("consumers", tile.consumers).set("alternate", tile.alternate);
-  config.set("stages", tile.stages(results_, target_)).set("shared_bytes", target_.shared_bytes);
-  config.set("staged_type", results_.staged_type).set("in_runs", results_.in_runs);
-  config.set("contiguous", results_.contiguous).set("only_stores", results_.only_stores);
-  config.set("runs_at_once", tile.runs_at_once(results_)).set("only_parts", problem_.only_parts);
+  config.set("stages", tile.stages(format_, target_)).set("shared_bytes", target_.shared_bytes);
+  config.set("staged_type", results.staged_type).set("in_runs", results.in_runs);
+  config.set("contiguous", results.contiguous).set("only_stores", results.only_stores);
+  config.set("read_bytes", results.read_bytes).set("row_vectors", results.row_vectors);
+  config.set("runs_at_once", tile.runs_at_once(format_)).set("only_parts", problem_.only_parts);
   return {"hipdnn_hopper_" + problem_.name.substr(problem_.name.rfind('/') + 1),
           (problem_.only_parts ? "" : problem_.epilogue.gpu_text()) +
-              wgmma_text(problem_.a_type, {tile.block_n}, problem_.b_type) +
+              wgmma_text(operand_type, {tile.block_n / (tile.splits_columns ? tile.consumers : 1)},
+                         problem_.b_type) +
               config.including("hopper/" + problem_.name + ".cuh"),
           unsigned(target_.shared_bytes)};
 }
@@ -156,7 +168,7 @@ void Gemm::load(Gpu& gpu, std::span<const Kernel> kernels) {
 bool Gemm::accepts(const Invocation& invocation) const {
   const EpilogueArgs args = problem_.epilogue.bind(invocation);
   for (int t = 0; t < args.tensor_count; ++t) {
-    if (results_.contiguous >> t & 1 && !are_aligned(args.tensors[t].data)) return false;
+    if (format_.results.contiguous >> t & 1 && !are_aligned(args.tensors[t].data)) return false;
   }
   return true;
 }
@@ -166,6 +178,7 @@ void Gemm::launch(GemmLaunch& argument, size_t bytes, const Invocation& invocati
   argument = unbound_;
   argument.epilogue = problem_.epilogue.bind(invocation);
   argument.parts = parts(workspace);
+  if (problem_.clears_result) sum_parts(argument, 0, invocation.stream);
   const u32 cluster = choices_.sharing == Sharing::none ? 1 : 2;
   gpu_->launch(
       kernels_[choices_.chosen],
@@ -175,14 +188,21 @@ void Gemm::launch(GemmLaunch& argument, size_t bytes, const Invocation& invocati
        .cluster = cluster,
        .overlaps_previous = true},
       &argument, bytes, invocation.stream);
-  if (choices_.parts == 1 || !adds_parts()) return;
+  if (choices_.parts > 1 && !problem_.only_parts)
+    sum_parts(argument, choices_.parts, invocation.stream);
+}
 
+// The sum of no parts is zeros.
+void Gemm::sum_parts(const GemmLaunch& argument, int parts, Stream stream) const {
   gpu::SumPartsLaunch sum{{argument.epilogue, argument.parts}};
-  sum.team = int(std::bit_floor(u32(clamped(choices_.parts / 8, 1, 32))));
+  sum.parts.count = parts;
+  sum.team = int(std::bit_floor(u32(clamped(parts / 8, 1, 32))));
   const i64 runs = sum.parts.rows * sum.parts.row_runs();
   gpu_->launch(kernels_.back(),
-               {unsigned(ceil_div<i64>(runs, gpu::kDirectThreads / sum.team)), gpu::kDirectThreads},
-               sum, invocation.stream);
+               {.blocks = unsigned(ceil_div<i64>(runs, gpu::kDirectThreads / sum.team)),
+                .threads = gpu::kDirectThreads,
+                .overlaps_previous = true},
+               sum, stream);
 }
 
 }  // namespace hipdnn::hopper

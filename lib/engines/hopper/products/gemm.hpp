@@ -13,6 +13,10 @@ namespace hipdnn::hopper {
 // The terms of the sum in one step.
 inline int step_depth(DataType type) { return kStepBytes * 8 / bits_of(type); }
 
+inline bool is_wgmma_fp8(DataType type) {
+  return type == DataType::FP8_E4M3 || type == DataType::FP8_E5M2;
+}
+
 // A tensor whose slabs load_box() loads: up to five axes, of which the first is contiguous.
 struct SlabLayout {
   struct Axis {
@@ -21,7 +25,9 @@ struct SlabLayout {
   };
 
   // A matrix for load_matrix_slab(), whose slabs lie along its depth if that axis is contiguous.
-  static SlabLayout of_matrix(DataType type, Axis outer, Axis depth);
+  // Its type may be narrower than that of the products.
+  static SlabLayout of_matrix(DataType type, Axis outer, Axis depth,
+                              DataType operand_type = DataType::HALF);
 
   // Throws unsupported(), about the tensor `name`, for strides that TMA cannot follow.
   void check(std::string_view name) const;
@@ -33,27 +39,34 @@ struct SlabLayout {
 };
 
 struct GemmProblem {
-  std::string name;   // "x/y" is the kernel hipdnn_hopper_y, from hopper/x/y.cuh
-  ConfigText config;  // what it reads from Config, beyond what the main loop does
-  DataType a_type, b_type;
+  std::string name;         // "x/y" is the kernel hipdnn_hopper_y, from hopper/x/y.cuh
+  ConfigText config;        // what it reads from Config, beyond what the main loop does
+  DataType a_type, b_type;  // an a of 4 or 8 bits is widened to a b of 16
   bool a_along_depth, b_along_depth;
   GemmShape shape;
 
   Epilogue epilogue;
-  i64 result_rows;          // of the epilogue
-  int result_columns;       // likewise
-  bool only_parts = false;  // the caller finishes from parts(), and gives no epilogue
+  i64 result_rows;             // of the epilogue
+  int result_columns;          // likewise
+  bool only_parts = false;     // the caller finishes from parts(), and gives no epilogue
+  bool clears_result = false;  // first, since the products may leave rows out
+
+  int a_scales = 0, b_scales = 0;  // for each step: see consumer.cuh
+  int b_scale_columns = 1;         // that share one
 };
 
 // One launch of the main loop, and of the kernel that adds its parts if the sum is split.
 class Gemm {
  public:
   // Throws unsupported() for types that wgmma lacks, and for sizes past 2^31.
-  Gemm(GemmProblem problem, const Work& work);
+  Gemm(GemmProblem problem, const Work& work, Choices& choices);
+
+  const GemmTile& tile() const { return choices_.tile(); }
+  int row_tiles() const { return problem_.shape.row_tiles(tile().block_m); }
 
   size_t workspace_size() const;
   std::vector<KernelSource> sources() const;
-  size_t kernel_count() const { return choices_.tiles.size() + adds_parts(); }
+  size_t kernel_count() const { return choices_.tiles.size() + sums_parts(); }
   // Takes the first kernel_count() of `kernels`.
   void load(Gpu& gpu, std::span<const Kernel> kernels);
 
@@ -73,18 +86,19 @@ class Gemm {
   void launch(GemmLaunch& argument, size_t bytes, const Invocation& invocation,
               std::byte* workspace) const;
   KernelSource source_of(const GemmTile& tile) const;
-  bool adds_parts() const { return problem_.shape.may_split && !problem_.only_parts; }
+  bool sums_parts() const {
+    return (problem_.shape.may_split && !problem_.only_parts) || problem_.clears_result;
+  }
+  void sum_parts(const GemmLaunch& argument, int parts, Stream stream) const;
 
   const GemmProblem problem_;
   const Target target_;
-  const ResultAccess results_;
+  const GemmFormat format_;
   const GemmChoices choices_;
   GemmLaunch unbound_{};
 
   Gpu* gpu_ = nullptr;
   std::vector<Kernel> kernels_;
 };
-
-std::unique_ptr<Step> plan_matmul(const Work& work);
 
 }  // namespace hipdnn::hopper

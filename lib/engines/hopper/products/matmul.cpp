@@ -1,118 +1,176 @@
 // Plans and launches kernels/hopper/products/matmul.cuh.
-#include "engines/products/matmul.hpp"
+#include <numeric>
 
+#include "engines/gpu/products/scaled_matmul.hpp"
 #include "engines/gpu/products/step.hpp"
 #include "engines/hopper/fallback_step.hpp"
-#include "engines/hopper/products/gemm.hpp"
+#include "engines/hopper/products/factor.hpp"
+#include "engines/hopper/products/plan.hpp"
+#include "engines/products/operands.hpp"
+#include "graph/operations.hpp"
 
 namespace hipdnn::hopper {
 namespace {
 
-struct Factor {
-  SlabLayout layout;
-  BatchCoordinates batch;
-};
+using gpu::ScaledMatmul;
+using Scale = ScaledMatmul::Scale;
 
-// Batch axes that both factors step through evenly become one.
-std::vector<BatchAxis> merged_batch_axes(const MatmulArgs& args) {
-  std::vector<BatchAxis> axes;  // innermost first
-  for (int index = args.batch_axes - 1; index >= 0; --index) {
-    BatchAxis axis = args.batch_axis[index];
-    if (axis.size == 1) continue;
-    if (axis.a_stride == 0) axis.a_repeat = 1;
-    if (axis.b_stride == 0) axis.b_repeat = 1;
-    const auto is_plain = [](const BatchAxis& of) { return of.a_repeat == 1 && of.b_repeat == 1; };
-    if (!axes.empty() && is_plain(axis) && is_plain(axes.back()) &&
-        axis.a_stride == axes.back().a_stride * axes.back().size &&
-        axis.b_stride == axes.back().b_stride * axes.back().size) {
-      axes.back().size *= axis.size;
-    } else {
-      axes.push_back(axis);
+// The terms that one wgmma of a 16-bit type sums.
+constexpr int kInstructionDepth = 16;
+
+// Whether FP8 products, scaled after each step, give what the graph asks for.
+bool can_scale_sums(const Operand& factor, const Scale& scale) {
+  if (!is_wgmma_fp8(factor.type)) return false;
+  return !scale.tensor.present() ||
+         (!scale.rounds && scale.depth_block % step_depth(factor.type) == 0);
+}
+
+bool can_widen_in_registers(const Operand& factor, const Scale& scale) {
+  return (bits_of(factor.type) == 4 || bits_of(factor.type) == 8) &&
+         (!scale.tensor.present() || scale.depth_block % kInstructionDepth == 0);
+}
+
+// The 16-bit type that holds the values of both factors exactly.
+DataType shared_type(const ScaledMatmul& problem) {
+  const auto fits = [](const Scale& scale, DataType type) {
+    return scale.value_type == type ||
+           (bits_of(scale.value_type) <= 8 && scale.value_type != DataType::FP8_E8M0);
+  };
+  for (const DataType type : {problem.a_scale.value_type, problem.b_scale.value_type}) {
+    if (bits_of(type) == 16 && fits(problem.a_scale, type) && fits(problem.b_scale, type))
+      return type;
+  }
+  unsupported(
+      "the factors must both be FP8_E4M3 or FP8_E5M2, or one must be HALF or BFLOAT16 and "
+      "the other fit that type");
+}
+
+// Which way round the kernel has the product, and what it does with each factor.
+struct Method : ScaledMatmul {
+  Method(const ScaledMatmul& problem, const Work& work) : ScaledMatmul(problem) {
+    if (sum_type != DataType::FLOAT) unsupported("the sums must be FLOAT");
+    is_fp8 = can_scale_sums(a, a_scale) && can_scale_sums(b, b_scale);
+    operand_type = is_fp8 ? a.type : shared_type(*this);
+
+    // Only the kernel's a can pass through registers, and b is the likelier to be the weights.
+    // Otherwise the result's innermost axis becomes the columns, along which it is stored.
+    const bool widens_b = !is_fp8 && can_widen_in_registers(b, b_scale);
+    widens_a = widens_b || (!is_fp8 && can_widen_in_registers(a, a_scale));
+    is_transposed = widens_a ? widens_b : !gpu::is_innermost(*work.fusion, column_axes);
+    if (is_transposed) transpose();
+  }
+
+  Factor factor(bool is_a) const {
+    const Scale& scale = is_a ? a_scale : b_scale;
+    const MatmulArgs side = is_a ? args : transposed(args);
+    std::optional<FactorCopy> copy;
+    if (!is_fp8 && !(is_a && widens_a) && (scale.tensor.present() || side.a.type != operand_type)) {
+      const gpu::BlockScales both = scales();
+      copy = {operand_type, scale.tensor.type, is_a ? both.a : both.b,
+              is_a ? both.matrices : transposed(both.matrices)};
     }
+    return {is_a != is_transposed ? "a" : "b", side, operand_type, copy};
   }
-  if (axes.size() > BatchCoordinates::kAxes)
-    unsupported("there are more than ", BatchCoordinates::kAxes, " batch axes that do not merge");
-  axes.resize(BatchCoordinates::kAxes, {1, 1, 1, 0, 0});
-  return axes;
-}
 
-Factor factor_of(const MatmulArgs& args, bool is_a) {
-  const MatrixArg &a = args.a, &b = args.b;
-  Factor factor{
-      is_a ? SlabLayout::of_matrix(a.type, {args.rows, a.row_stride}, {args.depth, a.column_stride})
-           : SlabLayout::of_matrix(b.type, {args.columns, b.column_stride},
-                                   {args.depth, b.row_stride})};
-  int index = 0;
-  for (const BatchAxis& axis : merged_batch_axes(args)) {
-    const i64 stride = is_a ? axis.a_stride : axis.b_stride;
-    const int repeat = stride == 0 ? axis.size : is_a ? axis.a_repeat : axis.b_repeat;
-    factor.layout.axes[2 + index] = {axis.size / repeat, stride};
-    factor.batch.sizes[index] = gpu::Divisor::of(axis.size);
-    factor.batch.repeats[index++] = gpu::Divisor::of(repeat);
+  // For each step, of the factor that the main loop scales.
+  int scale_count(const Scale& scale, bool is_in_main_loop) const {
+    const int depth = step_depth(operand_type);
+    return is_in_main_loop && scale.tensor.present() ? depth / std::gcd(depth, scale.depth_block)
+                                                     : 0;
   }
-  factor.layout.check(is_a ? "a" : "b");
-  return factor;
-}
+
+  DataType operand_type;
+  bool is_fp8, widens_a, is_transposed;
+};
 
 class MatmulStep final : public StepWithFallback {
  public:
-  MatmulStep(const MatmulProblem& problem, GemmShape::Batch batch, const Work& work)
-      : StepWithFallback(gpu::plan_matmul(work)),
-        problem_(problem),
-        a_(factor_of(problem.args, true)),
-        b_(factor_of(problem.args, false)),
-        gemm_(
-            {.name = "products/matmul",
-             .a_type = a_.layout.type,
-             .b_type = b_.layout.type,
-             .a_along_depth = a_.layout.along_depth,
-             .b_along_depth = b_.layout.along_depth,
-             .shape = {problem.args.batch, problem.args.rows, problem.args.columns, steps(), batch},
-             .epilogue = work.fusion->over(problem.row_axes, problem.column_axes),
-             .result_rows = i64(problem.args.batch) * problem.args.rows,
-             .result_columns = problem.args.columns},
-            work) {}
+  MatmulStep(const ScaledMatmul& problem, const Work& work)
+      : StepWithFallback([&](const Work& its) { return gpu::plan_fallback_matmul(problem, its); },
+                         work),
+        method_(problem, work),
+        a_(method_.factor(true)),
+        b_(method_.factor(false)),
+        gemm_(gemm_problem(work), work, choices) {
+    const MatmulArgs& args = method_.args;
+    const bool is_copy_wasted = (a_.is_copied() && args.columns < kLeastReuseOfCopy) ||
+                                (b_.is_copied() && args.rows < kLeastReuseOfCopy);
+    declines_ = (a_.is_copied() || b_.is_copied()) && work.knobs.saves_workspace;
+    declines_ |= method_.is_fp8 && is_copy_wasted && !method_.is_scaled();
+  }
 
  private:
-  int steps() const { return ceil_div(problem_.args.depth, step_depth(problem_.args.a.type)); }
+  GemmProblem gemm_problem(const Work& work) const {
+    const MatmulArgs& args = method_.args;
+    const Scale &a_scale = method_.a_scale, &b_scale = method_.b_scale;
+    GemmProblem problem{
+        .name = "products/matmul",
+        .a_type = a_.type(),
+        .b_type = b_.type(),
+        .a_along_depth = a_.along_depth(),
+        .b_along_depth = b_.along_depth(),
+        .shape = {args.batch, args.rows, args.columns,
+                  ceil_div(args.depth, step_depth(method_.operand_type)),
+                  method_.is_transposed ? GemmShape::Batch::columns : GemmShape::Batch::rows},
+        .epilogue = work.fusion->over(method_.row_axes, method_.column_axes),
+        .result_rows = i64(args.batch) * args.rows,
+        .result_columns = args.columns,
+        .a_scales = method_.scale_count(a_scale, method_.is_fp8 || method_.widens_a),
+        .b_scales = method_.scale_count(b_scale, method_.is_fp8),
+        .b_scale_columns = b_scale.outer_block};
+    problem.config.set("a_scale_type", a_scale.tensor.type)
+        .set("b_scale_type", b_scale.tensor.type);
+    return problem;
+  }
 
-  size_t own_workspace_size() const override { return gemm_.workspace_size(); }
-  std::vector<KernelSource> own_sources() const override { return gemm_.sources(); }
-  void load_own(Gpu& gpu, std::span<const Kernel> kernels) override { gemm_.load(gpu, kernels); }
+  size_t own_workspace_size() const override {
+    return declines_ ? 0 : a_.workspace_size() + b_.workspace_size() + gemm_.workspace_size();
+  }
+
+  std::vector<KernelSource> own_sources() const override {
+    std::vector<KernelSource> sources = gemm_.sources();
+    a_.add_sources(sources);
+    b_.add_sources(sources);
+    return sources;
+  }
+
+  void load_own(Gpu& gpu, std::span<const Kernel> kernels) override {
+    gemm_.load(gpu, kernels);
+    b_.load(gpu, a_.load(gpu, kernels.subspan(gemm_.kernel_count())));
+  }
 
   bool try_to_run(const Invocation& invocation) const override {
-    const MatmulArgs args = problem_.bind(invocation);
-    if (!are_aligned(args.a.data, args.b.data) || !gemm_.accepts(invocation)) return false;
-    MatmulLaunch argument{{},
-                          a_.layout.map(args.a.data),
-                          b_.layout.map(args.b.data),
-                          a_.batch,
-                          b_.batch,
-                          args.rows,
-                          args.columns,
-                          steps()};
-    gemm_.launch(argument, invocation, invocation.workspace);
+    const MatmulArgs args = method_.bind(invocation);
+    if (declines_ || !are_aligned(args.a.data, args.b.data) || !gemm_.accepts(invocation))
+      return false;
+    const gpu::BlockScales scales = method_.bind_scales(invocation);
+    std::byte* const copy_of_b = invocation.workspace + a_.workspace_size();
+    MatmulLaunch argument{
+        {},
+        a_.prepare({args.a.data, scales.a.data}, invocation.workspace, invocation.stream),
+        b_.prepare({args.b.data, scales.b.data}, copy_of_b, invocation.stream),
+        args.rows,
+        args.columns,
+        args.depth,
+        scales};
+    gemm_.launch(argument, invocation, copy_of_b + b_.workspace_size());
     return true;
   }
 
-  const MatmulProblem problem_;
-  const Factor a_, b_;
+  const Method method_;
+  Factor a_, b_;
   Gemm gemm_;
+  bool declines_;  // the portable kernel runs, but the same kernels are compiled at every size
 };
 
 }  // namespace
 
-std::unique_ptr<Step> plan_matmul(const Work& work) {
+std::unique_ptr<Step> plan_scaled_matmul(const Work& work,
+                                         std::span<const NodePtr> dequantizations) {
   if (!std::getenv("GEMM_TILE")) unsupported("it has kernels for none of the nodes");
-  MatmulProblem problem(work);
-  if (problem.sum_type != DataType::FLOAT) unsupported("the sums must be FLOAT");
-  if (bits_of(problem.a.type) < 8 || bits_of(problem.b.type) < 8)
-    unsupported("the factors must have whole bytes");
-  // Results are stored in runs along the kernel's columns.
-  const bool transposes = !gpu::is_innermost(*work.fusion, problem.column_axes);
-  if (transposes) problem.transpose();
-  return std::make_unique<MatmulStep>(
-      problem, transposes ? GemmShape::Batch::columns : GemmShape::Batch::rows, work);
+  return std::make_unique<MatmulStep>(ScaledMatmul(work, dequantizations), work);
 }
+
+std::unique_ptr<Step> plan_matmul(const Work& work) { return plan_scaled_matmul(work, {}); }
 
 }  // namespace hipdnn::hopper

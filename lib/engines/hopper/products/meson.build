@@ -1,1 +1,1 @@
-sources += files('gemm.cpp', 'matmul.cpp', 'tiles.cpp')
+sources += files('dequantize.cpp', 'factor.cpp', 'gemm.cpp', 'matmul.cpp', 'moe.cpp', 'tiles.cpp')

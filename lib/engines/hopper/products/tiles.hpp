@@ -23,8 +23,15 @@ struct GemmShape {
   double fill = 1;          // the share of products x rows x steps that is real work
   double a_rereads = 1;     // how often the factor's slabs repeat each element in memory
   double b_rereads = 1;
+  // If not 0, so many groups share the rows, or the steps, in a way that only the device knows.
+  int row_groups = 0, step_groups = 0;
   i64 workspace_limit = LLONG_MAX;  // in bytes, for splitting
   int most_parts = 1;               // which Gemm works out from the above
+
+  // Each group may end in a tile that it does not fill.
+  int row_tiles(int block_m) const {
+    return row_groups > 0 ? rows / block_m + row_groups : ceil_div(rows, block_m);
+  }
 };
 
 // How the kernel's results reach the epilogue: see results.cuh.
@@ -34,22 +41,34 @@ struct ResultAccess {
   DataType staged_type = DataType::HALF;  // FLOAT, or the result's own 16-bit type
   bool in_runs = true;      // all tensors move as whole runs of columns, or are constant along them
   unsigned contiguous = 0;  // a bit for each tensor that is not constant along them
+  unsigned read_bytes = 0;  // four bits for each: its element's size, if it is contiguous and read
+  unsigned row_vectors = 0;  // a bit for each of those that is held in registers for a whole tile
   bool only_stores = false;
-  int registers = 0;     // that one run needs, roughly
-  int bytes = 0;         // that move for each element
-  int instructions = 2;  // likewise, roughly
+  int run_registers = 0, tile_registers = 0;  // roughly
+  int bytes = 0;                              // that move for each element
+  int instructions = 2;                       // likewise, roughly
+};
+
+// All that a kernel's resources depend on, but for its tile.
+struct GemmFormat {
+  DataType a_type, b_type;
+  int a_scales, b_scales;
+  ResultAccess results;
+
+  bool widens_a() const { return bits_of(a_type) < bits_of(b_type); }
 };
 
 struct GemmTile {
   int block_m, block_n;
   int consumers;
   bool alternate;
+  bool splits_columns = false;
 
   bool operator==(const GemmTile&) const = default;
 
   int sum_registers() const { return block_m * block_n / 128 / (alternate ? 1 : consumers); }
-  int stages(const ResultAccess& results, const Target& target) const;
-  int runs_at_once(const ResultAccess& results) const;  // that a lane takes through the epilogue
+  int stages(const GemmFormat& format, const Target& target) const;
+  int runs_at_once(const GemmFormat& format) const;  // that a lane takes through the epilogue
 };
 
 struct GemmChoices {
@@ -61,7 +80,7 @@ struct GemmChoices {
   const GemmTile& tile() const { return tiles[chosen]; }
 };
 
-GemmChoices choose_tiles(const GemmShape& shape, DataType operand_type, const ResultAccess& results,
-                         const Target& target, const Knobs& knobs);
+GemmChoices choose_tiles(const GemmShape& shape, const GemmFormat& format, const Target& target,
+                         const Knobs& knobs, Choices& choices);
 
 }  // namespace hipdnn::hopper

@@ -1,0 +1,199 @@
+// The ring of stages, and a consumer's products over them. See gemm.cuh.
+#pragma once
+
+#include "hopper/products/results.cuh"
+
+namespace hipdnn::hopper {
+
+constexpr DataType kOperand = Config::operand_type;
+constexpr int kBlockM = Config::block_m, kBlockN = Config::block_n;
+constexpr int kStepDepth = kStepBytes * 8 / bits_of(kOperand);
+constexpr int kInstructions = kStepBytes / 32;  // for one step of one slab
+constexpr int kConsumers = Config::consumers;
+constexpr int kTileConsumers = Config::alternate ? 1 : kConsumers;
+constexpr int kConsumerSlabs = kBlockM / kSlab / (Config::splits_columns ? 1 : kTileConsumers);
+constexpr int kConsumerColumns = kBlockN / (Config::splits_columns ? kTileConsumers : 1);
+
+// A narrower a stays so in shared memory, and its slabs' lines are shorter.
+constexpr bool kWidensA = bits_of(Config::a_type) < bits_of(kOperand);
+constexpr int kLineBytesOfA = kStepBytes * bits_of(Config::a_type) / bits_of(kOperand);
+
+using Sums = Accumulator<kConsumerColumns>[kConsumerSlabs];
+
+template <int kOuter, bool kAlongDepth, int kLineBytes>
+struct alignas(1024) FactorStage {
+  static constexpr int kSlabs = kOuter / kSlab;
+  u8 slabs[kSlabs][kSlab * kLineBytes];
+
+  // The top byte of an address is the block's rank in its cluster.
+  HIPDNN_INLINE SharedOperand<!kAlongDepth, kSlabBytes> from_slab(int slab) const {
+    return {shared_address(slabs[slab]) % (1 << 24)};
+  }
+};
+
+struct GemmShared {
+  FactorStage<kBlockM, Config::a_along_depth, kLineBytesOfA> a[Config::stages];
+  FactorStage<kBlockN, Config::b_along_depth, kStepBytes> b[Config::stages];
+  Patch::Storage patches[4 * kConsumers];
+  // A step's depth is cut into Config::a_scales equal spans, each with a scale for every row.
+  Buffers<float[kBlockM], Config::stages * Config::a_scales> a_scales;
+  alignas(8) Buffers<float[kBlockN], Config::stages * Config::b_scales> b_scales;
+  Ring<Config::stages> ring;
+};
+
+// Two neighbouring elements of a type of 4 or 8 bits, from the lowest bits of `codes`.
+template <DataType kType>
+HIPDNN_INLINE float2 unpack_narrow(u32 codes) {
+  constexpr int kBits = bits_of(kType);
+  if constexpr (kType == DataType::FP8_E4M3) {
+    u32 halves;
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(u16(codes)));
+    return {unpack<DataType::HALF>(halves, 0), unpack<DataType::HALF>(halves, 1)};
+  } else if constexpr (kType == DataType::FP4_E2M1) {
+    // The fields become a float's, and a multiplication corrects the exponent's bias.
+    const auto value = [](int code_on_top) {
+      return __int_as_float(code_on_top >> 6 & 0x81c00000) * power_of_two(126);
+    };
+    return {value(codes << 28), value(codes << 24)};
+  } else {
+    return {gpu::held_value<kType>(codes % (1 << kBits)), gpu::held_value<kType>(codes >> kBits)};
+  }
+}
+
+struct Consumer {
+  GemmShared& shared;
+  const u32 blocks;                    // in the cluster
+  const int first_slab, first_column;  // of its share of a tile
+
+  // Sums `steps` items from `first` on. It calls all_started() when the matrix units can take on
+  // another consumer's products.
+  template <class Callback>
+  HIPDNN_INLINE void multiply(Sums& sums, u32 first, int steps, Callback all_started) const {
+    if constexpr (kWidensA || is_fp8(kOperand)) {
+      // Each step needs arithmetic of its own, which runs under the other consumer's products.
+      clear(sums);
+      HIPDNN_NO_UNROLL
+      for (u32 item = first; item != first + steps; ++item) {
+        if constexpr (kWidensA) {
+          add_widened_step(sums, item);
+        } else {
+          add_fp8_step(sums, item);
+        }
+      }
+      all_started();
+    } else if (steps == 0) {
+      all_started();
+      clear(sums);
+    } else {
+      start(sums, first, false);
+      HIPDNN_NO_UNROLL
+      for (u32 item = first + 1; item != first + steps; ++item) {
+        start(sums, item, true);
+        wait_products<kConsumerSlabs>();
+        release(item - 1);
+      }
+      all_started();
+      finish(sums);
+      release(first + steps - 1);
+    }
+  }
+
+ private:
+  HIPDNN_INLINE void start(Sums& sums, u32 item, bool accumulate) const {
+    const u32 stage = shared.ring.stage(item);
+    shared.ring.wait(item);
+    HIPDNN_UNROLL
+    for (int s = 0; s < kConsumerSlabs; ++s) {
+      start_product<kOperand, kInstructions>(sums[s], shared.a[stage].from_slab(first_slab + s),
+                                             shared.b[stage].from_slab(first_column / kSlab),
+                                             accumulate);
+    }
+  }
+
+  static HIPDNN_INLINE void finish(Sums& sums) {
+    wait_products<0>();
+    HIPDNN_UNROLL
+    for (auto& slab : sums) slab.pin();
+  }
+
+  // Plain zeros would be hoisted out of their branch, into every tile's path.
+  static HIPDNN_INLINE void clear(Sums& sums) {
+    HIPDNN_UNROLL
+    for (auto& slab : sums)
+      slab.each([](float& value, int) { asm volatile("mov.b32 %0, 0;" : "=f"(value)); });
+  }
+
+  // Either block of a cluster may fill the stage next, so both are told.
+  HIPDNN_INLINE void release(u32 item) const {
+    if (lane_index() < blocks) shared.ring.freed[shared.ring.stage(item)].arrive_in(lane_index());
+  }
+
+  // Of one of the lane's two rows, at `depth` within the step.
+  HIPDNN_INLINE float scale_of_a(u32 stage, int row, int depth) const {
+    if (Config::a_scales == 0) return 1;
+    const u32 span = stage * Config::a_scales + depth * Config::a_scales / kStepDepth;
+    return shared.a_scales[span][first_slab * kSlab + lane_row(row)];
+  }
+
+  // The matrix units keep only about 14 bits of a sum of FP8 products, so each step's is added to
+  // the total here, and scaled on the way.
+  template <class AnySums>
+  HIPDNN_INLINE void add_fp8_step(AnySums& sums, u32 item) const {
+    static_assert(sizeof sums == sizeof sums[0]);
+    const u32 stage = shared.ring.stage(item);
+    Sums step;
+    start(step, item, false);
+    const float a[] = {scale_of_a(stage, 0, 0), scale_of_a(stage, 1, 0)};
+    float b[kBlockN / 8][2];
+    HIPDNN_UNROLL
+    for (int i = 0; i < kBlockN / 4; ++i) {
+      const int column = Config::b_scale_spans_tile ? 0 : first_lane_column() + i / 2 * 8 + i % 2;
+      b[i / 2][i % 2] = Config::b_scales == 0 ? 1 : shared.b_scales[stage][column];
+    }
+    finish(step);
+    release(item);
+    sums[0].each([&](float& value, int i) {
+      value += step[0].at[i] * (a[step[0].row_of(i)] * b[i / 4][i % 2]);
+    });
+  }
+
+  // The codes of a's terms `depth` and `depth` + 1, side by side.
+  static HIPDNN_INLINE u32 codes_of_a(const u8* slab, u32 row, u32 depth) {
+    constexpr int kBits = bits_of(Config::a_type);
+    const auto byte = [&](u32 line, u32 along) {
+      const u32 offset = line * kLineBytesOfA + along * kBits / 8;
+      return slab + (offset ^ offset / 128 % (kLineBytesOfA / 16) * 16);  // TMA's swizzle
+    };
+    if constexpr (Config::a_along_depth) {
+      return *reinterpret_cast<const gpu::Unsigned<2 * kBits>*>(byte(row, depth));
+    } else {
+      const auto code = [&](u32 line) {
+        return u32(*byte(line, row)) >> row * kBits % 8 & (1 << kBits) - 1;
+      };
+      return code(depth) | code(depth + 1) << kBits;
+    }
+  }
+
+  // A narrow a is scaled and rounded in registers, from where wgmma takes it.
+  template <class AnySums>
+  HIPDNN_INLINE void add_widened_step(AnySums& sums, u32 item) const {
+    static_assert(sizeof sums == sizeof sums[0]);
+    const u32 stage = shared.ring.stage(item);
+    shared.ring.wait(item);
+    Fragments<kInstructions> a;
+    HIPDNN_UNROLL
+    for (int i = 0; i < 4 * kInstructions; ++i) {
+      const int row = i % 2, depth = i / 2 * 8;
+      const float2 pair = unpack_narrow<Config::a_type>(codes_of_a(
+          shared.a[stage].slabs[first_slab], lane_row(row), depth + first_lane_column()));
+      const float scale = scale_of_a(stage, row, depth);
+      a.at[i / 4][i % 4] = pack<kOperand>(pair.x * scale, pair.y * scale);
+    }
+    a.pin();
+    start_product<kOperand, kInstructions>(sums[0], a, shared.b[stage].from_slab(0), true);
+    wait_products<0>(sums[0], a);
+    release(item);
+  }
+};
+
+}  // namespace hipdnn::hopper

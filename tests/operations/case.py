@@ -71,7 +71,7 @@ class Case:
         self.style = style or Style()
         compute_type = hipdnn.DataType[self.style.type_of("compute")]
         self.graph = graph or hipdnn.Graph(compute_data_type=compute_type)
-        self.values = {}
+        self.values, self.knobs = {}, {}
 
     def rng(self, name):
         return np.random.default_rng([self.style.seed, zlib.crc32(name.encode())])
@@ -125,7 +125,7 @@ class Case:
 
     def __repr__(self):
         """Enough to write the graph again by hand."""
-        lines = [repr(self.style)]
+        lines = [repr(self.style) + f" with {self.knobs}" * bool(self.knobs)]
         for node in self.graph.nodes:
             ports = {field.name: tensor for field, tensor in node.ports()}
             settings = {field.name: getattr(node, field.name) for field in node.fields()}

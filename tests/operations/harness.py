@@ -49,6 +49,7 @@ class Job:
     buffers: dict = field(default_factory=dict)
     runtime_scalars: dict = field(default_factory=dict)
     deterministic: bool = False
+    knobs: dict = field(default_factory=dict)
 
     def make_graph(self):
         return self.graph, self.graph.get_tensors_by_uid()
@@ -58,7 +59,7 @@ class Experiment:
     """`job` is what an engine is given, and `check` judges what it leaves in memory."""
 
     def __init__(self, case):
-        self.case, self.job = case, Job(case.graph)
+        self.case, self.job = case, Job(case.graph, knobs=case.knobs)
         self.stored, self.inputs, self.outputs = {}, {}, {}  # by uid
         case.graph.validate()
         case.graph.to_binary()  # assigns the uids

@@ -1,0 +1,220 @@
+"""Matmuls shaped to reach each path of HOPPER_ENGINE."""
+
+import launch
+import numpy as np
+import pytest
+from hipdnn import DataType
+
+from operations import nodes
+from operations.case import Case, Style, small_integers
+from operations.harness import check, results_of
+from operations.hopper import kernels_of, sources_of
+
+BF16, HALF = Style("BFLOAT16"), Style("HALF")
+FP8 = Style("FP8_E4M3", "FP8_E5M2", "FLOAT")
+COPY = "hipdnn_hopper_copy_factor"
+
+
+def matmul(style, m, n, k, *batches, transposed="", **knobs):
+    """The tensors named in `transposed` are column-major. Lines are padded to 32 elements."""
+    case = nodes.matmul(style, m, n, k, *batches)
+    node = case.graph.nodes[0]
+    for name in "ab":
+        lay_out(getattr(node, name), name in transposed, 32)
+    lay_out(node.c, "c" in transposed, 1)
+    if style.dtype.startswith("FP8") and style.type_of("second").startswith("FP8"):
+        case.values = {"a": small_integers, "b": small_integers}  # whose sums need few bits
+    case.knobs = knobs
+    return case
+
+
+def lay_out(tensor, transposed, multiple):
+    *batch, rows, columns = tensor.dim
+    lines, length = (columns, rows) if transposed else (rows, columns)
+    pitch = -(-length // multiple) * multiple
+    outer = [lines * pitch * int(np.prod(batch[axis + 1 :])) for axis in range(len(batch))]
+    tensor.set_stride([*outer, *((1, pitch) if transposed else (pitch, 1))])
+
+
+def scaled(m, n, k, a=None, b=None, y="BFLOAT16", batch=(), transposed="b", **knobs):
+    """`a` and `b` are what add_dequantize takes after the dims, if that factor is quantized."""
+    case = Case(Style(y if y != "FLOAT" else "BFLOAT16", out_type="FLOAT"))
+    factors = []
+    for name, dims, how in ("a", [*batch, m, k], a), ("b", [*[1] * len(batch), k, n], b):
+        if how:
+            factor = nodes.add_dequantize(case, name, dims, *how)
+            factor.set_data_type(DataType[y])
+            lay_out(case.graph.nodes[-1].x, name in transposed, 32)
+            if y == "FLOAT":
+                case.values[name] = small_integers
+        else:
+            factor = case.input(name, dims)
+            lay_out(factor, name in transposed, 32)
+        factors.append(factor)
+    case.output(case.graph.matmul(*factors), "c", [*batch, m, n])
+    case.knobs = knobs
+    return case
+
+
+def fused(case, *steps, virtual_type="FLOAT"):
+    for mode, operand in steps:
+        nodes.then(case, mode, operand=operand, virtual_type=virtual_type)
+    return case
+
+
+def layer(m, n, k, virtual_type="FLOAT", style=BF16, **options):
+    steps = ("ADD", [n]), ("MUL", [m, 1]), ("ADD", [m, n]), ("GELU_APPROX_TANH_FWD", None)
+    return fused(matmul(style, m, n, k, **options), *steps, virtual_type=virtual_type)
+
+
+ROWS_128, COLUMNS_128 = ([1, 128], "FP8_E4M3", "FLOAT"), ([128, 1], "FP8_E4M3", "FLOAT")
+MX_A, MX_B = ([1, 32], "FP8_E4M3", "FP8_E8M0"), ([32, 1], "FP4_E2M1", "FP8_E8M0")
+
+CASES = {
+    "sizes": lambda: [
+        matmul(BF16, m, 264, k)
+        for m, k in [(1, 8), (16, 1), (63, 63), (65, 65), (127, 700), (193, 64), (1030, 136)]
+    ],
+    "few columns": lambda: [matmul(HALF, 300, n, 136, transposed="b") for n in (1, 8, 72, 127)],
+    "transposes": lambda: [
+        matmul(HALF, 200, 264, 136, transposed=names, tile=3) for names in ("a", "b", "ab", "bc")
+    ],
+    "batches": lambda: [
+        matmul(BF16, 70, 264, 72, *batches, tile=tile)
+        for batches in [([3], [3]), ([1], [5]), ([2, 6, 1], [4, 2, 3]), ([7], [1])]
+        for tile in (2, 3)
+    ],
+    "long sums": lambda: [
+        matmul(BF16, 16, 264, 9000),
+        matmul(BF16, 130, 264, 1000, [2], splits=7),
+        matmul(BF16, 130, 264, 1000, splits=16),
+        matmul(BF16, 33, 263, 1000, splits=3, tile=9),
+    ],
+    "fused nodes": lambda: [
+        layer(130, 264, 136, tile=3),
+        layer(300, 520, 700, tile=3, splits=2),
+        layer(2100, 1160, 24, "BFLOAT16", tile=8),
+        layer(130, 263, 72, tile=7),
+    ],
+    "result types": lambda: [
+        matmul(HALF.but(out_type=name), 130, 264, 72, tile=1)
+        for name in ("FLOAT", "FP8_E4M3", "DOUBLE", "FP4_E2M1")
+    ],
+    "fp8": lambda: [
+        matmul(FP8, m, 264, k, [2], [1], transposed=names)
+        for m, k, names in [(129, 400, "b"), (7, 3000, "b"), (144, 128, "a"), (130, 129, "")]
+    ],
+    "narrow weights": lambda: [
+        matmul(HALF.but(second_type=name), m, 200, 200, transposed=names, tile=tile)
+        for name, m, names, tile in [
+            ("INT8", 300, "", 2), ("FP8_E4M3", 5, "b", 7), ("INT4", 70, "", 6)
+        ]
+    ],
+    "scales on the sums": lambda: [
+        scaled(130, 264, 700, ROWS_128, ([128, 128], "FP8_E4M3", "FLOAT"), "FLOAT", [2]),
+        scaled(300, 200, 1300, ROWS_128, COLUMNS_128, "FLOAT", tile=3, splits=2),
+        scaled(70, 136, 100, ([70, 100], "FP8_E5M2", "INT8", True), COLUMNS_128, "FLOAT", [3]),
+    ],
+    "scales in the loads": lambda: [
+        scaled(20, 200, 700, b=MX_B, tile=7, splits=2),
+        scaled(300, 200, 200, MX_A, MX_B, "FLOAT", [2], tile=2),
+        scaled(70, 130, 300, b=([128, 1], "INT4", "HALF"), y="HALF", transposed="", tile=6),
+        scaled(130, 72, 100, a=([3, 16], "INT8", "FP8_E4M3"), tile=4),
+    ],
+    "scales in a copy": lambda: [
+        scaled(70, 136, 100, ([1, 5], "INT8", "FLOAT"), ([32, 1], "FP6_E2M3", "FP8_E8M0"), tile=1)
+    ],
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("topic", CASES)
+def test_hopper_takes_them_and_dequantizes_nothing_beforehand(topic):
+    usual = {"hipdnn_hopper_matmul", "sum_parts", "matmul"}
+    for case in CASES[topic]():
+        engine, kernels = kernels_of(case)
+        assert (engine, kernels - {COPY}) == ("HOPPER_ENGINE", usual), case
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        nodes.matmul(Style(), 64, 64, 64),
+        nodes.matmul(HALF, 64, 64, 60),
+        nodes.matmul(Style("HALF", "BFLOAT16"), 64, 64, 64),
+        nodes.matmul(Style("INT8", out_type="INT32", compute_type="INT32"), 64, 64, 64),
+        scaled(64, 64, 64, b=([32, 1], "INT8", "FLOAT"), y="FLOAT"),
+    ],
+    ids=["float", "odd stride", "two 16-bit types", "integers", "values that need float32"],
+)
+def test_others_are_left_to_the_portable_kernels(case):
+    assert kernels_of(case)[0] == "GPU_ENGINE"
+
+
+def test_only_factors_that_tma_cannot_load_are_copied():
+    assert COPY not in kernels_of(matmul(FP8, 128, 128, 128, transposed="b"))[1]
+    assert COPY in kernels_of(matmul(FP8, 128, 128, 128))[1]
+    assert COPY not in kernels_of(scaled(128, 128, 128, b=MX_B))[1]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda m: layer(m, 4096, 4096),
+        lambda m: matmul(FP8, m, 512, 8192),
+        lambda m: scaled(m, 4096, 4096, b=MX_B),
+    ],
+    ids=["16 bits", "fp8", "scaled"],
+)
+def test_a_new_number_of_rows_compiles_nothing(make):
+    first, *others = (sources_of(make(m)) for m in (8, 32, 40, 1000, 100_000))
+    assert all(other == first for other in others)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("topic", CASES)
+def test_paths(hopper, topic):
+    check(hopper, *CASES[topic]())
+
+
+def tile_count(device, engine, case):
+    handle = launch.handle_on(device)
+    case.graph.validate()
+    case.graph.build_operation_graph(handle)
+    [answer] = (each for each in case.graph.explain(handle) if each.engine == engine)
+    return case.graph.get_knob_lookup_for_engine(answer.id)["tile"].maximum
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("share", range(4))
+def test_every_tile_at_its_edges_and_many_times_a_block(hopper, share):
+    """Sides are multiples of 64 that divide 768. The knob has three clusters for each tile."""
+    count = hopper.call(tile_count, matmul(BF16, 64, 64, 64))
+    tiles = [tile for tile in range(1, count + 1) if (tile - 1) // 3 % 4 == share]
+    sizes = [(767, 776, 72), (769, 760, 520), (35000, 520, 8)]
+    check(hopper, *(matmul(BF16, *sizes[(tile + tile // 3) % 3], tile=tile) for tile in tiles))
+
+
+@pytest.mark.gpu
+def test_pointers_aligned_only_to_the_element(hopper):
+    cases = layer(70, 264, 72, tile=3), scaled(20, 200, 700, b=MX_B, tile=7)
+    for case in cases:
+        case.style = case.style.but(shifted=True)
+    check(hopper, *cases)
+
+
+@pytest.mark.gpu
+def test_nan_and_infinity_reach_only_their_own_results(hopper):
+    case = matmul(BF16, 70, 264, 70)
+    case.values = {"a": np.ones((70, 70)), "b": np.ones((70, 264))}
+    case.values["a"][69, 69], case.values["b"][69, 263] = np.nan, np.inf
+    check(hopper, case)
+
+
+@pytest.mark.gpu
+def test_a_long_sum_of_fp8_keeps_eleven_bits(hopper):
+    """The matrix units alone would stop adding such small terms to so large a total."""
+    case = matmul(FP8, 64, 64, 32768, transposed="b", splits=1)
+    rng = np.random.default_rng(0)
+    a, b = rng.integers(1, 16, (64, 32768)) / 8, rng.integers(1, 8, (32768, 64)) / 4
+    case.values = {"a": a, "b": b}
+    np.testing.assert_allclose(results_of(hopper, case)["c"], a @ b, rtol=2**-11)

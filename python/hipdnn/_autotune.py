@@ -98,7 +98,7 @@ def _progress_bar(shown: bool) -> Progress:
 
 
 class _Search:
-    """Times every engine's tiles, then the splits of the best of those."""
+    """Times every engine's tiles, then the splits of its fastest."""
 
     def __init__(self, graph: FinalizedGraph, arrays: Mapping[Any, Any], bar: Progress) -> None:
         self._graph, self._arrays, self._bar = graph, arrays, bar
@@ -120,18 +120,26 @@ class _Search:
         engines = [each for each in engines if fixed.keys() <= self._knobs(each).keys()]
         tiles = [each.varied("tile", n) for each in engines for n in self._values(each, "tile")]
         others = [each for each in engines if each.engine_id != usual.engine_id]
-        best = self._race([usual], others + tiles, "tiles")
+        self._race([usual], others + tiles, "tiles")
 
-        leader = self._candidates[best]
-        values = self._values(leader, "splits")
-        splits = [leader.varied("splits", n) for n in _SPLITS if n in values]
-        if splits:
-            best = self._race([usual, best], splits, "splits")
+        # Slowest first, so that each engine is left with its fastest plan.
+        leaders = {plan.engine_id: plan for plan in reversed(self._ranked())}.values()
+        splits = [each for plan in leaders for each in self._splits_of(self._candidates[plan])]
+        # Times from different races are not compared.
+        finalists = self._race([usual, *leaders], splits, "splits") if splits else leaders
 
+        best = min(finalists, key=self._milliseconds.__getitem__)
         if self._milliseconds[best] > self._milliseconds[usual] * (1 - _LEAST_GAIN):
             best = usual
-        ranked = sorted(self._milliseconds, key=lambda p: (p is not best, self._milliseconds[p]))
+        ranked = sorted(self._ranked(), key=lambda plan: plan is not best)
         return best, [self._result(plan) for plan in ranked]
+
+    def _ranked(self) -> list[Plan]:
+        return sorted(self._milliseconds, key=self._milliseconds.__getitem__)
+
+    def _splits_of(self, candidate: _Candidate) -> list[_Candidate]:
+        values = self._values(candidate, "splits")
+        return [candidate.varied("splits", n) for n in _SPLITS if n in values]
 
     def _outputs(self, plan: Plan) -> dict[Any, Any]:
         """Checks the arrays by one run, and gives the outputs that it had to allocate."""
@@ -157,8 +165,8 @@ class _Search:
         (size,) = config.get(Attribute.ENGINECFG_WORKSPACE_SIZE, AttributeType.INT64, count=1)
         return Plan(self._graph, _engines.plan_of(config)) if size <= self._most_workspace else None
 
-    def _race(self, plans: Iterable[Plan], more: Sequence[_Candidate], name: str) -> Plan:
-        """Times these plans and those of more candidates, and gives the fastest."""
+    def _race(self, plans: Iterable[Plan], more: Sequence[_Candidate], name: str) -> list[Plan]:
+        """Times these plans and those of more candidates, and gives them all."""
         field = list(dict.fromkeys(plans))
         with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
             building = pool.map(self._build, more)
@@ -178,7 +186,7 @@ class _Search:
         for plan in self._bar.track(turns, description=f"Timing {name}"):
             times[plan].append(_time(handle, runs[plan], counts[plan]))
         self._milliseconds |= {plan: statistics.median(each) for plan, each in times.items()}
-        return min(field, key=self._milliseconds.__getitem__)
+        return field
 
     def _result(self, plan: Plan) -> AutotuneResult:
         knobs = dict(self._candidates[plan].knobs)

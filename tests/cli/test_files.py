@@ -34,7 +34,7 @@ def test_info_names_what_is_missing_and_its_fix(tmp_path):
 
 @pytest.mark.gpu
 def test_info_lists_a_gpu(gpu_device):
-    assert f"runs attention on {gpu_device}" in output_of("info")
+    assert f"runs on {gpu_device}" in output_of("info")
 
 
 def test_the_cache_is_measured_and_cleared(tmp_path, monkeypatch):

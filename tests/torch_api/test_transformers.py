@@ -255,6 +255,20 @@ def test_compiling(monkeypatch, whole):
     assert_agree(models, inputs | {"use_cache": False}, inputs["attention_mask"].bool())
 
 
+@pytest.mark.full
+def test_a_compiled_decoding_step(monkeypatch):
+    monkeypatch.undo()
+    (model, eager), inputs = pair("gemma2"), batch("left") | {"max_new_tokens": 4}
+    graphs = []
+    config = transformers.CompileConfig(
+        True, backend=lambda graph, _: graphs.append(graph) or graph, mode=None
+    )
+    config._compile_all_devices = True
+    tokens = model.generate(**inputs, cache_implementation="static", compile_config=config)
+    assert torch.equal(tokens, eager.generate(**inputs))
+    assert "hipdnn.attention" in graphs[0].code
+
+
 def test_fifty_training_steps_follow_pytorchs_loss(device, monkeypatch):
     monkeypatch.undo()
     model, _ = pair("gpt2", device, attn_pdrop=0.0, resid_pdrop=0.0, embd_pdrop=0.0)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import io
+import sys
 from collections.abc import Callable
 from typing import Annotated
 
@@ -49,3 +51,5 @@ def _main(
     ] = False,
 ) -> None:
     """Look at, run and time saved hipDNN graphs."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # for names that its encoding lacks
+        sys.stdout.reconfigure(errors="backslashreplace")

@@ -54,6 +54,8 @@ def info() -> None:
     say(f"hipdnn {__version__}, {library_path()}")
     _section("Devices", [[name, facts] for name, facts in devices.items()])
     _section("Engines", _engines(list(devices)))
+    plugins = Handle("cpu").get_loaded_engine_plugin_paths()
+    _section("Plugins", [[path.name, str(path.parent)] for path in plugins])
     _section("Compilers", compilers)
     _section("Packages", packages)
     _section("Kernel cache", _cache_rows())
@@ -80,18 +82,22 @@ def _section(title: str, rows: list[list[str]]) -> None:
 
 
 def _engines(devices: list[str]) -> list[list[str]]:
-    """Each engine, with the devices on which it accepts plain attention."""
+    """Each engine's plugin or, if it is built in, the devices on which it accepts attention."""
     graph = Graph(io_data_type=DataType.BFLOAT16)
     x = graph.tensor(dim=[1, 1, 128, 64])
     graph.sdpa(x, x, x)[0].set_output(True)
-    served: dict[str, list[str]] = {}
-    for device in devices:
-        for answer in graph.explain(Handle(device)):
-            served.setdefault(answer.engine, []).extend([device] * answer.supported)
-    return [
-        [engine, f"runs attention on {', '.join(names) or 'no device here'}"]
-        for engine, names in served.items()
-    ]
+    accepting = {
+        device: {answer.engine for answer in graph.explain(Handle(device)) if answer.supported}
+        for device in devices
+    }
+    rows = []
+    for engine in Handle("cpu").get_engines():
+        served = [device for device in devices if engine.engine_name in accepting[device]]
+        facts = f"runs on {', '.join(served) or 'no device here'}"
+        if engine.plugin_name != "hipdnn":
+            facts = f"from the plugin {engine.plugin_name} {engine.version}"
+        rows.append([engine.engine_name, facts])
+    return rows
 
 
 def _cache_rows() -> list[list[str]]:

@@ -40,12 +40,12 @@ def print_table(title: str, rows: Iterable[Sequence[str]]) -> None:
             print(f"| --- |{' ---: |' * (len(row) - 1)}")
 
 
-def run(tables: type[Suites], description: str) -> None:
+def run(tables: type[Suites], description: str, rounds: int = 15) -> None:
     names = [name for name in vars(tables) if not name.startswith("_")]
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--suites", nargs="+", choices=names, default=names)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--rounds", type=int, default=rounds)
     parser.add_argument("--avx2", action="store_true", help="hold both libraries to AVX2")
     arguments = parser.parse_args()
 

@@ -7,6 +7,7 @@ are checked first. The two then take turns, and the best time of each counts.
 from __future__ import annotations
 
 import functools
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -22,6 +23,8 @@ class TransformersSuites(Suites):
     def __init__(self, threads: int, rounds: int) -> None:
         super().__init__(threads, rounds)
         hipdnn.torch.register_transformers()
+        transformers.logging.set_verbosity_error()
+        warnings.simplefilter("ignore", FutureWarning)
         config = transformers.GPT2Config(attn_pdrop=0.0, eos_token_id=None, pad_token_id=0)
         self._model = transformers.GPT2LMHeadModel(config).eval()
 
@@ -72,4 +75,4 @@ class TransformersSuites(Suites):
 
 
 if __name__ == "__main__":
-    run(TransformersSuites, __doc__)
+    run(TransformersSuites, __doc__, rounds=3)

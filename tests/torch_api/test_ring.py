@@ -96,13 +96,16 @@ def work(rank, folder):
         compare(group, torch.bfloat16, 70, True)
 
     q = torch.randn(1, 1, 8, 4)
-    assert scores_at_each_step(q) == [32] * 4
     with pytest.raises(hipdnn.InvalidGraphError, match="every rank needs the same dims"):
         ours.ring_attention(*[q[:, :, : 4 + (rank == 2)]] * 3)
     with pytest.raises(hipdnn.InvalidGraphError, match="two equal chunks"):
         ours.ring_attention(*[q[:, :, :5]] * 3, causal=True, zigzag=True)
     with pytest.raises(hipdnn.InvalidGraphError, match="as many queries as keys"):
         ours.ring_attention(q[:, :, :4], q, q, causal=True)
+    with pytest.raises(hipdnn.InvalidGraphError, match="softcap"):
+        ours.ring_attention(q, q, q, softcap=-1.0)
+    assert scores_at_each_step(q) == [32] * 4
+    compare(None, torch.float64, 4, True)
     distributed.destroy_process_group()
     Path(folder, f"done-{rank}").touch()
 

@@ -103,9 +103,11 @@ class _Ring:
         held: Sequence[Tensor] = tensors
         for step in range(self.size):
             transfer = self.pass_on(held) if step + 1 < self.size else None
-            yield (self.rank - step) % self.size, held
-            if transfer is not None:
-                held = transfer.wait()
+            try:
+                yield (self.rank - step) % self.size, held
+            finally:  # A call that every rank refuses leaves nothing in flight.
+                if transfer is not None:
+                    held = transfer.wait()
 
 
 def _check(ring: _Ring, q: Tensor, k: Tensor, v: Tensor, causal: bool, zigzag: bool) -> None:

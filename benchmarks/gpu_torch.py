@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import functools
-import statistics
 from collections.abc import Callable
 
 import hipdnn.torch
 import torch
 from gpu_host_costs import seconds_to_queue
-from hipdnn._bench.contest import speedups
-from hipdnn._bench.event_timing import time_in_rounds
+from hipdnn._bench.contest import Contest, largest_error, require_right
+from hipdnn._bench.event_timing import EVENTS
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
@@ -51,7 +50,7 @@ class LlamaBlock(torch.nn.Module):
         return x + self.down(functional.silu(self.gate(normed)) * self.up(normed))
 
 
-def training_steps(block: LlamaBlock, batch: int, length: int) -> dict[str, Callable[[], object]]:
+def training_step(block: LlamaBlock, batch: int, length: int) -> Contest:
     """The forward and backward passes with each attention, once their gradients agree."""
     x, dy = normal(batch, length, WIDTH).requires_grad_(), normal(batch, length, WIDTH)
     angles = normal(length, HEAD_DIM // 2).repeat(1, 2)
@@ -63,26 +62,25 @@ def training_steps(block: LlamaBlock, batch: int, length: int) -> dict[str, Call
         with sdpa_kernel(backend):
             return step(functional.scaled_dot_product_attention)
 
-    steps = {"hipdnn": functools.partial(step, hipdnn.torch.scaled_dot_product_attention)}
-    steps |= {name: functools.partial(peer_step, backend) for name, backend in PEERS.items()}
-    for ours, theirs in zip(steps["hipdnn"](), steps["cuDNN"](), strict=True):
-        error = (ours.float() - theirs).norm() / theirs.float().norm()
-        if not error < 0.02:
-            raise SystemExit(f"a gradient differs from PyTorch's by {error:.3f} of its norm")
-    return steps
+    name = f"{batch}, {length}"
+    ours = functools.partial(step, hipdnn.torch.scaled_dot_product_attention)
+    peers = {peer: functools.partial(peer_step, backend) for peer, backend in PEERS.items()}
+    for found, expected in zip(ours(), peers["cuDNN"](), strict=True):
+        require_right(name, largest_error(found, expected), 0.03)
+    weights = sum(each.numel() for each in block.parameters())
+    work = batch * length * (6 * weights + 7 * HEADS * HEAD_DIM * length)
+    return Contest(name, work, "TFLOP/s", ours, peers)
 
 
 def print_training_steps() -> None:
-    print(f"| Batch, length | hipdnn | {' | '.join(PEERS)} | Speed against the best |")
-    print("| --- " * (3 + len(PEERS)) + "|")
+    print("| Batch, length | hipdnn | PyTorch's best | Speed | Range |\n" + "| --- " * 5 + "|")
     block = LlamaBlock()
     for batch, length in BATCHES_AND_LENGTHS:
-        times = time_in_rounds(training_steps(block, batch, length))
-        medians = {name: statistics.median(rounds) for name, rounds in times.items()}
-        ratios = speedups(times["hipdnn"], times[min(PEERS, key=medians.__getitem__)])
+        result = training_step(block, batch, length).run(EVENTS)
         print(
-            f"| {batch}, {length} | {' | '.join(f'{each:.2f} ms' for each in medians.values())} | "
-            f"{statistics.median(ratios):.3f}x ({ratios[0]:.3f} to {ratios[-1]:.3f}) |",
+            f"| {result.case} | {result.milliseconds:.2f} ms | "
+            f"{result.peer_milliseconds:.2f} ms, {result.peer} | {result.ratio:.3f} | "
+            f"{result.ratios[0]:.3f} to {result.ratios[-1]:.3f} |",
             flush=True,
         )
 

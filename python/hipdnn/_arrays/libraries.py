@@ -84,8 +84,9 @@ class Torch(ArrayLibrary):
         self._data_types = {dtype: data_type for data_type, dtype in self._dtypes.items()}
         self._is_grad_enabled = torch.is_grad_enabled
         self._device_names: dict[Any, str] = {}
-        self._devices: dict[str, Any] = {}
-        # The allocators of PyTorch's compiled code, which take a third of the usual time. The GPU's
+        self._indices: dict[str, int | None] = {}
+        self._current_index: Any = getattr(torch._C, "_cuda_getDevice", None)
+        # The allocators of PyTorch's compiled code, which take half the usual time. The GPU's
         # uses the current device.
         quick = getattr(getattr(torch._C, "_dynamo", None), "guards", None)
         self._empty_on_cpu = getattr(quick, "_empty_strided_cpu", None)
@@ -103,7 +104,7 @@ class Torch(ArrayLibrary):
             name = f"{'hip' if self._torch.version.hip else 'cuda'}:{device.index}"
         else:
             raise UnsupportedGraphError(f"{label} is on {device}, not on a CPU, CUDA or ROCm")
-        self._devices[name] = device
+        self._indices[name] = device.index if name != "cpu" else None
         self._device_names[device] = name
         return name
 
@@ -146,12 +147,13 @@ class Torch(ArrayLibrary):
 
     def allocate(self, layout: Layout, fill: float | None = None) -> tuple[Any, int]:
         data_type, dim, stride, device = layout
-        dtype, place = self._dtypes[data_type], self._devices[device]
-        if device == "cpu":
+        dtype, index = self._dtypes[data_type], self._indices[device]
+        if index is None:
             empty = self._empty_on_cpu
         else:
-            empty = self._empty_on_gpu if place.index == self._torch._C._cuda_getDevice() else None
+            empty = self._empty_on_gpu if index == self._current_index() else None
         if empty is None:
+            place = "cpu" if index is None else index
             array = self._torch.empty_strided(dim, stride, dtype=dtype, device=place)
         else:
             array = empty(dim, stride, dtype)
@@ -160,7 +162,7 @@ class Torch(ArrayLibrary):
         return array, array.data_ptr()
 
     def current_stream(self, device: str) -> int:
-        stream: int = self._raw_stream(self._devices[device].index)
+        stream: int = self._raw_stream(self._indices[device])
         return stream
 
 

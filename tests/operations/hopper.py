@@ -6,11 +6,11 @@ from hipdnn.backend import lib
 from hipdnn.backend._library import read_sized
 
 
-def sources_of(case):
-    """The engine that takes the case on an H100, and the name and text of each of its kernels."""
+def sources_of(case, target="sm_90"):
+    """The engine that takes the case, and the name and text of each of its kernels."""
     case.graph.validate()
     descriptor = case.graph.descriptor
-    text = read_sized(lib.hipdnnBackendGetKernelSources_ext, descriptor.pointer, b"sm_90")
+    text = read_sized(lib.hipdnnBackendGetKernelSources_ext, descriptor.pointer, target.encode())
     answer = json.loads(text[:-1])
     return answer["engine"], [(kernel["name"], kernel["source"]) for kernel in answer["kernels"]]
 

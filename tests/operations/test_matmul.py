@@ -1,8 +1,10 @@
 import numpy as np
+import pytest
 
 from operations import draw, nodes
 from operations.case import Style
 from operations.harness import check, on_devices
+from operations.hopper import sources_of
 
 HALF = Style("HALF")
 EDGES = {
@@ -65,3 +67,10 @@ def test_bias_and_gelu_after_it(engine, virtual_type):
     case = nodes.matmul(HALF, 37, 72, 40, [2], [1])
     nodes.then(case, "ADD", operand=[72], virtual_type=virtual_type)
     check(engine, nodes.then(case, "GELU_APPROX_TANH_FWD"))
+
+
+@pytest.mark.parametrize("size", [256, 4096])
+def test_a_new_number_of_rows_compiles_no_portable_kernel(size):
+    cases = (nodes.matmul(HALF, m, size, size) for m in (2, 32, 33, 100_000))
+    first, *others = (sorted(sources_of(case, "gfx942")[1]) for case in cases)
+    assert all(other == first for other in others)

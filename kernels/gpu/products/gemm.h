@@ -4,8 +4,8 @@
 //
 // split among two rows of warps. Shared memory holds kStages pairs of tiles of the factors, which
 // load while an earlier pair is multiplied. Then it holds the sums of one row of warps at a time,
-// so that each thread can hand runs of neighbouring columns to the epilogue. With Config::in_parts
-// a block takes only part of the depth, and sum_parts.h finishes.
+// so that each thread can hand runs of neighbouring columns to the epilogue. With in_parts() a
+// block takes only part of the depth, and sum_parts.h finishes.
 #pragma once
 
 #include "gpu/products/factor.h"
@@ -26,6 +26,10 @@ using Sums = Tile<Sum, kWarpM, kWarpN>;
 HIPDNN_INLINE int warp_row() { return u32(warp_index()) / kWarpColumns; }
 HIPDNN_INLINE int warp_column() { return u32(warp_index()) % kWarpColumns; }
 
+HIPDNN_INLINE bool in_parts(const ProductLaunch& launch) {
+  return Config::in_parts || (Config::may_split && launch.parts.count > 1);
+}
+
 // Blocks go down a band of this many tiles before they go across, so that those that run together
 // share both factors in the L2 cache.
 constexpr u32 kBandTiles = 8;
@@ -39,7 +43,7 @@ struct BlockTile {
     const u32 outer = block_index() / tiles, tile = block_index() % tiles;
     const u32 band_row = tile / band_size * kBandTiles, within = tile % band_size;
     const u32 band_rows = lesser(kBandTiles, launch.row_tiles - band_row);
-    const u32 parts = Config::in_parts ? launch.parts.count : 1;
+    const u32 parts = in_parts(launch) ? launch.parts.count : 1;
     return {int(outer / parts), int(outer % parts), int(band_row + within % band_rows),
             int(within / band_rows)};
   }
@@ -124,9 +128,9 @@ HIPDNN_INLINE void multiply_tile(const ProductLaunch& launch, BlockTile tile, Ex
                                  const FactorA& left, const FactorB& right, ResultRow result_row,
                                  int result_column = 0) {
   const int row = tile.row_tile * kBlockM, column = tile.column_tile * kBlockN;
-  const int begin = Config::in_parts ? tile.part * launch.parts.depth : 0;
+  const int begin = in_parts(launch) ? tile.part * launch.parts.depth : 0;
   const int end =
-      Config::in_parts ? lesser(begin + launch.parts.depth, extent.depth) : extent.depth;
+      in_parts(launch) ? lesser(begin + launch.parts.depth, extent.depth) : extent.depth;
 
   Loader<kOperand, Config::a_type, kBlockM, kBlockK, Config::a_along_depth, Config::a_in_chunks,
          kThreads, FactorA>
@@ -139,16 +143,16 @@ HIPDNN_INLINE void multiply_tile(const ProductLaunch& launch, BlockTile tile, Ex
 
   const int columns = extent.columns - column;
   const auto finish = [&](int r, int c, const Elements<kSum, kResultRun>& values) {
-    if constexpr (Config::in_parts) {
+    if (in_parts(launch)) {
       const i64 offset = launch.parts.offset(tile.part, result_row(row + r), column + c);
       reinterpret_cast<Elements<kSum, kResultRun>&>(static_cast<Sum*>(launch.parts.sums)[offset]) =
           values;
-    } else {
+    } else if constexpr (!Config::in_parts) {
       Epilogue::store(launch.epilogue, Epilogue::row(launch.epilogue, result_row(row + r)),
                       result_column + column + c, values.at, lesser(kResultRun, columns - c));
     }
   };
-  for_each_run(sums, extent.rows - row, columns, !Config::in_parts && launch.stores_by_columns,
+  for_each_run(sums, extent.rows - row, columns, !in_parts(launch) && launch.stores_by_columns,
                finish);
 }
 

@@ -12,9 +12,6 @@ namespace {
 
 constexpr int kChunkBytes = 16;
 
-// A shorter part costs more in partial sums than it gains in parallelism.
-constexpr int kLeastPartDepth = 512;
-
 int bytes_of(DataType type) { return bits_of(type) / 8; }
 
 DataType value_type(const FactorLayout& layout) {
@@ -132,7 +129,7 @@ ConfigText Gemm::config() const {
   text.set("b_type", b.type).set("b_along_depth", b.along_depth).set("b_in_chunks", b.in_chunks);
   text.set("block_m", block_m).set("block_n", block_n).set("block_k", block_k);
   text.set("warps", warps).set("stages", stages).set("shared_bytes", shared_bytes);
-  return text.set("in_parts", in_parts);
+  return text.set("in_parts", in_parts).set("may_split", may_split);
 }
 
 }  // namespace hipdnn::gpu

@@ -60,8 +60,12 @@ struct Gemm {
   int block_m, block_n, block_k;
   int warps, stages;
   int shared_bytes;
-  bool in_parts = false;
+  bool in_parts = false;   // always
+  bool may_split = false;  // if the launch has several parts
 };
+
+// A shorter part costs more in partial sums than it gains in parallelism.
+constexpr int kLeastPartDepth = 512;
 
 // A tile size that suits any number of rows, for those that grow with the batch.
 constexpr int kAnyRows = 128;

@@ -6,15 +6,36 @@
 namespace hipdnn::gpu {
 namespace {
 
-// The rows of a matmul may be a batch, so they choose between only two tiles.
-int row_class(int rows, bool is_fallback) {
-  return rows <= kThinRows && !is_fallback ? kThinRows : kAnyRows;
-}
+// The rows may be a batch, so they choose between only two tiles. If the other factor is large,
+// both are compiled. If not, the thin one pays only for many products.
+class RowTiledStep : public ProductStep {
+ protected:
+  RowTiledStep(const Work& work, DataType sum_type, bool is_fallback)
+      : ProductStep(work.target, sum_type), is_fallback_(is_fallback) {}
 
-class MatmulStep final : public ProductStep {
+  // `make` gives the Gemm and the kernel's config for a number of rows.
+  template <class Make>
+  Gemm use_tile_for(const char* name, const GemmShape& shape, const Knobs& knobs, Make make) {
+    constexpr int kTiles[] = {kAnyRows, kThinRows};
+    const bool is_large = i64(shape.columns) * shape.depth >= 1 << 20;
+    const bool is_thin = shape.rows <= kThinRows && (is_large || shape.products > 1);
+    const size_t chosen = is_fallback_ ? 0 : choices.tile(knobs, std::size(kTiles), is_thin);
+    const auto [gemm, config] = make(kTiles[chosen]);
+    use_kernel(name, gemm, config);
+    if (is_large && !is_fallback_ && knobs.tile == 0) {
+      const auto [other, its_config] = make(kTiles[1 - chosen]);
+      spare_kernel(its_config, other.shared_bytes);
+    }
+    return gemm;
+  }
+
+  const bool is_fallback_;
+};
+
+class MatmulStep final : public RowTiledStep {
  public:
   MatmulStep(const ScaledMatmul& problem, const Work& work, bool is_fallback)
-      : ProductStep(work.target, problem.sum_type), problem_(problem) {
+      : RowTiledStep(work, problem.sum_type, is_fallback), problem_(problem) {
     const MatmulArgs& args = problem.args;
     FactorLayout a{
         args.a.type, {{args.rows, args.a.row_stride}}, {{args.depth, args.a.column_stride}}};
@@ -26,15 +47,19 @@ class MatmulStep final : public ProductStep {
     }
     if (problem.a_scale.tensor.present()) a.scaled_type = problem.a_scale.value_type;
     if (problem.b_scale.tensor.present()) b.scaled_type = problem.b_scale.value_type;
-    Gemm gemm(a, b, sum_type_, row_class(args.rows, is_fallback), args.columns, target_);
-    const Parts parts = gemm.parts_for({args.batch, args.rows, args.columns, args.depth}, target_,
-                                       is_fallback ? Knobs{.splits = 1} : work.knobs, choices);
-    gemm.in_parts = parts.count > 1;
-    if (gemm.in_parts) use_parts(parts);
-    ConfigText config = gemm.config();
-    config.set("a_scale_type", problem.a_scale.tensor.type);
-    config.set("b_scale_type", problem.b_scale.tensor.type);
-    use_kernel("matmul", gemm, config);
+    const GemmShape shape{args.batch, args.rows, args.columns, args.depth};
+    const Gemm gemm = use_tile_for("matmul", shape, work.knobs, [&](int rows) {
+      Gemm each(a, b, sum_type_, rows, args.columns, target_);
+      each.may_split = !is_fallback && args.depth >= 2 * kLeastPartDepth;
+      ConfigText config = each.config();
+      config.set("a_scale_type", problem.a_scale.tensor.type);
+      config.set("b_scale_type", problem.b_scale.tensor.type);
+      return std::pair(each, config);
+    });
+    const Parts parts =
+        gemm.may_split ? gemm.parts_for(shape, target_, work.knobs, choices) : Parts{.count = 1};
+    if (gemm.may_split) spare_sum_of_parts();
+    if (parts.count > 1) use_parts(parts);
 
     epilogue_ = work.fusion->over(problem.row_axes, problem.column_axes);
     unbound_.stores_by_columns = !is_innermost(*work.fusion, problem.column_axes);
@@ -57,15 +82,15 @@ class MatmulStep final : public ProductStep {
   u32 blocks_;
 };
 
-class MoeStep final : public ProductStep {
+class MoeStep final : public RowTiledStep {
  public:
   MoeStep(const MoeProblem& problem, const Work& work, bool is_fallback)
-      : ProductStep(work.target, problem.sum_type), problem_(problem) {
+      : RowTiledStep(work, problem.sum_type, is_fallback), problem_(problem) {
     const Fusion result(work.graph, *problem.result);
     if (problem.backward) {
       plan_backward(result);
     } else {
-      plan_forward(result, is_fallback);
+      plan_forward(result, work.knobs);
     }
   }
 
@@ -84,17 +109,19 @@ class MoeStep final : public ProductStep {
     return {.size = problem_.args.tokens, .stride = matrix.row_stride, .breaks_chunks = true};
   }
 
-  void plan_forward(const Fusion& result, bool is_fallback) {
+  void plan_forward(const Fusion& result, const Knobs& knobs) {
     const MoeArgs& args = problem_.args;
     const MatrixArg &token = args.token, &weight = args.weight;
-    const Gemm gemm({token.type, {rows_of(token)}, {{args.depth, token.column_stride}}},
-                    {weight.type,
-                     {{args.columns, weight.column_stride}},
-                     {{args.depth, weight.row_stride}},
-                     {{args.experts, args.expert_stride}}},
-                    sum_type_, row_class(args.rows / args.groups, is_fallback), args.columns,
-                    target_);
-    use_kernel("moe", gemm, gemm.config());
+    const FactorLayout a{token.type, {rows_of(token)}, {{args.depth, token.column_stride}}};
+    const FactorLayout b{weight.type,
+                         {{args.columns, weight.column_stride}},
+                         {{args.depth, weight.row_stride}},
+                         {{args.experts, args.expert_stride}}};
+    const GemmShape shape{args.groups, args.rows / args.groups, args.columns, args.depth};
+    const Gemm gemm = use_tile_for("moe", shape, knobs, [&](int rows) {
+      const Gemm each(a, b, sum_type_, rows, args.columns, target_);
+      return std::pair(each, each.config());
+    });
     // A sum of no parts comes first, and zeroes the rows that no group will write.
     use_parts({.count = 0, .rows = args.output_rows, .columns = args.columns});
 

@@ -19,7 +19,10 @@ std::vector<KernelSource> ProductStep::sources() const {
                         shared_bytes};
   };
   std::vector sources{source(name_, config_, shared_bytes_)};
-  if (parts_) sources.push_back(source("sum_parts", ConfigText().set("sum_type", sum_type_), 0));
+  if (parts_ || compiles_sum_)
+    sources.push_back(source("sum_parts", ConfigText().set("sum_type", sum_type_), 0));
+  for (const auto& [config, shared_bytes] : spares_)
+    sources.push_back(source(name_, config, shared_bytes));
   return sources;
 }
 
@@ -37,6 +40,10 @@ void ProductStep::use_kernel(std::string name, ConfigText config, int threads, i
 
 void ProductStep::use_kernel(std::string name, const Gemm& gemm, ConfigText config) {
   use_kernel(std::move(name), std::move(config), gemm.warps * target_.lanes, gemm.shared_bytes);
+}
+
+void ProductStep::spare_kernel(ConfigText config, int shared_bytes) {
+  spares_.emplace_back(std::move(config), shared_bytes);
 }
 
 void ProductStep::use_parts(const Parts& parts) {

@@ -24,6 +24,9 @@ class ProductStep : public Step {
   void use_kernel(std::string name, const Gemm& gemm, ConfigText config);
   // Adds the kernel that sums these.
   void use_parts(const Parts& parts);
+  // These are compiled but not launched, so that another size finds its kernels in the cache.
+  void spare_kernel(ConfigText config, int shared_bytes);  // a variant of the main one
+  void spare_sum_of_parts() { compiles_sum_ = true; }
 
   // A grid with one block for each tile, so many times over. Throws unsupported() for too many.
   u32 blocks_for(const ProductLaunch& tiles, i64 copies) const;
@@ -50,7 +53,10 @@ class ProductStep : public Step {
   ConfigText config_;
   unsigned threads_ = 0, shared_bytes_ = 0;
 
+  std::vector<std::pair<ConfigText, unsigned>> spares_;
+
   std::optional<Parts> parts_;
+  bool compiles_sum_ = false;
   int team_ = 1;
   u32 sum_blocks_ = 0;
 

@@ -167,7 +167,6 @@ class MatmulStep final : public StepWithFallback {
 
 std::unique_ptr<Step> plan_scaled_matmul(const Work& work,
                                          std::span<const NodePtr> dequantizations) {
-  if (!std::getenv("GEMM_TILE")) unsupported("it has kernels for none of the nodes");
   return std::make_unique<MatmulStep>(ScaledMatmul(work, dequantizations), work);
 }
 

@@ -191,7 +191,6 @@ class BackwardStep final : public StepWithFallback {
 }  // namespace
 
 std::unique_ptr<Step> plan_moe(const Work& work) {
-  if (!std::getenv("GEMM_TILE")) unsupported("it has kernels for none of the nodes");
   const MoeProblem problem(work);
   const DataType token = problem.token.type;
   const DataType other = problem.backward ? problem.output.type : problem.weight.type;

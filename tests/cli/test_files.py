@@ -159,6 +159,15 @@ def test_a_bad_file_is_named_in_one_line(tmp_path, command, contents):
     assert str(path) in refusal(command, path, "--device", "cpu")
 
 
+@pytest.mark.parametrize(
+    ("prefix", "encoding", "cause"),
+    [("// mine\n", "utf-8", "not valid JSON"), ("", "utf-16", "UTF-16")],
+)
+def test_text_is_not_taken_for_a_damaged_binary(tmp_path, prefix, encoding, cause):
+    (tmp_path / "graph").write_text(prefix + layer().to_json(), encoding)
+    assert cause in refusal("inspect", tmp_path / "graph")
+
+
 def test_other_failures_are_one_line(tmp_path):
     path = save(layer(), tmp_path)
     assert 'unknown device "tpu"' in refusal("run", path, "--device", "tpu")

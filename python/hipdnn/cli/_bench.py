@@ -117,7 +117,7 @@ def _entries(
     if engine or case:
         raise InvalidGraphError(f"--engine and --case are for graphs, and {subject} is a suite")
     if why_no_pytorch:
-        raise HipdnnError(f"the suite {subject} needs PyTorch: {why_no_pytorch}")
+        raise HipdnnError(f"the suite {subject} cannot run: {why_no_pytorch}")
     return entries_of(subject, handle.device)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import functools
 import json
 import re
@@ -104,6 +105,8 @@ def _read(path: Path) -> bytes:
 
 def _load(path: Path) -> Graph:
     contents = _read(path)
+    if contents.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise InvalidGraphError("the text is in UTF-16: save it as UTF-8")
     if contents and 0 not in contents:  # It is text, so JSON's parser can best say what is wrong.
         return Graph.from_json(contents)
     return Graph.deserialize(None, contents)

@@ -27,7 +27,7 @@ _PACKAGES = {
 
 
 def info() -> None:
-    """Show the devices, engines, compilers and cache, and what is missing with its fix."""
+    """List devices, engines and compilers, and what is missing."""
     system = _ask(lib.hipdnnDescribeSystem_ext)
     devices = {"cpu": counted(system["cpu_threads"], "thread")}
     compilers, packages, missing = [], [], []

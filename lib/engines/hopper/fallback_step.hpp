@@ -38,14 +38,14 @@ class StepWithFallback : public Step {
   }
 
  protected:
-  // The knobs' tile and splits are for our kernels, so the portable ones keep their own.
-  template <class Plan>
-  StepWithFallback(Plan plan_portable, const Work& work) {
-    Knobs knobs = work.knobs;
-    knobs.tile = knobs.splits = 0;
-    portable_ = plan_portable(Work{work.graph, work.node, work.target, knobs, work.fusion});
+  explicit StepWithFallback(std::unique_ptr<Step> portable) : portable_(std::move(portable)) {
     choices.automatic_splits = portable_->choices.automatic_splits;
   }
+
+  template <class Plan>
+  StepWithFallback(Plan plan_portable, const Work& work)
+      : StepWithFallback(plan_portable(
+            Work{work.graph, work.node, work.target, for_portable(work.knobs), work.fusion})) {}
 
   virtual size_t own_workspace_size() const = 0;
   virtual std::vector<KernelSource> own_sources() const = 0;
@@ -54,6 +54,12 @@ class StepWithFallback : public Step {
   virtual bool try_to_run(const Invocation& invocation) const = 0;
 
  private:
+  // The tile and the splits are for our kernels, so the portable ones keep their own.
+  static Knobs for_portable(Knobs knobs) {
+    knobs.tile = knobs.splits = 0;
+    return knobs;
+  }
+
   std::unique_ptr<Step> portable_;
 };
 

@@ -5,7 +5,7 @@ fuzz.cpp            the fuzzers, which start from the graphs of seeds.py and fro
 mutate.cpp          changes to a graph that tend to leave it valid
 calls.cpp           random sequences of calls
 exercise.cpp        planning and running whatever has loaded
-stress.cpp          racing threads, and cycles of creating and destroying
+threads.cpp         racing threads
 out_of_memory.cpp   each allocation failing in turn
 
 `make test-full` runs them all, `make sanitize` the part that CI does, and `make fuzz` for longer.

@@ -67,10 +67,23 @@ const std::vector<Attribute>& attributes_of(Pointer descriptor) {
   return entry->second;
 }
 
-// Each node of a stored graph as a graph of its own, with and without shape overrides.
+// What the example plugin runs, which the test puts in HIPDNN_PLUGIN_DIR.
+constexpr char kCumsum[] = R"({
+  "name": "", "io_data_type": "float", "intermediate_data_type": "float",
+  "compute_data_type": "float",
+  "tensors": [
+    {"uid": 0, "name": "", "data_type": "float", "dims": [2, 3], "strides": [3, 1],
+     "virtual": false},
+    {"uid": 1, "name": "", "data_type": "float", "dims": [2, 3], "strides": [3, 1],
+     "virtual": false}],
+  "nodes": [
+    {"type": "CustomOpAttributes", "name": "", "compute_data_type": "float", "data": [],
+     "custom_op_id": "example.cumsum", "input_tensor_uids": [0], "output_tensor_uids": [1]}]})";
+
+// That, and each node of a stored graph on its own, with and without shape overrides.
 const std::vector<std::string>& small_graphs() {
   static const std::vector<std::string> graphs = [] {
-    std::vector<std::string> all;
+    std::vector<std::string> all{binary_of(from_json(kCumsum))};
     const hipdnn::Graph whole = graph_in(contents_of(GOLDEN_FOLDER "/operations.bin"));
     for (const hipdnn::NodePtr& node : whole.nodes) {
       for (const bool takes_overrides : {false, true}) {
@@ -110,6 +123,7 @@ class Program {
   ~Program() {
     pool_.clear();
     handle_.reset();
+    if (!has_configured_) return;
     hipdnnSetUserLogCallback_ext(take_log, HIPDNN_SEV_OFF, HIPDNN_LOG_CALLBACK_SYNC, this);
     hipdnnBackendSetGlobalLogLevel_ext(HIPDNN_SEV_OFF);
     hipdnnSetPluginUnloadMode_ext(HIPDNN_PLUGIN_UNLOAD_LAZY);
@@ -413,7 +427,7 @@ class Program {
     char* text = or_null(buffer.as());
     const char* given;
     hipStream_t stream = nullptr;
-    switch (up_to(9)) {
+    switch (up_to(11)) {
       case 0:
         return ask_info(hipdnnGetEngineInfo_ext);
       case 1:
@@ -442,6 +456,18 @@ class Program {
         call(hipdnnDestroy, other);
         return call(hipdnnDestroy, nullptr);
       }
+      case 9: {
+        const char* const key = or_null(script_.PickValueInArray({"../key", ""}));
+        call(hipdnnStoreTuning_ext, handle(), key, or_null("a record"));
+        return void(sized<char>(hipdnnFindTuning_ext, handle(), key));
+      }
+      case 10: {
+        void* memory;
+        call(hipdnnAllocate_ext, handle(), size, or_null(&memory));
+        succeeded(hipdnnCopy_ext(handle(), or_null(memory), text, size));
+        call(hipdnnFree_ext, own_handle().get(), memory);
+        return call(hipdnnSynchronize_ext, handle());
+      }
       default:  // Only a plan may outlive the handle of its graph.
         std::erase_if(pool_, [](const Descriptor& each) {
           return each->object->type() != HIPDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR ||
@@ -452,6 +478,7 @@ class Program {
   }
 
   void configure() {
+    has_configured_ = true;
     const char* const paths[] = {or_null(GOLDEN_FOLDER), GOLDEN_FOLDER "/absent",
                                  GOLDEN_FOLDER "/softcap.bin", ""};
     hipdnnSeverity_t level = hipdnnSeverity_t(number());
@@ -476,6 +503,7 @@ class Program {
   Handle handle_;
   std::deque<Descriptor> pool_;
   std::vector<Buffer> lent_;
+  bool has_configured_ = false;
 };
 
 }  // namespace

@@ -18,8 +18,9 @@ exercise = static_library(
 )
 program_options += {'cpp_args': harness_args, 'link_with': exercise}
 
-executable('stress', 'stress.cpp', kwargs: program_options)
-if sanitizer == 'address'
+if sanitizer == 'thread'
+  executable('threads', 'threads.cpp', kwargs: program_options)
+else
   executable(
     'fuzz',
     ['fuzz.cpp', 'calls.cpp', 'mutate.cpp', schema[2]],

@@ -8,6 +8,7 @@ run `build/address/tests/sanitizers/fuzz --NAME FILE` to repeat it, and add it t
 import os
 import random
 import re
+import subprocess
 
 import c_abi
 import pytest
@@ -18,28 +19,19 @@ pytestmark = pytest.mark.full
 
 GOLDEN = ROOT / "tests/serialization/golden"
 SHORT_ROUND_RUNS = 3000
+HANDLE = c_abi.Handle()
 
 
 def plan_of(graph):
-    return c_abi.best_plan(c_abi.Handle(), c_abi.from_binary(graph.to_binary()))
-
-
-def container_of(graph):
-    parts = c_abi.from_binary(graph.to_binary()), plan_of(graph)
-    return c_abi.read_sized("hipdnnBackendGetSerializedBinaryGraphAndPlan_ext", *parts)
+    return c_abi.best_plan(HANDLE, graph)
 
 
 # How each writes a graph as its input, and the stored files that it starts from too.
 READERS = {
-    "binary": (lambda graph: graph.to_binary(), "*.bin"),
-    "json": (lambda graph: graph.to_json().encode(), "*.json"),
-    "plan": (
-        lambda graph: c_abi.read_sized(
-            "hipdnnBackendGetSerializedExecutionPlan_ext", plan_of(graph)
-        ),
-        "*.plan",
-    ),
-    "container": (container_of, "*.container"),
+    "binary": (lambda graph: graph.binary(), "*.bin"),
+    "json": (lambda graph: graph.json().encode(), "*.json"),
+    "plan": (lambda graph: c_abi.saved_plan(plan_of(graph)), "*.plan"),
+    "container": (lambda graph: c_abi.container(graph, plan_of(graph)), "*.container"),
 }
 
 
@@ -47,7 +39,16 @@ def first_inputs(fuzzer):
     if fuzzer == "calls":
         return [random.Random(seed).randbytes(300) for seed in range(200)]
     write, pattern = READERS[fuzzer]
-    return [*map(write, seeds.graphs()), *(path.read_bytes() for path in GOLDEN.glob(pattern))]
+    graphs = (c_abi.from_binary(graph.to_binary()) for graph in seeds.graphs())
+    return [*map(write, graphs), *(path.read_bytes() for path in GOLDEN.glob(pattern))]
+
+
+def with_example_plugin(folder):
+    source, plugin = ROOT / "examples/plugin/cumsum_plugin.c", folder / "cumsum.so"
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", f"-I{ROOT / 'include'}", source, "-o", plugin], check=True
+    )
+    return {"HIPDNN_PLUGIN_DIR": str(folder)}
 
 
 @pytest.mark.parametrize("fuzzer", [*READERS, "calls"])
@@ -76,6 +77,7 @@ def test_fuzzer_finds_nothing(fuzzer, tmp_path):
         *extent,
         start,
         *findings,
+        variables=with_example_plugin(tmp_path) if fuzzer == "calls" else {},
     )
     summary = re.search(r"#\d+\s+DONE\s+cov: (\d+).*", output)
     print(f"\n{fuzzer}: {summary[0]}")

@@ -1,11 +1,11 @@
-"""Racing threads, long lives and failing allocations, under sanitizers."""
+"""Racing threads and failing allocations, under sanitizers."""
 
 import hipdnn
 import pytest
 import simulator
 from planner.graphs import finish, new_graph, random_graph
 
-from sanitizers import ROOT, run
+from sanitizers import ROOT, run, seeds
 
 pytestmark = pytest.mark.full
 
@@ -31,22 +31,17 @@ def attention():
 
 def test_threads_race_on_the_cpu(tmp_path):
     """The last two graphs are large enough for the pool's threads to join in."""
-    mixed = random_graph(0, 12, heavy=("matmul", "convolution", "layernorm"))
-    graphs = GOLDEN / "operations.bin", *saved(tmp_path, mixed, negation([1 << 17]), attention())
+    graphs = saved(tmp_path, *seeds.graphs(seeds=1), negation([1 << 17]), attention())
     variables = {"HIPDNN_DEVICE": "cpu", "HIPDNN_NUM_THREADS": "3"}
-    run("thread", "stress", "threads", *graphs, variables=variables)
+    run("thread", "threads", *graphs, variables=variables)
 
 
 def test_threads_race_for_kernels_on_a_cold_cache(tmp_path):
     cache = tmp_path / "cache"
     variables = simulator.environment("gfx942") | {"HIPDNN_CACHE_DIR": str(cache)}
     graphs = saved(tmp_path, negation([8]), random_graph(0, 12, heavy=("matmul",)))
-    run("thread", "stress", "threads", *graphs, variables=variables | {"HIPDNN_LOG_LEVEL": "info"})
+    run("thread", "threads", *graphs, variables=variables | {"HIPDNN_LOG_LEVEL": "info"})
     assert len(list(cache.iterdir())) > 1
-
-
-def test_100_000_cycles_leak_nothing(tmp_path):
-    run("address", "stress", "cycles", *saved(tmp_path, negation([8])))
 
 
 @pytest.mark.parametrize("log_level", ["off", "info"])

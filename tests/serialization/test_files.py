@@ -8,6 +8,7 @@ import hipdnn
 import numpy as np
 import pytest
 from c_abi import from_binary, from_json
+from devices import Engine, SimulatedEngine
 from hipdnn import ops
 from wire_reader import read_graph
 
@@ -121,13 +122,6 @@ def check_capped_causal_attention(handle, plan):
     np.testing.assert_allclose(o, weights / weights.sum(-1, keepdims=True) @ v, atol=1e-5)
 
 
-def load_plan(handle, name):
-    data, plan = (GOLDEN / name).read_bytes(), c_abi.Descriptor()
-    function = "hipdnnBackendCreateAndDeserializeExecutionPlan_ext"
-    c_abi.call(function, handle, plan.out, data, c_abi.c_size_t(len(data)))
-    return plan
-
-
 @pytest.mark.parametrize("name", ["softcap.bin", "softcap.container"])
 def test_golden_custom_op_still_means_capped_causal_attention(name):
     handle = c_abi.Handle()
@@ -139,7 +133,7 @@ def test_golden_custom_op_still_means_capped_causal_attention(name):
 def test_golden_plan_still_runs(name):
     """It was saved with a value for every knob."""
     handle = c_abi.Handle()
-    check_capped_causal_attention(handle, load_plan(handle, name))
+    check_capped_causal_attention(handle, c_abi.load_plan(handle, (GOLDEN / name).read_bytes()))
 
 
 def test_golden_extension_fields_keep_their_roles():
@@ -157,3 +151,20 @@ def test_golden_extension_fields_keep_their_roles():
         assert node.diagonal_alignment is hipdnn.DiagonalAlignment.BOTTOM_RIGHT
         assert (node.left_bound, node.causal_mask, node.attn_scale_value) == (3, True, 0.1)
     graph.build(hipdnn.Handle("cpu"))
+
+
+def run_golden_gpu_plan(device, _):
+    handle, arrays = c_abi.Handle(device), np.arange(24, dtype=np.float32).reshape(3, 8)
+    plan = c_abi.load_plan(handle, (GOLDEN / "add_sm_90.plan").read_bytes())
+    c_abi.run(handle, plan, dict(enumerate(arrays)))
+    return arrays
+
+
+@pytest.mark.parametrize("on_gpu", [False, pytest.param(True, marks=pytest.mark.gpu)])
+def test_golden_gpu_plan_still_runs(on_gpu, request, simulated):
+    """It holds a kernel for sm_90, which any other GPU or a later source must do without."""
+    if on_gpu:
+        engine = Engine("GPU_ENGINE", request.getfixturevalue("gpu_device"))
+    else:
+        engine = simulated(SimulatedEngine, "gfx942")
+    np.testing.assert_array_equal(engine.call(run_golden_gpu_plan)[2], np.arange(8, 24, 2))

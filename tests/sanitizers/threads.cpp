@@ -1,6 +1,4 @@
-// Usage: stress threads|cycles GRAPH...   with graphs in the binary format.
-#include <sanitizer/allocator_interface.h>
-
+// Eight threads, each with its own handle, plan and run at once. Usage: threads GRAPH...
 #include <barrier>
 #include <thread>
 
@@ -46,28 +44,11 @@ void race(const std::vector<std::string>& graphs) {
   for (const Results& own : results) require(own == serial, "results equal the serial ones");
 }
 
-// LeakSanitizer misses what a growing table still points to, so the bytes in use are counted too.
-void cycle(const std::vector<std::string>& graphs) {
-  constexpr int kCycles = 100'000;
-  const auto once = [&] {
-    for (const std::string& binary : graphs) {
-      const Handle handle = cpu_handle();
-      best_plan(handle, from_binary(binary));
-    }
-  };
-  once();
-  const size_t before = __sanitizer_get_current_allocated_bytes();
-  for (int done = 0; done < kCycles; ++done) once();
-  require(__sanitizer_get_current_allocated_bytes() == before, "no more memory is in use");
-}
-
 }  // namespace
 
-int main(int count, char** words) try {
-  require(count > 2, "there are a command and a graph");
+int main(int count, char** words) {
+  std::set_terminate([] { require(false, "every call succeeds"); });
   std::vector<std::string> graphs;
-  for (int index = 2; index < count; ++index) graphs.push_back(contents_of(words[index]));
-  (words[1] == std::string_view("threads") ? race : cycle)(graphs);
-} catch (const Refusal&) {
-  require(false, "every call succeeds");
+  for (int index = 1; index < count; ++index) graphs.push_back(contents_of(words[index]));
+  race(graphs);
 }

@@ -1,4 +1,4 @@
-"""The matmuls and convolutions that the GPU benchmarks time: bfloat16, with channels last."""
+"""The convolutions that the GPU benchmarks time: bfloat16, with channels last."""
 
 from __future__ import annotations
 
@@ -11,8 +11,6 @@ import hipdnn
 
 from .contest import largest_error, require_right
 
-# M, N, K
-MATMULS = [(4096, 4096, 4096), (8192, 8192, 8192), (8192, 3072, 768), (16, 14336, 4096)]
 # Channels, filters, image size, filter size and stride: layers of ResNet-50.
 CONVOLUTIONS = [
     (3, 64, 224, 7, 2),
@@ -45,12 +43,6 @@ class Case:
 def normal(device: str, *dims: int) -> torch.Tensor:
     tensor = torch.randn(dims, device=device, dtype=torch.bfloat16)
     return tensor.contiguous(memory_format=torch.channels_last) if len(dims) == 4 else tensor
-
-
-def matmul_case(device: str, m: int, n: int, k: int) -> Case:
-    a, b = normal(device, m, k), normal(device, k, n)
-    name = f"{m}, {n}, {k}"
-    return Case("matmul", name, 2 * m * n * k, lambda: hipdnn.matmul(a, b), lambda: a @ b)
 
 
 def convolution_cases(

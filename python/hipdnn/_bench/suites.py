@@ -78,13 +78,9 @@ def _gpu_contest(case: Any, name: str) -> Contest:
 
 
 def _gpu_matmul() -> list[Entry]:
-    from . import gpu_products as cases
+    from . import gpu_matmul as cases
 
-    def contests(sizes: Any) -> Iterator[Contest]:
-        case = cases.matmul_case("cuda", *sizes)
-        yield _gpu_contest(case, case.name)
-
-    return _entries(cases.MATMULS, contests)
+    return _entries(cases.MAIN, lambda case: [case.contest()])
 
 
 def _gpu_convolution() -> list[Entry]:

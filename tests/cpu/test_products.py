@@ -47,6 +47,13 @@ def test_matmul(engine, sizes):
 
 CONVOLUTIONS = {
     "deep": ([3, 70, 15, 14], 90, 3, {"pre": 1}),
+    "winograd_wide": (
+        [1, 66, 5, 203],
+        72,
+        3,
+        {"pre": (0, 2), "post": (1, 0), "groups": 2, "flip": True},
+    ),
+    "winograd_deep": ([7, 140, 7, 7], 33, 3, {"pre": 1}),
     "strided": ([2, 40, 37, 41], 70, 3, {"pre": 1, "stride": 2, "groups": 2, "flip": True}),
     "image": ([2, 3, 50, 70], 20, 7, {"pre": 3, "stride": 2}),
     "pointwise": ([5, 300, 7, 7], 40, 1, {}),

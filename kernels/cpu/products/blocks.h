@@ -5,6 +5,7 @@
 
 #include "common/element.h"
 #include "cpu/convert.h"
+#include "cpu/partial.h"
 
 namespace hipdnn::cpu::HIPDNN_CPU_ISA {
 
@@ -14,27 +15,6 @@ struct TensorBlock {
   DataType type;
   i64 offset, line_stride, stride;
 };
-
-// The first `count` of kCount elements, and then zeros. Touches no other memory.
-template <int kCount, class Element>
-HIPDNN_INLINE Vector<Element, kCount> load_first(const Element* from, int count) {
-  using Result = Vector<Element, kCount>;
-#if defined(__AVX512F__)
-  const u32 mask = (1u << count) - 1;
-  if constexpr (sizeof(Element) == 2) return Result(_mm256_maskz_loadu_epi16(mask, from));
-  if constexpr (sizeof(Element) == 4) return Result(_mm512_maskz_loadu_epi32(mask, from));
-  if constexpr (sizeof(Element) == 8) return Result(_mm512_maskz_loadu_epi64(mask, from));
-#elif defined(__AVX2__)
-  if constexpr (sizeof(Element) >= 4) {
-    const auto mask = lane_numbers<int>() < count * int(sizeof(Element) / 4);
-    return Result(_mm256_maskload_epi32(reinterpret_cast<const int*>(from), __m256i(mask)));
-  }
-#endif
-  Result value{};
-  HIPDNN_UNROLL
-  for (int lane = 0; lane < kCount; ++lane) value[lane] = lane < count ? from[lane] : Element(0);
-  return value;
-}
 
 template <class V, int... kLane>
 HIPDNN_INLINE V even_lanes(V low, V high, std::integer_sequence<int, kLane...>) {

@@ -5,6 +5,7 @@
 #include "cpu/products/depthwise.h"
 #include "cpu/products/matmul.h"
 #include "cpu/products/moe.h"
+#include "cpu/products/winograd.h"
 
 namespace hipdnn::cpu::HIPDNN_CPU_ISA {
 
@@ -29,7 +30,9 @@ constexpr TypedProductKernels kTypedProductKernels = {
     .moe_backward = {measure_products<MoeJob, T>, run_products<T, MoeBackwardProduct<T>>},
 };
 
-extern const ProductKernels kProductKernels = {.in_float = kTypedProductKernels<float>,
-                                               .in_double = kTypedProductKernels<double>};
+extern const ProductKernels kProductKernels = {
+    .in_float = kTypedProductKernels<float>,
+    .in_double = kTypedProductKernels<double>,
+    .winograd = {WinogradWorkspace::measure, run_winograd}};
 
 }  // namespace hipdnn::cpu::HIPDNN_CPU_ISA

@@ -53,6 +53,11 @@ struct ConvolutionJob : ProductJob {
   ConvolutionLayout layout;
 };
 
+// Of the tiling, only the workers and the columns count.
+struct WinogradJob : ConvolutionJob {
+  int tile_lines, line_tiles;  // that a task takes, of tiles of 2 x 2 pixels
+};
+
 struct MoeJob : ProductJob {
   MoeArgs args;
   bool transposed;  // backward: each expert's result is columns x depth
@@ -93,6 +98,7 @@ struct TypedProductKernels {
 
 struct ProductKernels {
   TypedProductKernels in_float, in_double;
+  ProductKernel<WinogradJob> winograd;  // in float
 };
 
 }  // namespace hipdnn::cpu

@@ -29,6 +29,11 @@ constexpr int kWindowBytes = 512 << 10, kGroupBlockBytes = 1024;
 // matrix products.
 constexpr int kMostDepthwisePairs = 16;
 
+// A Winograd task has about this many tiles, which share each panel of the filter that it reads.
+constexpr int kWinogradTiles = 96;
+constexpr int kLeastWinogradChannels = 32, kLeastWinogradPixels = 192;
+constexpr double kMostWinogradFilterBytes = 64 << 20;
+
 int workers_for(double multiply_adds, int threads) {
   return int(std::clamp(multiply_adds / kWorkPerWorker, 1.0, double(threads)));
 }
@@ -95,6 +100,60 @@ ProductTiling choose_product_tiling(const ProductShape& shape, const ProductShap
     }
   }
   return tiling;
+}
+
+std::optional<WinogradJob> choose_winograd_tiling(const ConvolutionJob& direct,
+                                                  const TypedProductKernels& kernels) {
+  const ConvolutionArgs& args = direct.args;
+  const auto& [depth, height, width] = args.axis;
+  const auto is_plain = [](const ConvolutionAxis& axis) {
+    return axis.filter == 3 && axis.stride == 1 && std::abs(axis.dilation) == 1;
+  };
+  const double filter_bytes = 16.0 * args.groups * args.channels * args.filters * sizeof(float);
+  if (direct.pass == ConvolutionPass::filter_gradient || kernels.element_bytes != sizeof(float) ||
+      depth.input > 1 || depth.output > 1 || depth.filter > 1 || !is_plain(height) ||
+      !is_plain(width) || std::min(args.channels, args.filters) < kLeastWinogradChannels ||
+      filter_bytes > kMostWinogradFilterBytes) {
+    return std::nullopt;
+  }
+
+  const auto tiles_on = [&](const ConvolutionAxis& axis) {
+    return ceil_div(direct.pass == ConvolutionPass::forward ? axis.output : axis.input, 2);
+  };
+  const i64 lines = i64(args.batch) * tiles_on(height);
+  const int columns = direct.shape.columns;
+  WinogradJob job{direct};
+  ProductTiling& tiling = job.tiling;
+  job.line_tiles = even_blocks(tiles_on(width), kWinogradTiles, 1);
+  job.tile_lines = even_blocks(lines, ceil_div(kWinogradTiles, job.line_tiles), 1);
+  tiling.block_columns = block_size(columns, 1, tiling.panel_columns);
+
+  // Cutting the columns repeats the transform of the inputs, and cutting the lines reads the filter
+  // again.
+  const auto tasks = [&] {
+    return double(args.groups) * double(ceil_div<i64>(lines, job.tile_lines)) *
+           ceil_div(tiles_on(width), job.line_tiles) * ceil_div(columns, tiling.block_columns);
+  };
+  while (!is_balanced(tasks(), tiling.workers)) {
+    const int tiles = job.tile_lines * job.line_tiles;
+    const bool may_cut_lines = job.tile_lines > 1 && tiles > 2 * kThinRows;
+    if (tiling.block_columns > tiling.panel_columns &&
+        (tiling.block_columns > 2 * tiles || !may_cut_lines)) {
+      tiling.block_columns =
+          even_blocks(columns, tiling.block_columns - tiling.panel_columns, tiling.panel_columns);
+    } else if (may_cut_lines) {
+      job.tile_lines = even_blocks(lines, job.tile_lines - 1, 1);
+    } else {
+      break;
+    }
+  }
+  return job;
+}
+
+bool is_faster(const WinogradJob& job) {
+  const ConvolutionAxis &height = job.args.axis[1], &width = job.args.axis[2];
+  return job.shape.rows >= kLeastWinogradPixels &&
+         std::min({height.input, height.output, width.input, width.output}) > 3;
 }
 
 std::optional<DepthwiseTiling> choose_depthwise_tiling(const ConvolutionArgs& args,

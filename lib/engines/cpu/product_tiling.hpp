@@ -17,4 +17,11 @@ std::optional<DepthwiseTiling> choose_depthwise_tiling(const ConvolutionArgs& ar
                                                        const TypedProductKernels& kernels,
                                                        int threads);
 
+// Nothing unless Winograd's algorithm applies, and has channels enough to pay for its transforms.
+std::optional<WinogradJob> choose_winograd_tiling(const ConvolutionJob& direct,
+                                                  const TypedProductKernels& kernels);
+
+// Whether it also has pixels enough to pay for the transform of the filter.
+bool is_faster(const WinogradJob& job);
+
 }  // namespace hipdnn::cpu

@@ -140,8 +140,17 @@ std::unique_ptr<Step> plan_convolution(const Work& work) {
     const Epilogue epilogue = layout.result_channels_last
                                   ? fusion.over(problem.spatial_axes({0}), {1})
                                   : fusion.over({0, 1}, problem.spatial_axes());
-    return depthwise ? make_step(problem, depthwise_job(), kernels.depthwise, epilogue)
-                     : make_step(problem, product_job(), kernels.convolution, epilogue);
+    if (depthwise) return make_step(problem, depthwise_job(), kernels.depthwise, epilogue);
+    const ConvolutionJob direct = product_job();
+    const std::optional<WinogradJob> winograd = choose_winograd_tiling(direct, kernels);
+    Choices choices;
+    std::unique_ptr<Step> step =
+        winograd && choices.tile(work.knobs, 2,
+                                 is_faster(*winograd) && !work.knobs.saves_workspace) == 1
+            ? make_step(problem, *winograd, best_kernels().products->winograd, epilogue)
+            : make_step(problem, direct, kernels.convolution, epilogue);
+    step->choices = choices;
+    return step;
   }
   if (depthwise) {
     return make_step(problem, depthwise_job(), kernels.depthwise_filter_gradient,

@@ -1,6 +1,6 @@
 # Each is compiled once for each instruction set.
 kernel_files = files('kernels.cpp', 'products/kernels.cpp')
-kernel_files += files('sweep.cpp')
+kernel_files += files('sweep.cpp', 'sweep_direct.cpp')
 kernel_files += files('epilogue.cpp')
 
 instruction_sets = {'baseline': []}

@@ -12,6 +12,8 @@ namespace hipdnn::cpu::HIPDNN_CPU_ISA {
 
 struct Isa;
 
+void run_direct_sweep(sweep::Routine routine, const sweep::Args& args, i64 first, i64 end);
+
 namespace {
 
 using sweep::Routine;
@@ -21,11 +23,8 @@ __attribute__((flatten, noinline)) void run_units(const sweep::Args& args, i64 f
   using Device = SweepDevice<T>;
   if constexpr (folds_groups(kRoutine)) {
     Device device(args, args.grouping.group_size);
-    i64 tile = first % args.grouping.tiles, split = first / args.grouping.tiles;
-    for (i64 unit = first; unit < end; ++unit) {
-      sweep::perform<kRoutine>(sweep::Piece<Device>(args, device, tile, split));
-      if (++tile == args.grouping.tiles) tile = 0, ++split;
-    }
+    for_each_piece<sweep::Piece<Device>>(
+        args, device, first, end, [](const auto& piece) { sweep::perform<kRoutine>(piece); });
   } else {
     Device device(args, args.axes[args.windowing.pack_axis].size);
     for (i64 unit = first; unit < end; ++unit) {
@@ -57,6 +56,7 @@ void run(Routine routine, [[maybe_unused]] DataType real, const sweep::Args& arg
 }  // namespace
 
 extern const SweepKernels kSweepKernels = {.pack_bytes = kPackVectors * kVectorBytes,
-                                           .run = run<std::is_same_v<Isa, baseline::Isa>>};
+                                           .run = run<std::is_same_v<Isa, baseline::Isa>>,
+                                           .run_direct = run_direct_sweep};
 
 }  // namespace hipdnn::cpu::HIPDNN_CPU_ISA

@@ -70,8 +70,8 @@ HIPDNN_INLINE bool stage_narrow(float* to, const sweep::Buffer& tensor, const sw
 
 // Makes a pack in memory of any lanes of any tensor.
 template <class T>
-__attribute__((noinline)) void stage(T* to, const sweep::Buffer& tensor, i64 offset, i64 stride,
-                                     int first, int end, int step) {
+__attribute__((noinline)) void stage_pack(T* to, const sweep::Buffer& tensor, i64 offset,
+                                          i64 stride, int first, int end, int step) {
   const sweep::Lanes lanes{offset, stride, first, end, step};
   const auto from = [&](const auto* data) {
     gather<kPackLanes<T>>(to, lanes, [=](i64 offset) { return data[offset]; });
@@ -140,8 +140,10 @@ template <class T>
 class SweepDevice {
  public:
   using Real = T;
+  using Index = i64;
   using Value = sweep::Pack<Vector<T>, kPackVectors>;
   static constexpr int kWidth = kPackLanes<T>, kLevels = 3, kRank = kMaxAxes;
+  static constexpr bool kHasWholeRuns = false, kIsContiguous = false;
 
   // `columns` is the main result's.
   SweepDevice(const sweep::Args& args, i64 columns)
@@ -161,6 +163,14 @@ class SweepDevice {
     return result;
   }
 
+  static HIPDNN_INLINE Value between(int first, int end, const Value& inside,
+                                     const Value& outside) {
+    if (first == 0 && end == kWidth) return inside;
+    const T low = first, high = end;
+    return each([=](auto lane, auto a, auto b) { return ((lane >= low) & (lane < high)) ? a : b; },
+                lane_numbers(), inside, outside);
+  }
+
   // Applies f to each lane, or just once if they all belong to one group.
   template <class F>
   HIPDNN_INLINE Value for_each_group(const Value& value, F f) {
@@ -172,6 +182,16 @@ class SweepDevice {
   HIPDNN_INLINE Value exp2(const Value& value) {
     return for_each_lane(value, [](T x) { return T(__builtin_exp2(x)); });
   }
+
+  HIPDNN_INLINE sweep::Stage stage() const { return args_.stage; }
+  HIPDNN_INLINE sweep::Fold fold() const { return args_.fold; }
+  HIPDNN_INLINE bool is_centered() const { return args_.is_centered; }
+  HIPDNN_INLINE sweep::Pooling pooling() const { return args_.pooling; }
+  HIPDNN_INLINE int pack_axis() const { return args_.windowing.pack_axis; }
+  static constexpr bool is_known_unpooled(int) { return false; }
+  static constexpr int known_size(int) { return 0; }
+  static constexpr int known_stride(int) { return 0; }
+  static constexpr int known_covers(int) { return 0; }
 
   template <sweep::Role kRole>
   HIPDNN_INLINE DataType type() const {
@@ -188,8 +208,10 @@ class SweepDevice {
     const T* from = staged_;
     if (tensor.type == kNative && is_whole_pack<T>(lanes)) [[likely]] {
       from = static_cast<const T*>(tensor.data) + lanes.offset;
+    } else if (lanes.first >= lanes.end) {
+      return {};
     } else {
-      stage(staged_, tensor, lanes.offset, lanes.stride, lanes.first, lanes.end, lanes.step);
+      stage_pack(staged_, tensor, lanes.offset, lanes.stride, lanes.first, lanes.end, lanes.step);
     }
     return load_pack(from);
   }
@@ -206,7 +228,7 @@ class SweepDevice {
   }
 
   HIPDNN_INLINE Value read_real(T* from, int count) {
-    if (count < kWidth) stage(staged_, {from, 0, kNative}, 0, 1, 0, count, 1);
+    if (count < kWidth) stage_pack(staged_, {from, 0, kNative}, 0, 1, 0, count, 1);
     return load_pack(count < kWidth ? staged_ : from);
   }
   HIPDNN_INLINE void write_real(T* to, int count, const Value& value) {
@@ -224,15 +246,18 @@ class SweepDevice {
     for (int v = 1; v < kPackVectors; ++v) total = combine(total, value.at[v]);
     return broadcast(reduce(total, combine));
   }
-  template <class Combine>
-  static HIPDNN_INLINE Value fold_team(Combine, const Value& value) {
-    return value;
+  template <class Combine, class Totals>
+  static HIPDNN_INLINE Totals fold_team(Combine, const Totals& totals) {
+    return totals;
   }
 
   HIPDNN_INLINE void emit(i64 row, i64 column, int count, const Value& value) {
     store_pack(result_.append(row, column, count, across_ ? column : 0, across_ ? count : columns_),
                value);
   }
+
+ protected:
+  const sweep::Args& args_;
 
  private:
   static constexpr DataType kNative = std::is_integral_v<T> ? DataType::INT64 : kTypeOf<T>;
@@ -253,11 +278,21 @@ class SweepDevice {
     return load_pack(staged_);
   }
 
-  const sweep::Args& args_;
   const bool across_;
   const i64 columns_;
   alignas(kCacheLineBytes) T staged_[kWidth];
   ResultBuffer<T> result_;
 };
+
+// Calls visit(piece) for the units first..end - 1.
+template <class Piece, class Device, class Visit>
+HIPDNN_INLINE void for_each_piece(const sweep::Args& args, Device& device, i64 first, i64 end,
+                                  Visit visit) {
+  i64 tile = first % args.grouping.tiles, split = first / args.grouping.tiles;
+  for (i64 unit = first; unit < end; ++unit) {
+    visit(Piece(args, device, tile, split));
+    if (++tile == args.grouping.tiles) tile = 0, ++split;
+  }
+}
 
 }  // namespace hipdnn::cpu::HIPDNN_CPU_ISA

@@ -4,6 +4,7 @@
 
 #include "engines/family.hpp"
 #include "engines/hopper/products/plan.hpp"
+#include "engines/sweep/prologues.hpp"
 #include "graph/operations.hpp"
 
 namespace hipdnn {
@@ -12,7 +13,7 @@ namespace {
 using Families = std::span<const Family>;
 
 std::unique_ptr<Step> plan_group(Families families, const Request& request, const Group& group) {
-  const Node& node = *group.nodes.front();
+  const Node& node = group.head();
   if (node.schema->kind == OperationKind::custom_op) {
     unsupported(describe(node), ": no engine has the custom op \"",
                 node.get(CustomOp::custom_op_id), "\"");
@@ -20,10 +21,11 @@ std::unique_ptr<Step> plan_group(Families families, const Request& request, cons
   const Family* family = family_of(node, families);
   if (!family) unsupported(describe(node), ": this operation can be stored, but has no kernels");
   try {
-    std::optional<Fusion> fusion;
+    std::optional<Fusion> fusion, prologue;
     if (group.shape) fusion.emplace(request.graph, group);
-    return family->plan(
-        {request.graph, node, request.target, request.knobs, fusion ? &*fusion : nullptr});
+    if (group.prologue_result) prologue = Fusion::prologue_of(request.graph, group);
+    return family->plan({request.graph, node, request.target, request.knobs,
+                         fusion ? &*fusion : nullptr, prologue ? &*prologue : nullptr});
   } catch (const Error& error) {
     const auto is_named = [&](const NodePtr& member) {
       return std::string_view(error.what()).starts_with(describe(*member));
@@ -48,6 +50,12 @@ Steps plan_remaining(Families families, const Request& request, Steps steps) {
   return steps;
 }
 
+Steps plan_remaining_on_gpu(const Request& request, Steps steps) {
+  const auto plan = [&](const Group& group) { return plan_group(gpu::families(), request, group); };
+  if (request.knobs.fuse) sweep::fuse_prologues(request.graph, steps, plan);
+  return plan_remaining(gpu::families(), request, std::move(steps));
+}
+
 void require_device(bool is_right, const char* needed, const Target& target) {
   if (is_right) return;
   unsupported("it runs on ", needed, ", and the device is ",
@@ -61,7 +69,7 @@ Steps plan_on_cpu(const Request& request) {
 
 Steps plan_on_gpu(const Request& request) {
   require_device(request.target.platform != Platform::cpu, "a GPU", request.target);
-  return plan_remaining(gpu::families(), request, grouped(gpu::families(), request));
+  return plan_remaining_on_gpu(request, grouped(gpu::families(), request));
 }
 
 // Takes a graph if it speeds up any node, and leaves the others to the portable kernels.
@@ -72,7 +80,7 @@ Steps plan_on_hopper(const Request& request) {
   bool takes_a_node = false;
   std::string first_reason;
   for (auto& [group, step] : steps) {
-    if (!step && !family_of(*group.nodes.front(), hopper::families())) continue;
+    if (!step && !family_of(group.head(), hopper::families())) continue;
     try {
       if (!step) step = plan_group(hopper::families(), request, group);
       takes_a_node = true;
@@ -84,7 +92,7 @@ Steps plan_on_hopper(const Request& request) {
   // Engines are ranked before the knobs are chosen, so a knob must not lose this one the graph.
   if (!takes_a_node && request.knobs == Knobs{})
     unsupported(first_reason.empty() ? "it has kernels for none of the nodes" : first_reason);
-  return plan_remaining(gpu::families(), request, std::move(steps));
+  return plan_remaining_on_gpu(request, std::move(steps));
 }
 
 constexpr Engine kEngines[] = {

@@ -63,10 +63,11 @@ EpilogueArgs Epilogue::bind(const Invocation& invocation) const {
 }
 
 std::string Epilogue::gpu_text() const {
-  std::string text = "#include \"gpu/epilogue.h\"\nnamespace hipdnn::gpu {\nstruct Program {\n";
+  std::string text = "#include \"gpu/epilogue.h\"\nnamespace hipdnn::gpu {\n";
+  text += returned_ ? "struct Prologue {\n" : "struct Program {\n";
   text += "  static constexpr int kTensors = " + to_string(args_.tensor_count) + ";\n";
   text += "  template <class Run, class T>\n";
-  text += "  static HIPDNN_INLINE void apply(const Run& run, const T* values) {\n";
+  text += "  static HIPDNN_INLINE auto apply(const Run& run, const T* values) {\n";
   for (const Instruction& instruction : program_) {
     if (instruction.opcode != Opcode::read) continue;
     const std::string tensor = to_string(instruction.operand);
@@ -78,6 +79,7 @@ std::string Epilogue::gpu_text() const {
         program_[i].opcode == Opcode::write ? "    " : "    const auto v" + to_string(i) + " = ";
     text += call_text(program_[i]) + ";\n";
   }
+  if (returned_) return text + "    return v" + to_string(*returned_) + ";\n  }\n};\n}\n";
   return text + "  }\n};\nusing Epilogue = EpilogueOf<Program>;\n}\n";
 }
 

@@ -1,6 +1,7 @@
 // The host's side of an epilogue: see common/epilogue.h.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -15,7 +16,8 @@ class Epilogue {
   // For the kernel's argument. The result must not outlive this object.
   EpilogueArgs bind(const Invocation& invocation) const;
 
-  // Defines hipdnn::gpu::Epilogue. It goes in front of the kernel's text, and holds no size.
+  // Defines hipdnn::gpu::Epilogue, or Prologue for a program that returns a value. It goes in front
+  // of the kernel's text, and holds no size.
   std::string gpu_text() const;
 
   std::span<const Instruction> program() const { return program_; }
@@ -30,6 +32,7 @@ class Epilogue {
   std::vector<Instruction> program_;
   std::vector<int> tensor_slots_;  // kNoSlot for an index
   std::vector<int> scalar_slots_;
+  std::optional<u8> returned_;
 };
 
 }  // namespace hipdnn

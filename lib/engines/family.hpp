@@ -15,7 +15,8 @@ struct Work {
   const Node& node;
   const Target& target;
   const Knobs& knobs;
-  const Fusion* fusion;  // null unless the family has a main result, or is pointwise
+  const Fusion* fusion;              // null unless the family has a main result, or is pointwise
+  const Fusion* prologue = nullptr;  // only for a row norm on a GPU
 
   Operand operand(Field<const Tensor*> field) const { return {graph, node.get(field)}; }
   Scalar scalar(Field<const Tensor*> field, double otherwise = 0) const {

@@ -70,9 +70,19 @@ Fusion::Fusion(const Graph& graph, const Tensor& result) : dims_(result.dims) {
   add_write(graph, add({Opcode::result, result.type}, graph.slot_of(result)));
 }
 
-Fusion::Fusion(const Graph& graph, const Group& group) : dims_(group.shape->dims) {
+Fusion::Fusion(const Graph& graph, const Group& group)
+    : Fusion(graph, group, std::span(group.nodes).subspan(group.prologue_nodes)) {}
+
+Fusion Fusion::prologue_of(const Graph& graph, const Group& group) {
+  Fusion prologue(graph, group, std::span(group.nodes).first(group.prologue_nodes));
+  prologue.returned_ = prologue.value_of(graph, *group.prologue_result);
+  return prologue;
+}
+
+Fusion::Fusion(const Graph& graph, const Group& group, std::span<const NodePtr> nodes)
+    : dims_(group.shape->dims) {
   std::vector<u8> results;
-  for (const NodePtr& node : group.nodes) {
+  for (const NodePtr& node : nodes) {
     if (node->schema->kind != OperationKind::pointwise) {
       require_not_ragged(*group.shape);
       add({Opcode::result, group.shape->type}, graph.slot_of(*group.shape));
@@ -166,6 +176,7 @@ Epilogue Fusion::over(const Axes& rows, const Axes& columns) const {
   Epilogue epilogue;
   epilogue.program_ = program_;
   epilogue.scalar_slots_ = scalar_slots_;
+  epilogue.returned_ = returned_;
   for (const Access& tensor : tensors_) epilogue.tensor_slots_.push_back(tensor.slot);
 
   EpilogueArgs& args = epilogue.args_;

@@ -18,6 +18,8 @@ class Fusion {
   Fusion(const Graph& graph, const Tensor& result);
   // For a group that has a shape.
   Fusion(const Graph& graph, const Group& group);
+  // For a group that has a prologue. Its program takes no main result, and returns a value.
+  static Fusion prologue_of(const Graph& graph, const Group& group);
 
   // The layout that the stores favour, as strides for the result's dims. Put the axis with the
   // smallest stride last among the columns, if the kernel is free to.
@@ -38,6 +40,8 @@ class Fusion {
     Numbers strides;  // for the result's dims
   };
 
+  Fusion(const Graph& graph, const Group& group, std::span<const NodePtr> nodes);
+
   // Each returns the number of the value.
   u8 add(const Instruction& instruction, int slot = Epilogue::kNoSlot);
   u8 value_of(const Graph& graph, const Tensor& tensor);
@@ -52,6 +56,7 @@ class Fusion {
   std::vector<int> value_slots_;  // the tensor that each instruction's value is
   std::vector<Access> tensors_;
   std::vector<int> scalar_slots_;
+  std::optional<u8> returned_;
 };
 
 }  // namespace hipdnn

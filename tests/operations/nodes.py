@@ -344,6 +344,17 @@ def dequantize(style, x, *arguments):
     return case
 
 
+def after_sum(case, *, stored, operand=None):
+    """Makes the x of the case's one node a sum, in x's type. It is an output if `stored`."""
+    [node], summed = case.graph.nodes, Case(case.style)
+    x, residual = node.x, summed.input("residual", operand or node.x.dim)
+    node.x = summed.graph.pointwise(x, residual, mode=hipdnn.PointwiseMode.ADD)
+    summed.output(node.x, "sum", x.dim, "first").set_output(stored)
+    summed.graph.nodes.append(node)
+    summed.values = case.values
+    return summed
+
+
 def then(case, mode, *, operand=None, virtual_type="FLOAT", **parameters):
     """Feeds the last node's first output, now virtual, to a pointwise node."""
     node, name = case.graph.nodes[-1], str(len(case.graph.nodes))

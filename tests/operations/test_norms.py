@@ -9,6 +9,7 @@ from operations.harness import check, on_devices
 
 WITH_VARIANCE = ("layernorm", "batchnorm", "layernorm_backward", "batchnorm_backward")
 NORMS = (*WITH_VARIANCE, "rmsnorm", "rmsnorm_backward", "batchnorm_inference")
+ROW_NORMS = ("layernorm", "layernorm_backward", "rmsnorm", "rmsnorm_backward")
 SEEDED = {f"{name}-{seed}": (name, seed) for seed, name in itertools.product(range(36), NORMS)}
 
 
@@ -78,6 +79,23 @@ def test_a_residual_and_relu_after_it(engine, name):
     check(engine, nodes.then(nodes.then(case, "ADD", operand=[3, 16, 5, 24]), "RELU_FWD"))
 
 
+SUMS = {
+    "rmsnorm-stored": ("rmsnorm", "BFLOAT16", {"stored": True}),
+    "layernorm-virtual": ("layernorm", "HALF", {"stored": False}),
+    "layernorm-broadcast": ("layernorm", "FLOAT", {"stored": True, "operand": [3, 1, 1]}),
+}
+
+
+@on_devices("drawn", SUMS, gpu=3, simulated=2, full=1)
+def test_a_residual_before_it(engine, drawn):
+    name, dtype, options = drawn
+    styles = Style(dtype), Style(dtype, shifted=True)
+    check(
+        engine,
+        *(nodes.after_sum(getattr(nodes, name)(style, [3, 7, 200]), **options) for style in styles),
+    )
+
+
 @on_devices("style", {"half": Style("HALF")}, gpu=1, simulated=0, full=1)
 def test_the_gradient_of_batchnorm_and_relu(engine, style):
     case, dims, c = Case(style), [4, 6, 5, 7], [1, 6, 1, 1]
@@ -93,3 +111,39 @@ def test_the_gradient_of_batchnorm_and_relu(engine, style):
     case.output(dscale, "dscale", c, "parameter")
     case.output(dbias, "dbias", c, "parameter")
     check(engine, case)
+
+
+# Teams of part of a warp, of one and of several; narrow packs; a row too long for registers.
+WIDTHS = [24, 768, 2056, 1030, 77, 33000]
+ROWS = {f"{name}-{width}": (name, width) for width in WIDTHS for name in ROW_NORMS}
+
+
+@on_devices("drawn", ROWS, gpu=12, simulated=6, full=len(ROWS) - 6)
+def test_rows_of_many_widths(engine, drawn):
+    make, width = getattr(nodes, drawn[0]), drawn[1]
+    check(
+        engine,
+        make(Style("BFLOAT16"), [9, width]),
+        make(Style("BFLOAT16", shifted=True), [2, width]),
+    )
+
+
+@on_devices("name", ["layernorm_backward", "rmsnorm_backward"], gpu=2, simulated=0, full=2)
+def test_more_rows_than_a_gpu_takes_at_once(engine, name):
+    check(engine, getattr(nodes, name)(Style("HALF"), [40001, 16]))
+
+
+BATCH_NORMS = ("batchnorm", "batchnorm_backward", "batchnorm_inference")
+IMAGES = {
+    f"{name}-{layout}-{side}": (name, layout, side)
+    for side in (16, 14, 7)
+    for name in BATCH_NORMS
+    for layout in ("channels_last", "packed")
+}
+
+
+@on_devices("drawn", IMAGES, gpu=8, simulated=2, full=8)
+def test_channels_that_take_several_batches_of_loads(engine, drawn):
+    name, layout, side = drawn
+    make = getattr(nodes, name)
+    check(engine, *(make(Style("HALF", layout=layout), [n, 24, side, side]) for n in (3, 131)))

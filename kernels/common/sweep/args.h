@@ -63,10 +63,19 @@ struct Axis {
 // A short group is done in one launch. A long one is split, and takes a launch for each stage.
 enum class Stage : u8 { whole, split_moments, merge_moments, split_sums, merge_sums, apply };
 
+// A merge takes whole tiles, and any other stage takes each split of them.
+HIPDNN_INLINE constexpr bool merges(Stage stage) {
+  return stage == Stage::merge_moments || stage == Stage::merge_sums;
+}
+
 // What the stages leave to each other in the workspace, for each group. There is one total, and one
 // part for each split. The totals lie first, as [kTotals][groups].
 enum Total { kTotalMean, kTotalInvVariance, kTotalDy, kTotalDyXhat, kTotals };
 constexpr int kPartsPerSplit = 3;
+
+HIPDNN_INLINE constexpr i64 part_plane(int which, i64 split) {
+  return kTotals + split * kPartsPerSplit + which;
+}
 
 // The axes are either kept or reduced, and a group is the elements that share their kept indices.
 // A pack lies along the innermost reduced axis, within one group, or else `across` neighbouring
@@ -90,11 +99,13 @@ struct Fold {
 
 // How one axis of the result maps to the other tensors. Pooling's window o covers `size` positions
 // from o * stride - padding. A block of scales is a window too.
-struct Window {
-  i64 size, stride, padding;
-  i64 source_size;   // of the tensor that is read
-  i64 plane_stride;  // what a step along the unpooled tensor adds to an index
+template <class Index>
+struct WindowOf {
+  Index size, stride, padding;
+  Index source_size;   // of the tensor that is read
+  Index plane_stride;  // what a step along the unpooled tensor adds to an index
 };
+using Window = WindowOf<i64>;
 
 enum class Pooling : u8 { max, max_with_zeros, mean_of_window, mean_of_elements };
 
@@ -113,6 +124,7 @@ struct Args {
   EpilogueArgs epilogue;
   void* workspace;  // null if nothing is left for a later launch
   Stage stage;
+  bool leaves_totals;  // even if it is not split
 
   Fold fold;
   bool is_centered;  // false for RMSNorm
@@ -121,15 +133,6 @@ struct Args {
   double lowest, largest;  // of the quantized type
   bool is_integral;        // likewise
   bool is_negative_scale;
-
-  // The threads of a GPU block that share a tile, a power of two.
-  int team;
 };
-
-// A merge takes whole tiles, and any other stage takes each split of them.
-HIPDNN_INLINE constexpr i64 splits_of(const Args& args) {
-  const bool merges = args.stage == Stage::merge_moments || args.stage == Stage::merge_sums;
-  return merges ? 1 : args.grouping.splits;
-}
 
 }  // namespace hipdnn::sweep

@@ -7,7 +7,7 @@ namespace hipdnn::sweep {
 
 template <class Device, class Value = typename Device::Value>
 HIPDNN_INLINE Value scales_of(const Run<Device>& run) {
-  const i64 size = run.window(run.args.windowing.pack_axis).size, stride = run.stride(kScale);
+  const i64 size = run.window(run.pack_axis()).size, stride = run.stride(kScale);
   i64 offset = 0;
   HIPDNN_UNROLL
   for (int axis = run.kFirstAxis; axis < kMaxAxes; ++axis) {
@@ -19,7 +19,7 @@ HIPDNN_INLINE Value scales_of(const Run<Device>& run) {
   const i64 second_block = (divided(run.column, size) + 1) * size - run.column;
   for (i64 lane = second_block; lane < run.count; lane += size) {
     offset += stride;
-    scales = between<Device>(0, int(lane), scales, run.device.template read_one<kScale>(offset));
+    scales = Device::between(0, int(lane), scales, run.device.template read_one<kScale>(offset));
   }
   return scales;
 }

@@ -5,8 +5,9 @@
 //
 //   Real, Value, kWidth       the type to compute in, the pack of it, and the pack's lanes
 //   kLevels                   of a Cascade: a thread with few terms needs only one
-//   kRank                     how many axes a Run has
+//   between                   one pack in lanes first..end - 1, and another in the rest
 //   broadcast, lane_numbers, exp2; for the values of groups, sqrt and for_each_group
+//   stage, fold, is_centered  those of Args, which a GPU may know as it compiles
 //   has<role>, type<role>     whether there is such a tensor, and its type
 //   read<role>, write<role>   between a tensor and some lanes; other lanes read as 0
 //   read_one<role>            an element, in every lane
@@ -14,6 +15,8 @@
 //   member, team, is_across   which of the threads that share a tile this is
 //   fold_lanes, fold_team     combine a pack's lanes, and a team's packs, in a fixed order
 //   emit                      hands lanes of the main result to the epilogue
+//
+// run.h lists the rest.
 #pragma once
 
 #include "common/sweep/args.h"
@@ -78,15 +81,6 @@ struct Lanes {
   i64 offset, stride;
   int first, end, step;
 };
-
-// `inside` in lanes first..end - 1, and `outside` in the others.
-template <class Device, class Value>
-HIPDNN_INLINE Value between(int first, int end, const Value& inside, const Value& outside) {
-  if (first == 0 && end == Device::kWidth) return inside;
-  const typename Device::Real low = first, high = end;
-  return each([=](auto lane, auto a, auto b) { return ((lane >= low) & (lane < high)) ? a : b; },
-              Device::lane_numbers(), inside, outside);
-}
 
 template <Role kRole, class Device>
 HIPDNN_INLINE bool has(const Device& device) {

@@ -15,6 +15,10 @@ struct Place {
   int count;     // of lanes in use
 };
 
+// A rough mean may come from a sample that is this many times smaller than the piece. The square of
+// its error is then at most as many variances, so the moments lose 3 bits at worst.
+constexpr int kMostSampleRatio = 8;
+
 // Running totals in levels, each of which passes its total on after eight terms. A sum's
 // error then grows with the logarithm of its length.
 template <class Totals, class Combine, int kLevels>
@@ -73,21 +77,12 @@ class Piece {
     end_ = lesser(begin_ + grouping_.split_steps, grouping_.steps);
   }
 
-  // Calls visit(place) for this thread's share of the packs.
-  template <class Visit>
-  HIPDNN_INLINE void for_each(Visit visit) const {
-    const int team = device.team();
-    for (i64 step = begin_ + device.member(); step < end_;) {
-      const i64 line = line_of(step), line_begin = line * grouping_.line_steps;
-      const i64 line_end = lesser(end_, line_begin + grouping_.line_steps);
-      Place place = start_of(line);
-      for (; step < line_end; step += team) {
-        move(place, line, step - line_begin);
-        visit(place);
-      }
-    }
-  }
+  static HIPDNN_INLINE Value broadcast(Real value) { return Device::broadcast(value); }
 
+  // The part of the piece from which to estimate a mean.
+  HIPDNN_INLINE const Piece& sample() const { return *this; }
+
+  HIPDNN_INLINE i64 group_size() const { return grouping_.group_size; }
   // The elements that the piece has of each group.
   HIPDNN_INLINE i64 size() const { return index_of(end_) - index_of(begin_); }
 
@@ -99,13 +94,13 @@ class Piece {
     Cascade<decltype(terms(Place{})), Combine, Device::kLevels> cascade(neutral);
     for_each([&](const Place& place) {
       const int count = across() ? Device::kWidth : place.count;
-      cascade.add(each([&](const Value& term) { return between<Device>(0, count, term, neutral); },
+      cascade.add(each([&](const Value& term) { return Device::between(0, count, term, neutral); },
                        terms(place)));
     });
-    const auto finish = [&](const Value& total) {
-      return device.fold_team(combine, across() ? total : Device::fold_lanes(combine, total));
+    const auto within_pack = [&](const Value& total) {
+      return across() ? total : Device::fold_lanes(combine, total);
     };
-    return each(finish, cascade.totals());
+    return device.fold_team(combine, each(within_pack, cascade.totals()));
   }
 
   // Likewise for terms(split), which reads the parts that the splits left.
@@ -115,8 +110,7 @@ class Piece {
     for (i64 split = device.member(); split < grouping_.splits; split += device.team()) {
       cascade.add(terms(split));
     }
-    return each([&](const Value& total) { return device.fold_team(combine, total); },
-                cascade.totals());
+    return device.fold_team(combine, cascade.totals());
   }
 
   template <Role kRole>
@@ -140,38 +134,24 @@ class Piece {
 
   HIPDNN_INLINE Value total(Total which) const { return read_plane(which); }
   HIPDNN_INLINE void set_total(Total which, const Value& value) const { write_plane(which, value); }
-  HIPDNN_INLINE Value part(int which, i64 split) const { return read_plane(plane(which, split)); }
+  HIPDNN_INLINE Value part(int which, i64 split) const {
+    return read_plane(part_plane(which, split));
+  }
   HIPDNN_INLINE void set_part(int which, const Value& value) const {
-    write_plane(plane(which, split_), value);
+    write_plane(part_plane(which, split_), value);
   }
 
-  // The columns of the main result are the axes of the kind that packs lie on.
-  HIPDNN_INLINE void emit(const Place& place, const Value& value) const {
-    if (across()) {
-      device.emit(place.index, group_, place.count, value);
-    } else {
-      device.emit(group_, place.index, place.count, value);
-    }
+  // Hands over result(place) for each pack. The columns of the main result are the axes of the kind
+  // that packs lie on.
+  template <class Result>
+  HIPDNN_INLINE void emit(Result result) const {
+    for_each([&](const Place& place) { emit_at(place.index, place.count, result(place)); });
   }
 
   const Args& args;
   Device& device;
 
- private:
-  static HIPDNN_INLINE i64 quotient(i64 a, i64 b) { return i64(u64(a) / u64(b)); }
-
-  HIPDNN_INLINE bool across() const { return device.is_across(); }
-  HIPDNN_INLINE bool leads() const { return device.member() == 0; }
-
-  // To position `index` among the axes first..end - 1.
-  HIPDNN_INLINE void advance(Offsets& offsets, i64 index, int first, int end) const {
-    for (int axis = first; axis < end; ++axis) {
-      const i64 outer = axis + 1 < end ? quotient(index, args.axes[axis].size) : 0;
-      offsets.advance(args.axes[axis], index - outer * args.axes[axis].size);
-      index = outer;
-    }
-  }
-
+ protected:
   HIPDNN_INLINE i64 line_of(i64 step) const {
     return grouping_.reduced_axes > 1 ? quotient(step, grouping_.line_steps) : 0;
   }
@@ -180,6 +160,46 @@ class Piece {
     advance(place.line, line, 1, grouping_.reduced_axes);
     return place;
   }
+  HIPDNN_INLINE void emit_at(i64 index, int count, const Value& value) const {
+    device.emit(across() ? index : group_, across() ? group_ : index, count, value);
+  }
+
+  const Grouping& grouping_;
+  Offsets origin_{};
+  i64 group_, split_, begin_, end_;
+  int groups_;
+
+ private:
+  static HIPDNN_INLINE i64 quotient(i64 a, i64 b) { return i64(u64(a) / u64(b)); }
+
+  // Calls visit(place) for this thread's share of the packs.
+  template <class Visit>
+  HIPDNN_INLINE void for_each(Visit visit) const {
+    const int team = device.team();
+    for (i64 step = begin_ + device.member(); step < end_;) {
+      const i64 line = line_of(step), line_begin = line * grouping_.line_steps;
+      const i64 line_end = lesser(end_, line_begin + grouping_.line_steps);
+      Place place = start_of(line);
+      for (; step < line_end; step += team) {
+        move(place, line, step - line_begin);
+        visit(place);
+      }
+    }
+  }
+
+  HIPDNN_INLINE bool across() const { return device.is_across(); }
+  HIPDNN_INLINE bool leads() const { return device.member() == 0; }
+
+  // To position `index` among the axes first..end - 1.
+  HIPDNN_INLINE void advance(Offsets& offsets, i64 index, int first, int end) const {
+    HIPDNN_NO_UNROLL
+    for (int axis = first; axis < end; ++axis) {
+      const i64 outer = axis + 1 < end ? quotient(index, args.axes[axis].size) : 0;
+      offsets.advance(args.axes[axis], index - outer * args.axes[axis].size);
+      index = outer;
+    }
+  }
+
   HIPDNN_INLINE void move(Place& place, i64 line, i64 step_in_line) const {
     place.position = across() ? step_in_line : step_in_line * Device::kWidth;
     place.index = line * args.axes[0].size + place.position;
@@ -201,9 +221,6 @@ class Piece {
     return {origin_.of[role], group_stride(role), 0, groups_, 1};
   }
 
-  static HIPDNN_INLINE i64 plane(int which, i64 split) {
-    return kTotals + split * kPartsPerSplit + which;
-  }
   HIPDNN_INLINE Real* plane_data(i64 plane) const {
     return static_cast<Real*>(args.workspace) + plane * grouping_.groups + group_;
   }
@@ -214,21 +231,16 @@ class Piece {
   HIPDNN_INLINE void write_plane(i64 plane, const Value& value) const {
     if (leads()) device.write_real(plane_data(plane), groups_, value);
   }
-
-  const Grouping& grouping_;
-  Offsets origin_{};
-  i64 group_, split_, begin_, end_;
-  int groups_;
 };
 
 // These spare the routines the keyword `template`.
-template <Role kRole, class Device, class... Where>
-HIPDNN_INLINE typename Device::Value load(const Piece<Device>& piece, const Where&... place) {
+template <Role kRole, class Piece, class... Where>
+HIPDNN_INLINE typename Piece::Value load(const Piece& piece, const Where&... place) {
   return piece.template load<kRole>(place...);
 }
 
-template <Role kRole, class Device>
-HIPDNN_INLINE void store(const Piece<Device>& piece, const typename Device::Value& value) {
+template <Role kRole, class Piece>
+HIPDNN_INLINE void store(const Piece& piece, const typename Piece::Value& value) {
   piece.template store<kRole>(value);
 }
 

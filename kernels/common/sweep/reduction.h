@@ -5,7 +5,7 @@
 
 namespace hipdnn::sweep {
 
-template <class Device, class Value>
+template <class Value>
 HIPDNN_INLINE Value term_of(Fold::Term term, const Value& x) {
   switch (term) {
     case Fold::Term::magnitude:
@@ -29,14 +29,14 @@ HIPDNN_INLINE Real scale_for(Real magnitude, double largest, DataType type) {
   return next > nearest && next - next == 0 ? next : nearest;
 }
 
-template <class Device, class Value>
-HIPDNN_INLINE Value finished(const Piece<Device>& piece, const Value& total) {
-  using Real = typename Device::Real;
+template <class Piece, class Value>
+HIPDNN_INLINE Value finished(const Piece& piece, const Value& total) {
+  using Real = typename Piece::Real;
   const Args& args = piece.args;
   if constexpr (Real(0.5) != 0) {
-    switch (args.fold.finish) {
+    switch (piece.device.fold().finish) {
       case Fold::Finish::mean:
-        return total / Device::broadcast(Real(args.grouping.group_size));
+        return total / Piece::broadcast(Real(args.grouping.group_size));
       case Fold::Finish::root:
         return piece.device.sqrt(total);
       case Fold::Finish::block_scale: {
@@ -51,23 +51,23 @@ HIPDNN_INLINE Value finished(const Piece<Device>& piece, const Value& total) {
   return total;
 }
 
-template <class Device, class Combine>
-HIPDNN_INLINE typename Device::Value combined(const Piece<Device>& piece, Combine combine,
-                                              typename Device::Real identity) {
-  using One = Pack<typename Device::Value, 1>;
-  if (piece.args.stage == Stage::merge_sums) {
+template <class Piece, class Combine>
+HIPDNN_INLINE typename Piece::Value combined(const Piece& piece, Combine combine,
+                                             typename Piece::Real identity) {
+  using One = Pack<typename Piece::Value, 1>;
+  if (piece.device.stage() == Stage::merge_sums) {
     const auto part = [&](i64 split) { return One{{piece.part(0, split)}}; };
     return piece.fold_splits(combine, identity, part).at[0];
   }
-  const auto term = [&](const Place& place) {
-    return One{{term_of<Device>(piece.args.fold.term, load<kX>(piece, place))}};
+  const auto term = [&](const auto& place) {
+    return One{{term_of(piece.device.fold().term, load<kX>(piece, place))}};
   };
   return piece.fold(combine, identity, term).at[0];
 }
 
-template <class Device>
-HIPDNN_INLINE void reduce(const Piece<Device>& piece) {
-  using Real = typename Device::Real;
+template <class Piece>
+HIPDNN_INLINE void reduce(const Piece& piece) {
+  using Real = typename Piece::Real;
   Real lowest, highest;
   if constexpr (Real(0.5) == 0) {
     highest = 0x7fffffffffffffff;
@@ -77,12 +77,12 @@ HIPDNN_INLINE void reduce(const Piece<Device>& piece) {
     lowest = -highest;
   }
 
-  const Fold::Combine combine = piece.args.fold.combine;
+  const Fold::Combine combine = piece.device.fold().combine;
   const auto total = combine == Fold::Combine::add        ? combined(piece, Add{}, 0)
                      : combine == Fold::Combine::multiply ? combined(piece, Multiply{}, 1)
                      : combine == Fold::Combine::least    ? combined(piece, Least{}, highest)
                                                           : combined(piece, Greatest{}, lowest);
-  if (piece.args.stage == Stage::split_sums) {
+  if (piece.device.stage() == Stage::split_sums) {
     piece.set_part(0, total);
   } else {
     store<kReduced>(piece, finished(piece, total));

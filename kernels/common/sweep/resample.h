@@ -21,76 +21,96 @@ HIPDNN_INLINE typename Device::Real window_volume(const Run<Device>& run) {
   return volume;
 }
 
+// Calls visit(i) for begin <= i < end, which are at most kMost. It is 0 where no bound is known.
+template <int kMost, class Index, class Visit>
+HIPDNN_INLINE void for_range(Index begin, Index end, Visit visit) {
+  if constexpr (kMost == 0) {
+    for (Index i = begin; i < end; ++i) visit(i);
+  } else {
+    HIPDNN_UNROLL
+    for (int k = 0; k < kMost; ++k) {
+      if (k < int(end - begin)) visit(begin + k);
+    }
+  }
+}
+
 // One place in the windows of a run. It is padding for the lanes outside first..end - 1.
+template <class Index>
 struct Tap {
-  i64 offset, position;  // lane 0's, were it inside
+  Index offset, position;  // lane 0's, were it inside
   int first, end;
 };
 
 // Calls visit(tap) in row-major order. Taps that are padding for every lane are left out, but for
 // one on each side that stands for the rest.
-template <int kAxis, class Device, class Visit>
-HIPDNN_INLINE void for_each_tap(const Run<Device>& run, const Tap& outer, Visit visit) {
+template <int kAxis, class Device, class Index, class Visit>
+HIPDNN_INLINE void for_each_tap(const Run<Device>& run, const Tap<Index>& outer, Visit visit) {
   if constexpr (kAxis == kMaxAxes) {
     visit(outer);
+  } else if constexpr (Device::is_known_unpooled(kAxis)) {
+    Tap<Index> tap = outer;
+    tap.offset += run.at[kAxis] * run.stride(kX, kAxis);
+    tap.position += run.at[kAxis] * run.window(kAxis).plane_stride;
+    for_each_tap<kAxis + 1>(run, tap, visit);
   } else {
-    const Window& window = run.window(kAxis);
-    const i64 start = run.at[kAxis] * window.stride - window.padding, stop = start + window.size;
-    const i64 reach = run.lies_on(kAxis) ? (run.count - 1) * window.stride : 0;
-    const i64 begin = clamped(-reach - 1, start, stop - 1);
-    const i64 end = clamped(window.source_size + 1, start + 1, stop);
-    for (i64 i = begin; i < end; ++i) {
-      Tap tap = outer;
-      tap.offset += i * run.args.axes[kAxis].strides[kX];
+    const auto window = run.window(kAxis);
+    const Index start = run.at[kAxis] * window.stride - window.padding, stop = start + window.size;
+    const Index reach = run.lies_on(kAxis) ? (run.count - 1) * window.stride : 0;
+    constexpr int kSize = Device::known_size(kAxis);
+    const Index begin = kSize > 0 ? start : clamped(-reach - 1, start, stop - 1);
+    const Index end = kSize > 0 ? stop : clamped(window.source_size + 1, start + 1, stop);
+    for_range<kSize>(begin, end, [&](Index i) {
+      Tap<Index> tap = outer;
+      tap.offset += i * run.stride(kX, kAxis);
       tap.position += i * window.plane_stride;
       if (i < -reach || i >= window.source_size) {
         tap.end = 0;
       } else if (i < 0 || i + reach >= window.source_size) {
         tap.first = i < 0 ? int(divided(-i - 1, window.stride) + 1) : 0;
-        tap.end = int(lesser<i64>(tap.end, divided(window.source_size - 1 - i, window.stride) + 1));
+        tap.end =
+            int(lesser<Index>(tap.end, divided(window.source_size - 1 - i, window.stride) + 1));
       }
       for_each_tap<kAxis + 1>(run, tap, visit);
-    }
+    });
   }
 }
 
-template <class Device, class Value = typename Device::Value>
+template <class Device, class Value = typename Device::Value, class Index = typename Device::Index>
 HIPDNN_INLINE void pool(const Run<Device>& run) {
   using Real = typename Device::Real;
   constexpr Real kPadding = -1, kNothing = -2;  // in place of a position
-  const Pooling pooling = run.args.pooling;
-  const Window& along = run.window(run.args.windowing.pack_axis);
-  const i64 stride = run.stride(kX) * along.stride;
+  const Pooling pooling = run.device.pooling();
+  const auto along = run.window(run.pack_axis());
+  const Index stride = run.stride(kX) * along.stride;
   const Value one = Device::broadcast(1), infinity = Device::broadcast(bits_as<float>(0x7f800000u));
   const Value spacing = Device::broadcast(along.stride * along.plane_stride);
 
   Value result = is_max(pooling) ? Value{} - infinity : Value{}, elements{};
   Value winner = Device::broadcast(kNothing);
-  for_each_tap<Run<Device>::kFirstAxis>(run, {0, 0, 0, run.count}, [&](const Tap& tap) {
-    Value x{};
-    if (tap.first < tap.end) {
-      x = read<kX>(run.device, {tap.offset + tap.first * stride, stride, tap.first, tap.end, 1});
-    }
-    if (!is_max(pooling)) {
-      result = result + x;
-      elements = elements + between<Device>(tap.first, tap.end, one, Value{});
-      return;
-    }
-    if (pooling == Pooling::max) x = between<Device>(tap.first, tap.end, x, Value{} - infinity);
-    if (has<kIndex>(run.device)) {
-      const Value lanes = Device::lane_numbers() - Device::broadcast(tap.first);
-      const i64 first_position = tap.position + tap.first * along.stride * along.plane_stride;
-      const Value position =
-          between<Device>(tap.first, tap.end, Device::broadcast(first_position) + lanes * spacing,
-                          Device::broadcast(pooling == Pooling::max ? kNothing : kPadding));
-      const auto choose = [=](auto winner, auto position, auto best, auto x) {
-        const auto wins = (winner == kNothing) | (x > best) | ((x != x) & (best == best));
-        return wins ? position : winner;
-      };
-      winner = each(choose, winner, position, result, x);
-    }
-    result = each(Greatest{}, result, x);
-  });
+  for_each_tap<Run<Device>::kFirstAxis>(
+      run, Tap<Index>{0, 0, 0, run.count}, [&](const Tap<Index>& tap) {
+        Value x =
+            read<kX>(run.device, {tap.offset + tap.first * stride, stride, tap.first, tap.end, 1});
+        if (!is_max(pooling)) {
+          result = result + x;
+          elements = elements + Device::between(tap.first, tap.end, one, Value{});
+          return;
+        }
+        if (pooling == Pooling::max) x = Device::between(tap.first, tap.end, x, Value{} - infinity);
+        if (has<kIndex>(run.device)) {
+          const Value lanes = Device::lane_numbers() - Device::broadcast(tap.first);
+          const Index first_position = tap.position + tap.first * along.stride * along.plane_stride;
+          const Value position = Device::between(
+              tap.first, tap.end, Device::broadcast(first_position) + lanes * spacing,
+              Device::broadcast(pooling == Pooling::max ? kNothing : kPadding));
+          const auto choose = [=](auto winner, auto position, auto best, auto x) {
+            const auto wins = (winner == kNothing) | (x > best) | ((x != x) & (best == best));
+            return wins ? position : winner;
+          };
+          winner = each(choose, winner, position, result, x);
+        }
+        result = each(Greatest{}, result, x);
+      });
 
   if (has<kIndex>(run.device)) {
     run.device.template write<kIndex>(run.lanes(kIndex),
@@ -104,59 +124,64 @@ HIPDNN_INLINE void pool(const Run<Device>& run) {
 }
 
 // One of the windows that hold each of some lanes.
+template <class Index>
 struct Cover {
-  i64 dy_offset, index_offset;  // of lane `first`
+  Index dy_offset, index_offset;  // of lane `first`
   int first, end;
-  i64 place;     // of the lanes in their windows, on the axis of the run
-  i64 elements;  // of x in such a window, over the other axes
+  Index place;     // of the lanes in their windows, on the axis of the run
+  Index elements;  // of x in such a window, over the other axes
 };
 
-template <int kAxis, class Device, class Visit>
-HIPDNN_INLINE void for_each_cover(const Run<Device>& run, const Cover& outer, Visit visit) {
+template <int kAxis, class Device, class Index, class Visit>
+HIPDNN_INLINE void for_each_cover(const Run<Device>& run, const Cover<Index>& outer, Visit visit) {
   if constexpr (kAxis == kMaxAxes) {
     visit(outer);
+  } else if constexpr (Device::is_known_unpooled(kAxis)) {
+    Cover<Index> cover = outer;
+    cover.dy_offset += run.at[kAxis] * run.stride(kDy, kAxis);
+    cover.index_offset += run.at[kAxis] * run.stride(kIndex, kAxis);
+    for_each_cover<kAxis + 1>(run, cover, visit);
   } else {
-    const Window& window = run.window(kAxis);
-    const Axis& axis = run.args.axes[kAxis];
+    const auto window = run.window(kAxis);
     const bool on_run = run.lies_on(kAxis);
-    const i64 padded = run.at[kAxis] + window.padding;
+    const Index padded = run.at[kAxis] + window.padding;
     // The windows that reach lane 0 or beyond it.
-    const i64 begin = padded < window.size ? 0 : divided(padded - window.size, window.stride) + 1;
+    const Index begin = padded < window.size ? 0 : divided(padded - window.size, window.stride) + 1;
     // Off the run's axis, `turn` is a window. On it, it is a place in the windows.
-    const i64 end = on_run ? lesser(window.size, padded + run.count)
-                           : lesser(window.source_size, divided(padded, window.stride) + 1);
-    for (i64 turn = on_run ? 0 : begin; turn < end; ++turn) {
-      Cover cover = outer;
-      i64 o = turn;
+    const Index end = on_run ? lesser(window.size, padded + run.count)
+                             : lesser(window.source_size, divided(padded, window.stride) + 1);
+    for_range<Device::known_covers(kAxis)>(on_run ? 0 : begin, end, [&](Index turn) {
+      Cover<Index> cover = outer;
+      Index o = turn;
       if (on_run) {
         o = padded <= turn ? 0 : divided(padded - turn - 1, window.stride) + 1;
-        const i64 first = o * window.stride + turn - padded;
-        if (o >= window.source_size || first >= run.count) continue;
+        const Index first = o * window.stride + turn - padded;
+        if (o >= window.source_size || first >= run.count) return;
         cover.first = int(first);
         cover.end =
-            int(lesser<i64>(run.count, first + (window.source_size - 1 - o) * window.stride + 1));
+            int(lesser<Index>(run.count, first + (window.source_size - 1 - o) * window.stride + 1));
         cover.place = turn;
       } else {
-        const i64 start = o * window.stride - window.padding;
-        cover.elements *= lesser(axis.size, start + window.size) - greater(start, 0ll);
+        const Index start = o * window.stride - window.padding;
+        cover.elements *= lesser(run.size(kAxis), start + window.size) - greater(start, Index(0));
       }
-      cover.dy_offset += o * axis.strides[kDy];
-      cover.index_offset += o * axis.strides[kIndex];
+      cover.dy_offset += o * run.stride(kDy, kAxis);
+      cover.index_offset += o * run.stride(kIndex, kAxis);
       for_each_cover<kAxis + 1>(run, cover, visit);
-    }
+    });
   }
 }
 
 // An index that names no element of its own window sends its gradient nowhere.
-template <class Device, class Value = typename Device::Value>
+template <class Device, class Value = typename Device::Value, class Index = typename Device::Index>
 HIPDNN_INLINE void pool_gradient(const Run<Device>& run) {
-  const Pooling pooling = run.args.pooling;
-  const int pack_axis = run.args.windowing.pack_axis;
-  const Window& along = run.window(pack_axis);
-  const int step = int(lesser<i64>(along.stride, Device::kWidth));
+  const Pooling pooling = run.device.pooling();
+  const int pack_axis = run.pack_axis();
+  const auto along = run.window(pack_axis);
+  const int step = int(lesser<Index>(along.stride, Device::kWidth));
   const Value lanes = Device::lane_numbers();
 
-  i64 first_position = 0;
+  Index first_position = 0;
   HIPDNN_UNROLL
   for (int axis = run.kFirstAxis; axis < kMaxAxes; ++axis) {
     first_position += run.at[axis] * run.window(axis).plane_stride;
@@ -165,23 +190,24 @@ HIPDNN_INLINE void pool_gradient(const Run<Device>& run) {
       Device::broadcast(first_position) + lanes * Device::broadcast(along.plane_stride);
   // The elements of x before each lane, and from it on.
   const Value before = Device::broadcast(run.column) + lanes;
-  const Value after = Device::broadcast(run.args.axes[pack_axis].size - run.column) - lanes;
+  const Value after = Device::broadcast(run.size(pack_axis) - run.column) - lanes;
 
   Value dx{};
-  for_each_cover<Run<Device>::kFirstAxis>(run, {0, 0, 0, 0, 0, 1}, [&](const Cover& cover) {
-    Value dy =
-        read<kDy>(run.device, {cover.dy_offset, run.stride(kDy), cover.first, cover.end, step});
-    if (has<kIndex>(run.device)) {
-      const Value index = read<kIndex>(
-          run.device, {cover.index_offset, run.stride(kIndex), cover.first, cover.end, step});
-      dy = each([](auto dy, auto a, auto b) { return a == b ? dy : 0; }, dy, index, position);
-    } else if (pooling == Pooling::mean_of_elements) {
-      const Value elements = each(Least{}, before, Device::broadcast(cover.place)) +
-                             each(Least{}, after, Device::broadcast(along.size - cover.place));
-      dy = dy / (elements * Device::broadcast(cover.elements));
-    }
-    dx = dx + dy;
-  });
+  for_each_cover<Run<Device>::kFirstAxis>(
+      run, Cover<Index>{0, 0, 0, run.count, 0, 1}, [&](const Cover<Index>& cover) {
+        Value dy =
+            read<kDy>(run.device, {cover.dy_offset, run.stride(kDy), cover.first, cover.end, step});
+        if (has<kIndex>(run.device)) {
+          const Value index = read<kIndex>(
+              run.device, {cover.index_offset, run.stride(kIndex), cover.first, cover.end, step});
+          dy = each([](auto dy, auto a, auto b) { return a == b ? dy : 0; }, dy, index, position);
+        } else if (pooling == Pooling::mean_of_elements) {
+          const Value elements = each(Least{}, before, Device::broadcast(cover.place)) +
+                                 each(Least{}, after, Device::broadcast(along.size - cover.place));
+          dy = dy / (elements * Device::broadcast(cover.elements));
+        }
+        dx = dx + dy;
+      });
   run.emit(pooling == Pooling::mean_of_window ? dx / Device::broadcast(window_volume(run)) : dx);
 }
 

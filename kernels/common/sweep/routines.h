@@ -8,13 +8,15 @@
 
 namespace hipdnn::sweep {
 
-template <Routine kRoutine, class Device>
-HIPDNN_INLINE void perform(const Piece<Device>& piece) {
+template <Routine kRoutine, class Piece>
+HIPDNN_INLINE void perform(const Piece& piece) {
   if constexpr (kRoutine == Routine::reduce) reduce(piece);
   if constexpr (kRoutine == Routine::normalize_rows) normalize<false>(piece);
   if constexpr (kRoutine == Routine::normalize_channels) normalize<true>(piece);
-  if constexpr (kRoutine == Routine::row_gradients) input_gradient<false>(piece);
-  if constexpr (kRoutine == Routine::channel_gradients) input_gradient<true>(piece);
+  if constexpr (kRoutine == Routine::row_gradients)
+    input_gradient<false>(piece, find_statistics(piece));
+  if constexpr (kRoutine == Routine::channel_gradients)
+    input_gradient<true>(piece, find_statistics(piece));
   if constexpr (kRoutine == Routine::parameter_gradients) parameter_gradients(piece);
 }
 

@@ -1,49 +1,75 @@
 // A run is one pack of a result whose elements are found one by one (see Windowing). The result's
 // columns are the axis that packs lie on, and its rows are the other axes, in their order.
+//
+// What a device may know of the runs as it compiles, which spares them loops and checks:
+//
+//   Index                        a type that holds every index and offset
+//   kRank, pack_axis, pooling    how many axes there are, and two of Args
+//   kHasWholeRuns                the pack axis is a whole number of packs
+//   kIsContiguous                every tensor has stride 1 on it
+//   is_known_unpooled(axis)      each index of the axis maps to itself
+//   known_size, known_stride     of the axis's window, or 0
+//   known_covers                 the most turns that for_each_cover takes on the axis, or 0
 #pragma once
 
 #include "common/sweep/pack.h"
 
 namespace hipdnn::sweep {
 
+// For a >= 0 and b > 0. Most divisors are 1 or 2, and a division is slow.
+HIPDNN_INLINE i64 divided(i64 a, i64 b) {
+  return b == 1 ? a : b == 2 ? a >> 1 : i64(u64(a) / u64(b));
+}
+HIPDNN_INLINE int divided(int a, int b) { return int(u32(a) / u32(b)); }
+
 template <class Device>
 struct Run {
+  using Index = typename Device::Index;
   static constexpr int kFirstAxis = kMaxAxes - Device::kRank;
 
   const Args& args;
   Device& device;
-  i64 row, column;
+  Index row, column;
   int count;
-  i64 at[kMaxAxes];  // the indices of lane 0
+  Index at[kMaxAxes];  // the indices of lane 0
 
-  HIPDNN_INLINE Run(const Args& args, Device& device, i64 pack) : args(args), device(device) {
-    const Windowing& windowing = args.windowing;
-    row = i64(u64(pack) / u64(windowing.line_packs));
-    column = (pack - row * windowing.line_packs) * Device::kWidth;
-    count = int(lesser<i64>(Device::kWidth, args.axes[windowing.pack_axis].size - column));
-    u64 rest = row;
+  HIPDNN_INLINE Run(const Args& args, Device& device, Index pack) : args(args), device(device) {
+    const Index line_packs = Index(args.windowing.line_packs);
+    row = divided(pack, line_packs);
+    column = (pack - row * line_packs) * Device::kWidth;
+    count = Device::kHasWholeRuns ? Device::kWidth
+                                  : int(lesser<Index>(Device::kWidth, size(pack_axis()) - column));
+    Index rest = row;
     HIPDNN_UNROLL
     for (int axis = kMaxAxes - 1; axis >= kFirstAxis; --axis) {
-      const u64 size = lies_on(axis) ? 1 : args.axes[axis].size;
-      const u64 outer = size == 1 ? rest : rest < size ? 0 : rest / size;
-      at[axis] = lies_on(axis) ? column : i64(rest - outer * size);
+      const Index outer = lies_on(axis) ? rest : axis == kFirstAxis ? 0 : divided(rest, size(axis));
+      at[axis] = lies_on(axis) ? column : rest - outer * size(axis);
       rest = outer;
     }
   }
 
-  HIPDNN_INLINE bool lies_on(int axis) const { return axis == args.windowing.pack_axis; }
-  HIPDNN_INLINE const Window& window(int axis) const { return args.windowing.windows[axis]; }
-  HIPDNN_INLINE i64 stride(Role role) const {
-    return args.axes[args.windowing.pack_axis].strides[role];
+  HIPDNN_INLINE int pack_axis() const { return device.pack_axis(); }
+  HIPDNN_INLINE bool lies_on(int axis) const { return axis == pack_axis(); }
+  HIPDNN_INLINE Index size(int axis) const { return Index(args.axes[axis].size); }
+  HIPDNN_INLINE Index stride(Role role, int axis) const {
+    return Device::kIsContiguous && lies_on(axis) ? 1 : Index(args.axes[axis].strides[role]);
+  }
+  HIPDNN_INLINE Index stride(Role role) const { return stride(role, pack_axis()); }
+
+  HIPDNN_INLINE WindowOf<Index> window(int axis) const {
+    const Window& own = args.windowing.windows[axis];
+    const bool is_known = Device::known_size(axis) > 0;
+    const bool is_in_plane = !Device::is_known_unpooled(axis) || axis >= kFirstAxis + 2;
+    return {is_known ? Device::known_size(axis) : Index(own.size),
+            is_known ? Device::known_stride(axis) : Index(own.stride), Index(own.padding),
+            Index(own.source_size), is_in_plane ? Index(own.plane_stride) : 0};
   }
 
   // The run's own elements, in a tensor with the result's dims.
   HIPDNN_INLINE Lanes lanes(Role role) const {
-    i64 offset = 0;
+    Index offset = 0;
     HIPDNN_UNROLL
-    for (int axis = kFirstAxis; axis < kMaxAxes; ++axis) {
-      offset += at[axis] * args.axes[axis].strides[role];
-    }
+    for (int axis = kFirstAxis; axis < kMaxAxes; ++axis) offset += at[axis] * stride(role, axis);
     return {offset, stride(role), 0, count, 1};
   }
 
@@ -51,10 +77,5 @@ struct Run {
     device.emit(row, column, count, value);
   }
 };
-
-// For a >= 0 and b > 0. Most divisors are 1 or 2, and a division is slow.
-HIPDNN_INLINE i64 divided(i64 a, i64 b) {
-  return b == 1 ? a : b == 2 ? a >> 1 : i64(u64(a) / u64(b));
-}
 
 }  // namespace hipdnn::sweep

@@ -3,32 +3,50 @@
 #include <algorithm>
 #include <bit>
 #include <climits>
+#include <cstdlib>
 
 #include "engines/config_text.hpp"
-#include "engines/sweep/sweep.hpp"
+#include "engines/gpu/batches.hpp"
 
 namespace hipdnn::gpu {
 namespace {
 
 using sweep::Grouping;
+using sweep::Planned;
+using sweep::Routine;
+
+int tune(const char* name, int otherwise) {
+  const char* text = std::getenv(name);
+  return text ? std::atoi(text) : otherwise;
+}
 
 constexpr int kThreads = 256;
-// A team has enough threads to leave each about this many packs.
-constexpr i64 kThreadPacks = 4;
+constexpr int kRegisters = 65536;  // of a multiprocessor
 // No thread adds many more terms in a row than this.
 constexpr i64 kMostThreadPacks = 256;
 
-// As sweep::Routine spells them.
+// As Routine spells them.
 constexpr std::string_view kNames[] = {"reduce",        "normalize_rows",    "normalize_channels",
                                        "row_gradients", "channel_gradients", "parameter_gradients",
                                        "pool",          "pool_gradient",     "quantize",
                                        "dequantize"};
 static_assert(std::size(kNames) == sweep::kRoutines);
 
+// How a sweep's kernel is shaped.
+struct Schedule {
+  std::optional<BatchLayout> batches{};
+  bool holds_rows = false;
+  bool only_merges = false;  // the sums that a sweep which holds its rows has left
+  int threads = kThreads, team = 1;
+  int depth = 4;     // a team leaves each thread about this many packs, or in batches a multiple
+  int resident = 1;  // blocks that a multiprocessor must have registers for
+  i64 blocks = 0;    // of every stage but a merge
+};
+
 // 16 bytes of the usual types.
 int pack_width(const sweep::Sweep& sweep, DataType real) {
   const DataType type =
-      sweep.views[sweep.routine == sweep::Routine::pool_gradient ? sweep::kDy : sweep::kX].type;
+      sweep.views[sweep.routine == Routine::pool_gradient ? sweep::kDy : sweep::kX].type;
   return real == DataType::FLOAT && bits_of(type) <= 16 ? 8 : 4;
 }
 
@@ -36,10 +54,17 @@ int power_of_two_for(i64 count, int most) {
   return int(std::min<u64>(std::bit_ceil(u64(count)), most));
 }
 
-// Across the groups, a block keeps up to eight neighbouring tiles, which is a cache line.
-int team_for(const Grouping& grouping, i64 steps) {
-  const int neighbours = grouping.across ? power_of_two_for(grouping.tiles, 8) : 1;
-  return power_of_two_for(ceil_div(steps, kThreadPacks), kThreads / neighbours);
+// Across the groups, a block keeps neighbouring tiles: a cache line or more, with few to spare.
+int neighbours_for(const Planned& sweep) {
+  const Grouping& grouping = sweep.args.grouping;
+  if (!grouping.across) return 1;
+  int neighbours = power_of_two_for(grouping.tiles, tune("N_NEAR", 32));
+  while (neighbours * sweep.width > 64 && grouping.tiles % neighbours != 0) neighbours /= 2;
+  return neighbours;
+}
+
+int team_for(const Planned& sweep, i64 steps, int depth) {
+  return power_of_two_for(ceil_div<i64>(steps, depth), kThreads / neighbours_for(sweep));
 }
 
 i64 blocks_for(const Grouping& grouping, int team) {
@@ -47,59 +72,105 @@ i64 blocks_for(const Grouping& grouping, int team) {
 }
 
 // Splitting costs launches, so it has to fill a GPU that would otherwise be idle.
-i64 splits_for(const Grouping& grouping, const Target& target) {
-  const int team = team_for(grouping, grouping.steps);
+i64 splits_for(const Planned& sweep, const Schedule& schedule, const Target& target) {
+  const Grouping& grouping = sweep.args.grouping;
+  const int team = team_for(sweep, grouping.steps, schedule.depth);
   const i64 thread_packs = ceil_div<i64>(grouping.steps, team), blocks = blocks_for(grouping, team);
   const i64 least = ceil_div(thread_packs, kMostThreadPacks);
-  if (blocks >= 4 * target.multiprocessors || thread_packs < 4 * kThreadPacks) return least;
-  const i64 filling = ceil_div<i64>(8 * target.multiprocessors, blocks);
-  return std::max(least, std::min(filling, thread_packs / kThreadPacks));
+  const i64 wave =
+      i64(target.multiprocessors) * std::max(schedule.resident, 2) * tune("N_WAVES", 1);
+  if (least == 1 &&
+      (blocks * 100 >= wave * tune("N_FULL", 60) || thread_packs < 4 * schedule.depth))
+    return 1;
+  const i64 filling = ceil_div(blocks * least, wave) * wave / blocks;
+  return std::max(least, std::min(filling, thread_packs / schedule.depth));
+}
+
+// Shapes a team to hold one row, with few threads to spare. False if the rows are too long.
+bool hold_rows(Schedule& schedule, const Planned& sweep, const Target& target) {
+  const Grouping& grouping = sweep.args.grouping;
+  const bool is_forward = sweep.routine == Routine::normalize_rows;
+  if (!is_forward && sweep.routine != Routine::row_gradients) return false;
+  if (grouping.across || grouping.reduced_axes > 1 || tune("N_NOHOLD", 0)) return false;
+
+  // A deeper batch has less overhead for each element, so it wins a tie.
+  const int most_depth =
+      std::min((is_forward ? tune("N_FLANES", 40) : tune("N_BLANES", 24)) / sweep.width, 8);
+  i64 least_packs = LLONG_MAX;
+  for (int depth = most_depth; depth >= (most_depth + 1) / 2; --depth) {
+    const i64 members =
+        std::max<i64>(ceil_div<i64>(grouping.steps, depth), std::min<i64>(grouping.steps, 8));
+    const i64 team = members < target.lanes ? power_of_two_for(members, target.lanes)
+                                            : ceil_div<i64>(members, target.lanes) * target.lanes;
+    const int needed = int(ceil_div(grouping.steps, team));
+    const int registers = is_forward
+                              ? tune("N_FBASE", 24) + tune("N_FPER", 10) * needed * sweep.width / 8
+                              : tune("N_BBASE", 40) + tune("N_BPER", 42) * needed * sweep.width / 8;
+    const int most_threads = kRegisters / 128 / (ceil_div(std::max(registers, 64), 8) * 8) * 128;
+    if (team > most_threads || team * needed >= least_packs) continue;
+    least_packs = team * needed;
+    schedule.holds_rows = true;
+    schedule.team = int(team);
+    schedule.depth = needed;
+    schedule.threads = schedule.team * std::max(1, 128 / schedule.team);
+    schedule.resident = most_threads / schedule.threads;
+  }
+  if (!schedule.holds_rows) return false;
+  schedule.blocks = ceil_div<i64>(grouping.tiles, schedule.threads / schedule.team);
+  if (!is_forward) {
+    const i64 wave = i64(target.multiprocessors) * schedule.resident;
+    schedule.blocks =
+        std::min(schedule.blocks, ceil_div(schedule.blocks, wave * kMostThreadPacks) * wave);
+  }
+  return true;
+}
+
+// Small windows are compiled in, four bits for each axis, so that their loops unroll.
+ConfigText window_config(const Planned& sweep) {
+  constexpr i64 kMostSide = 4, kMostTaps = 16;
+  const sweep::Args& args = sweep.args;
+  unsigned unpooled = 0, sizes = 0, strides = 0;
+  i64 taps = 1;
+  for (int axis = kMaxAxes - 1; axis >= kMaxAxes - std::ssize(sweep.windows); --axis) {
+    const sweep::Window& window = args.windowing.windows[axis];
+    unpooled |= unsigned(is_unpooled(window, args.axes[axis].size)) << axis;
+    if (window.size > kMostSide || window.stride > kMostSide || taps * window.size > kMostTaps)
+      continue;
+    taps *= window.size;
+    sizes |= unsigned(window.size) << 4 * axis;
+    strides |= unsigned(window.stride) << 4 * axis;
+  }
+  return ConfigText()
+      .set("rank", int(sweep.windows.size()))
+      .set("pack_axis", args.windowing.pack_axis)
+      .set("pooling", int(args.pooling))
+      .set("unpooled", unpooled)
+      .set("window_sizes", sizes)
+      .set("window_strides", strides);
 }
 
 class GpuSweepStep : public sweep::SweepStep {
  public:
-  explicit GpuSweepStep(const Work& work) : SweepStep(work, {pack_width, splits_for}) {
-    // HIP counts a launch's threads in 32 bits.
-    const i64 limit = work.target.platform == Platform::hip ? UINT_MAX / kThreads : INT_MAX;
+  explicit GpuSweepStep(const Work& work) : SweepStep(work, pack_width) {
     for (Planned& sweep : sweeps_) {
-      sweep::Args& args = sweep.args;
-      if (folds_groups(sweep.routine))
-        args.team = team_for(args.grouping, args.grouping.split_steps);
-      if (const i64 blocks = blocks_of(sweep.routine, args); blocks > limit) {
-        unsupported("it needs ", blocks, " blocks in one GPU launch, and the limit is ", limit,
-                    ": split the batch");
+      const Schedule schedule = schedule_for(sweep, work);
+      if (sweep.prologue && !(schedule.holds_rows && schedule.batches->prologue_repeats)) {
+        unsupported("it cannot hold its rows in registers, so it takes no prologue");
       }
+      // HIP counts a launch's threads in 32 bits.
+      const i64 limit =
+          work.target.platform == Platform::hip ? UINT_MAX / schedule.threads : INT_MAX;
+      if (schedule.blocks > limit) {
+        unsupported("it needs ", schedule.blocks, " blocks in one GPU launch, and the limit is ",
+                    limit, ": split the batch");
+      }
+      schedules_.push_back(schedule);
     }
   }
 
   std::vector<KernelSource> sources() const override {
     std::vector<KernelSource> sources;
-    for (const Planned& sweep : sweeps_) {
-      const std::string name(kNames[int(sweep.routine)]);
-      std::vector<DataType> types;
-      unsigned by_value = 0;
-      for (const sweep::View& view : sweep.views) {
-        by_value |= unsigned(view.is_by_value) << types.size();
-        types.push_back(view.type);
-      }
-      std::string text;
-      if (sweep.epilogue) text += "#define HIPDNN_HAS_EPILOGUE\n" + sweep.epilogue->gpu_text();
-      text += ConfigText()
-                  .set("types", types)
-                  .set("by_value", by_value)
-                  .set("real", real_)
-                  .set("width", sweep.width)
-                  .set("rank", int(sweep.windows.size()))
-                  .set("across", sweep.args.grouping.across)
-                  .set("threads", kThreads)
-                  .set("shared_bytes", int(shared_bytes(sweep)))
-                  .including("gpu/sweep.h");
-      text += concat("extern \"C\" HIPDNN_KERNEL(Config::threads, 1) void ", name,
-                     "(const HIPDNN_GRID_CONSTANT hipdnn::sweep::Args args) {\n"
-                     "  hipdnn::gpu::run_sweep<hipdnn::sweep::Routine::",
-                     name, ">(args);\n}\n");
-      sources.push_back({name, text, shared_bytes(sweep)});
-    }
+    for (size_t index = 0; index < sweeps_.size(); ++index) sources.push_back(source(index));
     return sources;
   }
 
@@ -109,29 +180,126 @@ class GpuSweepStep : public sweep::SweepStep {
   }
 
  private:
-  static i64 blocks_of(sweep::Routine routine, const sweep::Args& args) {
-    return folds_groups(routine) ? blocks_for(args.grouping, args.team) * splits_of(args)
-                                 : ceil_div<i64>(args.windowing.packs, kThreads);
-  }
-
-  // A total for each group of each thread.
-  unsigned shared_bytes(const Planned& sweep) const {
-    if (!folds_groups(sweep.routine)) return 0;
-    return kThreads * (sweep.args.grouping.across ? sweep.width : 1) * element_bytes(real_);
-  }
-
-  void launch(size_t index, sweep::Args& args, Stream stream) const override {
-    const Planned& sweep = sweeps_[index];
-    if (folds_groups(sweep.routine)) {
-      const Grouping& grouping = args.grouping;
-      const bool merges = splits_of(args) < grouping.splits;
-      args.team = team_for(grouping, merges ? grouping.splits : grouping.split_steps);
+  Schedule schedule_for(Planned& sweep, const Work& work) {
+    Schedule schedule;
+    if (!folds_groups(sweep.routine)) {
+      const bool is_pooling =
+          sweep.routine == Routine::pool || sweep.routine == Routine::pool_gradient;
+      if (is_pooling && sweep.args.windowing.pack_axis == kMaxAxes - 1)
+        sweep.set_width(std::min(sweep.width, tune("N_PWIDTH", 4)));
+      if (is_pooling) schedule.batches = run_layout(sweep);
+      schedule.resident = tune("N_PRES", 4);
+      schedule.blocks = ceil_div<i64>(sweep.args.windowing.packs, kThreads);
+      return schedule;
     }
-    const LaunchShape shape{unsigned(blocks_of(sweep.routine, args)), kThreads,
-                            shared_bytes(sweep)};
-    gpu_->launch(kernels_[index], shape, args, stream);
+    if (!schedules_.empty() && schedules_.front().holds_rows) {
+      sweep.set_width(1);
+      schedule.only_merges = true;
+      return schedule;
+    }
+    if (real_ == DataType::FLOAT && !tune("N_OLD", 0)) schedule.batches = batch_layout(sweep);
+    if (schedule.batches) {
+      sweep.set_width(schedule.batches->width);
+      if (hold_rows(schedule, sweep, work.target)) {
+        if (sweep.routine == Routine::row_gradients) {
+          schedule.blocks = choices.splits(work.knobs, schedule.blocks, schedule.blocks);
+          sum_columns_with_rows(schedule.blocks);
+        }
+        return schedule;
+      }
+      const bool has_dy = sweep.views[sweep::kDy].type != DataType::UNSET;
+      schedule.depth =
+          std::min(8, (has_dy ? tune("N_GLANES", 32) : tune("N_LANES", 32)) / sweep.width);
+      schedule.resident = has_dy ? tune("N_GRES", 2) : tune("N_RES", 2);
+    }
+    split(sweep, splits_for(sweep, schedule, work.target), work.knobs);
+    const Grouping& grouping = sweep.args.grouping;
+    schedule.team = team_for(sweep, grouping.split_steps, schedule.depth);
+    schedule.blocks = blocks_for(grouping, schedule.team) * grouping.splits;
+    return schedule;
   }
 
+  KernelSource source(size_t index) const {
+    const Planned& sweep = sweeps_[index];
+    const Schedule& schedule = schedules_[index];
+    const BatchLayout batches = schedule.batches.value_or(BatchLayout{});
+    const std::string name(kNames[int(sweep.routine)]);
+    std::vector<DataType> types;
+    unsigned by_value = 0;
+    for (const sweep::View& view : sweep.views) {
+      by_value |= unsigned(view.is_by_value) << types.size();
+      types.push_back(view.type);
+    }
+    std::string text;
+    if (schedule.batches && folds_groups(sweep.routine)) text += "#define HIPDNN_HAS_BATCHES\n";
+    if (sweep.epilogue) text += "#define HIPDNN_HAS_EPILOGUE\n" + sweep.epilogue->gpu_text();
+    if (sweep.prologue) text += "#define HIPDNN_HAS_PROLOGUE\n" + sweep.prologue->gpu_text();
+    text += window_config(sweep)
+                .set("types", types)
+                .set("by_value", by_value)
+                .set("real", real_)
+                .set("width", sweep.width)
+                .set("across", sweep.args.grouping.across)
+                .set("is_centered", sweep.args.is_centered)
+                .set("term", int(sweep.args.fold.term))
+                .set("combine", int(sweep.args.fold.combine))
+                .set("finish", int(sweep.args.fold.finish))
+                .set("depth", schedule.depth)
+                .set("contiguous", batches.contiguous)
+                .set("has_whole_runs", batches.width > 1)
+                .set("repeats", batches.repeats)
+                .set("batches_epilogue", batches.epilogue_repeats.has_value())
+                .set("epilogue_repeats", batches.epilogue_repeats.value_or(0))
+                .set("prologue_repeats", batches.prologue_repeats.value_or(0))
+                .set("holds_rows", schedule.holds_rows)
+                .set("only_merges", schedule.only_merges)
+                .set("row_team", schedule.holds_rows ? schedule.team : 1)
+                .set("threads", schedule.threads)
+                .set("resident", schedule.resident)
+                .set("shared_bytes", int(shared_bytes(index)))
+                .including("gpu/sweep/kernels.h");
+    text += concat("extern \"C\" HIPDNN_KERNEL(Config::threads, Config::resident) void ", name,
+                   "(const HIPDNN_GRID_CONSTANT hipdnn::gpu::SweepLaunch launch) {\n"
+                   "  hipdnn::gpu::run_sweep<hipdnn::sweep::Routine::",
+                   name, ">(launch);\n}\n");
+    return {name, text, shared_bytes(index)};
+  }
+
+  // Two totals for each group, or for each column, of each thread.
+  unsigned shared_bytes(size_t index) const {
+    const Planned& sweep = sweeps_[index];
+    const Schedule& schedule = schedules_[index];
+    if (!folds_groups(sweep.routine)) return 0;
+    const bool sums_columns = schedule.holds_rows && sweep.routine == Routine::row_gradients &&
+                              schedule.team < schedule.threads;
+    const int totals = 2 * (sweep.args.grouping.across || sums_columns ? sweep.width : 1);
+    return schedule.threads * totals * element_bytes(real_);
+  }
+
+  void launch(size_t index, const sweep::Args& args, const Invocation& invocation) const override {
+    const Schedule& schedule = schedules_[index];
+    const Grouping& grouping = args.grouping;
+    SweepLaunch launch{
+        args, u32(schedule.blocks), std::countr_zero(unsigned(schedule.team)), {}, {}, false};
+    if (sweeps_[index].prologue) launch.prologue = sweeps_[index].prologue->bind(invocation);
+    if (merges(args.stage)) {
+      // Its time is that of the loads that a thread makes in turn, so it keeps only a sector's
+      // tiles.
+      const int neighbours = grouping.across ? std::max(1, 8 / sweeps_[index].width) : 1;
+      const int team = power_of_two_for(grouping.splits, kThreads / neighbours);
+      launch.team_log2 = std::countr_zero(unsigned(team));
+      launch.blocks = u32(blocks_for(grouping, team));
+    }
+    if (schedule.batches) {
+      launch.line_steps = Divisor::of(u32(std::max<i64>(grouping.line_steps, 1)));
+      launch.is_plain = is_aligned(*schedule.batches, launch) &&
+                        (folds_groups(sweeps_[index].routine) || has_small_offsets(args));
+    }
+    const LaunchShape shape{launch.blocks, unsigned(schedule.threads), shared_bytes(index)};
+    gpu_->launch(kernels_[index], shape, launch, invocation.stream);
+  }
+
+  std::vector<Schedule> schedules_;  // one for each sweep
   Gpu* gpu_ = nullptr;
   std::vector<Kernel> kernels_;
 };

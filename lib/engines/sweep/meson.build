@@ -1,1 +1,1 @@
-sources += files('problems.cpp', 'sweep.cpp')
+sources += files('problems.cpp', 'prologues.cpp', 'sweep.cpp')

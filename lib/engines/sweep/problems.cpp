@@ -178,7 +178,7 @@ Problem row_norm_backward(const Work& work, const Operand& mean, const Operand& 
   columns.add(kDscale, side_output(work, Op::dscale), leading, x.rank);
   columns.add(kDbias, side_output(work, Op::dbias), leading, x.rank);
   if (!inv_variance.present()) {
-    rows.leaves_totals = true;
+    rows.args.leaves_totals = true;
     columns.views[kMean] = {real, {}, -1, kTotalMean};
     columns.views[kInvVariance] = {real, {}, -1, kTotalInvVariance};
   }

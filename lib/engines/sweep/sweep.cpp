@@ -7,6 +7,9 @@
 namespace hipdnn::sweep {
 namespace {
 
+// The bounds on what the knob offers, beyond an engine's own choice.
+constexpr i64 kLeastSplitSteps = 256, kMostSplits = 1024;
+
 // How far apart in memory an axis puts its elements. Broadcast axes go outermost.
 u64 reach(int64_t stride) { return stride == 0 ? ~0ull : u64(std::abs(stride)); }
 
@@ -96,7 +99,27 @@ void Sweep::add(Role role, const Operand& operand, int first, int end) {
   }
 }
 
-SweepStep::SweepStep(const Work& work, const Policy& policy) {
+void Planned::set_width(int lanes) {
+  width = lanes;
+  if (!folds_groups(routine)) {
+    Windowing& windowing = args.windowing;
+    windowing.packs = windowing.line_packs =
+        ceil_div<i64>(args.axes[windowing.pack_axis].size, width);
+    for (int axis = 0; axis < kMaxAxes; ++axis) {
+      if (axis != windowing.pack_axis) windowing.packs *= args.axes[axis].size;
+    }
+    return;
+  }
+  Grouping& grouping = args.grouping;
+  const i64 kept = args.axes[grouping.reduced_axes].size, reduced = args.axes[0].size;
+  grouping.line_tiles = ceil_div<i64>(kept, grouping.across ? width : 1);
+  grouping.line_steps = ceil_div<i64>(reduced, grouping.across ? 1 : width);
+  grouping.tiles = grouping.groups / kept * grouping.line_tiles;
+  grouping.steps = grouping.split_steps = grouping.group_size / reduced * grouping.line_steps;
+  grouping.splits = 1;
+}
+
+SweepStep::SweepStep(const Work& work, int (*pack_width)(const Sweep&, DataType)) {
   Problem problem = problem_of(work);
   real_ = problem.real;
   epsilon_ = problem.epsilon;
@@ -105,17 +128,18 @@ SweepStep::SweepStep(const Work& work, const Policy& policy) {
     for (View& view : sweep.views) {
       view.is_by_value = view.slot >= 0 && work.graph.tensors[view.slot]->is_by_value();
     }
-    const int width = policy.width(sweep, real_);
+    const int width = pack_width(sweep, real_);
     Planned& planned = sweeps_.emplace_back(Planned{std::move(sweep), width});
     if (folds_groups(planned.routine)) {
-      plan_groups(planned, work, policy);
+      plan_groups(planned, work);
     } else {
       plan_windows(planned, work);
     }
+    planned.set_width(width);
   }
 }
 
-void SweepStep::plan_groups(Planned& sweep, const Work& work, const Policy& policy) {
+void SweepStep::plan_groups(Planned& sweep, const Work& work) {
   // Totals lie in the order in which the sweep that left them numbers its groups.
   for (View& view : sweep.views) {
     if (!view.total) continue;
@@ -136,27 +160,45 @@ void SweepStep::plan_groups(Planned& sweep, const Work& work, const Policy& poli
                             reduced.inner().strides[kX], sweep.width);
   grouping.groups = kept.elements;
   grouping.group_size = reduced.elements;
-  grouping.line_tiles = ceil_div<i64>(kept.inner().size, grouping.across ? sweep.width : 1);
-  grouping.line_steps = ceil_div<i64>(reduced.inner().size, grouping.across ? 1 : sweep.width);
-  grouping.tiles = kept.elements / kept.inner().size * grouping.line_tiles;
-  grouping.steps = reduced.elements / reduced.inner().size * grouping.line_steps;
-  grouping.split_steps = ceil_div(grouping.steps, policy.splits(grouping, work.target));
-  grouping.splits = ceil_div(grouping.steps, grouping.split_steps);
-
   if (sweep.has_result) {
     sweep.epilogue = grouping.across ? work.fusion->over(reduced.order, kept.order)
                                      : work.fusion->over(kept.order, reduced.order);
   }
-  if (grouping.splits > 1) sweep.stages = split_stages(sweep);
-  if (sweep.stages.size() > 1 || sweep.leaves_totals) {
-    const i64 planes = kTotals + (grouping.splits > 1 ? grouping.splits * kPartsPerSplit : 0);
-    i64 bytes;
-    if (__builtin_mul_overflow(planes * i64(element_bytes(real_)), grouping.groups, &bytes)) {
-      unsupported("its ", grouping.groups, " groups need more workspace than can be addressed");
-    }
-    sweep.workspace_offset = workspace_size_;
-    workspace_size_ += ceil_div<size_t>(bytes, 256) * 256;
+  if (work.prologue) sweep.prologue = work.prologue->over(kept.order, reduced.order);
+}
+
+void SweepStep::split(Planned& sweep, i64 splits, const Knobs& knobs) {
+  Grouping& grouping = sweep.args.grouping;
+  // With nothing to sum, splits only share out the work.
+  if (split_stages(sweep).size() > 1) {
+    splits = choices.splits(
+        knobs, std::max(splits, std::min(grouping.steps / kLeastSplitSteps, kMostSplits)), splits);
   }
+  grouping.split_steps = ceil_div(grouping.steps, splits);
+  grouping.splits = ceil_div(grouping.steps, grouping.split_steps);
+  if (grouping.splits > 1) sweep.stages = split_stages(sweep);
+  if (sweep.stages.size() > 1 || sweep.args.leaves_totals) {
+    reserve_workspace(sweep, grouping.splits > 1 ? grouping.splits : 0);
+  }
+}
+
+void SweepStep::sum_columns_with_rows(i64 parts) {
+  Planned &rows = sweeps_[0], &columns = sweeps_[1];
+  rows.args.leaves_totals = false;
+  columns.args.grouping.splits = parts;
+  columns.stages = {Stage::merge_sums};
+  reserve_workspace(columns, parts);
+  rows.workspace_offset = columns.workspace_offset;
+}
+
+void SweepStep::reserve_workspace(Planned& sweep, i64 parts) {
+  const i64 groups = sweep.args.grouping.groups;
+  i64 bytes;
+  if (__builtin_mul_overflow(part_plane(0, parts) * i64(element_bytes(real_)), groups, &bytes)) {
+    unsupported("its ", groups, " groups need more workspace than can be addressed");
+  }
+  sweep.workspace_offset = workspace_size_;
+  workspace_size_ += ceil_div<size_t>(bytes, 256) * 256;
 }
 
 void SweepStep::plan_windows(Planned& sweep, const Work& work) {
@@ -175,8 +217,6 @@ void SweepStep::plan_windows(Planned& sweep, const Work& work) {
 
   Windowing& windowing = sweep.args.windowing;
   windowing.pack_axis = first + pack_axis;
-  windowing.packs = windowing.line_packs = ceil_div<i64>(dims[pack_axis], sweep.width);
-  for (const int axis : rows) windowing.packs *= dims[axis];
   std::fill_n(sweep.args.axes, first, Axis{.size = 1, .strides = {}});
   std::fill_n(windowing.windows, first, same_index(1));
   for (int axis = 0; axis < rank; ++axis) {
@@ -208,7 +248,7 @@ void SweepStep::run(const Invocation& invocation) const {
     args.momentum = momentum_.bind(invocation);
     for (const Stage stage : sweep.stages) {
       args.stage = stage;
-      launch(index, args, invocation.stream);
+      launch(index, args, invocation);
     }
   }
 }

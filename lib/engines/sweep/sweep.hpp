@@ -26,6 +26,11 @@ constexpr Window same_index(i64 size) {
   return {.size = 1, .stride = 1, .padding = 0, .source_size = size, .plane_stride = 0};
 }
 
+constexpr bool is_unpooled(const Window& window, i64 size) {
+  return window.size == 1 && window.stride == 1 && window.padding == 0 &&
+         window.source_size == size;
+}
+
 // One routine over some dims.
 struct Sweep {
   Routine routine;
@@ -36,7 +41,6 @@ struct Sweep {
 
   // For a routine that folds groups.
   std::vector<bool> is_reduced{};
-  bool leaves_totals = false;  // even if it is not split
 
   // For the others.
   std::vector<Window> windows{};
@@ -56,11 +60,15 @@ struct Problem {
 // For any node of the operations that sweeps serve.
 Problem problem_of(const Work& work);
 
-// What an engine decides.
-struct Policy {
-  int (*width)(const Sweep& sweep, DataType real);  // the lanes of a pack
-  // How many splits to aim for. All else in `grouping` is settled.
-  i64 (*splits)(const Grouping& grouping, const Target& target);
+// A sweep with its axes in order. An engine settles the rest.
+struct Planned : Sweep {
+  int width;  // the lanes of a pack
+  std::optional<Epilogue> epilogue{}, prologue{};
+  std::vector<Stage> stages{Stage::whole};
+  std::optional<size_t> workspace_offset{};
+
+  // Counts the tiles and steps, or the runs, for packs of so many lanes and no splits.
+  void set_width(int lanes);
 };
 
 class SweepStep : public Step {
@@ -69,23 +77,25 @@ class SweepStep : public Step {
   void run(const Invocation& invocation) const final;
 
  protected:
-  struct Planned : Sweep {
-    int width;
-    std::optional<Epilogue> epilogue{};
-    std::vector<Stage> stages{Stage::whole};
-    std::optional<size_t> workspace_offset{};
-  };
+  SweepStep(const Work& work, int (*pack_width)(const Sweep& sweep, DataType real));
 
-  SweepStep(const Work& work, const Policy& policy);
+  // Cuts the groups into at most so many splits, unless a knob says otherwise. It also makes room
+  // for the totals that the sweep leaves.
+  void split(Planned& sweep, i64 splits, const Knobs& knobs);
+  // For a row norm's backward pass whose first sweep sums the columns too, in so
+  // many parts. The second is left to merge them.
+  void sum_columns_with_rows(i64 parts);
 
   // Runs one stage of sweeps_[index].
-  virtual void launch(size_t index, Args& args, Stream stream) const = 0;
+  virtual void launch(size_t index, const Args& args, const Invocation& invocation) const = 0;
 
   DataType real_;
   std::vector<Planned> sweeps_;
 
  private:
-  void plan_groups(Planned& sweep, const Work& work, const Policy& policy);
+  // Makes room for the sweep's totals and for so many sets of parts.
+  void reserve_workspace(Planned& sweep, i64 parts);
+  void plan_groups(Planned& sweep, const Work& work);
   void plan_windows(Planned& sweep, const Work& work);
 
   Scalar epsilon_, momentum_;

@@ -1,35 +1,52 @@
-// The kernel of every routine in common/sweep, and a GPU's packs for them. A thread's pack is
-// Config::width neighbouring elements, which move as one word where strides and alignment allow.
-//
-// A run takes one thread. A piece takes a team, and a block holds as many teams as fit.
-// Neighbouring threads always have neighbouring packs: they are of one team if packs lie along the
-// groups, and of different teams if they lie across them.
+// A GPU's packs, for the routines of common/sweep. A thread's pack is Config::width neighbouring
+// elements, which move as one word where strides and alignment allow.
 #pragma once
 
 #include "common/elementary.h"
-#include "common/sweep/routines.h"
-#include "gpu/epilogue.h"
+#include "common/sweep/pack.h"
+#include "gpu/sweep/batch.h"
+#include "gpu/sweep/launch.h"
 
 namespace hipdnn::gpu {
 
 constexpr int kSweepThreads = Config::threads;
 
+// The threads of a block that share a tile.
+HIPDNN_INLINE u32 team_of(const SweepLaunch& launch) {
+  return Config::holds_rows ? Config::row_team : 1u << launch.team_log2;
+}
+
 class SweepDevice {
  public:
-  static constexpr int kWidth = Config::width, kLevels = 1, kRank = Config::rank;
+  static constexpr int kWidth = Config::width, kLevels = 1;
   using Real = Held<Config::real>;
   using Value = sweep::Pack<Real, kWidth>;
 
   // Shuffles and barriers need every thread, so spare teams repeat another's work and write
   // nothing.
-  HIPDNN_INLINE SweepDevice(const sweep::Args& args, bool is_spare)
-      : args_(args), is_spare_(is_spare) {}
+  HIPDNN_INLINE SweepDevice(const SweepLaunch& launch, bool is_spare)
+      : launch(launch), is_spare(is_spare), args_(launch.args) {}
+
+  HIPDNN_INLINE sweep::Stage stage() const {
+    if (Config::only_merges) return sweep::Stage::merge_sums;
+    return Config::holds_rows ? sweep::Stage::whole : args_.stage;
+  }
+  static HIPDNN_INLINE constexpr sweep::Fold fold() {
+    using sweep::Fold;
+    return {Fold::Term(Config::term), Fold::Combine(Config::combine), Fold::Finish(Config::finish)};
+  }
+  static HIPDNN_INLINE constexpr bool is_centered() { return Config::is_centered; }
 
   static HIPDNN_INLINE Value broadcast(Real value) {
     return make([=](int) { return value; });
   }
   static HIPDNN_INLINE Value lane_numbers() {
     return make([](int lane) { return Real(lane); });
+  }
+  static HIPDNN_INLINE Value between(int first, int end, const Value& inside,
+                                     const Value& outside) {
+    return make(
+        [&](int lane) { return lane >= first && lane < end ? inside.at[lane] : outside.at[lane]; });
   }
   template <class F>
   static HIPDNN_INLINE Value for_each_group(const Value& value, F f) {
@@ -56,17 +73,22 @@ class SweepDevice {
     return type<kRole>() != DataType::UNSET;
   }
 
+  template <DataType kType, class Code>
+  static HIPDNN_INLINE Value value_of_words(const Words<Code, kWidth>& words) {
+    const auto values = decoded<kType>(words);
+    return make([&](int lane) { return Real(values.at[lane]); });
+  }
+
   template <sweep::Role kRole>
   HIPDNN_INLINE Value read(const sweep::Lanes& lanes) const {
     constexpr DataType kType = type<kRole>();
     if constexpr (!is_sub_byte(kType) && !is_by_value(kRole)) {
       using Code = Unsigned<bits_of(kType)>;
       const Code* from = static_cast<const Code*>(args_.tensors[kRole].data) + lanes.offset;
+      using Whole = Words<Code, kWidth>;
       if (lanes.stride == 1 && lanes.step == 1 && lanes.end - lanes.first == kWidth &&
-          u64(from) % Words<Code, kWidth>::kAlignment == 0) {
-        const Words<Code, kWidth> words = *reinterpret_cast<const Words<Code, kWidth>*>(from);
-        const auto codes = bits_as<Values<Code, kWidth>>(words);
-        return make([&](int lane) { return Real(held_value<kType>(codes.at[lane])); });
+          u64(from) % Whole::kAlignment == 0) {
+        return value_of_words<kType>(Whole(*reinterpret_cast<const Whole*>(from)));
       }
     }
     i64 offset = lanes.offset;
@@ -94,6 +116,10 @@ class SweepDevice {
   }
 
   static HIPDNN_INLINE Value read_real(const Real* from, int count) {
+    using Whole = Words<Real, kWidth>;
+    if (count == kWidth && u64(from) % Whole::kAlignment == 0) {
+      return bits_as<Value>(*reinterpret_cast<const Whole*>(from));
+    }
     return make([=](int lane) { return lane < count ? from[lane] : 0; });
   }
   HIPDNN_INLINE void write_real(Real* to, int count, const Value& value) const {
@@ -101,8 +127,8 @@ class SweepDevice {
   }
 
   static HIPDNN_INLINE constexpr bool is_across() { return Config::across; }
-  HIPDNN_INLINE int team() const { return args_.team; }
-  HIPDNN_INLINE int member() const { return u32(thread_index()) / spacing() & (team() - 1); }
+  HIPDNN_INLINE u32 team() const { return team_of(launch); }
+  HIPDNN_INLINE u32 member() const { return u32(thread_index()) / spacing() % team(); }
 
   template <class Combine>
   static HIPDNN_INLINE Value fold_lanes(Combine combine, const Value& value) {
@@ -113,46 +139,56 @@ class SweepDevice {
   }
 
   // Members in one warp combine by shuffles, and then the warps through shared memory.
-  template <class Combine>
-  HIPDNN_INLINE Value fold_team(Combine combine, const Value& value) const {
+  template <class Combine, int kCount>
+  HIPDNN_INLINE sweep::Pack<Value, kCount> fold_team(Combine combine,
+                                                     sweep::Pack<Value, kCount> values) const {
     constexpr int kGroups = Config::across ? kWidth : 1;
-    using Totals = sweep::Pack<Real, kGroups>;
+    using Totals = sweep::Pack<Real, kCount * kGroups>;
     Totals totals;
     HIPDNN_UNROLL
-    for (int g = 0; g < kGroups; ++g) totals.at[g] = value.at[g];
+    for (int t = 0; t < kCount * kGroups; ++t)
+      totals.at[t] = values.at[t / kGroups].at[t % kGroups];
 
-    const int span = spacing() * team();
-    int apart = spacing();
-    for (; apart < lesser(span, kLanes); apart *= 2) {
+    const u32 thread = thread_index(), span = spacing() * team();
+    HIPDNN_UNROLL
+    for (u32 apart = 1; apart < kLanes; apart *= 2) {
+      if (apart < spacing() || apart >= span) continue;
       totals = each([&](Real own) { return combine(own, shuffle_xor(own, apart)); }, totals);
     }
-    if (apart < span) {
+    if (const u32 apart = greater<u32>(spacing(), kLanes); apart < span) {
       auto& shared = shared_memory<Values<Totals, kSweepThreads>, Config::shared_bytes>();
-      shared.at[thread_index()] = totals;
+      shared.at[thread] = totals;
       barrier();  // all have written
-      const int first = thread_index() & ~(span - apart);
+      const u32 first = thread - thread % span + (Config::across ? thread % spacing() : 0);
       totals = shared.at[first];
-      for (int step = apart; step < span; step += apart) {
+      for (u32 step = apart; step < span; step += apart) {
         totals = each(combine, totals, shared.at[first + step]);
       }
       barrier();  // all have read, before the next fold writes
     }
-    return make([&](int lane) { return totals.at[lane % kGroups]; });
+    HIPDNN_UNROLL
+    for (int v = 0; v < kCount; ++v) {
+      values.at[v] = make([&](int lane) { return totals.at[v * kGroups + lane % kGroups]; });
+    }
+    return values;
   }
 
   HIPDNN_INLINE void emit([[maybe_unused]] i64 row, [[maybe_unused]] i64 column,
                           [[maybe_unused]] int count, [[maybe_unused]] const Value& value) const {
 #if defined(HIPDNN_HAS_EPILOGUE)
-    if (is_spare_) return;
+    if (is_spare) return;
     Epilogue::store(args_.epilogue, Epilogue::row(args_.epilogue, row), column, value.at, count);
 #endif
   }
 
- private:
   static HIPDNN_INLINE constexpr bool is_by_value(sweep::Role role) {
     return Config::by_value >> role & 1;
   }
 
+  const SweepLaunch& launch;
+  const bool is_spare;
+
+ protected:
   template <class F>
   static HIPDNN_INLINE Value make(F f) {
     Value value;
@@ -165,7 +201,7 @@ class SweepDevice {
   HIPDNN_INLINE void for_written(int count, F f) const {
     HIPDNN_UNROLL
     for (int lane = 0; lane < kWidth; ++lane) {
-      if (lane < count && !is_spare_) f(lane);
+      if (lane < count && !is_spare) f(lane);
     }
   }
 
@@ -182,29 +218,9 @@ class SweepDevice {
   }
 
   // Between the threads of a team.
-  HIPDNN_INLINE int spacing() const { return Config::across ? kSweepThreads / team() : 1; }
+  HIPDNN_INLINE u32 spacing() const { return Config::across ? kSweepThreads / team() : 1; }
 
   const sweep::Args& args_;
-  const bool is_spare_;
 };
-
-// The host writes the entry point, which is named after the routine.
-template <sweep::Routine kRoutine>
-HIPDNN_INLINE void run_sweep(const sweep::Args& args) {
-  const u32 thread = thread_index();
-  if constexpr (folds_groups(kRoutine)) {
-    const u32 teams = kSweepThreads / args.team, splits = u32(splits_of(args));
-    const i64 tile = i64(block_index() / splits) * teams +
-                     (Config::across ? thread & (teams - 1) : thread / args.team);
-    SweepDevice device(args, tile >= args.grouping.tiles);
-    sweep::perform<kRoutine>(sweep::Piece<SweepDevice>(
-        args, device, lesser(tile, args.grouping.tiles - 1), block_index() % splits));
-  } else {
-    const i64 pack = i64(block_index()) * kSweepThreads + thread;
-    if (pack >= args.windowing.packs) return;
-    SweepDevice device(args, false);
-    sweep::perform<kRoutine>(sweep::Run<SweepDevice>(args, device, pack));
-  }
-}
 
 }  // namespace hipdnn::gpu

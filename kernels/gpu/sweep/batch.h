@@ -1,0 +1,181 @@
+// A batch is Config::depth packs that one thread loads before it uses any of them, which is what
+// keeps the memory busy. It needs a regular layout, which the host has checked: every pack is
+// whole, and in each tensor its elements are neighbours or else all the same one.
+#pragma once
+
+#include "gpu/epilogue.h"
+
+namespace hipdnn::gpu {
+
+constexpr int kBatchLanes = Config::depth * Config::width;
+
+// Where the packs lie, on two axes. One that is past the end repeats another, and is never stored.
+struct BatchPlaces {
+  int position[Config::depth], line[Config::depth];
+  bool is_inside[Config::depth];
+};
+
+// Where a batch lies in one tensor.
+template <class Code>
+struct BatchView {
+  using Pack = Words<Code, Config::width>;
+  using Codes = Values<Code, Config::width>;
+  using Batch = Values<Pack, Config::depth>;
+
+  Code* origin;
+  int position_stride, line_stride;
+  bool is_aligned;
+
+  HIPDNN_INLINE Code* address(const BatchPlaces& places, int k) const {
+    return origin + (i64(places.position[k]) * position_stride + i64(places.line[k]) * line_stride);
+  }
+
+  template <bool kRepeats>
+  HIPDNN_INLINE Batch load(const BatchPlaces& places) const {
+    Batch batch;
+    if (!kRepeats && is_aligned) {
+      HIPDNN_UNROLL
+      for (int k = 0; k < Config::depth; ++k)
+        batch.at[k] = *reinterpret_cast<const Pack*>(address(places, k));
+      return batch;
+    }
+    HIPDNN_UNROLL
+    for (int k = 0; k < Config::depth; ++k) {
+      Codes codes;
+      HIPDNN_UNROLL
+      for (int c = 0; c < Config::width; ++c) codes.at[c] = address(places, k)[kRepeats ? 0 : c];
+      batch.at[k] = bits_as<Pack>(codes);
+    }
+    return batch;
+  }
+
+  HIPDNN_INLINE void store(const BatchPlaces& places, const Batch& batch) const {
+    if (is_aligned) {
+      HIPDNN_UNROLL
+      for (int k = 0; k < Config::depth; ++k) {
+        if (places.is_inside[k]) *reinterpret_cast<Pack*>(address(places, k)) = batch.at[k];
+      }
+      return;
+    }
+    HIPDNN_UNROLL
+    for (int k = 0; k < Config::depth; ++k) {
+      if (!places.is_inside[k]) continue;
+      const Codes codes = bits_as<Codes>(batch.at[k]);
+      HIPDNN_UNROLL
+      for (int c = 0; c < Config::width; ++c) address(places, k)[c] = codes.at[c];
+    }
+  }
+};
+
+// Two 16-bit elements convert together, and come apart with one instruction each.
+template <DataType kType, class Code = Unsigned<bits_of(kType)>, int kCount, class T>
+HIPDNN_INLINE Words<Code, kCount> encoded(const Values<T, kCount>& values) {
+  if constexpr (kIs16Bit<kType> && kCount % 2 == 0) {
+    Words<Code, kCount> words;
+    HIPDNN_UNROLL
+    for (int c = 0; c < kCount; c += 2)
+      words.at[c / 2] = pack<kType>(values.at[c], values.at[c + 1]);
+    return words;
+  } else {
+    Values<Code, kCount> codes;
+    HIPDNN_UNROLL
+    for (int c = 0; c < kCount; ++c) codes.at[c] = element_code<kType>(values.at[c]);
+    return bits_as<Words<Code, kCount>>(codes);
+  }
+}
+
+template <DataType kType, class Code, int kCount>
+HIPDNN_INLINE Values<Held<kType>, kCount> decoded(const Words<Code, kCount>& words) {
+  const auto codes = bits_as<Values<Code, kCount>>(words);
+  Values<Held<kType>, kCount> values;
+  HIPDNN_UNROLL
+  for (int c = 0; c < kCount; ++c) {
+    if constexpr (kType == DataType::BFLOAT16 && kCount % 2 == 0) {
+      values.at[c] = bits_as<float>(c % 2 ? words.at[c / 2] & 0xffff0000u : words.at[c / 2] << 16);
+    } else {
+      values.at[c] = held_value<kType>(codes.at[c]);
+    }
+  }
+  return values;
+}
+
+template <DataType kType, class T>
+HIPDNN_INLINE auto encoded_batch(const Values<T, kBatchLanes>& lanes) {
+  const auto packs = bits_as<Values<Values<T, Config::width>, Config::depth>>(lanes);
+  typename BatchView<Unsigned<bits_of(kType)>>::Batch batch;
+  HIPDNN_UNROLL
+  for (int k = 0; k < Config::depth; ++k) batch.at[k] = encoded<kType>(packs.at[k]);
+  return batch;
+}
+
+// What a pointwise program sees of a batch, in place of a Run. Bit t of kRepeats says that tensor t
+// has one element for a whole pack.
+template <int kTensors, u32 kRepeats>
+struct BatchRun {
+  template <DataType kType>
+  using View = BatchView<Unsigned<bits_of(kType)>>;
+  template <DataType kType>
+  using Lanes = Values<Held<kType>, kBatchLanes>;
+  template <DataType kType>
+  using Packs = Values<Values<Held<kType>, Config::width>, Config::depth>;
+
+  const EpilogueArgs& args;
+  Values<i64, kTensors> origin;
+  const BatchPlaces& places;
+  bool is_aligned;
+
+  // Most programs only store the main result, and then need not round it a second time.
+  template <DataType kType>
+  struct Result : Lanes<kType> {
+    typename View<kType>::Batch batch;
+  };
+
+  template <DataType kType>
+  HIPDNN_INLINE Result<kType> result(const float* values) const {
+    Values<float, kBatchLanes> lanes;
+    HIPDNN_UNROLL
+    for (int c = 0; c < kBatchLanes; ++c)
+      lanes.at[c] = kIs16Bit<kType> ? values[c] : settled(values[c]);
+    const auto batch = encoded_batch<kType>(lanes);
+    return {read<kType>(batch), batch};
+  }
+
+  template <DataType kType>
+  HIPDNN_INLINE typename View<kType>::Batch load(int tensor) const {
+    return kRepeats >> tensor & 1 ? view<kType>(tensor).template load<true>(places)
+                                  : view<kType>(tensor).template load<false>(places);
+  }
+
+  template <DataType kType>
+  HIPDNN_INLINE Lanes<kType> read(const typename View<kType>::Batch& batch) const {
+    Packs<kType> packs;
+    HIPDNN_UNROLL
+    for (int k = 0; k < Config::depth; ++k) packs.at[k] = decoded<kType>(batch.at[k]);
+    return bits_as<Lanes<kType>>(packs);
+  }
+
+  template <DataType kType>
+  HIPDNN_INLINE Lanes<kType> scalar(int number) const {
+    return Run<kBatchLanes, kTensors>{args}.template scalar<kType>(number);
+  }
+
+  template <DataType kType>
+  HIPDNN_INLINE void write(int tensor, const Lanes<kType>& lanes) const {
+    view<kType>(tensor).store(places, encoded_batch<kType>(lanes));
+  }
+
+  template <DataType kType>
+  HIPDNN_INLINE void write(int tensor, const Result<kType>& result) const {
+    view<kType>(tensor).store(places, result.batch);
+  }
+
+  template <DataType kType>
+  HIPDNN_INLINE View<kType> view(int tensor) const {
+    const EpilogueArgs::Tensor& own = args.tensors[tensor];
+    return {static_cast<Unsigned<bits_of(kType)>*>(own.data) + origin.at[tensor],
+            Config::across ? int(own.strides[1]) : !(kRepeats >> tensor & 1), int(own.strides[1]),
+            is_aligned};
+  }
+};
+
+}  // namespace hipdnn::gpu

@@ -90,6 +90,14 @@ struct Elementary {
     return bits_as<V>(lanes);
   }
 
+  // For a b between 1 and 100, which spares a GPU the special cases of a division.
+  static HIPDNN_INLINE V quotient(V a, V b) {
+#if defined(__CUDACC__)
+    if constexpr (kFloat) return __fdividef(a, b);
+#endif
+    return a / b;
+  }
+
   // The sum over kFirst <= n <= kLast of Term::at(n) * x^(n - kFirst).
   template <class Term, int kFirst, int kLast>
   static HIPDNN_INLINE V series(V x) {
@@ -135,6 +143,9 @@ struct Elementary {
   }
 
   static HIPDNN_INLINE V exp(V x) {
+#if defined(__CUDACC__)
+    if constexpr (kFloat) return ::expf(x);  // NVRTC's own, which takes a third of the instructions
+#endif
     V n;
     const V fraction = split_exp(clamp(x, kFloat ? -105 : -746, kFloat ? 89 : 710), n);
     // In two steps, since 2^n itself may be out of range.
@@ -174,7 +185,7 @@ struct Elementary {
 
   static HIPDNN_INLINE V tanh(V x) {
     const V less_one = expm1(-2 * abs(x));
-    return flipped(abs(less_one) / (less_one + 2), sign_of(x));
+    return flipped(quotient(abs(less_one), less_one + 2), sign_of(x));
   }
 
   // A Chebyshev fit, in y = (x - 3) / (x + 3), of (x + 3) exp(x^2) erfc(x), as far as erfc(x) > 0.
@@ -199,7 +210,7 @@ struct Elementary {
   // For x >= 0.
   static HIPDNN_INLINE V erfc(V x) {
     x = clamp(x, 0, kFloat ? 10.5 : 27.5);
-    const V inverse = 1 / (x + 3);
+    const V inverse = quotient(all(1), x + 3);
     return series<ErfcTerm, 0, (kFloat ? 9 : 21)>((x - 3) * inverse) * inverse * exp(-x * x);
   }
 

@@ -27,7 +27,10 @@ struct BatchView {
   bool is_aligned;
 
   HIPDNN_INLINE Code* address(const BatchPlaces& places, int k) const {
-    return origin + (i64(places.position[k]) * position_stride + i64(places.line[k]) * line_stride);
+    // In bytes, each term is one instruction.
+    constexpr int kBytes = sizeof(Code);
+    u8* const line = reinterpret_cast<u8*>(origin) + i64(places.line[k]) * (line_stride * kBytes);
+    return reinterpret_cast<Code*>(line + i64(places.position[k]) * (position_stride * kBytes));
   }
 
   template <bool kRepeats>

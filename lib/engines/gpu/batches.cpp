@@ -12,6 +12,9 @@ using namespace sweep;
 // A thread counts a group's elements in 32 bits, with room to step past the end.
 constexpr i64 kMostGroupSize = 1 << 30;
 
+// It keeps the strides within a group as ints, in bytes.
+constexpr i64 kMostNearStride = INT_MAX / 8;
+
 // The tensors that vary within a group.
 std::vector<Role> streamed_roles(Routine routine) {
   switch (routine) {
@@ -25,13 +28,13 @@ std::vector<Role> streamed_roles(Routine routine) {
 }
 
 // The most lanes, up to `width`, that leave all of a tensor's packs as well aligned as its first.
-// It is 0 unless each is contiguous or repeats one element, and the first `near_axes` strides fit
-// 32 bits.
+// It is 0 unless each is contiguous or repeats one element, and the first `near_axes` strides are
+// small.
 template <class Stride>
 int width_for(int width, int axes, int near_axes, int pack_axis, Stride stride) {
   if (stride(pack_axis) != 0 && stride(pack_axis) != 1) return 0;
   for (int axis = 0; axis < axes; ++axis) {
-    if (axis < near_axes && stride(axis) != int(stride(axis))) return 0;
+    if (axis < near_axes && std::abs(stride(axis)) > kMostNearStride) return 0;
     while (stride(pack_axis) == 1 && axis != pack_axis && stride(axis) % width != 0) width /= 2;
   }
   return width;

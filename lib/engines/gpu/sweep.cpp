@@ -188,7 +188,7 @@ class GpuSweepStep : public sweep::SweepStep {
       if (is_pooling && sweep.args.windowing.pack_axis == kMaxAxes - 1)
         sweep.set_width(std::min(sweep.width, tune("N_PWIDTH", 4)));
       if (is_pooling) schedule.batches = run_layout(sweep);
-      schedule.resident = tune("N_PRES", 4);
+      schedule.resident = tune("N_PRES", 3);
       schedule.blocks = ceil_div<i64>(sweep.args.windowing.packs, kThreads);
       return schedule;
     }
@@ -210,7 +210,9 @@ class GpuSweepStep : public sweep::SweepStep {
       const bool has_dy = sweep.views[sweep::kDy].type != DataType::UNSET;
       schedule.depth =
           std::min(8, (has_dy ? tune("N_GLANES", 32) : tune("N_LANES", 32)) / sweep.width);
-      schedule.resident = has_dy ? tune("N_GRES", 2) : tune("N_RES", 2);
+      schedule.resident = sweep.width < 4 ? tune("N_NRES", 4)
+                          : has_dy        ? tune("N_GRES", 2)
+                                          : tune("N_RES", 2);
     }
     split(sweep, splits_for(sweep, schedule, work.target), work.knobs);
     const Grouping& grouping = sweep.args.grouping;

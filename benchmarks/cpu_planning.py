@@ -5,8 +5,12 @@ Usage: python benchmarks/cpu_planning.py
 "library" is ranking the engines and planning with the best, for a graph that is already lowered.
 "build" is all of Graph.build, and "add" is the calls that add the nodes. If planning is linear,
 each column's time for one node stays the same from row to row.
+
+"collector" is the part of "build" that Python's garbage collector takes. It looks at all objects
+each time their number has grown by a quarter, which a small graph beside Python's own never causes.
 """
 
+import gc
 import time
 from collections.abc import Callable
 
@@ -57,18 +61,23 @@ def measure(
 ) -> list[float]:
     graph = hipdnn.Graph(io_data_type=hipdnn.DataType.FLOAT)
     adding = seconds(lambda: add(graph, nodes))
+    marks: list[float] = []  # the start and the end of each collection
+    gc.callbacks.append(lambda *_: marks.append(time.process_time()))
     building = seconds(lambda: graph.build(handle))
+    gc.callbacks.pop()
+    collecting = sum(marks[1::2]) - sum(marks[::2])
     graph.build_operation_graph(handle)
     lowered = graph.descriptor
     planning = seconds(
         lambda: _engines.plan(handle, lowered, _engines.rank(handle, lowered, None), {})
     )
-    return [planning, building, adding]
+    return [planning, building, collecting, adding]
 
 
 def main() -> None:
     handle = hipdnn.Handle("cpu")
-    print(f"{'us for one node':16}{'nodes':>8}{'library':>10}{'build':>10}{'add':>10}")
+    headings = "".join(f"{name:>10}" for name in ("library", "build", "collector", "add"))
+    print(f"{'us for one node':16}{'nodes':>8}{headings}")
     for add in (chain, mirror, layers):
         for nodes in SIZES:
             runs = [measure(handle, add, nodes) for _ in range(3 if nodes < 1000 else 1)]

@@ -14,7 +14,8 @@ constexpr size_t kMaxJsonDepth = 32;
 
 inline void check_serialized_size(size_t bytes) {
   if (bytes > kMaxSerializedBytes)
-    invalid("the serialized graph is over the limit of ", kMaxSerializedBytes >> 20, " MiB");
+    invalid("the serialized graph or plan is over the limit of ", kMaxSerializedBytes >> 20,
+            " MiB");
 }
 
 inline void check_node_count(size_t nodes) {

@@ -145,6 +145,7 @@ class Graph(GraphOperations):
 
     def _lower(self, *, sort: bool, assign_uids: bool = True) -> Descriptor:
         """A new descriptor. Only with `sort` are the nodes of an unchanged file reordered."""
+        _validation.check_node_count(self.nodes)
         _validation.check_data_types(self, GRAPH_DATA_TYPES, "the graph")
         for node in self.nodes:
             _validation.check_fields(node)

@@ -14,6 +14,8 @@ from ._tensor import Tensor
 from .ops import DataType, Operation
 from .ops.fields import Field, Kind, Need, Role
 
+_MOST_NODES = 65536
+
 
 def node_label(node: Operation) -> str:
     return f'{node.schema.call} "{node.name}"'
@@ -29,6 +31,14 @@ def tensors_of(nodes: Iterable[Operation]) -> list[Tensor]:
                 found[tensor] = None
                 tensor = tensor.ragged_offset
     return list(found)
+
+
+def check_node_count(nodes: Sequence[Operation]) -> None:
+    """The library refuses the same, but only after seconds of lowering."""
+    if len(nodes) > _MOST_NODES:
+        raise InvalidGraphError(
+            f"the graph has {len(nodes)} nodes, over the limit of {_MOST_NODES}"
+        )
 
 
 def check_unique_uids(tensors: Iterable[Tensor]) -> None:

@@ -93,6 +93,9 @@ std::string_view view(const uint8_t* data, size_t size) {
 
 using namespace client;
 
+// The default, in the library's small allocations, holds a gigabyte and slows every run.
+extern "C" const char* __asan_default_options() { return "quarantine_size_mb=32"; }
+
 extern "C" int LLVMFuzzerInitialize(int* count, char*** arguments) {
   for (const Fuzzer& fuzzer : kFuzzers) {
     if (*count > 1 && fuzzer.flag == (*arguments)[1]) chosen = &fuzzer;

@@ -16,6 +16,7 @@ from c_abi import from_json, refused
 
 from . import graphs
 from .test_bad_input import edited, repeated_node
+from .test_files import GOLDEN
 
 MIB = 1 << 20
 MOST_BYTES, MOST_NODES = 64 * MIB, 65536
@@ -173,11 +174,25 @@ GROWING_SLOWLY = {
     ],
 )
 def test_cost_at_a_limit_is_in_proportion(tmp_path, make):
-    """Sixteen times the input would cost 256 times as much if the cost were quadratic."""
+    """Sixteen times the input would cost 256 times as much if the cost were quadratic. It can
+    take twice its share of time, once it no longer fits the processor's caches."""
     small, large = read(tmp_path, make(1 / 16)), read(tmp_path, make(1))
     assert small["status"] == large["status"] == 0, large["error"]
-    assert large["seconds"] < 16 * 4 * small["seconds"]
+    assert large["seconds"] < 16 * 6 * small["seconds"]
     assert large["bytes"] < 16 * 2 * small["bytes"]
+
+
+def test_python_counts_the_nodes_before_it_looks_at_them():
+    with pytest.raises(hipdnn.InvalidGraphError, match=f"limit of {MOST_NODES}"):
+        hipdnn.Graph(nodes=[None] * (MOST_NODES + 1)).validate()
+
+
+@pytest.mark.parametrize("name", ["softcap.plan", "softcap.container"])
+def test_a_plan_has_the_same_limit_on_its_size(name):
+    handle, data = c_abi.Handle(), (GOLDEN / name).read_bytes()
+    c_abi.load_plan(handle, data.ljust(MOST_BYTES, b"\0"))
+    with refused("BAD_PARAM", "limit of 64 MiB"):
+        c_abi.load_plan(handle, data.ljust(MOST_BYTES + 1, b"\0"))
 
 
 def test_a_graph_too_large_to_write_is_refused_before_it_is_all_written():

@@ -20,6 +20,12 @@ EXPERIMENTS = {
     "decoding": lambda: Attention(Case(batch=1, heads=(2, 1, 1), seq=(1, 1100))),
     "backward": lambda: Attention(Case(backward=True, batch=1, heads=(4, 1, 1), seq=(40, 130))),
     "matmul": lambda: Operation(nodes.matmul(Style("HALF"), 24, 40, 2104)),
+    "filter gradient": lambda: Operation(
+        nodes.convolution(
+            "conv_wgrad", Style("HALF", layout="channels_last"), [2, 16, 33, 35], 16, 3
+        )
+    ),
+    "reduction": lambda: Operation(nodes.reduction(Style(), "ADD", [3, 40_000], [3, 1])),
 }
 
 
@@ -82,7 +88,7 @@ def check_knobs(engine, name):
 )
 def test_every_candidate_is_right(engine, name):
     workspaces, kernels, most = check_knobs(engine, name)
-    if name == "decoding" or (name != "forward" and engine.device != "cpu"):
+    if name != "forward" and (name, engine.device) != ("backward", "cpu"):
         assert workspaces["splits", 1] < workspaces["splits", most]
     if name == "forward" and engine.device == "cpu":
         assert workspaces["tile", 2] < workspaces["tile", 1]

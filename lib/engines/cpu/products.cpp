@@ -1,5 +1,6 @@
 #include "engines/cpu/products.hpp"
 
+#include <algorithm>
 #include <cstdlib>
 #include <numeric>
 
@@ -45,6 +46,21 @@ template <class Problem, class Job>
 std::unique_ptr<Step> make_step(const Problem& problem, const Job& job, ProductKernel<Job> kernel,
                                 Epilogue epilogue) {
   return std::make_unique<ProductStep<Problem, Job>>(problem, job, kernel, std::move(epilogue));
+}
+
+// For a product whose sum may be long, so that the knob has a say in its splits.
+template <class Problem, class Job>
+std::unique_ptr<Step> make_split_step(const Problem& problem, Job job, ProductKernel<Job> kernel,
+                                      Epilogue epilogue, const Knobs& knobs) {
+  // Within these, no part is empty once the parts are rounded up to whole vectors.
+  constexpr i64 kLeastPartDepth = 256, kMostParts = 16;
+  const i64 most = std::min<i64>(job.shape.depth / kLeastPartDepth, kMostParts);
+  Choices choices;
+  int& splits = job.tiling.splits;
+  splits = choices.splits(knobs, std::max<i64>(most, splits), splits);
+  std::unique_ptr<Step> step = make_step(problem, job, kernel, std::move(epilogue));
+  step->choices = choices;
+  return step;
 }
 
 // Doubles hold every INT32 sum exactly.
@@ -111,8 +127,8 @@ std::unique_ptr<Step> plan_matmul(const Work& work) {
   }
   const TypedProductKernels& kernels = kernels_for(problem.sum_type);
   const MatmulJob job{job_for({args.batch, args.rows, args.depth, args.columns}, kernels)};
-  return make_step(problem, job, kernels.matmul,
-                   work.fusion->over(problem.row_axes, problem.column_axes));
+  return make_split_step(problem, job, kernels.matmul,
+                         work.fusion->over(problem.row_axes, problem.column_axes), work.knobs);
 }
 
 std::unique_ptr<Step> plan_convolution(const Work& work) {
@@ -158,7 +174,8 @@ std::unique_ptr<Step> plan_convolution(const Work& work) {
   }
   const Axes terms =
       layout.source_channels_last ? problem.spatial_axes({}, {1}) : problem.spatial_axes({1});
-  return make_step(problem, product_job(), kernels.filter_gradient, fusion.over({0}, terms));
+  return make_split_step(problem, product_job(), kernels.filter_gradient, fusion.over({0}, terms),
+                         work.knobs);
 }
 
 std::unique_ptr<Step> plan_moe(const Work& work) {

@@ -48,6 +48,12 @@ CONFIGS = {
 DECODERS = ["gpt2", "llama", "gemma2", "gpt_oss"]
 
 
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=[pytest.mark.gpu, pytest.mark.full])])
+def device(request):
+    """On a GPU, each model and mask compiles kernels of its own."""
+    return "cpu" if request.param == "cpu" else request.getfixturevalue("cuda")
+
+
 @pytest.fixture(autouse=True)
 def calls(monkeypatch):
     """The options of each call of our attention. Making a band dense is an error."""

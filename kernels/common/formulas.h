@@ -51,11 +51,11 @@ struct RealFormulas {
   // Both go through exp(-|x|), which neither overflows nor cancels.
   static HIPDNN_INLINE V sigmoid(V x) {
     const V e = M::exp(-M::abs(x));
-    return (x > 0 ? M::all(1) : e) / (e + 1);
+    return M::quotient(x > 0 ? M::all(1) : e, e + 1);
   }
   static HIPDNN_INLINE V sigmoid_slope(V x) {
     const V e = M::exp(-M::abs(x));
-    return e / ((e + 1) * (e + 1));
+    return M::quotient(e, (e + 1) * (e + 1));
   }
 
   static HIPDNN_INLINE V normal_distribution(V x) {

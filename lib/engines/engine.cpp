@@ -6,6 +6,7 @@
 #include "engines/hopper/products/plan.hpp"
 #include "engines/sweep/prologues.hpp"
 #include "graph/operations.hpp"
+#include "support/ids.hpp"
 
 namespace hipdnn {
 namespace {
@@ -103,21 +104,8 @@ constexpr Engine kEngines[] = {
 
 }  // namespace
 
-int64_t Engine::id() const {
-  uint64_t hash = 0xcbf29ce484222325;
-  for (const unsigned char byte : name) hash = (hash ^ byte) * 0x100000001b3;
-  return int64_t(hash);
-}
+int64_t Engine::id() const { return id_of(name); }
 
 std::span<const Engine> all_engines() { return kEngines; }
-
-const Engine& engine_with_id(int64_t id) {
-  std::string known;
-  for (const Engine& engine : kEngines) {
-    if (engine.id() == id) return engine;
-    known += concat(known.empty() ? "" : ", ", engine.name, " (", engine.id(), ")");
-  }
-  invalid("no engine has id ", id, "; there are ", known);
-}
 
 }  // namespace hipdnn

@@ -38,7 +38,4 @@ struct Engine {
 // Best first.
 std::span<const Engine> all_engines();
 
-// Throws invalid() for an unknown id.
-const Engine& engine_with_id(int64_t id);
-
 }  // namespace hipdnn

@@ -193,7 +193,6 @@ class GpuSweepStep : public sweep::SweepStep {
       return schedule;
     }
     if (!schedules_.empty() && schedules_.front().holds_rows) {
-      sweep.set_width(1);
       schedule.only_merges = true;
       return schedule;
     }
@@ -203,6 +202,7 @@ class GpuSweepStep : public sweep::SweepStep {
       if (hold_rows(schedule, sweep, work.target)) {
         if (sweep.routine == Routine::row_gradients) {
           schedule.blocks = choices.splits(work.knobs, schedule.blocks, schedule.blocks);
+          sweeps_[1].set_width(1);
           sum_columns_with_rows(schedule.blocks);
         }
         return schedule;

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import hipdnn.torch
 import torch
 from gpu_host_costs import seconds_to_queue
-from hipdnn._bench.contest import Contest, largest_error, require_right
-from hipdnn._bench.event_timing import EVENTS
+from hipdnn._bench.contest import Call, Contest, Timer, largest_error, require_right
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
@@ -17,6 +16,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 WIDTH, HEADS, KV_HEADS, HEAD_DIM, HIDDEN = 4096, 32, 8, 128, 14336
 BATCHES_AND_LENGTHS = [(4, 2048), (2, 8192), (1, 16384)]
 PEERS = {"cuDNN": SDPBackend.CUDNN_ATTENTION, "flash": SDPBackend.FLASH_ATTENTION}
+WARM_UP_ROUNDS = 3
 
 Attention = Callable[..., torch.Tensor]
 
@@ -72,11 +72,35 @@ def training_step(block: LlamaBlock, batch: int, length: int) -> Contest:
     return Contest(name, work, "TFLOP/s", ours, peers)
 
 
+def time_back_to_back(contenders: Mapping[str, Call], rounds: int) -> dict[str, list[float]]:
+    """The milliseconds of each step, when the contenders alternate and the GPU never rests.
+
+    Steps this long hold the GPU at its power limit, and a pause between rounds sets its clock
+    swinging by more than the contenders differ. Each step's data is many times the size of L2.
+    """
+    events: dict[str, list[list[torch.cuda.Event]]] = {name: [] for name in contenders}
+    for number in range(WARM_UP_ROUNDS + rounds):
+        for name in list(contenders)[:: -1 if number % 2 else 1]:
+            start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+            start.record()
+            contenders[name]()
+            end.record()
+            events[name].append([start, end])
+    torch.cuda.synchronize()
+    return {
+        name: [start.elapsed_time(end) for start, end in pairs[WARM_UP_ROUNDS:]]
+        for name, pairs in events.items()
+    }
+
+
+BACK_TO_BACK = Timer("the median time by GPU events", time_back_to_back, 24, best_counts=False)
+
+
 def print_training_steps() -> None:
     print("| Batch, length | hipdnn | PyTorch's best | Speed | Range |\n" + "| --- " * 5 + "|")
     block = LlamaBlock()
     for batch, length in BATCHES_AND_LENGTHS:
-        result = training_step(block, batch, length).run(EVENTS)
+        result = training_step(block, batch, length).run(BACK_TO_BACK)
         print(
             f"| {result.case} | {result.milliseconds:.2f} ms | "
             f"{result.peer_milliseconds:.2f} ms, {result.peer} | {result.ratio:.3f} | "

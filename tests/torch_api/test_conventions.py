@@ -15,15 +15,21 @@ SLOW_CYCLES = 100_000_000  # Long enough that a kernel on another stream would s
 
 @pytest.mark.parametrize("name", [*KINDS, "max_pool3d", "avg_pool3d"])
 def test_autocast_gives_pytorchs_types(device, name):
-    def run(module):
+    def prepared():
         call = EXAMPLES[name].to(device, torch.float32)
         if name.endswith(("norm", "training", "pool2d", "pool3d")):  # As from an earlier layer.
             call = call.replace(input=call.arguments["input"].bfloat16())
+        return call
+
+    def run(module):
+        call = prepared()
         return call.run(torch.autocast(device, torch.bfloat16)(getattr(module, call.name)))
 
     found, expected = run(ours), run(F)
     assert {n: t.dtype for n, t in found.items()} == {n: t.dtype for n, t in expected.items()}
-    assert_same(found, expected, torch.bfloat16, name)
+    # PyTorch 2.11's own gradient of padded, channels-last average pooling is off on a GPU.
+    exact = prepared().to("cpu", torch.float64).run(getattr(F, EXAMPLES[name].name))
+    assert_same(found, exact, torch.bfloat16, name)
 
 
 def test_autocast_leaves_float64_and_is_followed_when_compiled():

@@ -1,8 +1,9 @@
-"""`attention`, and the two operators behind every form of attention."""
+"""`attention`, and the operators behind every form of attention."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 import torch
@@ -14,9 +15,9 @@ from .._errors import InvalidGraphError, UnsupportedGraphError
 from ._operators import Derivative, Operator, needs_gradient, where_wanted
 from ._tensors import autocast_down, empty_like, sum_dtype, with_real_rows
 
-# Both operators take the inputs' tensors and then the settings, in these orders.
-_INPUTS = (
-    *("q", "k", "v", "bias", "sink", "scale", "seq_len_q", "seq_len_kv", "page_table"),
+# The operators take their tensors and then the settings, in these orders.
+_OPTIONAL_TENSORS = (
+    *("bias", "sink", "scale", "seq_len_q", "seq_len_kv", "page_table"),
     *("cu_seqlens_q", "cu_seqlens_kv", "seed", "offset"),
 )
 _SETTINGS = {
@@ -33,12 +34,6 @@ _SETTINGS = {
     "deterministic": "bool?",
     "engine": "str?",
 }
-_BACKWARD_INPUTS = ("o", "do", "stats", "dstats", *_INPUTS)
-_SHARED_PARAMETERS = ", ".join(
-    [f"Tensor {name}" for name in _INPUTS[:3]]
-    + [f"Tensor? {name}" for name in _INPUTS[3:]]
-    + [f"{kind} {name}" for name, kind in _SETTINGS.items()]
-)
 
 
 def attention(
@@ -91,12 +86,20 @@ def attention(
     else:
         seed = offset = None
     with_stats = bool(return_stats) or needs_gradient((q, k, v, bias, sink))
-    results = _FORWARD(
-        q, k, v, bias, sink, scale_tensor, seq_len_q, seq_len_kv, page_table,
-        cu_seqlens_q, cu_seqlens_kv, seed, offset,
+    settings = (
         scale, causal, left, right, alignment, alibi, softcap, dropout_p,
         max_seqlen_q, max_seqlen_kv, deterministic, engine, with_stats,
     )  # fmt: skip
+    optional = (
+        bias, sink, scale_tensor, seq_len_q, seq_len_kv, page_table,
+        cu_seqlens_q, cu_seqlens_kv, seed, offset,
+    )  # fmt: skip
+    for tensor in optional:
+        if tensor is not None:
+            results = _GENERAL(q, k, v, *optional, *settings)
+            break
+    else:
+        results = _PLAIN(q, k, v, *settings)
     return tuple(results) if return_stats else results[0]
 
 
@@ -108,14 +111,10 @@ def _on_device(name: str, value: int | Tensor | None, q: Tensor) -> Tensor | Non
     return q.new_full((1,), value - 2**64 if value >= 2**63 else value, dtype=torch.int64)
 
 
-def _run(names: tuple[str, ...], arguments: Sequence[Any], outputs: tuple[str, ...]) -> list[Any]:
-    """`arguments` begins with a tensor or None for each name, and then the settings."""
-    count = len(names)
-    arrays = {name: each for name, each in zip(names, arguments) if each is not None}  # noqa: B905
-    scalars = {} if arguments[count] is None else {"scale": arguments[count]}
-    settings = arguments[count + 1 : count + len(_SETTINGS)]
+def _run(arrays: dict[str, Tensor], settings: Sequence[Any], outputs: tuple[str, ...]) -> list[Any]:
+    scalars = {} if settings[0] is None else {"scale": settings[0]}
     always_deterministic = torch.are_deterministic_algorithms_enabled()
-    return _calls.run(_prepare, arrays, scalars, settings, always_deterministic, outputs)
+    return _calls.run(_prepare, arrays, scalars, settings[1:], always_deterministic, outputs)
 
 
 def _prepare(
@@ -132,53 +131,75 @@ def _prepare(
     return _attention_plan.prepare(inputs, scalars, tuple(options.items()), outputs)
 
 
-def _forward(*arguments: Any) -> list[Tensor]:
-    return _run(_INPUTS, arguments, ("o", "stats") if arguments[-1] else ("o",))
+def _register(name: str, optional: tuple[str, ...]) -> Operator:
+    """The forward operator that takes q, k, v and these tensors. It has a backward one."""
+    count, with_gradients = 3 + len(optional), 3 + len(optional[:2])
+    parameters = ", ".join(
+        [
+            "Tensor q, Tensor k, Tensor v",
+            *(f"Tensor? {each}" for each in optional),
+            *(f"{kind} {each}" for each, kind in _SETTINGS.items()),
+        ]
+    )
+
+    def named(arguments: Sequence[Any]) -> dict[str, Tensor]:
+        arrays = {"q": arguments[0], "k": arguments[1], "v": arguments[2]}
+        for at, each in enumerate(optional, 3):
+            if arguments[at] is not None:
+                arrays[each] = arguments[at]
+        return arrays
+
+    def forward(*arguments: Any) -> list[Tensor]:
+        outputs = ("o", "stats") if arguments[-1] else ("o",)
+        return _run(named(arguments), arguments[count:-1], outputs)
+
+    def backward(
+        o: Tensor, do: Tensor, stats: Tensor, dstats: Tensor | None, *arguments: Any
+    ) -> list[Tensor]:
+        arrays = named(arguments) | {"o": o, "do": with_real_rows(do), "stats": stats}
+        if dstats is not None:
+            arrays["dstats"] = dstats
+        outputs = tuple(f"d{each}" for each in _differentiated(arguments[-1]))
+        return _run(arrays, arguments[count:-1], outputs)
+
+    def describe_backward(*arguments: Any) -> list[Tensor]:
+        arrays = named(arguments[4:])
+        return [empty_like(arrays[each]) for each in _differentiated(arguments[-1])]
+
+    def save(ctx: Any, arguments: Sequence[Any], results: Sequence[Tensor]) -> None:
+        if not arguments[-1]:  # The call was traced when nothing required grad.
+            results = operator(*arguments[:-1], True)
+        ctx.save_for_backward(*results, *arguments[:count])
+        ctx.settings = arguments[count:-1]
+
+    def gradients(ctx: Any, given: Sequence[Any]) -> Sequence[Tensor | None]:
+        o, stats, *tensors = ctx.saved_tensors
+        do = torch.zeros_like(o) if given[0] is None else given[0]
+        dstats = given[1] if len(given) > 1 else None
+        wanted = (True, True, True, *ctx.needs_input_grad[3:with_gradients])
+        results = backward_operator(o, do, stats, dstats, *tensors, *ctx.settings, wanted)
+        return where_wanted(wanted, results)
+
+    backward_operator = Operator(
+        f"{name}_backward",
+        f"Tensor o, Tensor d_o, Tensor stats, Tensor? dstats, {parameters}, bool[] wanted",
+        backward,
+        describe_backward,
+    )
+    derivative = Derivative(with_gradients, save, gradients)
+    operator = Operator(name, f"{parameters}, bool with_stats", forward, _describe, derivative)
+    return operator
 
 
-def _describe_forward(q: Tensor, k: Tensor, v: Tensor, *others: Any) -> list[Tensor]:
+def _describe(q: Tensor, k: Tensor, v: Tensor, *others: Any) -> list[Tensor]:
     o = empty_like(q, (*q.shape[:-1], v.shape[-1]))
     return [o, q.new_empty((*q.shape[:-1], 1), dtype=sum_dtype(q))] if others[-1] else [o]
 
 
-def _backward(o: Tensor, do: Tensor, *others: Any) -> list[Tensor]:
-    outputs = ("dq", "dk", "dv") + ("dbias",) * others[-2] + ("dsink",) * others[-1]
-    return _run(_BACKWARD_INPUTS, (o, with_real_rows(do), *others), outputs)
+def _differentiated(wanted: Sequence[bool]) -> Iterator[str]:
+    return itertools.compress(("q", "k", "v", "bias", "sink"), wanted)
 
 
-def _describe_backward(*arguments: Any) -> list[Tensor]:
-    tensors = dict(zip(_BACKWARD_INPUTS, arguments, strict=False))
-    names = ("q", "k", "v") + ("bias",) * arguments[-2] + ("sink",) * arguments[-1]
-    return [empty_like(tensors[name]) for name in names]
-
-
-def _save(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
-    if not inputs[-1]:  # The call was traced when nothing required grad.
-        output = _FORWARD(*inputs[:-1], True)
-    ctx.save_for_backward(*output, *inputs[: len(_INPUTS)])
-    ctx.settings = inputs[len(_INPUTS) : -1]
-
-
-def _gradients(ctx: Any, given: Sequence[Any]) -> Sequence[Tensor | None]:
-    o, stats, *inputs = ctx.saved_tensors
-    do = torch.zeros_like(o) if given[0] is None else given[0]
-    dstats = given[1] if len(given) > 1 else None
-    wanted = ctx.needs_input_grad[3:5]
-    results = _BACKWARD(o, do, stats, dstats, *inputs, *ctx.settings, *wanted)
-    return where_wanted((True, True, True, *wanted), results)
-
-
-_FORWARD = Operator(
-    "attention",
-    f"{_SHARED_PARAMETERS}, bool with_stats",
-    _forward,
-    _describe_forward,
-    Derivative(5, _save, _gradients),
-)
-_BACKWARD = Operator(
-    "attention_backward",
-    f"Tensor o, Tensor d_o, Tensor stats, Tensor? dstats, {_SHARED_PARAMETERS}, "
-    "bool with_dbias, bool with_dsink",
-    _backward,
-    _describe_backward,
-)
+# Most calls have no optional tensor, and passing None for each would cost them 3 us.
+_PLAIN = _register("attention", ())
+_GENERAL = _register("general_attention", _OPTIONAL_TENSORS)

@@ -55,7 +55,7 @@ class Operator:
         derivative = derivative or Derivative(self._tensors, lambda *_: None, _refuse_gradients)
         self._inputs = inputs = derivative.inputs
         self._compute = compute
-        # `Function.apply` only adds work for functorch, which `_is_observed` rules out.
+        # `Function.apply` only adds work for functorch, which gets the dispatcher.
         direct: Any = super(Function, _autograd_function(name, compute, derivative))
         self._record = direct.apply
 
@@ -70,7 +70,8 @@ class Operator:
 
         # `torch.library.register_autograd` would do, but with a list of results it takes 0.3 ms.
         def autograd(*arguments: Any) -> Any:
-            if _is_recorded(arguments[:inputs]):
+            # In forward mode, the function refuses a dual tensor.
+            if needs_gradient(arguments[:inputs]) or forward_ad._current_level >= 0:
                 return dispatched.apply(*arguments[:inputs], arguments)
             return below_autograd(*arguments)
 
@@ -78,34 +79,28 @@ class Operator:
         _LIBRARY.impl(name, autograd, "Autograd")
         torch.library.register_fake(operator, describe, lib=_LIBRARY)
 
-    def __call__(self, *arguments: Any) -> Sequence[Tensor]:
-        results: Sequence[Tensor]
-        if torch.compiler.is_compiling() or _is_observed(arguments[: self._tensors]):
-            results = self._dispatch(*arguments)
-        elif _is_recorded(inputs := arguments[: self._inputs]):
-            results = self._record(*inputs, arguments)
-        else:
-            results = self._compute(*arguments)
-        return results
-
-
-def _is_observed(tensors: Sequence[Any]) -> bool:
-    for tensor in tensors:
-        if tensor is not None and type(tensor) not in _ORDINARY_TYPES:
-            return True
-    return bool(
-        tensors[0].is_meta
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._is_torch_function_mode_enabled()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._is_tracing()
-        or profiler._is_profiler_enabled
-    )
-
-
-def _is_recorded(inputs: Sequence[Tensor | None]) -> bool:
-    """Whether autograd must see the call. In forward mode it then refuses a dual tensor."""
-    return needs_gradient(inputs) or forward_ad._current_level >= 0
+    def __call__(self, *arguments: Any) -> Any:
+        if torch.compiler.is_compiling():
+            return self._dispatch(*arguments)
+        requires_grad = False
+        for tensor in arguments[: self._tensors]:
+            if tensor is not None:
+                if type(tensor) not in _ORDINARY_TYPES:
+                    return self._dispatch(*arguments)
+                requires_grad = requires_grad or tensor.requires_grad
+        if (
+            arguments[0].is_meta
+            or torch._C._len_torch_dispatch_stack()
+            or torch._C._is_torch_function_mode_enabled()
+            or torch._C._are_functorch_transforms_active()
+            or torch._C._is_tracing()
+            or profiler._is_profiler_enabled
+            or forward_ad._current_level >= 0
+        ):
+            return self._dispatch(*arguments)
+        if requires_grad and torch.is_grad_enabled():
+            return self._record(*arguments[: self._inputs], arguments)
+        return self._compute(*arguments)
 
 
 def _autograd_function(name: str, compute: Kernel, derivative: Derivative) -> Any:

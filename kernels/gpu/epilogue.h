@@ -60,6 +60,27 @@ HIPDNN_INLINE Held<kType> rounded(T value) {
   return held_value<kType>(element_code<kType>(settled(value)));
 }
 
+HIPDNN_INLINE bool is_plain_relu(FormulaParameters parameters) {
+  return parameters.factor == 0 && parameters.low == 0 && parameters.high == infinity();
+}
+
+// NaN if `a` is. Where that is one instruction, the formula's own comparisons take three.
+HIPDNN_INLINE float max_or_nan(float a, float b) {
+#if defined(__CUDACC__)
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+#else
+  return a <= b ? b : a;
+#endif
+}
+
+// Two values that have been rounded to a 16-bit type, as one word.
+template <DataType kType>
+HIPDNN_INLINE u32 pair_code(float low, float high) {
+  if constexpr (kType == DataType::HALF) return pack<kType>(low, high);
+  return bits_as<u32>(low) >> 16 | (bits_as<u32>(high) & 0xffff0000);
+}
+
 // Opcode::compute
 template <Formula kFormula, DataType kArithmetic, DataType kType, class A, class B, class C,
           int kCount>
@@ -68,17 +89,32 @@ HIPDNN_INLINE Values<Held<kType>, kCount> compute(const Values<A, kCount>& a,
                                                   const Values<C, kCount>& c,
                                                   FormulaParameters parameters = {}) {
   using T = Held<kArithmetic>;
-  Values<Held<kType>, kCount> out;
-  HIPDNN_UNROLL
-  for (int i = 0; i < kCount; ++i) {
+  const auto value = [&](int i) {
     if constexpr (kArithmetic == DataType::INT64) {
-      out.at[i] = rounded<kType>(
-          integer_formula<kFormula>(to_integer(a.at[i]), to_integer(b.at[i]), to_integer(c.at[i])));
+      return integer_formula<kFormula>(to_integer(a.at[i]), to_integer(b.at[i]),
+                                       to_integer(c.at[i]));
     } else {
+      if constexpr (kFormula == Formula::RELU_FWD && kArithmetic == DataType::FLOAT) {
+        if (is_plain_relu(parameters)) return max_or_nan(T(a.at[i]), 0.f);
+      }
       using Formulas = RealFormulas<T, T, Unsigned<8 * sizeof(T)>>;
-      out.at[i] = rounded<kType>(
-          Formulas::template apply<kFormula>(T(a.at[i]), T(b.at[i]), T(c.at[i]), parameters));
+      const T result =
+          Formulas::template apply<kFormula>(T(a.at[i]), T(b.at[i]), T(c.at[i]), parameters);
+      return kFormula == Formula::ADD || kFormula == Formula::SUB ? result : settled(result);
     }
+  };
+  Values<Held<kType>, kCount> out;
+  if constexpr (kIs16Bit<kType> && kCount % 2 == 0) {
+    // One instruction rounds two values, and pair_code() finds its word again.
+    HIPDNN_UNROLL
+    for (int i = 0; i < kCount; i += 2) {
+      const u32 pair = pack<kType>(float(value(i)), float(value(i + 1)));
+      out.at[i] = held_value<kType>(pair & 0xffff);
+      out.at[i + 1] = held_value<kType>(pair >> 16);
+    }
+  } else {
+    HIPDNN_UNROLL
+    for (int i = 0; i < kCount; ++i) out.at[i] = held_value<kType>(element_code<kType>(value(i)));
   }
   return out;
 }

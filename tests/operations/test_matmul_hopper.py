@@ -79,6 +79,9 @@ CASES = {
     "transposes": lambda: [
         matmul(HALF, 200, 264, 136, transposed=names, tile=3) for names in ("a", "b", "ab", "bc")
     ],
+    "odd strides": lambda: [
+        nodes.matmul(HALF, 70, 1031, 1027), nodes.matmul(HALF, 3, 1031, 1027)
+    ],
     "batches": lambda: [
         matmul(BF16, 70, 264, 72, *batches, tile=tile)
         for batches in [([3], [3]), ([1], [5]), ([2, 6, 1], [4, 2, 3]), ([7], [1])]
@@ -95,6 +98,7 @@ CASES = {
         layer(300, 520, 700, tile=3, splits=2),
         layer(2100, 1160, 24, "BFLOAT16", tile=8),
         layer(130, 263, 72, tile=7),
+        layer(130, 264, 72, tile=7, transposed="c"),
     ],
     "result types": lambda: [
         matmul(HALF.but(out_type=name), 130, 264, 72, tile=1)
@@ -144,7 +148,13 @@ def test_hopper_takes_them_and_dequantizes_nothing_beforehand(topic):
         nodes.matmul(Style("INT8", out_type="INT32", compute_type="INT32"), 64, 64, 64),
         scaled(64, 64, 64, b=([32, 1], "INT8", "FLOAT"), y="FLOAT"),
     ],
-    ids=["float", "odd stride", "two 16-bit types", "integers", "values that need float32"],
+    ids=[
+        "float",
+        "small with an odd stride",
+        "two 16-bit types",
+        "integers",
+        "values that need float32",
+    ],
 )
 def test_others_are_left_to_the_portable_kernels(case):
     assert kernels_of(case)[0] == "GPU_ENGINE"

@@ -11,14 +11,13 @@ constexpr int kStepDepth = kStepBytes * 8 / bits_of(kOperand);
 constexpr int kInstructions = kStepBytes / 32;  // for one step of one slab
 constexpr int kConsumers = Config::consumers;
 constexpr int kTileConsumers = Config::alternate ? 1 : kConsumers;
-constexpr int kConsumerSlabs = kBlockM / kSlab / (Config::splits_columns ? 1 : kTileConsumers);
-constexpr int kConsumerColumns = kBlockN / (Config::splits_columns ? kTileConsumers : 1);
+constexpr int kConsumerSlabs = kBlockM / kSlab / kTileConsumers;
 
 // A narrower a stays so in shared memory, and its slabs' lines are shorter.
 constexpr bool kWidensA = bits_of(Config::a_type) < bits_of(kOperand);
 constexpr int kLineBytesOfA = kStepBytes * bits_of(Config::a_type) / bits_of(kOperand);
 
-using Sums = Accumulator<kConsumerColumns>[kConsumerSlabs];
+using Sums = Accumulator<kBlockN>[kConsumerSlabs];
 
 template <int kOuter, bool kAlongDepth, int kLineBytes>
 struct alignas(1024) FactorStage {
@@ -62,24 +61,21 @@ HIPDNN_INLINE float2 unpack_narrow(u32 codes) {
 
 struct Consumer {
   GemmShared& shared;
-  const u32 blocks;                    // in the cluster
-  const int first_slab, first_column;  // of its share of a tile
+  const u32 blocks;      // in the cluster
+  const int first_slab;  // of its share of a tile
 
   // Sums `steps` items from `first` on. It calls all_started() when the matrix units can take on
   // another consumer's products.
   template <class Callback>
   HIPDNN_INLINE void multiply(Sums& sums, u32 first, int steps, Callback all_started) const {
-    if constexpr (kWidensA || is_fp8(kOperand)) {
-      // Each step needs arithmetic of its own, which runs under the other consumer's products.
+    if constexpr (kWidensA) {
+      clear(sums);
+      if (steps > 0) add_widened(sums, first, first + steps);
+      all_started();
+    } else if constexpr (is_fp8(kOperand)) {
       clear(sums);
       HIPDNN_NO_UNROLL
-      for (u32 item = first; item != first + steps; ++item) {
-        if constexpr (kWidensA) {
-          add_widened_step(sums, item);
-        } else {
-          add_fp8_step(sums, item);
-        }
-      }
+      for (u32 item = first; item != first + steps; ++item) add_fp8_step(sums, item);
       all_started();
     } else if (steps == 0) {
       all_started();
@@ -105,8 +101,7 @@ struct Consumer {
     HIPDNN_UNROLL
     for (int s = 0; s < kConsumerSlabs; ++s) {
       start_product<kOperand, kInstructions>(sums[s], shared.a[stage].from_slab(first_slab + s),
-                                             shared.b[stage].from_slab(first_column / kSlab),
-                                             accumulate);
+                                             shared.b[stage].from_slab(0), accumulate);
     }
   }
 
@@ -128,33 +123,39 @@ struct Consumer {
     if (lane_index() < blocks) shared.ring.freed[shared.ring.stage(item)].arrive_in(lane_index());
   }
 
-  // Of one of the lane's two rows, at `depth` within the step.
-  HIPDNN_INLINE float scale_of_a(u32 stage, int row, int depth) const {
+  // Of one of the lane's two rows of a slab, at `depth` within the step.
+  HIPDNN_INLINE float scale_of_a(u32 stage, int slab, int row, int depth) const {
     if (Config::a_scales == 0) return 1;
     const u32 span = stage * Config::a_scales + depth * Config::a_scales / kStepDepth;
-    return shared.a_scales[span][first_slab * kSlab + lane_row(row)];
+    return shared.a_scales[span][slab * kSlab + lane_row(row)];
   }
 
   // The matrix units keep only about 14 bits of a sum of FP8 products, so each step's is added to
-  // the total here, and scaled on the way.
-  template <class AnySums>
-  HIPDNN_INLINE void add_fp8_step(AnySums& sums, u32 item) const {
-    static_assert(sizeof sums == sizeof sums[0]);
+  // the total here, and scaled on the way. That runs under the other consumer's products.
+  template <int kSlabs>
+  HIPDNN_INLINE void add_fp8_step(Accumulator<kBlockN> (&sums)[kSlabs], u32 item) const {
     const u32 stage = shared.ring.stage(item);
-    Sums step;
-    start(step, item, false);
-    const float a[] = {scale_of_a(stage, 0, 0), scale_of_a(stage, 1, 0)};
-    float b[kBlockN / 8][2];
+    shared.ring.wait(item);
     HIPDNN_UNROLL
-    for (int i = 0; i < kBlockN / 4; ++i) {
-      const int column = Config::b_scale_spans_tile ? 0 : first_lane_column() + i / 2 * 8 + i % 2;
-      b[i / 2][i % 2] = Config::b_scales == 0 ? 1 : shared.b_scales[stage][column];
+    for (int s = 0; s < kSlabs; ++s) {
+      const int slab = first_slab + s;
+      Accumulator<kBlockN> step;
+      start_product<kOperand, kInstructions>(step, shared.a[stage].from_slab(slab),
+                                             shared.b[stage].from_slab(0), false);
+      const float a[] = {scale_of_a(stage, slab, 0, 0), scale_of_a(stage, slab, 1, 0)};
+      float b[kBlockN / 8][2];
+      HIPDNN_UNROLL
+      for (int i = 0; i < kBlockN / 4; ++i) {
+        const int column = Config::b_scale_spans_tile ? 0 : first_lane_column() + i / 2 * 8 + i % 2;
+        b[i / 2][i % 2] = Config::b_scales == 0 ? 1 : shared.b_scales[stage][column];
+      }
+      wait_products<0>(step);
+      if (s == kSlabs - 1) release(item);
+      sums[s].each([&](float& value, int i) {
+        value += step.at[i] * (a[step.row_of(i)] * b[i / 4][i % 2]);
+      });
+      sums[s].pin();
     }
-    finish(step);
-    release(item);
-    sums[0].each([&](float& value, int i) {
-      value += step[0].at[i] * (a[step[0].row_of(i)] * b[i / 4][i % 2]);
-    });
   }
 
   // The codes of a's terms `depth` and `depth` + 1, side by side.
@@ -175,24 +176,37 @@ struct Consumer {
   }
 
   // A narrow a is scaled and rounded in registers, from where wgmma takes it.
-  template <class AnySums>
-  HIPDNN_INLINE void add_widened_step(AnySums& sums, u32 item) const {
-    static_assert(sizeof sums == sizeof sums[0]);
+  template <class AnyFragments>
+  HIPDNN_INLINE void widen(AnyFragments& a, u32 item) const {
     const u32 stage = shared.ring.stage(item);
     shared.ring.wait(item);
-    Fragments<kInstructions> a;
     HIPDNN_UNROLL
     for (int i = 0; i < 4 * kInstructions; ++i) {
       const int row = i % 2, depth = i / 2 * 8;
       const float2 pair = unpack_narrow<Config::a_type>(codes_of_a(
           shared.a[stage].slabs[first_slab], lane_row(row), depth + first_lane_column()));
-      const float scale = scale_of_a(stage, row, depth);
+      const float scale = scale_of_a(stage, first_slab, row, depth);
       a.at[i / 4][i % 4] = pack<kOperand>(pair.x * scale, pair.y * scale);
     }
     a.pin();
-    start_product<kOperand, kInstructions>(sums[0], a, shared.b[stage].from_slab(0), true);
-    wait_products<0>(sums[0], a);
-    release(item);
+  }
+
+  // Each item is widened under the products of the one before.
+  template <int kSlabs>
+  HIPDNN_INLINE void add_widened(Accumulator<kBlockN> (&sums)[kSlabs], u32 item, u32 end) const {
+    static_assert(kSlabs == 1);
+    const auto step = [&](Fragments<kInstructions>& a, Fragments<kInstructions>& next) {
+      const auto b = shared.b[shared.ring.stage(item)].from_slab(0);
+      start_product<kOperand, kInstructions>(sums[0], a, b, true);
+      if (item + 1 != end) widen(next, item + 1);
+      wait_products<0>(sums[0], a);
+      release(item);
+      return ++item != end;
+    };
+    Fragments<kInstructions> even, odd;
+    widen(even, item);
+    HIPDNN_NO_UNROLL
+    while (step(even, odd) && step(odd, even)) continue;
   }
 };
 

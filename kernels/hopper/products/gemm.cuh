@@ -1,12 +1,11 @@
-// The main loop of every matrix product on Hopper. Persistent blocks take kBlockM x kBlockN tiles
-// of
+// The main loop of every matrix product on Hopper. Persistent blocks take tiles of
 //
 //   result[i][j] = sum over k of a[i][k] b[j][k]
 //
 // Roles. In warpgroup 0, one warp loads a and another b, a step of the sum at a time, into a ring
-// of stages. The other warpgroups multiply. They either split each tile's rows, or columns, among
-// them, or with Config::alternate take whole tiles in turn, so that one's epilogue runs under the
-// other's products.
+// of stages. The other warpgroups multiply. They either split each tile's rows among them, or with
+// Config::alternate take whole tiles in turn, so that one's epilogue runs under the other's
+// products.
 //
 // A kernel calls multiply_tiles with a problem, which says where the factors and the result lie:
 //
@@ -21,6 +20,9 @@
 // A slab is 64 lines of 128 swizzled bytes. With Config::a_along_depth a line of a is one row of
 // the result, and otherwise, for 16-bit types only, one term of the sum. What lies past the rows or
 // the columns may be anything. Terms past the depth must be zeros.
+//
+// Barriers. A stage is filled when each producer has arrived and its bytes are in. It is freed when
+// every warp that multiplies it has arrived, in both blocks if they share a factor.
 #pragma once
 
 #include "hopper/products/consumer.cuh"
@@ -96,7 +98,7 @@ HIPDNN_INLINE void produce(const GemmLaunch& launch, const Problem& problem, con
                            Stage* stages, Ring<Config::stages>& ring) {
   constexpr bool kIsA = kWhich == Sharing::a;
   const bool is_shared = launch.order.sharing == kWhich;
-  const u64 policy = l2_policy(kIsA ? launch.a_use : launch.b_use);
+  const bool is_read_once = kIsA ? launch.reads_a_once : launch.reads_b_once;
   u32 item = 0;
   for_each_tile(launch, problem, [&](Tile tile, const auto& work, int first_step, int steps) {
     decltype(factor.outer(work, 0)) outers[Stage::kSlabs];
@@ -118,7 +120,8 @@ HIPDNN_INLINE void produce(const GemmLaunch& launch, const Problem& problem, con
       for (int s = 0; s < Stage::kSlabs; ++s) {
         const u32 address = shared_address(stages[ring.stage(item)].slabs[s]);
         if (own_slabs >> s & 1)
-          factor.load({address, shared_address(&filled), policy, is_shared}, outers[s], depth);
+          factor.load({address, shared_address(&filled), is_shared, is_read_once}, outers[s],
+                      depth);
       }
     }
   });
@@ -131,8 +134,7 @@ template <class Problem>
 HIPDNN_INLINE void consume(const GemmLaunch& launch, const Problem& problem, GemmShared& shared,
                            int index) {
   const Consumer consumer{shared, cluster_size(launch.order),
-                          Config::alternate || Config::splits_columns ? 0 : index * kConsumerSlabs,
-                          Config::splits_columns ? index * kConsumerColumns : 0};
+                          Config::alternate ? 0 : index * kConsumerSlabs};
   const Turns<Config::alternate ? kConsumers : 1> turns(Config::alternate ? index : 0);
   const Patch patch(shared.patches[threadIdx.x / 32 - 4]);
   u32 next_item = 0, tiles = 0;
@@ -145,9 +147,8 @@ HIPDNN_INLINE void consume(const GemmLaunch& launch, const Problem& problem, Gem
       row += tile.row + (consumer.first_slab + slab) * kSlab + first_warp_row();
       return row < work.rows ? problem.result_row(work, row) : kNoRow;
     };
-    const int column = tile.column + consumer.first_column;
-    const Columns columns{work.result_column + column,
-                          lesser(work.columns - column, kConsumerColumns)};
+    const Columns columns{work.result_column + tile.column,
+                          lesser(work.columns - tile.column, kBlockN)};
     RowVectors vectors;
     if constexpr (!Config::only_parts)
       vectors = start_reads<gpu::Program, kConsumerSlabs>(launch.epilogue, result_row, columns);
@@ -193,7 +194,7 @@ HIPDNN_INLINE void multiply_tiles(const GemmLaunch& launch, const Problem& probl
     }
   } else {
     become_consumer<kConsumers, kProducerRegisters>();
-    consume(launch, problem, shared, warp / 4 - 1);
+    consume(launch, problem, shared, uniform(threadIdx.x / 128) - 1);
   }
 }
 

@@ -35,7 +35,7 @@ struct GemmLaunch {
   EpilogueArgs epilogue;
   gpu::Parts parts;  // with no `sums` if the kernel finishes; its depth counts steps
   TileOrder order;
-  L2Use a_use, b_use;
+  bool reads_a_once, reads_b_once;
 };
 
 // A factor's matrices. The last axes of its map are those of the batch, innermost first, along

@@ -7,6 +7,35 @@
 
 namespace hipdnn::hopper {
 
+// For each offset, the scales of kCount spans of kSpan terms, from term `first` on. The loads wait
+// for memory together, and those of one offset are one load if they can be.
+template <DataType kType, int kSpan, class Code, int kCount, int kOwn>
+HIPDNN_INLINE void load_spans(gpu::Words<Code, kCount> (&loaded)[kOwn],
+                              const gpu::BlockScale& scale, const i64 (&offsets)[kOwn], int first,
+                              int depth) {
+  using Words = gpu::Words<Code, kCount>;
+  const Code* const from = static_cast<const Code*>(scale.data) + scale.depth_offset(first);
+  bool as_words = !is_sub_byte(kType) && scale.depth_stride == 1 &&
+                  scale.depth_block.value == kSpan && first + (kCount - 1) * kSpan < depth;
+  HIPDNN_UNROLL
+  for (int o = 0; o < kOwn; ++o) as_words &= u64(from + offsets[o]) % Words::kAlignment == 0;
+  if (__all_sync(kAllLanes, as_words)) {
+    HIPDNN_UNROLL
+    for (int o = 0; o < kOwn; ++o) loaded[o] = *reinterpret_cast<const Words*>(from + offsets[o]);
+    return;
+  }
+  HIPDNN_UNROLL
+  for (int o = 0; o < kOwn; ++o) {
+    gpu::Values<Code, kCount> codes;
+    HIPDNN_UNROLL
+    for (int span = 0; span < kCount; ++span) {
+      const i64 along = scale.depth_offset(lesser(first + span * kSpan, depth - 1));
+      codes.at[span] = Code(load_code(scale.data, kType, offsets[o] + along));
+    }
+    loaded[o] = bits_as<Words>(codes);
+  }
+}
+
 struct MatmulTiles {
   const MatmulLaunch& launch;
   MatricesOfA a{launch.a};
@@ -26,8 +55,8 @@ struct MatmulTiles {
     constexpr DataType kType = kIsA ? Config::a_scale_type : Config::b_scale_type;
     constexpr int kSpans = kIsA ? Config::a_scales : Config::b_scales;
     constexpr int kOwn = (kIsA ? kBlockM : kBlockN) / 32;
-    constexpr int kStepsAtOnce =
-        (kWidensA ? 8 : 4) / kSpans;  // whose loads wait for memory together
+    constexpr int kAtOnce = kWidensA ? 8 : 4, kStepsAtOnce = kAtOnce / kSpans;
+    using Code = gpu::Unsigned<bits_of(kType)>;
     const gpu::BlockScale& scale = kIsA ? launch.scales.a : launch.scales.b;
 
     u32 item = 0;
@@ -42,23 +71,18 @@ struct MatmulTiles {
       }
       HIPDNN_NO_UNROLL
       for (int done = 0; done < steps; done += kStepsAtOnce) {
-        u32 codes[kStepsAtOnce * kSpans][kOwn];
-        HIPDNN_UNROLL
-        for (int span = 0; span < kStepsAtOnce * kSpans; ++span) {
-          const int depth = (first_step + done) * kStepDepth + span * (kStepDepth / kSpans);
-          const i64 along = scale.depth_offset(lesser(depth, launch.depth - 1));
-          HIPDNN_UNROLL
-          for (int o = 0; o < kOwn; ++o)
-            codes[span][o] = u32(load_code(scale.data, kType, offsets[o] + along));
-        }
+        const int depth = (first_step + done) * kStepDepth;
+        gpu::Words<Code, kAtOnce> loaded[kOwn];
+        load_spans<kType, kStepDepth / kSpans>(loaded, scale, offsets, depth, launch.depth);
         HIPDNN_UNROLL
         for (int step = 0; step < kStepsAtOnce; ++step) {
           if (done + step >= steps) break;
           Mbarrier& filled = ring.reserve(item);
           HIPDNN_UNROLL
           for (int i = 0; i < kSpans * kOwn; ++i) {
+            const auto codes = bits_as<gpu::Values<Code, kAtOnce>>(loaded[i % kOwn]);
             stages[ring.stage(item) * kSpans + i / kOwn][i % kOwn * 32 + lane_index()] =
-                gpu::multiplier_of<kType>(scale, codes[step * kSpans + i / kOwn][i % kOwn]);
+                gpu::multiplier_of<kType>(scale, codes.at[step * kSpans + i / kOwn]);
           }
           __syncwarp();  // every lane's scales are there
           if (elected()) filled.arrive();

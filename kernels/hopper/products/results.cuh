@@ -1,15 +1,11 @@
-// How a warp's sums reach memory. It has 16 rows of each slab, and passes 64 columns of them at a
-// time through a patch of shared memory of its own. From there each lane takes runs of 8
-// neighbouring columns through the epilogue, so that the warp's loads and stores are whole lines.
+// How a warp's sums reach memory. It has 16 rows of each slab, and passes them through its patch.
+// From there each lane takes neighbouring columns through the epilogue, so that the warp's loads
+// and stores are whole lines.
 #pragma once
 
-#include "gpu/epilogue.h"
-#include "hopper/products/launch.h"
-#include "hopper/registers.cuh"
+#include "hopper/products/patch.cuh"
 
 namespace hipdnn::hopper {
-
-using gpu::kResultRun;
 
 constexpr int kNoRow = -1;
 
@@ -17,84 +13,6 @@ constexpr int kNoRow = -1;
 struct Columns {
   int first, count;
 };
-
-// The epilogue begins by rounding to the result's type, so a 16-bit result can be staged as that.
-constexpr DataType kStaged = Config::staged_type;
-using StagedRun = gpu::Words<gpu::Unsigned<bits_of(kStaged)>, kResultRun>;
-
-struct Patch {
-  static constexpr int kRows = 16, kRowBytes = kSlab * bits_of(kStaged) / 8;
-  struct alignas(kRowBytes) Storage {
-    u8 bytes[kRows * kRowBytes];
-  };
-  u32 address;
-
-  // Pinned, or the compiler would work the address out again, slowly, at each use.
-  HIPDNN_INLINE explicit Patch(Storage& storage) : address(shared_address(&storage)) {
-    asm volatile("" : "+r"(address));
-  }
-
-  // Where in its row a 16-byte chunk lies, so that neither put() nor run() has a bank conflict.
-  // It distributes over XOR.
-  static HIPDNN_INLINE u32 swizzled(u32 row, u32 chunk) {
-    return 16 * (kStaged == DataType::FLOAT ? chunk ^ chunk / 8 ^ row % 4 * 2 : chunk ^ row % 8);
-  }
-  HIPDNN_INLINE u32 chunk_address(u32 row, u32 chunk) const {
-    return address + row * kRowBytes + swizzled(row, chunk);
-  }
-
-  // Stores the 64 columns from `kSlab * across` on.
-  template <int kN>
-  HIPDNN_INLINE void put(const Accumulator<kN>& sums, int across) const {
-    const u32 lane = lane_index();
-    const auto sum = [&](int i) { return sums.at[across * kSlab / 2 + i]; };
-    if constexpr (kStaged == DataType::FLOAT) {
-      const u32 first = chunk_address(lane / 4, lane % 4 / 2) + lane % 2 * 8;
-      HIPDNN_UNROLL
-      for (int i = 0; i < kSlab / 2; i += 2) {
-        const u32 to = (first ^ swizzled(0, i / 4 * 2)) + sums.row_of(i) * 8 * kRowBytes;
-        asm volatile("st.shared.v2.f32 [%0], {%1, %2};" ::"r"(to), "f"(sum(i)), "f"(sum(i + 1))
-                     : "memory");
-      }
-    } else {
-      const u32 first = chunk_address(lane % 16, lane / 16);
-      HIPDNN_UNROLL
-      for (int i = 0; i < kSlab / 2; i += 8) {
-        const auto pair = [&](int p) { return pack<kStaged>(sum(i + 2 * p), sum(i + 2 * p + 1)); };
-        asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
-                         first ^ swizzled(0, i / 4)),
-                     "r"(pair(0)), "r"(pair(1)), "r"(pair(2)), "r"(pair(3))
-                     : "memory");
-      }
-    }
-  }
-
-  HIPDNN_INLINE StagedRun run(u32 row, u32 index) const {
-    constexpr int kChunks = sizeof(StagedRun) / 16;
-    StagedRun run;
-    HIPDNN_UNROLL
-    for (int c = 0; c < kChunks; ++c) {
-      u32* const to = run.at + 4 * c;
-      asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
-                   : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-                   : "r"(chunk_address(row, index * kChunks) ^ swizzled(0, c)));
-    }
-    return run;
-  }
-};
-
-template <int kCount>
-HIPDNN_INLINE gpu::Values<float, kCount * kResultRun> values_of(const StagedRun (&runs)[kCount]) {
-  constexpr int kWords = sizeof(StagedRun) / 4;
-  gpu::Values<float, kCount * kResultRun> values;
-  HIPDNN_UNROLL
-  for (int i = 0; i < kCount * kResultRun; ++i) {
-    const u32 word = runs[i / kResultRun].at[i % kResultRun * kWords / kResultRun];
-    values.at[i] =
-        kStaged == DataType::FLOAT ? __uint_as_float(word) : unpack<kStaged>(word, i % 2);
-  }
-  return values;
-}
 
 // The compiler would branch around a plain store, and sink all that leads to it into the branch.
 template <class Words>
@@ -251,7 +169,8 @@ struct AlignedRuns : gpu::Run<kRows * kResultRun, 1> {
       Words words;
       if constexpr (gpu::kIs16Bit<kType>) {
         HIPDNN_UNROLL
-        for (int c = 0; c < kResultRun; c += 2) words.at[c / 2] = pack<kType>(run[c], run[c + 1]);
+        for (int c = 0; c < kResultRun; c += 2)
+          words.at[c / 2] = gpu::pair_code<kType>(run[c], run[c + 1]);
       } else {
         gpu::Values<Code, kResultRun> codes;
         HIPDNN_UNROLL
@@ -315,8 +234,8 @@ struct AlignedRows {
   }
 };
 
-// The same for any layout. Neighbouring lanes take neighbouring rows, which suits a result whose
-// rows lie closest together.
+// The same for any layout. Neighbouring lanes take whichever lie closer together in the result:
+// pairs of columns, or rows.
 template <class Program>
 struct AnyRows {
   using Epilogue = gpu::EpilogueOf<Program>;
@@ -329,12 +248,28 @@ struct AnyRows {
 
   HIPDNN_INLINE void finish(Patch patch, int across, Columns columns, const RowVectors&) const {
     const int first = columns.first + across * kSlab;
-    const int end = exists ? lesser(kSlab, columns.count - across * kSlab) : 0;
-    HIPDNN_NO_UNROLL
-    for (int column = lane_index() / 16 * kResultRun; column < end; column += 2 * kResultRun) {
-      const StagedRun staged[] = {patch.run(lane_index() % 16, column / kResultRun)};
-      Epilogue::store(args, row, first + column, values_of(staged).at,
-                      lesser(kResultRun, end - column));
+    const int end = lesser(kSlab, columns.count - across * kSlab);
+    if constexpr (Config::lanes_take_columns) {
+      const int column = 2 * lane_index();
+      HIPDNN_NO_UNROLL
+      for (int r = 0; r < Patch::kRows; ++r) {
+        typename Epilogue::Row its;
+        HIPDNN_UNROLL
+        for (int t = 0; t < Program::kTensors; ++t)
+          its.at[t] = __shfl_sync(kAllLanes, row.at[t], r);
+        const float2 pair = patch.pair(r, lane_index());
+        const int count = __shfl_sync(kAllLanes, exists, r) ? lesser(2, end - column) : 0;
+        const float values[] = {pair.x, pair.y};
+        Epilogue::store(args, its, first + column, values, count);
+      }
+    } else {
+      HIPDNN_NO_UNROLL
+      for (int column = lane_index() / 16 * kResultRun; exists && column < end;
+           column += 2 * kResultRun) {
+        const StagedRun staged[] = {patch.run(lane_index() % 16, column / kResultRun)};
+        Epilogue::store(args, row, first + column, values_of(staged).at,
+                        lesser(kResultRun, end - column));
+      }
     }
   }
 };

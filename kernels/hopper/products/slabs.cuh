@@ -9,8 +9,8 @@ namespace hipdnn::hopper {
 // Where a slab goes. All of its kSlabBytes must arrive, as zeros where the factor has none.
 struct Destination {
   u32 address, barrier;  // in shared memory
-  u64 l2_policy;
-  bool is_shared;  // with the other block of the cluster, at the same addresses
+  bool is_shared;        // with the other block of the cluster, at the same addresses
+  bool is_read_once;     // by the whole launch, so that L2 need not keep it
 };
 
 constexpr u16 kBothBlocks = 0b11;
@@ -23,15 +23,22 @@ HIPDNN_INLINE void prefetch_map(const SlabMap& map) {
 template <class Map>
 HIPDNN_INLINE void load_box(const Destination& to, const Map& map, int c0, int c1, int c2 = 0,
                             int c3 = 0, int c4 = 0) {
-  asm volatile(
-      "{ .reg .pred both; setp.ne.b32 both, %9, 0;\n"
-      "@both cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      ".multicast::cluster.L2::cache_hint [%0], [%1, {%3, %4, %5, %6, %7}], [%2], %10, %8;\n"
-      "@!both cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      ".L2::cache_hint [%0], [%1, {%3, %4, %5, %6, %7}], [%2], %8; }" ::"r"(to.address),
-      "l"(&map), "r"(to.barrier), "r"(c0), "r"(c1), "r"(c2), "r"(c3), "r"(c4), "l"(to.l2_policy),
-      "r"(int(to.is_shared)), "h"(kBothBlocks)
-      : "memory");
+  // Any cache hint, even evict_normal, triples the cost of lines that several blocks read.
+#define HIPDNN_LOAD_BOX(modifier, last_operand)                                                  \
+  asm volatile(                                                                                  \
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes" modifier     \
+      " [%0], [%1, {%3, %4, %5, %6, %7}], [%2]" last_operand ";" ::"r"(to.address),              \
+      "l"(&map), "r"(to.barrier), "r"(c0), "r"(c1), "r"(c2), "r"(c3), "r"(c4), "h"(kBothBlocks), \
+      "l"(l2_policy(L2Use::evict_first))                                                         \
+      : "memory")
+  if (to.is_shared) {
+    HIPDNN_LOAD_BOX(".multicast::cluster", ", %8");
+  } else if (to.is_read_once) {
+    HIPDNN_LOAD_BOX(".L2::cache_hint", ", %9");
+  } else {
+    HIPDNN_LOAD_BOX("", "");
+  }
+#undef HIPDNN_LOAD_BOX
 }
 
 // A slab of a matrix whose map has the contiguous axis first and the other one second.

@@ -73,6 +73,8 @@ OTHER = [
     Matmul(4096, 14336, 4096, transposed="b"),
     Matmul(768, 3072, 8192, transposed="a"),
     Matmul(3000, 5000, 1000),
+    Matmul(4096, 50257, 768, transposed="b"),
+    Matmul(4095, 4095, 4095),
     Matmul(1024, 1024, 1024),
     Matmul(128, 4096, 4096),
     Matmul(256, 256, 16384),

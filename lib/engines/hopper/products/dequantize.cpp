@@ -40,6 +40,7 @@ void fuse_dequantizations(const Request& request, Steps& steps) {
       continue;  // planning the nodes one by one reports whatever is wrong with them
     }
     group.nodes.insert(group.nodes.begin(), dequantizations.begin(), dequantizations.end());
+    group.prologue_nodes = dequantizations.size();
     for (const int slot : slots) {
       group.unstored.push_back(slot);
       producers[slot]->nodes.clear();

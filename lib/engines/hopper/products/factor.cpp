@@ -16,9 +16,11 @@ SlabLayout layout_of(const MatmulArgs& args, DataType operand_type) {
 }  // namespace
 
 Factor::Factor(std::string_view name, MatmulArgs args, DataType operand_type,
-               std::optional<FactorCopy> copy) {
-  if (!copy && is_fp8(operand_type) && !layout_of(args, operand_type).along_depth)
-    copy = FactorCopy{args.a.type};
+               std::optional<FactorCopy> copy, bool copies_odd_strides) {
+  const SlabLayout given = layout_of(args, operand_type);
+  if (!copy &&
+      ((is_fp8(operand_type) && !given.along_depth) || (copies_odd_strides && !given.suits_tma())))
+    copy = FactorCopy{is_fp8(operand_type) ? args.a.type : operand_type};
   if (copy) plan_copy(args, *copy);
   layout_ = layout_of(args, operand_type);
   plan_batch(args);

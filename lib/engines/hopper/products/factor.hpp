@@ -19,10 +19,10 @@ struct FactorCopy {
 class Factor {
  public:
   // The a of `args`, whose products have `operand_type`. It is copied if `copy` says how, and if it
-  // is of FP8 and not contiguous along the depth. Throws unsupported(), about `name`, for strides
-  // that TMA cannot follow.
+  // is of FP8 and not contiguous along the depth. Strides that TMA cannot follow make it a copy
+  // too, or else throw unsupported(), about `name`.
   Factor(std::string_view name, MatmulArgs args, DataType operand_type,
-         std::optional<FactorCopy> copy = std::nullopt);
+         std::optional<FactorCopy> copy = std::nullopt, bool copies_odd_strides = false);
 
   DataType type() const { return layout_.type; }
   bool along_depth() const { return layout_.along_depth; }
@@ -57,7 +57,8 @@ class Factor {
   Kernel kernel_;
 };
 
-// Transposing a factor of FP8 pays only if the other factor has at least so many rows or columns.
+// Copying a factor only to change its layout pays if the other factor has at least so many rows or
+// columns.
 constexpr int kLeastReuseOfCopy = 64;
 
 }  // namespace hipdnn::hopper

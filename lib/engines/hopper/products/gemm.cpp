@@ -13,7 +13,6 @@ namespace hipdnn::hopper {
 namespace {
 
 using gpu::Divisor;
-thread_local double gBand = 1;
 
 GemmProblem checked(GemmProblem problem) {
   GemmShape& shape = problem.shape;
@@ -38,7 +37,7 @@ TileOrder order_of(const GemmShape& shape, const GemmChoices& choices, const Tar
   // The tiles that run together read least if they form a square.
   const double area =
       double(target.multiprocessors) * choices.tile().block_m * choices.tile().block_n;
-  const int band = clamped(int(gBand * std::sqrt(area) / cluster_m + 0.5), 1, rows);
+  const int band = clamped(int(std::sqrt(area) / cluster_m + 0.5), 1, rows);
   const int bands = ceil_div(rows, band);
   return {.total = u32(shape.products * choices.parts * rows * columns),
           .product_tiles = Divisor::of(rows * columns),
@@ -59,17 +58,20 @@ SlabLayout SlabLayout::of_matrix(DataType type, Axis outer, Axis depth, DataType
   return {type, {along_depth ? depth : outer, along_depth ? outer : depth}, along_depth};
 }
 
-void SlabLayout::check(std::string_view name) const {
+bool SlabLayout::suits_tma() const {
   const int chunk = 128 / bits_of(type);
   const auto is_steppable = [&](const Axis& axis) {
     return axis.size == 1 ||
            (axis.stride > 0 && axis.stride % chunk == 0 && axis.stride / chunk < i64(1) << 36);
   };
-  if ((axes[0].size > 1 && axes[0].stride != 1) ||
-      !std::all_of(axes.begin() + 1, axes.end(), is_steppable)) {
-    unsupported(name,
-                " needs a stride of 1, and other strides that are positive multiples of 16 bytes");
-  }
+  return (axes[0].size == 1 || axes[0].stride == 1) &&
+         std::all_of(axes.begin() + 1, axes.end(), is_steppable);
+}
+
+void SlabLayout::check(std::string_view name) const {
+  if (suits_tma()) return;
+  unsupported(name,
+              " needs a stride of 1, and other strides that are positive multiples of 16 bytes");
 }
 
 SlabMap SlabLayout::map(const void* data) const {
@@ -103,15 +105,17 @@ Gemm::Gemm(GemmProblem problem, const Work& work, Choices& choices)
                     .rows = problem_.result_rows,
                     .columns = problem_.result_columns};
   unbound_.order = order_of(shape, choices_, target_);
-  if (const char* t = std::getenv("GEMM_BAND")) {
-    gBand = std::atof(t);
-    unbound_.order = order_of(shape, choices_, target_);
-    gBand = 1;
-  }
-  if (const char* t = std::getenv("GEMM_L2")) {
-    unbound_.a_use = L2Use(std::atoi(t) / 10);
-    unbound_.b_use = L2Use(std::atoi(t) % 10);
-  }
+
+  // Weights that pass through L2 once are evicted first. That spares what else it holds, and gains
+  // 10% on an H200, but would cost those small enough to stay there their place.
+  const auto is_streamed = [&](int size) {
+    const double bytes = double(size) * shape.steps * kStepBytes;
+    return shape.products == 1 && bytes > 0.5 * target_.l2_bytes && bytes < 4.0 * target_.l2_bytes;
+  };
+  using enum GemmShape::Batch;
+  unbound_.reads_a_once =
+      shape.batch == columns && shape.columns <= tile().block_n && is_streamed(shape.rows);
+  unbound_.reads_b_once = shape.batch == rows && row_tiles() == 1 && is_streamed(shape.columns);
 }
 
 size_t Gemm::workspace_size() const {
@@ -145,17 +149,16 @@ KernelSource Gemm::source_of(const GemmTile& tile) const {
   config.set("b_scale_spans_tile", problem_.b_scale_columns % tile.block_n == 0);
   config.set("a_along_depth", problem_.a_along_depth).set("b_along_depth", problem_.b_along_depth);
   config.set("block_m", tile.block_m).set("block_n", tile.block_n);
-  config.set("splits_columns", tile.splits_columns);
   config.set("consumers", tile.consumers).set("alternate", tile.alternate);
   config.set("stages", tile.stages(format_, target_)).set("shared_bytes", target_.shared_bytes);
   config.set("staged_type", results.staged_type).set("in_runs", results.in_runs);
   config.set("contiguous", results.contiguous).set("only_stores", results.only_stores);
+  config.set("lanes_take_columns", results.lanes_take_columns);
   config.set("read_bytes", results.read_bytes).set("row_vectors", results.row_vectors);
   config.set("runs_at_once", tile.runs_at_once(format_)).set("only_parts", problem_.only_parts);
   return {"hipdnn_hopper_" + problem_.name.substr(problem_.name.rfind('/') + 1),
           (problem_.only_parts ? "" : problem_.epilogue.gpu_text()) +
-              wgmma_text(operand_type, {tile.block_n / (tile.splits_columns ? tile.consumers : 1)},
-                         problem_.b_type) +
+              wgmma_text(operand_type, {tile.block_n}, problem_.b_type) +
               config.including("hopper/" + problem_.name + ".cuh"),
           unsigned(target_.shared_bytes)};
 }

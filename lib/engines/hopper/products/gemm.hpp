@@ -29,7 +29,8 @@ struct SlabLayout {
   static SlabLayout of_matrix(DataType type, Axis outer, Axis depth,
                               DataType operand_type = DataType::HALF);
 
-  // Throws unsupported(), about the tensor `name`, for strides that TMA cannot follow.
+  bool suits_tma() const;
+  // Throws unsupported(), about the tensor `name`, if it does not.
   void check(std::string_view name) const;
   SlabMap map(const void* data) const;
 

@@ -69,7 +69,9 @@ struct Method : ScaledMatmul {
       copy = {operand_type, scale.tensor.type, is_a ? both.a : both.b,
               is_a ? both.matrices : transposed(both.matrices)};
     }
-    return {is_a != is_transposed ? "a" : "b", side, operand_type, copy};
+    // Smaller products with odd strides are not worth compiling for. The rows may be a batch.
+    const bool is_large = i64(is_transposed ? args.rows : args.columns) * args.depth >= 1 << 20;
+    return {is_a != is_transposed ? "a" : "b", side, operand_type, copy, is_large && !widens_a};
   }
 
   // For each step, of the factor that the main loop scales.
@@ -96,7 +98,7 @@ class MatmulStep final : public StepWithFallback {
     const bool is_copy_wasted = (a_.is_copied() && args.columns < kLeastReuseOfCopy) ||
                                 (b_.is_copied() && args.rows < kLeastReuseOfCopy);
     declines_ = (a_.is_copied() || b_.is_copied()) && work.knobs.saves_workspace;
-    declines_ |= method_.is_fp8 && is_copy_wasted && !method_.is_scaled();
+    declines_ |= is_copy_wasted && !method_.is_scaled() && !method_.widens_a;
   }
 
  private:

@@ -1,1 +1,9 @@
-sources += files('dequantize.cpp', 'factor.cpp', 'gemm.cpp', 'matmul.cpp', 'moe.cpp', 'tiles.cpp')
+sources += files(
+  'dequantize.cpp',
+  'factor.cpp',
+  'gemm.cpp',
+  'matmul.cpp',
+  'moe.cpp',
+  'result_access.cpp',
+  'tiles.cpp',
+)

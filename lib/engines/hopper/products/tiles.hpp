@@ -4,7 +4,7 @@
 #include <climits>
 #include <vector>
 
-#include "engines/epilogue.hpp"
+#include "engines/hopper/products/result_access.hpp"
 #include "hopper/products/launch.h"
 
 namespace hipdnn::hopper {
@@ -34,27 +34,13 @@ struct GemmShape {
   }
 };
 
-// How the kernel's results reach the epilogue: see results.cuh.
-struct ResultAccess {
-  ResultAccess(const Epilogue& epilogue, int product_columns);
-
-  DataType staged_type = DataType::HALF;  // FLOAT, or the result's own 16-bit type
-  bool in_runs = true;      // all tensors move as whole runs of columns, or are constant along them
-  unsigned contiguous = 0;  // a bit for each tensor that is not constant along them
-  unsigned read_bytes = 0;  // four bits for each: its element's size, if it is contiguous and read
-  unsigned row_vectors = 0;  // a bit for each of those that is held in registers for a whole tile
-  bool only_stores = false;
-  int run_registers = 0, tile_registers = 0;  // roughly
-  int bytes = 0;                              // that move for each element
-  int instructions = 2;                       // likewise, roughly
-};
-
 // All that a kernel's resources depend on, but for its tile.
 struct GemmFormat {
   DataType a_type, b_type;
   int a_scales, b_scales;
   ResultAccess results;
 
+  bool has_scales() const { return a_scales + b_scales > 0; }
   bool widens_a() const { return bits_of(a_type) < bits_of(b_type); }
 };
 
@@ -62,7 +48,6 @@ struct GemmTile {
   int block_m, block_n;
   int consumers;
   bool alternate;
-  bool splits_columns = false;
 
   bool operator==(const GemmTile&) const = default;
 

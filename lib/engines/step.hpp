@@ -37,6 +37,8 @@ struct Choices {
 
   // The parts into which to cut a sum that can have from 1 to `most`.
   int splits(const Knobs& knobs, int64_t most, int64_t best) {
+    if (most > INT32_MAX) most = INT32_MAX;
+    if (best > INT32_MAX) best = INT32_MAX;
     if (most > most_splits) most_splits = most;
     if (knobs.splits == 1 || (knobs.splits > 0 && knobs.splits <= most)) return int(knobs.splits);
     if (best > automatic_splits) automatic_splits = best;

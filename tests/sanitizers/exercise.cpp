@@ -49,12 +49,12 @@ void run_if_small(const Handle& handle, const Descriptor& plan, const Graph& gra
   }
 }
 
-// The bytes that negative strides reach in front of a tensor's pointer.
-int64_t bytes_in_front(const hipdnn::Tensor& tensor) {
+// The bits that negative strides reach in front of a tensor's pointer.
+int64_t bits_in_front(const hipdnn::Tensor& tensor) {
   int64_t elements = 0;
   for (size_t axis = tensor.ragged_offsets ? 1 : 0; axis < tensor.rank(); ++axis)
     elements -= (tensor.dims[axis] - 1) * std::min<int64_t>(tensor.strides[axis], 0);
-  return elements * bits_of(tensor.type) / 8;
+  return elements * bits_of(tensor.type);
 }
 
 }  // namespace
@@ -63,9 +63,11 @@ Tensors::Tensors(const Graph& graph) {
   std::minstd_rand random;
   for (const TensorPtr& tensor : graph.tensors) {
     const bool has_memory = !tensor->is_virtual && !tensor->value;
-    std::vector<uint8_t>& bytes = contents_.emplace_back(has_memory ? extent_bytes(*tensor) : 0);
+    const int64_t front = bits_in_front(*tensor);  // narrow elements may begin within a byte
+    std::vector<uint8_t>& bytes =
+        contents_.emplace_back(has_memory ? extent_bytes(*tensor) + (front % 8 != 0) : 0);
     for (uint8_t& byte : bytes) byte = random() % 3 == 0 ? random() >> 8 : 0;
-    pointers_.push_back(has_memory ? bytes.data() + bytes_in_front(*tensor) : nullptr);
+    pointers_.push_back(has_memory ? bytes.data() + (front + 7) / 8 : nullptr);
   }
   for (const TensorPtr& tensor : graph.tensors) {
     if (tensor->ragged_offsets)

@@ -4,11 +4,25 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "support/text.hpp"
+
 namespace hipdnn::sweep {
 namespace {
 
 // The bounds on what the knob offers, beyond an engine's own choice.
 constexpr i64 kLeastSplitSteps = 256, kMostSplits = 1024;
+
+// More than any memory holds, and far enough from int64's end that no count of packs, tiles or
+// blocks can overflow.
+constexpr i64 kMostElements = i64{1} << 48;
+
+void require_countable(const Numbers& dims) {
+  double elements = 1;
+  for (const int64_t size : dims) elements *= double(size);
+  if (elements > kMostElements)
+    unsupported("its dims are ", list_text(dims),
+                ", which hold more elements than the limit of 2^48");
+}
 
 // How far apart in memory an axis puts its elements. Broadcast axes go outermost.
 u64 reach(int64_t stride) { return stride == 0 ? ~0ull : u64(std::abs(stride)); }
@@ -125,6 +139,7 @@ SweepStep::SweepStep(const Work& work, int (*pack_width)(const Sweep&, DataType)
   epsilon_ = problem.epsilon;
   momentum_ = problem.momentum;
   for (Sweep& sweep : problem.sweeps) {
+    require_countable(sweep.dims);
     for (View& view : sweep.views) {
       view.is_by_value = view.slot >= 0 && work.graph.tensors[view.slot]->is_by_value();
     }

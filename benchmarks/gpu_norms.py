@@ -23,22 +23,22 @@ def copy_speed(work: float) -> float:
 
 
 def main() -> None:
-    names = list(dict.fromkeys(make.__name__ for make, _ in GPU_CASES))
+    names = list(dict.fromkeys(case.make.__name__ for case in GPU_CASES))
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--operations", nargs="+", choices=names, default=names, metavar="NAME")
     wanted = parser.parse_args().operations
-    cases = [(make, shape) for make, shape in GPU_CASES if make.__name__ in wanted]
+    cases = [case for case in GPU_CASES if case.make.__name__ in wanted]
 
     torch.manual_seed(0)
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}\n")
     with ThreadPoolExecutor(8) as pool:  # compiles the kernels side by side
-        list(pool.map(lambda case: case[0](case[1]).name, cases))
+        list(pool.map(lambda case: case.contest().name, cases))
     print("| Operation | Dims | Ours, GB/s | Share of a copy's | PyTorch | Ratio |")
     print("| --- | --- | ---: | ---: | ---: | ---: |")
-    for make, shape in cases:
-        result = make(shape).run(EVENTS)
+    for case in cases:
+        result = case.contest().run(EVENTS)
         print(
-            f"| {make.__name__.replace('_', ' ')} | {shape} | {result.ours:.0f} "
+            f"| {case.operation} | {case.shape} | {result.ours:.0f} "
             f"| {result.ours / copy_speed(result.work):.0%} | {result.theirs:.0f} "
             f"| {result.ratio:.2f} |",
             flush=True,

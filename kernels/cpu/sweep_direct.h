@@ -10,6 +10,9 @@
 
 namespace hipdnn::cpu::HIPDNN_CPU_ISA {
 
+// Out of line, one would pass its packs through memory.
+#define HIPDNN_INLINE_LAMBDA __attribute__((always_inline))
+
 using FloatPack = SweepDevice<float>::Value;
 
 // The lanes of vector v that are among a pack's first `count`.
@@ -90,11 +93,11 @@ class DirectPiece : public sweep::Piece<DirectDevice<kAcross>> {
     using Totals = decltype(terms(Place<true>{this->origin_}));
     const FloatPack neutral = Base::broadcast(identity);
     sweep::Cascade<Totals, Combine, 2> cascade(neutral);
-    for_each_line([&](const sweep::Offsets& line, i64, i64 first, i64 end) {
+    for_each_line([&](const sweep::Offsets& line, i64, i64 first, i64 end) HIPDNN_INLINE_LAMBDA {
       for (; first < end; first += 8) {
         Totals totals;
         for (FloatPack& total : totals.at) total = neutral;
-        for_steps(line, first, lesser(first + 8, end), [&](const auto& place) {
+        for_steps(line, first, lesser(first + 8, end), [&](const auto& place) HIPDNN_INLINE_LAMBDA {
           const auto add = [&](const FloatPack& total, const FloatPack& term) {
             return each(
                 combine, total,
@@ -125,19 +128,22 @@ class DirectPiece : public sweep::Piece<DirectDevice<kAcross>> {
         only_stores(epilogue) && (kAcross ? epilogue.column_axes == 1 && epilogue.axes <= 2
                                           : epilogue.sizes[0] >= args.axes[0].size &&
                                                 epilogue.sizes[0] % args.axes[0].size == 0);
-    for_each_line([&](const sweep::Offsets& line, i64 index, i64 first, i64 end) {
-      if (!stores) {
-        return for_steps(line, first, end, [&](const auto& place) {
-          this->emit_at(index + place.position, place.count, result(place));
+    for_each_line(
+        [&](const sweep::Offsets& line, i64 index, i64 first, i64 end) HIPDNN_INLINE_LAMBDA {
+          if (!stores) {
+            return for_steps(line, first, end, [&](const auto& place) HIPDNN_INLINE_LAMBDA {
+              this->emit_at(index + place.position, place.count, result(place));
+            });
+          }
+          float* const to = kAcross ? result_at(epilogue, index, this->group_)
+                                    : result_at(epilogue, this->group_, index);
+          const i64 stride = kAcross ? epilogue.tensors[0].strides[1] : 1;
+          for_steps(
+              line, first, end, [&]<bool kWhole>(const Place<kWhole>& place) HIPDNN_INLINE_LAMBDA {
+                prefetch_next_row(place);
+                store_floats<kWhole>(to + place.position * stride, result(place), place.count);
+              });
         });
-      }
-      float* const to = kAcross ? result_at(epilogue, index, this->group_)
-                                : result_at(epilogue, this->group_, index);
-      const i64 stride = kAcross ? epilogue.tensors[0].strides[1] : 1;
-      for_steps(line, first, end, [&]<bool kWhole>(const Place<kWhole>& place) {
-        store_floats<kWhole>(to + place.position * stride, result(place), place.count);
-      });
-    });
   }
 
   // Calls visit(place) for each pack of a piece that is one whole line.
@@ -147,6 +153,18 @@ class DirectPiece : public sweep::Piece<DirectDevice<kAcross>> {
   }
 
  private:
+  // The hardware fetches nothing ahead while a row is read again from the cache.
+  HIPDNN_INLINE void prefetch_next_row([[maybe_unused]] const auto& place) const {
+    if (kAcross || this->grouping_.reduced_axes > 1) return;
+    for (const sweep::Role role : {sweep::kX, sweep::kDy}) {
+      const float* const data = static_cast<const float*>(args.tensors[role].data);
+      if (!data) continue;
+      const float* const next =
+          data + place.line.of[role] + args.axes[1].strides[role] + place.position;
+      for (int c = 0; c < kWidth; c += kCacheLineBytes / sizeof(float)) prefetch(next + c);
+    }
+  }
+
   // Calls visit(the line's offsets, the index of its start, its first step, the end of its steps).
   template <class Visit>
   HIPDNN_INLINE void for_each_line(Visit visit) const {

@@ -3,6 +3,8 @@
 A plan reads the instruction set and the number of threads, and both change where the cuts fall.
 """
 
+import hipdnn
+import numpy as np
 import pytest
 from devices import Engine
 from operations import draw, nodes
@@ -70,6 +72,22 @@ CONVOLUTIONS = {
 def test_convolution(engine, call, name):
     *sizes, options = CONVOLUTIONS[name]
     check(engine, *(nodes.convolution(call, style, *sizes, **options) for style in STYLES))
+
+
+def test_winograd_keeps_a_nan_to_its_windows_and_the_tile_knob_turns_it_off():
+    x, w = np.ones((1, 32, 16, 16), np.float32), np.ones((32, 32, 3, 3), np.float32)
+    x[0, 0, 5, 8], x[0, 0, 12, 2] = np.nan, np.inf
+    graph = hipdnn.Graph(io_data_type=hipdnn.DataType.FLOAT)
+    inputs = {graph.tensor_like(array): array for array in (x, w)}
+    y = graph.conv_fprop(*inputs, padding=[0, 0], stride=[1, 1], dilation=[1, 1]).set_output(True)
+    direct, default = (
+        graph.build(hipdnn.Handle("cpu"), knobs={"tile": tile})(inputs)[y] for tile in (1, 0)
+    )
+    expected = np.full_like(direct, 9 * 32)
+    expected[..., 3:6, 6:9], expected[..., 10:13, :3] = np.nan, np.inf
+    np.testing.assert_array_equal(direct, expected)
+    assert np.isnan(default[..., 10:13, :3]).any()
+    np.testing.assert_array_equal(*(np.nan_to_num(y, nan=0, posinf=0) for y in (default, expected)))
 
 
 def test_groups_of_very_different_sizes(engine):

@@ -48,6 +48,33 @@ def test_narrower_instruction_sets(isa, monkeypatch):
     check(Engine("CPU_ENGINE", "cpu"), *cases)
 
 
+@pytest.mark.parametrize("isa", ["baseline", "avx2", "avx512"])
+@pytest.mark.parametrize("layout", ["packed", "channels_last"])
+def test_contiguous_floats_with_whole_and_partial_packs(isa, layout, monkeypatch):
+    monkeypatch.setenv("HIPDNN_CPU_ISA", isa)
+    style, image = Style(layout=layout), [5, 67, 3, 70]
+    cases = [nodes.batchnorm(style, image), nodes.batchnorm_backward(style, image, False)]
+    cases += [nodes.then(nodes.batchnorm_inference(style, image), "ADD", operand=image)]
+    cases += [make(style, [70, 203]) for make in (nodes.layernorm, nodes.rmsnorm_backward)]
+    cases += [nodes.layernorm_backward(style, [70, 203], False, mean=1e4)]
+    cases += [nodes.reduction(style, mode, image, [1, 67, 1, 1]) for mode in ("NORM2", "MAX")]
+    for mode, index in ("MAXPOOL", "INT32"), ("AVGPOOL_EXCLUDE_PADDING", None):
+        pool = nodes.resample(style, mode, [1, 67, 5, 139], 3, stride=2, pre=1, index=index)
+        cases += [pool, nodes.resample_backward(pool)]
+    check(Engine("CPU_ENGINE", "cpu"), *cases)
+
+
+@pytest.mark.parametrize("size", [64, 77, 1030, 5001])
+def test_an_output_may_lie_where_an_input_does(size):
+    x, y = np.random.default_rng(0).standard_normal((2, size), np.float32)
+    expected, graph = x + y, Graph(io_data_type=DataType.FLOAT)
+    a, b = graph.tensor_like(x), graph.tensor_like(y)
+    total = graph.pointwise(a, b, mode=hipdnn.PointwiseMode.ADD).set_output(True)
+    graph.build(handle := hipdnn.Handle("cpu"))
+    graph.execute(handle, {a: x.ctypes.data, b: y, total: x.ctypes.data})
+    np.testing.assert_array_equal(x, expected)
+
+
 @pytest.mark.parametrize("dims", [[1, 1], [1, 70]])
 def test_the_number_of_threads_changes_no_bit(dims, monkeypatch):
     x, sums = np.random.default_rng(0).standard_normal((5000, 70), np.float32), []

@@ -53,6 +53,19 @@ def heavy_node(graph, kind, x):
     return [graph.sdpa(x, x, x)[0]]
 
 
+def residual_and_norm(sum_is_read):
+    """A layernorm of a virtual sum, which a step "before" or "after" the norm may read too."""
+    graph = new_graph()
+    total = graph.pointwise(graph.tensor(dim=DIMS), graph.tensor(dim=DIMS), mode=Mode.ADD)
+    scale, bias = (graph.tensor(dim=[1, 1, 1, 12]) for _ in range(2))
+    if sum_is_read == "before":
+        bias = graph.reduction(total, mode=hipdnn.ReductionMode.AVG).set_dim(bias.dim)
+    phase = hipdnn.NormFwdPhase.TRAINING
+    y, mean, spread = graph.layernorm(total, scale, bias, epsilon=1e-5, forward_phase=phase)
+    centered = [graph.pointwise(total, mean, mode=Mode.SUB)] if sum_is_read == "after" else []
+    return finish(graph, y, mean, spread, *centered)
+
+
 def random_graph(seed, nodes, heavy=(), modes=tuple(EXACT)):
     """A graph with branches, joins, broadcasts, mixed types and layouts, and several outputs."""
     rng, graph = np.random.default_rng(seed), new_graph()

@@ -56,6 +56,13 @@ def test_random_graphs_are_the_same_fused_and_unfused(engine, seeds, nodes):
 
 
 @everywhere
+def test_a_sum_before_a_norm_is_the_same_fused_and_unfused(engine):
+    graph = graphs.residual_and_norm("after")
+    inputs = random_inputs(graph)
+    assert_same(run(engine, graph, inputs), run(engine, graph, inputs, fuse=False))
+
+
+@everywhere
 def test_an_intermediate_is_rounded_to_its_type(engine):
     """a * b - a * b is the error of the rounding, even in FLOAT, where an FMA would skip it."""
     graph = new_graph()

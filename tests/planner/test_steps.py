@@ -23,6 +23,12 @@ def workspace_size(graph, **knobs):
     return graph.build(handle_on("cpu"), **knobs).workspace_size
 
 
+def gpu_kernels(graph, target):
+    descriptor = graph.descriptor
+    text = read_sized(lib.hipdnnBackendGetKernelSources_ext, descriptor.pointer, target.encode())
+    return [kernel["name"] for kernel in json.loads(text[:-1])["kernels"]]
+
+
 def chain(length, dims=(1024,)):
     graph = new_graph()
     x = graph.tensor(dim=list(dims))
@@ -58,9 +64,20 @@ def test_bias_and_relu_join_the_kernel_before_them(kind):
 
 @pytest.mark.parametrize("target", ["sm_90", "gfx942"])
 def test_convolution_bias_and_relu_is_one_gpu_kernel(target):
-    descriptor = bias_and_relu("convolution").descriptor
-    text = read_sized(lib.hipdnnBackendGetKernelSources_ext, descriptor.pointer, target.encode())
-    assert len(json.loads(text[:-1])["kernels"]) == 1
+    assert len(gpu_kernels(bias_and_relu("convolution"), target)) == 1
+
+
+@pytest.mark.parametrize("target", ["sm_90", "gfx942"])
+@pytest.mark.parametrize("sum_is_read", [None, "after"])
+def test_a_residual_sum_and_the_norm_after_it_are_one_gpu_kernel(target, sum_is_read):
+    later = ["pointwise"] if sum_is_read else []
+    graph = graphs.residual_and_norm(sum_is_read)
+    assert gpu_kernels(graph, target) == ["normalize_rows", *later]
+
+
+def test_a_sum_that_is_needed_before_the_norm_keeps_its_kernel():
+    kernels = gpu_kernels(graphs.residual_and_norm("before"), "sm_80")
+    assert kernels == ["pointwise", "reduce", "normalize_rows"]
 
 
 def test_a_node_that_reads_a_statistic_is_not_fused():

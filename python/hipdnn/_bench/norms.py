@@ -262,7 +262,20 @@ def gated_silu(shape: Shape) -> Contest:
     )
 
 
-Case = tuple[Callable[[Shape], Contest], Shape]
+@dataclasses.dataclass(frozen=True)
+class Case:
+    make: Callable[[Shape], Contest]
+    shape: Shape
+
+    @property
+    def operation(self) -> str:
+        return self.make.__name__.replace("_", " ")
+
+    def __str__(self) -> str:
+        return f"{self.operation}, {self.shape}"
+
+    def contest(self) -> Contest:
+        return dataclasses.replace(self.make(self.shape), name=str(self))
 
 
 def _cases(rows: list[Shape], images: list[Shape], stems: list[Shape]) -> list[Case]:
@@ -276,11 +289,11 @@ def _cases(rows: list[Shape], images: list[Shape], stems: list[Shape]) -> list[C
     pools = max_pool, max_pool_backward, average_pool, average_pool_backward
     others = sum_of_rows, sum_of_columns, add, bias_then_gelu, gated_silu
     return [
-        *((make, shape) for make in row_norms for shape in rows),
-        *((make, shape) for make in batch_norms for shape in images),
-        *((make, shape) for make in pools for shape in stems),
-        *((sum_of_planes, shape) for shape in images[-2:]),
-        *((make, rows[0]) for make in others),
+        *(Case(make, shape) for make in row_norms for shape in rows),
+        *(Case(make, shape) for make in batch_norms for shape in images),
+        *(Case(make, shape) for make in pools for shape in stems),
+        *(Case(sum_of_planes, shape) for shape in images[-2:]),
+        *(Case(make, rows[0]) for make in others),
     ]
 
 

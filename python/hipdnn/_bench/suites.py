@@ -114,6 +114,12 @@ def _cpu_convolution() -> list[Entry]:
     return _entries(cases.RESNET, contests)
 
 
+def _norms(shapes: str) -> list[Entry]:
+    from . import norms as cases
+
+    return _entries(getattr(cases, shapes), lambda case: [case.contest()])
+
+
 # For the CPU, and for a GPU.
 SUITES: dict[str, tuple[Callable[[], list[Entry]], Callable[[], list[Entry]]]] = {
     "attention": (_cpu_attention, lambda: _gpu_attention("GRID")),
@@ -124,6 +130,7 @@ SUITES: dict[str, tuple[Callable[[], list[Entry]], Callable[[], list[Entry]]]] =
     "decode": (_cpu_decode, lambda: _gpu_attention("DECODE")),
     "matmul": (_cpu_matmul, _gpu_matmul),
     "convolution": (_cpu_convolution, _gpu_convolution),
+    "norms": (lambda: _norms("CPU_CASES"), lambda: _norms("GPU_CASES")),
 }
 
 

@@ -191,6 +191,7 @@ class SweepDevice {
   static constexpr bool is_known_unpooled(int) { return false; }
   static constexpr int known_size(int) { return 0; }
   static constexpr int known_stride(int) { return 0; }
+  static constexpr int known_padding(int) { return 0; }
   static constexpr int known_covers(int) { return 0; }
 
   template <sweep::Role kRole>

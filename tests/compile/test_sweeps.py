@@ -26,6 +26,7 @@ CASES = {
     "layernorm": lambda n: nodes.layernorm(HALF, [n, 768]),
     "batchnorm": lambda n: nodes.batchnorm(LAST, [n, 64, 8, 8]),
     "layernorm_backward": lambda n: nodes.layernorm_backward(Style("DOUBLE"), [n, 768], False),
+    "rmsnorm_backward": lambda n: nodes.rmsnorm_backward(HALF, [n, 4096]),
     "batchnorm_backward": lambda n: nodes.batchnorm_backward(HALF, [n, 64, 8, 8]),
     "reduction": lambda n: nodes.reduction(Style("INT64"), "MAX", [n, 768], [1, 768]),
     "pool": lambda n: pool(LAST, n),
@@ -54,7 +55,7 @@ def sources(path, target):
 @pytest.mark.parametrize(
     ("name", "target"),
     [  # The quick run gives each case one target.
-        pytest.param(name, target, marks=() if row == column else pytest.mark.full)
+        pytest.param(name, target, marks=() if row % len(TARGETS) == column else pytest.mark.full)
         for row, name in enumerate(CASES)
         for column, target in enumerate(TARGETS)
     ],
@@ -74,7 +75,17 @@ def test_compiles_without_spilling(name, target, tmp_path):
         assert set(re.findall(r"private_segment_fixed_size: (\d+)", notes)) == {"0"}, source.name
 
 
-@pytest.mark.parametrize("name", ["batchnorm", "layernorm_backward"])
+def test_a_sum_along_a_length_compiles_once_for_every_length(tmp_path):
+    texts = set()
+    for length in 4096, 4097, 70:
+        graph, path = nodes.reduction(HALF, "ADD", [16, length], [16, 1]).graph, tmp_path / "a.json"
+        graph.validate()
+        path.write_text(graph.to_json())
+        texts |= {file.read_text() for file in sources(path, "sm_80")}
+    assert len(texts) == 1
+
+
+@pytest.mark.parametrize("name", ["batchnorm", "layernorm_backward", "rmsnorm_backward"])
 def test_a_batch_that_splits_the_sums_compiles_nothing_new(name, tmp_path):
     small, large = (sources(saved(name, batch, tmp_path), "sm_80") for batch in (2, 50000))
     assert [file.read_text() for file in small] == [file.read_text() for file in large]

@@ -56,6 +56,7 @@ CONVOLUTIONS = {
         {"pre": (0, 2), "post": (1, 0), "groups": 2, "flip": True},
     ),
     "winograd_deep": ([7, 140, 7, 7], 33, 3, {"pre": 1}),
+    "only_padding": ([1, 32, 1, 14, 14], 32, (1, 3, 3), {"pre": 1, "stride": (3, 1, 1)}),
     "strided": ([2, 40, 37, 41], 70, 3, {"pre": 1, "stride": 2, "groups": 2, "flip": True}),
     "image": ([2, 3, 50, 70], 20, 7, {"pre": 3, "stride": 2}),
     "pointwise": ([5, 300, 7, 7], 40, 1, {}),

@@ -26,6 +26,8 @@ EXPERIMENTS = {
         )
     ),
     "reduction": lambda: Operation(nodes.reduction(Style(), "ADD", [3, 40_000], [3, 1])),
+    "batchnorm": lambda: Operation(nodes.batchnorm(Style(layout="channels_last"), [9, 8, 200])),
+    "rows": lambda: Operation(nodes.layernorm_backward(Style("HALF"), [600, 64])),
 }
 
 

@@ -74,6 +74,13 @@ struct Greatest {
   HIPDNN_INLINE Part operator()(Part a, Part b) const {
     return ((b > a) | (b != b)) ? b : a;
   }
+#if defined(__CUDACC__)
+  // One instruction in place of three.
+  HIPDNN_INLINE float operator()(float a, float b) const {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+  }
+#endif
 };
 
 // Lanes first, first + step, ... below `end`, and their elements offset, offset + stride, ...

@@ -43,7 +43,10 @@ HIPDNN_INLINE void sweep_runs(const SweepLaunch& launch) {
 template <sweep::Routine kRoutine>
 HIPDNN_INLINE void run_sweep(const SweepLaunch& launch) {
 #if defined(HIPDNN_HAS_BATCHES)
-  if constexpr (!Config::holds_rows) {
+  if constexpr (kRoutine == sweep::Routine::reduce) {
+    launch.is_plain ? sweep_pieces<kRoutine, BatchedPiece>(launch)
+                    : sweep_pieces<kRoutine, sweep::Piece<SweepDevice>>(launch);
+  } else if constexpr (!Config::holds_rows) {
     sweep_pieces<kRoutine, BatchedPiece>(launch);
   } else if constexpr (kRoutine == sweep::Routine::normalize_rows) {
     normalize_held_rows<BatchedPiece>(launch);
@@ -52,7 +55,7 @@ HIPDNN_INLINE void run_sweep(const SweepLaunch& launch) {
   }
 #else
   if constexpr (folds_groups(kRoutine)) {
-    sweep_pieces<kRoutine, sweep::Piece<SweepDevice> >(launch);
+    sweep_pieces<kRoutine, sweep::Piece<SweepDevice>>(launch);
   } else {
     sweep_runs<kRoutine>(launch);
   }

@@ -27,6 +27,9 @@ class RunDevice : public SweepDevice {
   static HIPDNN_INLINE constexpr int known_stride(int axis) {
     return Config::window_strides >> 4 * axis & 15;
   }
+  static HIPDNN_INLINE constexpr int known_padding(int axis) {
+    return Config::window_paddings >> 4 * axis & 15;
+  }
   static HIPDNN_INLINE constexpr int known_covers(int axis) {
     return ceil_div(known_size(axis), axis == pack_axis() ? 1 : greater(known_stride(axis), 1));
   }

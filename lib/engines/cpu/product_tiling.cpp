@@ -32,6 +32,8 @@ constexpr int kMostDepthwisePairs = 16;
 // A Winograd task has about this many tiles, which share each panel of the filter that it reads.
 constexpr int kWinogradTiles = 96;
 constexpr int kLeastWinogradChannels = 32, kLeastWinogradPixels = 192;
+// These bound the workspace: a task has 16 values for each tile and channel.
+constexpr int kMostWinogradChannels = 1024;
 constexpr double kMostWinogradFilterBytes = 64 << 20;
 
 int workers_for(double multiply_adds, int threads) {
@@ -111,8 +113,10 @@ std::optional<WinogradJob> choose_winograd_tiling(const ConvolutionJob& direct,
   };
   const double filter_bytes = 16.0 * args.groups * args.channels * args.filters * sizeof(float);
   if (direct.pass == ConvolutionPass::filter_gradient || kernels.element_bytes != sizeof(float) ||
-      depth.input > 1 || depth.output > 1 || depth.filter > 1 || !is_plain(height) ||
-      !is_plain(width) || std::min(args.channels, args.filters) < kLeastWinogradChannels ||
+      depth.input > 1 || depth.output > 1 || depth.filter > 1 || depth.origin != 0 ||
+      !is_plain(height) || !is_plain(width) ||
+      std::min(args.channels, args.filters) < kLeastWinogradChannels ||
+      std::max(args.channels, args.filters) > kMostWinogradChannels ||
       filter_bytes > kMostWinogradFilterBytes) {
     return std::nullopt;
   }
@@ -147,6 +151,7 @@ std::optional<WinogradJob> choose_winograd_tiling(const ConvolutionJob& direct,
       break;
     }
   }
+  tiling.workers = int(std::min<double>(tiling.workers, tasks()));
   return job;
 }
 

@@ -20,8 +20,10 @@ int tune(const char* name, int otherwise) {
   return text ? std::atoi(text) : otherwise;
 }
 
-constexpr int kThreads = 256;
+constexpr int kThreads = 256, kLeastRowThreads = 128;
 constexpr int kRegisters = 65536;  // of a multiprocessor
+// What a thread loads of each tensor at once, and in how many packs at most.
+constexpr int kBatchElements = 32, kMostDepth = 8;
 // No thread adds many more terms in a row than this.
 constexpr i64 kMostThreadPacks = 256;
 
@@ -58,7 +60,7 @@ int power_of_two_for(i64 count, int most) {
 int neighbours_for(const Planned& sweep) {
   const Grouping& grouping = sweep.args.grouping;
   if (!grouping.across) return 1;
-  int neighbours = power_of_two_for(grouping.tiles, tune("N_NEAR", 32));
+  int neighbours = power_of_two_for(grouping.tiles, 32);
   while (neighbours * sweep.width > 64 && grouping.tiles % neighbours != 0) neighbours /= 2;
   return neighbours;
 }
@@ -77,68 +79,112 @@ i64 splits_for(const Planned& sweep, const Schedule& schedule, const Target& tar
   const int team = team_for(sweep, grouping.steps, schedule.depth);
   const i64 thread_packs = ceil_div<i64>(grouping.steps, team), blocks = blocks_for(grouping, team);
   const i64 least = ceil_div(thread_packs, kMostThreadPacks);
-  const i64 wave =
-      i64(target.multiprocessors) * std::max(schedule.resident, 2) * tune("N_WAVES", 1);
-  if (least == 1 &&
-      (blocks * 100 >= wave * tune("N_FULL", 60) || thread_packs < 4 * schedule.depth))
-    return 1;
+  // On an H200, two waves of blocks took up to 1.2 times as long as one, and four 1.6 times.
+  const i64 wave = i64(target.multiprocessors) * std::max(schedule.resident, 2);
+  if (least == 1 && (5 * blocks >= 3 * wave || thread_packs < 4 * schedule.depth)) return 1;
   const i64 filling = ceil_div(blocks * least, wave) * wave / blocks;
   return std::max(least, std::min(filling, thread_packs / schedule.depth));
 }
 
-// Shapes a team to hold one row, with few threads to spare. False if the rows are too long.
+// The most threads that a multiprocessor has registers for, if each holds so many elements of a
+// row. These counts leave the usual kernels unspilled. `fused_bytes` is what fused nodes read for
+// an element.
+int row_threads_for(const Planned& sweep, i64 elements, int fused_bytes) {
+  const auto bytes = [&](sweep::Role role) { return bits_of(sweep.views[role].type) / 8; };
+  const int parameters = bytes(sweep::kScale) + bytes(sweep::kBias) + fused_bytes;
+  // Going backward it has two rows, two sums and about two values on the way.
+  const i64 registers =
+      sweep.routine == Routine::normalize_rows
+          ? 16 + elements * (bytes(sweep::kX) + parameters) / 4
+          : tune("N_BBASE", 40) +
+                elements *
+                    (2 * (bytes(sweep::kX) + bytes(sweep::kDy)) + parameters + tune("N_BPER", 12)) /
+                    4;
+  // Each quarter of it takes whole warps, whose registers come in eights.
+  return int(kRegisters / 128 / (ceil_div<i64>(std::clamp<i64>(registers, 64, 512), 8) * 8) * 128);
+}
+
+int fused_bytes_of(const Planned& sweep) {
+  int bytes = 0;
+  for (const std::optional<Epilogue>* fused : {&sweep.prologue, &sweep.epilogue}) {
+    if (!*fused) continue;
+    for (const Instruction& instruction : (*fused)->program()) {
+      if (instruction.opcode == Opcode::read) bytes += bits_of(instruction.type) / 8;
+    }
+  }
+  return bytes;
+}
+
+// Shapes a team to hold one row, with few packs to spare. False if the rows are too long.
 bool hold_rows(Schedule& schedule, const Planned& sweep, const Target& target) {
   const Grouping& grouping = sweep.args.grouping;
   const bool is_forward = sweep.routine == Routine::normalize_rows;
   if (!is_forward && sweep.routine != Routine::row_gradients) return false;
-  if (grouping.across || grouping.reduced_axes > 1 || tune("N_NOHOLD", 0)) return false;
+  if (grouping.across || grouping.reduced_axes > 1) return false;
 
   // A deeper batch has less overhead for each element, so it wins a tie.
   const int most_depth =
-      std::min((is_forward ? tune("N_FLANES", 40) : tune("N_BLANES", 24)) / sweep.width, 8);
+      std::min((is_forward ? 40 : tune("N_BLANES", 24)) / sweep.width, kMostDepth);
   i64 least_packs = LLONG_MAX;
-  for (int depth = most_depth; depth >= (most_depth + 1) / 2; --depth) {
-    const i64 members =
-        std::max<i64>(ceil_div<i64>(grouping.steps, depth), std::min<i64>(grouping.steps, 8));
+  for (int most = most_depth; most >= ceil_div(most_depth, 2); --most) {
+    const i64 members = std::max(ceil_div<i64>(grouping.steps, most),
+                                 std::min<i64>(grouping.steps, tune("N_MINTEAM", 8)));
     const i64 team = members < target.lanes ? power_of_two_for(members, target.lanes)
                                             : ceil_div<i64>(members, target.lanes) * target.lanes;
-    const int needed = int(ceil_div(grouping.steps, team));
-    const int registers = is_forward
-                              ? tune("N_FBASE", 24) + tune("N_FPER", 10) * needed * sweep.width / 8
-                              : tune("N_BBASE", 40) + tune("N_BPER", 42) * needed * sweep.width / 8;
-    const int most_threads = kRegisters / 128 / (ceil_div(std::max(registers, 64), 8) * 8) * 128;
-    if (team > most_threads || team * needed >= least_packs) continue;
-    least_packs = team * needed;
-    schedule.holds_rows = true;
+    const i64 depth = ceil_div(grouping.steps, team);
+    if (team > row_threads_for(sweep, depth * sweep.width, 0) || team * depth >= least_packs)
+      continue;
+    least_packs = team * depth;
     schedule.team = int(team);
-    schedule.depth = needed;
-    schedule.threads = schedule.team * std::max(1, 128 / schedule.team);
-    schedule.resident = most_threads / schedule.threads;
+    schedule.depth = int(depth);
   }
-  if (!schedule.holds_rows) return false;
+  if (least_packs == LLONG_MAX) return false;
+
+  schedule.holds_rows = true;
+  schedule.threads = schedule.team * std::max(1, kLeastRowThreads / schedule.team);
+  const auto resident_with = [&](int fused_bytes) {
+    return std::max(
+        1, row_threads_for(sweep, schedule.depth * sweep.width, fused_bytes) / schedule.threads);
+  };
+  schedule.resident = resident_with(fused_bytes_of(sweep));
   schedule.blocks = ceil_div<i64>(grouping.tiles, schedule.threads / schedule.team);
   if (!is_forward) {
-    const i64 wave = i64(target.multiprocessors) * schedule.resident;
+    // Each block leaves a part of the columns' sums, so their number must not depend on fusion.
+    const i64 wave = i64(target.multiprocessors) * resident_with(0);
     schedule.blocks =
         std::min(schedule.blocks, ceil_div(schedule.blocks, wave * kMostThreadPacks) * wave);
   }
   return true;
 }
 
+Schedule schedule_runs(Planned& sweep, DataType real) {
+  Schedule schedule;
+  if (sweep.routine == Routine::pool || sweep.routine == Routine::pool_gradient) {
+    if (sweep.args.windowing.pack_axis == kMaxAxes - 1)
+      sweep.set_width(std::min(sweep.width, tune("N_PWIDTH", 8)));
+    schedule.batches = run_layout(sweep);
+    if (real == DataType::FLOAT) schedule.resident = tune("N_PRES", 3);
+  }
+  schedule.blocks = ceil_div<i64>(sweep.args.windowing.packs, kThreads);
+  return schedule;
+}
+
 // Small windows are compiled in, four bits for each axis, so that their loops unroll.
 ConfigText window_config(const Planned& sweep) {
   constexpr i64 kMostSide = 4, kMostTaps = 16;
   const sweep::Args& args = sweep.args;
-  unsigned unpooled = 0, sizes = 0, strides = 0;
+  unsigned unpooled = 0, sizes = 0, strides = 0, paddings = 0;
   i64 taps = 1;
   for (int axis = kMaxAxes - 1; axis >= kMaxAxes - std::ssize(sweep.windows); --axis) {
     const sweep::Window& window = args.windowing.windows[axis];
     unpooled |= unsigned(is_unpooled(window, args.axes[axis].size)) << axis;
-    if (window.size > kMostSide || window.stride > kMostSide || taps * window.size > kMostTaps)
+    if (std::max({window.size, window.stride, window.padding}) > kMostSide ||
+        taps * window.size > kMostTaps)
       continue;
     taps *= window.size;
     sizes |= unsigned(window.size) << 4 * axis;
     strides |= unsigned(window.stride) << 4 * axis;
+    paddings |= unsigned(window.padding) << 4 * axis;
   }
   return ConfigText()
       .set("rank", int(sweep.windows.size()))
@@ -146,7 +192,8 @@ ConfigText window_config(const Planned& sweep) {
       .set("pooling", int(args.pooling))
       .set("unpooled", unpooled)
       .set("window_sizes", sizes)
-      .set("window_strides", strides);
+      .set("window_strides", strides)
+      .set("window_paddings", paddings);
 }
 
 class GpuSweepStep : public sweep::SweepStep {
@@ -181,24 +228,15 @@ class GpuSweepStep : public sweep::SweepStep {
 
  private:
   Schedule schedule_for(Planned& sweep, const Work& work) {
+    if (!folds_groups(sweep.routine)) return schedule_runs(sweep, real_);
+    if (!schedules_.empty() && schedules_.front().holds_rows) return {.only_merges = true};
+
     Schedule schedule;
-    if (!folds_groups(sweep.routine)) {
-      const bool is_pooling =
-          sweep.routine == Routine::pool || sweep.routine == Routine::pool_gradient;
-      if (is_pooling && sweep.args.windowing.pack_axis == kMaxAxes - 1)
-        sweep.set_width(std::min(sweep.width, tune("N_PWIDTH", 4)));
-      if (is_pooling) schedule.batches = run_layout(sweep);
-      schedule.resident = tune("N_PRES", 3);
-      schedule.blocks = ceil_div<i64>(sweep.args.windowing.packs, kThreads);
-      return schedule;
-    }
-    if (!schedules_.empty() && schedules_.front().holds_rows) {
-      schedule.only_merges = true;
-      return schedule;
-    }
-    if (real_ == DataType::FLOAT && !tune("N_OLD", 0)) schedule.batches = batch_layout(sweep);
+    if (real_ == DataType::FLOAT) schedule.batches = batch_layout(sweep);
     if (schedule.batches) {
-      sweep.set_width(schedule.batches->width);
+      // A reduction's packs may lie along a batch or a length, which must not choose its kernel. So
+      // it keeps its width, and a launch that cannot take batches of that width goes without.
+      if (sweep.routine != Routine::reduce) sweep.set_width(schedule.batches->width);
       if (hold_rows(schedule, sweep, work.target)) {
         if (sweep.routine == Routine::row_gradients) {
           schedule.blocks = choices.splits(work.knobs, schedule.blocks, schedule.blocks);
@@ -207,12 +245,10 @@ class GpuSweepStep : public sweep::SweepStep {
         }
         return schedule;
       }
-      const bool has_dy = sweep.views[sweep::kDy].type != DataType::UNSET;
-      schedule.depth =
-          std::min(8, (has_dy ? tune("N_GLANES", 32) : tune("N_LANES", 32)) / sweep.width);
-      schedule.resident = sweep.width < 4 ? tune("N_NRES", 4)
-                          : has_dy        ? tune("N_GRES", 2)
-                                          : tune("N_RES", 2);
+      schedule.depth = std::min(kBatchElements / sweep.width, kMostDepth);
+      schedule.resident = sweep.routine == Routine::reduce ? tune("N_RRES", 4)
+                          : sweep.width < 4                ? tune("N_NRES", 3)
+                                                           : 2;
     }
     split(sweep, splits_for(sweep, schedule, work.target), work.knobs);
     const Grouping& grouping = sweep.args.grouping;
@@ -248,7 +284,7 @@ class GpuSweepStep : public sweep::SweepStep {
                 .set("finish", int(sweep.args.fold.finish))
                 .set("depth", schedule.depth)
                 .set("contiguous", batches.contiguous)
-                .set("has_whole_runs", batches.width > 1)
+                .set("has_whole_runs", !folds_groups(sweep.routine) && batches.width > 1)
                 .set("repeats", batches.repeats)
                 .set("batches_epilogue", batches.epilogue_repeats.has_value())
                 .set("epilogue_repeats", batches.epilogue_repeats.value_or(0))
@@ -279,15 +315,16 @@ class GpuSweepStep : public sweep::SweepStep {
   }
 
   void launch(size_t index, const sweep::Args& args, const Invocation& invocation) const override {
+    const Planned& sweep = sweeps_[index];
     const Schedule& schedule = schedules_[index];
     const Grouping& grouping = args.grouping;
     SweepLaunch launch{
         args, u32(schedule.blocks), std::countr_zero(unsigned(schedule.team)), {}, {}, false};
-    if (sweeps_[index].prologue) launch.prologue = sweeps_[index].prologue->bind(invocation);
+    if (sweep.prologue) launch.prologue = sweep.prologue->bind(invocation);
     if (merges(args.stage)) {
       // Its time is that of the loads that a thread makes in turn, so it keeps only a sector's
       // tiles.
-      const int neighbours = grouping.across ? std::max(1, 8 / sweeps_[index].width) : 1;
+      const int neighbours = grouping.across ? std::max(1, 8 / sweep.width) : 1;
       const int team = power_of_two_for(grouping.splits, kThreads / neighbours);
       launch.team_log2 = std::countr_zero(unsigned(team));
       launch.blocks = u32(blocks_for(grouping, team));
@@ -295,7 +332,8 @@ class GpuSweepStep : public sweep::SweepStep {
     if (schedule.batches) {
       launch.line_steps = Divisor::of(u32(std::max<i64>(grouping.line_steps, 1)));
       launch.is_plain = is_aligned(*schedule.batches, launch) &&
-                        (folds_groups(sweeps_[index].routine) || has_small_offsets(args));
+                        (folds_groups(sweep.routine) ? schedule.batches->width == sweep.width
+                                                     : has_small_offsets(args));
     }
     const LaunchShape shape{launch.blocks, unsigned(schedule.threads), shared_bytes(index)};
     gpu_->launch(kernels_[index], shape, launch, invocation.stream);

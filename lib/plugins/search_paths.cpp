@@ -1,21 +1,14 @@
 #include "plugins/search_paths.hpp"
 
-#include <dlfcn.h>
-
 #include <cstdlib>
 
+#include "support/library_folder.hpp"
 #include "support/log.hpp"
 
 namespace hipdnn {
 namespace {
 
 namespace fs = std::filesystem;
-
-fs::path library_folder() {
-  Dl_info self{};
-  dladdr(reinterpret_cast<void*>(&library_folder), &self);
-  return fs::path(self.dli_fname).parent_path();
-}
 
 // False if there is no such file or folder.
 bool collect(const fs::path& given, std::set<fs::path>& files) {

@@ -7,6 +7,7 @@
 #include <cstdlib>
 
 #include "support/error.hpp"
+#include "support/library_folder.hpp"
 
 namespace hipdnn {
 namespace {
@@ -67,10 +68,7 @@ std::vector<Path> loaded_libraries(std::string_view prefix) {
 }
 
 std::vector<Path> python_package_folders() {
-  std::vector<Path> folders;
-  if (Dl_info self; dladdr(reinterpret_cast<void*>(&loaded_paths), &self)) {
-    folders.push_back(Path(self.dli_fname).parent_path().parent_path());
-  }
+  std::vector<Path> folders{library_folder().parent_path()};
   for (const std::string& path : loaded_paths()) {
     for (std::string_view name : {"/site-packages/", "/dist-packages/"}) {
       const size_t at = path.find(name);

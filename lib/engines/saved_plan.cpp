@@ -2,6 +2,7 @@
 
 #include "engines/knob_codec.hpp"
 #include "graph/codec.hpp"
+#include "graph/container.hpp"
 #include "graph/flat_table.hpp"
 #include "support/hash.hpp"
 #include "support/log.hpp"
@@ -14,9 +15,6 @@ using flatbuffers::FlatBufferBuilder;
 namespace plan_slot {
 enum { version, engine_id, workspace_size, tensor_uids, payload, is_override_shape_enabled };
 }
-namespace container_slot {
-enum { graph, plan };
-}
 namespace recipe_slot {
 enum { version, graph, config, arch, kernels };
 }
@@ -24,18 +22,13 @@ namespace kernel_slot {
 enum { source_hash, checksum, binary };
 }
 
-constexpr char kContainerIdentifier[] = "HDGP", kRecipeIdentifier[] = "HDPL";
+constexpr char kRecipeIdentifier[] = "HDPL";
 constexpr uint32_t kPlanVersion = 1, kRecipeVersion = 1;
 
 // Aligned, so that another program can read a nested FlatBuffer where it lies.
 void write_nested(FlatBufferBuilder& builder, TableWriter& table, int slot, const Bytes& bytes) {
   builder.ForceVectorAlignment(bytes.size(), 1, alignof(int64_t));
   table.vector(slot, bytes);
-}
-
-bool has_identifier(std::span<const uint8_t> bytes, const char* identifier) {
-  return bytes.size() >= 2 * sizeof(flatbuffers::uoffset_t) &&
-         flatbuffers::BufferHasIdentifier(bytes.data(), identifier);
 }
 
 void check_version(const TableReader& table, int slot, uint32_t known, const char* what) {
@@ -84,7 +77,7 @@ Bytes plan_to_binary(const SavedPlan& plan) {
 }
 
 SavedPlan plan_from_binary(std::span<const uint8_t> bytes) {
-  if (!has_identifier(bytes, kContainerIdentifier)) return read_plan(bytes);
+  if (!is_container(bytes)) return read_plan(bytes);
   const Bytes plan = plan_in_container(bytes);
   if (plan.empty()) invalid("the container holds a graph, but no plan");
   return read_plan(plan);
@@ -99,7 +92,7 @@ Bytes container_of(const Bytes& graph, const Bytes& plan) {
 }
 
 bool holds_a_plan(std::span<const uint8_t> bytes) {
-  return has_identifier(bytes, kContainerIdentifier) && !plan_in_container(bytes).empty();
+  return is_container(bytes) && !plan_in_container(bytes).empty();
 }
 
 Bytes recipe_to_binary(const Recipe& recipe) {

@@ -1,5 +1,6 @@
 // The binary format: a FlatBuffer with root Graph, laid out as the installed graph.fbs says.
 #include "graph/codec.hpp"
+#include "graph/container.hpp"
 #include "graph/flat_table.hpp"
 #include "graph/rules.hpp"
 #include "graph/stored.hpp"
@@ -46,9 +47,6 @@ enum {
   count,
 };
 }
-
-constexpr char kContainerIdentifier[] = "HDGP";
-constexpr int kContainerGraphSlot = 0;
 
 // Writing
 
@@ -277,11 +275,6 @@ Graph read_graph(std::span<const uint8_t> bytes) {
   return {std::move(attributes), std::move(nodes)};
 }
 
-bool is_container(std::span<const uint8_t> bytes) {
-  return bytes.size() >= 2 * sizeof(flatbuffers::uoffset_t) &&
-         flatbuffers::BufferHasIdentifier(bytes.data(), kContainerIdentifier);
-}
-
 }  // namespace
 
 std::vector<uint8_t> to_binary(const Graph& graph) {
@@ -309,8 +302,8 @@ Graph from_binary(std::span<const uint8_t> bytes) {
   check_serialized_size(bytes.size());
   if (!is_container(bytes)) return read_graph(bytes);
   FlatBuffer container(bytes);
-  return read_graph(
-      TableReader::root(container, "SerializedGraphAndPlan").vector<uint8_t>(kContainerGraphSlot));
+  return read_graph(TableReader::root(container, "SerializedGraphAndPlan")
+                        .vector<uint8_t>(container_slot::graph));
 }
 
 }  // namespace hipdnn

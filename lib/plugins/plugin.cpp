@@ -29,8 +29,16 @@ void require_whole(const std::filesystem::path& file) {
   ElfW(Ehdr) header;
   if (!stream.read(reinterpret_cast<char*>(&header), sizeof header)) return;
   if (std::memcmp(header.e_ident, ELFMAG, SELFMAG) != 0) return;
-  if (header.e_shoff + header.e_shnum * header.e_shentsize > std::filesystem::file_size(file))
-    invalid("the file is truncated");
+  if (header.e_phentsize != sizeof(ElfW(Phdr))) return;  // another word size, which dlopen refuses
+  const uintmax_t size = std::filesystem::file_size(file);
+  stream.seekg(std::streamoff(header.e_phoff));
+  for (int index = 0; index < header.e_phnum; ++index) {
+    ElfW(Phdr) segment;
+    if (!stream.read(reinterpret_cast<char*>(&segment), sizeof segment) ||
+        (segment.p_type == PT_LOAD &&
+         (segment.p_offset > size || segment.p_filesz > size - segment.p_offset)))
+      invalid("the file is truncated");
+  }
 }
 
 void* open_library(const std::filesystem::path& file) {

@@ -67,6 +67,27 @@ void require_saving(const Plugin& plugin) {
     unsupported("the plugin ", plugin.name, " lacks the functions that save and load plans");
 }
 
+// Gives a plugin handle another stream than its own for one execution, after which the caller may
+// destroy that stream. It needs the session's lock.
+class LentStream {
+ public:
+  LentStream(PluginSession& session, Stream stream)
+      : session_(session), is_lent_(stream != session.stream()) {
+    const Plugin& plugin = session.plugin();
+    if (is_lent_) plugin.call(plugin.set_stream, session.handle(), hipStream_t(stream));
+  }
+  LentStream(const LentStream&) = delete;
+  ~LentStream() {
+    const Plugin& plugin = session_.plugin();
+    if (is_lent_)
+      plugin.call_or_warn(plugin.set_stream, session_.handle(), hipStream_t(session_.stream()));
+  }
+
+ private:
+  PluginSession& session_;
+  const bool is_lent_;
+};
+
 // It runs through the plugin handle that made it, whichever hipdnn handle it is executed with.
 class PluginExecutable final : public Executable {
  public:
@@ -89,7 +110,7 @@ class PluginExecutable final : public Executable {
       if (graph_) check_alignment(*graph_->tensors[slot], run.pointers[slot]);
       buffers_.push_back({header.tensor_uids[slot], run.pointers[slot]});
     }
-    if (session_.stream() != run.stream) session_.set_stream(run.stream);
+    const LentStream lent(session_, run.stream);
     if (!run.overrides.empty()) return execute_with_overrides(run);
     plugin.call(plugin.execute, session_.handle(), context_.get(), run.workspace, buffers_.data(),
                 uint32_t(buffers_.size()));
@@ -244,9 +265,11 @@ std::shared_ptr<const Executable> restore_plugin_plan(std::shared_ptr<PluginSess
   const Plugin& plugin = session->plugin();
   require_saving(plugin);
   const Data data = data_of(payload);
-  return std::make_shared<PluginExecutable>(
-      std::move(header), device, make_context(session, plugin.create_from_serialized, &data),
-      nullptr);
+  OwnedContext context = make_context(session, plugin.create_from_serialized, &data);
+  // Another version of the plugin, or another device, may need more than the one that saved it.
+  const size_t needed = workspace_from(*session, plugin.get_workspace_size, context.get());
+  header.workspace_size = std::max(header.workspace_size, int64_t(needed));
+  return std::make_shared<PluginExecutable>(std::move(header), device, std::move(context), nullptr);
 }
 
 }  // namespace hipdnn

@@ -2,7 +2,7 @@
 
 import re
 import struct
-from ctypes import c_void_p
+from ctypes import c_size_t, c_void_p
 
 import flatbuffers
 import hipdnn
@@ -66,11 +66,23 @@ def test_work_goes_to_the_stream_of_the_executing_handle(abi, probe):
     planning, other = abi.handle_with(plugin), abi.Handle()
     plan = abi.best_plan(planning, abi.custom_graph())
     abi.call("hipdnnSetStream", other, c_void_p(7))
-    for handle in (other, other, planning):
+    for handle in (other, planning):
         abi.execute(handle, plan, POINTERS)
     run = "ExecuteOpGraph 1 0"
-    expected = ["SetStream 2 7", "SetStream 1 7", run, run, "SetStream 1 0", run]
+    expected = ["SetStream 2 7", "SetStream 1 7", run, "SetStream 1 0", run]
     assert plugin.calls("SetStream", "ExecuteOpGraph") == expected
+
+
+@pytest.mark.parametrize("fails", [None, "ExecuteOpGraph"])
+def test_a_plugin_keeps_no_stream_that_was_lent_for_one_execution(abi, probe, fails):
+    """The caller may destroy it, and the plugin's next plan would then be made on it."""
+    plugin = probe(fails=fails)
+    handle = abi.handle_with(plugin)
+    abi.call("hipdnnSetStream", handle, c_void_p(5))
+    plan, pointers = abi.best_plan(handle, abi.custom_graph()), (c_void_p * 2)(64, 128)
+    arguments = handle, plan, c_size_t(2), pointers, None, c_void_p(7)
+    assert bool(abi.lib.hipdnnBackendExecutePointers_ext(*arguments)) == bool(fails)
+    assert plugin.calls("SetStream") == ["SetStream 1 5", "SetStream 1 7", "SetStream 1 5"]
 
 
 def test_a_declared_alignment_is_enforced(abi, probe):
@@ -136,6 +148,15 @@ def test_a_saved_plan_holds_the_plugins_payload(abi, probe):
     plugin.set(fails="Create")
     with abi.refused("INTERNAL_ERROR", "not loaded"):
         abi.load_plan(abi.Handle(), saved)
+
+
+@pytest.mark.parametrize(("needs_now", "expected"), [(4096, 4096), (0, 32)])
+def test_a_loaded_plan_has_the_workspace_that_the_plugin_needs_now(abi, probe, needs_now, expected):
+    plugin = probe(payload=b"p", workspace=32)
+    handle = abi.handle_with(plugin)
+    saved = abi.saved_plan(abi.best_plan(handle, abi.custom_graph()))
+    plugin.set(workspace=needs_now)
+    assert abi.load_plan(handle, saved).one("EXECUTION_PLAN_WORKSPACE_SIZE", "INT64") == expected
 
 
 def test_a_hidden_built_in_engine_loads_no_plan(abi):

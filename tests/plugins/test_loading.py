@@ -1,14 +1,18 @@
 """Finding, loading, refusing and unloading plugins, and the queries about what was loaded."""
 
+import contextlib
 import ctypes
 import re
 import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from ctypes import byref, c_char_p, c_size_t, c_void_p
 
 import hipdnn
 import pytest
 
-from .probe import ABSOLUTE, ADDITIVE, BUILT_IN, EAGER, ERROR, OFF, id_of
+from .probe import ABSOLUTE, ADDITIVE, BUILT_IN, EAGER, ERROR, LAZY, OFF, id_of
 
 NULL_POINTER = "BAD_PARAM_NULL_POINTER"
 KINDS = ["Engine", "Heuristic"]
@@ -44,6 +48,22 @@ def test_a_relative_path_starts_at_the_library(abi, probe, tmp_path, monkeypatch
     probe("here", folder=tmp_path / "more")
     monkeypatch.chdir(tmp_path)
     assert abi.loaded_paths(abi.handle_with("more")) == [beside.path]
+
+
+MOVES_AFTER_LOADING = """
+import ctypes, os
+lib = ctypes.CDLL("./libhipdnn_backend.so")
+os.chdir("elsewhere")
+assert lib.hipdnnCreateOnDevice_ext(ctypes.byref(ctypes.c_void_p()), b"cpu") == 0
+"""
+
+
+def test_the_default_folder_stays_beside_a_library_loaded_by_a_relative_path(probe, tmp_path):
+    shutil.copy(hipdnn.library_path(), tmp_path)
+    beside = probe(folder=tmp_path / "hipdnn_plugins/engines")
+    stray = probe(folder=tmp_path / "elsewhere/hipdnn_plugins/engines")
+    subprocess.run([sys.executable, "-S", "-c", MOVES_AFTER_LOADING], cwd=tmp_path, check=True)
+    assert (beside.calls("loaded"), stray.calls("loaded")) == (["loaded"], [])
 
 
 @pytest.fixture
@@ -153,13 +173,19 @@ def test_a_broken_plugin_is_skipped(abi, probe, warnings, settings, reason):
     assert broken.calls("Create", "unloaded") == ["unloaded"]
 
 
-@pytest.mark.parametrize("damage", ["missing", "empty", "text", "truncated"])
+def without_section_headers(elf):
+    """Loading needs none, and tools such as patchelf put code after them."""
+    return elf[:40] + bytes(8) + elf[48:60] + bytes(4) + elf[64:]
+
+
+@pytest.mark.parametrize("damage", ["missing", "empty", "text", "truncated", "truncated and bare"])
 def test_a_damaged_file_is_skipped(abi, probe, warnings, damage):
     path = probe().path
     contents = {
         "empty": b"",
         "text": b"not a library\n" * 99,
         "truncated": path.read_bytes()[:5000],
+        "truncated and bare": without_section_headers(path.read_bytes()[:5000]),
     }
     path.unlink()
     if damage in contents:
@@ -231,6 +257,25 @@ def test_eager_plugins_go_with_the_last_handle_or_at_once(abi, probe):
     assert len(plugin.calls("unloaded")) == 2
     with abi.refused("BAD_PARAM"):
         abi.call("hipdnnSetPluginUnloadMode_ext", 2)
+
+
+def test_threads_may_change_the_settings_while_others_make_handles(abi, probe):
+    a, b = probe("a"), probe("b")
+    abi.set_paths([a], ABSOLUTE)
+
+    def churn(thread):
+        for turn in range(thread, thread + 50):
+            with contextlib.suppress(abi.AbiError):  # Another thread's handle may be alive.
+                abi.set_paths([(a, b)[turn % 2]], ABSOLUTE)
+            abi.call("hipdnnSetPluginUnloadMode_ext", (LAZY, EAGER)[turn // 3 % 2])
+            abi.set_level(OFF)
+            assert abi.engine_names(abi.Handle()) in ([a.engine], [b.engine])
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(churn, range(4)))
+    abi.set_paths([], ABSOLUTE)
+    for first, last in [("loaded", "unloaded"), ("Create", "Destroy")]:
+        assert len(a.calls(first) + b.calls(first)) == len(a.calls(last) + b.calls(last)) > 0
 
 
 def test_a_plan_keeps_its_plugin_alive(abi, probe):

@@ -3,8 +3,8 @@
 // for each instruction set.
 #include "cpu/epilogue.h"
 
-#include "common/formulas.h"
 #include "cpu/convert.h"
+#include "cpu/epilogue_direct.h"
 
 namespace hipdnn::cpu::HIPDNN_CPU_ISA {
 namespace {
@@ -122,86 +122,6 @@ void encode_all(Register& codes, const T* values, DataType type, int count) {
     default:
       return with_code(type, [&](auto code) { each(code, type); });
   }
-}
-
-// Where the values of some rows lie. A constant row is one vector over and over.
-template <class T>
-struct Rows {
-  T* data;
-  i64 stride;
-  bool is_constant;
-
-  T* at(int row, int column) const {
-    return data + row * stride + (column & (int(is_constant) - 1));
-  }
-};
-
-template <class T>
-using FormulaLoop = void (*)(const Rows<T>& out, const Rows<T> (&inputs)[3],
-                             FormulaParameters parameters, int rows, int count);
-
-// A row's last vector overlaps the one before it, or else runs on past a row that is shorter.
-template <class T, Formula kFormula>
-void formula_loop(const Rows<T>& out, const Rows<T> (&inputs)[3], FormulaParameters parameters,
-                  int rows, int count) {
-  const Rows<T> to = out, a = inputs[0], b = inputs[1], c = inputs[2];
-  const int last = greater(count - kLanes<T>, 0);
-  for (int r = 0; r < rows; ++r) {
-    if constexpr (std::is_same_v<T, i64>) {
-      for (int i = 0; i < count; ++i)
-        *to.at(r, i) = integer_formula<kFormula>(*a.at(r, i), *b.at(r, i), *c.at(r, i));
-    } else {
-      using Formulas = RealFormulas<T, Vector<T>, Vector<BitsOf<T>>>;
-      for (int first = 0; first < count; first += kLanes<T>) {
-        const int i = lesser(first, last);
-        store(to.at(r, 0) + i,
-              Formulas::template apply<kFormula>(load(a.at(r, i)), load(b.at(r, i)),
-                                                 load(c.at(r, i)), parameters));
-      }
-    }
-  }
-}
-
-constexpr std::make_integer_sequence<int, kFormulas> kEveryFormula;
-
-template <class T, int... kNumber>
-FormulaLoop<T> loop_of(Formula formula, std::integer_sequence<int, kNumber...>) {
-  static constexpr FormulaLoop<T> kLoops[] = {
-      formula_loop < T, !std::is_same_v<T, i64> || has_integer_form(Formula(kNumber))
-                            ? Formula(kNumber)
-                            : Formula::IDENTITY > ...};
-  return kLoops[int(formula)];
-}
-
-// Without a call, which would cost as much as a short row does.
-template <class Code>
-HIPDNN_INLINE void copy(Code* to, const Code* from, int count) {
-  if (count < kLanes<Code>) {
-    __builtin_memcpy(to, from, count * sizeof(Code));
-    return;
-  }
-  const int last = count - kLanes<Code>;
-  for (int i = 0; i < last; i += kLanes<Code>) store(to + i, load(from + i));
-  store(to + last, load(from + last));
-}
-
-// How many of the tile's rows from r on, or of its columns from c on, are evenly spaced.
-i64 even_rows(const EpilogueArgs& args, const ResultTile& tile, i64 r) {
-  if (args.axes <= args.column_axes + 1) return tile.rows - r;
-  const i64 size = args.sizes[args.column_axes];
-  return lesser(tile.rows - r,
-                ceil_div(size - (tile.row + r * tile.row_step) % size, tile.row_step));
-}
-
-i64 even_columns(const EpilogueArgs& args, const ResultTile& tile, i64 c) {
-  if (args.column_axes == 1) return tile.columns - c;
-  const i64 size = args.sizes[0], column = tile.column + c * tile.column_step;
-  return lesser(tile.columns - c, ceil_div(size - column % size, tile.column_step));
-}
-
-// Between neighbouring rows that are evenly spaced.
-i64 row_stride_in(const EpilogueArgs& args, int tensor) {
-  return args.axes == args.column_axes ? 0 : args.tensors[tensor].strides[args.column_axes];
 }
 
 // Rows of `count` elements. The rows, and the elements of each, are evenly spaced in every tensor.
@@ -467,143 +387,19 @@ class Interpreter {
   Register codes_, unrounded_, converted_[3], registers_[kMaxInstructions];
 };
 
-// The usual program needs no conversions: all its values are FLOAT, and its tensors' rows are
-// contiguous or constant. It reads them where they lie, and its last formula stores to memory.
-class DirectInterpreter {
- public:
-  static bool takes(const EpilogueArgs& args, const ResultTile& tile) {
-    if (tile.column_step != 1 || lesser(tile.columns, args.sizes[0]) < kLanes<float>) return false;
-    for (int i = 0; i < args.instruction_count; ++i) {
-      const Instruction& instruction = args.program[i];
-      const Opcode opcode = instruction.opcode;
-      if (instruction.type != DataType::FLOAT) return false;
-      if (opcode == Opcode::compute && instruction.arithmetic != DataType::FLOAT) return false;
-      if (opcode != Opcode::read && opcode != Opcode::write) continue;
-      const i64 stride = args.tensors[instruction.operand].strides[0];
-      if (stride != 1 && stride != 0) return false;
-    }
-    return true;
-  }
-
-  DirectInterpreter(const EpilogueArgs& args, const ResultTile& tile, const float* result,
-                    i64 row_stride)
-      : args_(args),
-        tile_(tile),
-        result_{const_cast<float*>(result), row_stride},
-        capacity_(lesser(kMostCapacity,
-                         kRoom / args.instruction_count / kLanes<float> * kLanes<float>)) {}
-
-  void run() {
-    for (i64 r = 0, rows; r < tile_.rows; r += rows) {
-      rows = even_rows(args_, tile_, r);
-      for (i64 c = 0, columns; c < tile_.columns; c += columns) {
-        columns = even_columns(args_, tile_, c);
-        const ResultTile part{tile_.row + r * tile_.row_step, tile_.column + c, rows, columns,
-                              tile_.row_step};
-        float* const result = result_.data ? result_.data + r * result_.stride + c : nullptr;
-        columns < kLanes<float> ? run_narrow(part, result) : run_even(part, result);
-      }
-    }
-  }
-
- private:
-  // In floats: the registers of a whole program, and one of them.
-  static constexpr int kRoom = 8192, kMostCapacity = 1024;
-
-  __attribute__((noinline)) void run_narrow(const ResultTile& part, const float* result) {
-    Interpreter(args_, result, DataType::FLOAT).run(part, result_.stride);
-  }
-
-  void run_even(const ResultTile& part, float* result) {
-    i64 offsets[kMaxEpilogueTensors] = {};
-    args_.advance(offsets, args_.tensor_count, part.row, args_.column_axes, args_.axes);
-    args_.advance(offsets, args_.tensor_count, part.column, 0, args_.column_axes);
-    const int chunk_rows = int(greater<i64>(capacity_ / part.columns, 1));
-    for (i64 r = 0; r < part.rows; r += chunk_rows) {
-      for (i64 c = 0, count; c < part.columns; c += count) {
-        // The last chunk of a row is never shorter than a vector.
-        const i64 left = part.columns - c;
-        count = left <= capacity_ ? left : lesser<i64>(capacity_, left - kLanes<float>);
-        for (int t = 0; t < args_.tensor_count; ++t) {
-          const i64 row_stride = row_stride_in(args_, t) * part.row_step;
-          float* const data = static_cast<float*>(args_.tensors[t].data);
-          tensors_[t] = {data + offsets[t] + r * row_stride + c * args_.tensors[t].strides[0],
-                         row_stride};
-        }
-        run_chunk(result ? result + r * result_.stride + c : nullptr,
-                  int(lesser<i64>(chunk_rows, part.rows - r)), int(count));
-      }
-    }
-  }
-
-  void run_chunk(float* result, int rows, int count) {
-    for (int i = 0; i < args_.instruction_count; ++i) {
-      const Instruction& instruction = args_.program[i];
-      float* const own = registers_ + i * capacity_;
-      switch (instruction.opcode) {
-        case Opcode::result:
-          values_[i] = {result, result_.stride};
-          break;
-        case Opcode::scalar:
-          store(own, broadcast(bits_as<float>(u32(args_.scalars[instruction.operand]))));
-          values_[i] = {own, 0, true};
-          break;
-        case Opcode::read:
-          values_[i] = tensors_[instruction.operand];
-          if (args_.tensors[instruction.operand].strides[0] == 1) break;
-          for (int r = 0; r < rows; ++r)
-            store(own + r * kLanes<float>, broadcast(*values_[i].at(r, 0)));
-          values_[i] = {own, kLanes<float>, true};
-          break;
-        case Opcode::compute: {
-          const u8* const in = instruction.inputs;
-          const Rows<float> inputs[] = {values_[in[0]], values_[in[1]], values_[in[2]]};
-          const Rows<float>* const destination = destination_of(i, inputs, count);
-          values_[i] = destination ? *destination : Rows<float>{own, count};
-          loop_of<float>(instruction.formula, kEveryFormula)(values_[i], inputs,
-                                                             instruction.parameters, rows, count);
-          break;
-        }
-        default: {
-          const Rows<float>&to = tensors_[instruction.operand],
-                &from = values_[instruction.inputs[0]];
-          for (int r = 0; r < rows && to.data != from.data; ++r)
-            copy(to.at(r, 0), from.at(r, 0), count);
-        }
-      }
-    }
-  }
-
-  // The tensor that formula i may store to at once, or null. An output may lie where an input does,
-  // so only the last formula may, and not if it would read again what an overlapping vector has
-  // changed.
-  const Rows<float>* destination_of(int i, const Rows<float> (&inputs)[3], int count) const {
-    const Instruction& last = args_.program[args_.instruction_count - 1];
-    if (last.inputs[0] != i) return nullptr;
-    if (args_.program[i + 1].opcode != Opcode::write) return nullptr;
-    const Rows<float>& to = tensors_[last.operand];
-    for (const Rows<float>& input : inputs) {
-      if (input.data == to.data && count % kLanes<float> != 0) return nullptr;
-    }
-    return &to;
-  }
-
-  const EpilogueArgs& args_;
-  const ResultTile& tile_;
-  const Rows<float> result_;
-  const int capacity_;
-  Rows<float> tensors_[kMaxEpilogueTensors], values_[kMaxInstructions];
-  alignas(kCacheLineBytes) float registers_[kRoom];
-};
-
 }  // namespace
 
 template <class T>
 void store_result(const EpilogueArgs& args, const ResultTile& tile, const T* values,
                   i64 row_stride) {
   if constexpr (std::is_same_v<T, float>) {
-    if (DirectInterpreter::takes(args, tile))
-      return DirectInterpreter(args, tile, values, row_stride).run();
+    if (DirectInterpreter::takes(args, tile)) {
+      const auto run_narrow = [&](const ResultTile& part, const float* result) {
+        Interpreter(args, result, DataType::FLOAT).run(part, row_stride);
+      };
+      return DirectInterpreter(args).run(tile, {const_cast<float*>(values), row_stride},
+                                         run_narrow);
+    }
   }
   constexpr DataType kInteger = sizeof(T) == 4 ? DataType::INT32 : DataType::INT64;
   Interpreter(args, values, std::is_integral_v<T> ? kInteger : kTypeOf<T>).run(tile, row_stride);

@@ -56,6 +56,7 @@ def test_contiguous_floats_with_whole_and_partial_packs(isa, layout, monkeypatch
     style, image = Style(layout=layout), [5, 67, 3, 70]
     cases = [nodes.batchnorm(style, image), nodes.batchnorm_backward(style, image, False)]
     cases += [nodes.then(nodes.batchnorm_inference(style, image), "ADD", operand=image)]
+    cases += [nodes.pointwise(style, "SUB", image, dims) for dims in ([1, 67, 1, 1], [5, 1, 3, 1])]
     cases += [make(style, [70, 203]) for make in (nodes.layernorm, nodes.rmsnorm_backward)]
     cases += [nodes.layernorm_backward(style, [70, 203], False, mean=1e4)]
     cases += [nodes.reduction(style, mode, image, [1, 67, 1, 1]) for mode in ("NORM2", "MAX")]

@@ -26,8 +26,15 @@ int pack_width(const sweep::Sweep&, DataType real) {
 }
 
 // The number of threads plays no part, so it changes no sum.
-i64 splits_for(const sweep::Grouping& grouping) {
+i64 splits_for(const sweep::Planned& sweep) {
   constexpr i64 kMostSplits = 8192;  // one thread merges them
+  constexpr i64 kLeastLinePacks = 16;
+  const sweep::Grouping& grouping = sweep.args.grouping;
+  // With a line in each piece, the tasks go through memory in order.
+  if (!sweep.has_sums() && grouping.line_steps >= kLeastLinePacks &&
+      grouping.line_steps <= kPiecePacks) {
+    return grouping.steps / grouping.line_steps;
+  }
   return std::min(ceil_div(grouping.steps, kPiecePacks), kMostSplits);
 }
 
@@ -54,7 +61,7 @@ bool is_direct(const sweep::Planned& sweep) {
     case Routine::normalize_rows:
       return !grouping.across && are_plain({kX, kScale, Role::kBias});
     case Routine::row_gradients:
-      return !grouping.across && grouping.reduced_axes == 1 && splits_for(grouping) == 1 &&
+      return !grouping.across && grouping.reduced_axes == 1 && splits_for(sweep) == 1 &&
              are_plain({kX, kDy, kScale});
     case Routine::pool:
     case Routine::pool_gradient:
@@ -76,7 +83,7 @@ class CpuSweepStep : public sweep::SweepStep {
       return;
     }
     for (sweep::Planned& sweep : sweeps_) {
-      if (folds_groups(sweep.routine)) split(sweep, splits_for(sweep.args.grouping), work.knobs);
+      if (folds_groups(sweep.routine)) split(sweep, splits_for(sweep), work.knobs);
     }
   }
 

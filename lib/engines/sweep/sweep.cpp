@@ -95,6 +95,8 @@ std::vector<Stage> split_stages(const Sweep& sweep) {
 
 }  // namespace
 
+bool Sweep::has_sums() const { return split_stages(*this).size() > 1; }
+
 void Sweep::add(Role role, const Operand& operand) {
   if (!operand.present()) return;
   views[role] = {operand.type, Numbers(operand.strides, operand.strides + operand.rank),
@@ -185,7 +187,7 @@ void SweepStep::plan_groups(Planned& sweep, const Work& work) {
 void SweepStep::split(Planned& sweep, i64 splits, const Knobs& knobs) {
   Grouping& grouping = sweep.args.grouping;
   // With nothing to sum, splits only share out the work.
-  if (split_stages(sweep).size() > 1) {
+  if (sweep.has_sums()) {
     splits = choices.splits(
         knobs, std::max(splits, std::min(grouping.steps / kLeastSplitSteps, kMostSplits)), splits);
   }

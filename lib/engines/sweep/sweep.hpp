@@ -45,6 +45,9 @@ struct Sweep {
   // For the others.
   std::vector<Window> windows{};
 
+  // Whether it sums over its groups, and does not only apply statistics that it is given.
+  bool has_sums() const;
+
   // Gives the role to a tensor whose axes are the sweep's, or are 1 where it is broadcast.
   void add(Role role, const Operand& operand);
   // Likewise for one whose axes longer than 1 are those among first..end - 1, whatever its rank.

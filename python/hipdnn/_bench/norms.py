@@ -242,13 +242,23 @@ def add(shape: Shape) -> Contest:
     return _contest(shape, [a, b], ours, lambda: a + b)
 
 
-def bias_then_gelu(shape: Shape) -> Contest:
-    x, bias = shape.normal(), shape.per_column()
-
+def _bias_then(mode: hipdnn.PointwiseMode, x: torch.Tensor, bias: torch.Tensor) -> Call:
     def build(graph: hipdnn.Graph, x: Any, bias: Any) -> list[hipdnn.Tensor]:
-        return [graph.pointwise(graph.pointwise(x, bias, mode=Mode.ADD), mode=Mode.GELU_FWD)]
+        return [graph.pointwise(graph.pointwise(x, bias, mode=Mode.ADD), mode=mode)]
 
-    return _contest(shape, [x], _planned(build, x, bias[None]), lambda: functional.gelu(x + bias))
+    return _planned(build, x, bias)
+
+
+def bias_then_gelu(shape: Shape) -> Contest:
+    x, bias = shape.normal(), shape.per_column()[None]
+    return _contest(
+        shape, [x], _bias_then(Mode.GELU_FWD, x, bias), lambda: functional.gelu(x + bias)
+    )
+
+
+def bias_then_relu(shape: Shape) -> Contest:
+    x, bias = shape.normal(), shape.per_channel().to(shape.dtype).view(1, -1, 1, 1)
+    return _contest(shape, [x], _bias_then(Mode.RELU_FWD, x, bias), lambda: (x + bias).relu_())
 
 
 def gated_silu(shape: Shape) -> Contest:
@@ -292,7 +302,7 @@ def _cases(rows: list[Shape], images: list[Shape], stems: list[Shape]) -> list[C
         *(Case(make, shape) for make in row_norms for shape in rows),
         *(Case(make, shape) for make in batch_norms for shape in images),
         *(Case(make, shape) for make in pools for shape in stems),
-        *(Case(sum_of_planes, shape) for shape in images[-2:]),
+        *(Case(make, shape) for make in (sum_of_planes, bias_then_relu) for shape in images[:2]),
         *(Case(make, rows[0]) for make in others),
     ]
 

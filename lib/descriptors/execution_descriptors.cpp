@@ -121,7 +121,7 @@ std::vector<ShapeOverride> VariantPackDescriptor::checked_overrides() const {
   }
 
   std::vector<ShapeOverride> overrides;
-  std::unordered_set<int64_t> seen;
+  std::unordered_set<int64_t, UidHash> seen;
   auto dims = override_dims_.begin(), strides = override_strides_.begin();
   for (size_t index = 0; index < override_uids_.size(); ++index) {
     const int64_t uid = override_uids_[index], rank = override_ranks_[index];

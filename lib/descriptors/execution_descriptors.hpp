@@ -4,7 +4,6 @@
 #include <atomic>
 #include <memory>
 #include <span>
-#include <unordered_map>
 #include <vector>
 
 #include "descriptors/engine_descriptors.hpp"
@@ -32,7 +31,7 @@ class VariantPackDescriptor final : public Descriptor {
 
   std::vector<int64_t> uids_;
   std::vector<void*> pointers_;
-  std::unordered_map<int64_t, void*> pointers_by_uid_;
+  UidMap<void*> pointers_by_uid_;
   void* workspace_ = nullptr;
   Numbers override_uids_, override_ranks_, override_dims_, override_strides_;  // as they were set
   std::vector<ShapeOverride> overrides_;

@@ -7,6 +7,7 @@ busy machine changes little, and the bounds are far from what is usual.
 import json
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import c_abi
@@ -20,6 +21,8 @@ from .test_files import GOLDEN
 
 MIB = 1 << 20
 MOST_BYTES, MOST_NODES = 64 * MIB, 65536
+# A step between uids: the last two sizes of libstdc++'s hash tables on the way to the limit.
+ONE_BUCKET = 42043 * 85229
 
 
 def read(tmp_path, data):
@@ -146,8 +149,7 @@ def nodes_at(share):
 GROWING = {
     "a chain in JSON": lambda share: chain(nodes_at(share)),
     "a chain in binary": lambda share: binary(chain(nodes_at(share))),
-    # The last two sizes of libstdc++'s hash tables on the way.
-    "uids that share a bucket": lambda share: binary(chain(nodes_at(share), 42043 * 85229)),
+    "uids that share a bucket": lambda share: binary(chain(nodes_at(share), ONE_BUCKET)),
     "a node with many inputs": lambda share: binary(fan_in(nodes_at(share))),
 }
 GROWING_SLOWLY = {
@@ -180,6 +182,17 @@ def test_cost_at_a_limit_is_in_proportion(tmp_path, make):
     assert small["status"] == large["status"] == 0, large["error"]
     assert large["seconds"] < 16 * 6 * small["seconds"]
     assert large["bytes"] < 16 * 2 * small["bytes"]
+
+
+def test_a_variant_pack_costs_no_more_for_uids_that_share_a_bucket():
+    """A caller takes them from the graph, which may be a stranger's."""
+
+    def seconds(step):
+        start = time.process_time()
+        c_abi.variant_pack(dict.fromkeys(range(0, MOST_NODES * step, step), 16))
+        return time.process_time() - start
+
+    assert seconds(ONE_BUCKET) < 10 * seconds(1)
 
 
 def test_python_counts_the_nodes_before_it_looks_at_them():

@@ -7,6 +7,7 @@
 #include <fstream>
 
 #include "graph/codec.hpp"
+#include "graph/stored.hpp"
 #include "support/ids.hpp"
 #include "support/log.hpp"
 
@@ -17,13 +18,8 @@ namespace fs = std::filesystem;
 
 // The graph's UUID if it has one, else a hash of its text, so that equal graphs share a file.
 std::string file_name(const Graph& graph, const std::string& json) {
-  std::string id;
-  if (!graph.attributes.id) return concat("graph_", hex_id(id_of(json)).substr(2), ".json");
-  for (const uint8_t byte : *graph.attributes.id) {
-    if (const size_t at = id.size(); at == 8 || at == 13 || at == 18 || at == 23) id += '-';
-    for (const int digit : {byte >> 4, byte & 15}) id += "0123456789abcdef"[digit];
-  }
-  return concat("graph_", id, ".json");
+  const std::optional<Uuid>& id = graph.attributes.id;
+  return concat("graph_", id ? uuid_text(*id) : hex_id(id_of(json)).substr(2), ".json");
 }
 
 // Renamed into place, since other threads and processes may be writing the same graph.

@@ -129,17 +129,6 @@ std::string tensor_json(const TensorPtr& tensor) {
   return object_json(members);
 }
 
-std::string uuid_json(const Uuid& id) {
-  std::string text(kUuidPattern);
-  size_t at = 0;
-  for (const uint8_t byte : id) {
-    at += text[at] == '-';
-    text[at++] = "0123456789abcdef"[byte >> 4];
-    text[at++] = "0123456789abcdef"[byte & 15];
-  }
-  return string_json(text);
-}
-
 std::string version_json(ApiVersion version) {
   return object_json({{"major", integer_json(version.major)},
                       {"minor", integer_json(version.minor)},
@@ -158,7 +147,7 @@ std::string to_json(const Graph& graph) {
                   {"min_required_engine_api_version", version_json(required_version(graph))}};
   if (attributes.preferred_engine_id)
     members["preferred_engine_id"] = integer_json(*attributes.preferred_engine_id);
-  if (attributes.id) members["id"] = uuid_json(*attributes.id);
+  if (attributes.id) members["id"] = string_json(uuid_text(*attributes.id));
   members["tensors"] = array_json(graph.tensors, tensor_json);
   members["nodes"] = array_json(graph.nodes, node_json);
   return object_json(members);

@@ -29,6 +29,17 @@ Element converted(const Element& element, DataType from, DataType to) {
 
 }  // namespace
 
+std::string uuid_text(const Uuid& id) {
+  std::string text(kUuidPattern);
+  size_t at = 0;
+  for (const uint8_t byte : id) {
+    at += text[at] == '-';
+    text[at++] = "0123456789abcdef"[byte >> 4];
+    text[at++] = "0123456789abcdef"[byte & 15];
+  }
+  return text;
+}
+
 ApiVersion required_version(const Graph& graph) {
   uint32_t minor = graph.attributes.is_override_shape_enabled ? 1 : 0;
   for (const TensorPtr& tensor : graph.tensors) {

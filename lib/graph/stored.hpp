@@ -20,6 +20,7 @@ void check_readable(ApiVersion version);
 
 // How JSON spells a graph's id.
 constexpr std::string_view kUuidPattern = "xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx";
+std::string uuid_text(const Uuid& id);
 
 // A member of the union that holds a by-value tensor's element.
 struct ValueMember {

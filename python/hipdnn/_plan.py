@@ -212,7 +212,7 @@ class Plan:
         """Runs in step with `library`'s own work. `mixed` says that some arrays are not its."""
         if workspace is None:
             _owner, workspace = (
-                library.allocate_workspace(self._workspace) if self._workspace_size else (None, 0)
+                library.allocate(self._workspace) if self._workspace_size else (None, 0)
             )
         handle = self._graph.handle
         if self._device == "cpu":

@@ -33,10 +33,6 @@ class ArrayLibrary(abc.ABC):
     def allocate(self, layout: Layout, fill: float | None = None) -> tuple[Any, int]:
         """New memory for a result, and the address of its first element."""
 
-    def allocate_workspace(self, layout: Layout) -> tuple[Any, int]:
-        """`allocate` for plain bytes that the caller never sees."""
-        return self.allocate(layout)
-
     def finish(self, allocated: Any) -> Any:
         """The library's own array for what `allocate` made, once that is computed."""
         return allocated

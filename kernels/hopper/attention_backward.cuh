@@ -41,7 +41,8 @@ constexpr int kWidthA = (Config::head_dim_qk + 31) / 32 * 32,
 
 // The consumers share dQ^T by columns of K if it has two panels, else by queries. A block of dQ
 // sums is ordered [column / 16][query / 8][lane] float4, as the accumulators are.
-constexpr int kDqWidth = kWidthA > 64 ? 128 : 64, kDqQueries = kWidthA > 64 ? kBlockN : kBlockN / 2;
+constexpr int kDqWidth = dq_sums_width(Config::head_dim_qk);
+constexpr int kDqQueries = kDqWidth == 128 ? kBlockN : kBlockN / 2;
 static_assert(!kSumsDq || (kWidthA <= 128 && kDqQueries % 8 == 0));
 constexpr int kDsBarrier = 3;
 

@@ -7,7 +7,7 @@
 
 namespace hipdnn::hopper {
 
-constexpr int kDqWidth = Config::head_dim_qk > 64 ? 128 : 64;
+constexpr int kDqWidth = dq_sums_width(Config::head_dim_qk);
 
 struct QueryBlock {
   Rows queries;
@@ -37,11 +37,10 @@ HIPDNN_INLINE float dot(u32 a, u32 b) {
   return unpack<kType>(a, 0) * unpack<kType>(b, 0) + unpack<kType>(a, 1) * unpack<kType>(b, 1);
 }
 
-// Fills the QueryScratch and zeroes the counters. Four lanes to a query.
+// Fills the QueryScratch. Four lanes to a query.
 extern "C" __global__ void hipdnn_hopper_attention_prepare(
     const __grid_constant__ BackwardRowsParams params) {
   const AttentionArgs& args = params.args;
-  if (blockIdx.x == 0 && threadIdx.x < kMostBackwardPasses) params.counters[threadIdx.x] = 0;
   const QueryBlock block(params);
   if (block.first >= block.queries.length) return;
 

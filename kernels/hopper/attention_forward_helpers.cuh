@@ -6,18 +6,11 @@
 
 namespace hipdnn::hopper {
 
-// Zeroes a Schedule's counter. Unlike a memset, it lets the kernel that follows start at once.
-extern "C" __global__ void hipdnn_hopper_zero_counter(u32* counter) {
-  let_next_kernel_start();
-  *counter = 0;
-}
-
 // Writes kTransposedKeys keys of FP8 V a block, in the order of fp8_column. Keys that no query sees
-// become zeros. It also does the work of zero_counter, if `counter` is set.
+// become zeros.
 extern "C" __global__ void hipdnn_hopper_transpose_values(
     const __grid_constant__ TransposeParams params) {
   let_next_kernel_start();
-  if (params.counter && blockIdx.x == 0 && threadIdx.x == 0) *params.counter = 0;
   const AttentionArgs& args = params.args;
   const int pieces = params.padded_keys / kTransposedKeys, line = blockIdx.x / pieces;
   const int first = blockIdx.x % pieces * kTransposedKeys, words = args.head_dim_v / 4;

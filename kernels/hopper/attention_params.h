@@ -38,9 +38,9 @@ struct Schedule {
   int total;           // batch * heads * tiles_per_line * splits
   bool descending;     // the last tile of a line is its longest
   bool batch_fastest;  // neighbouring lines differ in batch entry rather than in head
-  // Blocks draw tiles from this, which is zero at launch. If it is null, tiles are dealt to the
-  // blocks forwards and backwards in turn, which evens out lengths that fall steadily.
-  u32* counter;
+  // The tile counter that blocks draw from. With none, tiles are dealt to the blocks forwards and
+  // backwards in turn, which evens out lengths that fall steadily.
+  int counter = kNoCounter;
 };
 
 struct ForwardParams {
@@ -74,12 +74,12 @@ struct QueryScratch {
   }
 };
 
-constexpr int kMostBackwardPasses = 3;
+// The floats in a query's dQ sums.
+HIPDNN_INLINE constexpr int dq_sums_width(int head_dim) { return head_dim > 64 ? 128 : 64; }
 
 // FP8 products need V with its keys contiguous: [batch, head, column, key] in the workspace.
 struct TransposeParams {
   u8* transposed;
-  u32* counter;
   int padded_keys;  // a multiple of kTransposedKeys
   AttentionArgs args;
 };
@@ -97,7 +97,6 @@ struct BackwardParams {
 struct BackwardRowsParams {
   QueryScratch scratch;
   float stats_unit;
-  u32* counters;  // of the passes' schedules
   AttentionArgs args;
 };
 

@@ -31,15 +31,19 @@ HIPDNN_INLINE WorkItem find_work(const Schedule& schedule, u32 index) {
           int(split)};
 }
 
+// Each is zero between launches. Nothing has to clear it: a launch draws once for each of its
+// items, and the last draw wraps around.
+__device__ u32 tile_counters[kTileCounters];
+
 // Calls visit(item) for each of this block's items. For one whole warp.
 template <class Visit>
 HIPDNN_INLINE void for_each_work_item(const Schedule& schedule, Visit visit) {
   u32 index = blockIdx.x;
   for (u32 round = 1; index < schedule.total; ++round) {
     visit(find_work(schedule, index));
-    if (schedule.counter) {
-      wait_for_previous_kernel();  // which zeroes the counter
-      if (lane_index() == 0) index = atomicAdd(schedule.counter, 1);
+    if (schedule.counter != kNoCounter) {
+      if (lane_index() == 0)
+        index = atomicInc(&tile_counters[schedule.counter], schedule.total - 1);
       index = uniform(index) + gridDim.x;
     } else {
       index = round * gridDim.x + (round % 2 ? gridDim.x - 1 - blockIdx.x : blockIdx.x);

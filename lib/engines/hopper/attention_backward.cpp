@@ -4,6 +4,7 @@
 
 #include "engines/hopper/attention_layout.hpp"
 #include "engines/hopper/attention_step.hpp"
+#include "engines/hopper/tile_counters.hpp"
 #include "engines/hopper/wgmma_text.hpp"
 #include "support/error.hpp"
 
@@ -106,7 +107,7 @@ class BackwardStep : public AttentionStep {
   enum { kPrepare, kFinishDq, kDsinkKernel, kFirstPass };
 
   size_t own_workspace_size() const override {
-    return kCounterBytes + scratch_rows_ * (2 + dq_width()) * sizeof(float);
+    return scratch_rows_ * (2 + dq_width()) * sizeof(float);
   }
 
   std::vector<KernelSource> own_sources() const override {
@@ -129,9 +130,9 @@ class BackwardStep : public AttentionStep {
   void launch(const AttentionArgs& args, std::byte* workspace, Stream stream) const override {
     BackwardRowsParams rows{.scratch = scratch_,
                             .stats_unit = problem_.has(kBias) ? 1 : std::numbers::log2e_v<float>,
-                            .counters = reinterpret_cast<u32*>(workspace),
+
                             .args = args};
-    float* floats = reinterpret_cast<float*>(workspace + kCounterBytes);
+    float* floats = reinterpret_cast<float*>(workspace);
     if (passes_[0].sums_dq()) rows.scratch.dq_sums = floats;
     rows.scratch.stats = floats + scratch_rows_ * dq_width();
     rows.scratch.delta = rows.scratch.stats + scratch_rows_;
@@ -148,7 +149,7 @@ class BackwardStep : public AttentionStep {
   }
 
   int dq_width() const {
-    return passes_[0].sums_dq() ? round_up(problem_.args.head_dim_qk, 64) : 0;
+    return passes_[0].sums_dq() ? dq_sums_width(problem_.args.head_dim_qk) : 0;
   }
 
   TiledLines work_of(const Pass& pass) const {
@@ -200,7 +201,7 @@ class BackwardStep : public AttentionStep {
                           .args = args};
     if (pass.bias_stages > 0) params.bias = bias_rows(args, queries).map(args.bias);
     if (is_dynamic(problem_, target_, params.schedule))
-      params.schedule.counter = rows.counters + index;
+      params.schedule.counter = tile_counter_for(stream);
     gpu_->launch(kernels_[first_pass_ + index],
                  persistent_shape(params.schedule.total, kBlockM / 64, true), params, stream);
   }

@@ -1,11 +1,11 @@
 // Plans and launches kernels/hopper/attention_forward.cuh.
 #include <algorithm>
-
 #include <numeric>
 
 #include "engines/hopper/attention_forward_tiles.hpp"
 #include "engines/hopper/attention_layout.hpp"
 #include "engines/hopper/attention_step.hpp"
+#include "engines/hopper/tile_counters.hpp"
 #include "engines/hopper/wgmma_text.hpp"
 #include "support/error.hpp"
 
@@ -57,19 +57,16 @@ class ForwardStep : public AttentionStep {
   }
 
  private:
-  enum { kZeroCounter, kTranspose, kMerge, kFirstVariant };
+  enum { kTranspose, kMerge, kFirstVariant };
 
-  // The workspace holds the counter, transposed values, partial O and partial stats.
+  // The workspace holds transposed values, partial O and partial stats.
   size_t own_workspace_size() const override {
-    const size_t bytes =
-        transposed_bytes_ + partial_rows_ * (problem_.args.head_dim_v + 1) * sizeof(float);
-    return dynamic_ || bytes > 0 ? kCounterBytes + bytes : 0;
+    return transposed_bytes_ + partial_rows_ * (problem_.args.head_dim_v + 1) * sizeof(float);
   }
 
   std::vector<KernelSource> own_sources() const override {
     const std::string helpers = "#include \"hopper/attention_forward_helpers.cuh\"\n";
-    std::vector<KernelSource> sources{{"hipdnn_hopper_zero_counter", helpers},
-                                      {"hipdnn_hopper_transpose_values", helpers},
+    std::vector<KernelSource> sources{{"hipdnn_hopper_transpose_values", helpers},
                                       {"hipdnn_hopper_attention_merge", helpers}};
     for (const ForwardTiles& tiles : variants_) sources.push_back(source_of(tiles));
     return sources;
@@ -94,10 +91,9 @@ class ForwardStep : public AttentionStep {
   }
 
   void launch(const AttentionArgs& args, std::byte* workspace, Stream stream) const override {
-    std::byte* transposed = workspace ? workspace + kCounterBytes : nullptr;
     ForwardParams params{.q = q_.map(args.q),
                          .k = k_.map(args.k),
-                         .v = v_.map(values(args, transposed)),
+                         .v = v_.map(values(args, workspace)),
                          .schedule = schedule_,
                          .packed_heads = partition_.packed_heads,
                          .packed_heads_reciprocal = ceil_div(1 << 16, partition_.packed_heads),
@@ -106,9 +102,9 @@ class ForwardStep : public AttentionStep {
                          .page_rows_v = v_.box_rows,
                          .args = args};
     if (tiles_.bias_stages > 0) params.bias = bias_rows(args, tiles_.block_m()).map(args.bias);
-    if (dynamic_) params.schedule.counter = reinterpret_cast<u32*>(workspace);
+    if (dynamic_) params.schedule.counter = tile_counter_for(stream);
     if (partial_rows_ > 0) {
-      params.partial_o = reinterpret_cast<float*>(transposed + transposed_bytes_);
+      params.partial_o = reinterpret_cast<float*>(workspace + transposed_bytes_);
       params.partial_stats = params.partial_o + partial_rows_ * args.head_dim_v;
     }
 
@@ -119,16 +115,11 @@ class ForwardStep : public AttentionStep {
       gpu_->launch(kernels_[kTranspose],
                    {.blocks = unsigned(transposed_bytes_ / args.head_dim_v / kTransposedKeys),
                     .threads = 128},
-                   TransposeParams{reinterpret_cast<u8*>(transposed), params.schedule.counter,
-                                   v_.columns, args},
-                   stream);
-    } else if (dynamic_) {
-      gpu_->launch(kernels_[kZeroCounter], {}, params.schedule.counter, stream);
+                   TransposeParams{reinterpret_cast<u8*>(workspace), v_.columns, args}, stream);
     }
-    gpu_->launch(
-        kernels_[kFirstVariant + partition_.variant],
-        persistent_shape(schedule_.total, tiles_.consumers, dynamic_ || transposed_bytes_ > 0),
-        params, stream);
+    gpu_->launch(kernels_[kFirstVariant + partition_.variant],
+                 persistent_shape(schedule_.total, tiles_.consumers, transposed_bytes_ > 0), params,
+                 stream);
     if (partial_rows_ > 0) {
       gpu_->launch(kernels_[kMerge],
                    {.blocks = unsigned(partial_rows_ / partition_.splits),

@@ -43,9 +43,8 @@ struct TiledLines {
   bool rows_are_queries = true;
 };
 
-// Its counter is left null: is_dynamic says whether it needs one.
-Schedule make_schedule(const AttentionProblem& problem, const Target& target,
-                       const TiledLines& work);
+// It has no counter: is_dynamic says whether a launch should give it one.
+Schedule make_schedule(const AttentionProblem& problem, const Target& target, const Work& work);
 bool is_dynamic(const AttentionProblem& problem, const Target& target, const Schedule& schedule);
 
 }  // namespace hipdnn::hopper

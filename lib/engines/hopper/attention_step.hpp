@@ -15,9 +15,6 @@ class AttentionStep : public Step {
   void run(const Invocation& invocation) const final;
 
  protected:
-  // The front of the workspace, for the schedules' counters.
-  static constexpr size_t kCounterBytes = 256;
-
   AttentionStep(const AttentionProblem& problem, const Target& target, const Knobs& knobs);
 
   virtual size_t own_workspace_size() const = 0;

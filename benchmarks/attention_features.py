@@ -131,20 +131,18 @@ class Ragged(Problem):
         return super().sample(array)[:, -self.lengths[-1] :]
 
     def peers(self) -> dict[str, Attention]:
-        longest, offsets = max(self.lengths), self.starts.long()
+        starts, longest = self.starts, max(self.lengths)
         sequence = torch.repeat_interleave(self.starts.diff())
 
-        def nested(*inputs: torch.Tensor) -> torch.Tensor:
-            jagged = [
-                torch.nested.nested_tensor_from_jagged(
-                    as_tokens(array), offsets, min_seqlen=min(self.lengths), max_seqlen=longest
-                ).transpose(1, 2)
-                for array in inputs
-            ]
-            return from_tokens(with_backend("cuDNN")(*jagged).transpose(1, 2).values(), 1)
+        def cudnn(*inputs: torch.Tensor) -> torch.Tensor:
+            # Nested tensors come to this operator too, but wait for the GPU on the way.
+            o, *_ = torch.ops.aten._cudnn_attention_forward(
+                *map(as_tokens, inputs), None, starts, starts, longest, longest, True
+            )
+            return from_tokens(o, 1)
 
         return {
-            "cuDNN": nested,
+            "cuDNN": cudnn,
             "flash": with_varlen(self.starts, longest),
             "flex": with_flex(sum(self.lengths), lambda b, h, i, j: sequence[i] == sequence[j]),
         }

@@ -36,8 +36,7 @@ constexpr bool kSumsDq = kOwnsKeys && Config::finds_dq;
 
 constexpr int kConsumers = 2, kBlockM = 64 * kConsumers, kBlockN = Config::block_n;
 constexpr int kStepsA = (Config::head_dim_qk + 15) / 16, kStepsB = (Config::head_dim_v + 15) / 16;
-constexpr int kWidthA = (Config::head_dim_qk + 31) / 32 * 32,
-              kWidthB = (Config::head_dim_v + 31) / 32 * 32;
+constexpr int kWidthA = Config::head_dim_qk, kWidthB = Config::head_dim_v;
 
 // The consumers share dQ^T by columns of K if it has two panels, else by queries. A block of dQ
 // sums is ordered [column / 16][query / 8][lane] float4, as the accumulators are.

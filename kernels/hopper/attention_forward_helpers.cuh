@@ -50,9 +50,11 @@ extern "C" __global__ void hipdnn_hopper_attention_merge(
     const __grid_constant__ ForwardParams params) {
   const AttentionArgs& args = params.args;
   const int rows = gridDim.x, row = blockIdx.x, splits = params.schedule.splits;
-  const int query = row % args.seq_len_q, head = row / args.seq_len_q % args.heads_q;
-  const Rows queries =
-      Sequence::of<kLengths | kPacked>(args, row / args.seq_len_q / args.heads_q).q;
+  const i64 packed_row = (params.first_split_row + row) / params.packed_heads;
+  const i64 first_head = packed_row / args.seq_len_q * params.packed_heads;
+  const int query = packed_row % args.seq_len_q;
+  const int head = first_head % args.heads_q + (params.first_split_row + row) % params.packed_heads;
+  const Rows queries = Sequence::of<kLengths | kPacked>(args, first_head / args.heads_q).q;
   const int column = threadIdx.x;
   const i64 place = queries.offset<kPacked>(args.o, head) + query * args.o.stride[2] + column;
   if (query >= rows_written(args.o, args.starts_q, queries, args.seq_len_q)) return;

@@ -33,9 +33,10 @@ constexpr int kTileCounters = 1 << 14, kNoCounter = -1;
 struct Schedule {
   int batch, heads;
   int tiles_per_line;
-  int splits;  // pieces that each tile's columns are cut into
+  // The first whole_tiles are one item each. The columns of the rest are cut into `splits` items.
+  int whole_tiles, splits;
   int section_lines, last_section_lines;
-  int total;           // batch * heads * tiles_per_line * splits
+  int total;           // of items
   bool descending;     // the last tile of a line is its longest
   bool batch_fastest;  // neighbouring lines differ in batch entry rather than in head
   // The tile counter that blocks draw from. With none, tiles are dealt to the blocks forwards and
@@ -49,11 +50,15 @@ struct ForwardParams {
   // Heads that share K and V and one tile, whose rows are then (query, head) pairs.
   int packed_heads;
   int packed_heads_reciprocal;   // 2^16 / packed_heads, rounded up: exact for dividing a row by
-  int queries_per_consumer;      // 64 / packed_heads
+  int queries_per_consumer;      // at most 64 / packed_heads
   int page_rows_k, page_rows_v;  // rows in one load from a page pool
-  // With more than one split: [split, batch, head, query] rows of O and their stats.
+  // The tiles that are split hold the last split_rows rows of O, counting in the order [batch, head
+  // / packed_heads, query, head % packed_heads]. Each split writes its own copy of them.
+  i64 first_split_row;
+  int split_rows;
   float* partial_o;
   float* partial_stats;
+  void* carried_o;  // CarriedSums for each consumer of each block, unless shared memory holds them
   AttentionArgs args;
 };
 

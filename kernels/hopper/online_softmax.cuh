@@ -1,9 +1,9 @@
 // Softmax over a row that arrives a block at a time.
 //
 // Exponentials are taken relative to a reference that need not be the row's maximum, only close
-// enough that nothing overflows. So the reference moves only when a score exceeds it by a factor
-// of 2^kHeadroom, which after a row's first block is rare, and most blocks neither find their
-// maximum nor rescale the output.
+// enough that nothing overflows. So references move only when some score is far above its own,
+// which after a row's first block is rare, and most blocks neither find their maximum nor rescale
+// the output.
 #pragma once
 
 #include "hopper/scores.cuh"
@@ -11,8 +11,10 @@
 namespace hipdnn::hopper {
 
 struct OnlineSoftmax {
-  // FP8 has little range to spare, and an amax needs the true maximum.
-  static constexpr float kHeadroom = uses(kAmax) ? 0 : is_fp8(Config::type) ? 3 : 8;
+  // The largest weight: what FP8 holds, and little enough in 16 bits to keep the sums accurate.
+  static constexpr float kLargest = Config::type == DataType::FP8_E5M2   ? 57344
+                                    : Config::type == DataType::FP8_E4M3 ? 448
+                                                                         : 256;
   // Exponents come from one FMA, which rounds the reference. Past this base-2 logit that would
   // show, and in the end overflow, so the reference is subtracted first.
   static constexpr float kLargestFolded = 1024;
@@ -24,6 +26,16 @@ struct OnlineSoftmax {
   float limit[2];       // a score above this needs raise_reference
   float offset[2];      // the FMA's addend
   float sum[2];         // this lane's share of the denominator
+
+  // Halving a gain leaves every rounding as it was, and lets weights exceed their reference by 8
+  // times. An amax needs the true maximum, and so no such room. Rough weights follow no rounding
+  // of the caller's, and need all the range that they can get.
+  static HIPDNN_INLINE float gain_for(float scale_s) {
+    if (Config::rough_weights) return 32;
+    float gain = scale_s == 0 ? 1 : fabsf(scale_s);
+    for (int i = 0; i < 3 && !uses(kAmax) && gain * 8 > kLargest; ++i) gain /= 2;
+    return gain;
+  }
 
   HIPDNN_INLINE void reset() {
     reference[0] = reference[1] = -infinity();
@@ -53,7 +65,8 @@ struct OnlineSoftmax {
   // far.
   template <int kN>
   HIPDNN_INLINE void raise_reference(Accumulator<kN>& scores, float (&correction)[2]) {
-    const float headroom = __fdividef(kHeadroom, to_log2);
+    const float headroom =
+        uses(kAmax) ? 0 : __fdividef(fmaxf(log2f(kLargest) - gain_log2, 0), to_log2);
     float unfolded[2];
     HIPDNN_UNROLL
     for (int row = 0; row < 2; ++row) {
@@ -62,7 +75,7 @@ struct OnlineSoftmax {
       for (int i = 2; i < kN / 4; ++i)
         top[i % 2] = fmaxf(top[i % 2], scores.at[i / 2 * 4 + row * 2 + i % 2]);
       const float highest = row_max(fmaxf(top[0], top[1]));
-      const bool moves = highest > reference[row] + headroom;
+      const bool moves = highest > reference[row];
       correction[row] = moves ? fast_exp2((reference[row] - highest) * to_log2) : 1;
       reference[row] = moves ? highest : reference[row];
       sum[row] *= correction[row];
@@ -84,6 +97,78 @@ struct OnlineSoftmax {
       score = fast_exp2(fmaf(score, to_log2, offset[row]));
       sum[row] += score;
     });
+  }
+
+  // Whether the two functions below may be used by the warp: its exponents come from one FMA.
+  HIPDNN_INLINE bool can_guess() const {
+    return __all_sync(kAllLanes, limit[0] + limit[1] != -infinity());
+  }
+
+  // Finds the weights on the guess that no reference has to move, which spares the search of
+  // may_overflow: a small sum shows that its terms are small. If the guess was wrong for the warp,
+  // it says so and has changed only `out`.
+  template <int kN, int kSteps>
+  HIPDNN_INLINE bool try_weights(const Accumulator<kN>& scores, Fragments<kSteps>& out) {
+    // FP8 has room for only eight weights as large as the reference's in one sum.
+    constexpr int kParts = is_fp8(Config::type) ? kN / 32 : 1, kPartSize = kN / 2 / kParts;
+    float parts[kParts][2] = {};
+    Accumulator<kN> weights = scores;
+    weights.each([&](float& weight, int element) {
+      const int row = scores.row_of(element);
+      weight = fast_exp2(fmaf(weight, to_log2, offset[row]));
+      float& part = parts[element / kPartSize][row];
+      part = element % kPartSize == 2 * row ? weight : part + weight;
+    });
+    to_fragments<Config::type>(out, weights);
+
+    int top = 0;
+    for (const auto& part : parts)
+      top = max(top, max(__float_as_int(part[0]), __float_as_int(part[1])));
+    if (__any_sync(kAllLanes, top > __float_as_int(is_fp8(Config::type) ? kLargest : 4 * kLargest)))
+      return false;
+    for (const auto& part : parts) {
+      sum[0] += part[0];
+      sum[1] += part[1];
+    }
+    return true;
+  }
+
+  // The same for E4M3 without the exponential unit, which would take as long as the products. A
+  // number in fixed point, read as the bits of a half, is 2 to its power within 3%: half of what
+  // rounding to E4M3 then adds. The tensor cores could sum the weights for less, but would
+  // miss the many that round to zero.
+  template <int kN, int kSteps>
+  HIPDNN_INLINE bool try_rough_weights(const Accumulator<kN>& scores, Fragments<kSteps>& out) {
+    // Rounding to a subnormal half gives the fixed point, in 64ths. The bias is a half's, less the
+    // mean error.
+    constexpr float kUnit = 0x1p-18f, kBias = 15 - 0.0575f;
+    constexpr u32 kLargestFixed = 0x5f00 / 16;
+    const float slope = to_log2 * kUnit;
+    const float base[2] = {(offset[0] + kBias) * kUnit, (offset[1] + kBias) * kUnit};
+    u32 top = 0, parts[2] = {};
+    HIPDNN_UNROLL
+    for (int i = 0; i < kSteps * 4; ++i) {
+      u32 fixed[2];
+      u16 weights[2];
+      HIPDNN_UNROLL
+      for (int half = 0; half < 2; ++half) {
+        const float* pair = &scores.at[i / 2 * 8 + i % 2 * 2 + half * 4];
+        asm("cvt.rn.relu.f16x2.f32 %0, %2, %1;"
+            : "=r"(fixed[half])
+            : "f"(fmaf(pair[0], slope, base[i % 2])), "f"(fmaf(pair[1], slope, base[i % 2])));
+        const u32 halves = fixed[half] * 16;
+        parts[i % 2] = i < 2 && half == 0 ? halves : sum_of_halves(parts[i % 2], halves);
+        asm("cvt.rn.satfinite.e4m3x2.f16x2 %0, %1;" : "=h"(weights[half]) : "r"(halves));
+      }
+      top = max_of_halves(max_of_halves(top, fixed[0]), fixed[1]);
+      out.at[i / 4][i % 4] = weights[0] | u32(weights[1]) << 16;
+    }
+    out.pin();
+    const bool right = __all_sync(kAllLanes, max(top & 0xffff, top >> 16) <= kLargestFixed);
+    for (int row = 0; row < 2; ++row)
+      sum[row] +=
+          right ? unpack<DataType::HALF>(parts[row], 0) + unpack<DataType::HALF>(parts[row], 1) : 0;
+    return right;
   }
 
   struct Total {

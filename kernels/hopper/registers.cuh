@@ -21,6 +21,17 @@ HIPDNN_INLINE float fast_tanh(float x) {
   return 1 - 2 * reciprocal;
 }
 
+// These work on both halves of a word at once.
+HIPDNN_INLINE u32 sum_of_halves(u32 a, u32 b) {
+  asm("add.rn.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
+}
+
+HIPDNN_INLINE u32 max_of_halves(u32 a, u32 b) {
+  asm("max.u16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
+}
+
 // Over the four lanes that share a row.
 HIPDNN_INLINE float row_max(float x) {
   x = fmaxf(x, __shfl_xor_sync(kAllLanes, x, 1));
@@ -154,7 +165,8 @@ HIPDNN_INLINE void write_row(const Accumulator<kN>& tile, int row, RowOutput out
     for (int group = 0; group < kN / 8; group += 4) {
       u32 words[4];
       HIPDNN_UNROLL
-      for (int i = 0; i < 4; ++i) words[i] = pack<kType>(value(group + i, 0), value(group + i, 1));
+      for (int i = 0; i < 4; ++i)
+        words[i] = group + i < kN / 8 ? pack<kType>(value(group + i, 0), value(group + i, 1)) : 0;
       transpose_among_row_lanes(words);
       const bool written = group * 8 < out.columns - lane * 8;
       asm volatile(

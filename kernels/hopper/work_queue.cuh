@@ -8,12 +8,15 @@
 namespace hipdnn::hopper {
 
 struct WorkItem {
-  int batch, head, tile, split;
+  int batch, head, tile;
+  int split, splits;
 };
 
 HIPDNN_INLINE WorkItem find_work(const Schedule& schedule, u32 index) {
-  const u32 split = index % schedule.splits;
-  index /= schedule.splits;
+  const u32 whole = lesser<u32>(index, schedule.whole_tiles);
+  const u32 splits = index < schedule.whole_tiles ? 1 : schedule.splits;
+  const u32 split = (index - whole) % splits;
+  index = whole + (index - whole) / splits;
   // Counting from the end puts the one short section first.
   const u32 lines = schedule.batch * schedule.heads;
   const u32 from_end = lines * schedule.tiles_per_line - 1 - index;
@@ -28,7 +31,7 @@ HIPDNN_INLINE WorkItem find_work(const Schedule& schedule, u32 index) {
   const int fast = line % fast_extent, slow = line / fast_extent;
   return {schedule.batch_fastest ? fast : slow, schedule.batch_fastest ? slow : fast,
           int(schedule.descending ? shortness : schedule.tiles_per_line - 1 - shortness),
-          int(split)};
+          int(split), int(splits)};
 }
 
 // Each is zero between launches. Nothing has to clear it: a launch draws once for each of its

@@ -217,6 +217,8 @@ FORWARD = [
         for seq, size in [((1, 9), 16), ((1, 700), 64), ((2, 129), 16), ((1, 300), 1)]
     ]),
     row("fp8", [*at_shapes(FP8), crowded(FP8)]),
+    row("fp8-without-stats", [*tile_edges(FP8.but(extras=())), crowded(FP8.but(extras=()))]),
+    row("fp8-d80-window-sink", windows(FP8.but(dim=(80, 80), sink=True, extras=())), MORE),
     row("fp8-d64", tile_edges(FP8.but(dim=(64, 64), out_type=None))),
     row("fp8-d256-causal", both_alignments(at_shapes(FP8.but(dim=(256, 256), causal=True)))),
     row("fp8-lengths", both_alignments(at_shapes(FP8.but(causal=True, heads=GROUPED, **LENGTHS)))),

@@ -2,7 +2,6 @@
 #include "engines/hopper/attention.hpp"
 
 #include <algorithm>
-#include <iterator>
 
 #include "engines/gpu/attention.hpp"
 #include "engines/hopper/attention_layout.hpp"
@@ -86,38 +85,24 @@ void check_layouts(const AttentionProblem& problem) {
 
 AttentionStep::AttentionStep(const AttentionProblem& problem, const Target& target,
                              const Knobs& knobs)
-    : problem_(problem),
-      target_(target),
-      portable_(gpu::plan_fallback_attention(problem, target, knobs)) {}
+    : StepWithFallback(gpu::plan_fallback_attention(problem, target, knobs)),
+      problem_(problem),
+      target_(target) {}
 
-size_t AttentionStep::workspace_size() const {
-  return std::max(own_workspace_size(), portable_->workspace_size());
-}
-
-std::vector<KernelSource> AttentionStep::sources() const {
-  std::vector<KernelSource> sources = own_sources();
-  std::ranges::move(portable_->sources(), std::back_inserter(sources));
-  return sources;
-}
-
-void AttentionStep::load(Gpu& gpu, std::span<const Kernel> kernels) {
-  const size_t own = kernels.size() - portable_->sources().size();
+void AttentionStep::load_own(Gpu& gpu, std::span<const Kernel> kernels) {
   gpu_ = &gpu;
-  kernels_.assign(kernels.begin(), kernels.begin() + own);
-  portable_->load(gpu, kernels.subspan(own));
+  kernels_.assign(kernels.begin(), kernels.end());
 }
 
-void AttentionStep::run(const Invocation& invocation) const {
+bool AttentionStep::try_to_run(const Invocation& invocation) const {
   const AttentionArgs args = problem_.bind(invocation.pointers);
   uintptr_t address_bits =
       loads_bias_by_tma(problem_) ? reinterpret_cast<uintptr_t>(args.bias.data) : 0;
   for (const RowTensor& tensor : kRowTensors)
     address_bits |= reinterpret_cast<uintptr_t>((args.*tensor.field).data);
-  if (address_bits % 16 == 0) {
-    launch(args, invocation.workspace, invocation.stream);
-  } else {
-    portable_->run(invocation);
-  }
+  if (address_bits % 16 != 0) return false;
+  launch(args, invocation.workspace, invocation.stream);
+  return true;
 }
 
 LaunchShape AttentionStep::persistent_shape(int tiles, int consumers,

@@ -31,7 +31,13 @@ std::vector<Route> routes_of(const AttentionProblem& problem, const Knobs& knobs
   const int widest = std::max(problem.args.head_dim_qk, problem.args.head_dim_v);
   const bool needs_registers = problem.has(kSoftcap | kBias | kDropoutGenerator | kAlibi);
   std::vector<Route> routes;
-  if (widest > 128) {
+  const int padded_qk = round_up(problem.args.head_dim_qk, 64),
+            padded_v = round_up(problem.args.head_dim_v, 64);
+  if (widest > 128 && padded_qk + padded_v <= 320 && padded_v <= 192 && !needs_registers) {
+    // dK and dV just fit a thread's registers together, beside small blocks of scores.
+    routes = {{{.finds_dk = true, .finds_dv = true, .block_n = 48},
+               {.finds_dq = true, .block_n = padded_qk <= 192 ? 96 : 64}}};
+  } else if (widest > 128) {
     // dK and dV together would take all of a thread's registers.
     const int block_n = problem.has(kSoftcap | kBias | kDropoutGenerator) ? 48 : 64;
     routes = {{{.finds_dk = true, .block_n = block_n, .stages_b = 1},
@@ -81,7 +87,8 @@ class BackwardStep : public AttentionStep {
   BackwardStep(const AttentionProblem& problem, const Target& target, const Knobs& knobs)
       : AttentionStep(problem, target, knobs),
         routes_(routes_of(problem, knobs)),
-        route_(choose_route(problem, target, routes_)),
+        route_(choices.tile(knobs, routes_.size(),
+                            knobs.saves_workspace ? 0 : choose_route(problem, target, routes_))),
         passes_(routes_[route_]) {
     const AttentionArgs& args = problem.args;
     if (args.heads_k != args.heads_v) unsupported("backward needs as many heads in k as in v");
@@ -169,8 +176,7 @@ class BackwardStep : public AttentionStep {
 
   KernelSource source_of(const Pass& pass) const {
     const AttentionArgs& args = problem_.args;
-    std::set<int> widths{pass.block_n, round_up(args.head_dim_qk, 32),
-                         round_up(args.head_dim_v, 32)};
+    std::set<int> widths{pass.block_n, args.head_dim_qk, args.head_dim_v};
     if (pass.sums_dq() && args.head_dim_qk <= 64) widths.insert(pass.block_n / 2);
     const ConfigText config =
         attention_config(problem_, target_)

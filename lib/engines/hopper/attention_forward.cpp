@@ -17,7 +17,7 @@ class ForwardStep : public AttentionStep {
   ForwardStep(const AttentionProblem& problem, const Target& target, const Knobs& knobs)
       : AttentionStep(problem, target, knobs),
         variants_(forward_variants(problem)),
-        partition_(choose_partition(problem, target, variants_)),
+        partition_(choose_partition(problem, target, variants_, knobs, choices)),
         tiles_(variants_[partition_.variant]) {
     const AttentionArgs& args = problem.args;
     const int heads = args.heads_q / partition_.packed_heads;
@@ -27,13 +27,20 @@ class ForwardStep : public AttentionStep {
         problem, target,
         {.heads = heads,
          .tiles_per_line = partition_.tiles_per_line,
+         .whole_tiles = partition_.whole_tiles,
          .splits = partition_.splits,
          .streamed_bytes_per_line = ceil_div<int64_t>(kv_bytes * args.heads_k, heads)});
     dynamic_ = is_dynamic(problem, target, schedule_);
-    if (partition_.splits > 1)
-      partial_rows_ = size_t(partition_.splits) * args.batch * args.heads_q * args.seq_len_q;
+    if (partition_.splits > 1) {
+      const int64_t line_rows = int64_t(args.seq_len_q) * partition_.packed_heads;
+      const int tile_rows = tiles_.block_m() / 64 * (64 - 64 % partition_.packed_heads);
+      first_split_row_ = partition_.whole_tiles / partition_.tiles_per_line * line_rows +
+                         int64_t(partition_.whole_tiles % partition_.tiles_per_line) * tile_rows;
+      split_rows_ = int(args.batch * heads * line_rows - first_split_row_);
+    }
 
-    q_ = query_rows(args, args.head_dim_qk, 64 / partition_.packed_heads);
+    // TMA is slow to fill in rows that do not exist, so a box has no more than there are queries.
+    q_ = query_rows(args, args.head_dim_qk, std::min(64 / partition_.packed_heads, args.seq_len_q));
     q_.box_heads = partition_.packed_heads;
     k_ = key_layout(args.heads_k, args.head_dim_qk, args.page_table_k, args.paging_k);
     v_ = key_layout(args.heads_v, args.head_dim_v, args.page_table_v, args.paging_v);
@@ -44,11 +51,15 @@ class ForwardStep : public AttentionStep {
       k_.l2_use = v_.l2_use = is_short ? L2Use::evict_first : L2Use::evict_unchanged;
     }
     if (is_fp8(args.v.type)) {
+      if (knobs.saves_workspace) unsupported("FP8 values are transposed in the workspace");
       if (reads_once && args.seq_len_q * partition_.packed_heads < 64)
         unsupported("transposing FP8 values does not pay for so few queries");
       v_ = {round_up(args.seq_len_kv, kTransposedKeys), args.heads_v, args.batch, args.head_dim_v,
             tiles_.width_o};
       transposed_bytes_ = size_t(args.batch) * args.heads_v * args.head_dim_v * v_.columns;
+      if (!tiles_.carries_in_shared)
+        carried_floats_ = size_t(std::min(schedule_.total, target.multiprocessors)) *
+                          tiles_.block_m() * tiles_.width_o;
     }
     q_.check(args.q);
     k_.check(args.k);
@@ -59,9 +70,10 @@ class ForwardStep : public AttentionStep {
  private:
   enum { kTranspose, kMerge, kFirstVariant };
 
-  // The workspace holds transposed values, partial O and partial stats.
+  // The workspace holds transposed values, carried O, partial O and partial stats.
   size_t own_workspace_size() const override {
-    return transposed_bytes_ + partial_rows_ * (problem_.args.head_dim_v + 1) * sizeof(float);
+    return transposed_bytes_ +
+           (carried_floats_ + partial_rows() * (problem_.args.head_dim_v + 1)) * sizeof(float);
   }
 
   std::vector<KernelSource> own_sources() const override {
@@ -83,7 +95,10 @@ class ForwardStep : public AttentionStep {
                                   .set("width_o", tiles.width_o)
                                   .set("stages", tiles.stages)
                                   .set("query_stages", tiles.query_stages)
-                                  .set("bias_stages", tiles.bias_stages);
+                                  .set("bias_stages", tiles.bias_stages)
+                                  .set("quick_steps", tiles.quick_steps)
+                                  .set("rough_weights", tiles.rough_weights)
+                                  .set("carries_in_shared", tiles.carries_in_shared);
     return {"hipdnn_hopper_attention_forward",
             wgmma_text(args.q.type, {tiles.block_n, tiles.width_o}) +
                 config.including("hopper/attention_forward.cuh"),
@@ -100,12 +115,16 @@ class ForwardStep : public AttentionStep {
                          .queries_per_consumer = q_.box_rows,
                          .page_rows_k = k_.box_rows,
                          .page_rows_v = v_.box_rows,
+                         .first_split_row = first_split_row_,
+                         .split_rows = split_rows_,
                          .args = args};
     if (tiles_.bias_stages > 0) params.bias = bias_rows(args, tiles_.block_m()).map(args.bias);
     if (dynamic_) params.schedule.counter = tile_counter_for(stream);
-    if (partial_rows_ > 0) {
-      params.partial_o = reinterpret_cast<float*>(workspace + transposed_bytes_);
-      params.partial_stats = params.partial_o + partial_rows_ * args.head_dim_v;
+    float* floats = reinterpret_cast<float*>(workspace + transposed_bytes_);
+    params.carried_o = floats;
+    if (split_rows_ > 0) {
+      params.partial_o = floats + carried_floats_;
+      params.partial_stats = params.partial_o + partial_rows() * args.head_dim_v;
     }
 
     for (const TensorArg* amax : {&args.amax_s, &args.amax_o}) {
@@ -120,14 +139,16 @@ class ForwardStep : public AttentionStep {
     gpu_->launch(kernels_[kFirstVariant + partition_.variant],
                  persistent_shape(schedule_.total, tiles_.consumers, transposed_bytes_ > 0), params,
                  stream);
-    if (partial_rows_ > 0) {
+    if (split_rows_ > 0) {
       gpu_->launch(kernels_[kMerge],
-                   {.blocks = unsigned(partial_rows_ / partition_.splits),
+                   {.blocks = unsigned(split_rows_),
                     .threads = unsigned(args.head_dim_v),
                     .overlaps_previous = true},
                    params, stream);
     }
   }
+
+  size_t partial_rows() const { return size_t(split_rows_) * partition_.splits; }
 
   // The tensor that the kernel loads values from.
   TensorArg values(const AttentionArgs& args, std::byte* transposed) const {
@@ -160,7 +181,9 @@ class ForwardStep : public AttentionStep {
   const ForwardTiles tiles_;
   Schedule schedule_;
   bool dynamic_;
-  size_t transposed_bytes_ = 0, partial_rows_ = 0;
+  size_t transposed_bytes_ = 0, carried_floats_ = 0;
+  int64_t first_split_row_ = 0;
+  int split_rows_ = 0;
   RowsLayout q_, k_, v_;
 };
 

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "engines/attention/problem.hpp"
+#include "engines/step.hpp"
 #include "runtime/target.hpp"
 
 namespace hipdnn::hopper {
@@ -17,6 +18,11 @@ struct ForwardTiles {
   int stages = 2;
   int query_stages = 1;
   int bias_stages = 0;
+  bool quick_steps = false;
+  // FP8. Rough weights are quicker to find, and too rough for stats.
+  bool rough_weights = false, carries_in_shared = false;
+  // The time for 128 keys, if it is 1 for two consumers. It was measured on an H100.
+  double step_time = 1;
 
   int block_m() const { return 64 * consumers / sharers; }
 };
@@ -26,13 +32,15 @@ struct ForwardTiles {
 std::vector<ForwardTiles> forward_variants(const AttentionProblem& problem);
 
 // How one shape is run. Packing heads fills tiles that have few queries, and splitting keys fills
-// the GPU when there are few tiles.
+// the GPU when there are few tiles, or few left for the last wave.
 struct Partition {
   size_t variant;
-  int packed_heads, tiles_per_line, splits;
+  int packed_heads, tiles_per_line;
+  int whole_tiles = 0, splits = 1;  // as in Schedule
 };
 
 Partition choose_partition(const AttentionProblem& problem, const Target& target,
-                           const std::vector<ForwardTiles>& variants);
+                           const std::vector<ForwardTiles>& variants, const Knobs& knobs,
+                           Choices& choices);
 
 }  // namespace hipdnn::hopper

@@ -16,6 +16,12 @@ constexpr unsigned kBand = kLeftBound | kRightBound;
 // The rest are read from the arguments at run time, so they share a kernel.
 constexpr unsigned kSpecialised = ~(kStats | kDstats | kDsink);
 
+// Such batch entries run side by side, so that the bias is read from memory once.
+bool batch_shares_bias(const AttentionProblem& problem) {
+  const TensorArg& bias = problem.args.bias;
+  return problem.has(kBias) && bias.stride[0] == 0 && bias.stride[2] != 0;
+}
+
 }  // namespace
 
 bool has_aligned_rows(const TensorArg& tensor) {
@@ -86,16 +92,20 @@ ConfigText attention_config(const AttentionProblem& problem, const Target& targe
       .set("shared_bytes", target.shared_bytes);
 }
 
+bool has_even_tiles(const AttentionProblem& problem) {
+  return !problem.has(kBand | kLengths | kPacked | kBlockMask) && !batch_shares_bias(problem);
+}
+
 Schedule make_schedule(const AttentionProblem& problem, const Target& target,
                        const TiledLines& work) {
   const AttentionArgs& args = problem.args;
   const int64_t lines = int64_t(args.batch) * work.heads;
-  if (double(lines) * work.tiles_per_line * work.splits > 1 << 30) {
+  const double items =
+      work.whole_tiles + (double(lines) * work.tiles_per_line - work.whole_tiles) * work.splits;
+  if (items > 1 << 30) {
     unsupported("attention has more than 2^30 tiles of work");
   }
-  // Batch entries that share a bias run side by side, so it is read from memory once.
-  const bool shares_bias =
-      problem.has(kBias) && args.bias.stride[0] == 0 && args.bias.stride[2] != 0;
+  const bool shares_bias = batch_shares_bias(problem);
   // Tiles of one length are best taken a line at a time. On an H100 at 1k, causal forward ran
   // 11% faster with sections of a third of L2 than with two thirds.
   const int64_t lines_in_l2 = target.l2_bytes / 3 / work.streamed_bytes_per_line;
@@ -111,10 +121,11 @@ Schedule make_schedule(const AttentionProblem& problem, const Target& target,
   return {.batch = args.batch,
           .heads = work.heads,
           .tiles_per_line = work.tiles_per_line,
+          .whole_tiles = work.whole_tiles,
           .splits = work.splits,
           .section_lines = int(std::clamp<int64_t>(section, 1, lines)),
           .last_section_lines = int(std::clamp<int64_t>(last_section, 1, lines)),
-          .total = int(lines * work.tiles_per_line * work.splits),
+          .total = int(items),
           .descending = problem.has(work.rows_are_queries ? kRightBound : kLeftBound),
           .batch_fastest = shares_bias};
 }

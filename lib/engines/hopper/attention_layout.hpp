@@ -37,14 +37,20 @@ bool loads_bias_by_tma(const AttentionProblem& problem);
 // The members of a kernel's Config that do not depend on its direction or tiles.
 ConfigText attention_config(const AttentionProblem& problem, const Target& target);
 
+// Whether every tile has as many keys as the next, and a Schedule takes them in order of their
+// rows.
+bool has_even_tiles(const AttentionProblem& problem);
+
 struct TiledLines {
-  int heads, tiles_per_line, splits = 1;
+  int heads, tiles_per_line;
+  int whole_tiles = 0, splits = 1;  // as in Schedule
   int64_t streamed_bytes_per_line;  // what a line's tiles read again and again
   bool rows_are_queries = true;
 };
 
 // It has no counter: is_dynamic says whether a launch should give it one.
-Schedule make_schedule(const AttentionProblem& problem, const Target& target, const Work& work);
+Schedule make_schedule(const AttentionProblem& problem, const Target& target,
+                       const TiledLines& work);
 bool is_dynamic(const AttentionProblem& problem, const Target& target, const Schedule& schedule);
 
 }  // namespace hipdnn::hopper

@@ -2,23 +2,14 @@
 #pragma once
 
 #include "engines/hopper/attention.hpp"
+#include "engines/hopper/fallback_step.hpp"
 
 namespace hipdnn::hopper {
 
-// Our kernels need pointers aligned to 16 bytes. That is known only when a plan runs, and running
-// never compiles. So the portable kernels, which take any pointer, are planned beside ours.
-class AttentionStep : public Step {
- public:
-  size_t workspace_size() const final;
-  std::vector<KernelSource> sources() const final;
-  void load(Gpu& gpu, std::span<const Kernel> kernels) final;
-  void run(const Invocation& invocation) const final;
-
+class AttentionStep : public StepWithFallback {
  protected:
   AttentionStep(const AttentionProblem& problem, const Target& target, const Knobs& knobs);
 
-  virtual size_t own_workspace_size() const = 0;
-  virtual std::vector<KernelSource> own_sources() const = 0;
   virtual void launch(const AttentionArgs& args, std::byte* workspace, Stream stream) const = 0;
 
   // One persistent block on each multiprocessor.
@@ -30,7 +21,8 @@ class AttentionStep : public Step {
   std::vector<Kernel> kernels_;  // those of own_sources()
 
  private:
-  std::unique_ptr<Step> portable_;
+  void load_own(Gpu& gpu, std::span<const Kernel> kernels) final;
+  bool try_to_run(const Invocation& invocation) const final;
 };
 
 std::unique_ptr<Step> plan_forward(const AttentionProblem& problem, const Target& target,

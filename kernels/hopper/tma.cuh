@@ -35,12 +35,17 @@ HIPDNN_INLINE void load_rows(Tile& tile, const RowsMap& map, const Rows& rows, i
   const RowsBox box(map, rows, first);
   HIPDNN_UNROLL
   for (int panel = 0; panel < Tile::kPanels; ++panel) {
+    // Any hint, even the normal one, slows loads that blocks share and rows that are cut off.
     asm volatile(
-        "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
-        ".L2::cache_hint [%0], [%1, {%3, %4, %5, %6, %7}], [%2], %8;" ::"r"(
+        "{ .reg .pred hinted; setp.ne.b32 hinted, %9, 0;\n"
+        "@!hinted cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        " [%0], [%1, {%3, %4, %5, %6, %7}], [%2];\n"
+        "@hinted cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        ".L2::cache_hint [%0], [%1, {%3, %4, %5, %6, %7}], [%2], %8; }" ::"r"(
             shared_address(tile.panel[panel]) + tile_row * 128),
         "l"(&map), "r"(shared_address(&barrier)), "r"(first_column + panel * 128 / kElementBytes),
-        "r"(head), "r"(box.row), "r"(box.end), "r"(kRowsBeforeEnd), "l"(l2_policy(map.l2_use))
+        "r"(head), "r"(box.row), "r"(box.end), "r"(kRowsBeforeEnd), "l"(l2_policy(map.l2_use)),
+        "r"(int(map.l2_use != L2Use::normal))
         : "memory");
   }
 }

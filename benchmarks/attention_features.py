@@ -9,7 +9,7 @@ from typing import Any
 
 import hipdnn
 import torch
-from attention_problems import Attention, Problem, Shape, with_backend
+from hipdnn._bench.attention_problems import Attention, Problem, Shape, with_backend
 from torch.nn.attention import flex_attention as flex
 from torch.nn.attention.varlen import varlen_attn
 
@@ -135,7 +135,7 @@ class Ragged(Problem):
         sequence = torch.repeat_interleave(self.starts.diff())
 
         def cudnn(*inputs: torch.Tensor) -> torch.Tensor:
-            # Nested tensors come to this operator too, but wait for the GPU on the way.
+
             o, *_ = torch.ops.aten._cudnn_attention_forward(
                 *map(as_tokens, inputs), None, starts, starts, longest, longest, True
             )

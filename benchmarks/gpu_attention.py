@@ -16,9 +16,11 @@ from typing import Any
 
 import torch
 from attention_features import Bias, Dropout, Fp8, Paged, Ragged, Window
-from attention_problems import DECODE, GRID, LATENT_DECODE, OFF_GRID, Problem, Shape
+from hipdnn._bench.attention_problems import DECODE, GRID, LATENT_DECODE, OFF_GRID, Problem, Shape
 from hipdnn._bench.contest import Call, Result
-from hipdnn._bench.event_timing import EVENTS
+from hipdnn._bench.event_timing import EVENTS, KERNELS
+
+RAGGED_LENGTHS = [4096, 1150, 3333, 2048, 640, 3901, 1216]
 
 
 class Suites:
@@ -47,7 +49,7 @@ class Suites:
         shape = Shape(4, 16, 4096, 128)
         for problem in (
             Window(shape, 1024, **self._options),
-            Ragged(shape, [4096, 1150, 3333, 2048, 640, 3901, 1216], **self._options),
+            Ragged(shape, RAGGED_LENGTHS, **self._options),
             Bias(shape, **self._options),
             Dropout(shape, **self._options),
         ):
@@ -55,6 +57,15 @@ class Suites:
                 row = compare(problem, backward, problem.pytorch_calls(backward, self._peers))
                 row.case += ", backward" if backward else ", forward"
                 yield row
+
+    def ragged_kernels(self) -> Iterator[Result]:
+        """Events cannot time cuDNN on a ragged batch, since the host waits for the GPU."""
+        problem = Ragged(Shape(4, 16, 4096, 128), RAGGED_LENGTHS, **self._options)
+        for backward in (False, True):
+            cudnn = problem.theirs(problem.peers()["cuDNN"], backward)
+            row = problem.contest(backward, {"cuDNN": cudnn}).run(KERNELS)
+            row.case += ", backward" if backward else ", forward"
+            yield row
 
     def paged(self) -> Iterator[Result]:
         for shape in DECODE:

@@ -157,7 +157,7 @@ class Problem:
             (self.sample(ours).float() - exact).norm() / exact.norm()
             for ours, exact in zip(result if backward else [result], expected, strict=True)
         ]
-        return float(torch.stack(errors).max())
+        return float(torch.stack(errors).detach().max())
 
     def pytorch_calls(
         self, backward: bool, names: Collection[str] | None = None

@@ -60,6 +60,26 @@ def time_in_rounds(contenders: Mapping[str, Call], rounds: int = 8) -> dict[str,
     return times
 
 
+def _kernel_milliseconds(call: Call) -> float:
+    _larger_than_l2().zero_()
+    torch.cuda.synchronize()
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        call()
+        torch.cuda.synchronize()
+    return float(sum(event.device_time for event in profile.events())) / 1e3
+
+
+def time_kernels(contenders: Mapping[str, Call], rounds: int) -> dict[str, list[float]]:
+    """For calls that make the host wait for the GPU. The gaps between kernels do not count."""
+    times: dict[str, list[float]] = {name: [] for name in contenders}
+    for _ in range(rounds):
+        for name, call in contenders.items():
+            call()
+            times[name].append(_kernel_milliseconds(call))
+    return times
+
+
+KERNELS = Timer("the median sum of the kernels' times", time_kernels, 5, best_counts=False)
 EVENTS = Timer(
     "the median time by GPU events, with a cold L2", time_in_rounds, 8, best_counts=False
 )

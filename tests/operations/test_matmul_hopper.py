@@ -160,6 +160,16 @@ def test_others_are_left_to_the_portable_kernels(case):
     assert kernels_of(case)[0] == "GPU_ENGINE"
 
 
+def test_a_dequantized_factor_with_another_reader_is_stored():
+    case = scaled(128, 128, 128, b=MX_B)
+    fused_kernels = kernels_of(case)[1]
+    b = case.graph.nodes[0].y
+    case.output(case.graph.matmul(case.input("other", [64, 128]), b), "d", [64, 128])
+    engine, kernels = kernels_of(case)
+    assert engine == "HOPPER_ENGINE"
+    assert kernels > fused_kernels
+
+
 def test_only_factors_that_tma_cannot_load_are_copied():
     assert COPY not in kernels_of(matmul(FP8, 128, 128, 128, transposed="b"))[1]
     assert COPY in kernels_of(matmul(FP8, 128, 128, 128))[1]

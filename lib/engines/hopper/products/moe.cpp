@@ -14,11 +14,13 @@ namespace {
 
 Factor tokens_of(const MoeArgs& args) {
   std::optional<FactorCopy> copy;
-  if (args.routing == MoeRouting::gather)
-    copy = FactorCopy{.type = args.token.type, .gathered_from = args.tokens};
+  const bool gathers = args.routing == MoeRouting::gather;
+  // A load must start on 16 bytes along the contiguous axis, and a group may start at any token.
+  if (gathers || args.token.column_stride != 1)
+    copy = FactorCopy{.type = args.token.type, .gathered_from = gathers ? args.tokens : 0};
   return {
       "token",
-      {.rows = copy ? args.rows : args.tokens, .depth = args.depth, .batch = 1, .a = args.token},
+      {.rows = gathers ? args.rows : args.tokens, .depth = args.depth, .batch = 1, .a = args.token},
       args.token.type,
       copy};
 }

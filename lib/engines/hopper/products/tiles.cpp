@@ -38,10 +38,11 @@ std::vector<GemmTile> usual_tiles(const GemmShape& shape, const GemmFormat& form
   return {is_narrow ? k256x128 : k128x256, k128x128InTurn, k192x128, k64x128InTurn};
 }
 
-// Fitted to timings of 14 shapes on an H200, which the model then misses by 6%. Rates are in bytes
-// for each cycle: of the whole GPU's memory and L2, and of one block's loads and stores. The
-// memory's is an H100's.
+// Fitted to timings of 14 shapes on an H200, on which its choice is 2% slower than the best. Rates
+// are in bytes for each cycle: of the whole GPU's memory and L2, and of one block's loads and
+// stores. The memory's is an H100's.
 constexpr double kMemoryRate = 1750, kL2Rate = 5750, kLoadRate = 110, kStoreRate = 40;
+constexpr double kReadTogether = 0.52;  // of the cost to L2 of reading apart
 constexpr double kUnhidden = 0.2;  // of the shorter of a kernel's work and its traffic to memory
 constexpr double kSecondKernel = 3500, kCluster = 450;  // in cycles
 
@@ -75,8 +76,11 @@ double cycles(const GemmShape& shape, const GemmFormat& format, const Candidate&
             columns = std::min(tile.block_n, shape.columns);
   const double a_line = double(kStepBytes) * bits_of(format.a_type) / bits_of(format.b_type);
   const double a_bytes = rows * a_line, b_bytes = columns * kStepBytes;
+  // Even with no cluster, neighbouring blocks that ask for the same lines of b share the reads.
+  const bool reads_b_together = sharing == Sharing::none && shape.may_share_b && row_tiles > 1;
+  const double b_share = reads_b_together ? kReadTogether : 1.0 / pair_m;
   const double step = overlapped(tile.block_m * tile.block_n / 32.0,
-                                 (a_bytes / pair_n + b_bytes / pair_m) * busy / kL2Rate,
+                                 (a_bytes / pair_n + b_bytes * b_share) * busy / kL2Rate,
                                  (a_bytes + b_bytes) / kLoadRate);
   const double loop = step * steps;
   const double finish =
@@ -98,9 +102,11 @@ double cycles(const GemmShape& shape, const GemmFormat& format, const Candidate&
          (sharing == Sharing::none ? 0 : kCluster);
 }
 
-bool lacks_a_partner(const GemmShape& shape, const GemmTile& tile, Sharing sharing) {
-  return (sharing == Sharing::a && shape.columns <= tile.block_n) ||
-         (sharing == Sharing::b && shape.row_tiles(tile.block_m) == 1);
+// A cluster needs two tiles, and two slabs to share between its blocks.
+bool can_pay(const GemmShape& shape, const GemmTile& tile, Sharing sharing) {
+  if (sharing == Sharing::a) return shape.columns > tile.block_n && tile.block_m > kSlab;
+  if (sharing == Sharing::b) return shape.row_tiles(tile.block_m) > 1 && tile.block_n > kSlab;
+  return true;
 }
 
 // The cheapest of `tiles` and `sharings`, with the sum in `parts` if that is not 0.
@@ -117,7 +123,7 @@ Candidate cheapest(const GemmShape& shape, const GemmFormat& format,
                   : int(clamped<i64>(2 * target.multiprocessors / count, 1, shape.most_parts));
     for (int each = std::max(parts, 1); each <= most; ++each) {
       for (const Sharing sharing : sharings) {
-        if (sharings.size() > 1 && lacks_a_partner(shape, tile, sharing)) continue;
+        if (sharings.size() > 1 && !can_pay(shape, tile, sharing)) continue;
         const Candidate candidate{tile, sharing, each};
         const double cost = cycles(shape, format, candidate, target);
         if (cost >= least) continue;

@@ -1,4 +1,6 @@
-"""Every value that a knob offers gives the right answer, and is not ignored."""
+"""The values that a knob offers give the right answer, and are not ignored."""
+
+import math
 
 import hipdnn
 import launch
@@ -14,6 +16,7 @@ from operations.harness import Experiment as Operation
 from python.support import attention_graph, qkv
 
 LIMIT = "global.workspace_size_limit"
+MOST_TILES = 7  # of a graph's candidates, since each is a kernel to compile
 
 EXPERIMENTS = {
     "forward": lambda: Attention(Case(batch=1, seq=(70, 150), causal=True)),
@@ -59,7 +62,8 @@ def check_knobs(engine, name):
     if isinstance(knobs, str):
         pytest.skip(f"left to GPU_ENGINE: {knobs}")
     most = knobs["splits"].maximum
-    settings = [("tile", n) for n in range(knobs["tile"].maximum + 1)]
+    tiles = range(knobs["tile"].maximum + 1)
+    settings = [("tile", n) for n in tiles[:: math.ceil(len(tiles) / MOST_TILES)]]
     settings += [("splits", n) for n in sorted({1, min(3, most), most})]
     settings += [(LIMIT, knobs[LIMIT].minimum)]
     workspaces, kernels = {}, {}
@@ -88,7 +92,7 @@ def check_knobs(engine, name):
     ],
     indirect=["engine"],
 )
-def test_every_candidate_is_right(engine, name):
+def test_candidates_are_right(engine, name):
     workspaces, kernels, most = check_knobs(engine, name)
     if name != "forward" and (name, engine.device) != ("backward", "cpu"):
         assert workspaces["splits", 1] < workspaces["splits", most]
@@ -100,7 +104,7 @@ def test_every_candidate_is_right(engine, name):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", EXPERIMENTS)
-def test_every_candidate_on_hopper_is_right(gpu_device, name):
+def test_candidates_on_hopper_are_right(gpu_device, name):
     if not is_hopper(gpu_device):
         pytest.skip("needs a GPU of the Hopper generation")
     check_knobs(Engine("HOPPER_ENGINE", gpu_device), name)

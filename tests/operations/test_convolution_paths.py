@@ -23,6 +23,34 @@ def test_depthwise_with_two_filters_for_each_channel(engine, call):
     check(engine, nodes.convolution(call, LAST, [2, 6, 9, 7], 12, 3, groups=6, stride=2, pre=1))
 
 
+DEPTHWISE = {
+    "strips": [
+        ([2, 72, 9, 19], 3, {"pre": 1}),
+        ([2, 72, 9, 17], 3, {"pre": (0, 2), "post": (1, 0), "flip": True}),
+    ],
+    "stride": [([2, 8, 11, 37], 3, {"pre": 1, "stride": 2})],
+    "pieces": [([1, 8, 12, 21], (9, 11), {"pre": 4})],
+    "single taps": [
+        ([2, 8, 13, 30], 3, {"pre": 2, "dilation": 2}),
+        ([2, 8, 13, 30], 3, {"pre": 1, "stride": 3}),
+    ],
+    "three axes": [([2, 12, 4, 9, 10], 3, {"pre": 1, "stride": (2, 1, 1)})],
+}
+
+
+@on_devices("topic", list(DEPTHWISE), gpu=5, simulated=0, full=5)
+def test_depthwise(engine, topic):
+    check(
+        engine,
+        *(
+            nodes.convolution(call, style, x, x[1], taps, groups=x[1], **geometry)
+            for x, taps, geometry in DEPTHWISE[topic]
+            for call in nodes.CONVOLUTIONS
+            for style in (LAST, LAST.but(shifted=True), FIRST)
+        ),
+    )
+
+
 @on_devices("groups", [1, 8], gpu=2, simulated=1, full=1)
 def test_a_filter_gradient_in_many_parts(engine, groups):
     check(engine, nodes.convolution("conv_wgrad", LAST, [6, 8, 40, 40], 8, 3, pre=1, groups=groups))

@@ -1,49 +1,64 @@
-// The filter gradient of a depthwise convolution. A block takes kDepthwiseSums taps and a share of
-// the pixels. Each of its warps leaves one part for sum_parts.h.
+// The filter gradient of a depthwise convolution. A thread sums one piece of a run of channels over
+// some of its block's share of the strips. Each share is one part for sum_parts.h.
 #pragma once
 
-#include "gpu/products/channel_runs.h"
+#include "gpu/products/strips.h"
 
 namespace hipdnn::gpu {
 
-extern "C" HIPDNN_KERNEL(kDirectThreads, 1) void depthwise_filter_gradient(
-    const HIPDNN_GRID_CONSTANT ConvolutionLaunch launch) {
+using Gradients = Runs<Config::other_type, kStrip>;
+
+HIPDNN_INLINE Gradients load_strip(const DepthwiseLaunch& launch, int channel, const Point& strip) {
+  const i64* const strides = launch.other.strides;
+  i64 offset = strip.lead * strides[0] + channel * strides[1];
+  repeat<kSpatialAxes>([&](int axis) { offset += strip.at[axis] * strides[2 + axis]; });
+  Gradients gradients;
+  gradients.load<Config::other_in_words>(launch.other, offset, strides[2 + kStripAxis],
+                                         launch.aligned,
+                                         [&](int p) { return p < positions_in(launch, strip); });
+  return gradients;
+}
+
+extern "C" HIPDNN_KERNEL(kDirectThreads, Config::resident_blocks) void depthwise_filter_gradient(
+    const HIPDNN_GRID_CONSTANT DepthwiseLaunch launch) {
   const Parts& parts = launch.parts;
-  const int first_tap = block_index() % launch.column_tiles * kDepthwiseSums;
-  const u32 outer = block_index() / launch.column_tiles, share = outer / launch.row_tiles;
-  const ChannelRun run = ChannelRun::of(launch, outer % launch.row_tiles);
-  const Windows<true> source{launch, run.group};
-  const Filters<true> filters{launch, run.group};
+  const u32 outer = block_index() / launch.row_tiles, part = outer / launch.column_tiles;
+  const ThreadPlace place = ThreadPlace::of(launch, outer % launch.column_tiles);
+  const int number = block_index() % launch.row_tiles * launch.piece_threads + place.piece_thread;
+  const bool has_piece = place.takes_part(launch) && number < launch.pieces.count;
+  const Point piece = piece_of(launch, number);
 
-  WindowPlace taps[kDepthwiseSums];
-  repeat<kDepthwiseSums>(
-      [&](int t) { taps[t] = source.term(lesser(first_tap + t, parts.columns - 1)); });
-  const i64 filter_offset = filters.outer(run.filter).offset;
-
-  Sum sums[kDepthwiseSums][kRun] = {};
-  const int begin = share * parts.depth, end = lesser(begin + parts.depth, launch.pixels.count);
+  RunValues sums[kPiece] = {};
+  const int begin = part * parts.depth, end = lesser(begin + parts.depth, launch.strips.count);
   HIPDNN_NO_UNROLL
-  for (int k = begin + run.pixel_thread; k < end; k += run.pixel_threads) {
-    const WindowPlace pixel = source.pixel(k);
-    const auto gradients = read_filtered(launch, filter_offset + filters.depth(k).offset);
-    repeat<kDepthwiseSums>([&](int t) {
-      if (!source.exists(pixel, taps[t])) return;
-      const auto values = read_source(launch, pixel.offset + taps[t].offset);
-      repeat<kRun>([&](int c) { sums[t][c] += values.at[c] * gradients.at[c]; });
+  for (int k = begin + place.strip_thread; k < end && has_piece; k += launch.strip_threads.value) {
+    const Point strip = strip_of(launch, k);
+    const Gradients gradients = load_strip(launch, place.channel, strip);
+    const Line line = load_line(launch, place.channel, strip, piece);
+    repeat<kStrip>([&](int p) {
+      const RunValues gradient = gradients.values(p);
+      repeat<kPiece>([&](int j) {
+        const RunValues met = line.values(p * kStep + j);
+        repeat<kRun>([&](int c) { sums[j].at[c] += met.at[c] * gradient.at[c]; });
+      });
     });
   }
 
-  const int part = share * (kDirectThreads / kLanes) + warp_index();
-  const bool stores = run.exists && lane_index() < launch.channel_threads;
-  repeat<kDepthwiseSums>([&](int t) {
+  // The threads that share a piece leave their sums here, and then take turns at its taps.
+  auto& shared = shared_memory<RunValues[kPiece][kDirectThreads], Config::shared_bytes>();
+  repeat<kPiece>([&](int j) { shared[j][thread_index()] = sums[j]; });
+  barrier();
+  const int sharers = launch.strip_threads.value, apart = launch.channel_threads.value;
+  const int first_sharer = thread_index() - place.strip_thread * apart;
+  for (int j = place.strip_thread; has_piece && j < taps_in(launch, piece); j += sharers) {
+    RunValues total = {};
+    for (int sharer = 0; sharer < sharers; ++sharer)
+      repeat<kRun>([&](int c) { total.at[c] += shared[j][first_sharer + sharer * apart].at[c]; });
+    const int column = launch.result.offset(piece) + j * launch.result.at[kStripAxis];
     repeat<kRun>([&](int c) {
-      const Sum total =
-          team_sum(sums[t][c], kLanes / launch.channel_threads, launch.channel_threads);
-      if (stores && first_tap + t < parts.columns) {
-        static_cast<Sum*>(parts.sums)[parts.offset(part, run.channel + c, first_tap + t)] = total;
-      }
+      static_cast<Sum*>(parts.sums)[parts.offset(part, place.channel + c, column)] = total.at[c];
     });
-  });
+  }
 }
 
 }  // namespace hipdnn::gpu

@@ -12,8 +12,6 @@ namespace hipdnn::gpu {
 constexpr int kDirectThreads = 256;
 // The columns of a result that one thread hands to the epilogue at once.
 constexpr int kResultRun = 8;
-// The pixels, or in the filter gradient the taps, that one thread of a depthwise kernel sums.
-constexpr int kDepthwiseSums = 4;
 
 // Long sums are cut into parts, which sum_parts.h adds in a fixed order.
 struct Parts {
@@ -113,7 +111,6 @@ struct ConvolutionLaunch : ProductLaunch {
   } filtered;
 
   PointStrides result_row;  // of a pixel
-  int channel_threads;      // depthwise: neighbouring threads that differ only in their channels
 };
 
 }  // namespace hipdnn::gpu

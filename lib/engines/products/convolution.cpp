@@ -92,6 +92,25 @@ ConvolutionArgs ConvolutionProblem::bind(const Invocation& invocation) const {
   return bound;
 }
 
+Sweep ConvolutionProblem::sweep(int axis, int phase) const {
+  Sweep sweep = is_data_gradient() ? args.axis[axis].backward(phase) : args.axis[axis].forward();
+  if (sweep.dilation > 0) return sweep;
+  sweep.origin += (sweep.taps - 1) * sweep.dilation;
+  sweep.first_tap += (sweep.taps - 1) * sweep.tap_step;
+  sweep.dilation = -sweep.dilation;
+  sweep.tap_step = -sweep.tap_step;
+  return sweep;
+}
+
+size_t ConvolutionProblem::workspace_budget() const {
+  const double images = double(args.channels) * args.input_positions() +
+                        double(args.filters) * args.output_positions();
+  const double weights = double(args.filters) * args.channels * args.taps();
+  const double bytes =
+      args.groups * (args.batch * images + weights) * bits_of(source(args).type) / 8;
+  return size_t(lesser(2 * bytes, 0x1p62));
+}
+
 Axes ConvolutionProblem::spatial_axes(const Axes& before, const Axes& after) const {
   Axes axes = before;
   for (int axis = 2; axis < rank; ++axis) axes.push_back(axis);

@@ -1,18 +1,14 @@
-// Convolution and its two gradients: an implicit product, or a direct kernel when depthwise.
-#include "engines/products/convolution.hpp"
+// Convolution and its two gradients as implicit products.
+#include "engines/gpu/products/convolution.hpp"
 
 #include <algorithm>
-#include <bit>
+#include <climits>
 #include <utility>
 
-#include "engines/gpu/products/step.hpp"
 #include "engines/products/operands.hpp"
 
 namespace hipdnn::gpu {
 namespace {
-
-// A block of the depthwise filter gradient gives each thread at least this many pixels.
-constexpr int kLeastThreadPixels = 16;
 
 Dimensions joined(Dimensions inner, const Dimensions& outer) {
   inner.insert(inner.end(), outer.begin(), outer.end());
@@ -23,9 +19,6 @@ class ConvolutionStep final : public ProductStep {
  public:
   ConvolutionStep(const ConvolutionProblem& problem, const Work& work)
       : ProductStep(work.target, problem.sum_type), problem_(problem) {
-    const int positions = is_data_gradient() ? args_.input_positions() : args_.output_positions();
-    limited_size("the batch times the positions", i64(args_.batch) * positions);
-
     const Fusion& fusion = *work.fusion;
     if (is_filter_gradient()) {
       epilogue_ = fusion.over(
@@ -36,12 +29,7 @@ class ConvolutionStep final : public ProductStep {
     }
 
     // No phase has more pixels than the first.
-    const ConvolutionLaunch first = phase(0);
-    if (args_.channels == 1 && args_.groups > 1) {
-      plan_depthwise(first);
-    } else {
-      plan_product(first, work.knobs);
-    }
+    plan_product(phase(0), work.knobs);
     blocks_for(phase(0), copies_);
   }
 
@@ -58,18 +46,14 @@ class ConvolutionStep final : public ProductStep {
   }
 
  private:
-  bool is_data_gradient() const { return problem_.pass == ConvolutionPass::data_gradient; }
-  bool is_filter_gradient() const { return problem_.pass == ConvolutionPass::filter_gradient; }
+  bool is_data_gradient() const { return problem_.is_data_gradient(); }
+  bool is_filter_gradient() const { return problem_.is_filter_gradient(); }
 
   // These four are named as in ConvolutionLaunch.
-  const ConvolutionTensor& source(const ConvolutionArgs& args) const {
-    return is_data_gradient() ? args.y : args.x;
-  }
-  const ConvolutionTensor& filtered(const ConvolutionArgs& args) const {
-    return is_filter_gradient() ? args.y : args.w;
-  }
-  int channels() const { return is_data_gradient() ? args_.filters : args_.channels; }
-  int filters() const { return is_data_gradient() ? args_.channels : args_.filters; }
+  const ConvolutionTensor& source(const ConvolutionArgs& of) const { return problem_.source(of); }
+  const ConvolutionTensor& filtered(const ConvolutionArgs& of) const { return problem_.other(of); }
+  int channels() const { return problem_.source_channels(); }
+  int filters() const { return problem_.slid_channels(); }
 
   // The terms are numbered in the order that the source has them.
   bool channels_last() const { return has_channels_last(source(args_)); }
@@ -161,7 +145,7 @@ class ConvolutionStep final : public ProductStep {
                                 : terms({channels(), lead}, filtered_axes());
   }
 
-  void plan_product(const ConvolutionLaunch& first, const Knobs& knobs) {
+  void plan_product(const ConvolutionLaunch& first, Knobs knobs) {
     FactorLayout windows{source(args_).type,
                          source_pixels(),
                          terms({channels(), first.source.term.lead}, source_axes(true)),
@@ -186,58 +170,14 @@ class ConvolutionStep final : public ProductStep {
     const GemmShape shape{args_.groups, filters(), first.terms.count, first.pixels.count};
     Gemm gemm(other, windows, sum_type_, shape.rows, shape.columns, target_);
     gemm.in_parts = true;
+    knobs.split_cap = std::min<i64>(
+        knobs.split_cap, most_parts(problem_, shape.products * shape.rows, shape.columns));
     const Parts parts = gemm.parts_for(shape, target_, knobs, choices);
     use_parts(parts);
     use_kernel("filter_gradient", gemm, with_geometry(gemm.config()));
     unbound_.row_tiles = ceil_div(shape.rows, gemm.block_m);
     unbound_.column_tiles = ceil_div(shape.columns, gemm.block_n);
     copies_ *= parts.count;
-  }
-
-  void plan_depthwise(const ConvolutionLaunch& first) {
-    const DataType source_type = source(args_).type, filtered_type = filtered(args_).type;
-    const int wide_run = sum_type_ == DataType::DOUBLE ? kResultRun / 2 : kResultRun;
-    const bool in_runs =
-        args_.filters == 1 &&
-        has_aligned_runs(source_type, wide_run, {{args_.groups, first.source.group_stride}},
-                         source_pixels());
-    const bool filtered_in_chunks =
-        in_runs &&
-        has_aligned_runs(filtered_type, wide_run, {{args_.groups, first.filtered.group_stride}},
-                         filtered_depth(first));
-    const int run = in_runs ? wide_run : 1, runs = args_.groups * filters() / run;
-
-    // Few threads span the channels, so that a warp's weights lie in few cache lines.
-    const int channel_threads =
-        channels_last() ? int(std::bit_ceil(u32(std::min(runs, 32 / run)))) : 1;
-    const int channel_tiles = ceil_div(runs, channel_threads);
-    const int pixel_threads = kDirectThreads / channel_threads;
-    unbound_.channel_threads = channel_threads;
-
-    ConfigText config;
-    config.set("sum_type", sum_type_)
-        .set("source_type", source_type)
-        .set("filtered_type", filtered_type);
-    config.set("run", run).set("filtered_in_chunks", filtered_in_chunks);
-    use_kernel(is_filter_gradient() ? "depthwise_filter_gradient" : "depthwise",
-               with_geometry(config), kDirectThreads);
-    if (!is_filter_gradient()) {
-      tile_pixels_ = pixel_threads * kDepthwiseSums;
-      unbound_.column_tiles = channel_tiles;
-      return;
-    }
-
-    const int pixels = first.pixels.count, taps = first.terms.count;
-    unbound_.row_tiles = channel_tiles;
-    unbound_.column_tiles = ceil_div(taps, kDepthwiseSums);
-    const int room = 8 * target_.multiprocessors / unbound_.row_tiles / unbound_.column_tiles;
-    const int share =
-        ceil_div(pixels, clamped(room, 1, pixels / (pixel_threads * kLeastThreadPixels)));
-    copies_ = (pixels - 1) / share + 1;
-    use_parts({.count = int(copies_) * (kDirectThreads / target_.lanes),
-               .depth = share,
-               .rows = args_.groups * filters(),
-               .columns = taps});
   }
 
   const ConvolutionProblem problem_;
@@ -249,8 +189,20 @@ class ConvolutionStep final : public ProductStep {
 
 }  // namespace
 
+int most_parts(const ConvolutionProblem& problem, i64 rows, int columns) {
+  const Parts parts{.rows = rows, .columns = columns};
+  const size_t bytes = parts.offset(1, 0, 0) * (bits_of(real_type(problem.sum_type)) / 8);
+  return int(clamped<size_t>(problem.workspace_budget() / bytes, 1, INT_MAX));
+}
+
 std::unique_ptr<Step> plan_convolution(const Work& work) {
-  return std::make_unique<ConvolutionStep>(ConvolutionProblem(work), work);
+  const ConvolutionProblem problem(work);
+  const ConvolutionArgs& args = problem.args;
+  const int positions =
+      problem.is_data_gradient() ? args.input_positions() : args.output_positions();
+  limited_size("the batch times the positions", i64(args.batch) * positions);
+  if (is_depthwise(args)) return plan_depthwise(problem, work);
+  return std::make_unique<ConvolutionStep>(problem, work);
 }
 
 }  // namespace hipdnn::gpu

@@ -1,1 +1,2 @@
-sources += files('convolution.cpp', 'gemm.cpp', 'matmul.cpp', 'scaled_matmul.cpp', 'step.cpp')
+sources += files('convolution.cpp', 'depthwise.cpp', 'gemm.cpp', 'step.cpp')
+sources += files('matmul.cpp', 'scaled_matmul.cpp')

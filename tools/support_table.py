@@ -58,7 +58,7 @@ SAMPLES: dict[str, Callable[[Style], Case]] = {
     "sdpa": attention,
     "sdpa_backward": functools.partial(attention, backward=True),
     **{
-        call: functools.partial(nodes.convolution, call, x=X, k=16, taps=3)
+        call: functools.partial(nodes.convolution, call, x=[2, 64, 16, 16], k=64, taps=3)
         for call in nodes.CONVOLUTIONS
     },
     "matmul": lambda style: nodes.matmul(style, 128, 128, 128),

@@ -1,6 +1,7 @@
 // The operations that have kernels of their own for sm_90.
 #include "engines/family.hpp"
 #include "engines/hopper/attention.hpp"
+#include "engines/hopper/convolution/step.hpp"
 #include "engines/hopper/products/plan.hpp"
 #include "graph/operations.hpp"
 
@@ -15,6 +16,9 @@ constexpr Family kFamilies[] = {
     {OperationKind::sdpa, plan_sdpa},
     {OperationKind::sdpa_backward, plan_sdpa},
     {OperationKind::matmul, plan_matmul, Matmul::c},
+    {OperationKind::conv_fprop, plan_convolution, ConvFprop::y},
+    {OperationKind::conv_dgrad, plan_convolution, ConvDgrad::dx},
+    {OperationKind::conv_wgrad, plan_convolution, ConvWgrad::dw},
     {OperationKind::moe_grouped_matmul, plan_moe},
     {OperationKind::moe_grouped_matmul_bwd, plan_moe},
 };

@@ -8,4 +8,5 @@ sources += files(
   'tile_counters.cpp',
   'wgmma_text.cpp',
 )
+subdir('convolution')
 subdir('products')

@@ -1,0 +1,74 @@
+// The filter gradient as implicit products: filters by terms, summed over pixels. Each tap's
+// channels fill whole slabs of terms. The sums are left in parts, for filter_sum.cuh.
+#pragma once
+
+#include "hopper/convolution/windows.cuh"
+#include "hopper/products/gemm.cuh"
+
+namespace hipdnn::hopper {
+
+struct FilterGradientWork : Extent {
+  int bundle;
+};
+
+struct GradientFactor {
+  const FilterGradientLaunch& launch;
+
+  HIPDNN_INLINE void prefetch() const { prefetch_map(launch.gradients); }
+  HIPDNN_INLINE int outer(const FilterGradientWork& work, int filter) const {
+    return work.bundle * launch.bundle_filters + filter;
+  }
+  HIPDNN_INLINE int depth(const FilterGradientWork&, int step) const { return step * kStepDepth; }
+  HIPDNN_INLINE void load(const Destination& to, int filter, int pixel) const {
+    load_matrix_slab<false>(to, launch.gradients, filter, pixel);
+  }
+};
+
+struct WindowFactor {
+  const FilterGradientLaunch& launch;
+
+  HIPDNN_INLINE void prefetch() const { prefetch_map(launch.windows.map); }
+
+  HIPDNN_INLINE Term outer(const FilterGradientWork& work, int column) const {
+    const gpu::Point point = launch.slabs.point<kAxes, true>(column / kSlab);
+    Term term{work.bundle * launch.windows.bundle_channels + int(point.lead) * kSlab};
+    for_each_axis(
+        [&](int axis) { term.offsets[axis] = point.at[axis] * launch.windows.dilation[axis]; });
+    return term;
+  }
+
+  HIPDNN_INLINE Corner depth(const FilterGradientWork&, int step) const {
+    return Corner::of(launch.windows, step * kStepDepth);
+  }
+
+  HIPDNN_INLINE void load(const Destination& to, const Term& term, const Corner& corner) const {
+    load_windows(to, launch.windows, corner, term);
+  }
+};
+
+HIPDNN_INLINE u32 bytes_of_slab(const WindowFactor& factor, const Term&) {
+  return factor.launch.windows.slab_bytes;
+}
+
+struct FilterGradientTiles {
+  const FilterGradientLaunch& launch;
+  GradientFactor a{launch};
+  WindowFactor b{launch};
+
+  HIPDNN_INLINE FilterGradientWork work(const Tile& tile) const {
+    const int filters = launch.filters - tile.product * launch.bundle_filters;
+    return {{lesser(launch.bundle_filters, filters), launch.slabs.count * kSlab,
+             ceil_div(launch.windows.pixels.count, kStepDepth)},
+            tile.product};
+  }
+  HIPDNN_INLINE int result_row(const FilterGradientWork& work, int filter) const {
+    return work.bundle * launch.bundle_filters + filter;
+  }
+};
+
+extern "C" __global__ __launch_bounds__(kThreads, 1) void hipdnn_hopper_filter_gradient(
+    const __grid_constant__ FilterGradientLaunch launch) {
+  multiply_tiles(launch, FilterGradientTiles{launch});
+}
+
+}  // namespace hipdnn::hopper

@@ -1,0 +1,114 @@
+// See kernels/hopper/convolution/filter_gradient.cuh and filter_sum.cuh.
+#include <bit>
+
+#include "engines/hopper/convolution/step.hpp"
+#include "engines/products/operands.hpp"
+
+namespace hipdnn::hopper {
+namespace {
+
+using gpu::Divisor;
+
+// The lanes that are left in a warp then read 64 bytes together.
+constexpr int kMostTeamLanes = 8;
+
+class FilterGradientStep final : public ConvolutionStep {
+ public:
+  FilterGradientStep(const ConvolutionProblem& problem, const Work& work)
+      : ConvolutionStep(problem, work),
+        epilogue_(work.fusion->over({0}, problem.spatial_axes({}, {1}))) {
+    other_ = images_of(args_, true);
+    if (!other_.is_readable() || !other_.pixels(true)) other_ = staging_.add(1, other_);
+    gradients_ = SlabLayout::of_matrix(type_, {other_.channels.size, 1},
+                                       {windows_.pixels(), other_.pixels(true)->stride});
+
+    unbound_.filters = other_.channels.size;
+    unbound_.bundle_filters = windows_.bundle_groups() * args_.filters;
+    unbound_.slabs = {windows_.channel_slabs(), Divisor::of(windows_.channel_slabs())};
+    for (int axis = 0; axis < kSpatialAxes; ++axis) {
+      unbound_.slabs.sizes[axis] = Divisor::of(windows_.sweep(axis).taps);
+      unbound_.slabs.count *= windows_.sweep(axis).taps;
+    }
+
+    const int terms = limited_size("the number of terms", i64(unbound_.slabs.count) * kSlab);
+    use_gemm({.name = "convolution/filter_gradient",
+              .a_along_depth = false,
+              .b_along_depth = false,
+              .shape = {.products = windows_.bundles(),
+                        .rows = unbound_.bundle_filters,
+                        .columns = terms,
+                        .steps = ceil_div(windows_.pixels(), kSlab),
+                        .batch = GemmShape::Batch::steps,
+                        .b_rereads = windows_.rereads()},
+              .result_rows = unbound_.filters,
+              .result_columns = terms,
+              .only_parts = true},
+             work);
+    plan_sum(work.target);
+  }
+
+ private:
+  void plan_sum(const Target& target) {
+    sum_.parts = gemm_->parts(nullptr);
+    sum_.group_filters = Divisor::of(args_.filters);
+    sum_.bundle_groups = Divisor::of(windows_.bundle_groups());
+    sum_.group_channels = args_.channels;
+    sum_.runs = {args_.channels / run_ * args_.taps(), Divisor::of(args_.channels / run_)};
+    sum_.filter_runs = Divisor::of(sum_.runs.count);
+    sum_.total_runs =
+        limited_size("the number of weights", i64(unbound_.filters) * sum_.runs.count);
+
+    sum_.column.lead = run_;
+    i64 pitch = windows_.channel_slabs() * kSlab;
+    for (int axis = kSpatialAxes - 1; axis >= 0; --axis) {
+      // The terms have their taps in the order of the source, which reverses a flipped filter.
+      const Sweep sweep = problem_.sweep(axis);
+      const i64 step = axis == 2 && windows_.folded_pitch() ? windows_.folded_pitch() : pitch;
+      sum_.runs.sizes[axis] = Divisor::of(sweep.taps);
+      sum_.column.origin += sweep.first_tap * step;
+      sum_.column.at[axis] = sweep.tap_step * step;
+      pitch *= windows_.sweep(axis).taps;
+    }
+
+    const int spare_lanes = 1024 * target.multiprocessors / sum_.total_runs;
+    sum_.team = int(
+        std::bit_floor(u32(clamped(spare_lanes, 1, std::min(sum_.parts.count, kMostTeamLanes)))));
+  }
+
+  std::optional<KernelSource> last_source() const override {
+    const ConfigText config = ConfigText().set("run", run_);
+    return KernelSource{
+        "hipdnn_hopper_filter_sum",
+        epilogue_.gpu_text() + config.including("hopper/convolution/filter_sum.cuh")};
+  }
+
+  void multiply(const WindowMap& windows, const void* gradients, const Invocation& invocation,
+                std::byte* workspace) const override {
+    FilterGradientLaunch argument = unbound_;
+    argument.windows = windows;
+    argument.gradients = gradients_.map(gradients);
+    gemm_->launch(argument, invocation, workspace);
+
+    FilterSumLaunch sum = sum_;
+    sum.epilogue = epilogue_.bind(invocation);
+    sum.parts = gemm_->parts(workspace);
+    const u32 blocks = ceil_div(sum.total_runs, kHelperThreads / sum.team);
+    gpu_->launch(kernels_.back(),
+                 {.blocks = blocks, .threads = kHelperThreads, .overlaps_previous = true}, sum,
+                 invocation.stream);
+  }
+
+  const Epilogue epilogue_;
+  const int run_ = args_.channels % 4 == 0 ? 4 : 1;
+  SlabLayout gradients_{};
+  FilterGradientLaunch unbound_{};
+  FilterSumLaunch sum_{};
+};
+
+}  // namespace
+
+std::unique_ptr<Step> plan_filter_gradient(const ConvolutionProblem& problem, const Work& work) {
+  return std::make_unique<FilterGradientStep>(problem, work);
+}
+
+}  // namespace hipdnn::hopper

@@ -1,0 +1,124 @@
+// The forward pass and the data gradient: see kernels/hopper/convolution/convolution.cuh.
+#include <numeric>
+
+#include "engines/hopper/convolution/step.hpp"
+
+namespace hipdnn::hopper {
+namespace {
+
+using gpu::Divisor;
+
+class SlidingStep final : public ConvolutionStep {
+ public:
+  SlidingStep(const ConvolutionProblem& problem, const Work& work)
+      : ConvolutionStep(problem, work) {
+    unbound_.channel_slabs = Divisor::of(windows_.channel_slabs());
+    unbound_.filters = args_.groups * problem_.slid_channels();
+    unbound_.bundle_filters = windows_.bundle_groups() * problem_.slid_channels();
+    plan_weights();
+
+    GemmShape shape{windows_.bundles(), windows_.pixels(), unbound_.bundle_filters,
+                    windows_.channel_slabs()};
+    plan_phases(shape);
+    shape.a_rereads = windows_.rereads();
+    GemmProblem gemm{.name = "convolution/convolution",
+                     .a_along_depth = true,
+                     .b_along_depth = weights_.along_depth,
+                     .shape = shape,
+                     .epilogue = work.fusion->over(problem_.spatial_axes({0}), {1}),
+                     .result_rows = args_.batch * unbound_.result_row.lead,
+                     .result_columns = unbound_.filters};
+    gemm.config.set("has_phases", shape.products > windows_.bundles());
+    use_gemm(std::move(gemm), work);
+  }
+
+ private:
+  void plan_weights() {
+    other_ = weights_of(args_);
+    i64 bundle_stride = args_.filters * other_.batch.stride;
+    int width = unbound_.bundle_filters, depth = windows_.bundle_channels();
+    const bool is_direct = windows_.bundle_groups() == 1 && windows_.folded_pitch() == 0 &&
+                           other_.is_readable() && other_.pixels(false);
+    if (problem_.is_data_gradient()) std::swap(other_.batch, other_.channels);
+    if (!is_direct) {
+      depth = rounded_up(depth, kSlab);
+      width = rounded_up(width, kSlab);
+      stage_weights(bundle_stride, width, depth);
+      bundle_stride = unbound_.bundle_filters * other_.batch.stride;
+    }
+    weights_ =
+        SlabLayout::of_matrix(type_, {width, other_.batch.stride}, {depth, other_.channels.stride});
+    const Images::Axis taps = *other_.pixels(false);
+    weights_.axes[2] = {taps.size, taps.stride};
+    weights_.axes[3] = {windows_.bundles(), bundle_stride};
+    weights_.check("w");
+  }
+
+  // The copy can be read in whole slabs, which is quicker than having TMA fill them.
+  void stage_weights(i64 group_stride, int width, int depth) {
+    const int folded_pitch = windows_.folded_pitch();
+    StagedForm form{.pitch = folded_pitch != 0 ? folded_pitch : depth,
+                    .groups = args_.groups,
+                    .bundle_groups = windows_.bundle_groups(),
+                    .group_stride = group_stride,
+                    .blank_images = width - unbound_.bundle_filters};
+    if (folded_pitch != 0) {  // a folded row has its taps in the order of the source
+      const Sweep row = problem_.sweep(2);
+      form.columns =
+          rounded_up(ceil_div(depth, folded_pitch), kSlab / std::gcd(folded_pitch, kSlab));
+      form.origin = row.first_tap * other_.space[2].stride;
+      other_.space[2].stride *= row.tap_step;
+    }
+    other_ = staging_.add(1, other_, form);
+    if (folded_pitch != 0) other_.space[2].size = 1;
+  }
+
+  // Multiplies `shape` by each axis's phases and taps.
+  void plan_phases(GemmShape& shape) {
+    int row_pitch = 1, tap_pitch = 1;
+    for (int axis = kSpatialAxes - 1; axis >= 0; --axis) {
+      const int phases = problem_.phases(axis);
+      int most_taps = 1;
+      for (int number = 0; number < phases; ++number) {
+        const Sweep sweep = windows_.sweep(axis, number);
+        unbound_.phases[axis][number] = {
+            .positions = sweep.positions,
+            .first_row = sweep.first * row_pitch,
+            .taps = sweep.taps,
+            .tap_divisor = Divisor::of(std::max(sweep.taps, 1)),
+            .offset = sweep.origin - windows_.lower(axis),
+            .first_tap = sweep.first_tap * tap_pitch,
+            .tap_step = sweep.taps > 1 ? sweep.tap_step * tap_pitch : 0};
+        most_taps = std::max(most_taps, sweep.taps);
+      }
+      unbound_.phase_counts[axis] = Divisor::of(phases);
+      unbound_.result_row.at[axis] = i64(windows_.sweep(axis).step) * row_pitch;
+      row_pitch *= problem_.slid_positions(axis);
+      tap_pitch *= other_.space[axis].size;
+
+      shape.products *= phases;
+      shape.steps *= most_taps;
+      shape.fill *= std::min(1.0, double(other_.space[axis].size) / (phases * most_taps));
+    }
+    unbound_.result_row.lead = row_pitch;
+  }
+
+  void multiply(const WindowMap& windows, const void* weights, const Invocation& invocation,
+                std::byte* workspace) const override {
+    ConvolutionLaunch argument = unbound_;
+    argument.windows = windows;
+    argument.weights = weights_.map(weights);
+    gemm_->launch(argument, invocation, workspace);
+  }
+
+  SlabLayout weights_{};
+  ConvolutionLaunch unbound_{};
+};
+
+}  // namespace
+
+std::unique_ptr<Step> plan_sliding(const ConvolutionProblem& problem, const Work& work) {
+  return std::make_unique<SlidingStep>(problem, work);
+}
+
+}  // namespace hipdnn::hopper

@@ -1,0 +1,79 @@
+// Puts a convolution's factors where TMA can read them: see kernels/hopper/convolution/staging.cuh.
+#pragma once
+
+#include <array>
+#include <optional>
+
+#include "engines/step.hpp"
+#include "hopper/convolution/launch.h"
+
+namespace hipdnn::hopper {
+
+// TMA's strides are multiples of so many 16-bit elements.
+constexpr int kChunk = 8;
+
+inline int rounded_up(int size, int multiple) { return ceil_div(size, multiple) * multiple; }
+
+// A factor of 16-bit elements. Weights are an image for each filter.
+struct Images {
+  struct Axis {
+    int size;
+    i64 stride;
+
+    bool is_steppable() const {
+      return size == 1 || (stride > 0 && stride % kChunk == 0 && stride < i64(1) << 36);
+    }
+  };
+
+  Axis batch, channels;
+  std::array<Axis, kSpatialAxes> space;
+  std::optional<size_t> staged_at = std::nullopt;  // in the workspace
+
+  // Whether TMA can follow the strides.
+  bool is_readable() const;
+  // The spatial axes as one, if their strides allow it, and with `batch` too if that is asked for.
+  std::optional<Axis> pixels(bool with_batch) const;
+
+  const void* data(const void* given, std::byte* workspace) const {
+    return staged_at ? workspace + *staged_at : given;
+  }
+};
+
+// x, or y, with all of its groups.
+Images images_of(const ConvolutionArgs& args, bool of_y);
+// Those of one group.
+Images weights_of(const ConvolutionArgs& args);
+
+// How a copy differs from its source, beyond having its channels last.
+struct StagedForm {
+  int pitch = 0;  // of a pixel; by default the channels, in whole chunks
+  // The copy's columns, of which the first is the source's `first_column`; by default the source's.
+  int columns = 0, first_column = 0;
+  i64 origin = 0;  // the offset of the source's first element
+
+  // The source's batch is that of one group. The copy has all groups, up to a whole bundle.
+  int groups = 1, bundle_groups = 1;
+  i64 group_stride = 0;
+  int blank_images = 0;  // that follow
+};
+
+// At most one copy of each of the two factors, in one launch. They lie at the workspace's start.
+class Staging {
+ public:
+  // The copy of factor 0 or 1.
+  Images add(int factor, const Images& source, StagedForm form = {});
+
+  size_t workspace_size() const { return bytes_; }
+  bool is_needed() const { return bytes_ > 0; }
+  static KernelSource source();
+
+  void run(Gpu& gpu, Kernel kernel, std::array<const void*, 2> factors,
+           const Invocation& invocation) const;
+
+ private:
+  StagingLaunch unbound_{};
+  std::array<size_t, 2> offsets_{};
+  size_t bytes_ = 0;
+};
+
+}  // namespace hipdnn::hopper

@@ -1,0 +1,63 @@
+#include "engines/hopper/convolution/step.hpp"
+
+#include "engines/gpu/products/convolution.hpp"
+
+namespace hipdnn::hopper {
+
+ConvolutionStep::ConvolutionStep(const ConvolutionProblem& problem, const Work& work)
+    : StepWithFallback(gpu::plan_convolution, work), problem_(problem) {}
+
+void ConvolutionStep::use_gemm(GemmProblem gemm, const Work& work) {
+  const size_t budget = problem_.workspace_budget();
+  gemm.a_type = gemm.b_type = type_;
+  gemm.config.set("axes", windows_.axes());
+  gemm.shape.workspace_limit = budget - std::min(budget, staging_.workspace_size());
+  gemm_.emplace(std::move(gemm), work, choices);
+  if (work.knobs.saves_workspace && own_workspace_size() > 0) unsupported("it needs a workspace");
+  if (work.knobs.splits == 0 && own_workspace_size() > budget)
+    unsupported("it would need a workspace of more than twice the size of its tensors");
+}
+
+size_t ConvolutionStep::own_workspace_size() const {
+  return staging_.workspace_size() + gemm_->workspace_size();
+}
+
+std::vector<KernelSource> ConvolutionStep::own_sources() const {
+  std::vector<KernelSource> sources = gemm_->sources();
+  if (staging_.is_needed()) sources.insert(sources.begin(), Staging::source());
+  if (const std::optional<KernelSource> last = last_source()) sources.push_back(*last);
+  return sources;
+}
+
+void ConvolutionStep::load_own(Gpu& gpu, std::span<const Kernel> kernels) {
+  gpu_ = &gpu;
+  kernels_.assign(kernels.begin(), kernels.end());
+  gemm_->load(gpu, kernels.subspan(staging_.is_needed() ? 1 : 0));
+}
+
+bool ConvolutionStep::try_to_run(const Invocation& invocation) const {
+  const ConvolutionArgs bound = problem_.bind(invocation);
+  const std::array given{problem_.source(bound).data, problem_.other(bound).data};
+  const void* const source = windows_.images().data(given[0], invocation.workspace);
+  const void* const other = other_.data(given[1], invocation.workspace);
+  if (!are_aligned(source, other) || !gemm_->accepts(invocation)) return false;
+
+  if (staging_.is_needed()) staging_.run(*gpu_, kernels_.front(), given, invocation);
+  multiply(windows_.map(source), other, invocation,
+           invocation.workspace + staging_.workspace_size());
+  return true;
+}
+
+std::unique_ptr<Step> plan_convolution(const Work& work) {
+  const ConvolutionProblem problem(work);
+  const DataType type = problem.source(problem.args).type;
+  if ((type != DataType::HALF && type != DataType::BFLOAT16) ||
+      problem.other(problem.args).type != type || problem.sum_type != DataType::FLOAT)
+    unsupported("the factors must both be HALF or both BFLOAT16, with FLOAT sums");
+  if (gpu::is_depthwise(problem.args))
+    unsupported("a depthwise convolution has no product for the matrix units");
+  if (std::unique_ptr<Step> step = try_planes(problem, work)) return step;
+  return (problem.is_filter_gradient() ? plan_filter_gradient : plan_sliding)(problem, work);
+}
+
+}  // namespace hipdnn::hopper

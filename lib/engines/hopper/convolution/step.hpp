@@ -1,0 +1,52 @@
+// What the Hopper steps of convolution share: perhaps a staging kernel, and then the main loop.
+#pragma once
+
+#include <optional>
+
+#include "engines/hopper/convolution/windows.hpp"
+#include "engines/hopper/fallback_step.hpp"
+#include "engines/hopper/products/gemm.hpp"
+
+namespace hipdnn::hopper {
+
+class ConvolutionStep : public StepWithFallback {
+ protected:
+  ConvolutionStep(const ConvolutionProblem& problem, const Work& work);
+
+  // Call it once both factors are staged. It fills in the types, the axes and the workspace's
+  // limit, and throws unsupported() if the copies and the parts exceed that.
+  void use_gemm(GemmProblem gemm, const Work& work);
+
+  // The kernel that follows the main loop, if there is one. It is the last of kernels_.
+  virtual std::optional<KernelSource> last_source() const { return std::nullopt; }
+  // `other` is where other_ lies. The parts go to `workspace`.
+  virtual void multiply(const WindowMap& windows, const void* other, const Invocation& invocation,
+                        std::byte* workspace) const = 0;
+
+  const ConvolutionProblem problem_;
+  const ConvolutionArgs& args_ = problem_.args;
+  const DataType type_ = problem_.source(args_).type;
+  Staging staging_;
+  const Windows windows_{problem_, staging_};
+  Images other_{};  // staged as factor 1
+  std::optional<Gemm> gemm_;
+
+  Gpu* gpu_ = nullptr;
+  std::vector<Kernel> kernels_;
+
+ private:
+  size_t own_workspace_size() const final;
+  std::vector<KernelSource> own_sources() const final;
+  void load_own(Gpu& gpu, std::span<const Kernel> kernels) final;
+  bool try_to_run(const Invocation& invocation) const final;
+};
+
+// Null unless the filter is one tap, and TMA can read the channels-first images as they lie.
+std::unique_ptr<Step> try_planes(const ConvolutionProblem& problem, const Work& work);
+// The first is for the forward pass and the data gradient.
+std::unique_ptr<Step> plan_sliding(const ConvolutionProblem& problem, const Work& work);
+std::unique_ptr<Step> plan_filter_gradient(const ConvolutionProblem& problem, const Work& work);
+
+std::unique_ptr<Step> plan_convolution(const Work& work);  // and both of its gradients
+
+}  // namespace hipdnn::hopper

@@ -1,0 +1,177 @@
+#include "engines/hopper/convolution/windows.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <climits>
+#include <cmath>
+
+#include "engines/products/operands.hpp"
+#include "runtime/tensor_map.hpp"
+
+namespace hipdnn::hopper {
+namespace {
+
+using gpu::Divisor;
+
+// What an im2col map holds, by its number of spatial axes: its corners lie within half of this from
+// the image's, and a tap less than this far into a window.
+constexpr int kReach[] = {0, 65535, 255, 31};
+
+// The number that loads the fewest slabs. Each bundle must start on a chunk of x and of y.
+int groups_in_a_bundle(const ConvolutionProblem& problem) {
+  const int groups = problem.args.groups;
+  int best = 0;
+  double least = INFINITY;
+  for (int joined = 1; joined <= std::min(groups, kSlab); ++joined) {
+    const int depth = joined * problem.source_channels(), width = joined * problem.slid_channels();
+    const bool is_aligned = depth % kChunk == 0 && width % kChunk == 0 &&
+                            groups * problem.slid_channels() % kChunk == 0;
+    if (joined < groups && !is_aligned) continue;
+    const double slabs = double(ceil_div(groups, joined)) * ceil_div(depth, kSlab) *
+                         (ceil_div(width, kSlab) + ceil_div(width, 4 * kSlab));
+    if (slabs >= least) continue;
+    least = slabs;
+    best = joined;
+  }
+  if (best == 0) unsupported("its groups cannot be joined into whole runs of 16 bytes");
+  return best;
+}
+
+// A single tap that meets no padding sees an image of only the positions that it visits. So a copy
+// can leave out the others.
+bool only_samples(const ConvolutionProblem& problem, int axis) {
+  const Sweep sweep = problem.sweep(axis);
+  return !problem.is_data_gradient() && sweep.taps == 1 && sweep.origin == 0 &&
+         sweep.contains(sweep.source(sweep.positions - 1, 0));
+}
+
+// The copy's rows, and the windows in them, must start on chunks.
+int pitch_if_folded(const ConvolutionProblem& problem) {
+  return rounded_up(problem.source_channels(), problem.sweep(2).stride % 2 == 0 ? 4 : kChunk);
+}
+
+bool is_worth_folding(const ConvolutionProblem& problem, const Images& source) {
+  const Sweep row = problem.sweep(2);
+  if (problem.args.groups > 1 || problem.phases(2) > 1 || row.dilation != 1) return false;
+  const i64 pitch = pitch_if_folded(problem);
+  if (row.taps == 1 || row.taps * pitch > kMaxConvolutionSize) return false;
+  const i64 saved_in_a_row = i64(row.taps) * ceil_div(source.channels.size, kSlab) -
+                             ceil_div<i64>(row.taps * pitch, kSlab);
+  if (!source.is_readable()) return saved_in_a_row > 0;
+
+  // On an H100 one step of one pixel takes at least as long as copying four elements.
+  double saved = 4.0 * saved_in_a_row * ceil_div(problem.slid_channels(), kSlab) / row.stride;
+  for (const int axis : {0, 1}) saved *= problem.args.axis[axis].filter;
+  for (const int axis : {0, 1}) saved /= problem.sweep(axis).stride;
+  return saved > pitch;
+}
+
+}  // namespace
+
+Windows::Windows(const ConvolutionProblem& problem, Staging& staging)
+    : problem_(problem),
+      bundle_groups_(groups_in_a_bundle(problem)),
+      images_(images_of(problem.args, problem.is_data_gradient())) {
+  unbound_.bundle_channels = bundle_groups_ * problem.source_channels();
+  for (int axis = 0; axis < kSpatialAxes; ++axis) {
+    const Sweep given = problem.sweep(axis);
+    if (only_samples(problem, axis))
+      images_.space[axis] = {given.positions, given.stride * images_.space[axis].stride};
+  }
+  if (is_worth_folding(problem, images_)) {
+    fold(staging);
+  } else if (!images_.is_readable()) {
+    images_ = staging.add(0, images_);
+  }
+  unbound_.slab_bytes = kSlab * line_channels() * sizeof(u16);
+  unbound_.pixels = {problem.args.batch};
+  for (int axis = 0; axis < kSpatialAxes; ++axis) plan_walk(axis);
+}
+
+void Windows::fold(Staging& staging) {
+  const Sweep row = problem_.sweep(2);
+  folded_pitch_ = pitch_if_folded(problem_);
+  const int columns = rounded_up((row.positions - 1) * row.stride + row.taps, 2);
+  images_ = staging.add(0, images_,
+                        {.pitch = folded_pitch_, .columns = columns, .first_column = row.origin});
+  images_.channels.size = unbound_.bundle_channels = row.taps * folded_pitch_;
+  images_.space[2] = {row.positions, i64(row.stride) * folded_pitch_};
+}
+
+Sweep Windows::sweep(int axis, int phase) const {
+  const Sweep given = problem_.sweep(axis, phase);
+  const bool is_folded = folded_pitch_ != 0 && axis == 2;
+  if (!is_folded && !only_samples(problem_, axis)) return given;
+  return {given.positions, given.first, given.step, 1, 0, 1, 0, 1, 1, given.positions};
+}
+
+void Windows::plan_walk(int axis) {
+  // No phase has more positions than the first.
+  const int positions = sweep(axis).positions, stride = positions > 1 ? sweep(axis).stride : 1;
+  if (stride > kMostStride) unsupported("a stride is more than ", kMostStride);
+  if (problem_.phases(axis) > kMostPhases) unsupported("a stride is more than ", kMostPhases);
+
+  int lower = INT_MAX, last = INT_MIN;
+  unbound_.dilation[axis] = 1;
+  for (int phase = 0; phase < problem_.phases(axis); ++phase) {
+    const Sweep each = sweep(axis, phase);
+    if (each.taps == 0) continue;
+    lower = std::min(lower, each.origin);
+    last = std::max(last, each.source(0, each.taps - 1));
+    unbound_.dilation[axis] = each.dilation;
+  }
+  if (lower > last) lower = last = 0;
+  const i64 upper = lower + i64(positions - 1) * stride + 1 - images_.space[axis].size;
+  const int reach = kReach[axes()];
+  if (std::max<i64>(std::abs(lower), std::abs(upper)) > reach / 2 || i64(last) - lower >= reach) {
+    unsupported("with ", axes(),
+                " spatial axes, the padding and the dilated filter must stay within ", reach / 2,
+                " positions of the image");
+  }
+
+  if (axes() == 3 && std::max(images_.batch.size, images_.space[axis].size) > SHRT_MAX - reach)
+    unsupported("with 3 spatial axes, they and the batch must be at most ", SHRT_MAX - reach);
+
+  unbound_.lower[axis] = lower;
+  upper_[axis] = int(upper);
+  unbound_.stride[axis] = stride;
+  unbound_.pixels.sizes[axis] = Divisor::of(positions);
+  unbound_.pixels.count =
+      limited_size("the batch times the positions", i64(unbound_.pixels.count) * positions);
+}
+
+double Windows::rereads() const {
+  double count = double(problem_.args.taps());
+  for (int axis = 0; axis < kSpatialAxes; ++axis) count /= problem_.sweep(axis).stride;
+  return std::max(1.0, count);
+}
+
+WindowMap Windows::map(const void* data) const {
+  TensorMapSpec spec{.base = const_cast<void*>(data),
+                     .span_bytes = sizeof(u16) * channels(),
+                     .element_bytes = sizeof(u16),
+                     .rank = 1,
+                     .extent = {u64(channels())},
+                     .box = {u32(line_channels()), kSlab},
+                     .swizzle_bytes = kStepBytes};
+  const auto add_axis = [&](const Images::Axis& axis) {
+    spec.extent[spec.rank] = axis.size;
+    spec.stride_bytes[spec.rank] = sizeof(u16) * (axis.size == 1 ? kChunk : axis.stride);
+    spec.span_bytes += (axis.size - 1) * spec.stride_bytes[spec.rank++];
+  };
+  PixelWalk walk{};
+  for (int index = 0; index < axes(); ++index) {
+    const int axis = kSpatialAxes - 1 - index;
+    add_axis(images_.space[axis]);
+    walk.lower[index] = unbound_.lower[axis];
+    walk.upper[index] = upper_[axis];
+    walk.step[index] = unbound_.stride[axis];
+  }
+  add_axis(images_.batch);
+
+  WindowMap bound = unbound_;
+  bound.map = std::bit_cast<SlabMap>(encode_im2col_map(spec, walk));
+  return bound;
+}
+
+}  // namespace hipdnn::hopper

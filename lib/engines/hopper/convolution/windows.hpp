@@ -1,0 +1,52 @@
+// How a convolution's source is cut into slabs of 64 channels at one tap. Channels that would leave
+// most of a slab empty are widened in one of two ways:
+//
+//   bundles  Narrow groups are joined, as one group whose weights are zeros between its members.
+//   folding  A row of the filter over few channels is one tap over many. The source is copied with
+//            the padding of its rows written out, and its windows are read as overlapping pixels.
+#pragma once
+
+#include "engines/hopper/convolution/staging.hpp"
+#include "engines/products/convolution.hpp"
+
+namespace hipdnn::hopper {
+
+class Windows {
+ public:
+  // Adds the source to `staging`, as factor 0, if it needs a copy. Throws unsupported() for a
+  // geometry that the copy engine cannot walk.
+  Windows(const ConvolutionProblem& problem, Staging& staging);
+
+  int bundle_groups() const { return bundle_groups_; }
+  int bundles() const { return ceil_div(problem_.args.groups, bundle_groups_); }
+  // The elements of one pixel of the copy, or 0 if rows are not folded.
+  int folded_pitch() const { return folded_pitch_; }
+
+  // The rest is as the kernels see it: with bundles for groups, and a folded row as one tap.
+  int axes() const { return problem_.rank - 2; }
+  int channels() const { return images_.channels.size; }
+  int bundle_channels() const { return unbound_.bundle_channels; }
+  int channel_slabs() const { return ceil_div(bundle_channels(), kSlab); }
+  int pixels() const { return unbound_.pixels.count; }
+  Sweep sweep(int axis, int phase = 0) const;
+  int lower(int axis) const { return unbound_.lower[axis]; }
+  // How often the windows of all phases hold each pixel of the source.
+  double rereads() const;
+
+  const Images& images() const { return images_; }
+  WindowMap map(const void* data) const;
+
+ private:
+  int line_channels() const { return lesser(rounded_up(bundle_channels(), kChunk), kSlab); }
+  void fold(Staging& staging);
+  void plan_walk(int axis);
+
+  const ConvolutionProblem& problem_;
+  const int bundle_groups_;
+  int folded_pitch_ = 0;
+  Images images_;
+  WindowMap unbound_{};
+  int upper_[kSpatialAxes] = {};
+};
+
+}  // namespace hipdnn::hopper

@@ -1,0 +1,192 @@
+"""Convolutions shaped to reach each path of HOPPER_ENGINE."""
+
+import functools
+import math
+
+import numpy as np
+import pytest
+from hipdnn.ops.fields import Role
+
+from operations import nodes
+from operations.case import Style
+from operations.harness import check
+from operations.hopper import kernels_of, sources_of
+
+FIRST, LAST = Style("BFLOAT16"), Style("BFLOAT16", layout="channels_last")
+CALLS = pytest.mark.parametrize("call", nodes.CONVOLUTIONS)
+
+
+def layer(x, filters, taps, style=LAST, **geometry):
+    return functools.partial(nodes.convolution, style=style, x=x, k=filters, taps=taps, **geometry)
+
+
+# Every pass reads these where they lie.
+DIRECT = {
+    "edges of tiles": [
+        layer([3, 64, 13, 11], 64, 3, pre=1),
+        layer([9, 136, 9, 7], 264, 3, pre=1),
+        layer([1, 72, 17, 15], 72, 1),
+        layer([140, 64, 1, 1], 64, 1),
+        layer([3, 64, 107, 109], 64, 1),
+    ],
+    "padding": [
+        layer([4, 64, 9, 10], 64, (3, 2), pre=(0, 2), post=(3, 1)),
+        layer([4, 64, 9, 10], 64, (2, 3), pre=(2, 0), post=0, flip=True),
+        layer([9, 64, 1, 2], 64, 2, pre=5, post=4),
+        layer([2, 64, 20, 20], 64, 3, pre=18, dilation=18),
+    ],
+    "strides": [
+        layer([4, 64, 15, 14], 64, 3, pre=1, stride=2),
+        layer([4, 64, 15, 14], 64, 1, stride=2),
+        layer([2, 64, 35, 37], 64, 4, pre=1, stride=(2, 8), flip=True),
+        layer([4, 64, 2, 40], 64, 3, pre=2, stride=3),
+        layer([4, 64, 20, 40], 64, 1, stride=(3, 13)),
+    ],
+    "groups, stride and dilation": [
+        layer(
+            [3, 192, 14, 13], 168, (3, 2),
+            groups=3, stride=stride, dilation=dilation, pre=pre, post=1, flip=stride == 3,
+        )
+        for stride, dilation, pre in [(2, 2, 0), (2, 3, 1), (3, 2, 2), ((2, 3), (3, 1), (0, 4))]
+    ],
+    "one axis": [
+        layer([3, 64, 700], 64, 3, pre=(512,), post=0, dilation=256),
+        layer([3, 64, 301], 64, 5, pre=2, stride=2, flip=True),
+    ],
+    "three axes": [
+        layer([2, 64, 5, 7, 6], 64, 3, pre=1),
+        layer([3, 64, 7, 8, 9], 64, (2, 3, 1), pre=(1, 0, 2), stride=(2, 1, 3), dilation=(1, 2, 1)),
+    ],
+    "one tap over channels first": [
+        layer([5, 72, 12, 14], 136, 1, FIRST),
+        layer([3, 8, 2, 9, 16], 24, 1, FIRST),
+    ],
+    "half": [layer([3, 64, 13, 11], 64, 3, LAST.but(dtype="HALF", out_type="FLOAT"), pre=1)],
+}  # fmt: skip
+
+# Some pass copies a factor of these.
+STAGED = {
+    "channels first": [
+        layer([5, 72, 13, 11], 56, 3, FIRST, pre=1),
+        layer([5, 61, 14, 14], 50, 3, FIRST, pre=1, stride=2, flip=True),
+        layer([5, 128, 13, 11], 128, 3, FIRST, pre=1, groups=2),
+        layer([5, 64, 14, 13], 64, 1, FIRST, stride=(2, 3)),
+    ],
+    "odd channels and strides": [
+        layer([5, 50, 13, 11], 63, 3, pre=1),
+        *(layer([5, 56, 13, 11], 64, 2, LAST.but(layout="any", seed=seed)) for seed in range(2)),
+    ],
+    "offsets past 2^31": [layer([3, 64, 9, 9], 64, 3, LAST.but(far=True), pre=1)],
+    "folded rows": [
+        layer([2, 3, 64, 62], 64, 7, pre=3, stride=2),
+        layer([2, 3, 33, 35], 40, 3, FIRST, pre=(1, 2), post=0, flip=True),
+        layer([2, 48, 30, 31], 3, (3, 5), pre=2, stride=(2, 1), dilation=(1, 1)),
+        layer([2, 16, 40, 41], 24, 5, pre=2, flip=True),
+        layer([2, 4, 8, 20, 22], 32, 3, pre=1, stride=(1, 2, 2)),
+    ],
+    "bundles of groups": [
+        layer([6, 128, 14, 14], 128, 3, pre=1, groups=32),
+        layer([6, 104, 21, 21], 104, 3, pre=1, groups=13, stride=2, flip=True),
+        layer([8, 18, 20, 20], 30, 3, pre=1, groups=3),
+        layer([6, 96, 16, 16], 48, 2, FIRST, groups=6, dilation=2),
+    ],
+}
+LAYERS = DIRECT | STAGED
+
+
+@pytest.mark.parametrize("topic", LAYERS)
+def test_the_layers_reach_their_paths(topic):
+    for make in LAYERS[topic]:
+        engines, names = zip(*(kernels_of(make(call)) for call in nodes.CONVOLUTIONS), strict=True)
+        assert set(engines) == {"HOPPER_ENGINE"}, make
+        assert any("hipdnn_hopper_staging" in each for each in names) == (topic in STAGED), make
+
+
+@CALLS
+@pytest.mark.parametrize(
+    "make",
+    [
+        layer([3, 64, 13, 11], 64, 3, Style(layout="channels_last")),
+        layer([3, 64, 40, 40], 64, 3, stride=17),
+        layer([1, 64, 300, 9], 64, (2, 1), dilation=256),
+        layer([3, 64, 13, 11], 64, 3, groups=64),
+    ],
+    ids=["float", "long stride", "wide filter", "depthwise"],
+)
+def test_others_are_left_to_the_portable_kernels(make, call):
+    assert kernels_of(make(call))[0] == "GPU_ENGINE"
+
+
+@CALLS
+@pytest.mark.parametrize(("style", "taps"), [(LAST, 3), (FIRST, 3), (FIRST, 1)])
+def test_a_new_batch_compiles_nothing(style, taps, call):
+    first, *others = (
+        sources_of(layer([batch, 256, 28, 28], 256, taps, style)(call)) for batch in (2, 7, 512)
+    )
+    assert all(other == first for other in others)
+
+
+@pytest.mark.gpu
+@CALLS
+@pytest.mark.parametrize("topic", LAYERS)
+def test_paths(hopper, topic, call):
+    check(hopper, *(make(call) for make in LAYERS[topic]))
+
+
+def random_layer(rng):
+    axes, groups = rng.choice([1, 2, 2, 3]), int(rng.choice([1, 1, 2, 5]))
+    channels, filters = (groups * int(rng.choice([3, 8, 12, 40, 64])) for _ in range(2))
+    taps, stride, dilation, pre, post = (
+        rng.integers(low, high, axes).tolist() for low, high in [(1, 4)] * 3 + [(0, 4)] * 2
+    )
+    side = math.ceil(2000 ** (1 / axes) / 2)
+    size = rng.integers(side, 2 * side, axes).tolist()
+    x, style = [int(rng.integers(1, 4)), channels, *size], rng.choice([FIRST, LAST, LAST])
+    flip = rng.random() < 0.3
+    return layer(
+        x, filters, taps, style,
+        groups=groups, stride=stride, dilation=dilation, pre=pre, post=post, flip=flip,
+    )  # fmt: skip
+
+
+@pytest.mark.gpu
+@pytest.mark.full
+@CALLS
+@pytest.mark.parametrize("seed", range(4))
+def test_random_layers(hopper, call, seed):
+    rng = np.random.default_rng(seed)
+    cases = [random_layer(rng)(call) for _ in range(10)]
+    taken = [case for case in cases if kernels_of(case)[0] == "HOPPER_ENGINE"]
+    assert len(taken) >= 5
+    check(hopper, *taken)
+
+
+@pytest.mark.gpu
+@CALLS
+def test_pointers_aligned_only_to_the_element(hopper, call):
+    """Where no copy mends them, the portable kernels run."""
+    styles = LAST.but(shifted=True), FIRST.but(shifted=True)
+    check(hopper, *(layer([3, 64, 13, 11], 64, 3, style, pre=1)(call) for style in styles))
+
+
+@pytest.mark.gpu
+@CALLS
+def test_fused_nodes(hopper, call):
+    case = layer([3, 128, 13, 11], 128, 3, pre=1, stride=2, groups=2)(call)
+    dims = next(tensor.dim for _, tensor in case.graph.nodes[0].ports(Role.OUTPUT))
+    nodes.then(case, "ADD", operand=[1, dims[1], 1, 1])
+    nodes.then(case, "ADD", operand=dims)
+    check(hopper, nodes.then(case, "RELU_FWD"))
+
+
+@pytest.mark.gpu
+@CALLS
+@pytest.mark.parametrize(
+    "tile", [pytest.param(n, marks=() if n < 3 else pytest.mark.full) for n in range(11)]
+)
+def test_tiles_sharing_and_splits(hopper, call, tile):
+    """The knob `tile` has a value for each way that two blocks can share a tile's factors."""
+    cases = [layer([5, 136, 15, 13], 264, 3, pre=1, stride=2)(call) for _ in range(3)]
+    for sharing, case in enumerate(cases):
+        case.knobs = {"tile": 1 + 3 * tile + sharing, "splits": 1 + sharing % 2}
+    check(hopper, *cases)

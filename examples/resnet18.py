@@ -17,29 +17,35 @@ import numpy as np
 import safetensors.numpy
 from hipdnn import DeviceArray, PointwiseMode, Tensor
 from model_files import find
+from numpy.typing import DTypeLike
 
 MODEL = "timm/resnet18.a1_in1k"
 LABELS = "microsoft/resnet-50"  # Its config names ImageNet's classes, which MODEL's does not.
 EPSILON = 1e-5
 
 
-def channels_last(array: np.ndarray) -> np.ndarray:
+def channels_last(array: np.ndarray, dtype: DTypeLike) -> np.ndarray:
     """Still [N, C, H, W], but with C innermost in memory."""
-    return np.ascontiguousarray(array.transpose(0, 2, 3, 1), np.float32).transpose(0, 3, 1, 2)
+    return np.ascontiguousarray(array.transpose(0, 2, 3, 1), dtype).transpose(0, 3, 1, 2)
 
 
 class ResNet18:
     """For images of the dims `shape`. The weights have the names of timm and torchvision."""
 
     def __init__(
-        self, weights_file: Path, shape: tuple[int, ...], device: str | None = None
+        self,
+        weights_file: Path,
+        shape: tuple[int, ...],
+        device: str | None = None,
+        dtype: DTypeLike = np.float32,
     ) -> None:
         self.stored = safetensors.numpy.load_file(weights_file)
-        self.handle = hipdnn.Handle(device)
-        self.graph = graph = hipdnn.Graph(name="resnet18", io_data_type=hipdnn.DataType.FLOAT)
+        self.handle, self.dtype = hipdnn.Handle(device), dtype
+        self.graph = graph = hipdnn.Graph(name="resnet18")
         self.weights: dict[Tensor, DeviceArray] = {}
 
-        x = graph.tensor_like(channels_last(np.zeros(shape)), "images")
+        x = graph.tensor_like(channels_last(np.zeros(shape), dtype), "images")
+        graph.set_io_data_type(x.data_type).set_intermediate_data_type(x.data_type)
         x = graph.resample_fwd(
             self._relu(self._layer(x, "conv1", "bn1", stride=2)),
             resample_mode=hipdnn.ResampleMode.MAXPOOL,
@@ -59,11 +65,11 @@ class ResNet18:
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
         """The logits, [N, classes]."""
-        uploaded = DeviceArray.from_numpy(channels_last(images), self.handle.device)
+        uploaded = DeviceArray.from_numpy(channels_last(images, self.dtype), self.handle.device)
         return self.plan({**self.weights, "images": uploaded})["logits"].numpy()[:, :, 0, 0]
 
     def _constant(self, array: np.ndarray) -> Tensor:
-        uploaded = DeviceArray.from_numpy(channels_last(array), self.handle.device)
+        uploaded = DeviceArray.from_numpy(channels_last(array, self.dtype), self.handle.device)
         tensor = self.graph.tensor_like(uploaded)
         self.weights[tensor] = uploaded
         return tensor

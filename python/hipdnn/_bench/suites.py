@@ -84,13 +84,13 @@ def _gpu_matmul() -> list[Entry]:
 
 
 def _gpu_convolution() -> list[Entry]:
-    from . import gpu_products as cases
+    from . import gpu_convolution as cases
 
-    def contests(sizes: Any) -> Iterator[Contest]:
-        for case in cases.convolution_cases("cuda", cases.BATCH, *sizes):
-            yield _gpu_contest(case, f"{case.name}, {case.table.replace('_', ' ')}")
+    def contests(layer: cases.Layer) -> Iterator[Contest]:
+        for table in cases.PASSES:
+            yield _gpu_contest(cases.Case(layer, table), f"{layer}, {table.replace('_', ' ')}")
 
-    return _entries(cases.CONVOLUTIONS, contests)
+    return _entries(cases.RESNET_50, contests)
 
 
 def _cpu_contests(kinds: list[str], pairs_of: Callable[[Any], Any], case: Any) -> Iterator[Contest]:

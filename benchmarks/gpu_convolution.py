@@ -14,7 +14,8 @@ import statistics
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
-from event_timing import speedups, time_in_rounds
+from hipdnn._bench.contest import speedups
+from hipdnn._bench.event_timing import time_in_rounds
 from hipdnn._bench.gpu_convolution import PASSES, RESNET_50, Case, Layer
 
 FAMILIES = ["depthwise", "grouped", "dilated", "transposed", "3-D", "channels first", "plain"]

@@ -51,6 +51,7 @@ def test_a_graph_needs_no_peer(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
     (result,) = results_of(tmp_path, save(layer(), tmp_path), *QUICK)
     assert result["peer"] is None
+    assert result["milliseconds"] > 0
     assert "pip install torch" in refusal("bench", "attention", *QUICK)
 
 

@@ -22,7 +22,7 @@ from .._handle import Handle
 from .._wording import plain
 from ._cases import find_cases
 from ._common import CaseOption, DeviceOption, EngineOption, output_file, print_table, report, say
-from ._graph_contests import graph_entry
+from ._graph_contests import back_to_back, graph_entry
 
 _PLOT_KINDS = ("svg", "png", "pdf")
 
@@ -52,7 +52,7 @@ def bench(
     kind = _plot_kind(plot_path) if plot_path else None
     handle = Handle(device)
     if why_not := prepare_pytorch(handle.device):
-        timer = CLOCK
+        timer = back_to_back(handle)
     else:
         timer = _timer_with_pytorch(handle.device)
     timer = timer._replace(rounds=rounds or timer.rounds)

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .. import ops
 from .._arrays.device_array import DeviceBuffer
-from .._bench.contest import Call, Contest, require_right
+from .._autotune import _runs_in_a_round, _time
+from .._bench.contest import Call, Contest, Timer, require_right
 from .._bench.suites import Entry
 from .._errors import UnsupportedGraphError
 from .._graph import Graph
 from .._handle import Handle
-from .._plan import Plan
 from .._wording import plain
 from ._array_files import read_bundle
 from ._cases import Case
@@ -62,13 +62,24 @@ def _contests(
     unit = "GB/s" if not flop else "GFLOP/s" if handle.device == "cpu" else "TFLOP/s"
     for plan in plans:
         name = plain(", ".join(filter(None, (graph.name or case.name, case.id, plan.engine))))
-        yield Contest(name, flop or memory.size, unit, _call(plan, arrays, with_pytorch), peers)
+        call: Call = functools.partial(plan, arrays)
+        if not with_pytorch:  # The workspace lives until the next contest is asked for.
+            workspace = DeviceBuffer(plan.workspace_size, plan.device)
+            call = plan._prepared(arrays, workspace.ptr())
+        yield Contest(name, flop or memory.size, unit, call, peers)
 
 
-def _call(plan: Plan, arrays: dict[Any, Any], with_pytorch: bool) -> Call:
-    if with_pytorch or not plan.workspace_size:
-        return functools.partial(plan, arrays)
-    return functools.partial(plan, arrays, DeviceBuffer(plan.workspace_size, plan.device))
+def back_to_back(handle: Handle) -> Timer:
+    """Times calls that only launch, by the library's own events, where PyTorch is absent."""
+
+    def time(calls: Mapping[str, Call], rounds: int) -> dict[str, list[float]]:
+        counts = {name: _runs_in_a_round(handle, call) for name, call in calls.items()}
+        return {
+            name: [_time(handle, call, counts[name]) for _ in range(rounds)]
+            for name, call in calls.items()
+        }
+
+    return Timer("the median time of runs back to back", time, rounds=8, best_counts=False)
 
 
 def _check(graph: Graph, outputs: Arrays, expected: Arrays, engine: str) -> None:

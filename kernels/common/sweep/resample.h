@@ -150,23 +150,19 @@ HIPDNN_INLINE void for_each_cover(const Run<Device>& run, const Cover<Index>& ou
     // Off the run's axis, `turn` is a window. On it, it is a place in the windows.
     const Index end = on_run ? lesser(window.size, padded + run.count)
                              : lesser(window.source_size, divided(padded, window.stride) + 1);
-    // The last axis takes every turn that it may, some with no lanes, so no branch parts its loads.
+    // A small window takes every turn, some with no lanes, so that no branch parts its loads.
     constexpr int kTurns = Device::known_covers(kAxis);
-    constexpr bool kTakesAll = kTurns > 0 && kAxis == kMaxAxes - 1;
-    const Index first_turn = on_run ? 0 : begin;
-    for_range<kTurns>(first_turn, kTakesAll ? first_turn + kTurns : end, [&](Index turn) {
+    for_range<kTurns>(on_run ? 0 : begin, on_run && kTurns > 0 ? kTurns : end, [&](Index turn) {
       Cover<Index> cover = outer;
       Index o = turn;
       if (on_run) {
         o = padded <= turn ? 0 : divided(padded - turn - 1, window.stride) + 1;
         const Index first = o * window.stride + turn - padded;
-        if (!kTakesAll && (o >= window.source_size || first >= run.count)) return;
+        if (kTurns == 0 && (o >= window.source_size || first >= run.count)) return;
         cover.first = int(first);
         cover.end =
             int(lesser<Index>(run.count, first + (window.source_size - 1 - o) * window.stride + 1));
         cover.place = turn;
-      } else if (kTakesAll && turn >= end) {
-        cover.end = 0;
       } else {
         const Index start = o * window.stride - window.padding;
         cover.elements *= lesser(run.size(kAxis), start + window.size) - greater(start, Index(0));

@@ -1,5 +1,6 @@
 // Layer and RMS normalization of rows that fit in a team's registers, so that each element is read
-// once. The backward pass sums dscale and dbias on the way.
+// once. The backward pass sums dscale and dbias on the way. The two kernels are templates so
+// that only the one in use is compiled.
 #pragma once
 
 #include "common/sweep/norms.h"
@@ -13,8 +14,8 @@ HIPDNN_INLINE u32 row_in_block() { return u32(thread_index()) / Config::row_team
 
 template <class Piece>
 HIPDNN_INLINE void normalize_held_rows(const SweepLaunch& launch) {
-  const i64 row = i64(block_index()) * kBlockRows + row_in_block(),
-            rows = launch.args.grouping.tiles;
+  const i64 rows = launch.args.grouping.tiles;
+  const i64 row = i64(block_index()) * kBlockRows + row_in_block();
   SweepDevice device(launch, row >= rows);
   Piece piece(launch.args, device, lesser(row, rows - 1), 0);
   const Batch batch = piece.fetch();

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 #include <climits>
-#include <cstdlib>
 
 #include "engines/config_text.hpp"
 #include "engines/gpu/batches.hpp"
@@ -15,15 +14,12 @@ using sweep::Grouping;
 using sweep::Planned;
 using sweep::Routine;
 
-int tune(const char* name, int otherwise) {
-  const char* text = std::getenv(name);
-  return text ? std::atoi(text) : otherwise;
-}
-
 constexpr int kThreads = 256, kLeastRowThreads = 128;
 constexpr int kRegisters = 65536;  // of a multiprocessor
 // What a thread loads of each tensor at once, and in how many packs at most.
 constexpr int kBatchElements = 32, kMostDepth = 8;
+// With rows of 128 elements on an H200, teams of 4 ran 1.16 times as fast as teams of 8.
+constexpr i64 kLeastRowTeam = 4;
 // No thread adds many more terms in a row than this.
 constexpr i64 kMostThreadPacks = 256;
 
@@ -87,19 +83,15 @@ i64 splits_for(const Planned& sweep, const Schedule& schedule, const Target& tar
 }
 
 // The most threads that a multiprocessor has registers for, if each holds so many elements of a
-// row. These counts leave the usual kernels unspilled. `fused_bytes` is what fused nodes read for
-// an element.
+// row. These counts spill little or nothing. Fused nodes read `fused_bytes` for an element.
 int row_threads_for(const Planned& sweep, i64 elements, int fused_bytes) {
   const auto bytes = [&](sweep::Role role) { return bits_of(sweep.views[role].type) / 8; };
-  const int parameters = bytes(sweep::kScale) + bytes(sweep::kBias) + fused_bytes;
-  // Going backward it has two rows, two sums and about two values on the way.
-  const i64 registers =
-      sweep.routine == Routine::normalize_rows
-          ? 16 + elements * (bytes(sweep::kX) + parameters) / 4
-          : tune("N_BBASE", 40) +
-                elements *
-                    (2 * (bytes(sweep::kX) + bytes(sweep::kDy)) + parameters + tune("N_BPER", 12)) /
-                    4;
+  const int row = bytes(sweep::kX) + bytes(sweep::kDy);
+  const int others = bytes(sweep::kScale) + bytes(sweep::kBias) + fused_bytes;
+  // Going backward it has two rows, and a little over two floats for the columns' sums.
+  const i64 registers = sweep.routine == Routine::normalize_rows
+                            ? 16 + elements * (row + others) / 4
+                            : 40 + elements * (2 * row + others + 9) / 4;
   // Each quarter of it takes whole warps, whose registers come in eights.
   return int(kRegisters / 128 / (ceil_div<i64>(std::clamp<i64>(registers, 64, 512), 8) * 8) * 128);
 }
@@ -122,18 +114,19 @@ bool hold_rows(Schedule& schedule, const Planned& sweep, const Target& target) {
   if (!is_forward && sweep.routine != Routine::row_gradients) return false;
   if (grouping.across || grouping.reduced_axes > 1) return false;
 
-  // A deeper batch has less overhead for each element, so it wins a tie.
+  // A deeper batch has less overhead for each element, so it wins a tie. Forward has registers for
+  // a quarter more, which suits such widths as 1,280 and 5,120.
   const int most_depth =
-      std::min((is_forward ? 40 : tune("N_BLANES", 24)) / sweep.width, kMostDepth);
+      std::min(kBatchElements * (is_forward ? 5 : 4) / 4 / sweep.width, kMostDepth);
   i64 least_packs = LLONG_MAX;
   for (int most = most_depth; most >= ceil_div(most_depth, 2); --most) {
-    const i64 members = std::max(ceil_div<i64>(grouping.steps, most),
-                                 std::min<i64>(grouping.steps, tune("N_MINTEAM", 8)));
+    const i64 members =
+        std::max(ceil_div<i64>(grouping.steps, most), std::min<i64>(grouping.steps, kLeastRowTeam));
     const i64 team = members < target.lanes ? power_of_two_for(members, target.lanes)
                                             : ceil_div<i64>(members, target.lanes) * target.lanes;
     const i64 depth = ceil_div(grouping.steps, team);
-    if (team > row_threads_for(sweep, depth * sweep.width, 0) || team * depth >= least_packs)
-      continue;
+    const int room = row_threads_for(sweep, depth * sweep.width, 0);
+    if (room < std::max<i64>(team, kThreads) || team * depth >= least_packs) continue;
     least_packs = team * depth;
     schedule.team = int(team);
     schedule.depth = int(depth);
@@ -160,10 +153,11 @@ bool hold_rows(Schedule& schedule, const Planned& sweep, const Target& target) {
 Schedule schedule_runs(Planned& sweep, DataType real) {
   Schedule schedule;
   if (sweep.routine == Routine::pool || sweep.routine == Routine::pool_gradient) {
-    if (sweep.args.windowing.pack_axis == kMaxAxes - 1)
-      sweep.set_width(std::min(sweep.width, tune("N_PWIDTH", 8)));
+    // Lanes along a pooled axis load one by one. On an H200, four were 1.5 times as fast as eight.
+    if (sweep.routine == Routine::pool && sweep.args.windowing.pack_axis == kMaxAxes - 1)
+      sweep.set_width(4);
     schedule.batches = run_layout(sweep);
-    if (real == DataType::FLOAT) schedule.resident = tune("N_PRES", 3);
+    if (real == DataType::FLOAT) schedule.resident = 3;
   }
   schedule.blocks = ceil_div<i64>(sweep.args.windowing.packs, kThreads);
   return schedule;
@@ -246,9 +240,8 @@ class GpuSweepStep : public sweep::SweepStep {
         return schedule;
       }
       schedule.depth = std::min(kBatchElements / sweep.width, kMostDepth);
-      schedule.resident = sweep.routine == Routine::reduce ? tune("N_RRES", 4)
-                          : sweep.width < 4                ? tune("N_NRES", 3)
-                                                           : 2;
+      // As many as leave the kernels unspilled.
+      schedule.resident = sweep.routine == Routine::reduce ? 4 : sweep.width < 4 ? 3 : 2;
     }
     split(sweep, splits_for(sweep, schedule, work.target), work.knobs);
     const Grouping& grouping = sweep.args.grouping;
@@ -322,8 +315,7 @@ class GpuSweepStep : public sweep::SweepStep {
         args, u32(schedule.blocks), std::countr_zero(unsigned(schedule.team)), {}, {}, false};
     if (sweep.prologue) launch.prologue = sweep.prologue->bind(invocation);
     if (merges(args.stage)) {
-      // Its time is that of the loads that a thread makes in turn, so it keeps only a sector's
-      // tiles.
+      // A merge waits on one load after another, so a block takes only eight groups.
       const int neighbours = grouping.across ? std::max(1, 8 / sweep.width) : 1;
       const int team = power_of_two_for(grouping.splits, kThreads / neighbours);
       launch.team_log2 = std::countr_zero(unsigned(team));

@@ -75,6 +75,12 @@ def test_compiles_without_spilling(name, target, tmp_path):
         assert set(re.findall(r"private_segment_fixed_size: (\d+)", notes)) == {"0"}, source.name
 
 
+@pytest.mark.parametrize("name", ["layernorm", "batchnorm", "batchnorm_backward", "pool"])
+def test_a_batch_of_one_compiles_nothing_new(name, tmp_path):
+    one, several = (sources(saved(name, batch, tmp_path), "sm_80") for batch in (1, 3))
+    assert [file.read_text() for file in one] == [file.read_text() for file in several]
+
+
 def test_a_sum_along_a_length_compiles_once_for_every_length(tmp_path):
     texts = set()
     for length in 4096, 4097, 70:

@@ -79,6 +79,14 @@ def test_a_residual_and_relu_after_it(engine, name):
     check(engine, nodes.then(nodes.then(case, "ADD", operand=[3, 16, 5, 24]), "RELU_FWD"))
 
 
+@on_devices("name", ["batchnorm", "layernorm"], gpu=2, simulated=1, full=1)
+def test_a_residual_that_lies_in_another_order(engine, name):
+    dims = [3, 16, 5, 24]
+    case = nodes.then(getattr(nodes, name)(Style("HALF"), dims), "ADD", operand=dims)
+    case.graph.nodes[-1].in_1.set_stride([1, 3, 48, 240])
+    check(engine, case)
+
+
 SUMS = {
     "rmsnorm-stored": ("rmsnorm", "BFLOAT16", {"stored": True}),
     "layernorm-virtual": ("layernorm", "HALF", {"stored": False}),

@@ -107,7 +107,7 @@ ProductTiling choose_product_tiling(const ProductShape& shape, const ProductShap
 std::optional<WinogradJob> choose_winograd_tiling(const ConvolutionJob& direct,
                                                   const TypedProductKernels& kernels) {
   const ConvolutionArgs& args = direct.args;
-  const auto& [depth, height, width] = args.axis;
+  const ConvolutionAxis &depth = args.axis[0], &height = args.axis[1], &width = args.axis[2];
   const auto is_plain = [](const ConvolutionAxis& axis) {
     return axis.filter == 3 && axis.stride == 1 && std::abs(axis.dilation) == 1;
   };

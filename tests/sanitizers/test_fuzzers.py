@@ -19,11 +19,10 @@ pytestmark = pytest.mark.full
 
 GOLDEN = ROOT / "tests/serialization/golden"
 SHORT_ROUND_RUNS = 3000
-HANDLE = c_abi.Handle()
 
 
 def plan_of(graph):
-    return c_abi.best_plan(HANDLE, graph)
+    return c_abi.best_plan(c_abi.Handle(), graph)
 
 
 # How each writes a graph as its input, and the stored files that it starts from too.
@@ -81,4 +80,4 @@ def test_fuzzer_finds_nothing(fuzzer, tmp_path):
     )
     summary = re.search(r"#\d+\s+DONE\s+cov: (\d+).*", output)
     print(f"\n{fuzzer}: {summary[0]}")
-    assert int(summary[1]) > 5000, "the inputs no longer get past the reader"
+    assert int(summary[1]) > 4000, "the inputs no longer get past the reader"

@@ -1,10 +1,12 @@
 """Graphs for the fuzzers to start from: mostly those that the other tests draw."""
 
 import itertools
+import random
 
+import hipdnn
 from attention import draw as attention_draw
 from attention.harness import Experiment
-from operations import draw, nodes, test_matmul_hopper, test_moe_hopper
+from operations import draw, nodes, test_convolution_hopper, test_matmul_hopper, test_moe_hopper
 from operations.case import Style
 from planner.graphs import random_graph
 
@@ -27,11 +29,39 @@ def hopper_graphs():
     """Products with the types and alignment that HOPPER_ENGINE takes, which are seldom drawn."""
     for cases in (*test_matmul_hopper.CASES.values(), *test_moe_hopper.CASES.values()):
         yield from (case.graph for case in cases())
-    style = Style("HALF", layout="channels_last")
-    for call, stride, channels in itertools.product(nodes.CONVOLUTIONS, (1, 2), (3, 64)):
-        yield nodes.convolution(
-            call, style, [8, channels, 28, 28], 128, 3, stride=stride, pre=1
-        ).graph
+    layers = itertools.chain(*test_convolution_hopper.LAYERS.values())
+    for layer, call in zip(layers, itertools.cycle(nodes.CONVOLUTIONS)):
+        yield layer(call).graph
+
+
+def huge_convolutions(count):
+    """Their sizes depend on each other in ways that a mutation seldom keeps."""
+    rng = random.Random(0)
+
+    def size(usual):
+        if rng.random() < 0.75:
+            return rng.choice(usual)
+        return (1 << rng.choice([7, 10, 14, 15, 16, 20, 24, 27, 28, 30])) - rng.choice([0, 0, 1])
+
+    while count > 0:
+        axes, groups = range(rng.randint(1, 3)), size([1, 1, 1, 2])
+        style = Style("HALF", layout=rng.choice(["channels_last", "packed"]))
+        x = [size([1, 8]), groups * size([1, 3, 64]), *(size([1, 8, 16]) for _ in axes)]
+        is_plain = rng.random() < 0.3
+        taps, stride, dilation = (
+            [1 if is_plain else size([1, 1, 2, 3]) for _ in axes] for _ in range(3)
+        )
+        pre = [0 if is_plain else size([0, 1]) for _ in axes]
+        try:
+            case = nodes.convolution(
+                rng.choice(list(nodes.CONVOLUTIONS)), style, x, groups * size([1, 8, 64]), taps,
+                groups=groups, stride=stride, dilation=dilation, pre=pre,
+            )  # fmt: skip
+            case.graph.build(hipdnn.Handle("cpu"))
+        except hipdnn.HipdnnError:
+            continue
+        count -= 1
+        yield case.graph
 
 
 def graphs(seeds=8):

@@ -38,7 +38,7 @@ def first_inputs(fuzzer):
     if fuzzer == "calls":
         return [random.Random(seed).randbytes(300) for seed in range(200)]
     write, pattern = READERS[fuzzer]
-    drawn = (*seeds.graphs(), *seeds.hopper_graphs())
+    drawn = (*seeds.graphs(), *seeds.hopper_graphs(), *seeds.huge_convolutions(100))
     graphs = (c_abi.from_binary(graph.to_binary()) for graph in drawn)
     return [*map(write, graphs), *(path.read_bytes() for path in GOLDEN.glob(pattern))]
 

@@ -124,6 +124,8 @@ CASES = {
         scaled(300, 200, 200, MX_A, MX_B, "FLOAT", [2], tile=2),
         scaled(70, 130, 300, b=([128, 1], "INT4", "HALF"), y="HALF", transposed="", tile=6),
         scaled(130, 72, 100, a=([3, 16], "INT8", "FP8_E4M3"), tile=4),
+        scaled(20, 130, 1100, b=([16, 1], "FP4_E2M1", "FLOAT"), y="HALF", tile=7),
+        scaled(20, 130, 1024, b=([64, 1], "INT4", "BFLOAT16"), tile=7),
     ],
     "scales in a copy": lambda: [
         scaled(70, 136, 100, ([1, 5], "INT8", "FLOAT"), ([32, 1], "FP6_E2M3", "FP8_E8M0"), tile=1)

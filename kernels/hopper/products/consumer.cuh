@@ -2,6 +2,7 @@
 #pragma once
 
 #include "hopper/products/results.cuh"
+#include "hopper/products/widen.cuh"
 
 namespace hipdnn::hopper {
 
@@ -39,25 +40,6 @@ struct GemmShared {
   alignas(8) Buffers<float[kBlockN], Config::stages * Config::b_scales> b_scales;
   Ring<Config::stages> ring;
 };
-
-// Two neighbouring elements of a type of 4 or 8 bits, from the lowest bits of `codes`.
-template <DataType kType>
-HIPDNN_INLINE float2 unpack_narrow(u32 codes) {
-  constexpr int kBits = bits_of(kType);
-  if constexpr (kType == DataType::FP8_E4M3) {
-    u32 halves;
-    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(u16(codes)));
-    return {unpack<DataType::HALF>(halves, 0), unpack<DataType::HALF>(halves, 1)};
-  } else if constexpr (kType == DataType::FP4_E2M1) {
-    // The fields become a float's, and a multiplication corrects the exponent's bias.
-    const auto value = [](int code_on_top) {
-      return __int_as_float(code_on_top >> 6 & 0x81c00000) * power_of_two(126);
-    };
-    return {value(codes << 28), value(codes << 24)};
-  } else {
-    return {gpu::held_value<kType>(codes % (1 << kBits)), gpu::held_value<kType>(codes >> kBits)};
-  }
-}
 
 struct Consumer {
   GemmShared& shared;
@@ -183,10 +165,10 @@ struct Consumer {
     HIPDNN_UNROLL
     for (int i = 0; i < 4 * kInstructions; ++i) {
       const int row = i % 2, depth = i / 2 * 8;
-      const float2 pair = unpack_narrow<Config::a_type>(codes_of_a(
-          shared.a[stage].slabs[first_slab], lane_row(row), depth + first_lane_column()));
-      const float scale = scale_of_a(stage, first_slab, row, depth);
-      a.at[i / 4][i % 4] = pack<kOperand>(pair.x * scale, pair.y * scale);
+      const u32 codes =
+          codes_of_a(shared.a[stage].slabs[first_slab], lane_row(row), depth + first_lane_column());
+      a.at[i / 4][i % 4] = widen_pair<kOperand, Config::a_type, Config::a_scale_fits>(
+          codes, scale_of_a(stage, first_slab, row, depth));
     }
     a.pin();
   }

@@ -146,6 +146,7 @@ KernelSource Gemm::source_of(const GemmTile& tile) const {
   const ResultAccess& results = format_.results;
   config.set("operand_type", operand_type).set("a_type", problem_.a_type);
   config.set("a_scales", problem_.a_scales).set("b_scales", problem_.b_scales);
+  config.set("a_scale_fits", problem_.a_scale_fits);
   config.set("b_scale_spans_tile", problem_.b_scale_columns % tile.block_n == 0);
   config.set("a_along_depth", problem_.a_along_depth).set("b_along_depth", problem_.b_along_depth);
   config.set("block_m", tile.block_m).set("block_n", tile.block_n);

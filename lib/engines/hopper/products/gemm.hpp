@@ -53,6 +53,7 @@ struct GemmProblem {
   bool clears_result = false;  // first, since the products may leave rows out
 
   int a_scales = 0, b_scales = 0;  // for each step: see consumer.cuh
+  bool a_scale_fits = false;       // b's type holds each of them exactly
   int b_scale_columns = 1;         // that share one
 };
 

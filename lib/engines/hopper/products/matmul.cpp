@@ -30,15 +30,17 @@ bool can_widen_in_registers(const Operand& factor, const Scale& scale) {
          (!scale.tensor.present() || scale.depth_block % kInstructionDepth == 0);
 }
 
+// Whether a 16-bit type holds every value of another.
+bool fits(DataType other, DataType type) {
+  return other == type ||
+         (bits_of(other) <= 8 && (other != DataType::FP8_E8M0 || type == DataType::BFLOAT16));
+}
+
 // The 16-bit type that holds the values of both factors exactly.
 DataType shared_type(const ScaledMatmul& problem) {
-  const auto fits = [](const Scale& scale, DataType type) {
-    return scale.value_type == type ||
-           (bits_of(scale.value_type) <= 8 && scale.value_type != DataType::FP8_E8M0);
-  };
-  for (const DataType type : {problem.a_scale.value_type, problem.b_scale.value_type}) {
-    if (bits_of(type) == 16 && fits(problem.a_scale, type) && fits(problem.b_scale, type))
-      return type;
+  const DataType a = problem.a_scale.value_type, b = problem.b_scale.value_type;
+  for (const DataType type : {a, b}) {
+    if (bits_of(type) == 16 && fits(a, type) && fits(b, type)) return type;
   }
   unsupported(
       "the factors must both be FP8_E4M3 or FP8_E5M2, or one must be HALF or BFLOAT16 and "
@@ -119,6 +121,8 @@ class MatmulStep final : public StepWithFallback {
         .result_columns = args.columns,
         .a_scales = method_.scale_count(a_scale, method_.is_fp8 || method_.widens_a),
         .b_scales = method_.scale_count(b_scale, method_.is_fp8),
+        .a_scale_fits = method_.widens_a && !a_scale.is_negative &&
+                        fits(a_scale.tensor.type, method_.operand_type),
         .b_scale_columns = b_scale.outer_block};
     problem.config.set("a_scale_type", a_scale.tensor.type)
         .set("b_scale_type", b_scale.tensor.type);

@@ -33,13 +33,16 @@ ResultAccess::ResultAccess(const Epilogue& epilogue, int product_columns) {
   staged_type = type == DataType::HALF || type == DataType::BFLOAT16 ? type : DataType::FLOAT;
   only_stores = program.size() == 2 && type == staged_type;
   in_runs = layout.column_axes == 1 && product_columns % gpu::kResultRun == 0;
-  instructions = only_stores ? 2 : 2 * int(program.size());
+  if (!only_stores) instructions = 2 * int(program.size());
   run_registers = only_stores ? bits_of(staged_type) / 4 : 10;
 
   for (const Instruction& instruction : program) {
     if (held_type(instruction.type) != DataType::FLOAT ||
         (instruction.opcode == Opcode::compute && instruction.arithmetic != DataType::FLOAT))
       run_registers += 16;
+    // The other formulas need an exponential or the like.
+    if (instruction.opcode == Opcode::compute && !has_integer_form(instruction.formula))
+      instructions += 20;
     const bool has_memory =
         instruction.opcode == Opcode::read || instruction.opcode == Opcode::write;
     if (!has_memory && instruction.opcode != Opcode::index) continue;

@@ -188,7 +188,7 @@ def test_only_factors_that_tma_cannot_load_are_copied():
     ids=["16 bits", "fp8", "scaled"],
 )
 def test_a_new_number_of_rows_compiles_nothing(make):
-    first, *others = (sources_of(make(m)) for m in (8, 32, 40, 1000, 100_000))
+    first, *others = (sorted(sources_of(make(m))[1]) for m in (8, 32, 40, 1000, 100_000))
     assert all(other == first for other in others)
 
 

@@ -6,7 +6,8 @@
 
 namespace hipdnn::hopper {
 
-// Where a slab goes. All of its kSlabBytes must arrive, as zeros where the factor has none.
+// Where a slab goes. All that bytes_of_slab() counts must arrive, as zeros where the factor has
+// none.
 struct Destination {
   u32 address, barrier;  // in shared memory
   bool is_shared;        // with the other block of the cluster, at the same addresses

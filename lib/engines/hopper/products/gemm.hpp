@@ -60,7 +60,7 @@ struct GemmProblem {
 // One launch of the main loop, and of the kernel that adds its parts if the sum is split.
 class Gemm {
  public:
-  // Throws unsupported() for types that wgmma lacks, and for sizes past 2^31.
+  // Throws unsupported() for sizes past 2^31.
   Gemm(GemmProblem problem, const Work& work, Choices& choices);
 
   const GemmTile& tile() const { return choices_.tile(); }

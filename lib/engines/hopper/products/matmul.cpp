@@ -6,8 +6,6 @@
 #include "engines/hopper/fallback_step.hpp"
 #include "engines/hopper/products/factor.hpp"
 #include "engines/hopper/products/plan.hpp"
-#include "engines/products/operands.hpp"
-#include "graph/operations.hpp"
 
 namespace hipdnn::hopper {
 namespace {
@@ -51,13 +49,13 @@ DataType shared_type(const ScaledMatmul& problem) {
 struct Method : ScaledMatmul {
   Method(const ScaledMatmul& problem, const Work& work) : ScaledMatmul(problem) {
     if (sum_type != DataType::FLOAT) unsupported("the sums must be FLOAT");
-    is_fp8 = can_scale_sums(a, a_scale) && can_scale_sums(b, b_scale);
-    operand_type = is_fp8 ? a.type : shared_type(*this);
+    in_fp8 = can_scale_sums(a, a_scale) && can_scale_sums(b, b_scale);
+    operand_type = in_fp8 ? a.type : shared_type(*this);
 
     // Only the kernel's a can pass through registers, and b is the likelier to be the weights.
     // Otherwise the result's innermost axis becomes the columns, along which it is stored.
-    const bool widens_b = !is_fp8 && can_widen_in_registers(b, b_scale);
-    widens_a = widens_b || (!is_fp8 && can_widen_in_registers(a, a_scale));
+    const bool widens_b = !in_fp8 && can_widen_in_registers(b, b_scale);
+    widens_a = widens_b || (!in_fp8 && can_widen_in_registers(a, a_scale));
     is_transposed = widens_a ? widens_b : !gpu::is_innermost(*work.fusion, column_axes);
     if (is_transposed) transpose();
   }
@@ -66,7 +64,7 @@ struct Method : ScaledMatmul {
     const Scale& scale = is_a ? a_scale : b_scale;
     const MatmulArgs side = is_a ? args : transposed(args);
     std::optional<FactorCopy> copy;
-    if (!is_fp8 && !(is_a && widens_a) && (scale.tensor.present() || side.a.type != operand_type)) {
+    if (!in_fp8 && !(is_a && widens_a) && (scale.tensor.present() || side.a.type != operand_type)) {
       const gpu::BlockScales both = scales();
       copy = {operand_type, scale.tensor.type, is_a ? both.a : both.b,
               is_a ? both.matrices : transposed(both.matrices)};
@@ -84,23 +82,28 @@ struct Method : ScaledMatmul {
   }
 
   DataType operand_type;
-  bool is_fp8, widens_a, is_transposed;
+  bool in_fp8, widens_a, is_transposed;
 };
+
+// Such copies pay only at some sizes. At the others the portable kernels run, at their best.
+bool copies_only_for_layout(const Method& method, const Factor& a, const Factor& b) {
+  return (a.is_copied() || b.is_copied()) && !method.is_scaled() && !method.widens_a;
+}
 
 class MatmulStep final : public StepWithFallback {
  public:
-  MatmulStep(const ScaledMatmul& problem, const Work& work)
-      : StepWithFallback([&](const Work& its) { return gpu::plan_fallback_matmul(problem, its); },
-                         work),
-        method_(problem, work),
-        a_(method_.factor(true)),
-        b_(method_.factor(false)),
+  template <class Plan>
+  MatmulStep(const Method& method, const Factor& a, const Factor& b, Plan plan_portable,
+             const Work& work)
+      : StepWithFallback(plan_portable, work),
+        method_(method),
+        a_(a),
+        b_(b),
         gemm_(gemm_problem(work), work, choices) {
-    const MatmulArgs& args = method_.args;
-    const bool is_copy_wasted = (a_.is_copied() && args.columns < kLeastReuseOfCopy) ||
-                                (b_.is_copied() && args.rows < kLeastReuseOfCopy);
-    declines_ = (a_.is_copied() || b_.is_copied()) && work.knobs.saves_workspace;
-    declines_ |= is_copy_wasted && !method_.is_scaled() && !method_.widens_a;
+    const bool is_copy_wasted = (a.is_copied() && method.args.columns < kLeastReuseOfCopy) ||
+                                (b.is_copied() && method.args.rows < kLeastReuseOfCopy);
+    declines_ = ((a.is_copied() || b.is_copied()) && work.knobs.saves_workspace) ||
+                (is_copy_wasted && copies_only_for_layout(method, a, b));
   }
 
  private:
@@ -119,8 +122,8 @@ class MatmulStep final : public StepWithFallback {
         .epilogue = work.fusion->over(method_.row_axes, method_.column_axes),
         .result_rows = i64(args.batch) * args.rows,
         .result_columns = args.columns,
-        .a_scales = method_.scale_count(a_scale, method_.is_fp8 || method_.widens_a),
-        .b_scales = method_.scale_count(b_scale, method_.is_fp8),
+        .a_scales = method_.scale_count(a_scale, method_.in_fp8 || method_.widens_a),
+        .b_scales = method_.scale_count(b_scale, method_.in_fp8),
         .a_scale_fits = method_.widens_a && !a_scale.is_negative &&
                         fits(a_scale.tensor.type, method_.operand_type),
         .b_scale_columns = b_scale.outer_block};
@@ -173,7 +176,14 @@ class MatmulStep final : public StepWithFallback {
 
 std::unique_ptr<Step> plan_scaled_matmul(const Work& work,
                                          std::span<const NodePtr> dequantizations) {
-  return std::make_unique<MatmulStep>(ScaledMatmul(work, dequantizations), work);
+  const ScaledMatmul problem(work, dequantizations);
+  const Method method(problem, work);
+  const Factor a = method.factor(true), b = method.factor(false);
+  const auto plan_portable = [&](const Work& its) {
+    return copies_only_for_layout(method, a, b) ? gpu::plan_matmul(its)
+                                                : gpu::plan_fallback_matmul(problem, its);
+  };
+  return std::make_unique<MatmulStep>(method, a, b, plan_portable, work);
 }
 
 std::unique_ptr<Step> plan_matmul(const Work& work) { return plan_scaled_matmul(work, {}); }

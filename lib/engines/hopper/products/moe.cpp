@@ -37,11 +37,12 @@ Factor weights_of(const MoeArgs& args) {
 
 class ForwardStep final : public StepWithFallback {
  public:
-  ForwardStep(const MoeProblem& problem, const Work& work)
-      : StepWithFallback(gpu::plan_fallback_moe, work),
+  // Where copying the weights does not pay, the portable kernels run, at their best.
+  ForwardStep(const MoeProblem& problem, const Factor& weights, const Work& work)
+      : StepWithFallback(weights.is_copied() ? gpu::plan_moe : gpu::plan_fallback_moe, work),
         problem_(problem),
         tokens_(tokens_of(problem.args)),
-        weights_(weights_of(problem.args)),
+        weights_(weights),
         gemm_(gemm_problem(work), work, choices) {
     if (work.knobs.saves_workspace) unsupported("the list of tiles needs a workspace");
     declines_ =
@@ -203,7 +204,8 @@ std::unique_ptr<Step> plan_moe(const Work& work) {
         "the sums must be FLOAT, and the factors both HALF or both BFLOAT16, or going "
         "forward FP8_E4M3 or FP8_E5M2");
   }
-  if (!problem.backward) return std::make_unique<ForwardStep>(problem, work);
+  if (!problem.backward)
+    return std::make_unique<ForwardStep>(problem, weights_of(problem.args), work);
   return std::make_unique<BackwardStep>(problem, Fusion(work.graph, *problem.result), work);
 }
 

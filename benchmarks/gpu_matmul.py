@@ -10,8 +10,8 @@ import statistics
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
-from event_timing import speedups, time_in_rounds
 from hipdnn._bench.contest import Contest
+from hipdnn._bench.event_timing import speedups, time_in_rounds
 from hipdnn._bench.gpu_matmul import MAIN, OTHER, Matmul
 
 
@@ -40,7 +40,9 @@ def main() -> None:
     torch.manual_seed(0)
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
     for title in [chosen] if chosen else tables:
-        with ThreadPoolExecutor() as pool:  # compiles the kernels side by side
+        with ThreadPoolExecutor(
+            initializer=torch.cuda.synchronize
+        ) as pool:  # compiles side by side
             contests = list(pool.map(Matmul.contest, tables[title]))
         print_table(title, contests)
 

@@ -10,8 +10,8 @@ import statistics
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
-from hipdnn._bench.contest import Contest
-from hipdnn._bench.event_timing import speedups, time_in_rounds
+from hipdnn._bench.contest import Contest, speedups
+from hipdnn._bench.event_timing import time_in_rounds
 from hipdnn._bench.gpu_matmul import MAIN, OTHER, Matmul
 
 
@@ -40,9 +40,8 @@ def main() -> None:
     torch.manual_seed(0)
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
     for title in [chosen] if chosen else tables:
-        with ThreadPoolExecutor(
-            initializer=torch.cuda.synchronize
-        ) as pool:  # compiles side by side
+        # Compiles the kernels side by side. Each thread needs the CUDA context.
+        with ThreadPoolExecutor(initializer=torch.cuda.synchronize) as pool:
             contests = list(pool.map(Matmul.contest, tables[title]))
         print_table(title, contests)
 

@@ -66,7 +66,8 @@ ResultAccess::ResultAccess(const Epilogue& epilogue, int product_columns) {
     }
   }
   if (in_runs) return;
-  lanes_take_columns = layout.tensors[program.back().operand].strides[0] == 1;
+  lanes_take_columns = product_columns > 2 * gpu::kResultRun &&
+                       layout.tensors[program.back().operand].strides[0] == 1;
   contiguous = read_bytes = row_vectors = 0;
   instructions += 16;
 }

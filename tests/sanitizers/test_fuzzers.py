@@ -65,6 +65,7 @@ def test_fuzzer_finds_nothing(fuzzer, tmp_path):
     limits = [
         "-timeout=60",
         "-malloc_limit_mb=1024",
+        "-rss_limit_mb=4096",
         f"-max_len={1024 if fuzzer == 'calls' else 32768}",
     ]
     findings = HERE.glob(f"findings/{fuzzer}")

@@ -344,7 +344,8 @@ class Consumer {
   const AttentionArgs& args;
   Shared& shared;
   const int row_group, share;
-  const Turns<kConsumers> turns;
+  // Rough weights leave the matrix units so little to hide that waiting for a turn only delays.
+  const Turns<Config::rough_weights ? 1 : kConsumers> turns;
   float scale, value_scale = 1, output_scale = 1;
   float largest_weight = 0, largest_output = 0;
   u32 tiles = 0;   // opened so far

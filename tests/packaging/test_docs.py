@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from pages import PAGES, script_of
+from pages import PAGES, ROOT, script_of
 
 
 def scripts():
@@ -21,6 +21,14 @@ def scripts():
 def test_python_blocks_run(script, tmp_path):
     (tmp_path / "page.py").write_text(script)
     subprocess.run([sys.executable, "page.py"], cwd=tmp_path, check=True, timeout=300)
+
+
+@pytest.mark.full
+def test_the_readmes_switch_runs():
+    """It is fenced as `py`, since it needs extras and downloads a model."""
+    pytest.importorskip("transformers", reason="needs Transformers: pip install transformers")
+    (script,) = re.findall(r"^```py\n(.*?)^```$", (ROOT / "README.md").read_text(), re.M | re.S)
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=600)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

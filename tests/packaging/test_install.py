@@ -1,6 +1,7 @@
 """Installed as a user installs it, outside the checkout. Each test compiles the whole library."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -10,6 +11,8 @@ import pytest
 from pages import ROOT, script_of
 
 pytestmark = pytest.mark.full
+
+README = (ROOT / "README.md").read_text()
 
 USE_THE_C_FILES = """
 import ctypes, hipdnn, pathlib, sys
@@ -42,7 +45,10 @@ class User:
         assert "hipdnn" in example, "the README has no example"
         self.python("-c", example)
         self.python("-c", USE_THE_C_FILES)
-        self.run(self.bin / "hipdnn", "--help")
+        commands = re.findall(r"^hipdnn (.*?) *(?:#.*)?$", README.split("```sh", 2)[2], re.M)
+        assert commands, "the README shows no command"
+        for command in commands:
+            self.run(self.bin / "hipdnn", *command.split())
 
 
 def test_install_from_a_wheel(tmp_path):

@@ -127,6 +127,7 @@ class MatmulStep final : public StepWithFallback {
         .a_scale_fits = method_.widens_a && !a_scale.is_negative &&
                         fits(a_scale.tensor.type, method_.operand_type),
         .b_scale_columns = b_scale.outer_block};
+    problem.shape.splits_lines = a_.splits_lines() || b_.splits_lines();
     problem.config.set("a_scale_type", a_scale.tensor.type)
         .set("b_scale_type", b_scale.tensor.type);
     return problem;

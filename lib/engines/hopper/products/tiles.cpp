@@ -77,7 +77,9 @@ double cycles(const GemmShape& shape, const GemmFormat& format, const Candidate&
   const double a_line = double(kStepBytes) * bits_of(format.a_type) / bits_of(format.b_type);
   const double a_bytes = rows * a_line, b_bytes = columns * kStepBytes;
   // Even with no cluster, neighbouring blocks that ask for the same lines of b share the reads.
-  const bool reads_b_together = sharing == Sharing::none && shape.may_share_b && row_tiles > 1;
+  // Not so for split lines: a cluster took 3000 x 5000 x 1000 from 78 to 59 us on an H100.
+  const bool reads_b_together =
+      sharing == Sharing::none && shape.may_share_b && row_tiles > 1 && !shape.splits_lines;
   const double b_share = reads_b_together ? kReadTogether : 1.0 / pair_m;
   const double step = overlapped(tile.block_m * tile.block_n / 32.0,
                                  (a_bytes / pair_n + b_bytes * b_share) * busy / kL2Rate,

@@ -26,7 +26,8 @@ struct GemmShape {
   // If not 0, so many groups share the rows, or the steps, in a way that only the device knows.
   int row_groups = 0, step_groups = 0;
   i64 workspace_limit = LLONG_MAX;  // in bytes, for splitting
-  int most_parts = 1;               // which Gemm works out from the above
+  bool splits_lines = false;        // a factor's slabs straddle L2's lines of 128 bytes
+  int most_parts = 1;               // which Gemm works out from may_split and the limit
 
   // Each group may end in a tile that it does not fill.
   int row_tiles(int block_m) const {

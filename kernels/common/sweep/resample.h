@@ -152,25 +152,30 @@ HIPDNN_INLINE void for_each_cover(const Run<Device>& run, const Cover<Index>& ou
                              : lesser(window.source_size, divided(padded, window.stride) + 1);
     // A small window takes every turn, some with no lanes, so that no branch parts its loads.
     constexpr int kTurns = Device::known_covers(kAxis);
-    for_range<kTurns>(on_run ? 0 : begin, on_run && kTurns > 0 ? kTurns : end, [&](Index turn) {
-      Cover<Index> cover = outer;
-      Index o = turn;
-      if (on_run) {
-        o = padded <= turn ? 0 : divided(padded - turn - 1, window.stride) + 1;
-        const Index first = o * window.stride + turn - padded;
-        if (kTurns == 0 && (o >= window.source_size || first >= run.count)) return;
-        cover.first = int(first);
-        cover.end =
-            int(lesser<Index>(run.count, first + (window.source_size - 1 - o) * window.stride + 1));
-        cover.place = turn;
-      } else {
-        const Index start = o * window.stride - window.padding;
-        cover.elements *= lesser(run.size(kAxis), start + window.size) - greater(start, Index(0));
-      }
-      cover.dy_offset += o * run.stride(kDy, kAxis);
-      cover.index_offset += o * run.stride(kIndex, kAxis);
-      for_each_cover<kAxis + 1>(run, cover, visit);
-    });
+    // A place before this one is lane 0's only in windows past the last, however long the padding.
+    const Index first_place =
+        kTurns > 0 ? 0 : greater<Index>(padded - (window.source_size - 1) * window.stride, 0);
+    for_range<kTurns>(
+        on_run ? first_place : begin, on_run && kTurns > 0 ? kTurns : end, [&](Index turn) {
+          Cover<Index> cover = outer;
+          Index o = turn;
+          if (on_run) {
+            o = padded <= turn ? 0 : divided(padded - turn - 1, window.stride) + 1;
+            const Index first = o * window.stride + turn - padded;
+            if (kTurns == 0 && (o >= window.source_size || first >= run.count)) return;
+            cover.first = int(first);
+            cover.end = int(
+                lesser<Index>(run.count, first + (window.source_size - 1 - o) * window.stride + 1));
+            cover.place = turn;
+          } else {
+            const Index start = o * window.stride - window.padding;
+            cover.elements *=
+                lesser(run.size(kAxis), start + window.size) - greater(start, Index(0));
+          }
+          cover.dy_offset += o * run.stride(kDy, kAxis);
+          cover.index_offset += o * run.stride(kIndex, kAxis);
+          for_each_cover<kAxis + 1>(run, cover, visit);
+        });
   }
 }
 

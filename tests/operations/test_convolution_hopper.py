@@ -186,7 +186,8 @@ def test_fused_nodes(hopper, call):
 )
 def test_tiles_sharing_and_splits(hopper, call, tile):
     """The knob `tile` has a value for each way that two blocks can share a tile's factors."""
-    cases = [layer([5, 136, 15, 13], 264, 3, pre=1, stride=2)(call) for _ in range(3)]
+    batch = 40 if call == "conv_wgrad" else 5  # or two parts would pass the limit on workspace
+    cases = [layer([batch, 136, 15, 13], 264, 3, pre=1, stride=2)(call) for _ in range(3)]
     for sharing, case in enumerate(cases):
         case.knobs = {"tile": 1 + 3 * tile + sharing, "splits": 1 + sharing % 2}
     check(hopper, *cases)

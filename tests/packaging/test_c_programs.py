@@ -33,6 +33,8 @@ UPSTREAM_HEADERS = """
 def run(program, *arguments, cwd=None, source=None, **variables):
     found = program if isinstance(program, Path) else tool(program, f"apt-get install {program}")
     environment = os.environ | ENVIRONMENT | variables
+    # It may name a bare runtime, for the hipRTC tests. hipcc finds its own ROCm without it.
+    environment.pop("ROCM_PATH", None)
     result = subprocess.run(
         [found, *arguments], cwd=cwd, env=environment, input=source, text=True, capture_output=True
     )

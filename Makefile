@@ -68,7 +68,7 @@ format: $(VENV)/group-lint
 	@clang-format -i $(CPP_FILES)
 
 bench: build $(VENV)/group-bench
-	for script in benchmarks/cpu_*.py $(if $(NVIDIA),benchmarks/gpu_*.py); do \
+	for script in benchmarks/cpu_*.py benchmarks/resnet18_images.py $(if $(NVIDIA),benchmarks/gpu_*.py); do \
 	  python $$script || exit; \
 	done
 

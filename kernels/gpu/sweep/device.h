@@ -45,8 +45,11 @@ class SweepDevice {
   }
   static HIPDNN_INLINE Value between(int first, int end, const Value& inside,
                                      const Value& outside) {
-    return make(
-        [&](int lane) { return lane >= first && lane < end ? inside.at[lane] : outside.at[lane]; });
+    return make([&](int lane) {
+      // Choosing between the two addresses would put both packs in memory on AMD's CDNA.
+      const Real one = inside.at[lane], other = outside.at[lane];
+      return lane >= first && lane < end ? one : other;
+    });
   }
   template <class F>
   static HIPDNN_INLINE Value for_each_group(const Value& value, F f) {

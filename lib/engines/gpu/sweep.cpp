@@ -116,8 +116,10 @@ bool hold_rows(Schedule& schedule, const Planned& sweep, const Target& target) {
 
   // A deeper batch has less overhead for each element, so it wins a tie. Forward has registers for
   // a quarter more, which suits such widths as 1,280 and 5,120.
-  const int most_depth =
-      std::min(kBatchElements * (is_forward ? 5 : 4) / 4 / sweep.width, kMostDepth);
+  // Backward would spill on RDNA with a whole batch.
+  const bool is_rdna = target.platform == Platform::hip && target.lanes == 32;
+  const int quarters = is_forward ? 5 : is_rdna ? 3 : 4;
+  const int most_depth = std::min(kBatchElements * quarters / 4 / sweep.width, kMostDepth);
   i64 least_packs = LLONG_MAX;
   for (int most = most_depth; most >= ceil_div(most_depth, 2); --most) {
     const i64 members =

@@ -272,7 +272,7 @@ def test_a_compiled_decoding_step(monkeypatch):
     config._compile_all_devices = True
     tokens = model.generate(**inputs, cache_implementation="static", compile_config=config)
     assert torch.equal(tokens, eager.generate(**inputs))
-    assert "hipdnn.attention" in graphs[0].code
+    assert "hipdnn.general_attention" in graphs[0].code
 
 
 def test_fifty_training_steps_follow_pytorchs_loss(device, monkeypatch):

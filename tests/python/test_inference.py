@@ -135,3 +135,12 @@ def test_one_attribute_object_serves_many_nodes():
     first = graph.pointwise(tensor(3), relu)
     assert graph.pointwise(first, relu) is not first
     assert (relu.in_0, relu.out_0) == (None, None)
+
+
+def test_numpy_integers_among_the_fields_give_plain_dims():
+    """PyTorch allocates by no other kind."""
+    graph = hipdnn.Graph(io_data_type=DataType.FLOAT)
+    geometry = {"stride": np.array([2, 2]), "padding": [np.int32(1)] * 2, "dilation": [1, 1]}
+    y = graph.conv_fprop(tensor(*IMAGE), tensor(*FILTERS), **geometry).set_output(True)
+    graph.validate()
+    assert {type(number) for number in y.dim + y.stride} == {int}

@@ -25,7 +25,7 @@ def infer_shape(
     """Gives dims, and strides with no gap: row-major, or in the axis order of `like` or `order`."""
     if tensor is None:
         return
-    tensor.dim = tensor.dim or list(dim)
+    tensor.set_dim(tensor.dim or dim)
     if not tensor.stride:
         order = order if like is None else layout_order(like.stride)
         fits = order is not None and len(order) == len(tensor.dim)

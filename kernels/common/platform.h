@@ -59,4 +59,6 @@ HIPDNN_INLINE constexpr T ceil_div(T a, T b) {
   return (a + b - 1) / b;
 }
 
+HIPDNN_INLINE constexpr int round_up(int value, int step) { return ceil_div(value, step) * step; }
+
 }  // namespace hipdnn

@@ -49,8 +49,6 @@ using LaneOf = std::remove_cvref_t<decltype(std::declval<V>()[0])>;
 template <class T>
 using BitsOf = std::conditional_t<sizeof(T) == 4, u32, u64>;
 
-HIPDNN_INLINE constexpr int round_up(int value, int step) { return ceil_div(value, step) * step; }
-
 template <class T, int kCount = kLanes<T>>
 HIPDNN_INLINE Vector<T, kCount> load(const T* from) {
   Vector<T, kCount> value;

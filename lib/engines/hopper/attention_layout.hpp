@@ -10,8 +10,6 @@
 
 namespace hipdnn::hopper {
 
-constexpr int round_up(int value, int multiple) { return ceil_div(value, multiple) * multiple; }
-
 // Whether each row is contiguous and starts on 16 bytes if the first does, as TMA needs.
 bool has_aligned_rows(const TensorArg& tensor);
 

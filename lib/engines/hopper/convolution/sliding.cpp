@@ -41,8 +41,8 @@ class SlidingStep final : public ConvolutionStep {
                            other_.is_readable() && other_.pixels(false);
     if (problem_.is_data_gradient()) std::swap(other_.batch, other_.channels);
     if (!is_direct) {
-      depth = rounded_up(depth, kSlab);
-      width = rounded_up(width, kSlab);
+      depth = round_up(depth, kSlab);
+      width = round_up(width, kSlab);
       stage_weights(bundle_stride, width, depth);
       bundle_stride = unbound_.bundle_filters * other_.batch.stride;
     }
@@ -64,8 +64,7 @@ class SlidingStep final : public ConvolutionStep {
                     .blank_images = width - unbound_.bundle_filters};
     if (folded_pitch != 0) {  // a folded row has its taps in the order of the source
       const Sweep row = problem_.sweep(2);
-      form.columns =
-          rounded_up(ceil_div(depth, folded_pitch), kSlab / std::gcd(folded_pitch, kSlab));
+      form.columns = round_up(ceil_div(depth, folded_pitch), kSlab / std::gcd(folded_pitch, kSlab));
       form.origin = row.first_tap * other_.space[2].stride;
       other_.space[2].stride *= row.tap_step;
     }

@@ -45,10 +45,10 @@ Images weights_of(const ConvolutionArgs& args) {
 
 Images Staging::add(int factor, const Images& source, StagedForm form) {
   const int channels = source.channels.size * form.bundle_groups;
-  if (form.pitch == 0) form.pitch = rounded_up(channels, kChunk);
+  if (form.pitch == 0) form.pitch = round_up(channels, kChunk);
   const int images = limited_size(
       "the number of images",
-      i64(source.batch.size) * rounded_up(form.groups, form.bundle_groups) + form.blank_images);
+      i64(source.batch.size) * round_up(form.groups, form.bundle_groups) + form.blank_images);
 
   Images staged{{images}, {channels, 1}, source.space, bytes_};
   if (form.columns != 0) staged.space[2].size = form.columns;

@@ -12,8 +12,6 @@ namespace hipdnn::hopper {
 // TMA's strides are multiples of so many 16-bit elements.
 constexpr int kChunk = 8;
 
-inline int rounded_up(int size, int multiple) { return ceil_div(size, multiple) * multiple; }
-
 // A factor of 16-bit elements. Weights are an image for each filter.
 struct Images {
   struct Axis {

@@ -47,7 +47,7 @@ bool only_samples(const ConvolutionProblem& problem, int axis) {
 
 // The copy's rows, and the windows in them, must start on chunks.
 int pitch_if_folded(const ConvolutionProblem& problem) {
-  return rounded_up(problem.source_channels(), problem.sweep(2).stride % 2 == 0 ? 4 : kChunk);
+  return round_up(problem.source_channels(), problem.sweep(2).stride % 2 == 0 ? 4 : kChunk);
 }
 
 bool is_worth_folding(const ConvolutionProblem& problem, const Images& source) {
@@ -91,7 +91,7 @@ Windows::Windows(const ConvolutionProblem& problem, Staging& staging)
 void Windows::fold(Staging& staging) {
   const Sweep row = problem_.sweep(2);
   folded_pitch_ = pitch_if_folded(problem_);
-  const int columns = rounded_up((row.positions - 1) * row.stride + row.taps, 2);
+  const int columns = round_up((row.positions - 1) * row.stride + row.taps, 2);
   images_ = staging.add(0, images_,
                         {.pitch = folded_pitch_, .columns = columns, .first_column = row.origin});
   images_.channels.size = unbound_.bundle_channels = row.taps * folded_pitch_;

@@ -37,7 +37,7 @@ class Windows {
   WindowMap map(const void* data) const;
 
  private:
-  int line_channels() const { return lesser(rounded_up(bundle_channels(), kChunk), kSlab); }
+  int line_channels() const { return lesser(round_up(bundle_channels(), kChunk), kSlab); }
   void fold(Staging& staging);
   void plan_walk(int axis);
 

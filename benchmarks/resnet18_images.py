@@ -14,36 +14,16 @@ from pathlib import Path
 
 import ml_dtypes
 import numpy as np
-import safetensors.numpy
 import torch
 from hipdnn._bench.clock_timing import CLOCK
 from hipdnn._bench.contest import largest_error, require_right
 from hipdnn._bench.event_timing import EVENTS
+from resnet18_weights import save_random_weights
 
 sys.path.append(str(Path(__file__).parents[1] / "examples"))
 from resnet18 import ResNet18
 
 IMAGE = (3, 224, 224)
-
-
-def save_random_weights(path: Path) -> None:
-    rng = np.random.default_rng(0)
-    weights = {"fc.weight": rng.normal(0, 0.05, (1000, 512)), "fc.bias": rng.normal(size=1000)}
-
-    def add_layer(convolution: str, norm: str, c: int, k: int, taps: int) -> None:
-        weights[f"{convolution}.weight"] = rng.normal(0, c**-0.5 / taps, (k, c, taps, taps))
-        for name, mean in (("weight", 1), ("bias", 0), ("running_mean", 0), ("running_var", 1)):
-            weights[f"{norm}.{name}"] = mean + rng.uniform(-0.5, 0.5, k)
-
-    add_layer("conv1", "bn1", 3, c := 64, 7)
-    for stage, k in enumerate((64, 128, 256, 512), 1):
-        for name in (f"layer{stage}.0", f"layer{stage}.1"):
-            add_layer(f"{name}.conv1", f"{name}.bn1", c, k, 3)
-            add_layer(f"{name}.conv2", f"{name}.bn2", k, k, 3)
-            if c != k:
-                add_layer(f"{name}.downsample.0", f"{name}.downsample.1", c, k, 1)
-            c = k
-    safetensors.numpy.save_file({name: np.float32(x) for name, x in weights.items()}, path)
 
 
 def in_pytorch(images: torch.Tensor, constants: list[torch.Tensor]) -> torch.Tensor:

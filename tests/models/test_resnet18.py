@@ -1,4 +1,6 @@
 import json
+import runpy
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ files = pytest.importorskip(
 )
 F = torch.nn.functional
 
+BENCHMARKS = Path(__file__).resolve().parents[2] / "benchmarks"
 SETTINGS = {
     "input_size": [3, 64, 64],
     "crop_pct": 0.5,
@@ -39,25 +42,9 @@ def their_logits(weights_file, images):
 @pytest.fixture(scope="module")
 def small(tmp_path_factory):
     """The folder of a narrow model with random weights."""
-    rng, folder = np.random.default_rng(0), tmp_path_factory.mktemp("resnet18")
-    weights = {"fc.weight": rng.normal(0, 0.1, (10, 64)), "fc.bias": rng.normal(size=10)}
-
-    def layer(convolution, norm, c, k, taps):
-        weights[f"{convolution}.weight"] = rng.normal(0, c**-0.5 / taps, (k, c, taps, taps))
-        for name, mean in (("weight", 1), ("bias", 0), ("running_mean", 0), ("running_var", 1)):
-            weights[f"{norm}.{name}"] = mean + rng.uniform(-0.5, 0.5, k)
-
-    layer("conv1", "bn1", 3, c := 8, 7)
-    for stage, k in enumerate((8, 16, 32, 64), 1):
-        for name in (f"layer{stage}.0", f"layer{stage}.1"):
-            layer(f"{name}.conv1", f"{name}.bn1", c, k, 3)
-            layer(f"{name}.conv2", f"{name}.bn2", k, k, 3)
-            if c != k:
-                layer(f"{name}.downsample.0", f"{name}.downsample.1", c, k, 1)
-            c = k
-    files.save_file(
-        {name: np.float32(x) for name, x in weights.items()}, folder / "model.safetensors"
-    )
+    folder = tmp_path_factory.mktemp("resnet18")
+    save = runpy.run_path(str(BENCHMARKS / "resnet18_weights.py"))["save_random_weights"]
+    save(folder / "model.safetensors", width=8, classes=10)
     labels = {index: f"thing {index}" for index in range(10)}
     (folder / "config.json").write_text(
         json.dumps({"pretrained_cfg": SETTINGS, "id2label": labels})

@@ -90,6 +90,17 @@ def test_flash_attn_func(device, dtype, options):
     check_flash(call("flash_attn_func", **tensors, **options), plain_flash, device, dtype)
 
 
+@pytest.mark.parametrize("causal", [False, True])
+def test_slopes_of_16_bits_keep_far_positions_apart(causal):
+    """A model that is cast to bfloat16 takes its slopes along."""
+    x = constant(1, 600, 4, 8).float()
+    found, expected = (
+        ours.flash_attn_func(x, x, x, causal=causal, alibi_slopes=slopes)
+        for slopes in (SLOPES.bfloat16(), SLOPES)
+    )
+    assert torch.equal(found, expected)
+
+
 @pytest.mark.parametrize("options", FLASH_OPTIONS.values(), ids=FLASH_OPTIONS)
 def test_flash_attn_varlen_func(device, dtype, options):
     tensors = {"q": leaf(90, 4, 64), "k": leaf(130, 2, 64), "v": leaf(130, 2, 64)}

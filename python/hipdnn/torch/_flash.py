@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .._errors import InvalidGraphError, UnsupportedGraphError
 from ._attention import attention
+from ._tensors import sum_dtype
 
 
 def flash_attn_func(
@@ -140,7 +141,8 @@ def _alibi_bias(
             f"alibi_slopes has dims {list(slopes.shape)}, but must be [Hq] or [B, Hq], "
             f"with Hq = {q.shape[-2]}"
         )
-    slopes, key = slopes[..., None, None], torch.arange(keys, device=q.device)
+    slopes = slopes[..., None, None].to(sum_dtype(slopes))  # 16 bits cannot count the keys.
+    key = torch.arange(keys, device=q.device)
     if causal:  # A row's constant leaves its softmax as it is, so one row serves every query.
         return slopes * key
     return -slopes * (key - torch.arange(queries, device=q.device)[:, None] - shift).abs()

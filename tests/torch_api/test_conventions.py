@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import hipdnn
+import numpy as np
 import pytest
 from hipdnn import InvalidGraphError, UnsupportedGraphError
 
@@ -124,6 +125,23 @@ def test_a_result_may_be_changed_in_place_and_summed(name):
     torch.testing.assert_close(gradients(ours), gradients(F))
 
 
+@pytest.mark.parametrize("name", KINDS)
+def test_a_gradient_of_zeros_that_has_no_memory(name):
+    """Such is the gradient of `sgn`."""
+    call = EXAMPLES[name].to("cpu", torch.float32)
+    (y,) = call.forward()
+    gradients = torch.autograd.grad(y.sgn().sum(), [*call.leaves.values()])
+    assert not any(each.any() for each in gradients)
+
+
+@pytest.mark.parametrize("name", ["conv2d", "conv_transpose2d", "max_pool2d", "avg_pool2d"])
+@pytest.mark.parametrize("stride", [np.int64(3), (np.int32(1), 3), torch.tensor(3)], ids=str)
+def test_sizes_may_be_integers_of_any_kind(name, stride):
+    call = EXAMPLES[name].to("cpu", torch.float64).replace(stride=stride)
+    call.arguments.pop("output_padding", None)
+    torch.testing.assert_close(call.forward(), call.forward(getattr(F, name)))
+
+
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode, lambda: torch.device("cpu")])
 @pytest.mark.parametrize("name", KINDS)
 def test_modes_change_no_result(name, mode):
@@ -152,6 +170,9 @@ REFUSALS = [
     ("conv2d", {"bias": constant(3)}, InvalidGraphError, "bias has dims"),
     ("conv2d", {"bias": constant(8).float()}, InvalidGraphError, "bias is torch.float32"),
     ("conv_transpose2d", {"output_padding": 2}, InvalidGraphError, "output_padding"),
+    ("conv_transpose2d", {"output_padding": None}, InvalidGraphError, "output_padding must be"),
+    ("conv_transpose2d", {"padding": "same"}, InvalidGraphError, "padding must be"),
+    ("conv2d", {"input": constant(0, 8, 4, 4), "stride": 0}, InvalidGraphError, "positive"),
     ("linear", {"weight": constant(8, 3)}, InvalidGraphError, r"weight \[8, 3\]"),
     ("linear", {"bias": constant(3, 8)}, InvalidGraphError, "must be one row"),
     ("attention", {"k": [1.0]}, RuntimeError, "'Tensor' for argument 'k'"),

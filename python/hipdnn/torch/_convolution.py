@@ -75,7 +75,8 @@ def conv_transpose1d(
     dilation: Sizes = 1,
 ) -> Tensor:
     """`torch.nn.functional.conv_transpose1d`."""
-    return _conv(1, input, weight, bias, stride, padding, dilation, groups, output_padding)
+    extra = per_axis("output_padding", output_padding, 1)
+    return _conv(1, input, weight, bias, stride, padding, dilation, groups, extra)
 
 
 def conv_transpose2d(
@@ -89,7 +90,8 @@ def conv_transpose2d(
     dilation: Sizes = 1,
 ) -> Tensor:
     """`torch.nn.functional.conv_transpose2d`."""
-    return _conv(2, input, weight, bias, stride, padding, dilation, groups, output_padding)
+    extra = per_axis("output_padding", output_padding, 2)
+    return _conv(2, input, weight, bias, stride, padding, dilation, groups, extra)
 
 
 def conv_transpose3d(
@@ -103,7 +105,8 @@ def conv_transpose3d(
     dilation: Sizes = 1,
 ) -> Tensor:
     """`torch.nn.functional.conv_transpose3d`."""
-    return _conv(3, input, weight, bias, stride, padding, dilation, groups, output_padding)
+    extra = per_axis("output_padding", output_padding, 3)
+    return _conv(3, input, weight, bias, stride, padding, dilation, groups, extra)
 
 
 class _Geometry(NamedTuple):
@@ -152,7 +155,7 @@ def _conv(
     padding: Sizes | str,
     dilation: Sizes,
     groups: int,
-    output_padding: Sizes | None = None,
+    output_padding: tuple[int, ...] | None = None,
 ) -> Tensor:
     """Transposed if it has an `output_padding`."""
     input, weight, bias = autocast_down(input, weight, bias)
@@ -165,15 +168,15 @@ def _conv(
             f"has C = {x.shape[1]} and groups is {groups}"
         )
     stride, dilation = per_axis("stride", stride, axes), per_axis("dilation", dilation, axes)
+    if min(stride) < 1:
+        raise InvalidGraphError(f"stride is {stride}, but must be positive")
     if isinstance(padding, str) and not transposed:
         before, after = _named_padding(padding, w[2:], stride, dilation)
     else:
         before = after = per_axis("padding", padding, axes)
     extra = (0,) * axes
     if output_padding is not None:
-        x, extra = _within_stride(
-            x, per_axis("output_padding", output_padding, axes), stride, dilation
-        )
+        x, extra = _within_stride(x, output_padding, stride, dilation)
     y = _FORWARD(x, weight, bias, stride, before, after, dilation, extra, groups, transposed)[0]
     return y if input.dim() == axes + 2 else y.squeeze(0)
 
@@ -197,10 +200,10 @@ def _within_stride(
     """Trades each whole stride of output padding, which no gradient has, for a row of zeros."""
     rows, rest = [], []
     for size, step, gap in zip(extra, stride, dilation, strict=True):
-        if step < 1 or not 0 <= size < max(step, gap):
+        if not 0 <= size < max(step, gap):
             raise InvalidGraphError(
                 f"output_padding is {extra}, but must be at least 0, and less than the stride "
-                f"{stride} or the dilation {dilation}, which must be positive"
+                f"{stride} or the dilation {dilation}"
             )
         rows.append(size // step)
         rest.append(size % step)

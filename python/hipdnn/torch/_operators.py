@@ -115,10 +115,16 @@ def _autograd_function(name: str, compute: Kernel, derivative: Derivative) -> An
     def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
         if all(each is None for each in given):
             return (None,) * (derivative.inputs + 1)
-        return *derivative.gradients(ctx, given), None
+        return *derivative.gradients(ctx, [*map(_in_memory, given)]), None
 
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
     return type("Hipdnn" + name.title().replace("_", ""), (Function,), methods)
+
+
+def _in_memory(gradient: Tensor | None) -> Tensor | None:
+    """Some of PyTorch's derivatives, such as that of `sgn`, are zeros that have no memory."""
+    is_lazy = gradient is not None and gradient._is_zerotensor()
+    return torch.zeros_like(gradient) if is_lazy else gradient
 
 
 def _refuse_gradients(ctx: Any, given: Sequence[Any]) -> NoReturn:

@@ -130,7 +130,8 @@ def _place_windows(
 ) -> _Windows:
     axes = x.dim() - 2
     sizes, before = per_axis("kernel_size", kernel_size, axes), per_axis("padding", padding, axes)
-    steps = sizes if stride is None or stride in ((), []) else per_axis("stride", stride, axes)
+    is_unset = stride is None or (isinstance(stride, (tuple, list)) and not stride)
+    steps = sizes if is_unset else per_axis("stride", stride, axes)
     after = []
     for length, size, step, pad in zip(x.shape[2:], sizes, steps, before, strict=True):
         if step < 1 or not 0 <= 2 * pad <= size:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from ..ops import DataType
 
 Sizes = int | Sequence[int]
 
+_INTEGERS = int, torch.SymInt  # A symbolic one is left to vary.
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 # The operations that autocast runs in float32, of those that we have. The list varies by release.
@@ -110,13 +112,18 @@ def with_batch(input: Tensor, axes: int) -> Tensor:
 
 
 def per_axis(name: str, sizes: Any, axes: int) -> tuple[int, ...]:
-    if not isinstance(sizes, (tuple, list)):
+    if isinstance(sizes, int):
         return (sizes,) * axes
-    if len(sizes) not in (1, axes):
+    listed = sizes if isinstance(sizes, (tuple, list)) else (sizes,)
+    try:
+        integers = tuple(n if isinstance(n, _INTEGERS) else operator.index(n) for n in listed)
+    except TypeError:
+        integers = ()
+    if len(integers) not in (1, axes):
         raise InvalidGraphError(
-            f"{name} must be an integer, or one for each of the {axes} spatial axes, not {sizes}"
+            f"{name} must be an integer, or one for each of the {axes} spatial axes, not {sizes!r}"
         )
-    return tuple(sizes) * (axes // len(sizes))
+    return integers * (axes // len(integers))
 
 
 def padded(tensor: Tensor, before: Sequence[int], after: Sequence[int]) -> Tensor:

@@ -57,25 +57,16 @@ Steps plan_remaining_on_gpu(const Request& request, Steps steps) {
   return plan_remaining(gpu::families(), request, std::move(steps));
 }
 
-void require_device(bool is_right, const char* needed, const Target& target) {
-  if (is_right) return;
-  unsupported("it runs on ", needed, ", and the device is ",
-              target.platform == Platform::cpu ? "the CPU" : target.arch);
-}
-
 Steps plan_on_cpu(const Request& request) {
-  require_device(request.target.platform == Platform::cpu, "the CPU", request.target);
   return plan_remaining(cpu::families(), request, grouped(cpu::families(), request));
 }
 
 Steps plan_on_gpu(const Request& request) {
-  require_device(request.target.platform != Platform::cpu, "a GPU", request.target);
   return plan_remaining_on_gpu(request, grouped(gpu::families(), request));
 }
 
 // Takes a graph if it speeds up any node, and leaves the others to the portable kernels.
 Steps plan_on_hopper(const Request& request) {
-  require_device(request.target.arch == "sm_90", "an sm_90 GPU", request.target);
   Steps steps = grouped(gpu::families(), request);
   if (request.knobs.fuse) hopper::fuse_dequantizations(request, steps);
   bool takes_a_node = false;
@@ -96,15 +87,24 @@ Steps plan_on_hopper(const Request& request) {
   return plan_remaining_on_gpu(request, std::move(steps));
 }
 
+bool is_cpu(const Target& target) { return target.platform == Platform::cpu; }
+bool is_gpu(const Target& target) { return !is_cpu(target); }
+bool is_hopper(const Target& target) { return target.arch == "sm_90"; }
+
 constexpr Engine kEngines[] = {
-    {"HOPPER_ENGINE", plan_on_hopper},
-    {"GPU_ENGINE", plan_on_gpu},
-    {"CPU_ENGINE", plan_on_cpu},
+    {"HOPPER_ENGINE", "an sm_90 GPU", is_hopper, plan_on_hopper},
+    {"GPU_ENGINE", "a GPU", is_gpu, plan_on_gpu},
+    {"CPU_ENGINE", "the CPU", is_cpu, plan_on_cpu},
 };
 
 }  // namespace
 
 int64_t Engine::id() const { return id_of(name); }
+
+std::string Engine::refusal_of(const Target& target) const {
+  return "it runs on " + std::string(devices) + ", and the device is " +
+         (is_cpu(target) ? "the CPU" : target.arch);
+}
 
 std::span<const Engine> all_engines() { return kEngines; }
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -29,10 +30,15 @@ using Steps = std::vector<PlannedStep>;  // in the order of execution
 
 struct Engine {
   std::string_view name;
-  // Throws unsupported() with the reason, or invalid() for a node that no engine could run.
+  std::string_view devices;  // those that it runs on, in words
+  bool (*runs_on)(const Target&);
+  // For a target that it runs on. Throws unsupported() with the reason, or invalid() for a node
+  // that no engine could run.
   Steps (*plan)(const Request&);
 
   int64_t id() const;  // the FNV-1a hash of the name
+  // Why it does not run on this target.
+  std::string refusal_of(const Target& target) const;
 };
 
 // Best first.

@@ -83,15 +83,20 @@ void require_honoured(const Plan& plan) {
 
 }  // namespace
 
+void Planner::check_graph() {
+  const std::lock_guard lock(mutex_);
+  if (!nodes_.empty()) return;
+  std::vector<NodePtr> nodes = validate(*graph_, Strictness::runnable);
+  check_runnable(*graph_, nodes);
+  nodes_ = std::move(nodes);
+}
+
 std::shared_ptr<Plan> Planner::plan(const Engine& engine, const Knobs& knobs) {
+  check_graph();
+  if (!engine.runs_on(target_)) unsupported(engine.refusal_of(target_));
   const std::lock_guard lock(mutex_);
   for (const std::shared_ptr<Plan>& plan : plans_) {
     if (&plan->engine() == &engine && plan->knobs() == knobs) return plan;
-  }
-  if (nodes_.empty()) {
-    std::vector<NodePtr> nodes = validate(*graph_, Strictness::runnable);
-    check_runnable(*graph_, nodes);
-    nodes_ = std::move(nodes);
   }
   std::shared_ptr<Plan> plan = fit(engine, knobs);
   require_honoured(*plan);
@@ -100,7 +105,7 @@ std::shared_ptr<Plan> Planner::plan(const Engine& engine, const Knobs& knobs) {
 }
 
 size_t Planner::least_workspace(const Engine& engine) {
-  plan(engine);  // after which nodes_ never changes
+  plan(engine);  // which checks the graph and the target
   return fit(engine, {.workspace_limit = 0})->workspace_size();
 }
 
@@ -126,7 +131,13 @@ std::vector<Verdict> Planner::ask_engines() {
   std::vector<Verdict> verdicts;
   for (const Engine& engine : all_engines()) {
     try {
-      verdicts.push_back({&engine, HIPDNN_STATUS_SUCCESS, "", plan(engine)});
+      check_graph();
+      // Some engine is always for another device, and an exception costs more than a plan.
+      if (engine.runs_on(target_)) {
+        verdicts.push_back({&engine, HIPDNN_STATUS_SUCCESS, "", plan(engine)});
+      } else {
+        verdicts.push_back({&engine, HIPDNN_STATUS_NOT_SUPPORTED, engine.refusal_of(target_)});
+      }
     } catch (const Error& error) {
       verdicts.push_back({&engine, error.status(), error.what()});
     }

@@ -39,6 +39,9 @@ class Planner {
   std::shared_ptr<Plan> best();
 
  private:
+  // Throws invalid() as plan() does. Once it has returned, nodes_ never changes.
+  void check_graph();
+
   // The plan that the knobs ask for or, if its workspace is over their limit, the first leaner one
   // that is not. Failing that, the leanest.
   std::shared_ptr<Plan> fit(const Engine& engine, const Knobs& knobs) const;

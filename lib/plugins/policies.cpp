@@ -29,8 +29,10 @@ int64_t id_from(std::string_view text) {
 
 // Of a comma-separated variable.
 Numbers ids_in(const char* variable) {
+  const std::string text = environment(variable);
+  if (text.empty()) return {};
   Numbers ids;
-  std::istringstream list(environment(variable));
+  std::istringstream list(text);
   for (std::string item; std::getline(list >> std::ws, item, ',');) {
     item.erase(item.find_last_not_of(" \t") + 1);
     if (!item.empty()) ids.push_back(id_from(item));

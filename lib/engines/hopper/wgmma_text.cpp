@@ -1,5 +1,9 @@
 #include "engines/hopper/wgmma_text.hpp"
 
+#include <map>
+#include <mutex>
+#include <tuple>
+
 #include "support/error.hpp"
 
 namespace hipdnn::hopper {
@@ -45,16 +49,27 @@ std::string issue_text(DataType type, DataType b_type, int width, bool a_in_regi
                 ");\n  }\n");
 }
 
+// Kept, since writing these would be half of the library's time for a plan whose kernels are
+// loaded.
+const std::string& wrapper_text(DataType type, DataType b_type, int width) {
+  static std::mutex mutex;
+  static auto& texts = *new std::map<std::tuple<DataType, DataType, int>, std::string>;
+  const std::lock_guard lock(mutex);
+  std::string& text = texts[{type, b_type, width}];
+  if (text.empty()) {
+    text = concat("template <>\nstruct Wgmma<DataType(", int(type), "), ", width, "> {\n",
+                  issue_text(type, b_type, width, false), issue_text(type, b_type, width, true),
+                  "};\n");
+  }
+  return text;
+}
+
 }  // namespace
 
 std::string wgmma_text(DataType type, const std::set<int>& widths, DataType b_type) {
   if (b_type == DataType::UNSET) b_type = type;
   std::string text = "#include \"hopper/wgmma.cuh\"\nnamespace hipdnn::hopper {\n";
-  for (int width : widths) {
-    text += concat("template <>\nstruct Wgmma<DataType(", int(type), "), ", width, "> {\n",
-                   issue_text(type, b_type, width, false), issue_text(type, b_type, width, true),
-                   "};\n");
-  }
+  for (int width : widths) text += wrapper_text(type, b_type, width);
   return text + "}\n";
 }
 

@@ -89,7 +89,9 @@ def prepare(
         _check_empty(graph, tensors)
     else:
         handle = shared_handle(inputs["q"].device)
-        plan = graph.build(handle, engine=settings.engine, deterministic=settings.deterministic)
+        plan = graph._build_launcher(
+            handle, engine=settings.engine, deterministic=settings.deterministic
+        )
     # What no engine writes must look like the padding of a batch: zeros, and statistics of -inf.
     unwritten = plan is None or "cu_seqlens_q" in inputs
     fills = [(-math.inf if name == "stats" else 0) if unwritten else None for name in outputs]

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from ._arrays import Layout, library_of
 from ._errors import InvalidGraphError
-from ._plan import Plan
+from ._launcher import Launcher
 from ._tensor import Tensor
 from .ops import DataType
 
@@ -25,7 +25,7 @@ NUMBERS = (float, int, numbers.Real)  # The last is enough, but the first two ar
 class Call(NamedTuple):
     """All that one form of call needs. `plan` is None when there is nothing to compute on."""
 
-    plan: Plan | None
+    plan: Launcher | None
     scalar_types: list[DataType]
     outputs: list[tuple[Layout, float | None]]  # Each with the value that it starts from, if any.
     # Picks from the pointers of the arrays, the scalars and the outputs, and then a null one.
@@ -37,10 +37,11 @@ Prepare = Callable[..., Call]
 
 
 def pointer_order(
-    plan: Plan | None, positions: Mapping[Tensor, int]
+    plan: Launcher | None, positions: Mapping[Tensor, int]
 ) -> Callable[[Sequence[int]], Sequence[int]]:
     """`Call.in_plan_order`, from the place of each tensor's pointer."""
-    order = [0] if plan is None else [positions.get(each.key, -1) for each in plan._bindings]
+    by_uid = {tensor.uid: position for tensor, position in positions.items()}
+    order = [0] if plan is None else [by_uid.get(uid, -1) for uid in plan._uids]
     return operator.itemgetter(*order)
 
 

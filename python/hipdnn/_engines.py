@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import json
 from collections.abc import Iterable, Mapping, Sequence
@@ -68,13 +69,18 @@ def _refusal(handle: Handle, reasons: Iterable[object]) -> UnsupportedGraphError
     )
 
 
-def rank(handle: Handle, graph: Descriptor, preferred: int | None) -> list[int]:
-    """The ids of the engines that accept a graph, best first. Raises if there is none."""
+def _ranked_configs(graph: Descriptor, count: int | None = None) -> list[Descriptor]:
+    """A config, not yet finalized, for each of the best engines that accept a graph."""
     heuristic = Descriptor(DescriptorType.ENGINEHEUR_DESCRIPTOR)
     heuristic.set(Attribute.ENGINEHEUR_OPERATION_GRAPH, _DESCRIPTOR, graph)
     heuristic.set(Attribute.ENGINEHEUR_MODE, AttributeType.HEUR_MODE, HeuristicMode.FALLBACK.value)
+    return list(heuristic.finalize().get(Attribute.ENGINEHEUR_RESULTS, _DESCRIPTOR, count))
+
+
+def rank(handle: Handle, graph: Descriptor, preferred: int | None) -> list[int]:
+    """The ids of the engines that accept a graph, best first. Raises if there is none."""
     ids = []
-    for config in heuristic.finalize().get(Attribute.ENGINEHEUR_RESULTS, _DESCRIPTOR):
+    for config in _ranked_configs(graph):
         (engine,) = config.finalize().get(Attribute.ENGINECFG_ENGINE, _DESCRIPTOR, count=1)
         ids += engine.get(Attribute.ENGINE_GLOBAL_INDEX, AttributeType.INT64, count=1)
     if not ids:
@@ -112,6 +118,14 @@ def plan(
     raise _refusal(handle, [f"{handle.engine_id_to_name(each)}: {why}" for each, why in refusals])
 
 
+def best_plan(handle: Handle, graph: Descriptor, knobs: Mapping[str, KnobValue]) -> Descriptor:
+    """As `plan` with the ranked engines, whose ids are read only if the best one refuses."""
+    for config in _ranked_configs(graph, count=1):
+        with contextlib.suppress(InvalidGraphError, UnsupportedGraphError):
+            return plan_of(_with_knobs(config, knobs))
+    return plan(handle, graph, rank(handle, graph, None), knobs)
+
+
 def engine_for(graph: Descriptor, engine_id: int) -> Descriptor:
     engine = Descriptor(DescriptorType.ENGINE_DESCRIPTOR)
     engine.set(Attribute.ENGINE_OPERATION_GRAPH, _DESCRIPTOR, graph)
@@ -121,6 +135,10 @@ def engine_for(graph: Descriptor, engine_id: int) -> Descriptor:
 def config_for(graph: Descriptor, engine_id: int, knobs: Mapping[str, KnobValue]) -> Descriptor:
     config = Descriptor(DescriptorType.ENGINECFG_DESCRIPTOR)
     config.set(Attribute.ENGINECFG_ENGINE, _DESCRIPTOR, engine_for(graph, engine_id))
+    return _with_knobs(config, knobs)
+
+
+def _with_knobs(config: Descriptor, knobs: Mapping[str, KnobValue]) -> Descriptor:
     for name, value in knobs.items():
         config.set(Attribute.ENGINECFG_KNOB_CHOICES, _DESCRIPTOR, choice(name, value))
     return config.finalize()

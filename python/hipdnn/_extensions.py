@@ -20,7 +20,7 @@ _CLASSES = {cls.schema.custom_op_id: cls for cls in OPERATIONS if cls.schema.cus
 
 
 def uses_extension(node: Operation) -> bool:
-    return any(field.extension and getattr(node, field.name) is not None for field in node.fields())
+    return any(getattr(node, name) is not None for name in node._extension_names())
 
 
 def to_custom_op(node: Operation) -> CustomOpAttributes:

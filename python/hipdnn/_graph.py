@@ -22,6 +22,7 @@ from ._errors import HipdnnError, InvalidGraphError
 from ._graph_operations import GraphOperations
 from ._handle import Handle, require_handle
 from ._knobs import BehaviorNote, Knob, KnobSettings, KnobValue
+from ._launcher import Launcher
 from ._lifting import lift
 from ._lowering import GRAPH_DATA_TYPES, choose_uids, lower
 from ._overrides import Shapes, overridden
@@ -39,6 +40,7 @@ from .ops.inference import packed_strides
 _Arguments = ParamSpec("_Arguments")
 _Step = TypeVar("_Step")
 _Contents = str | bytes | bytearray | memoryview
+_MUTABLE = (list, np.ndarray)
 
 
 class _loader(Generic[_Arguments]):
@@ -154,14 +156,16 @@ class Graph(GraphOperations):
         if self._loaded is not None and self._loaded[0] == self._state():
             return Descriptor.from_binary(self._loaded[1])
         self.check_no_duplicate_tensor_ids()
-        self.topologically_sort_graph()
+        if not sort:
+            self.topologically_sort_graph()
         for node in self.nodes:
             _validation.infer(
                 node, self.io_data_type, self.intermediate_data_type, self.compute_data_type
             )
-        descriptor = lower(self)
+        uids = choose_uids(self._tensors())
+        descriptor = lower(self, uids)
         if assign_uids:
-            for tensor, uid in choose_uids(self._tensors()).items():
+            for tensor, uid in uids.items():
                 tensor.uid = uid
         return descriptor
 
@@ -169,21 +173,21 @@ class Graph(GraphOperations):
         """A value that compares equal for as long as nothing in the graph changes."""
         return [
             [
-                list(value) if isinstance(value, list | np.ndarray) else value
+                list(value) if isinstance(value, _MUTABLE) else value
                 for name, value in vars(part).items()
                 if not name.startswith("_")
             ]
             for part in (self, *self.nodes, *self._tensors())
         ]
 
-    def _finalize(self, handle: Handle) -> FinalizedGraph:
+    def _lower_for(self, handle: Handle) -> Descriptor:
         if not self.nodes:
             raise InvalidGraphError("the graph has no operations")
         descriptor = self._lower(sort=True)
         descriptor.set(
             Attribute.OPERATIONGRAPH_HANDLE, AttributeType.HANDLE, require_handle(handle)
         )
-        return FinalizedGraph(handle, descriptor.finalize(), Bindings(self.nodes, handle.device))
+        return descriptor.finalize()
 
     @property
     def descriptor(self) -> Descriptor:
@@ -213,6 +217,17 @@ class Graph(GraphOperations):
         self._choose_engines(Handle() if handle is None else handle, engine).knobs = settings
         self.build_plans()
         return self.plan
+
+    def _build_launcher(
+        self, handle: Handle, *, engine: str | None, deterministic: bool
+    ) -> Launcher:
+        """As `build`, for a graph that is then dropped: it keeps no tensors and no progress."""
+        graph, knobs = self._lower_for(handle), _knobs.gather(None, deterministic)
+        check(lib.hipdnnBackendValidateGraph_ext(graph.pointer))
+        if engine is None:
+            return Launcher(handle, _engines.best_plan(handle, graph, knobs))
+        engine_id = _engines.find(handle, graph, engine)
+        return Launcher(handle, _engines.plan(handle, graph, [engine_id], knobs))
 
     def autotune(
         self,
@@ -252,12 +267,12 @@ class Graph(GraphOperations):
 
     def explain(self, handle: Handle | None = None) -> list[EngineAnswer]:
         """Each engine's yes, or its reason for no, with the best engine first."""
-        graph = self._finalize(Handle() if handle is None else handle)
-        return _engines.explain(graph.handle, graph.descriptor)
+        handle = Handle() if handle is None else handle
+        return _engines.explain(handle, self._lower_for(handle))
 
     def build_operation_graph(self, handle: Handle) -> None:
         """Assigns the missing uids and finalizes a new `descriptor`. Earlier plans are dropped."""
-        graph = self._finalize(handle)
+        graph = FinalizedGraph(handle, self._lower_for(handle), Bindings(self.nodes, handle.device))
         self._progress = _Progress(self._state(), graph)
 
     def create_execution_plans(

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ._errors import InvalidGraphError
 from ._extensions import to_custom_op, uses_extension
 from ._tensor import DEFAULT_ALIGNMENT, Tensor, convert_scalar
-from ._validation import is_set, tensors_of
+from ._validation import is_set
 from .backend import Attribute, AttributeType, Descriptor, DescriptorType, lib
 from .ops import Operation
 from .ops.enums import WireEnum
-from .ops.fields import Field, Kind
+from .ops.fields import Field, Kind, Need
 
 if TYPE_CHECKING:
     from ._graph import Graph
@@ -45,9 +46,8 @@ def choose_uids(tensors: Sequence[Tensor]) -> dict[Tensor, int]:
     return {tensor: next(free) if tensor.uid is None else tensor.uid for tensor in tensors}
 
 
-def lower(graph: Graph) -> Descriptor:
+def lower(graph: Graph, uids: Mapping[Tensor, int]) -> Descriptor:
     """A graph descriptor with no handle, not finalized, for a graph that inference completed."""
-    uids = choose_uids(tensors_of(graph.nodes))
     tensors: dict[Tensor, Descriptor] = {}
     for tensor in sorted(uids, key=lambda each: each.ragged_offset is not None):
         try:
@@ -73,9 +73,16 @@ def lower(graph: Graph) -> Descriptor:
 
 
 def _set_enum(descriptor: Descriptor, attribute: int, member: WireEnum) -> None:
-    if member.c_name is not None:
-        attribute_type = getattr(lib, member.spelling().attribute_type)
-        descriptor.set(attribute, attribute_type, getattr(lib, member.c_name))
+    if typed_value := _c_enum(member):
+        descriptor.set(attribute, *typed_value)
+
+
+@functools.cache
+def _c_enum(member: WireEnum) -> tuple[int, int] | None:
+    """A member's type of attribute and its value in the C ABI, if it has one there."""
+    if member.c_name is None:
+        return None
+    return getattr(lib, member.spelling().attribute_type), getattr(lib, member.c_name)
 
 
 def _lower_tensor(tensor: Tensor, uid: int, lowered: dict[Tensor, Descriptor]) -> Descriptor:
@@ -111,7 +118,9 @@ def _lower_node(node: Operation, tensors: dict[Tensor, Descriptor]) -> Descripto
     _set_enum(descriptor, getattr(lib, node.schema.compute_type_attribute), node.compute_data_type)
     for field in node.fields():
         value = getattr(node, field.name)
-        if field.attribute is None or not is_set(field, value):
+        if value is None or field.attribute is None or not is_set(field, value):
+            continue
+        if field.need is Need.DEFAULT and value is False:  # A new descriptor holds that already.
             continue
         attribute = getattr(lib, field.attribute)
         if field.kind is Kind.ENUM:

@@ -7,21 +7,14 @@ import numbers
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ._arrays import ArrayLibrary, Layout, library_of
+from ._arrays import ArrayLibrary, library_of
 from ._arrays.device_array import DeviceBuffer
 from ._arrays.libraries import DLPack
 from ._bindings import Binding, Bindings, Results, bad_pack, check_no_aliasing
 from ._handle import Handle
+from ._launcher import Launcher
 from ._overrides import variant_pack
-from .backend import Attribute, AttributeType, Descriptor, check, ffi, lib
-from .ops import DataType
-
-
-@functools.cache
-def _execute_pointers() -> Any:
-    """hipdnnBackendExecutePointers_ext, retyped so that cffi takes addresses as plain integers."""
-    signature = "int(*)(void*, void*, size_t, uintptr_t*, uintptr_t, uintptr_t)"
-    return ffi.cast(signature, lib.hipdnnBackendExecutePointers_ext)
+from .backend import Attribute, Descriptor, check, lib
 
 
 class FinalizedGraph(NamedTuple):
@@ -32,25 +25,18 @@ class FinalizedGraph(NamedTuple):
     bindings: Bindings
 
 
-class Plan:
+class Plan(Launcher):
     """A graph that is compiled for one device, from `Graph.build`. Threads may share it."""
 
     def __init__(self, graph: FinalizedGraph, descriptor: Descriptor) -> None:
-        self._graph, self._descriptor = graph, descriptor
-        self._device = graph.handle.device
-        self._execute, self._pointer = _execute_pointers(), descriptor.pointer
-        uids = descriptor.get(Attribute.EXECUTION_PLAN_TENSOR_UIDS_EXT, AttributeType.INT64)
-        self._bindings = [graph.bindings[uid] for uid in uids]
-        self._workspace_size = self._get(Attribute.EXECUTION_PLAN_WORKSPACE_SIZE)
-        self._workspace = Layout(DataType.UINT8, (self._workspace_size,), (1,), self._device)
-
-    def _get(self, attribute: int) -> int:
-        return int(self._descriptor.get(attribute, AttributeType.INT64, count=1)[0])
+        super().__init__(graph.handle, descriptor)
+        self._graph = graph
+        self._bindings = [graph.bindings[uid] for uid in self._uids]
 
     @functools.cached_property
     def engine(self) -> str:
         """The name of the engine that runs it, such as "CPU_ENGINE"."""
-        return self._graph.handle.engine_id_to_name(self.engine_id)
+        return self._handle.engine_id_to_name(self.engine_id)
 
     @property
     def engine_id(self) -> int:
@@ -127,7 +113,7 @@ class Plan:
     def _prepared(self, arrays: Mapping[Any, Any], workspace: int) -> Callable[[], None]:
         """A call that only queues a run on the handle's stream. Every output must be given."""
         pointers, owners, _ = self._bind(self._graph.bindings.match(arrays), raw_pointers=False)
-        handle = self._graph.handle
+        handle = self._handle
         stream = handle.get_stream()
 
         def run(_kept: object = owners) -> None:
@@ -201,37 +187,3 @@ class Plan:
             raise bad_pack(f"{label} is on device {device}, but the plan is for {self._device}")
         if size < needed:
             raise bad_pack(f"{label} needs {needed} bytes, but has {size}")
-
-    def _run(
-        self,
-        library: ArrayLibrary,
-        pointers: Sequence[int],
-        mixed: bool,
-        workspace: int | None = None,
-    ) -> None:
-        """Runs in step with `library`'s own work. `mixed` says that some arrays are not its."""
-        if workspace is None:
-            _owner, workspace = (
-                library.allocate(self._workspace) if self._workspace_size else (None, 0)
-            )
-        handle = self._graph.handle
-        if self._device == "cpu":
-            self._launch(handle, pointers, workspace, 0, False)
-        elif (stream := library.current_stream(self._device)) is None:
-            self._launch(handle, pointers, workspace, handle.get_stream(), True)
-        else:
-            self._launch(handle, pointers, workspace, stream, mixed)
-
-    def _launch(
-        self, handle: Handle, pointers: Sequence[int], workspace: int, stream: int, wait: bool
-    ) -> None:
-        """`wait` is for memory that `stream` does not order: all work ends, before and after."""
-        if wait:
-            handle.synchronize()
-        status = self._execute(
-            handle.pointer, self._pointer, len(pointers), pointers, workspace, stream
-        )
-        if status:
-            check(status)
-        if wait:
-            handle.synchronize()

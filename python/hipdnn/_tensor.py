@@ -66,14 +66,14 @@ class Tensor:
         return tensor.set_stride(packed_strides(tensor.dim))
 
     def set_dim(self, dim: Iterable[int]) -> Self:
-        self.dim = [operator.index(size) for size in dim]
+        self.dim = list(map(operator.index, dim))
         return self
 
     def get_dim(self) -> list[int]:
         return list(self.dim)
 
     def set_stride(self, stride: Iterable[int]) -> Self:
-        self.stride = [operator.index(step) for step in stride]
+        self.stride = list(map(operator.index, stride))
         return self
 
     def get_stride(self) -> list[int]:

@@ -136,6 +136,8 @@ def check_fields(node: Operation) -> None:
     check_data_types(node, ["compute_data_type"], node_label(node))
     for field in node.fields():
         value = getattr(node, field.name)
+        if value is None and field.need is Need.NULLABLE:
+            continue
         if value is not None or field.need is Need.DEFAULT:
             if field.enum is not None:
                 expected, fits = f"a {field.enum.__name__}", isinstance(value, field.enum)

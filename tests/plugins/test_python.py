@@ -79,6 +79,22 @@ def test_a_plugins_engine_is_chosen_by_name_or_preference(probe):
     run(USE_A_PLUGIN, probe(fails="ExecuteOpGraph").path)
 
 
+ONE_CALL_WITH_A_PLUGIN = """
+import numpy as np, pytest
+hipdnn.set_engine_plugin_paths([sys.argv[1]])
+x = np.ones((1, 1, 4, 8), np.float32)
+with pytest.raises(hipdnn.ExecutionError, match="the probe broke in ExecuteOpGraph"):
+    hipdnn.sdpa(x, x, x)
+assert np.allclose(hipdnn.sdpa(x, x, x, deterministic=True), 1)  # The probe has no such knob.
+"""
+
+
+def test_one_call_takes_the_best_engine_that_accepts_its_knobs(probe):
+    plugin, order = probe(fails="ExecuteOpGraph"), "PROBE_ENGINE,CPU_ENGINE"
+    plugin.set(details=details_with_a_real_and_a_string(plugin.id))
+    run(ONE_CALL_WITH_A_PLUGIN, plugin.path, HIPDNN_HEUR_FALLBACK_ENGINE_ORDER=order)
+
+
 def test_the_log_feeds_logging_and_not_stderr_too():
     code = f"""
 logging.basicConfig(format="%(name)s %(levelname)s %(message)s")

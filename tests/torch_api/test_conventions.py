@@ -53,13 +53,13 @@ def deterministic_algorithms():
 
 @pytest.mark.parametrize("name", KINDS)
 def test_the_determinism_flag_reaches_every_plan(monkeypatch, name):
-    asked, build = [], hipdnn.Graph.build
+    asked, build = [], hipdnn.Graph._build_launcher
 
     def spy(graph, handle, **options):
         asked.append(options["deterministic"])
         return build(graph, handle, **options)
 
-    monkeypatch.setattr(hipdnn.Graph, "build", spy)
+    monkeypatch.setattr(hipdnn.Graph, "_build_launcher", spy)
     hipdnn._calls._prepare.cache_clear()
     EXAMPLES[name].to("cpu", torch.float32).run()
     with deterministic_algorithms():

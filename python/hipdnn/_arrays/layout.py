@@ -52,7 +52,7 @@ class Layout(NamedTuple):
         telling = [axis for axis, size in enumerate(self.dim) if size > 1 and self.stride[axis]]
         nested = iter(sorted(telling, key=lambda axis: -abs(self.stride[axis])))
         order = [next(nested) if axis in telling else axis for axis in range(len(dim))]
-        return self._replace(dim=dim, stride=tuple(packed_strides(dim, order)))
+        return Layout(self.data_type, dim, tuple(packed_strides(dim, order)), self.device)
 
 
 # An array's layout, the address of its first element, and what keeps that address valid.

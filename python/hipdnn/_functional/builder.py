@@ -218,7 +218,7 @@ class Builder:
         if not self._outputs:
             raise InvalidGraphError(f"{self.name} is asked for no gradient")
         handle = shared_handle(self._device)
-        plan = self.graph.build(handle, engine=engine, deterministic=deterministic)
+        plan = self.graph._build_launcher(handle, engine=engine, deterministic=deterministic)
         return _calls.Call(
             plan=plan,
             scalar_types=[self.sum_type] * self._scalar_count,

@@ -2,24 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import functools
+from collections.abc import Callable
 from typing import Any, Self
 
 from .._errors import ExecutionError, InvalidGraphError
-from ._library import Attribute, AttributeType, Status, check, ffi, lib, read_sized
+from ._library import Attribute, AttributeType, Status, c_type, check, ffi, lib, read_sized
 
-# The array that carries each type of attribute. Any other type is a C enum or an int32_t.
-_ARRAY_TYPES = {
-    AttributeType.HANDLE: "hipdnnHandle_t[]",
-    AttributeType.BACKEND_DESCRIPTOR: "hipdnnBackendDescriptor_t[]",
-    AttributeType.BOOLEAN: "bool[]",
-    AttributeType.INT64: "int64_t[]",
-    AttributeType.FLOAT: "float[]",
-    AttributeType.DOUBLE: "double[]",
-    AttributeType.VOID_PTR: "uintptr_t[]",
-    AttributeType.CHAR: "char[]",
-    AttributeType.FLATBUFFER_DATA_STRUCT_EXT: "hipdnnBackendFlatbufferData_t[]",
+# The C type of the elements of each type of attribute. Any other type is a C enum or an int32_t.
+_ELEMENT_TYPES = {
+    AttributeType.HANDLE: "hipdnnHandle_t",
+    AttributeType.BACKEND_DESCRIPTOR: "hipdnnBackendDescriptor_t",
+    AttributeType.BOOLEAN: "bool",
+    AttributeType.INT64: "int64_t",
+    AttributeType.FLOAT: "float",
+    AttributeType.DOUBLE: "double",
+    AttributeType.VOID_PTR: "uintptr_t",
+    AttributeType.CHAR: "char",
+    AttributeType.FLATBUFFER_DATA_STRUCT_EXT: "hipdnnBackendFlatbufferData_t",
 }
+_REFERENCES = {AttributeType.HANDLE, AttributeType.BACKEND_DESCRIPTOR}
+
+
+def _element_type(type: int) -> str:
+    return _ELEMENT_TYPES.get(type, "int32_t")
+
+
+@functools.cache
+def _setter_of(type: int) -> Any:
+    """hipdnnBackendSetAttribute, retyped so that cffi takes the elements as a list or bytes."""
+    signature = f"int(*)(void*, unsigned, unsigned, int64_t, {_element_type(type)}*)"
+    return ffi.cast(c_type(signature), lib.hipdnnBackendSetAttribute)
 
 
 class Descriptor:
@@ -50,29 +63,35 @@ class Descriptor:
 
     def set(self, attribute: int, type: int, value: Any) -> Self:
         """Sets an attribute to one element or to a sequence of them. CHAR takes text or bytes."""
+        elements: bytes | list[Any]
         if type == AttributeType.CHAR:
             elements = value.encode() if isinstance(value, str) else memoryview(value).tobytes()
-            count = len(elements)
+        elif hasattr(value, "__iter__") and not isinstance(value, ffi.CData):
+            elements = list(value)
         else:
-            values = list(value) if isinstance(value, Iterable) and not _is_c(value) else [value]
-            if type in (AttributeType.HANDLE, AttributeType.BACKEND_DESCRIPTOR):
-                self._kept += [each for each in values if isinstance(each, Descriptor)]
-                values = [each if _is_c(each) else each.pointer for each in values]
-                self._kept += values
-            elements, count = ffi.new(_ARRAY_TYPES.get(type, "int32_t[]"), values), len(values)
-        check(lib.hipdnnBackendSetAttribute(self.pointer, attribute, type, count, elements))
+            elements = [value]
+        if type in _REFERENCES:
+            elements = list(map(self._keep, elements))
+        if status := _setter_of(type)(self.pointer, attribute, type, len(elements), elements):
+            check(status)
         return self
+
+    def _keep(self, reference: Any) -> Any:
+        """The pointer of a descriptor or a handle, which now lives as long as this descriptor."""
+        pointer = reference if isinstance(reference, ffi.CData) else reference.pointer
+        self._kept.append(reference if isinstance(reference, Descriptor) else pointer)
+        return pointer
 
     def get(self, attribute: int, type: int, count: int | None = None) -> Any:
         """Reads an attribute: bytes for CHAR (a string's end in NUL), else a list, empty if unset.
 
         `count` defaults to the attribute's own. Give it where the library takes no count query.
         """
-        found = ffi.new("int64_t*")
+        found = ffi.new(c_type("int64_t*"))
         if count is None:
             check(lib.hipdnnBackendGetAttribute(self.pointer, attribute, type, 0, found, ffi.NULL))
             count = found[0]
-        elements = ffi.new(_ARRAY_TYPES.get(type, "int32_t[]"), count)
+        elements = ffi.new(c_type(f"{_element_type(type)}[]"), count)
         configs = []
         if attribute == Attribute.ENGINEHEUR_RESULTS:  # It fills descriptors that the caller made.
             configs = [Descriptor(lib.HIPDNN_BACKEND_ENGINECFG_DESCRIPTOR) for _ in range(count)]
@@ -128,7 +147,3 @@ class Descriptor:
                 raise InvalidGraphError(str(error), status=error.status) from None
             raise
         return cls._adopt(created[0])
-
-
-def _is_c(value: object) -> bool:
-    return isinstance(value, ffi.CData)

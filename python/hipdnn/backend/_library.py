@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 import importlib.resources
 import re
 from collections.abc import Callable
@@ -38,10 +39,17 @@ ffi: Any = cffi.FFI()
 ffi.cdef("\n".join(map(_declarations, _HEADERS)))
 # Never unloaded: its threads and our finalizers may outlive this module when Python exits.
 lib: Any = ffi.dlopen(str(library_path()), ffi.RTLD_NOW | ffi.RTLD_NODELETE)
+_bare_ffi = cffi.FFI()
 
 
-def _enum(name: str, c_type: str, prefix: str) -> Any:
-    enumerators = sorted(ffi.typeof(c_type).relements.items(), key=lambda item: item[1])
+@functools.cache
+def c_type(text: str) -> Any:
+    """As `ffi.typeof`, which takes milliseconds because it first parses all our typedefs again."""
+    return (ffi if "hipdnn" in text else _bare_ffi).typeof(text)
+
+
+def _enum(name: str, c_enum: str, prefix: str) -> Any:
+    enumerators = sorted(ffi.typeof(c_enum).relements.items(), key=lambda item: item[1])
     members = [
         (c_name.removeprefix("HIPDNN_").removeprefix(prefix), value)
         for c_name, value in enumerators

@@ -61,6 +61,11 @@ class Operation:
         roles = (Role.INPUT, Role.OUTPUT) if role is None else (role,)
         return tuple(field for field in cls.fields() if field.role in roles)
 
+    @classmethod
+    @functools.cache
+    def _extension_names(cls) -> tuple[str, ...]:
+        return tuple(field.name for field in cls.fields() if field.extension)
+
     def has_unsupported_usage(self) -> bool:
         """Whether a setter that exists only for compatibility with cuDNN was called."""
         return bool(self._unsupported_reason)

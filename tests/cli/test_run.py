@@ -2,11 +2,12 @@
 
 import json
 
+import hipdnn
 import ml_dtypes
 import numpy as np
 import pytest
 from hipdnn import DataType
-from hipdnn.cli._compare import error_of
+from hipdnn.cli._compare import error_of, tolerances
 
 from cli import call, layer, output_of, refusal, save
 
@@ -126,6 +127,37 @@ def test_a_bundle_is_compared_with_its_own_outputs(tmp_path):
     output_of("run", tmp_path, *CPU, "--tolerance", 0.02)
     write_buffers(tmp_path / "Small.", Y[:2])
     assert "Small.tensor3.bin has 40 bytes" in refusal("run", tmp_path, *CPU)
+
+
+def fp8_layer(scaled=False, b_type=DataType.FP8_E5M2):
+    graph = hipdnn.Graph(io_data_type=DataType.FLOAT)
+    a = graph.tensor(dim=[256, 128], data_type=DataType.FP8_E4M3)
+    b = graph.tensor(dim=[128, 256], stride=[1, 128], data_type=b_type)
+    if scaled:
+        a = graph.block_scale_dequantize(a, graph.tensor(dim=[256, 1]), block_size=[1, 128])
+    y = graph.pointwise(graph.matmul(a, b), mode=hipdnn.PointwiseMode.RELU_FWD).set_output(True)
+    graph.validate()
+    return graph, y
+
+
+@pytest.mark.parametrize(
+    ("options", "engine", "tolerance"),
+    [
+        ({}, "HOPPER_ENGINE", 4e-3),
+        ({"scaled": True}, "HOPPER_ENGINE", 4e-3),
+        ({"b_type": DataType.HALF}, "HOPPER_ENGINE", 1e-4),
+        ({}, "GPU_ENGINE", 1e-4),
+    ],
+)
+def test_only_hoppers_sums_of_fp8_get_a_wider_tolerance(options, engine, tolerance):
+    graph, y = fp8_layer(**options)
+    assert tolerances(graph, engine)[y] == tolerance
+
+
+@pytest.mark.gpu
+def test_a_product_of_fp8_passes_its_check(tmp_path, gpu_device):
+    path = save(fp8_layer()[0], tmp_path)
+    assert "agrees with CPU_ENGINE" in output_of("run", path, "--device", gpu_device, "--check")
 
 
 @pytest.fixture

@@ -22,14 +22,17 @@ _TOLERANCES = {
     DataType.FP8_E5M2: 0.3,
     DataType.FP8_E5M2_FNUZ: 0.3,
 }
+_HOPPER_FP8 = {DataType.FP8_E4M3, DataType.FP8_E5M2}
 
 
-def tolerances(graph: Graph, in_operand_types: bool = False) -> dict[Tensor, float]:
+def tolerances(graph: Graph, engine: str, in_operand_types: bool = False) -> dict[Tensor, float]:
     """For each result, that of the narrowest type to which anything before it is rounded.
 
     Attention rounds its weights to its operands' type. With `in_operand_types`, so may any node.
+    Hopper's sums of FP8 products are little finer than HALF.
     """
     found: dict[Tensor, float] = {}
+    coarse = _products_of_fp8(graph) if engine == "HOPPER_ENGINE" else set()
     for node in graph.nodes:
         rounds = in_operand_types or isinstance(
             node, ops.SdpaAttributes | ops.SdpaBackwardAttributes
@@ -40,8 +43,23 @@ def tolerances(graph: Graph, in_operand_types: bool = False) -> dict[Tensor, flo
             own = own if rounds else min(own, _TOLERANCES[DataType.FLOAT])
             inherited = max(inherited, found.get(tensor, own))
         for _, tensor in node.ports(Role.OUTPUT):
-            found[tensor] = max(inherited, _TOLERANCES.get(tensor.data_type, 0))
+            of_sums = _TOLERANCES[DataType.HALF] if tensor in coarse else 0
+            found[tensor] = max(inherited, of_sums, _TOLERANCES.get(tensor.data_type, 0))
     return found
+
+
+def _products_of_fp8(graph: Graph) -> set[Tensor]:
+    """The results of matmuls whose factors are both stored as FP8, with block scales or not."""
+    stored: dict[Tensor, DataType] = {}
+    products: set[Tensor] = set()
+    for node in graph.nodes:
+        inputs, outputs = ([x for _, x in node.ports(role)] for role in (Role.INPUT, Role.OUTPUT))
+        if isinstance(node, ops.BlockScaleDequantizeAttributes):
+            stored[outputs[0]] = inputs[0].data_type
+        is_product = isinstance(node, ops.MatmulAttributes | ops.MoeGroupedMatmulAttributes)
+        if is_product and {stored.get(x, x.data_type) for x in inputs[:2]} <= _HOPPER_FP8:
+            products.update(outputs)
+    return products
 
 
 def error_of(result: Array, expected: Array) -> float:

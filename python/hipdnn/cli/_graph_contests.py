@@ -83,7 +83,7 @@ def back_to_back(handle: Handle) -> Timer:
 
 
 def _check(graph: Graph, outputs: Arrays, expected: Arrays, engine: str) -> None:
-    limits = tolerances(graph, in_operand_types=True)
+    limits = tolerances(graph, engine, in_operand_types=True)
     for tensor, array in expected.items():
         error = error_of(outputs[tensor].astype(array.dtype), array)
         require_right(f"{tensor._label()} from {engine}, or from PyTorch", error, limits[tensor])

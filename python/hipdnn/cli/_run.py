@@ -10,8 +10,8 @@ import numpy as np
 import typer
 
 from .._errors import ExecutionError, InvalidGraphError
-from .._graph import Graph
 from .._handle import Handle
+from .._tensor import Tensor
 from .._wording import tensor_name
 from ._array_files import read_bundle, read_npz, write_npz
 from ._cases import Case, find_cases
@@ -120,8 +120,11 @@ def _run_case(case: Case, request: _Request) -> None:
     if request.check:
         unfused = graph.build(Handle("cpu"), engine="CPU_ENGINE", fuse=False)
         references["CPU_ENGINE without fusion"] = memory.run(unfused, inputs)
+    limits = tolerances(graph, plan.engine)
+    if request.tolerance is not None:
+        limits = dict.fromkeys(limits, request.tolerance)
     for source, expected in references.items():
-        _compare(graph, outputs, expected, source, request.tolerance)
+        _compare(outputs, expected, source, limits)
 
 
 def _summary(array: Array) -> list[str]:
@@ -131,13 +134,10 @@ def _summary(array: Array) -> list[str]:
     return [f"{float(figure):.4g}" for figure in figures]
 
 
-def _compare(
-    graph: Graph, outputs: Arrays, expected: Arrays, source: str, tolerance: float | None
-) -> None:
-    limits, wrong = tolerances(graph), []
+def _compare(outputs: Arrays, expected: Arrays, source: str, limits: dict[Tensor, float]) -> None:
+    wrong = []
     for tensor, array in expected.items():
-        error = error_of(outputs[tensor], array)
-        limit = limits[tensor] if tolerance is None else tolerance
+        error, limit = error_of(outputs[tensor], array), limits[tensor]
         verdict = "agrees with" if error <= limit else "differs from"
         say(f"{tensor_name(tensor)} {verdict} {source}: error {error:.2g}, tolerance {limit:g}")
         if not error <= limit:

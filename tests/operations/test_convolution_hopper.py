@@ -84,6 +84,7 @@ STAGED = {
         layer([2, 16, 40, 41], 24, 5, pre=2, flip=True),
         layer([2, 4, 8, 20, 22], 32, 3, pre=1, stride=(1, 2, 2)),
     ],
+    "a folded row that skips taps": [layer([8, 48, 30, 1], 3, (3, 5), pre=(1, 4), stride=(1, 2))],
     "bundles of groups": [
         layer([6, 128, 14, 14], 128, 3, pre=1, groups=32),
         layer([6, 104, 21, 21], 104, 3, pre=1, groups=13, stride=2, flip=True),

@@ -66,7 +66,7 @@ class SlidingStep final : public ConvolutionStep {
       const Sweep row = problem_.sweep(2);
       form.columns = round_up(ceil_div(depth, folded_pitch), kSlab / std::gcd(folded_pitch, kSlab));
       form.origin = row.first_tap * other_.space[2].stride;
-      other_.space[2].stride *= row.tap_step;
+      other_.space[2] = {row.taps, other_.space[2].stride * row.tap_step};
     }
     other_ = staging_.add(1, other_, form);
     if (folded_pitch != 0) other_.space[2].size = 1;

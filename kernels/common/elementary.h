@@ -65,7 +65,12 @@ struct Elementary {
   static HIPDNN_INLINE V infinity() { return all(bits_as<float>(0x7f800000u)); }
   static HIPDNN_INLINE Bits sign_of(V x) { return bits_as<Bits>(x) & bits_as<Bits>(all(-0.0)); }
   static HIPDNN_INLINE V flipped(V x, Bits sign) { return bits_as<V>(bits_as<Bits>(x) ^ sign); }
-  static HIPDNN_INLINE V abs(V x) { return flipped(x, sign_of(x)); }
+  static HIPDNN_INLINE V abs(V x) {
+#if defined(__CUDACC__)
+    if constexpr (kFloat) return ::fabsf(x);  // which the next instruction does for nothing
+#endif
+    return flipped(x, sign_of(x));
+  }
   // NaN stays NaN.
   static HIPDNN_INLINE V clamp(V x, double low, double high) {
     x = x < T(low) ? all(low) : x;
@@ -93,7 +98,10 @@ struct Elementary {
   // For a b between 1 and 100, which spares a GPU the special cases of a division.
   static HIPDNN_INLINE V quotient(V a, V b) {
 #if defined(__CUDACC__)
-    if constexpr (kFloat) return __fdividef(a, b);
+    if constexpr (kFloat) {
+      asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(b));
+      return a * b;
+    }
 #endif
     return a / b;
   }
@@ -153,6 +161,14 @@ struct Elementary {
     return (fraction + 1) * power_of_two(half) * power_of_two(n - (half - kRounder) + kRounder);
   }
 
+  // exp(-x^2 / 2). Rounding the square has already lost what exp() would take care to keep.
+  static HIPDNN_INLINE V gaussian(V x) {
+#if defined(__CUDACC__)
+    if constexpr (kFloat) return ::exp2f(x * (x * -0.7213475204444817f));
+#endif
+    return exp(x * x * T(-0.5));
+  }
+
   // exp(x) - 1, for x <= 0.
   static HIPDNN_INLINE V expm1(V x) {
     V n;
@@ -207,16 +223,18 @@ struct Elementary {
     }
   };
 
-  // For x >= 0.
-  static HIPDNN_INLINE V erfc(V x) {
-    x = clamp(x, 0, kFloat ? 10.5 : 27.5);
+  // exp(x^2) erfc(x), for x >= 0. It stays level from where erfc(x) is 0.
+  static HIPDNN_INLINE V scaled_erfc(V x) {
+    constexpr T kLimit = T(kFloat ? 10.5 : 27.5);
+    x = x > kLimit ? all(kLimit) : x;
     const V inverse = quotient(all(1), x + 3);
-    return series<ErfcTerm, 0, (kFloat ? 9 : 21)>((x - 3) * inverse) * inverse * exp(-x * x);
+    return series<ErfcTerm, 0, (kFloat ? 9 : 21)>((x - 3) * inverse) * inverse;
   }
 
   static HIPDNN_INLINE V erf(V x) {
     const V near_zero = x * series<ErfTerm, 0, (kFloat ? 8 : 15)>(x * x);
-    return abs(x) < T(0.75) ? near_zero : flipped(1 - erfc(abs(x)), sign_of(x));
+    const V erfc = scaled_erfc(abs(x)) * exp(-x * x);
+    return abs(x) < T(0.75) ? near_zero : flipped(1 - erfc, sign_of(x));
   }
 
   // For x >= 0.

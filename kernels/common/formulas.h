@@ -59,7 +59,7 @@ struct RealFormulas {
   }
 
   static HIPDNN_INLINE V normal_distribution(V x) {
-    const V tail = M::erfc(M::abs(x) * T(0.7071067811865476)) * T(0.5);
+    const V tail = M::scaled_erfc(M::abs(x) * T(0.7071067811865476)) * T(0.5) * M::gaussian(x);
     return x < 0 ? tail : 1 - tail;
   }
 
@@ -113,7 +113,7 @@ struct RealFormulas {
       return a * (sigmoid(k * b) + k * b * sigmoid_slope(k * b));
     if constexpr (kFormula == F::GELU_FWD) return a * normal_distribution(a);
     if constexpr (kFormula == F::GELU_BWD)
-      return a * (normal_distribution(b) + b * M::exp(b * b * T(-0.5)) * T(0.3989422804014327));
+      return a * (normal_distribution(b) + b * M::gaussian(b) * T(0.3989422804014327));
     if constexpr (kFormula == F::GELU_APPROX_TANH_FWD)
       return a * sigmoid(a * (kGelu1 + kGelu3 * a * a));
     if constexpr (kFormula == F::GELU_APPROX_TANH_BWD) {

@@ -43,13 +43,4 @@ struct EpilogueArgs {
   }
 };
 
-// The argument of the GPU kernel that runs pointwise nodes on their own.
-struct PointwiseLaunch {
-  static constexpr int kThreads = 256;
-
-  EpilogueArgs epilogue;
-  i64 elements;
-  i64 threads;  // of the whole grid
-};
-
 }  // namespace hipdnn

@@ -36,6 +36,21 @@ def test_any_types_layouts_and_broadcasts(engine, mode):
     check(engine, *(case for seed in seeds for case in draw.pointwise(mode, seed)))
 
 
+WHOLE_RUNS = {
+    "channels": (Style("BFLOAT16"), [3, 5, 24], [5, 1]),
+    "columns": (Style(second_type="INT8"), [7, 3, 40], [7, 1, 40]),
+    "shifted": (Style("BFLOAT16", shifted=True), [3, 5, 24], [24]),
+    "half": (Style("HALF"), [2, 3, 2, 3, 2, 3, 2, 8], [3, 1, 3, 1, 3, 1, 8]),
+}
+
+
+@on_devices("name", WHOLE_RUNS.keys(), gpu=4, simulated=2, full=2)
+def test_broadcasts_over_rows_of_whole_runs(engine, name):
+    style, *dims = WHOLE_RUNS[name]
+    case = nodes.then(nodes.pointwise(style, "ADD", *dims), "GELU_FWD")
+    check(engine, case, nodes.pointwise(style, "GEN_INDEX", dims[0]))
+
+
 @on_devices("mode", SMOOTH, gpu=len(SMOOTH), simulated=3, full=len(SMOOTH))
 def test_from_tiny_to_huge_arguments(engine, mode):
     """No intermediate overflows. It uses the kernels of test_each_mode."""

@@ -70,38 +70,6 @@ struct BatchView {
   }
 };
 
-// Two 16-bit elements convert together, and come apart with one instruction each.
-template <DataType kType, class Code = Unsigned<bits_of(kType)>, int kCount, class T>
-HIPDNN_INLINE Words<Code, kCount> encoded(const Values<T, kCount>& values) {
-  if constexpr (kIs16Bit<kType> && kCount % 2 == 0) {
-    Words<Code, kCount> words;
-    HIPDNN_UNROLL
-    for (int c = 0; c < kCount; c += 2)
-      words.at[c / 2] = pack<kType>(values.at[c], values.at[c + 1]);
-    return words;
-  } else {
-    Values<Code, kCount> codes;
-    HIPDNN_UNROLL
-    for (int c = 0; c < kCount; ++c) codes.at[c] = element_code<kType>(values.at[c]);
-    return bits_as<Words<Code, kCount>>(codes);
-  }
-}
-
-template <DataType kType, class Code, int kCount>
-HIPDNN_INLINE Values<Held<kType>, kCount> decoded(const Words<Code, kCount>& words) {
-  const auto codes = bits_as<Values<Code, kCount>>(words);
-  Values<Held<kType>, kCount> values;
-  HIPDNN_UNROLL
-  for (int c = 0; c < kCount; ++c) {
-    if constexpr (kType == DataType::BFLOAT16 && kCount % 2 == 0) {
-      values.at[c] = bits_as<float>(c % 2 ? words.at[c / 2] & 0xffff0000u : words.at[c / 2] << 16);
-    } else {
-      values.at[c] = held_value<kType>(codes.at[c]);
-    }
-  }
-  return values;
-}
-
 template <DataType kType, class T>
 HIPDNN_INLINE auto encoded_batch(const Values<T, kBatchLanes>& lanes) {
   const auto packs = bits_as<Values<Values<T, Config::width>, Config::depth>>(lanes);

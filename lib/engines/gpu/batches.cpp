@@ -64,10 +64,6 @@ std::optional<unsigned> repeats_of(const std::optional<Epilogue>& program, const
   return repeats;
 }
 
-bool starts_a_pack(const void* data, DataType type, int width) {
-  return u64(data) % std::min<u64>(16, element_bytes(type) * width) == 0;
-}
-
 // A program that takes no batches checks its own addresses.
 bool starts_packs(const EpilogueArgs& args, std::optional<unsigned> repeats, int width) {
   const auto is_fine = [&](const Instruction& access) {
@@ -100,7 +96,8 @@ std::optional<BatchLayout> batch_layout(const Planned& sweep) {
     layout.width = width_for(layout.width, grouping.axes, grouping.reduced_axes, pack_axis, stride);
     if (layout.width == 0) return std::nullopt;
   }
-  layout.epilogue_repeats = repeats_of(sweep.epilogue, args, layout.width);
+  if (sweep.routine != Routine::reduce)
+    layout.epilogue_repeats = repeats_of(sweep.epilogue, args, layout.width);
   layout.prologue_repeats = repeats_of(sweep.prologue, args, layout.width);
   if (sweep.prologue) layout.contiguous &= ~(1u << kX), layout.repeats &= ~(1u << kX);
   return layout;
@@ -124,6 +121,14 @@ std::optional<BatchLayout> run_layout(const Planned& sweep) {
   return layout;
 }
 
+unsigned unpooled_axes(const Planned& sweep) {
+  const Args& args = sweep.args;
+  unsigned axes = 0;
+  for (int axis = kMaxAxes - int(sweep.windows.size()); axis < kMaxAxes; ++axis)
+    axes |= unsigned(is_unpooled(args.windowing.windows[axis], args.axes[axis].size)) << axis;
+  return axes;
+}
+
 bool has_small_offsets(const Args& args) {
   double reach = double(args.windowing.packs);
   for (int axis = 0; axis < kMaxAxes; ++axis) {
@@ -138,6 +143,10 @@ bool has_small_offsets(const Args& args) {
     reach += index * double(stride);
   }
   return reach < INT_MAX;
+}
+
+bool starts_a_pack(const void* data, DataType type, int width) {
+  return u64(data) % std::min<u64>(16, element_bytes(type) * width) == 0;
 }
 
 bool is_aligned(const BatchLayout& layout, const SweepLaunch& launch) {

@@ -24,10 +24,14 @@ std::optional<BatchLayout> batch_layout(const sweep::Planned& sweep);
 // width is the sweep's if packs move whole, and otherwise 1.
 std::optional<BatchLayout> run_layout(const sweep::Planned& sweep);
 
+// A bit for each axis of Args that is neither pooled nor in blocks.
+unsigned unpooled_axes(const sweep::Planned& sweep);
+
 // Whether an int holds every index and offset of a run.
 bool has_small_offsets(const sweep::Args& args);
 
-// Whether these pointers let whole packs move as words.
+// Whether a pointer, or all of a launch's, let whole packs move as words.
+bool starts_a_pack(const void* data, DataType type, int width);
 bool is_aligned(const BatchLayout& layout, const SweepLaunch& launch);
 
 }  // namespace hipdnn::gpu

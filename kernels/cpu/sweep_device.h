@@ -189,10 +189,6 @@ class SweepDevice {
   HIPDNN_INLINE sweep::Pooling pooling() const { return args_.pooling; }
   HIPDNN_INLINE int pack_axis() const { return args_.windowing.pack_axis; }
   static constexpr bool is_known_unpooled(int) { return false; }
-  static constexpr int known_size(int) { return 0; }
-  static constexpr int known_stride(int) { return 0; }
-  static constexpr int known_padding(int) { return 0; }
-  static constexpr int known_covers(int) { return 0; }
 
   template <sweep::Role kRole>
   HIPDNN_INLINE DataType type() const {

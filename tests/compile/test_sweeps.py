@@ -33,6 +33,10 @@ CASES = {
     "pool_gradient": lambda n: pool_gradient(Style(), n),
     "quantize": lambda n: nodes.quantize(HALF, [n, 256], 32, None, "FP6_E2M3", "FP8_E8M0"),
     "dequantize": lambda n: nodes.dequantize(HALF, [n, 256], [32], "FP4_E2M1", "FP8_E4M3"),
+    "odd_planes": lambda n: nodes.batchnorm(HALF, [n, 64, 7, 7]),
+    "max_pool_gradient": lambda n: nodes.resample_backward(pool(LAST, n)),
+    "wide_pool": lambda n: nodes.resample(HALF, "MAXPOOL", [n, 64, 8, 8], 9, pre=4, index="INT32"),
+    "global_pool": lambda n: nodes.resample(LAST, "AVGPOOL_INCLUDE_PADDING", [n, 64, 7, 7], 7),
 }
 TARGETS = ["sm_90", "gfx90a", "sm_80", "gfx942", "sm_89", "gfx950", "sm_120", "gfx1100", "gfx1201"]
 
@@ -75,7 +79,9 @@ def test_compiles_without_spilling(name, target, tmp_path):
         assert set(re.findall(r"private_segment_fixed_size: (\d+)", notes)) == {"0"}, source.name
 
 
-@pytest.mark.parametrize("name", ["layernorm", "batchnorm", "batchnorm_backward", "pool"])
+@pytest.mark.parametrize(
+    "name", ["layernorm", "batchnorm", "batchnorm_backward", "odd_planes", "pool", "global_pool"]
+)
 def test_a_batch_of_one_compiles_nothing_new(name, tmp_path):
     one, several = (sources(saved(name, batch, tmp_path), "sm_80") for batch in (1, 3))
     assert [file.read_text() for file in one] == [file.read_text() for file in several]

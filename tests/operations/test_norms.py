@@ -79,6 +79,21 @@ def test_a_residual_and_relu_after_it(engine, name):
     check(engine, nodes.then(nodes.then(case, "ADD", operand=[3, 16, 5, 24]), "RELU_FWD"))
 
 
+ODD_PLANES = {
+    "training": ("batchnorm", Style("BFLOAT16"), [37, 8, 7, 7]),
+    "backward": ("batchnorm_backward", Style("HALF"), [5, 12, 3, 6]),
+    "inference": ("batchnorm_inference", Style("HALF"), [1, 8, 5]),
+    "split": ("batchnorm", Style(layout="transposed"), [700, 4, 3, 5]),
+    "shifted": ("batchnorm_backward", Style("HALF", shifted=True), [300, 8, 3]),
+}
+
+
+@on_devices("drawn", ODD_PLANES, gpu=5, simulated=2, full=3)
+def test_planes_that_are_no_whole_number_of_packs(engine, drawn):
+    name, style, dims = drawn
+    check(engine, nodes.then(getattr(nodes, name)(style, dims), "ADD", operand=dims))
+
+
 @on_devices("name", ["batchnorm", "layernorm"], gpu=2, simulated=1, full=1)
 def test_a_residual_that_lies_in_another_order(engine, name):
     dims = [3, 16, 5, 24]

@@ -1,10 +1,10 @@
 import numpy as np
 
 from operations import draw, nodes
-from operations.case import Style, positive
-from operations.harness import check, on_devices
+from operations.case import Style, positive, small_integers
+from operations.harness import check, on_devices, results_of
 
-HALF = Style("HALF")
+HALF, LAST = Style("HALF"), Style("BFLOAT16", layout="channels_last")
 SEEDS = on_devices("seed", range(40), gpu=4, simulated=2, full=3)
 MODES = ["MAXPOOL", "AVGPOOL_EXCLUDE_PADDING", "AVGPOOL_INCLUDE_PADDING"]
 
@@ -74,3 +74,66 @@ def test_awkward_addresses(engine, style):
 @on_devices("mode", MODES[:2], gpu=1, simulated=0, full=1)
 def test_six_spatial_axes(engine, mode):
     check(engine, *both_ways(HALF, mode, [1, 2, 3, 2, 3, 2, 3, 4], 2, stride=2, pre=1))
+
+
+# On a GPU a thread loads these in words of several elements, and finds a patch of results.
+SMALL_WINDOWS = {
+    "max": (HALF, MODES[0], [2, 3, 9, 32], 3, {"stride": 2, "pre": 1}),
+    "max-last": (LAST, MODES[0], [2, 16, 7, 6], 3, {"stride": 2, "pre": 1, "zero_pad": True}),
+    "mean": (Style(), MODES[1], [2, 3, 7, 12], (3, 5), {"stride": (3, 1), "pre": (0, 2)}),
+    "shifted": (LAST.but(shifted=True), MODES[0], [2, 16, 5, 6], 2, {"stride": 2}),
+    "thirds": (HALF, MODES[2], [2, 3, 4, 20], 2, {"stride": 3, "pre": 3, "post": 4}),
+    "volumes": (LAST, MODES[2], [1, 12, 5, 4, 5], 3, {"stride": 2, "pre": 1}),
+}
+
+
+@on_devices("name", SMALL_WINDOWS.keys(), gpu=6, simulated=2, full=4)
+def test_small_windows(engine, name):
+    style, mode, x, window, options = SMALL_WINDOWS[name]
+    check(engine, *both_ways(style, mode, x, window, values=small_integers, **options))
+
+
+@on_devices("style", {"half": HALF}, gpu=1, simulated=1)
+def test_the_first_nan_wins(engine, style):
+    x = np.resize([1, np.nan, 5, np.nan, 2, 9, 3, 4, 8, 0, 7], (2, 3, 9, 32))
+    forward, _ = both_ways(style, "MAXPOOL", x.shape, 3, stride=2, pre=1, values=x)
+    check(engine, forward)
+
+
+LARGE_WINDOWS = {
+    "planes": (HALF, MODES[2], [3, 5, 7, 7], 7),
+    "planes-last": (LAST, MODES[0], [3, 24, 7, 7], 7),
+    "split": (Style(), MODES[1], [1, 2, 150, 160], (150, 160)),
+    "tiles": (LAST, MODES[1], [2, 5, 35, 50], 16),
+}
+
+
+@on_devices("name", LARGE_WINDOWS.keys(), gpu=4, simulated=2, full=2)
+def test_large_windows_with_a_bias_after(engine, name):
+    style, mode, x, window = LARGE_WINDOWS[name]
+    case = nodes.resample(style, mode, x, window, stride=window)
+    check(engine, nodes.then(case, "ADD", operand=[1, x[1], 1, 1]))
+
+
+@on_devices("width", [20, 2**27], gpu=2, simulated=2)
+def test_the_work_follows_the_elements_and_not_the_window(engine, width):
+    """Only the middle one of 15 windows holds x. To visit each of 2^27 taps would take an hour."""
+    options = {"stride": width, "pre": 7 * width + 2, "post": 8 * width - 17}
+    x = np.arange(1.0, 15 * 500 + 1).reshape(1, 500, 15)
+    middle = x[..., 7:8]
+    forward = nodes.resample(Style(), MODES[1], x.shape, width, values=x, **options)
+    assert np.array_equal(results_of(engine, forward)["y"], middle * (np.arange(15) == 7))
+
+    backward = nodes.resample_backward(forward)
+    backward.values["dy"] = 15 * x
+    assert np.array_equal(results_of(engine, backward)["dx"], middle * np.ones(15))
+
+
+@on_devices("window", [3, 9], gpu=2, simulated=1)
+def test_the_layout_of_a_fused_result_changes_no_sum(engine, window):
+    def result(strides):
+        _, case = both_ways(Style(), MODES[2], [2, 8, 12, 12], window, pre=1)
+        nodes.then(case, "NEG").graph.nodes[-1].out_0.set_stride(strides)
+        return results_of(engine, case)["out1"]
+
+    assert np.array_equal(result([1152, 144, 12, 1]), result([1152, 1, 96, 8]))

@@ -148,6 +148,11 @@ class Piece {
     for_each([&](const Place& place) { emit_at(place.index, place.count, result(place)); });
   }
 
+  // For a main result with one element for each group.
+  HIPDNN_INLINE void emit_groups(const Value& value) const {
+    if (leads()) emit_at(0, groups_, value);
+  }
+
   const Args& args;
   Device& device;
 

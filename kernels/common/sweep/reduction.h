@@ -1,4 +1,4 @@
-// The reductions, and the scales of block quantization, which are one.
+// The reductions. So are the scales of block quantization, and pooling over large windows.
 #pragma once
 
 #include "common/sweep/piece.h"
@@ -85,7 +85,8 @@ HIPDNN_INLINE void reduce(const Piece& piece) {
   if (piece.device.stage() == Stage::split_sums) {
     piece.set_part(0, total);
   } else {
-    store<kReduced>(piece, finished(piece, total));
+    const auto result = finished(piece, total);
+    has<kReduced>(piece.device) ? store<kReduced>(piece, result) : piece.emit_groups(result);
   }
 }
 

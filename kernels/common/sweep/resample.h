@@ -21,19 +21,6 @@ HIPDNN_INLINE typename Device::Real window_volume(const Run<Device>& run) {
   return volume;
 }
 
-// Calls visit(i) for begin <= i < end, which are at most kMost. It is 0 where no bound is known.
-template <int kMost, class Index, class Visit>
-HIPDNN_INLINE void for_range(Index begin, Index end, Visit visit) {
-  if constexpr (kMost == 0) {
-    for (Index i = begin; i < end; ++i) visit(i);
-  } else {
-    HIPDNN_UNROLL
-    for (int k = 0; k < kMost; ++k) {
-      if (k < int(end - begin)) visit(begin + k);
-    }
-  }
-}
-
 // One place in the windows of a run. It is padding for the lanes outside first..end - 1.
 template <class Index>
 struct Tap {
@@ -42,7 +29,7 @@ struct Tap {
 };
 
 // Calls visit(tap) in row-major order. Taps that are padding for every lane are left out, but for
-// one on each side that stands for the rest.
+// one in each gap that stands for the rest.
 template <int kAxis, class Device, class Index, class Visit>
 HIPDNN_INLINE void for_each_tap(const Run<Device>& run, const Tap<Index>& outer, Visit visit) {
   if constexpr (kAxis == kMaxAxes) {
@@ -56,10 +43,8 @@ HIPDNN_INLINE void for_each_tap(const Run<Device>& run, const Tap<Index>& outer,
     const auto window = run.window(kAxis);
     const Index start = run.at[kAxis] * window.stride - window.padding, stop = start + window.size;
     const Index reach = run.lies_on(kAxis) ? (run.count - 1) * window.stride : 0;
-    constexpr int kSize = Device::known_size(kAxis);
-    const Index begin = kSize > 0 ? start : clamped(-reach - 1, start, stop - 1);
-    const Index end = kSize > 0 ? stop : clamped(window.source_size + 1, start + 1, stop);
-    for_range<kSize>(begin, end, [&](Index i) {
+    const Index end = clamped(window.source_size + 1, start + 1, stop);
+    for (Index i = clamped(-reach - 1, start, stop - 1); i < end; ++i) {
       Tap<Index> tap = outer;
       tap.offset += i * run.stride(kX, kAxis);
       tap.position += i * window.plane_stride;
@@ -69,9 +54,12 @@ HIPDNN_INLINE void for_each_tap(const Run<Device>& run, const Tap<Index>& outer,
         tap.first = i < 0 ? int(divided(-i - 1, window.stride) + 1) : 0;
         tap.end =
             int(lesser<Index>(tap.end, divided(window.source_size - 1 - i, window.stride) + 1));
+        // If x lies between two lanes, the next tap is the one that brings the earlier lane to it.
+        if (i + tap.first * window.stride >= window.source_size)
+          i = -(tap.first - 1) * window.stride - 1;
       }
       for_each_tap<kAxis + 1>(run, tap, visit);
-    });
+    }
   }
 }
 
@@ -132,6 +120,7 @@ struct Cover {
   Index elements;  // of x in such a window, over the other axes
 };
 
+// Each lane meets its windows from the last to the first, so no sum depends on the axis of the run.
 template <int kAxis, class Device, class Index, class Visit>
 HIPDNN_INLINE void for_each_cover(const Run<Device>& run, const Cover<Index>& outer, Visit visit) {
   if constexpr (kAxis == kMaxAxes) {
@@ -144,38 +133,32 @@ HIPDNN_INLINE void for_each_cover(const Run<Device>& run, const Cover<Index>& ou
   } else {
     const auto window = run.window(kAxis);
     const bool on_run = run.lies_on(kAxis);
-    const Index padded = run.at[kAxis] + window.padding;
-    // The windows that reach lane 0 or beyond it.
-    const Index begin = padded < window.size ? 0 : divided(padded - window.size, window.stride) + 1;
-    // Off the run's axis, `turn` is a window. On it, it is a place in the windows.
-    const Index end = on_run ? lesser(window.size, padded + run.count)
-                             : lesser(window.source_size, divided(padded, window.stride) + 1);
-    // A small window takes every turn, some with no lanes, so that no branch parts its loads.
-    constexpr int kTurns = Device::known_covers(kAxis);
-    // A place before this one is lane 0's only in windows past the last, however long the padding.
-    const Index first_place =
-        kTurns > 0 ? 0 : greater<Index>(padded - (window.source_size - 1) * window.stride, 0);
-    for_range<kTurns>(
-        on_run ? first_place : begin, on_run && kTurns > 0 ? kTurns : end, [&](Index turn) {
-          Cover<Index> cover = outer;
-          Index o = turn;
-          if (on_run) {
-            o = padded <= turn ? 0 : divided(padded - turn - 1, window.stride) + 1;
-            const Index first = o * window.stride + turn - padded;
-            if (kTurns == 0 && (o >= window.source_size || first >= run.count)) return;
-            cover.first = int(first);
-            cover.end = int(
-                lesser<Index>(run.count, first + (window.source_size - 1 - o) * window.stride + 1));
-            cover.place = turn;
-          } else {
-            const Index start = o * window.stride - window.padding;
-            cover.elements *=
-                lesser(run.size(kAxis), start + window.size) - greater(start, Index(0));
-          }
-          cover.dy_offset += o * run.stride(kDy, kAxis);
-          cover.index_offset += o * run.stride(kIndex, kAxis);
-          for_each_cover<kAxis + 1>(run, cover, visit);
-        });
+    const Index padded = run.at[kAxis] + window.padding, lanes = on_run ? run.count : 1;
+    // Window o has lane `first` at this place. Each turn moves on to a place that some lane is at.
+    Index o = lesser(window.source_size - 1, divided(padded + lanes - 1, window.stride));
+    Index place = greater<Index>(padded - o * window.stride, 0);
+    if (place == 0) o = lesser(o, divided(padded + window.stride - 1, window.stride));
+    for (Index first = o * window.stride + place - padded; place < window.size;) {
+      Cover<Index> cover = outer;
+      if (on_run) {
+        cover.first = int(first);
+        cover.end = int(lesser(lanes, first + (window.source_size - 1 - o) * window.stride + 1));
+        cover.place = place;
+      } else {
+        const Index start = o * window.stride - window.padding;
+        cover.elements *= lesser(run.size(kAxis), start + window.size) - greater(start, Index(0));
+      }
+      cover.dy_offset += o * run.stride(kDy, kAxis);
+      cover.index_offset += o * run.stride(kIndex, kAxis);
+      for_each_cover<kAxis + 1>(run, cover, visit);
+
+      ++place, ++first;
+      if (first == lanes || (first == window.stride && o > 0)) {
+        if (o-- == 0) break;
+        place += window.stride - first;
+        first = 0;
+      }
+    }
   }
 }
 

@@ -8,9 +8,6 @@
 //   kHasWholeRuns                the pack axis is a whole number of packs
 //   kIsContiguous                every tensor has stride 1 on it
 //   is_known_unpooled(axis)      each index of the axis maps to itself
-//   known_size                   of the axis's window, or 0
-//   known_stride, known_padding  likewise, if its size is known
-//   known_covers                 the most turns that for_each_cover takes on the axis, or 0
 #pragma once
 
 #include "common/sweep/pack.h"
@@ -59,12 +56,12 @@ struct Run {
 
   HIPDNN_INLINE WindowOf<Index> window(int axis) const {
     const Window& own = args.windowing.windows[axis];
-    const bool is_known = Device::known_size(axis) > 0;
-    const bool is_in_plane = !Device::is_known_unpooled(axis) || axis >= kFirstAxis + 2;
-    return {is_known ? Device::known_size(axis) : Index(own.size),
-            is_known ? Device::known_stride(axis) : Index(own.stride),
-            is_known ? Device::known_padding(axis) : Index(own.padding), Index(own.source_size),
-            is_in_plane ? Index(own.plane_stride) : 0};
+    if (Device::is_known_unpooled(axis)) {
+      const Index plane_stride = axis < kFirstAxis + 2 ? 0 : Index(own.plane_stride);
+      return {1, 1, 0, Index(own.source_size), plane_stride};
+    }
+    return {Index(own.size), Index(own.stride), Index(own.padding), Index(own.source_size),
+            Index(own.plane_stride)};
   }
 
   // The run's own elements, in a tensor with the result's dims.

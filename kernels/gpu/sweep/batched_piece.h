@@ -2,6 +2,7 @@
 // first, so neighbouring threads have neighbouring packs.
 //
 // With Config::holds_rows, one batch is the whole group. It is loaded once and stays in registers.
+// With Config::spreads, several neighbouring groups are one channel: see engines/gpu/spread.hpp.
 #pragma once
 
 #include "common/sweep/piece.h"
@@ -68,7 +69,9 @@ class BatchedPiece : public sweep::Piece<SweepDevice> {
     return sample;
   }
 
-  HIPDNN_INLINE u32 group_size() const { return u32(grouping_.group_size); }
+  HIPDNN_INLINE u32 group_size() const {
+    return u32(grouping_.group_size) * (Config::spreads ? spread().value : 1);
+  }
   HIPDNN_INLINE u32 size() const {
     return Config::holds_rows && depth_ == Config::depth ? group_size() : steps() * kStepElements;
   }
@@ -105,8 +108,27 @@ class BatchedPiece : public sweep::Piece<SweepDevice> {
   HIPDNN_INLINE Value load() const {
     if constexpr (Config::holds_rows && (kRole == sweep::kMean || kRole == sweep::kInvVariance)) {
       return load<kRole>(Place{*held_, 0});
+    } else if constexpr (Config::spreads) {
+      return of_channels([&](u32 channel) {
+        return device.read_one<kRole>(channel * args.axes[1].strides[kRole]).at[0];
+      });
     } else {
       return Piece::load<kRole>();
+    }
+  }
+
+  HIPDNN_INLINE Value total(sweep::Total which) const {
+    if (!Config::spreads) return Piece::total(which);
+    return of_channels([&](u32 channel) { return channel_plane(which)[channel]; });
+  }
+  HIPDNN_INLINE void set_part(int which, const Value& value) const {
+    if (!Config::spreads) return Piece::set_part(which, value);
+    if (device.member() > 0 || device.is_spare) return;
+    HIPDNN_UNROLL
+    for (int lane = 0; lane < Config::width; ++lane) {
+      const u32 group = u32(group_) + lane;
+      const i64 split = split_ * spread().value + spread().remainder(group);
+      channel_plane(sweep::part_plane(which, split))[spread().quotient(group)] = value.at[lane];
     }
   }
 
@@ -137,6 +159,21 @@ class BatchedPiece : public sweep::Piece<SweepDevice> {
   HIPDNN_INLINE u32 batch_steps() const { return Config::depth * device.team(); }
   HIPDNN_INLINE u32 batches() const {
     return Config::holds_rows ? 1 : ceil_div(steps(), batch_steps());
+  }
+
+  HIPDNN_INLINE const Divisor& spread() const { return device.launch.spread; }
+  // The workspace as a merge sees it.
+  HIPDNN_INLINE Real* channel_plane(i64 plane) const {
+    return static_cast<Real*>(args.workspace) + plane * spread().quotient(u32(grouping_.groups));
+  }
+  // Each lane has f(its channel).
+  template <class F>
+  HIPDNN_INLINE Value of_channels(F f) const {
+    Value value;
+    HIPDNN_UNROLL
+    for (int lane = 0; lane < Config::width; ++lane)
+      value.at[lane] = f(spread().quotient(u32(group_) + lesser(lane, groups_ - 1)));
+    return value;
   }
 
   HIPDNN_INLINE BatchPlaces places_at(u32 first) const {

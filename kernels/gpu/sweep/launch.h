@@ -14,6 +14,7 @@ struct SweepLaunch {
   // For batches: see batch.h.
   EpilogueArgs prologue;
   Divisor line_steps;
+  Divisor spread;  // the groups of a channel, with Config::spreads
 
   // Every tensor starts at a multiple of its pack's size. For runs, every offset also fits an int.
   bool is_plain;

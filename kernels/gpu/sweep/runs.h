@@ -21,22 +21,9 @@ class RunDevice : public SweepDevice {
   static HIPDNN_INLINE constexpr bool is_known_unpooled(int axis) {
     return Config::unpooled >> axis & 1;
   }
-  static HIPDNN_INLINE constexpr int known_size(int axis) {
-    return Config::window_sizes >> 4 * axis & 15;
-  }
-  static HIPDNN_INLINE constexpr int known_stride(int axis) {
-    return Config::window_strides >> 4 * axis & 15;
-  }
-  static HIPDNN_INLINE constexpr int known_padding(int axis) {
-    return Config::window_paddings >> 4 * axis & 15;
-  }
-  static HIPDNN_INLINE constexpr int known_covers(int axis) {
-    return ceil_div(known_size(axis), axis == pack_axis() ? 1 : greater(known_stride(axis), 1));
-  }
 };
 
-// For tensors that are contiguous along the packs, aligned, and have fewer than 2^31 elements. No
-// branch stands between its loads, so they are in flight together.
+// For tensors that are contiguous along the packs, aligned, and have fewer than 2^31 elements.
 class PlainRunDevice : public RunDevice {
  public:
   using Index = int;

@@ -6,6 +6,8 @@
 
 #include "engines/config_text.hpp"
 #include "engines/gpu/batches.hpp"
+#include "engines/gpu/patches.hpp"
+#include "engines/gpu/spread.hpp"
 
 namespace hipdnn::gpu {
 namespace {
@@ -33,6 +35,7 @@ static_assert(std::size(kNames) == sweep::kRoutines);
 // How a sweep's kernel is shaped.
 struct Schedule {
   std::optional<BatchLayout> batches{};
+  std::optional<Patches> patches{};  // which have a kernel of their own
   bool holds_rows = false;
   bool only_merges = false;  // the sums that a sweep which holds its rows has left
   int threads = kThreads, team = 1;
@@ -155,6 +158,8 @@ bool hold_rows(Schedule& schedule, const Planned& sweep, const Target& target) {
 Schedule schedule_runs(Planned& sweep, DataType real) {
   Schedule schedule;
   if (sweep.routine == Routine::pool || sweep.routine == Routine::pool_gradient) {
+    if (real == DataType::FLOAT) schedule.patches = Patches::plan(sweep);
+    if (schedule.patches) return schedule;
     // Lanes along a pooled axis load one by one. On an H200, four were 1.5 times as fast as eight.
     if (sweep.routine == Routine::pool && sweep.args.windowing.pack_axis == kMaxAxes - 1)
       sweep.set_width(4);
@@ -163,33 +168,6 @@ Schedule schedule_runs(Planned& sweep, DataType real) {
   }
   schedule.blocks = ceil_div<i64>(sweep.args.windowing.packs, kThreads);
   return schedule;
-}
-
-// Small windows are compiled in, four bits for each axis, so that their loops unroll.
-ConfigText window_config(const Planned& sweep) {
-  constexpr i64 kMostSide = 4, kMostTaps = 16;
-  const sweep::Args& args = sweep.args;
-  unsigned unpooled = 0, sizes = 0, strides = 0, paddings = 0;
-  i64 taps = 1;
-  for (int axis = kMaxAxes - 1; axis >= kMaxAxes - std::ssize(sweep.windows); --axis) {
-    const sweep::Window& window = args.windowing.windows[axis];
-    unpooled |= unsigned(is_unpooled(window, args.axes[axis].size)) << axis;
-    if (std::max({window.size, window.stride, window.padding}) > kMostSide ||
-        taps * window.size > kMostTaps)
-      continue;
-    taps *= window.size;
-    sizes |= unsigned(window.size) << 4 * axis;
-    strides |= unsigned(window.stride) << 4 * axis;
-    paddings |= unsigned(window.padding) << 4 * axis;
-  }
-  return ConfigText()
-      .set("rank", int(sweep.windows.size()))
-      .set("pack_axis", args.windowing.pack_axis)
-      .set("pooling", int(args.pooling))
-      .set("unpooled", unpooled)
-      .set("window_sizes", sizes)
-      .set("window_strides", strides)
-      .set("window_paddings", paddings);
 }
 
 class GpuSweepStep : public sweep::SweepStep {
@@ -228,7 +206,10 @@ class GpuSweepStep : public sweep::SweepStep {
     if (!schedules_.empty() && schedules_.front().holds_rows) return {.only_merges = true};
 
     Schedule schedule;
-    if (real_ == DataType::FLOAT) schedule.batches = batch_layout(sweep);
+    if (real_ == DataType::FLOAT) {
+      if (auto spread = spread_channels(sweep, work)) sweep = *spread;
+      schedule.batches = batch_layout(sweep);
+    }
     if (schedule.batches) {
       // A reduction's packs may lie along a batch or a length, which must not choose its kernel. So
       // it keeps its width, and a launch that cannot take batches of that width goes without.
@@ -257,6 +238,7 @@ class GpuSweepStep : public sweep::SweepStep {
     const Schedule& schedule = schedules_[index];
     const BatchLayout batches = schedule.batches.value_or(BatchLayout{});
     const std::string name(kNames[int(sweep.routine)]);
+    if (schedule.patches) return schedule.patches->source(sweep, name);
     std::vector<DataType> types;
     unsigned by_value = 0;
     for (const sweep::View& view : sweep.views) {
@@ -267,7 +249,11 @@ class GpuSweepStep : public sweep::SweepStep {
     if (schedule.batches && folds_groups(sweep.routine)) text += "#define HIPDNN_HAS_BATCHES\n";
     if (sweep.epilogue) text += "#define HIPDNN_HAS_EPILOGUE\n" + sweep.epilogue->gpu_text();
     if (sweep.prologue) text += "#define HIPDNN_HAS_PROLOGUE\n" + sweep.prologue->gpu_text();
-    text += window_config(sweep)
+    text += ConfigText()
+                .set("rank", int(sweep.windows.size()))
+                .set("pack_axis", sweep.args.windowing.pack_axis)
+                .set("pooling", int(sweep.args.pooling))
+                .set("unpooled", unpooled_axes(sweep))
                 .set("types", types)
                 .set("by_value", by_value)
                 .set("real", real_)
@@ -284,6 +270,7 @@ class GpuSweepStep : public sweep::SweepStep {
                 .set("batches_epilogue", batches.epilogue_repeats.has_value())
                 .set("epilogue_repeats", batches.epilogue_repeats.value_or(0))
                 .set("prologue_repeats", batches.prologue_repeats.value_or(0))
+                .set("spreads", sweep.spread > 1)
                 .set("holds_rows", schedule.holds_rows)
                 .set("only_merges", schedule.only_merges)
                 .set("row_team", schedule.holds_rows ? schedule.team : 1)
@@ -312,11 +299,17 @@ class GpuSweepStep : public sweep::SweepStep {
   void launch(size_t index, const sweep::Args& args, const Invocation& invocation) const override {
     const Planned& sweep = sweeps_[index];
     const Schedule& schedule = schedules_[index];
-    const Grouping& grouping = args.grouping;
+    if (schedule.patches) {
+      const PatchLaunch launch = schedule.patches->bind(args);
+      const LaunchShape shape{ceil_div<u32>(launch.patches, launch.kThreads), launch.kThreads};
+      return gpu_->launch(kernels_[index], shape, launch, invocation.stream);
+    }
     SweepLaunch launch{
-        args, u32(schedule.blocks), std::countr_zero(unsigned(schedule.team)), {}, {}, false};
+        args, u32(schedule.blocks), std::countr_zero(unsigned(schedule.team)), {}, {}, {}, false};
+    const Grouping& grouping = launch.args.grouping;
     if (sweep.prologue) launch.prologue = sweep.prologue->bind(invocation);
     if (merges(args.stage)) {
+      if (sweep.spread > 1) join_channels(sweep, launch.args);
       // A merge waits on one load after another, so a block takes only eight groups.
       const int neighbours = grouping.across ? std::max(1, 8 / sweep.width) : 1;
       const int team = power_of_two_for(grouping.splits, kThreads / neighbours);
@@ -325,6 +318,7 @@ class GpuSweepStep : public sweep::SweepStep {
     }
     if (schedule.batches) {
       launch.line_steps = Divisor::of(u32(std::max<i64>(grouping.line_steps, 1)));
+      launch.spread = Divisor::of(u32(merges(args.stage) ? 1 : sweep.spread));
       launch.is_plain = is_aligned(*schedule.batches, launch) &&
                         (folds_groups(sweep.routine) ? schedule.batches->width == sweep.width
                                                      : has_small_offsets(args));

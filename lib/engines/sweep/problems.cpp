@@ -1,6 +1,7 @@
 // What each operation is, in sweeps.
 #include <cfloat>
 
+#include "common/sweep/resample.h"
 #include "engines/sweep/sweep.hpp"
 #include "graph/norm_rules.hpp"
 #include "graph/operations.hpp"
@@ -227,6 +228,50 @@ Problem resample(const Work& work, Port source_port, Port result_port) {
           {sweep}};
 }
 
+// Whether the windows are large, lie side by side and reach no padding.
+bool has_large_windows(const Sweep& pool) {
+  constexpr i64 kLeastTaps = 256;
+  i64 taps = 1, windows = 1;  // of a plane
+  for (size_t axis = 2; axis < pool.dims.size(); ++axis) {
+    const Window& window = pool.windows[axis];
+    const i64 count = pool.dims[axis];
+    if (window.padding > 0 || (count - 1) * window.stride + window.size > window.source_size ||
+        (count > 1 && window.stride < window.size)) {
+      return false;
+    }
+    taps *= window.size;
+    windows *= std::min<i64>(count, 2);
+  }
+  return windows == 1 || taps >= kLeastTaps;
+}
+
+// Such windows are the groups of a reduction, so that many threads can share each. It has one more
+// axis for each of theirs.
+Sweep over_windows(const Sweep& pool) {
+  Sweep sweep{
+      .routine = Routine::reduce, .dims = pool.dims, .views = pool.views, .has_result = true};
+  sweep.is_reduced.assign(pool.dims.size(), false);
+  Numbers& strides = sweep.views[kX].strides;
+  for (size_t axis = 2; axis < pool.dims.size(); ++axis) {
+    sweep.dims.push_back(pool.windows[axis].size);
+    sweep.is_reduced.push_back(true);
+    strides.push_back(pool.views[kX].strides[axis]);
+    strides[axis] *= pool.dims[axis] > 1 ? pool.windows[axis].stride : 0;
+  }
+  sweep.args.fold =
+      fold_for(is_max(pool.args.pooling) ? ReductionMode::MAX_OP : ReductionMode::AVG);
+  return sweep;
+}
+
+Problem pooling(const Work& work) {
+  Problem problem = resample<ResampleFwd>(work, ResampleFwd::x, ResampleFwd::y);
+  Sweep& sweep = problem.sweeps[0];
+  const bool has_spare_axes = 2 * std::ssize(sweep.dims) - 2 <= kMaxAxes;
+  if (!work.node.get(ResampleFwd::index) && has_spare_axes && has_large_windows(sweep))
+    sweep = over_windows(sweep);
+  return problem;
+}
+
 // Block scales
 
 // Sets the range of the quantized type.
@@ -319,7 +364,7 @@ Problem problem_of(const Work& work) {
     case OperationKind::rmsnorm_backward:
       return row_norm_backward<RmsnormBackward>(work, {}, input(work, RmsnormBackward::inv_rms));
     case OperationKind::resample_fwd:
-      return resample<ResampleFwd>(work, ResampleFwd::x, ResampleFwd::y);
+      return pooling(work);
     case OperationKind::resample_bwd:
       return resample<ResampleBwd>(work, ResampleBwd::dy, ResampleBwd::dx);
     case OperationKind::block_scale_quantize:

@@ -89,7 +89,7 @@ std::vector<Stage> split_stages(const Sweep& sweep) {
     stages.push_back(Stage::split_sums);
     stages.push_back(Stage::merge_sums);
   }
-  if (sweep.has_result) stages.push_back(Stage::apply);
+  if (sweep.has_result && routine != Routine::reduce) stages.push_back(Stage::apply);
   return stages;
 }
 
@@ -178,8 +178,9 @@ void SweepStep::plan_groups(Planned& sweep, const Work& work) {
   grouping.groups = kept.elements;
   grouping.group_size = reduced.elements;
   if (sweep.has_result) {
-    sweep.epilogue = grouping.across ? work.fusion->over(reduced.order, kept.order)
-                                     : work.fusion->over(kept.order, reduced.order);
+    const Axes within = sweep.routine == Routine::reduce ? Axes{} : reduced.order;
+    sweep.epilogue = grouping.across ? work.fusion->over(within, kept.order)
+                                     : work.fusion->over(kept.order, within);
   }
   if (work.prologue) sweep.prologue = work.prologue->over(kept.order, reduced.order);
 }
@@ -193,9 +194,10 @@ void SweepStep::split(Planned& sweep, i64 splits, const Knobs& knobs) {
   }
   grouping.split_steps = ceil_div(grouping.steps, splits);
   grouping.splits = ceil_div(grouping.steps, grouping.split_steps);
-  if (grouping.splits > 1) sweep.stages = split_stages(sweep);
+  const bool has_parts = grouping.splits > 1 || sweep.spread > 1;
+  if (has_parts) sweep.stages = split_stages(sweep);
   if (sweep.stages.size() > 1 || sweep.args.leaves_totals) {
-    reserve_workspace(sweep, grouping.splits > 1 ? grouping.splits : 0);
+    reserve_workspace(sweep, has_parts ? grouping.splits : 0);
   }
 }
 

@@ -36,7 +36,7 @@ struct Sweep {
   Routine routine;
   Numbers dims;
   std::array<View, kRoles> views{};
-  bool has_result = false;  // the node's main result, which has these dims
+  bool has_result = false;  // the node's main result: it has these dims, or a reduction's kept ones
   Args args{};              // the routine's options, and then all that planning settles
 
   // For a routine that folds groups.
@@ -69,6 +69,7 @@ struct Planned : Sweep {
   std::optional<Epilogue> epilogue{}, prologue{};
   std::vector<Stage> stages{Stage::whole};
   std::optional<size_t> workspace_offset{};
+  i64 spread = 1;  // so many neighbouring groups are one channel, and a merge joins their parts
 
   // Counts the tiles and steps, or the runs, for packs of so many lanes and no splits.
   void set_width(int lanes);

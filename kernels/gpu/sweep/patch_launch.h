@@ -1,0 +1,52 @@
+// The shape of a patch, and the argument of its kernel: see patch.h.
+#pragma once
+
+#include "common/epilogue.h"
+#include "gpu/divisor.h"
+
+namespace hipdnn::gpu {
+
+struct PatchAxis {
+  bool is_forward;
+  int size, stride, padding;  // of the windows
+  int results;                // going backward, a multiple of the stride
+  int word;                   // the neighbours that load together. It divides step()
+
+  // How far apart neighbouring patches lie in the source, which is x or dy.
+  HIPDNN_INLINE constexpr int step() const {
+    return is_forward ? results * stride : results / stride;
+  }
+  // The words of the source that a patch reads before its own, and in all.
+  HIPDNN_INLINE constexpr int lead() const {
+    return ceil_div(is_forward ? padding : greater(size - 1 - padding, 0) / stride, word);
+  }
+  HIPDNN_INLINE constexpr int words() const {
+    const int end =
+        is_forward ? (results - 1) * stride + size - padding : (results - 1 + padding) / stride + 1;
+    return lead() + ceil_div(greater(end, 1), word);
+  }
+};
+
+struct PatchLaunch {
+  static constexpr int kThreads = 256;
+
+  struct Tensor {
+    void* data;
+    i64 strides[kMaxAxes];
+  };
+  struct Axis {
+    int size, source_size;
+    int plane_stride;  // what a step along x adds to a position
+    Divisor patches;
+  };
+
+  Tensor source, index;
+  Axis axes[kMaxAxes];
+  u32 patches;
+  bool is_aligned;  // the source and the index start at a multiple of a word
+
+  EpilogueArgs epilogue;
+  i64 result_strides[kMaxEpilogueTensors][kMaxAxes];  // of its tensors, with no axes joined
+};
+
+}  // namespace hipdnn::gpu

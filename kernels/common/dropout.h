@@ -20,12 +20,23 @@ constexpr u32 kPhiloxMultiplier0 = 0xd2511f53, kPhiloxMultiplier1 = 0xcd9e8d57;
 constexpr u32 kPhiloxKeyStep0 = 0x9e3779b9, kPhiloxKeyStep1 = 0xbb67ae85;
 constexpr int kPhiloxRounds = 10;
 
+HIPDNN_INLINE u64 wide_product(u32 a, u32 b) {
+#ifdef __CUDACC__
+  // Written as below, each product costs a second instruction that adds zero.
+  u64 product;
+  asm("mul.wide.u32 %0, %1, %2;" : "=l"(product) : "r"(a), "r"(b));
+  return product;
+#else
+  return u64(a) * b;
+#endif
+}
+
 HIPDNN_INLINE PhiloxWords philox(u64 key, PhiloxWords counter) {
   u32 key0 = u32(key), key1 = u32(key >> 32);
   HIPDNN_UNROLL
   for (int round = 0; round < kPhiloxRounds; ++round) {
-    const u64 low = u64(kPhiloxMultiplier0) * counter.word[0];
-    const u64 high = u64(kPhiloxMultiplier1) * counter.word[2];
+    const u64 low = wide_product(counter.word[0], kPhiloxMultiplier0);
+    const u64 high = wide_product(counter.word[2], kPhiloxMultiplier1);
     counter = {{u32(high >> 32) ^ counter.word[1] ^ key0, u32(high),
                 u32(low >> 32) ^ counter.word[3] ^ key1, u32(low)}};
     key0 += kPhiloxKeyStep0;

@@ -283,12 +283,14 @@ class Consumer {
     const QueryTerms* terms = &shared.terms[shared.a_ring.stage(blocks)];
     Scores s, dp, cap_slope;
     Fragments<kBlockN / 16> p, ds;
+    DropoutMask<kOwnsKeys, kBlockN> mask;
 
     shared.a_ring.wait(blocks);
     start_product<kType, kStepsA>(s, shared.owned_a.rows(consumer * 64), a.rows(), false);
     shared.b_ring.wait(blocks);
     if constexpr (kNeedsDs)
       start_product<kType, kStepsB>(dp, shared.owned_b[0].rows(consumer * 64), b.rows(), false);
+    if constexpr (uses(kDropoutGenerator)) mask.draw(dropout, rows_of(tile), column);
     wait_products<kNeedsDs>(s);
     find_probabilities(s, cap_slope, tile, column, terms->stats);
 
@@ -297,9 +299,11 @@ class Consumer {
       wait_products<0>(dp);
       if (!kFindsDb) shared.b_ring.release(blocks);
       each_with_term(dp, terms->delta, row_delta, [&](float& value, int element, float delta) {
-        const float probability = s.at[element];
+        float& probability = s.at[element];
         if (uses(kDropoutGenerator)) {
-          value = fabsf(probability) * ((probability > 0 ? value : 0) - delta);
+          const float whole = probability * delta;
+          if (!mask.keeps(element)) probability = 0;
+          value = fmaf(probability, value, -whole);
         } else {
           value = probability * (value - delta);
         }
@@ -310,8 +314,9 @@ class Consumer {
 
     // Starting dV before dS is found needs more registers, and measured no faster.
     if constexpr (kFindsDb) {
-      to_fragments<kType>(
-          p, s, [](float value) { return uses(kDropoutGenerator) ? fmaxf(value, 0) : value; });
+      if (uses(kDropoutGenerator) && !kNeedsDs)
+        s.each([&](float& value, int element) { value = mask.keeps(element) ? value : 0; });
+      to_fragments<kType>(p, s);
       start_product<kType, kBlockN / 16>(db, p, b.columns(), started);
     }
     Accumulator<kDqQueries> dq;
@@ -327,7 +332,7 @@ class Consumer {
     started = true;
   }
 
-  // Turns scores into probabilities, negated where dropout removes them.
+  // Turns scores into probabilities.
   HIPDNN_INLINE void find_probabilities(Scores& s, Scores& cap_slope, const Tile& tile, int column,
                                         const float* column_stats) {
     if constexpr (kScoresAreLogits) {
@@ -351,10 +356,6 @@ class Consumer {
     });
     if (column < unmasked.begin || column + kBlockN > unmasked.end) {
       hide_scores<kOwnsKeys>(s, tile.sequence, rows_of(tile), column, 0);
-    }
-    if constexpr (uses(kDropoutGenerator)) {
-      for_each_dropped<kOwnsKeys>(s, dropout, rows_of(tile), column,
-                                  [](float& value) { value = -value; });
     }
   }
 

@@ -208,7 +208,9 @@ class Consumer {
     }
     softmax.exponentiate(s);
     if constexpr (uses(kDropoutGenerator)) {
-      for_each_dropped<false>(s, dropout, rows_of(tile), key, [](float& value) { value = 0; });
+      for_each_draw<false, kBlockN>(dropout, rows_of(tile), key, [&](int element, bool kept) {
+        if (!kept) s.at[element] = 0;
+      });
     }
     s.pin();
 

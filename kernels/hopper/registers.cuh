@@ -77,21 +77,16 @@ HIPDNN_INLINE float unpack(u32 word, int half) {
 
 // No value changes lanes. An accumulator's layout is that of a 16-bit left operand. An FP8 one has
 // four neighbouring columns in a lane, so its sum runs in the order of fp8_column.
-template <DataType kType, int kSteps, int kN, class Map>
-HIPDNN_INLINE void to_fragments(Fragments<kSteps>& out, const Accumulator<kN>& in, Map map) {
+template <DataType kType, int kSteps, int kN>
+HIPDNN_INLINE void to_fragments(Fragments<kSteps>& out, const Accumulator<kN>& in) {
   static_assert(kSteps * 256 == kN * bits_of(kType));
-  auto pair = [&](int first) { return pack<kType>(map(in.at[first]), map(in.at[first + 1])); };
+  auto pair = [&](int first) { return pack<kType>(in.at[first], in.at[first + 1]); };
   HIPDNN_UNROLL
   for (int i = 0; i < kSteps * 4; ++i) {
     const int first = i / 2 * 8 + i % 2 * 2;
     out.at[i / 4][i % 4] = is_fp8(kType) ? pair(first) | pair(first + 4) << 16 : pair(2 * i);
   }
   out.pin();
-}
-
-template <DataType kType, int kSteps, int kN>
-HIPDNN_INLINE void to_fragments(Fragments<kSteps>& out, const Accumulator<kN>& in) {
-  to_fragments<kType>(out, in, [](float value) { return value; });
 }
 
 // The accumulator column that to_fragments puts at place `place` of an FP8 sum.

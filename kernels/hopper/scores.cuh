@@ -110,33 +110,52 @@ HIPDNN_INLINE void add_global_bias(Accumulator<kN>& scores, const AttentionArgs&
   });
 }
 
-// Calls drop(value) on each score that dropout removes. The tile starts at multiples of 16.
-template <bool kTransposed, int kN, class Drop>
-HIPDNN_INLINE void for_each_dropped(Accumulator<kN>& scores, const DropoutStream& stream,
-                                    const LaneRows& rows, int first_column, Drop drop) {
-  const bool odd_key = lane_index() / 4 % 2;
+// Calls visit(element, kept) for each of a lane's draws in a tile that starts at multiples of 16.
+// With kTransposed, half of them are another lane's, which DropoutMask sets right.
+template <bool kTransposed, int kN, class Visit>
+HIPDNN_INLINE void for_each_draw(const DropoutStream& stream, const LaneRows& rows,
+                                 int first_column, Visit visit) {
   HIPDNN_UNROLL
   for (int piece = 0; piece < kN / 16; ++piece) {
     const u32 column = (u32(first_column) / 16 + piece) * 16 + first_lane_column();
-    u32 words[4];  // the draws of this lane's eight scores, in pairs
-    if constexpr (kTransposed) {
-      // The lanes with keys j and j + 1 need the same two calls. Each makes one, and they trade.
-      const PhiloxWords own = stream.draws(column + odd_key, rows.index[0]);
-      HIPDNN_UNROLL
-      for (int i = 0; i < 4; ++i) {
-        const u32 other = __shfl_xor_sync(kAllLanes, own.word[i], 4);
-        words[i / 2 + i % 2 * 2] = __byte_perm(own.word[i], other, odd_key ? 0x3276 : 0x5410);
-      }
-    } else {
-      const PhiloxWords own = stream.draws(rows.index[0], column);
-      HIPDNN_UNROLL
-      for (int i = 0; i < 4; ++i) words[i] = own.word[i];
-    }
+    const PhiloxWords draws = kTransposed
+                                  ? stream.draws(column + lane_index() / 4 % 2, rows.index[0])
+                                  : stream.draws(rows.index[0], column);
     HIPDNN_UNROLL
     for (int i = 0; i < 8; ++i) {
-      if (!stream.keeps(words[i / 2], i % 2)) drop(scores.at[piece * 8 + i]);
+      const int word = kTransposed ? i / 4 + i / 2 % 2 * 2 : i / 2;
+      visit(piece * 8 + i, stream.keeps(draws.word[word], i % 2));
     }
   }
 }
+
+// Which of a lane's scores dropout keeps, drawn ahead while their product runs.
+template <bool kTransposed, int kN>
+class DropoutMask {
+ public:
+  HIPDNN_INLINE void draw(const DropoutStream& stream, const LaneRows& rows, int first_column) {
+    for_each_draw<kTransposed, kN>(stream, rows, first_column, [&](int element, bool kept) {
+      if (kept) words[element / 32] |= bit_of(element);
+    });
+    for (u32& word : words) {
+      if constexpr (kTransposed) {
+        // The lanes with keys j and j + 1 need the same two calls. Each made one, and they trade.
+        const u32 other = __shfl_xor_sync(kAllLanes, word, 4);
+        word = __byte_perm(word, other, lane_index() / 4 % 2 ? 0x3276 : 0x5410);
+      }
+      asm volatile("" : "+r"(word)::"memory");  // keeps the drawing ahead of the product's wait
+    }
+  }
+
+  HIPDNN_INLINE bool keeps(int element) const { return words[element / 32] & bit_of(element); }
+
+ private:
+  // Even and odd elements have half a word each.
+  static HIPDNN_INLINE u32 bit_of(int element) {
+    return 1u << (element % 2 * 16 + element % 32 / 2);
+  }
+
+  u32 words[(kN + 63) / 64] = {};
+};
 
 }  // namespace hipdnn::hopper

@@ -45,47 +45,71 @@ extern "C" __global__ void hipdnn_hopper_transpose_values(
   }
 }
 
-// Joins the splits of one row of O a block: O = sum of exp(stats[split] - stats) O[split].
+// `place` is a multiple of four, and the tensor's rows are aligned.
+HIPDNN_INLINE void store_four(const TensorArg& tensor, i64 place, const float (&x)[4]) {
+  constexpr DataType kBfloat16 = DataType::BFLOAT16, kHalf = DataType::HALF;
+  uint2* words = static_cast<uint2*>(tensor.data) + place / 4;
+  if (tensor.type == kBfloat16) {
+    *words = {pack<kBfloat16>(x[0], x[1]), pack<kBfloat16>(x[2], x[3])};
+  } else if (tensor.type == kHalf) {
+    *words = {pack<kHalf>(x[0], x[1]), pack<kHalf>(x[2], x[3])};
+  } else {
+    for (int i = 0; i < 4; ++i) store_element(tensor.data, tensor.type, place + i, x[i]);
+  }
+}
+
+// Joins the splits of O's rows: O = sum of exp(stats[split] - stats) O[split]. A thread has four
+// columns of one row.
 extern "C" __global__ void hipdnn_hopper_attention_merge(
     const __grid_constant__ ForwardParams params) {
   const AttentionArgs& args = params.args;
-  const int rows = gridDim.x, row = blockIdx.x, splits = params.schedule.splits;
+  const int rows = params.split_rows, splits = params.schedule.splits;
+  const int row_threads = args.head_dim_v / 4, column = threadIdx.x % row_threads * 4;
+  const int row = blockIdx.x * (blockDim.x / row_threads) + threadIdx.x / row_threads;
+  if (row >= rows) return;
   const i64 packed_row = (params.first_split_row + row) / params.packed_heads;
   const i64 first_head = packed_row / args.seq_len_q * params.packed_heads;
   const int query = packed_row % args.seq_len_q;
   const int head = first_head % args.heads_q + (params.first_split_row + row) % params.packed_heads;
   const Rows queries = Sequence::of<kLengths | kPacked>(args, first_head / args.heads_q).q;
-  const int column = threadIdx.x;
   const i64 place = queries.offset<kPacked>(args.o, head) + query * args.o.stride[2] + column;
   if (query >= rows_written(args.o, args.starts_q, queries, args.seq_len_q)) return;
   wait_for_previous_kernel();
 
-  float highest = -infinity(), denominator = 0, value = 0;
+  float highest = -infinity(), denominator = 0, values[4] = {};
   // Loads come in batches, since their latency is nearly all of this kernel's time.
   constexpr int kBatch = 16;
   for (int first = 0; first < splits; first += kBatch) {
-    float stats[kBatch], parts[kBatch], raised = highest;
+    float stats[kBatch], raised = highest;
+    for (float& each : stats) each = -infinity();
+    float4 parts[kBatch];
     HIPDNN_UNROLL
     for (int i = 0; i < kBatch; ++i) {
-      const int index = lesser(first + i, splits - 1) * rows + row;
+      if (first + i >= splits) break;
+      const i64 index = (first + i) * rows + row;
+      const float* part = params.partial_o + index * args.head_dim_v + column;
       stats[i] = __ldcg(params.partial_stats + index);
-      parts[i] = __ldcg(params.partial_o + i64(index) * args.head_dim_v + column);
+      parts[i] = __ldcg(reinterpret_cast<const float4*>(part));
     }
     HIPDNN_UNROLL
     for (int i = 0; i < kBatch; ++i) raised = fmaxf(raised, stats[i]);
     const float offset = raised == -infinity() ? 0 : raised, kept = __expf(highest - offset);
     denominator *= kept;
-    value *= kept;
+    for (float& value : values) value *= kept;
     HIPDNN_UNROLL
     for (int i = 0; i < kBatch; ++i) {
-      const float weight = first + i < splits ? __expf(stats[i] - offset) : 0;
+      if (first + i >= splits) break;
+      const float weight = __expf(stats[i] - offset);
       denominator += weight;
-      value += weight * parts[i];
+      values[0] += weight * parts[i].x;
+      values[1] += weight * parts[i].y;
+      values[2] += weight * parts[i].z;
+      values[3] += weight * parts[i].w;
     }
     highest = raised;
   }
-  value = denominator == 0 ? 0 : __fdividef(value, denominator);
-  store_element(args.o.data, args.o.type, place, value);
+  for (float& value : values) value = denominator == 0 ? 0 : __fdividef(value, denominator);
+  store_four(args.o, place, values);
   if (args.stats.present() && column == 0) {
     static_cast<float*>(
         args.stats.data)[queries.offset<kPacked>(args.stats, head) + query * args.stats.stride[2]] =

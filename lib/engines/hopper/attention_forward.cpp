@@ -140,9 +140,12 @@ class ForwardStep : public AttentionStep {
                  persistent_shape(schedule_.total, tiles_.consumers, transposed_bytes_ > 0), params,
                  stream);
     if (split_rows_ > 0) {
+      // Few rows spread over the multiprocessors. Many share blocks, which take time to start.
+      const int rows =
+          std::clamp(split_rows_ / target_.multiprocessors, 1, std::max(1, 512 / args.head_dim_v));
       gpu_->launch(kernels_[kMerge],
-                   {.blocks = unsigned(split_rows_),
-                    .threads = unsigned(args.head_dim_v),
+                   {.blocks = unsigned(ceil_div(split_rows_, rows)),
+                    .threads = unsigned(rows * args.head_dim_v / 4),
                     .overlaps_previous = true},
                    params, stream);
     }

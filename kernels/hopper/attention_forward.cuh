@@ -10,13 +10,15 @@
 // output. Consumers take turns to start their products, so the matrix units always have one's work.
 //
 // Most of a long row's blocks need no mask and neither open nor close a tile. They take a quick
-// step with nothing else in it, since every instruction saved there shows in the time.
+// step with nothing else in it: while a product runs, other instructions issue only about once in
+// four cycles, so with FP8 or narrow heads every one saved there shows in the time.
 //
 // Shared memory. Q for each consumer, and a ring each of K, V and bias blocks. O needs none, but
 // for the sums that FP8 carries.
 //
 // Barriers. Every buffer is a Ring. Its items are numbered by the step that uses them, counting
-// through all of a block's tiles, so V's item n holds the keys of K's item n - 1.
+// through all of a block's tiles, so V's item n holds the keys of K's item n - 1. With
+// stages to spare, one ring covers both, which halves the instructions spent on barriers.
 #pragma once
 
 #include "hopper/attention_forward_loads.cuh"
@@ -28,9 +30,9 @@ constexpr int kDepthSteps = (Config::head_dim_qk * kElementBytes + 31) / 32;
 constexpr int kKeySteps = kBlockN * kElementBytes / 32;
 constexpr int kSignBarrier = 1 + kConsumers;
 
-// FP8 sums are carried this often. Equal terms then lose 3%, about as much as rounding the weights
-// adds. Twice as often they would lose 1.2%, and an H100 would take 5% longer.
-constexpr u32 kCarryKeys = 2048;
+// FP8 sums are carried every 2,048 keys or so. Equal terms then lose 3%, about as much as rounding
+// the weights adds. Twice as often they would lose 1.2%, and an H100 would take 5% longer.
+constexpr int kCarryBlocks = 2048 / kBlockN;
 static_assert(!Config::quick_steps ||
               !uses(kBias | kAlibi | kSoftcap | kBlockMask | kDropoutGenerator | kAmax));
 
@@ -60,13 +62,14 @@ class Consumer {
     bool opens_tile = true;
     do {
       step(opens_tile);
-      if constexpr (Config::quick_steps) take_quick_steps();
+      do {
+        if constexpr (Config::quick_steps) take_quick_steps();
+      } while (carry_if_due());
       opens_tile = key >= end;
-      if (is_fp8(kType) && !opens_tile && o_started && key % kCarryKeys < kBlockN) carry();
     } while (!opens_tile || open_tile());
 
-    shared.v_ring.wait(blocks);
-    start_values_product();
+    shared.ring_of_values().wait(blocks);
+    start_values_product(shared.v, o_started);
     write_stats(tiles - 1);
     wait_products<0>(o, p);
     write_output(tiles - 1);
@@ -136,59 +139,77 @@ class Consumer {
                                       shared.k[shared.k_ring.stage(blocks)].rows(), false);
   }
 
-  HIPDNN_INLINE void start_values_product() {
-    const ValueTile& values = shared.v[shared.v_ring.stage(blocks)];
-    if constexpr (is_fp8(kType)) {
-      start_product<kType, kKeySteps>(o, p, values.rows(), o_started);
+  template <bool kTransposed>
+  HIPDNN_INLINE void start_values_product(const ValuesOf<kTransposed> (&buffers)[Config::stages],
+                                          bool adds) {
+    const auto& values = buffers[shared.v_ring.stage(blocks)];
+    if constexpr (kTransposed) {
+      start_product<kType, kKeySteps>(o, p, values.rows(), adds);
     } else {
-      start_product<kType, kKeySteps>(o, p, values.columns(share * kWidthO / 64), o_started);
+      start_product<kType, kKeySteps>(o, p, values.columns(share * kWidthO / 64), adds);
     }
   }
 
-  // The very first step has no product to carry. It runs one on whatever the buffers hold and
-  // ignores the result, which keeps every step the same.
-  HIPDNN_INLINE void start_products(Scores& s) {
-    shared.k_ring.wait(blocks);
+  // K must have arrived. The very first step has no product to carry. It runs one on whatever the
+  // buffers hold and ignores the result, which keeps every step the same.
+  HIPDNN_INLINE void start_products(Scores& s, bool adds_to_o) {
     turns.take();
     start_scores_product(s);
-    shared.v_ring.wait(blocks);
-    start_values_product();
+    if (!kOneRing) shared.v_ring.wait(blocks);
+    start_values_product(shared.v, adds_to_o);
     turns.pass();
   }
 
+  // Up to the next block that needs a mask, ends the tile or follows a carry.
   HIPDNN_INLINE void take_quick_steps() {
     if (uses(kLeftBound) && key < unmasked.begin) return;
-    int last = lesser(unmasked.end, end - 1) - kBlockN;
-    if (is_fp8(kType)) last = lesser<int>(last, (key - kBlockN) | (kCarryKeys - 1));
-    if (!softmax.can_guess()) return;
+    int count = (lesser(unmasked.end, end - 1) - key) / kBlockN;
+    if (is_fp8(kType)) count = lesser(count, blocks_before_carry());
+    if (count <= 0) return;
+    key += count * kBlockN;
+    softmax.prepare_guesses();
+    if (kOneRing) shared.k_ring.wait(blocks);
+    const u32 stop = blocks + count, starts_o = uniform(o_started ? stop : blocks);
 #pragma unroll 1
-    for (; key <= last; key += kBlockN, ++blocks) {
-      Scores s;
-      start_products(s);
-      o_started = true;
+    do quick_step(blocks != starts_o);
+    while (++blocks != stop);
+    o_started = true;
+  }
+
+  HIPDNN_INLINE void quick_step(bool adds_to_o) {
+    Scores s;
+    if constexpr (kOneRing) {
+      start_products(s, adds_to_o);
+      shared.k_ring.wait(blocks + 1);  // now, while there is nothing else to do
+    } else {
+      shared.k_ring.wait(blocks);
+      start_products(s, adds_to_o);
       wait_products<1>(s);
       shared.k_ring.release(blocks);
-      wait_products<0>(o, p);
-      shared.v_ring.release(blocks);
-      if constexpr (Config::rough_weights) {
-        if (softmax.try_rough_weights(s, p)) continue;
-      } else {
-        if (softmax.try_weights(s, p)) continue;
-      }
-      float correction[2];
-      softmax.raise_reference(s, correction);
-      softmax.exponentiate(s);
-      to_fragments<kType>(p, s);
-      scale_output(correction);
-      o.pin();
-      if (!softmax.can_guess()) last = key;
     }
+    wait_products<0>(o, p, s);
+    shared.ring_of_values().release(blocks);
+    if constexpr (Config::rough_weights) {
+      u32 exponents[kBlockN / 4];
+      if (softmax.try_rough_exponents(s, exponents)) return softmax.rough_weights(exponents, p);
+    } else {
+      if (softmax.try_weights(s, p)) return;
+    }
+
+    float correction[2];
+    softmax.raise_reference(s, correction);
+    softmax.exponentiate(s);
+    softmax.prepare_guesses();
+    to_fragments<kType>(p, s);
+    scale_output(correction);
+    o.pin();
   }
 
   HIPDNN_INLINE void step(bool opens_tile) {
     const Tile& tile = shared.work[tiles - 1];
     Scores s;
-    start_products(s);
+    shared.k_ring.wait(blocks);
+    start_products(s, o_started);
 
     if (opens_tile) {
       if (tiles > 1) write_stats(tiles - 2);
@@ -196,7 +217,7 @@ class Consumer {
     }
     const int next_key = tile.kept_from(args, key + kBlockN);
     wait_products<1>(s);
-    shared.k_ring.release(blocks);
+    if (!kOneRing) shared.k_ring.release(blocks);
     if (next_key >= end) shared.q_ring[row_group].release(tiles - 1);
 
     adjust_scores(s, tile);
@@ -215,7 +236,7 @@ class Consumer {
     s.pin();
 
     wait_products<0>(o, p);
-    shared.v_ring.release(blocks);
+    shared.ring_of_values().release(blocks);
     to_fragments<kType>(p, s);
     if (opens_tile) {
       if (tiles > 1) write_output(tiles - 2);
@@ -234,11 +255,19 @@ class Consumer {
         params.carried_o)[blockIdx.x * kConsumers + row_group];
   }
 
-  HIPDNN_INLINE void carry() {
+  // Carries are spaced from the tile's end, which needs no register to count in.
+  HIPDNN_INLINE int blocks_before_carry() const {
+    const int rest = ceil_div<u32>(end - key, kBlockN) % kCarryBlocks;
+    return rest == 0 && !o_started ? kCarryBlocks : rest;
+  }
+
+  HIPDNN_INLINE bool carry_if_due() {
+    if (!is_fp8(kType) || key >= end || blocks_before_carry() > 0) return false;
     if (has_carried) carried().add_to(o);
     carried().store(o);
     has_carried = true;
     o_started = false;
+    return true;
   }
 
   HIPDNN_INLINE void scale_output(const float (&correction)[2]) {
@@ -373,9 +402,9 @@ extern "C" __global__ void __launch_bounds__(128 * (kConsumers + 1), 1)
   if (threadIdx.x == 0) {
     prefetch_map(params.q);
     prefetch_map(params.k);
-    prefetch_map(params.v);
+    if (!is_fp8(kType)) prefetch_map(params.v);
     for (auto& ring : shared.q_ring) ring.init(4 * kSharers);
-    shared.k_ring.init(4 * kConsumers);
+    shared.k_ring.init(4 * kConsumers, kOneRing ? 2 : 1);
     shared.v_ring.init(4 * kConsumers);
     shared.bias_ring.init(4 * kConsumers);
     shared.work.ring.init(4 * kConsumers);

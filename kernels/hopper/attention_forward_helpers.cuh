@@ -19,16 +19,18 @@ extern "C" __global__ void hipdnn_hopper_transpose_values(
   const u8* values =
       static_cast<const u8*>(args.v.data) + sequence.kv.offset<0>(args.v, line % args.heads_v);
 
-  // A thread turns 32 keys of four columns, and so writes whole 32-byte sectors.
-  for (int task = threadIdx.x; task < words * (kTransposedKeys / 32); task += blockDim.x) {
-    const int column = task % words * 4, first_key = first + task / words * 32;
-    u32 in[32];
+  // A thread turns four columns of a strip, and so writes whole 32-byte sectors.
+  for (int task = threadIdx.x; task < words * (kTransposedKeys / 16); task += blockDim.x) {
+    const int column = task % words * 4, first_key = first + task / words * 16;
+    u32 in[16];
     HIPDNN_UNROLL
-    for (int place = 0; place < 32; ++place) {
+    for (int place = 0; place < 16; ++place) {
       const int key = first_key + fp8_column(place);
       in[place] =
           key < end ? *reinterpret_cast<const u32*>(values + key * args.v.stride[2] + column) : 0;
     }
+    uint4* strip = reinterpret_cast<uint4*>(
+        params.strips + (i64(line) * params.padded_keys + first_key) * args.head_dim_v);
     HIPDNN_UNROLL
     for (int i = 0; i < 4; ++i) {
       auto four = [&](int place) {
@@ -36,11 +38,7 @@ extern "C" __global__ void hipdnn_hopper_transpose_values(
         return __byte_perm(__byte_perm(in[place], in[place + 1], select),
                            __byte_perm(in[place + 2], in[place + 3], select), 0x5410);
       };
-      uint4* out = reinterpret_cast<uint4*>(
-          params.transposed + (i64(line) * args.head_dim_v + column + i) * params.padded_keys +
-          first_key);
-      out[0] = {four(0), four(4), four(8), four(12)};
-      out[1] = {four(16), four(20), four(24), four(28)};
+      strip[column + i] = {four(0), four(4), four(8), four(12)};
     }
   }
 }

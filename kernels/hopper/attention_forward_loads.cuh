@@ -14,6 +14,7 @@ constexpr int kElementBytes = bits_of(kType) / 8;
 constexpr int kConsumers = Config::consumers, kBlockN = Config::block_n;
 constexpr int kSharers = Config::sharers, kRowGroups = kConsumers / kSharers;
 constexpr int kWidthO = Config::width_o;  // one consumer's columns, padded
+constexpr bool kOneRing = Config::one_ring;
 
 struct Tile {
   Sequence sequence;
@@ -46,10 +47,14 @@ struct Tile {
 
 using QueryTile = SharedTile<64, Config::head_dim_qk * kElementBytes>;
 using KeyTile = SharedTile<kBlockN, Config::head_dim_qk * kElementBytes>;
-// FP8 values come transposed.
-using ValueTile =
-    SharedTile<is_fp8(kType) ? kWidthO : kBlockN, is_fp8(kType) ? kBlockN : kWidthO * kSharers * 2>;
 using BiasTile = SharedTile<64 * kRowGroups, kBlockN * 2>;
+
+// FP8 values come transposed.
+template <bool kTransposed>
+struct ValuesOf : SharedTile<kBlockN, kWidthO * kSharers * 2> {};
+template <>
+struct ValuesOf<true> : StripedTile<kWidthO, kBlockN> {};
+using ValueTile = ValuesOf<is_fp8(kType)>;
 
 struct Shared {
   QueryTile q[kRowGroups][Config::query_stages];
@@ -61,6 +66,8 @@ struct Shared {
   Ring<Config::stages> k_ring, v_ring;
   Ring<greater(Config::bias_stages, 1)> bias_ring;
   WorkQueue<Tile> work;
+
+  HIPDNN_INLINE Ring<Config::stages>& ring_of_values() { return kOneRing ? k_ring : v_ring; }
 };
 static_assert(sizeof(Shared) <= Config::shared_bytes);
 
@@ -75,7 +82,8 @@ class Producer {
       if (tile.first_query < tile.queries_written(args)) load_tile(tile);
     });
     shared.work.close(tiles);
-    load_pending_values();
+    load_pending_values(shared.v);
+    if (kOneRing && elected()) shared.k_ring.filled[shared.k_ring.stage(blocks)].arrive();  // no K
   }
 
  private:
@@ -116,16 +124,44 @@ class Producer {
     }
     int key = tile.keys.begin;
     do {
-      load_block(shared.k, shared.k_ring, blocks, params.k, {rows, head_k, key}, args.page_table_k,
+      load_block(shared.k, shared.k_ring, params.k, {rows, head_k, key}, args.page_table_k,
                  args.paging_k, params.page_rows_k);
-      load_pending_values();
+      load_pending_values(shared.v);
       if (key == tile.keys.begin) load_queries(tile);
       load_bias(tile, key);
       pending_values = {rows, head_v, key};
       ++blocks;
       key = tile.kept_from(args, key + kBlockN);
+      if (is_fp8(kType) && kOneRing) key = load_fp8_blocks({rows, head_k, key});
     } while (key < rows.length);
     ++tiles;
+  }
+
+  // Loads the rest of a tile, and gives the key after it. This takes a third of the instructions of
+  // the loop above, and under FP8 products every instruction delays a consumer.
+  HIPDNN_INLINE int load_fp8_blocks(Block keys) {
+    if (blocks == 1) wait_for_previous_kernel();
+    const u8* strips = strips_of(pending_values);
+#pragma unroll 1
+    for (; keys.first < keys.rows.length;
+         keys.first += kBlockN, strips += sizeof(ValueTile), ++blocks) {
+      const u32 stage = shared.k_ring.stage(blocks);
+      Mbarrier& filled = shared.k_ring.reserve(blocks);
+      if (elected()) {
+        filled.arrive_expecting(sizeof(KeyTile));
+        load_rows<1, false>(shared.k[stage], params.k, keys.rows, keys.head, keys.first, filled);
+        filled.arrive_expecting(sizeof(ValueTile));
+        load_bytes(&shared.v[stage], strips, sizeof(ValueTile), filled);
+      }
+      __syncwarp();
+    }
+    pending_values.first = keys.first - kBlockN;
+    return keys.first;
+  }
+
+  HIPDNN_INLINE const u8* strips_of(const Block& block) const {
+    const i64 line = i64(block.rows.batch) * args.heads_v + block.head;
+    return params.value_strips + (line * params.padded_keys + block.first) * kWidthO;
   }
 
   HIPDNN_INLINE void load_queries(const Tile& tile) {
@@ -153,29 +189,30 @@ class Producer {
     }
   }
 
-  HIPDNN_INLINE void load_pending_values() {
+  template <bool kTransposed>
+  HIPDNN_INLINE void load_pending_values(ValuesOf<kTransposed> (&buffers)[Config::stages]) {
+    auto& ring = shared.ring_of_values();
+    const Block& block = pending_values;
     if (blocks == 0) {
-      if (elected()) shared.v_ring.filled[0].arrive();
-    } else if constexpr (is_fp8(kType)) {
+      if (elected()) ring.filled[0].arrive();
+    } else if constexpr (kTransposed) {
       if (blocks == 1) wait_for_previous_kernel();  // which transposes V
-      Mbarrier& filled = shared.v_ring.reserve(blocks);
+      Mbarrier& filled = ring.reserve(blocks);
       if (elected()) {
-        const Rows columns{pending_values.rows.batch, 0, Config::head_dim_v};
         filled.arrive_expecting(sizeof(ValueTile));
-        load_rows<1>(shared.v[shared.v_ring.stage(blocks)], params.v, columns, pending_values.head,
-                     0, filled, pending_values.first);
+        load_bytes(&buffers[ring.stage(blocks)], strips_of(block), sizeof(ValueTile), filled);
       }
     } else {
-      load_block(shared.v, shared.v_ring, blocks, params.v, pending_values, args.page_table_v,
-                 args.paging_v, params.page_rows_v);
+      load_block(buffers, ring, params.v, block, args.page_table_v, args.paging_v,
+                 params.page_rows_v);
     }
   }
 
   template <class Buffer>
   HIPDNN_INLINE void load_block(Buffer (&buffers)[Config::stages], Ring<Config::stages>& ring,
-                                u32 number, const RowsMap& map, Block block,
-                                const TensorArg& page_table, Paging paging, int page_rows) {
-    Buffer& buffer = buffers[ring.stage(number)];
+                                const RowsMap& map, Block block, const TensorArg& page_table,
+                                Paging paging, int page_rows) {
+    Buffer& buffer = buffers[ring.stage(blocks)];
 
     int buffer_row = 0;
     if constexpr (uses(kPaged)) {
@@ -192,7 +229,7 @@ class Producer {
       }
       block = {page, block.head, key - page_start};
     }
-    Mbarrier& filled = ring.reserve(number);
+    Mbarrier& filled = ring.reserve(blocks);
     if (uses(kPaged) ? buffer_row < kBlockN : elected()) {
       if (buffer_row == 0) filled.arrive_expecting(sizeof(Buffer));
       load_rows<kElementBytes>(buffer, map, block.rows, block.head, block.first, filled, 0,

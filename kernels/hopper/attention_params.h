@@ -58,6 +58,8 @@ struct ForwardParams {
   int split_rows;
   float* partial_o;
   float* partial_stats;
+  const u8* value_strips;  // for FP8, as in TransposeParams
+  int padded_keys;
   void* carried_o;  // CarriedSums for each consumer of each block, unless shared memory holds them
   AttentionArgs args;
 };
@@ -82,9 +84,10 @@ struct QueryScratch {
 // The floats in a query's dQ sums.
 HIPDNN_INLINE constexpr int dq_sums_width(int head_dim) { return head_dim > 64 ? 128 : 64; }
 
-// FP8 products need V with its keys contiguous: [batch, head, column, key] in the workspace.
+// FP8 products need V with its keys contiguous. The workspace gets it in strips of 16 keys:
+// [batch, head, strip, column, key].
 struct TransposeParams {
-  u8* transposed;
+  u8* strips;
   int padded_keys;  // a multiple of kTransposedKeys
   AttentionArgs args;
 };

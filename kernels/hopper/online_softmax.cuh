@@ -19,6 +19,10 @@ struct OnlineSoftmax {
   // show, and in the end overflow, so the reference is subtracted first.
   static constexpr float kLargestFolded = 1024;
 
+  // Rounding to a subnormal half gives a rough exponent in fixed point, in 64ths. The bias is a
+  // half's, less the mean error.
+  static constexpr float kRoughUnit = 0x1p-18f, kRoughBias = 15 - 0.0575f;
+
   float to_log2;  // positive: turns a score into a base-2 logit
 
   float gain_log2 = 0;  // every weight is 2 to this power too large, to suit FP8
@@ -26,6 +30,7 @@ struct OnlineSoftmax {
   float limit[2];       // a score above this needs raise_reference
   float offset[2];      // the FMA's addend
   float sum[2];         // this lane's share of the denominator
+  float guess[2];       // the addend for the functions that guess
 
   // Halving a gain leaves every rounding as it was, and lets weights exceed their reference by 8
   // times. An amax needs the true maximum, and so no such room. Rough weights follow no rounding
@@ -99,9 +104,14 @@ struct OnlineSoftmax {
     });
   }
 
-  // Whether the two functions below may be used by the warp: its exponents come from one FMA.
-  HIPDNN_INLINE bool can_guess() const {
-    return __all_sync(kAllLanes, limit[0] + limit[1] != -infinity());
+  // Must follow raise_reference, before either guess below. A row whose exponents do not come from
+  // one FMA makes every guess fail.
+  HIPDNN_INLINE void prepare_guesses() {
+    for (int row = 0; row < 2; ++row) {
+      guess[row] = Config::rough_weights ? (offset[row] + kRoughBias) * kRoughUnit : offset[row];
+      if (limit[row] == -infinity()) guess[row] = infinity();
+      asm volatile("" : "+f"(guess[row]));  // or each step finds it anew
+    }
   }
 
   // Finds the weights on the guess that no reference has to move, which spares the search of
@@ -115,7 +125,7 @@ struct OnlineSoftmax {
     Accumulator<kN> weights = scores;
     weights.each([&](float& weight, int element) {
       const int row = scores.row_of(element);
-      weight = fast_exp2(fmaf(weight, to_log2, offset[row]));
+      weight = fast_exp2(fmaf(weight, to_log2, guess[row]));
       float& part = parts[element / kPartSize][row];
       part = element % kPartSize == 2 * row ? weight : part + weight;
     });
@@ -135,40 +145,43 @@ struct OnlineSoftmax {
 
   // The same for E4M3 without the exponential unit, which would take as long as the products. A
   // number in fixed point, read as the bits of a half, is 2 to its power within 3%: half of what
-  // rounding to E4M3 then adds. The tensor cores could sum the weights for less, but would
-  // miss the many that round to zero.
-  template <int kN, int kSteps>
-  HIPDNN_INLINE bool try_rough_weights(const Accumulator<kN>& scores, Fragments<kSteps>& out) {
-    // Rounding to a subnormal half gives the fixed point, in 64ths. The bias is a half's, less the
-    // mean error.
-    constexpr float kUnit = 0x1p-18f, kBias = 15 - 0.0575f;
-    constexpr u32 kLargestFixed = 0x5f00 / 16;
-    const float slope = to_log2 * kUnit;
-    const float base[2] = {(offset[0] + kBias) * kUnit, (offset[1] + kBias) * kUnit};
-    u32 top = 0, parts[2] = {};
+  // rounding to E4M3 then adds.
+  template <int kN>
+  HIPDNN_INLINE bool try_rough_exponents(const Accumulator<kN>& scores,
+                                         u32 (&fixed)[kN / 4]) const {
+    constexpr u32 kLargestFixed = 0x5f00 / 16 * 0x10001;  // 448 in each half
+    const float slope = to_log2 * kRoughUnit;
+    u32 top = kLargestFixed;
     HIPDNN_UNROLL
-    for (int i = 0; i < kSteps * 4; ++i) {
-      u32 fixed[2];
+    for (int i = 0; i < kN / 4; ++i) {
+      const float* pair = &scores.at[2 * i];
+      asm("cvt.rn.relu.f16x2.f32 %0, %2, %1;"
+          : "=r"(fixed[i])
+          : "f"(fmaf(pair[0], slope, guess[i % 2])), "f"(fmaf(pair[1], slope, guess[i % 2])));
+      top = max_of_halves(top, fixed[i]);
+    }
+    return __all_sync(kAllLanes, top == kLargestFixed);
+  }
+
+  // The tensor cores could sum the weights for less, but would miss the many that round to zero.
+  template <int kSteps>
+  HIPDNN_INLINE void rough_weights(const u32* fixed, Fragments<kSteps>& out) {
+    u32 parts[2] = {};
+    // From the last word, the compiler needs no moves to free the registers of `out`.
+    HIPDNN_UNROLL
+    for (int i = kSteps * 4 - 1; i >= 0; --i) {
       u16 weights[2];
       HIPDNN_UNROLL
       for (int half = 0; half < 2; ++half) {
-        const float* pair = &scores.at[i / 2 * 8 + i % 2 * 2 + half * 4];
-        asm("cvt.rn.relu.f16x2.f32 %0, %2, %1;"
-            : "=r"(fixed[half])
-            : "f"(fmaf(pair[0], slope, base[i % 2])), "f"(fmaf(pair[1], slope, base[i % 2])));
-        const u32 halves = fixed[half] * 16;
-        parts[i % 2] = i < 2 && half == 0 ? halves : sum_of_halves(parts[i % 2], halves);
+        const u32 halves = fixed[i / 2 * 4 + i % 2 + half * 2] * 16;
+        parts[i % 2] =
+            i >= kSteps * 4 - 2 && half == 0 ? halves : sum_of_halves(parts[i % 2], halves);
         asm("cvt.rn.satfinite.e4m3x2.f16x2 %0, %1;" : "=h"(weights[half]) : "r"(halves));
       }
-      top = max_of_halves(max_of_halves(top, fixed[0]), fixed[1]);
       out.at[i / 4][i % 4] = weights[0] | u32(weights[1]) << 16;
     }
     out.pin();
-    const bool right = __all_sync(kAllLanes, max(top & 0xffff, top >> 16) <= kLargestFixed);
-    for (int row = 0; row < 2; ++row)
-      sum[row] +=
-          right ? unpack<DataType::HALF>(parts[row], 0) + unpack<DataType::HALF>(parts[row], 1) : 0;
-    return right;
+    for (int row = 0; row < 2; ++row) sum[row] += total_of_halves(parts[row]);
   }
 
   struct Total {

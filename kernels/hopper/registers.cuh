@@ -36,6 +36,15 @@ HIPDNN_INLINE u32 max_of_halves(u32 a, u32 b) {
   return a;
 }
 
+HIPDNN_INLINE float total_of_halves(u32 word) {
+  float total;
+  asm("{ .reg .b16 low, high; mov.b32 {low, high}, %1;\n"
+      "add.rn.f16 low, low, high; cvt.f32.f16 %0, low; }"
+      : "=f"(total)
+      : "r"(word));
+  return total;
+}
+
 // Over the four lanes that share a row.
 HIPDNN_INLINE float row_max(float x) {
   x = fmaxf(x, __shfl_xor_sync(kAllLanes, x, 1));

@@ -46,6 +46,27 @@ struct alignas(1024) SharedTile {
   }
 };
 
+// A matrix cut into strips of 16 bytes a row, with no swizzle. It suits data that we lay out
+// ourselves: any run of strips is one plain copy, and rows need not fill 128 bytes.
+template <int kRows, int kRowBytes>
+struct alignas(128) StripedTile {
+  uint4 strip[kRowBytes / 16][kRows];
+
+  struct Operand {
+    static constexpr bool transposed = false;
+    u32 address;
+
+    HIPDNN_INLINE u64 operator[](int step) const {
+      constexpr u32 kStripPitch = kRows << 16;
+      constexpr u64 kEightRowPitch = u64(8) << 32;
+      return kEightRowPitch | (address / 16 + (kStripPitch + step * 2 * kRows));
+    }
+  };
+
+  // The operand that sums along each row.
+  HIPDNN_INLINE Operand rows() const { return {shared_address(this)}; }
+};
+
 // A warpgroup's 64 x kN float32 tile. Each warp has 16 rows. A lane has two of them, lane / 4 and
 // 8 more, and in every 8 columns the two from 2 * (lane % 4).
 template <int kN>

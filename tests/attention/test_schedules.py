@@ -89,13 +89,15 @@ def test_streams_and_replays_do_not_take_each_others_tiles(torch):
     assert all(torch.equal(result, expected) for result in results)
 
 
-def fp8_attention(torch, arrays, stats):
+def fp8_attention(torch, arrays, stats, **options):
     """With no splits, which would keep each sum short."""
     graph = hipdnn.Graph(io_data_type=hipdnn.DataType.FLOAT)
     gain = torch.full((1, 1, 1, 1), 256.0, device="cuda")
     given = {graph.tensor_like(array): array for array in (*arrays, gain, 1 / gain)}
     q, k, v, scale_s, descale_s = given
-    outputs = graph.sdpa(q, k, v, scale_s=scale_s, descale_s=descale_s, generate_stats=stats)
+    outputs = graph.sdpa(
+        q, k, v, scale_s=scale_s, descale_s=descale_s, generate_stats=stats, **options
+    )
     for output in filter(None, outputs):
         output.set_output(True)
     return graph.build(hipdnn.Handle("cuda"), knobs={"splits": 1})(given)[outputs[0]]
@@ -112,6 +114,22 @@ def test_a_long_fp8_row_keeps_its_small_terms(torch, dim, stats, rise):
     exact = (q @ k.mT * dim**-0.5).softmax(-1) @ v
     error = fp8_attention(torch, arrays, stats) - exact
     assert error.norm() <= 2**-4 * exact.norm()  # one rounding to E4M3
+
+
+@pytest.mark.parametrize("dim", [64, 80, 128])
+@pytest.mark.parametrize("scale", [0.1, 2.0**20], ids=["usual", "too large to fold"])
+def test_a_long_fp8_window_starts_and_ends_anywhere(torch, dim, scale):
+    """Tiles start at many keys, carry their sums, and load values past the last key."""
+    length, left = 6143, 4501
+    q, k, v = inputs(torch, 1, (4, 2), length, length, dim)
+    # Small integers, whose products are exact and so tie or not as the formula's do.
+    arrays = [x.to(torch.float8_e4m3fn) for x in (q.round(), k.round(), v + 2)]
+    q, k, v = (x.double().repeat_interleave(4 // x.shape[1], 1) for x in arrays)
+    seen = torch.ones(length, length, dtype=torch.bool, device="cuda").tril().triu(-left)
+    exact = (q @ k.mT * scale).masked_fill(~seen, -torch.inf).softmax(-1) @ v
+    options = {"left_bound": left, "right_bound": 0, "attn_scale_value": scale}
+    error = fp8_attention(torch, arrays, False, **options) - exact
+    assert (error.norm(dim=-1) <= 2**-4 * exact.norm(dim=-1)).all()
 
 
 @pytest.mark.parametrize("stats", [False, True])

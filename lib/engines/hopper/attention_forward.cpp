@@ -54,16 +54,16 @@ class ForwardStep : public AttentionStep {
       if (knobs.saves_workspace) unsupported("FP8 values are transposed in the workspace");
       if (reads_once && args.seq_len_q * partition_.packed_heads < 64)
         unsupported("transposing FP8 values does not pay for so few queries");
-      v_ = {round_up(args.seq_len_kv, kTransposedKeys), args.heads_v, args.batch, args.head_dim_v,
-            tiles_.width_o};
-      transposed_bytes_ = size_t(args.batch) * args.heads_v * args.head_dim_v * v_.columns;
+      // The last block may start at any strip.
+      padded_keys_ = round_up(args.seq_len_kv + tiles_.block_n - 16, kTransposedKeys);
+      transposed_bytes_ = size_t(args.batch) * args.heads_v * args.head_dim_v * padded_keys_;
       if (!tiles_.carries_in_shared)
         carried_floats_ = size_t(std::min(schedule_.total, target.multiprocessors)) *
                           tiles_.block_m() * tiles_.width_o;
     }
     q_.check(args.q);
     k_.check(args.k);
-    v_.check(values(args, nullptr));
+    if (transposed_bytes_ == 0) v_.check(args.v);
     if (tiles_.bias_stages > 0) bias_rows(args, 0).check(args.bias);
   }
 
@@ -94,6 +94,7 @@ class ForwardStep : public AttentionStep {
                                   .set("block_n", tiles.block_n)
                                   .set("width_o", tiles.width_o)
                                   .set("stages", tiles.stages)
+                                  .set("one_ring", tiles.one_ring)
                                   .set("query_stages", tiles.query_stages)
                                   .set("bias_stages", tiles.bias_stages)
                                   .set("quick_steps", tiles.quick_steps)
@@ -106,9 +107,9 @@ class ForwardStep : public AttentionStep {
   }
 
   void launch(const AttentionArgs& args, std::byte* workspace, Stream stream) const override {
+    u8* strips = reinterpret_cast<u8*>(workspace);
     ForwardParams params{.q = q_.map(args.q),
                          .k = k_.map(args.k),
-                         .v = v_.map(values(args, workspace)),
                          .schedule = schedule_,
                          .packed_heads = partition_.packed_heads,
                          .packed_heads_reciprocal = ceil_div(1 << 16, partition_.packed_heads),
@@ -117,7 +118,10 @@ class ForwardStep : public AttentionStep {
                          .page_rows_v = v_.box_rows,
                          .first_split_row = first_split_row_,
                          .split_rows = split_rows_,
+                         .value_strips = strips,
+                         .padded_keys = padded_keys_,
                          .args = args};
+    if (transposed_bytes_ == 0) params.v = v_.map(args.v);
     if (tiles_.bias_stages > 0) params.bias = bias_rows(args, tiles_.block_m()).map(args.bias);
     if (dynamic_) params.schedule.counter = tile_counter_for(stream);
     float* floats = reinterpret_cast<float*>(workspace + transposed_bytes_);
@@ -134,7 +138,7 @@ class ForwardStep : public AttentionStep {
       gpu_->launch(kernels_[kTranspose],
                    {.blocks = unsigned(transposed_bytes_ / args.head_dim_v / kTransposedKeys),
                     .threads = 128},
-                   TransposeParams{reinterpret_cast<u8*>(workspace), v_.columns, args}, stream);
+                   TransposeParams{strips, padded_keys_, args}, stream);
     }
     gpu_->launch(kernels_[kFirstVariant + partition_.variant],
                  persistent_shape(schedule_.total, tiles_.consumers, transposed_bytes_ > 0), params,
@@ -152,14 +156,6 @@ class ForwardStep : public AttentionStep {
   }
 
   size_t partial_rows() const { return size_t(split_rows_) * partition_.splits; }
-
-  // The tensor that the kernel loads values from.
-  TensorArg values(const AttentionArgs& args, std::byte* transposed) const {
-    if (transposed_bytes_ == 0) return args.v;
-    const i64 head = i64(v_.rows) * v_.columns;
-    return {
-        .data = transposed, .stride = {head * v_.heads, head, v_.columns, 1}, .type = args.v.type};
-  }
 
   RowsLayout key_layout(int heads, int columns, const TensorArg& page_table, Paging paging) const {
     if (!problem_.has(kPaged)) return key_rows(problem_.args, heads, columns, tiles_.block_n);
@@ -186,7 +182,7 @@ class ForwardStep : public AttentionStep {
   bool dynamic_;
   size_t transposed_bytes_ = 0, carried_floats_ = 0;
   int64_t first_split_row_ = 0;
-  int split_rows_ = 0;
+  int split_rows_ = 0, padded_keys_ = 0;
   RowsLayout q_, k_, v_;
 };
 

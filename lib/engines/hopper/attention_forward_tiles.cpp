@@ -102,6 +102,8 @@ std::vector<ForwardTiles> forward_variants(const AttentionProblem& problem) {
       tiles.query_stages = needs_registers || args.head_dim_v <= 96 ? 2 : 1;
       if (!needs_registers) {
         tiles.consumers = 3;
+        tiles.stages = 4;
+        tiles.one_ring = true;
         tiles.block_n = args.head_dim_v <= 64 ? 128 : 96;
         tiles.step_time = 1.25;
       }
@@ -133,6 +135,7 @@ std::vector<ForwardTiles> forward_variants(const AttentionProblem& problem) {
     three.step_time = widest <= 64 ? 1.25 : widest <= 96 ? 1.3 : 1.43;
     three.query_stages = widest <= 96 ? 2 : 1;
     three.stages = three.block_n == 96 ? 2 : 4;
+    three.one_ring = widest <= 64;
     // These would then spill.
     if (problem.has(widest <= 64 ? kLeftBound | kLengths : kLeftBound)) three.quick_steps = false;
   }

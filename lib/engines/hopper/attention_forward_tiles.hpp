@@ -16,6 +16,7 @@ struct ForwardTiles {
   int block_n = 128;
   int width_o = 0;
   int stages = 2;
+  bool one_ring = false;  // K and V share their barriers
   int query_stages = 1;
   int bias_stages = 0;
   bool quick_steps = false;

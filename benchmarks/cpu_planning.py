@@ -16,7 +16,7 @@ from collections.abc import Callable
 
 import hipdnn
 from hipdnn import PointwiseMode as Mode
-from hipdnn import _engines
+from hipdnn._plans import engines
 
 SIZES = (65, 655, 6553, 65536)
 
@@ -69,7 +69,7 @@ def measure(
     graph.build_operation_graph(handle)
     lowered = graph.descriptor
     planning = seconds(
-        lambda: _engines.plan(handle, lowered, _engines.rank(handle, lowered, None), {})
+        lambda: engines.plan(handle, lowered, engines.rank(handle, lowered, None), {})
     )
     return [planning, building, collecting, adding]
 

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 KERNELS = Path(__file__).resolve().parent
-FOLDERS = ("common", "gpu", "hopper")
+FOLDERS = ("common", "gpu", "hopper", "nvidia")
 SUFFIXES = (".h", ".hpp", ".cuh", ".cu", ".hip")
 
 

@@ -1,7 +1,11 @@
 # Each is compiled once for each instruction set.
-kernel_files = files('kernels.cpp', 'products/kernels.cpp')
-kernel_files += files('sweep.cpp', 'sweep_direct.cpp')
-kernel_files += files('epilogue.cpp')
+kernel_files = files(
+  'attention/kernels.cpp',
+  'epilogue.cpp',
+  'gemm/kernels.cpp',
+  'reduce/direct.cpp',
+  'reduce/kernels.cpp',
+)
 
 instruction_sets = {'baseline': []}
 if host_machine.cpu_family() == 'x86_64' and get_option('avx')
@@ -21,6 +25,7 @@ foreach isa, isa_args : instruction_sets
     cpp_args: isa_args + ['-DHIPDNN_CPU_ISA=' + isa, '-ffp-contract=fast', '-fno-math-errno'],
     include_directories: includes,
     gnu_symbol_visibility: 'inlineshidden',
+    override_options: ['optimization=3'],
     pic: true,
   )
 endforeach

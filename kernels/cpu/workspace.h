@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "cpu/kernels.h"
+#include "cpu/attention/kernels.h"
 #include "cpu/matrix.h"
 #include "runtime/thread_pool.hpp"
 

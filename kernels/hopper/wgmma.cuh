@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/data_type.h"
-#include "hopper/sync.cuh"
+#include "nvidia/sync.cuh"
 
 namespace hipdnn::hopper {
 

@@ -5,9 +5,9 @@
 
 #include "api/boundary.hpp"
 #include "descriptors/graph_descriptors.hpp"
-#include "engines/planner.hpp"
 #include "graph/codec.hpp"
 #include "hipdnn_ext.h"
+#include "planner/planner.hpp"
 #include "runtime/cache_folder.hpp"
 #include "runtime/kernel_cache.hpp"
 #include "runtime/kernel_usage.hpp"

@@ -1,9 +1,9 @@
 // Entry points that save and load execution plans.
 #include "api/boundary.hpp"
 #include "descriptors/execution_descriptors.hpp"
-#include "engines/builtin.hpp"
 #include "graph/codec.hpp"
 #include "hipdnn_ext.h"
+#include "planner/builtin.hpp"
 #include "plugins/plugin_engine.hpp"
 
 using namespace hipdnn;

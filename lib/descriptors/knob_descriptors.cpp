@@ -1,7 +1,7 @@
 #include "descriptors/knob_descriptors.hpp"
 
 #include "descriptors/attribute.hpp"
-#include "engines/knob_codec.hpp"
+#include "planner/knob_codec.hpp"
 
 namespace hipdnn {
 namespace {

@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "descriptors/descriptor.hpp"
-#include "engines/executable.hpp"
+#include "planner/executable.hpp"
 
 namespace hipdnn {
 

@@ -5,24 +5,9 @@
 #include <optional>
 #include <span>
 
-#include "engines/fusion.hpp"
+#include "engines/step.hpp"
 
 namespace hipdnn {
-
-// One node to plan. It has passed the rules. The references end with the call.
-struct Work {
-  const Graph& graph;
-  const Node& node;
-  const Target& target;
-  const Knobs& knobs;
-  const Fusion* fusion;              // null unless the family has a main result, or is pointwise
-  const Fusion* prologue = nullptr;  // only for a row norm on a GPU
-
-  Operand operand(Field<const Tensor*> field) const { return {graph, node.get(field)}; }
-  Scalar scalar(Field<const Tensor*> field, double otherwise = 0) const {
-    return {graph, node.get(field), otherwise};
-  }
-};
 
 struct Family {
   OperationKind kind;

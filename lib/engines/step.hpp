@@ -7,23 +7,9 @@
 #include <span>
 #include <vector>
 
-#include "runtime/device.hpp"
+#include "problems/work.hpp"
 
 namespace hipdnn {
-
-// What a caller can choose through an engine config. engines/knobs.cpp names them.
-struct Knobs {
-  int64_t deterministic = 0;  // 1: gradients are bit-identical from run to run
-  int64_t fuse = 1;  // 1: pointwise nodes share kernels, with each other and with the node before
-  int64_t tile = 0, splits = 0;  // steps read these through Choices
-  int64_t workspace_limit = INT64_MAX;
-
-  // The planner meets the limit by planning again with these, so no step has to read it.
-  int64_t split_cap = INT64_MAX;  // on the cost models' splits
-  bool saves_workspace = false;   // a step does without scratch space if it can, however slowly
-
-  bool operator==(const Knobs&) const = default;
-};
 
 // Where a step's cost model meets the knobs. A call notes what the step could do, from which come
 // the knobs' ranges, and gives what it must do. A step that lacks the candidate that was asked for
@@ -46,14 +32,6 @@ struct Choices {
   }
 
   int64_t tiles = 0, most_splits = 1, automatic_splits = 1;
-};
-
-struct Invocation {
-  // One for each tensor of the graph, in its order. Virtual tensors point into the workspace, and
-  // pass-by-value scalars point to the host.
-  std::span<void* const> pointers;
-  std::byte* workspace;  // this step's scratch space: aligned to 256 bytes, contents undefined
-  Stream stream;
 };
 
 class Step {

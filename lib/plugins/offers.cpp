@@ -1,6 +1,6 @@
 #include "plugins/offers.hpp"
 
-#include "engines/builtin.hpp"
+#include "planner/builtin.hpp"
 #include "plugins/plugin_engine.hpp"
 
 namespace hipdnn {

@@ -1,8 +1,8 @@
 // Asks all of a handle's engines about one graph: the built-in ones, then each plugin's.
 #pragma once
 
-#include "engines/executable.hpp"
-#include "engines/planner.hpp"
+#include "planner/executable.hpp"
+#include "planner/planner.hpp"
 
 namespace hipdnn {
 

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "engines/knob_codec.hpp"
 #include "graph/codec.hpp"
 #include "graph/limits.hpp"
+#include "planner/knob_codec.hpp"
 
 namespace hipdnn {
 namespace {

@@ -1,7 +1,7 @@
 // A plugin's engines, as the descriptors see them.
 #pragma once
 
-#include "engines/executable.hpp"
+#include "planner/executable.hpp"
 #include "plugins/session.hpp"
 
 namespace hipdnn {

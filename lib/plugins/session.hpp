@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "engines/engine.hpp"
+#include "planner/engine.hpp"
 #include "plugins/plugin.hpp"
 #include "runtime/device.hpp"
 #include "support/log_callbacks.hpp"

@@ -14,4 +14,5 @@ sources += files(
   'system.cpp',
   'target.cpp',
   'tensor_map.cpp',
+  'thread_pool.cpp',
 )

@@ -12,9 +12,6 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from . import backend, ops
 from ._arrays.device_array import DeviceArray, DeviceBuffer
-from ._attention import SdpaOptions, sdpa, sdpa_backward
-from ._autotune import AutotuneResult
-from ._engines import EngineAnswer, HeuristicMode
 from ._errors import (
     ErrorCode,
     ExecutionError,
@@ -22,6 +19,7 @@ from ._errors import (
     InvalidGraphError,
     UnsupportedGraphError,
 )
+from ._functional.attention import SdpaOptions, sdpa, sdpa_backward
 from ._functional.builder import PlanOptions
 from ._functional.convolution import conv, conv_backward
 from ._functional.matmul import matmul, matmul_backward
@@ -35,12 +33,21 @@ from ._functional.norms import (
     rms_norm_backward,
 )
 from ._functional.pooling import avg_pool, avg_pool_backward, max_pool, max_pool_backward
-from ._graph import Graph
-from ._handle import EngineInfo, Handle, create_handle, destroy_handle, get_stream, set_stream
-from ._knobs import BehaviorNote, Knob, KnobSetting
-from ._logging import get_log_level, set_log_level
-from ._plan import Plan
-from ._plugins import (
+from ._graph.graph import Graph
+from ._plans.autotune import AutotuneResult
+from ._plans.engines import EngineAnswer, HeuristicMode
+from ._plans.knobs import BehaviorNote, Knob, KnobSetting
+from ._plans.plan import Plan
+from ._runtime.handle import (
+    EngineInfo,
+    Handle,
+    create_handle,
+    destroy_handle,
+    get_stream,
+    set_stream,
+)
+from ._runtime.logging import get_log_level, set_log_level
+from ._runtime.plugins import (
     PluginLoadingMode,
     PluginUnloadingMode,
     engine_id_to_name,
@@ -48,9 +55,9 @@ from ._plugins import (
     set_engine_plugin_paths,
     set_plugin_unload_mode,
 )
-from ._tensor import ScalarType, Tensor
 from .backend._library import include_dir, library_path
 from .ops import *  # noqa: F403
+from .ops.tensor import ScalarType, Tensor
 
 # AMD's hipDNN has both spellings.
 TensorAttributes = Tensor

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import simulator
 from abi.parts import recipe_of
-from hipdnn import _saved_plans
+from hipdnn._plans import saved_plans
 from python.support import assert_close, attention, attention_graph, qkv
 
 CPU = hipdnn.Handle("cpu")
@@ -63,7 +63,7 @@ def test_changed_graph_is_not_saved_with_its_old_plan():
 
 def test_arrays_are_checked_against_the_plans_own_graph():
     small, large = built(), built((2, 3, 500, 8))
-    data = _saved_plans.save_with_graph(large.plan.descriptor, small.descriptor)
+    data = saved_plans.save_with_graph(large.plan.descriptor, small.descriptor)
     with pytest.warns(UserWarning, match="another graph"):
         loaded = hipdnn.Graph.from_binary(CPU, data)
     loaded.build(CPU)

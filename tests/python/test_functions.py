@@ -11,7 +11,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from hipdnn import DeviceArray, InvalidGraphError, UnsupportedGraphError
-from hipdnn._calls import _prepare
+from hipdnn._functional.calls import _prepare
 
 from .support import assert_close, random
 

@@ -6,7 +6,7 @@ import hipdnn
 import numpy as np
 import pytest
 from hipdnn import InvalidGraphError, UnsupportedGraphError
-from hipdnn._calls import PLAN_CACHE_SIZE, _prepare
+from hipdnn._functional.calls import PLAN_CACHE_SIZE, _prepare
 
 from .support import DIM, assert_close, attention, qkv, random, run_python
 

@@ -5,8 +5,8 @@
 
 #include "api/boundary.hpp"
 #include "descriptors/graph_descriptors.hpp"
-#include "engines/planner.hpp"
-#include "engines/saved_plan.hpp"
+#include "planner/planner.hpp"
+#include "planner/saved_plan.hpp"
 #include "graph/codec.hpp"
 
 namespace client {

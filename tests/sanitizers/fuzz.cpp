@@ -2,7 +2,7 @@
 #include <random>
 
 #include "calls.hpp"
-#include "engines/saved_plan.hpp"
+#include "planner/saved_plan.hpp"
 #include "exercise.hpp"
 #include "graph/codec.hpp"
 #include "mutate.hpp"

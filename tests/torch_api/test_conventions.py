@@ -60,7 +60,7 @@ def test_the_determinism_flag_reaches_every_plan(monkeypatch, name):
         return build(graph, handle, **options)
 
     monkeypatch.setattr(hipdnn.Graph, "_build_launcher", spy)
-    hipdnn._calls._prepare.cache_clear()
+    hipdnn._functional.calls._prepare.cache_clear()
     EXAMPLES[name].to("cpu", torch.float32).run()
     with deterministic_algorithms():
         EXAMPLES[name].to("cpu", torch.float32).run()

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "hopper/convolution/windows.cuh"
-#include "hopper/products/gemm.cuh"
+#include "hopper/gemm/gemm.cuh"
 
 namespace hipdnn::hopper {
 

@@ -4,7 +4,7 @@
 
 #include "gpu/epilogue.h"
 #include "hopper/convolution/launch.h"
-#include "hopper/sync.cuh"
+#include "nvidia/sync.cuh"
 
 namespace hipdnn::hopper {
 

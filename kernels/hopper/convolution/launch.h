@@ -2,7 +2,7 @@
 // groups that are too narrow for a slab joined into bundles: see engines/hopper/convolution/.
 #pragma once
 
-#include "hopper/products/launch.h"
+#include "hopper/gemm/launch.h"
 
 namespace hipdnn::hopper {
 

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "hopper/convolution/launch.h"
-#include "hopper/products/gemm.cuh"
+#include "hopper/gemm/gemm.cuh"
 
 namespace hipdnn::hopper {
 

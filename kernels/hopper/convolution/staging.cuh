@@ -5,7 +5,7 @@
 #pragma once
 
 #include "hopper/convolution/launch.h"
-#include "hopper/sync.cuh"
+#include "nvidia/sync.cuh"
 
 namespace hipdnn::hopper {
 

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "hopper/convolution/launch.h"
-#include "hopper/products/slabs.cuh"
+#include "hopper/gemm/slabs.cuh"
 
 namespace hipdnn::hopper {
 

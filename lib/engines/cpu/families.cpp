@@ -1,8 +1,8 @@
 // The operations that the CPU has kernels for.
-#include "engines/cpu/attention.hpp"
+#include "engines/cpu/attention/step.hpp"
+#include "engines/cpu/gemm/steps.hpp"
 #include "engines/cpu/pointwise.hpp"
-#include "engines/cpu/products.hpp"
-#include "engines/cpu/sweep.hpp"
+#include "engines/cpu/reduce/step.hpp"
 #include "engines/every_family.hpp"
 
 namespace hipdnn::cpu {

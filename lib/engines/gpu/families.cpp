@@ -1,9 +1,9 @@
 // The operations that have portable GPU kernels.
 #include "engines/every_family.hpp"
-#include "engines/gpu/attention.hpp"
+#include "engines/gpu/attention/attention.hpp"
+#include "engines/gpu/gemm/step.hpp"
 #include "engines/gpu/pointwise.hpp"
-#include "engines/gpu/products/step.hpp"
-#include "engines/gpu/sweep.hpp"
+#include "engines/gpu/reduce/step.hpp"
 
 namespace hipdnn::gpu {
 namespace {

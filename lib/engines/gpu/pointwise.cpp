@@ -4,9 +4,9 @@
 #include <climits>
 #include <cmath>
 
-#include "engines/config_text.hpp"
-#include "engines/gpu/batches.hpp"
+#include "engines/gpu/reduce/batches.hpp"
 #include "gpu/pointwise_launch.h"
+#include "runtime/config_text.hpp"
 
 namespace hipdnn::gpu {
 namespace {

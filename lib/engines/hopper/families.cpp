@@ -1,8 +1,8 @@
 // The operations that have kernels of their own for sm_90.
 #include "engines/family.hpp"
-#include "engines/hopper/attention.hpp"
+#include "engines/hopper/attention/attention.hpp"
 #include "engines/hopper/convolution/step.hpp"
-#include "engines/hopper/products/plan.hpp"
+#include "engines/hopper/gemm/plan.hpp"
 #include "graph/operations.hpp"
 
 namespace hipdnn::hopper {

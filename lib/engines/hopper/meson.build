@@ -1,12 +1,4 @@
-sources += files('families.cpp')
-sources += files(
-  'attention.cpp',
-  'attention_backward.cpp',
-  'attention_forward.cpp',
-  'attention_forward_tiles.cpp',
-  'attention_layout.cpp',
-  'tile_counters.cpp',
-  'wgmma_text.cpp',
-)
+sources += files('families.cpp', 'wgmma_text.cpp')
+subdir('attention')
 subdir('convolution')
-subdir('products')
+subdir('gemm')

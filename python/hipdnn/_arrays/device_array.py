@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._errors import InvalidGraphError
-from .._handle import Handle, shared_handle
+from .._runtime.handle import Handle, shared_handle
 from ..backend import check, ffi, lib
 from . import dlpack
 from .layout import Layout, host_array, strided_layout

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from .._dtypes import FROM_DLPACK, TO_DLPACK
 from .._errors import InvalidGraphError, UnsupportedGraphError
+from ..ops.dtypes import FROM_DLPACK, TO_DLPACK
 from ..ops.inference import packed_strides
 from .layout import Layout, View, check_aligned, unknown_type
 

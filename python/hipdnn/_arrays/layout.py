@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._dtypes import FROM_NUMPY, TO_NUMPY
 from .._errors import InvalidGraphError
 from ..ops import DataType
+from ..ops.dtypes import FROM_NUMPY, TO_NUMPY
 from ..ops.inference import packed_strides
 
 

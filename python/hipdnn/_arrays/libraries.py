@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from .._dtypes import TO_NUMPY
 from .._errors import InvalidGraphError, UnsupportedGraphError
+from ..ops.dtypes import TO_NUMPY
 from . import dlpack
 from .device_array import DeviceArray
 from .layout import Layout, View, check_aligned, host_array, strided_layout, unknown_type

@@ -11,14 +11,14 @@ import torch
 from torch.nn import functional
 
 from .._arrays.device_array import DeviceArray
-from .._dtypes import TO_NUMPY
 from .._errors import UnsupportedGraphError
-from .._graph import Graph
-from .._tensor import Tensor
-from .._validation import node_label, tensors_of
-from .._wording import settings_of
+from .._graph.graph import Graph
+from .._graph.validation import node_label, tensors_of
+from .._graph.wording import settings_of
 from ..ops import ConvolutionMode, DiagonalAlignment
+from ..ops.dtypes import TO_NUMPY
 from ..ops.fields import Role
+from ..ops.tensor import Tensor
 from .contest import Call
 
 # From a node's inputs, by port, to its outputs.

@@ -8,14 +8,14 @@ from typing import Any, Literal, TypedDict
 
 import numpy as np
 
-from .. import _calls
 from .._arrays import Layout
 from .._errors import InvalidGraphError, UnsupportedGraphError
-from .._graph import Graph
-from .._handle import shared_handle
-from .._tensor import Tensor
+from .._graph.graph import Graph
+from .._runtime.handle import shared_handle
 from ..ops import DataType, PointwiseMode, ReductionMode
 from ..ops.inference import packed_strides
+from ..ops.tensor import Tensor
+from . import calls
 
 Activation = Literal["relu", "gelu", "gelu_tanh", "silu", "sigmoid", "tanh"]
 
@@ -55,14 +55,14 @@ def run(
         if array is not None:
             given[name] = array
     for name, value in scalars.items():
-        if not isinstance(value, _calls.NUMBERS) or value < 0:
+        if not isinstance(value, calls.NUMBERS) or value < 0:
             raise InvalidGraphError(f"{name} must be a number, at least 0, not {value!r}")
     frozen = tuple(settings)
     try:
         hash(frozen)
     except TypeError:
         frozen = _frozen(frozen)
-    return tuple(_calls.run(_prepare, given, scalars, build, frozen, tuple(options.items())))
+    return tuple(calls.run(_prepare, given, scalars, build, frozen, tuple(options.items())))
 
 
 def _frozen(setting: Any) -> Any:
@@ -78,7 +78,7 @@ def _prepare(
     build: Callable[..., None],
     settings: tuple[Any, ...],
     option_items: tuple[tuple[str, Any], ...],
-) -> _calls.Call:
+) -> calls.Call:
     name, options = f"hipdnn.{build.__name__.removeprefix('_')}", dict(option_items)
     engine, deterministic = options.pop("engine", None), options.pop("deterministic", None)
     if options:
@@ -214,14 +214,14 @@ class Builder:
         self._positions[result] = len(self._names) + len(self._outputs)
         self._outputs.append(Layout(data_type, dim[axes], tuple(stride)[axes], self._device))
 
-    def finish(self, engine: str | None, deterministic: bool) -> _calls.Call:
+    def finish(self, engine: str | None, deterministic: bool) -> calls.Call:
         if not self._outputs:
             raise InvalidGraphError(f"{self.name} is asked for no gradient")
         handle = shared_handle(self._device)
         plan = self.graph._build_launcher(handle, engine=engine, deterministic=deterministic)
-        return _calls.Call(
+        return calls.Call(
             plan=plan,
             scalar_types=[self.sum_type] * self._scalar_count,
             outputs=[(layout, None) for layout in self._outputs],
-            in_plan_order=_calls.pointer_order(plan, self._positions),
+            in_plan_order=calls.pointer_order(plan, self._positions),
         )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, Unpack
 
 from .._errors import InvalidGraphError
-from .._graph import Graph
+from .._graph.graph import Graph
 from .builder import Activation, Builder, PlanOptions, flag, is_integer, run
 from .windows import Padding, Sizes, paddings, per_axis
 

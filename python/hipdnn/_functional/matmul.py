@@ -7,8 +7,8 @@ import math
 from typing import Any, Unpack
 
 from .._errors import InvalidGraphError
-from .._graph import Graph
-from .._tensor import Tensor
+from .._graph.graph import Graph
+from ..ops.tensor import Tensor
 from .builder import Activation, Builder, PlanOptions, flag, run
 
 

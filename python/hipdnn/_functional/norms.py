@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any, Unpack
 
 from .._errors import InvalidGraphError
-from .._tensor import Tensor
 from ..ops import NormFwdPhase, PointwiseMode
+from ..ops.tensor import Tensor
 from .builder import Activation, Builder, PlanOptions, flag, run
 
 _CHANNELS = slice(1, 2)

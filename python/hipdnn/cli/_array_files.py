@@ -13,8 +13,8 @@ from typing import BinaryIO
 import numpy as np
 
 from .._errors import InvalidGraphError
-from .._tensor import Tensor
-from .._wording import tensor_name
+from .._graph.wording import tensor_name
+from ..ops.tensor import Tensor
 from ._cases import Case
 from ._memory import Array, Arrays, Memory, bytes_of
 

@@ -18,8 +18,8 @@ from .._bench.clock_timing import CLOCK
 from .._bench.contest import Result, Timer
 from .._bench.suites import SUITES, Entry, entries_of, prepare_pytorch
 from .._errors import HipdnnError, InvalidGraphError
-from .._handle import Handle
-from .._wording import plain
+from .._graph.wording import plain
+from .._runtime.handle import Handle
 from ._cases import find_cases
 from ._common import CaseOption, DeviceOption, EngineOption, output_file, print_table, report, say
 from ._graph_contests import back_to_back, graph_entry

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from .._errors import HipdnnError, InvalidGraphError
-from .._graph import Graph
+from .._graph.graph import Graph
 from ._common import report
 
 _SIDECARS = (".meta.json", "support.json")

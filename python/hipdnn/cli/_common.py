@@ -14,7 +14,7 @@ from typing import Annotated, BinaryIO
 import typer
 
 from .._errors import HipdnnError
-from .._wording import plain
+from .._graph.wording import plain
 
 GraphPath = Annotated[
     Path,

@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from .. import ops
-from .._graph import Graph
-from .._tensor import Tensor
+from .._graph.graph import Graph
 from ..ops import DataType
 from ..ops.fields import Role
+from ..ops.tensor import Tensor
 from ._memory import Array
 
 # A few roundings of the largest value. The two widest types also leave room for long sums.

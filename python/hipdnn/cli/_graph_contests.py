@@ -9,13 +9,13 @@ from typing import Any
 
 from .. import ops
 from .._arrays.device_array import DeviceBuffer
-from .._autotune import _runs_in_a_round, _time
 from .._bench.contest import Call, Contest, Timer, require_right
 from .._bench.suites import Entry
 from .._errors import UnsupportedGraphError
-from .._graph import Graph
-from .._handle import Handle
-from .._wording import plain
+from .._graph.graph import Graph
+from .._graph.wording import plain
+from .._plans.autotune import _runs_in_a_round, _time
+from .._runtime.handle import Handle
 from ._array_files import read_bundle
 from ._cases import Case
 from ._common import report

@@ -8,15 +8,15 @@ from typing import Annotated
 
 import typer
 
-from .._drawing import draw
 from .._errors import HipdnnError
-from .._graph import Graph
-from .._handle import Handle
-from .._tensor import Tensor
-from .._validation import tensors_of
-from .._wording import settings_of, tensor_name
+from .._graph.drawing import draw
+from .._graph.graph import Graph
+from .._graph.validation import tensors_of
+from .._graph.wording import settings_of, tensor_name
+from .._runtime.handle import Handle
 from ..ops import Operation
 from ..ops.fields import Role
+from ..ops.tensor import Tensor
 from ._cases import read_graph
 from ._common import CaseOption, DeviceOption, GraphPath, counted, output_file, print_table, say
 from ._memory import written_by

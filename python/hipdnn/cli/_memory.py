@@ -10,13 +10,13 @@ import numpy as np
 
 from .._arrays.device_array import DeviceArray
 from .._arrays.layout import Layout, host_array
-from .._bindings import layout_of
 from .._errors import UnsupportedGraphError
-from .._plan import Plan
-from .._tensor import Tensor
-from .._validation import tensors_of
+from .._graph.validation import tensors_of
+from .._plans.bindings import layout_of
+from .._plans.plan import Plan
 from ..ops import Operation
 from ..ops.fields import Role
+from ..ops.tensor import Tensor
 
 Array = np.ndarray[Any, Any]
 Arrays = dict[Tensor, Array]

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from .. import ops
-from .._dtypes import SUB_BYTE_BITS, TO_NUMPY
-from .._graph import Graph
-from .._handle import Handle
-from .._tensor import Tensor
+from .._graph.graph import Graph
+from .._runtime.handle import Handle
 from ..ops import DataType, Operation, PointwiseMode, ReductionMode
+from ..ops.dtypes import SUB_BYTE_BITS, TO_NUMPY
 from ..ops.fields import Role
 from ..ops.inference import packed_strides
+from ..ops.tensor import Tensor
 from ._memory import Arrays, Memory
 
 _POSITIVE_PORTS = ("variance", "prev_running_variance", "inv_variance", "inv_rms")

@@ -10,9 +10,9 @@ import numpy as np
 import typer
 
 from .._errors import ExecutionError, InvalidGraphError
-from .._handle import Handle
-from .._tensor import Tensor
-from .._wording import tensor_name
+from .._graph.wording import tensor_name
+from .._runtime.handle import Handle
+from ..ops.tensor import Tensor
 from ._array_files import read_bundle, read_npz, write_npz
 from ._cases import Case, find_cases
 from ._common import (

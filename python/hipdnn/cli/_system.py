@@ -11,8 +11,8 @@ import typer
 
 from .. import __version__
 from .._errors import HipdnnError
-from .._graph import Graph
-from .._handle import Handle
+from .._graph.graph import Graph
+from .._runtime.handle import Handle
 from ..backend import check, lib
 from ..backend._library import library_path, read_sized
 from ..ops import DataType

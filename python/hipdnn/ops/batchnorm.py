@@ -23,7 +23,7 @@ from .methods import GraphMethods, configure
 from .operation import Operation
 
 if TYPE_CHECKING:
-    from hipdnn._tensor import Tensor
+    from hipdnn.ops.tensor import Tensor
 
 _RUNNING = (
     "prev_running_mean",

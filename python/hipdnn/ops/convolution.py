@@ -24,7 +24,7 @@ from .methods import GraphMethods, configure
 from .operation import Operation
 
 if TYPE_CHECKING:
-    from hipdnn._tensor import Tensor
+    from hipdnn.ops.tensor import Tensor
 
 
 @dataclass(kw_only=True, eq=False)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from .enums import DataType
 
 if TYPE_CHECKING:
-    from hipdnn._tensor import Tensor
+    from hipdnn.ops.tensor import Tensor
 
 
 def infer_type(tensor: Tensor | None, data_type: DataType) -> None:

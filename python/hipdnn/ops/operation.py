@@ -13,7 +13,7 @@ from .fields import Field, Kind, Role, Schema, accessors
 from .inference import infer_type
 
 if TYPE_CHECKING:
-    from hipdnn._tensor import Tensor
+    from hipdnn.ops.tensor import Tensor
 
 
 @dataclass(kw_only=True, eq=False)

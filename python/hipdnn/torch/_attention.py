@@ -9,9 +9,9 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from .. import _attention_plan, _calls
 from .._arrays import Layout
 from .._errors import InvalidGraphError, UnsupportedGraphError
+from .._functional import attention_plan, calls
 from ._operators import Derivative, Operator, needs_gradient, where_wanted
 from ._tensors import autocast_down, empty_like, sum_dtype, with_real_rows
 
@@ -114,7 +114,7 @@ def _on_device(name: str, value: int | Tensor | None, q: Tensor) -> Tensor | Non
 def _run(arrays: dict[str, Tensor], settings: Sequence[Any], outputs: tuple[str, ...]) -> list[Any]:
     scalars = {} if settings[0] is None else {"scale": settings[0]}
     always_deterministic = torch.are_deterministic_algorithms_enabled()
-    return _calls.run(_prepare, arrays, scalars, settings[1:], always_deterministic, outputs)
+    return calls.run(_prepare, arrays, scalars, settings[1:], always_deterministic, outputs)
 
 
 def _prepare(
@@ -123,12 +123,12 @@ def _prepare(
     settings: tuple[Any, ...],
     always_deterministic: bool,
     outputs: tuple[str, ...],
-) -> _calls.Call:
+) -> calls.Call:
     options = dict(zip(list(_SETTINGS)[1:], settings, strict=True))
     options["window"] = options.pop("left"), options.pop("right")
     if always_deterministic:
         options["deterministic"] = True
-    return _attention_plan.prepare(inputs, scalars, tuple(options.items()), outputs)
+    return attention_plan.prepare(inputs, scalars, tuple(options.items()), outputs)
 
 
 def _register(name: str, optional: tuple[str, ...]) -> Operator:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .._errors import InvalidGraphError
 from .._functional import builder as graphs
-from .._graph import Graph
+from .._graph.graph import Graph
 from ..ops.inference import packed_strides
 from ._operators import Derivative, Operator, only_wanted, where_wanted, zeros_if_empty
 from ._tensors import (

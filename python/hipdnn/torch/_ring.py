@@ -14,8 +14,8 @@ import torch
 from torch import Tensor, distributed
 from torch.autograd.function import once_differentiable
 
-from .._attention import sdpa, sdpa_backward
 from .._errors import InvalidGraphError
+from .._functional.attention import sdpa, sdpa_backward
 from ._tensors import autocast_down, plan_options, sum_dtype
 
 _ALL = slice(None)

@@ -2,7 +2,7 @@
 #include <bit>
 
 #include "engines/hopper/convolution/step.hpp"
-#include "engines/products/operands.hpp"
+#include "problems/gemm_operands.hpp"
 
 namespace hipdnn::hopper {
 namespace {

@@ -1,2 +1,8 @@
-sources += files('staging.cpp', 'step.cpp', 'windows.cpp')
-sources += files('filter_gradient.cpp', 'planes.cpp', 'sliding.cpp')
+sources += files(
+  'filter_gradient.cpp',
+  'planes.cpp',
+  'sliding.cpp',
+  'staging.cpp',
+  'step.cpp',
+  'windows.cpp',
+)

@@ -1,7 +1,7 @@
 // A filter of one tap over channels-first images: see kernels/hopper/convolution/planes.cuh.
 #include <algorithm>
 
-#include "engines/gpu/products/step.hpp"
+#include "engines/gpu/gemm/step.hpp"
 #include "engines/hopper/convolution/step.hpp"
 
 namespace hipdnn::hopper {

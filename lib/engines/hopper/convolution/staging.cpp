@@ -4,7 +4,7 @@
 #include <bit>
 #include <cstdlib>
 
-#include "engines/products/operands.hpp"
+#include "problems/gemm_operands.hpp"
 
 namespace hipdnn::hopper {
 

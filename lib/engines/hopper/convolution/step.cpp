@@ -1,6 +1,6 @@
 #include "engines/hopper/convolution/step.hpp"
 
-#include "engines/gpu/products/convolution.hpp"
+#include "engines/gpu/convolution/convolution.hpp"
 
 namespace hipdnn::hopper {
 

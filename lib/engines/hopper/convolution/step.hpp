@@ -5,7 +5,7 @@
 
 #include "engines/hopper/convolution/windows.hpp"
 #include "engines/hopper/fallback_step.hpp"
-#include "engines/hopper/products/gemm.hpp"
+#include "engines/hopper/gemm/gemm.hpp"
 
 namespace hipdnn::hopper {
 

@@ -5,7 +5,7 @@
 #include <climits>
 #include <cmath>
 
-#include "engines/products/operands.hpp"
+#include "problems/gemm_operands.hpp"
 #include "runtime/tensor_map.hpp"
 
 namespace hipdnn::hopper {

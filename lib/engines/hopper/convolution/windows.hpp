@@ -7,7 +7,7 @@
 #pragma once
 
 #include "engines/hopper/convolution/staging.hpp"
-#include "engines/products/convolution.hpp"
+#include "problems/convolution.hpp"
 
 namespace hipdnn::hopper {
 

@@ -1,0 +1,112 @@
+// A pack holds the values of neighbouring elements, one in each lane. Its parts are vectors on the
+// CPU and plain numbers on a GPU, so what is written with each() serves both.
+//
+// A device describes itself to the routines by a class, called Device there, with:
+//
+//   Real, Value, kWidth       the type to compute in, the pack of it, and the pack's lanes
+//   kLevels                   of a Cascade: a thread with few terms needs only one
+//   between                   one pack in lanes first..end - 1, and another in the rest
+//   broadcast, lane_numbers, exp2; for the values of groups, sqrt and for_each_group
+//   stage, fold, is_centered  those of Args, which a GPU may know as it compiles
+//   has<role>, type<role>     whether there is such a tensor, and its type
+//   read<role>, write<role>   between a tensor and some lanes; other lanes read as 0
+//   read_one<role>            an element, in every lane
+//   read_real, write_real     likewise for the workspace
+//   member, team, is_across   which of the threads that share a tile this is
+//   fold_lanes, fold_team     combine a pack's lanes, and a team's packs, in a fixed order
+//   emit                      hands lanes of the main result to the epilogue
+//
+// run.h lists the rest.
+#pragma once
+
+#include "common/reduce/args.h"
+
+namespace hipdnn::sweep {
+
+template <class Part, int kParts>
+struct Pack {
+  Part at[kParts];
+};
+
+// Applies f part by part. It may use arithmetic, comparisons, &, | and ?:.
+template <class F, class Part, int kParts, class... Others>
+HIPDNN_INLINE Pack<Part, kParts> each(F f, const Pack<Part, kParts>& first,
+                                      const Others&... others) {
+  Pack<Part, kParts> result;
+  HIPDNN_UNROLL
+  for (int part = 0; part < kParts; ++part) result.at[part] = f(first.at[part], others.at[part]...);
+  return result;
+}
+
+#define HIPDNN_PACK_OPERATOR(op)                                              \
+  template <class Part, int kParts>                                           \
+  HIPDNN_INLINE Pack<Part, kParts> operator op(const Pack<Part, kParts>& a,   \
+                                               const Pack<Part, kParts>& b) { \
+    return each([](const Part& x, const Part& y) { return x op y; }, a, b);   \
+  }
+HIPDNN_PACK_OPERATOR(+)
+HIPDNN_PACK_OPERATOR(-)
+HIPDNN_PACK_OPERATOR(*)
+HIPDNN_PACK_OPERATOR(/)
+#undef HIPDNN_PACK_OPERATOR
+
+// Ways to combine two parts. A NaN on either side gives NaN.
+struct Add {
+  template <class Part>
+  HIPDNN_INLINE Part operator()(Part a, Part b) const {
+    return a + b;
+  }
+};
+struct Multiply {
+  template <class Part>
+  HIPDNN_INLINE Part operator()(Part a, Part b) const {
+    return a * b;
+  }
+};
+struct Least {
+  template <class Part>
+  HIPDNN_INLINE Part operator()(Part a, Part b) const {
+    return ((b < a) | (b != b)) ? b : a;
+  }
+};
+struct Greatest {
+  template <class Part>
+  HIPDNN_INLINE Part operator()(Part a, Part b) const {
+    return ((b > a) | (b != b)) ? b : a;
+  }
+#if defined(__CUDACC__)
+  // One instruction in place of three.
+  HIPDNN_INLINE float operator()(float a, float b) const {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+  }
+#endif
+};
+
+// Lanes first, first + step, ... below `end`, and their elements offset, offset + stride, ...
+struct Lanes {
+  i64 offset, stride;
+  int first, end, step;
+};
+
+template <Role kRole, class Device>
+HIPDNN_INLINE bool has(const Device& device) {
+  return device.template has<kRole>();
+}
+
+template <Role kRole, class Device>
+HIPDNN_INLINE typename Device::Value read(Device& device, const Lanes& lanes) {
+  return device.template read<kRole>(lanes);
+}
+
+// Where each tensor's element is.
+struct Offsets {
+  i64 of[kRoles];
+
+  HIPDNN_INLINE void advance(const Axis& axis, i64 index) {
+    HIPDNN_UNROLL
+    for (int role = 0; role < kRoles; ++role) of[role] += index * axis.strides[role];
+  }
+};
+
+}  // namespace hipdnn::sweep

@@ -1,0 +1,204 @@
+// Pooling and its gradient. Both gather, so no two threads add to one element. The batch and the
+// channels are axes like the others, with windows of one position.
+//
+// A position is an element's row-major place in its plane of x. The host picks a Real that holds
+// every position exactly.
+#pragma once
+
+#include "common/reduce/run.h"
+
+namespace hipdnn::sweep {
+
+HIPDNN_INLINE constexpr bool is_max(Pooling pooling) {
+  return pooling == Pooling::max || pooling == Pooling::max_with_zeros;
+}
+
+template <class Device>
+HIPDNN_INLINE typename Device::Real window_volume(const Run<Device>& run) {
+  typename Device::Real volume = 1;
+  HIPDNN_UNROLL
+  for (int axis = run.kFirstAxis; axis < kMaxAxes; ++axis) volume *= run.window(axis).size;
+  return volume;
+}
+
+// One place in the windows of a run. It is padding for the lanes outside first..end - 1.
+template <class Index>
+struct Tap {
+  Index offset, position;  // lane 0's, were it inside
+  int first, end;
+};
+
+// Calls visit(tap) in row-major order. Taps that are padding for every lane are left out, but for
+// one in each gap that stands for the rest.
+template <int kAxis, class Device, class Index, class Visit>
+HIPDNN_INLINE void for_each_tap(const Run<Device>& run, const Tap<Index>& outer, Visit visit) {
+  if constexpr (kAxis == kMaxAxes) {
+    visit(outer);
+  } else if constexpr (Device::is_known_unpooled(kAxis)) {
+    Tap<Index> tap = outer;
+    tap.offset += run.at[kAxis] * run.stride(kX, kAxis);
+    tap.position += run.at[kAxis] * run.window(kAxis).plane_stride;
+    for_each_tap<kAxis + 1>(run, tap, visit);
+  } else {
+    const auto window = run.window(kAxis);
+    const Index start = run.at[kAxis] * window.stride - window.padding, stop = start + window.size;
+    const Index reach = run.lies_on(kAxis) ? (run.count - 1) * window.stride : 0;
+    const Index end = clamped(window.source_size + 1, start + 1, stop);
+    for (Index i = clamped(-reach - 1, start, stop - 1); i < end; ++i) {
+      Tap<Index> tap = outer;
+      tap.offset += i * run.stride(kX, kAxis);
+      tap.position += i * window.plane_stride;
+      if (i < -reach || i >= window.source_size) {
+        tap.end = 0;
+      } else if (i < 0 || i + reach >= window.source_size) {
+        tap.first = i < 0 ? int(divided(-i - 1, window.stride) + 1) : 0;
+        tap.end =
+            int(lesser<Index>(tap.end, divided(window.source_size - 1 - i, window.stride) + 1));
+        // If x lies between two lanes, the next tap is the one that brings the earlier lane to it.
+        if (i + tap.first * window.stride >= window.source_size)
+          i = -(tap.first - 1) * window.stride - 1;
+      }
+      for_each_tap<kAxis + 1>(run, tap, visit);
+    }
+  }
+}
+
+template <class Device, class Value = typename Device::Value, class Index = typename Device::Index>
+HIPDNN_INLINE void pool(const Run<Device>& run) {
+  using Real = typename Device::Real;
+  constexpr Real kPadding = -1, kNothing = -2;  // in place of a position
+  const Pooling pooling = run.device.pooling();
+  const auto along = run.window(run.pack_axis());
+  const Index stride = run.stride(kX) * along.stride;
+  const Value one = Device::broadcast(1), infinity = Device::broadcast(bits_as<float>(0x7f800000u));
+  const Value spacing = Device::broadcast(along.stride * along.plane_stride);
+
+  Value result = is_max(pooling) ? Value{} - infinity : Value{}, elements{};
+  Value winner = Device::broadcast(kNothing);
+  for_each_tap<Run<Device>::kFirstAxis>(
+      run, Tap<Index>{0, 0, 0, run.count}, [&](const Tap<Index>& tap) {
+        Value x =
+            read<kX>(run.device, {tap.offset + tap.first * stride, stride, tap.first, tap.end, 1});
+        if (!is_max(pooling)) {
+          result = result + x;
+          elements = elements + Device::between(tap.first, tap.end, one, Value{});
+          return;
+        }
+        if (pooling == Pooling::max) x = Device::between(tap.first, tap.end, x, Value{} - infinity);
+        if (has<kIndex>(run.device)) {
+          const Value lanes = Device::lane_numbers() - Device::broadcast(tap.first);
+          const Index first_position = tap.position + tap.first * along.stride * along.plane_stride;
+          const Value position = Device::between(
+              tap.first, tap.end, Device::broadcast(first_position) + lanes * spacing,
+              Device::broadcast(pooling == Pooling::max ? kNothing : kPadding));
+          const auto choose = [=](auto winner, auto position, auto best, auto x) {
+            const auto wins = (winner == kNothing) | (x > best) | ((x != x) & (best == best));
+            return wins ? position : winner;
+          };
+          winner = each(choose, winner, position, result, x);
+        }
+        result = each(Greatest{}, result, x);
+      });
+
+  if (has<kIndex>(run.device)) {
+    run.device.template write<kIndex>(run.lanes(kIndex),
+                                      each(Greatest{}, winner, Device::broadcast(kPadding)));
+  }
+  if (!is_max(pooling)) {
+    result = result / (pooling == Pooling::mean_of_window ? Device::broadcast(window_volume(run))
+                                                          : each(Greatest{}, elements, one));
+  }
+  run.emit(result);
+}
+
+// One of the windows that hold each of some lanes.
+template <class Index>
+struct Cover {
+  Index dy_offset, index_offset;  // of lane `first`
+  int first, end;
+  Index place;     // of the lanes in their windows, on the axis of the run
+  Index elements;  // of x in such a window, over the other axes
+};
+
+// Each lane meets its windows from the last to the first, so no sum depends on the axis of the run.
+template <int kAxis, class Device, class Index, class Visit>
+HIPDNN_INLINE void for_each_cover(const Run<Device>& run, const Cover<Index>& outer, Visit visit) {
+  if constexpr (kAxis == kMaxAxes) {
+    visit(outer);
+  } else if constexpr (Device::is_known_unpooled(kAxis)) {
+    Cover<Index> cover = outer;
+    cover.dy_offset += run.at[kAxis] * run.stride(kDy, kAxis);
+    cover.index_offset += run.at[kAxis] * run.stride(kIndex, kAxis);
+    for_each_cover<kAxis + 1>(run, cover, visit);
+  } else {
+    const auto window = run.window(kAxis);
+    const bool on_run = run.lies_on(kAxis);
+    const Index padded = run.at[kAxis] + window.padding, lanes = on_run ? run.count : 1;
+    // Window o has lane `first` at this place. Each turn moves on to a place that some lane is at.
+    Index o = lesser(window.source_size - 1, divided(padded + lanes - 1, window.stride));
+    Index place = greater<Index>(padded - o * window.stride, 0);
+    if (place == 0) o = lesser(o, divided(padded + window.stride - 1, window.stride));
+    for (Index first = o * window.stride + place - padded; place < window.size;) {
+      Cover<Index> cover = outer;
+      if (on_run) {
+        cover.first = int(first);
+        cover.end = int(lesser(lanes, first + (window.source_size - 1 - o) * window.stride + 1));
+        cover.place = place;
+      } else {
+        const Index start = o * window.stride - window.padding;
+        cover.elements *= lesser(run.size(kAxis), start + window.size) - greater(start, Index(0));
+      }
+      cover.dy_offset += o * run.stride(kDy, kAxis);
+      cover.index_offset += o * run.stride(kIndex, kAxis);
+      for_each_cover<kAxis + 1>(run, cover, visit);
+
+      ++place, ++first;
+      if (first == lanes || (first == window.stride && o > 0)) {
+        if (o-- == 0) break;
+        place += window.stride - first;
+        first = 0;
+      }
+    }
+  }
+}
+
+// An index that names no element of its own window sends its gradient nowhere.
+template <class Device, class Value = typename Device::Value, class Index = typename Device::Index>
+HIPDNN_INLINE void pool_gradient(const Run<Device>& run) {
+  const Pooling pooling = run.device.pooling();
+  const int pack_axis = run.pack_axis();
+  const auto along = run.window(pack_axis);
+  const int step = int(lesser<Index>(along.stride, Device::kWidth));
+  const Value lanes = Device::lane_numbers();
+
+  Index first_position = 0;
+  HIPDNN_UNROLL
+  for (int axis = run.kFirstAxis; axis < kMaxAxes; ++axis) {
+    first_position += run.at[axis] * run.window(axis).plane_stride;
+  }
+  const Value position =
+      Device::broadcast(first_position) + lanes * Device::broadcast(along.plane_stride);
+  // The elements of x before each lane, and from it on.
+  const Value before = Device::broadcast(run.column) + lanes;
+  const Value after = Device::broadcast(run.size(pack_axis) - run.column) - lanes;
+
+  Value dx{};
+  for_each_cover<Run<Device>::kFirstAxis>(
+      run, Cover<Index>{0, 0, 0, run.count, 0, 1}, [&](const Cover<Index>& cover) {
+        Value dy =
+            read<kDy>(run.device, {cover.dy_offset, run.stride(kDy), cover.first, cover.end, step});
+        if (has<kIndex>(run.device)) {
+          const Value index = read<kIndex>(
+              run.device, {cover.index_offset, run.stride(kIndex), cover.first, cover.end, step});
+          dy = each([](auto dy, auto a, auto b) { return a == b ? dy : 0; }, dy, index, position);
+        } else if (pooling == Pooling::mean_of_elements) {
+          const Value elements = each(Least{}, before, Device::broadcast(cover.place)) +
+                                 each(Least{}, after, Device::broadcast(along.size - cover.place));
+          dy = dy / (elements * Device::broadcast(cover.elements));
+        }
+        dx = dx + dy;
+      });
+  run.emit(pooling == Pooling::mean_of_window ? dx / Device::broadcast(window_volume(run)) : dx);
+}
+
+}  // namespace hipdnn::sweep

@@ -1,0 +1,66 @@
+// What the CPU engine sees of its kernels: one table of them for each instruction set.
+#pragma once
+
+#include <cstddef>
+
+#include "common/attention.h"
+#include "common/epilogue.h"
+
+namespace hipdnn::cpu {
+
+// Tiles of keys start at a multiple of this, which is a whole number of vectors and of dropout
+// blocks.
+constexpr int kKeyAlignment = 16;
+
+// How attention is cut up. It fixes the order of every sum, whichever thread takes which task.
+struct AttentionTiling {
+  int workers;
+  int heads;          // consecutive query heads that one task takes
+  int block_queries;  // queries of each head in a forward task, and in one of the bias's gradient
+  int tile_keys;      // keys that are converted together, and then meet many queries
+  int strip_rows;     // rows of scores that exist at once
+  int splits;         // tasks that share the keys of the same queries
+};
+
+struct AttentionJob {
+  AttentionArgs args;
+  u32 features;
+  AttentionTiling tiling;
+};
+
+// The workspace is the shared part, followed by one part for each worker.
+struct WorkspaceBytes {
+  size_t shared, per_worker;
+};
+
+struct AttentionKernel {
+  WorkspaceBytes (*measure)(const AttentionJob& job);
+  void (*run)(const AttentionJob& job, std::byte* workspace);
+};
+
+// The kernels that compute in one type.
+struct TypedKernels {
+  AttentionKernel attention_forward, attention_backward;
+};
+
+struct ProductKernels;  // cpu/gemm/kernels.h
+struct SweepKernels;    // cpu/reduce/kernels.h
+
+struct Kernels {
+  TypedKernels in_float, in_double;
+  void (*pointwise)(const EpilogueArgs& args, i64 first, i64 count);
+  const ProductKernels* products;
+  const SweepKernels* sweeps;
+};
+
+namespace baseline {
+extern const Kernels kKernels;
+}
+namespace avx2 {
+extern const Kernels kKernels;
+}
+namespace avx512 {
+extern const Kernels kKernels;
+}
+
+}  // namespace hipdnn::cpu

@@ -1,0 +1,280 @@
+// Convolution with so few channels in each group that a matrix product would leave its vectors
+// empty. Here each lane is a group.
+//
+// A tile is a few lines of positions, for a block of groups. The window of the source that it reads
+// is first copied to scratch memory, groups innermost and padding included. Every term of the
+// filter is then a fixed distance from a position's corner, whatever the layout, type or geometry.
+#pragma once
+
+#include "cpu/convolution/patches.h"
+#include "cpu/gemm/product.h"
+
+namespace hipdnn::cpu::HIPDNN_CPU_ISA {
+
+constexpr int kStripPixels = 8;  // whose sums are in registers together
+
+template <class T>
+struct DepthwiseShared {
+  // [output, input, tap] x group: the filter, or its gradient's partial sums for each split.
+  Matrix<T> filter;
+  int filter_rows;
+
+  DepthwiseShared(Arena& arena, const DepthwiseJob& job) {
+    filter_rows = job.args.filters * job.args.channels * job.args.taps();
+    filter = arena.matrix<T>(i64(job.tiling.splits) * filter_rows, job.args.groups);
+  }
+};
+
+struct Term {
+  int window_offset;  // in elements, from a position's corner
+  int filter_row;     // among those of one output
+};
+
+template <class T>
+struct DepthwiseScratch {
+  Matrix<T> window;  // [input, pixel] x group
+  Matrix<T> tile;    // pixel x group, of the result or of y's gradient
+  Matrix<T> staging;
+  Term* terms;
+
+  DepthwiseScratch(Arena& arena, const DepthwiseJob& job) {
+    const DepthwiseTiling& tiling = job.tiling;
+    const int inputs = Direction(job.args, job.pass).inputs, pixels = tiling.height * tiling.width;
+    window = arena.matrix<T>(inputs * tiling.window_pixels, tiling.block_groups);
+    tile = arena.matrix<T>(pixels, tiling.block_groups);
+    staging = arena.matrix<T>(kLanes<T>, greater(tiling.window_pixels, pixels) + kLanes<T>);
+    terms = arena.array<Term>(inputs * job.args.taps());
+  }
+};
+
+template <class T>
+using DepthwiseWorkspace =
+    Workspace<DepthwiseShared<T>, DepthwiseScratch<T>, DepthwiseJob, KeepSubnormals>;
+
+// Writes a box of a tensor, which may reach outside it, as pixels x groups. `channel` is the one
+// taken from each group of `channels`.
+template <class T>
+void read_box(Matrix<T> to, ConvolutionTensor tensor, i64 batch, Span groups, int channel,
+              int channels, const Sweeps& box, Matrix<T> staging) {
+  const i64 offset =
+      batch * tensor.strides[0] + (groups.first * channels + channel) * tensor.strides[1];
+  const bool channels_last = has_channels_last(tensor);
+  tensor.strides[1] *= channels;
+  Patches<T>(tensor, offset, groups.count, channels_last, box)
+      .read_rows(to, {0, box.positions()}, {0, groups.count}, staging);
+}
+
+HIPDNN_INLINE Sweep box_side(int first, int count, int extent) {
+  return {.positions = count, .taps = 1, .origin = first, .stride = 1, .extent = extent};
+}
+
+template <class T>
+class DepthwiseTile {
+ public:
+  // Of each batch entry and phase. The first phase has the most positions.
+  static i64 count(const DepthwiseJob& job) {
+    const auto [depth, height, width] = Sweeps::of(job.args, job.pass, 0).along;
+    return i64(depth.positions) * ceil_div(height.positions, job.tiling.height) *
+           ceil_div(width.positions, job.tiling.width);
+  }
+
+  // Tiles are numbered by batch entry, then by position, and then by phase.
+  DepthwiseTile(const DepthwiseJob& job, const DepthwiseScratch<T>& scratch, i64 index, Span groups)
+      : job_(job), scratch_(scratch), direction_(job.args, job.pass), groups_(groups) {
+    sweeps_ = Sweeps::of(job.args, job.pass, int(take(index, direction_.phases)));
+    const Sweeps largest = Sweeps::of(job.args, job.pass, 0);
+    const int sides[kSpatialAxes] = {1, job.tiling.height, job.tiling.width};
+    for (int a = kSpatialAxes - 1; a >= 0; --a) {
+      const i64 block = take(index, ceil_div(largest.along[a].positions, sides[a]));
+      positions_[a] = block_of(block, sides[a], sweeps_.along[a].positions);
+    }
+    batch_ = index;
+  }
+
+  void compute(Matrix<T> filter) {
+    const auto& [depth, height, width] = positions_;
+    if (depth.count == 0 || height.count == 0 || width.count == 0) return;
+    read_window();
+    const PixelWriter<T> writer(job_, sweeps_);
+    const int line_pixels = sweeps_.along[2].positions;
+    const int lines_together = width.count == line_pixels ? height.count : 1;
+    const i64 first_line =
+        (batch_ * sweeps_.along[0].positions + depth.first) * sweeps_.along[1].positions +
+        height.first;
+    for (int output = 0; output < direction_.outputs; ++output) {
+      const Matrix<T> weights =
+          filter.from(output * direction_.inputs * job_.args.taps(), groups_.first);
+      for (int h = 0; h < height.count; ++h) {
+        compute_line<kStripPixels>(scratch_.tile.from(h * width.count), corners(h), weights,
+                                   width.count);
+      }
+      for (int h = 0; h < height.count; h += lines_together) {
+        writer.store({(first_line + h) * line_pixels + width.first, lines_together * width.count},
+                     {groups_.first * direction_.outputs + output, groups_.count},
+                     direction_.outputs, scratch_.tile.from(h * width.count), scratch_.staging);
+      }
+    }
+  }
+
+  void add_filter_gradient(Matrix<T> sums) {
+    read_window();
+    const ConvolutionArgs& args = job_.args;
+    Sweeps box;
+    for (int a = 0; a < kSpatialAxes; ++a)
+      box.along[a] = box_side(int(positions_[a].first), positions_[a].count, args.axis[a].output);
+    for (int output = 0; output < args.filters; ++output) {
+      read_box(scratch_.tile, args.y, batch_, groups_, output, args.filters, box, scratch_.staging);
+      add_terms<kStripPixels + 1>(sums.from(output * term_count_, groups_.first), scratch_.terms,
+                                  term_count_);
+    }
+  }
+
+ private:
+  // Fills the window, and lists the terms.
+  void read_window() {
+    term_count_ = 0;
+    if (sweeps_.taps() == 0) return;
+    int lowest[kSpatialAxes];  // the tap that lies first in the source
+    for (int a = 0; a < kSpatialAxes; ++a) {
+      const Sweep& sweep = sweeps_.along[a];
+      lowest[a] = sweep.dilation < 0 ? sweep.taps - 1 : 0;
+      const int first = sweep.source(int(positions_[a].first), lowest[a]);
+      const int last = sweep.source(int(positions_[a].first) + positions_[a].count - 1,
+                                    sweep.taps - 1 - lowest[a]);
+      window_.along[a] = box_side(first, last - first + 1, sweep.extent);
+    }
+    for (int input = 0; input < direction_.inputs; ++input) {
+      read_box(scratch_.window.from(input * window_.positions()), direction_.source, batch_,
+               groups_, input, direction_.inputs, window_, scratch_.staging);
+      for (int tap = 0; tap < sweeps_.taps(); ++tap) {
+        const int width = sweeps_.along[2].taps, height = sweeps_.along[1].taps;
+        const int along[kSpatialAxes] = {tap / width / height, tap / width % height, tap % width};
+        int pixel = input, filter_row = input;
+        for (int a = 0; a < kSpatialAxes; ++a) {
+          const Sweep& sweep = sweeps_.along[a];
+          pixel = pixel * window_.along[a].positions + (along[a] - lowest[a]) * sweep.dilation;
+          filter_row =
+              filter_row * job_.args.axis[a].filter + sweep.first_tap + along[a] * sweep.tap_step;
+        }
+        scratch_.terms[term_count_++] = {int(pixel * scratch_.window.stride), filter_row};
+      }
+    }
+  }
+
+  // A row for the corner of each position in line h.
+  Matrix<T> corners(int h) const {
+    return {scratch_.window[i64(h) * sweeps_.along[1].stride * window_.along[2].positions],
+            scratch_.window.stride * sweeps_.along[2].stride};
+  }
+
+  template <int kPixels>
+  void compute_line(Matrix<T> to, Matrix<T> from, Matrix<T> weights, int pixels) const {
+    const Term* const terms = scratch_.terms;
+    const int term_count = term_count_, groups = groups_.count;
+    for (; pixels >= kPixels; pixels -= kPixels, to = to.from(kPixels), from = from.from(kPixels)) {
+      for (int g = 0; g < groups; g += kLanes<T>) {
+        Vector<T> sum[kPixels] = {};
+        for (int t = 0; t < term_count; ++t) {
+          const Vector<T> weight = load(weights[terms[t].filter_row] + g);
+          const Matrix<T> values = from.from(0, terms[t].window_offset + g);
+          HIPDNN_UNROLL
+          for (int p = 0; p < kPixels; ++p) sum[p] += load(values[p]) * weight;
+        }
+        HIPDNN_UNROLL
+        for (int p = 0; p < kPixels; ++p) store(to[p] + g, sum[p]);
+      }
+    }
+    if constexpr (kPixels > 1) compute_line<kPixels / 2>(to, from, weights, pixels);
+  }
+
+  // Adds the tile's share to the sums of `count` terms, kTerms at a time.
+  template <int kTerms>
+  void add_terms(Matrix<T> sums, const Term* terms, int count) const {
+    const int height = positions_[1].count, width = positions_[2].count;
+    for (; count >= kTerms; count -= kTerms, terms += kTerms) {
+      for (int g = 0; g < groups_.count; g += kLanes<T>) {
+        Vector<T> sum[kTerms] = {};
+        for (int h = 0; h < height; ++h) {
+          const Matrix<T> values = corners(h).from(0, g),
+                          gradients = scratch_.tile.from(h * width, g);
+          for (int p = 0; p < width; ++p) {
+            const Vector<T> gradient = load(gradients[p]);
+            HIPDNN_UNROLL
+            for (int t = 0; t < kTerms; ++t)
+              sum[t] += load(values[p] + terms[t].window_offset) * gradient;
+          }
+        }
+        HIPDNN_UNROLL
+        for (int t = 0; t < kTerms; ++t) {
+          T* const to = sums[terms[t].filter_row] + g;
+          store(to, load(to) + sum[t]);
+        }
+      }
+    }
+    if constexpr (kTerms > 1) add_terms<kTerms / 2>(sums, terms, count);
+  }
+
+  const DepthwiseJob& job_;
+  const DepthwiseScratch<T>& scratch_;
+  const Direction direction_;
+  const Span groups_;
+  Sweeps sweeps_, window_{};
+  i64 batch_;
+  Span positions_[kSpatialAxes];
+  int term_count_;
+};
+
+template <class T>
+void run_depthwise(const DepthwiseJob& job, std::byte* memory) {
+  const DepthwiseWorkspace<T> workspace(job, memory);
+  const ConvolutionArgs& args = job.args;
+  const Direction direction(args, job.pass);
+  const Matrix<T> filter = workspace.shared.filter;
+
+  NestedAxes taps;
+  for (int a = 0; a < kSpatialAxes; ++a) taps.append(args.axis[a].filter, args.w.strides[2 + a]);
+  for (int row = 0; row < workspace.shared.filter_rows; ++row) {
+    const int pair = row / args.taps();
+    const i64 offset = pair / direction.inputs * direction.output_stride +
+                       pair % direction.inputs * direction.input_stride +
+                       taps.offset(row % args.taps());
+    read_block(filter.from(row),
+               {args.w.data, args.w.type, offset, 0, args.filters * args.w.strides[0]}, 1,
+               args.groups);
+  }
+
+  const i64 tiles = args.batch * DepthwiseTile<T>::count(job) * direction.phases;
+  const int blocks = ceil_div(args.groups, job.tiling.block_groups);
+  workspace.run(tiles * blocks, [&](i64 task, int, const DepthwiseScratch<T>& scratch) {
+    const Span groups = block_of(take(task, blocks), job.tiling.block_groups, args.groups);
+    DepthwiseTile<T>(job, scratch, task, groups).compute(filter);
+  });
+}
+
+template <class T>
+void run_depthwise_filter_gradient(const DepthwiseJob& job, std::byte* memory) {
+  const DepthwiseWorkspace<T> workspace(job, memory);
+  const ConvolutionArgs& args = job.args;
+  const Matrix<T> sums = workspace.shared.filter;
+  const int rows = workspace.shared.filter_rows, splits = job.tiling.splits;
+  const i64 tiles = args.batch * DepthwiseTile<T>::count(job), share = ceil_div<i64>(tiles, splits);
+  const int blocks = ceil_div(args.groups, job.tiling.block_groups);
+
+  workspace.run(i64(blocks) * splits, [&](i64 task, int, const DepthwiseScratch<T>& scratch) {
+    const Span groups = block_of(take(task, blocks), job.tiling.block_groups, args.groups);
+    const Matrix<T> own = sums.from(task * rows);
+    zero_block(own.from(0, groups.first), rows, groups.count);
+    for (i64 tile = task * share; tile < lesser(tiles, (task + 1) * share); ++tile)
+      DepthwiseTile<T>(job, scratch, tile, groups).add_filter_gradient(own);
+  });
+
+  for (i64 row = rows; row < i64(splits) * rows; ++row)
+    add_row(sums[row % rows], sums[row], args.groups);
+  const int terms = rows / args.filters;
+  for (int output = 0; output < args.filters; ++output) {
+    store_result(job.result, {0, output, terms, args.groups, 1, args.filters}, sums[output * terms],
+                 sums.stride);
+  }
+}
+
+}  // namespace hipdnn::cpu::HIPDNN_CPU_ISA

@@ -1,0 +1,282 @@
+// The two ends of a convolution's product: the patches of its source, read as a matrix that never
+// exists whole, and the way from its tiles to the result. A pixel is a batch entry and a position
+// on each sweep, and a term is a channel and a tap on each.
+#pragma once
+
+#include "cpu/epilogue.h"
+#include "cpu/gemm/kernels.h"
+#include "cpu/gemm/source.h"
+
+namespace hipdnn::cpu::HIPDNN_CPU_ISA {
+
+struct Pixel {
+  i64 batch;
+  int position[kSpatialAxes];
+};
+
+// A sweep of each axis. Pixels and taps are numbered in row-major order.
+struct Sweeps {
+  Sweep along[kSpatialAxes];
+
+  // Only the data gradient has more than one phase.
+  static Sweeps of(const ConvolutionArgs& args, ConvolutionPass pass, int phase) {
+    Sweeps sweeps;
+    for (int a = kSpatialAxes - 1; a >= 0; phase /= args.axis[a--].phases()) {
+      const ConvolutionAxis& axis = args.axis[a];
+      sweeps.along[a] = pass == ConvolutionPass::data_gradient
+                            ? axis.backward(phase % axis.phases())
+                            : axis.forward();
+    }
+    return sweeps;
+  }
+
+  int positions() const { return along[0].positions * along[1].positions * along[2].positions; }
+  int taps() const { return along[0].taps * along[1].taps * along[2].taps; }
+
+  Pixel pixel(i64 index) const {
+    const int within = int(index % positions()), line = within / along[2].positions;
+    return {index / positions(),
+            {line / along[1].positions, line % along[1].positions, within % along[2].positions}};
+  }
+};
+
+// The positions among first..first + count - 1, counted from `first`, at which a tap meets the
+// source and not its padding.
+HIPDNN_INLINE Span positions_inside(const Sweep& sweep, int tap, int first, int count) {
+  const int start = sweep.source(first, tap);
+  const auto first_at = [&](i64 source) {
+    return source <= start ? 0
+                           : int(lesser<i64>(count, ceil_div<i64>(source - start, sweep.stride)));
+  };
+  const int begin = first_at(0);
+  return {begin, first_at(sweep.extent) - begin};
+}
+
+// Pixels x terms. Each run of pixels along the last axis gives a block of the source for each tap.
+template <class T>
+class Patches final : public Source<T> {
+ public:
+  // `offset` leads to the first of the channels. See ConvolutionLayout for the order of the terms.
+  Patches(const ConvolutionTensor& tensor, i64 offset, int channels, bool channels_last,
+          const Sweeps& sweeps)
+      : tensor_(tensor), offset_(offset), channels_(channels), sweeps_(sweeps) {
+    this->lines_are_rows = channels_last;
+  }
+
+  void read(Matrix<T> to, Span lines, Span part) const override {
+    const bool by_pixels = this->lines_are_rows;
+    const int joined = by_pixels && joins_taps() ? sweeps_.along[2].taps : 1;
+    for_each_run(by_pixels ? lines : part, joined,
+                 [&](int p, const Pixel& pixel, int run, bool is_edge) {
+                   by_pixels ? read_by_pixels(to.from(p), pixel, run, part, is_edge ? 1 : joined)
+                             : read_by_terms(to.from(0, p), pixel, run, lines);
+                 });
+  }
+
+  int point_at(const RowPieces<T>& pieces, Span pixels, Span terms,
+               Matrix<T> spare) const override {
+    const int joined = joins_taps() ? sweeps_.along[2].taps : 1, piece = joined * channels_;
+    if (!this->lines_are_rows || tensor_.type != kTypeOf<T> || tensor_.strides[1] != 1 ||
+        piece < RowPieces<T>::kShortest) {
+      return 0;
+    }
+    const int first_piece = int(terms.first) / piece, skipped = int(terms.first) % piece;
+    const int count = ceil_div(skipped + terms.count, piece);
+    const auto column_of = [&](int i) { return clamped(i * piece - skipped, 0, terms.count); };
+    for (int i = 0; i < count; ++i) pieces.lengths[i] = column_of(i + 1) - column_of(i);
+
+    for_each_run(pixels, joined, [&](int p, const Pixel& pixel, int run, bool is_edge) {
+      if (is_edge) read_by_pixels(spare.from(p), pixel, run, terms, 1);
+      for (int i = 0; i < count; ++i) {
+        const T** const starts = pieces.starts[i] + p;
+        if (is_edge) {
+          for (int r = 0; r < run; ++r) starts[r] = spare[p + r] + column_of(i);
+          continue;
+        }
+        const auto [inside, offset] = reach(pixel, run, (first_piece + i) * joined);
+        const T* from = static_cast<const T*>(tensor_.data) + offset + (i == 0 ? skipped : 0);
+        const int begin = int(inside.first), end = begin + inside.count;
+        const i64 stride = pixel_stride();
+        for (int r = 0; r < run; ++r)
+          starts[r] = r >= begin && r < end ? from + (r - begin) * stride : pieces.zeros;
+      }
+    });
+    return count;
+  }
+
+ private:
+  // Calls visit(first of `pixels`, that pixel, count, is_edge) for each run along the last axis.
+  // With taps joined, the pixels at which only some of those meet padding are runs of their own.
+  template <class Visit>
+  void for_each_run(Span pixels, int joined, const Visit& visit) const {
+    const Sweep& width = sweeps_.along[2];
+    for (int p = 0, count; p < pixels.count; p += count) {
+      Pixel pixel = sweeps_.pixel(pixels.first + p);
+      const int first = pixel.position[2];
+      count = lesser(pixels.count - p, width.positions - first);
+      int cuts[] = {0, 0, count, count};
+      if (joined > 1) {
+        const Span by_last_tap = positions_inside(width, joined - 1, first, count);
+        cuts[1] = int(positions_inside(width, 0, first, count).first);
+        cuts[2] = greater(cuts[1], int(by_last_tap.first) + by_last_tap.count);
+      }
+      for (int i = 0; i < 3; ++i) {
+        pixel.position[2] = first + cuts[i];
+        if (cuts[i + 1] > cuts[i]) visit(p + cuts[i], pixel, cuts[i + 1] - cuts[i], i != 1);
+      }
+    }
+  }
+
+  // What one tap reads for a run of pixels.
+  struct Reach {
+    Span inside;  // the pixels that meet the source
+    i64 offset;   // of the first of those, at the first channel
+  };
+
+  Reach reach(const Pixel& pixel, int count, int tap) const {
+    const auto& [depth, height, width] = sweeps_.along;
+    const int line = tap / width.taps, last_tap = tap % width.taps;
+    const int d = depth.source(pixel.position[0], line / height.taps);
+    const int h = height.source(pixel.position[1], line % height.taps);
+    if (!depth.contains(d) || !height.contains(h)) return {};
+    const Span inside = positions_inside(width, last_tap, pixel.position[2], count);
+    if (inside.count == 0) return {};
+    const int w = width.source(pixel.position[2] + int(inside.first), last_tap);
+    const i64* const strides = tensor_.strides;
+    return {inside,
+            offset_ + pixel.batch * strides[0] + d * strides[2] + h * strides[3] + w * strides[4]};
+  }
+
+  i64 pixel_stride() const { return sweeps_.along[2].stride * tensor_.strides[4]; }
+
+  // A line for each term. The channels of a tap are every taps()-th line.
+  void read_by_terms(Matrix<T> to, const Pixel& pixel, int count, Span terms) const {
+    const int taps = sweeps_.taps();
+    for (int line = 0; line < lesser(taps, terms.count); ++line) {
+      const int term = int(terms.first) + line, channels = ceil_div(terms.count - line, taps);
+      const auto [inside, offset] = reach(pixel, count, term % taps);
+      const int begin = int(inside.first), end = begin + inside.count;
+      const Matrix<T> lines{to[line], to.stride * taps};
+      zero_block(lines, channels, begin);
+      read_block(lines.from(0, begin),
+                 {tensor_.data, tensor_.type, offset + term / taps * tensor_.strides[1],
+                  tensor_.strides[1], pixel_stride()},
+                 channels, inside.count);
+      zero_block(lines.from(0, end), channels, count - end);
+    }
+  }
+
+  // A line for each pixel, read `joined` taps at a time.
+  void read_by_pixels(Matrix<T> to, const Pixel& pixel, int count, Span terms, int joined) const {
+    const int piece = joined * channels_;
+    for (int column = 0, length; column < terms.count; column += length) {
+      const int term = int(terms.first) + column, skipped = term % piece;
+      length = lesser(piece - skipped, terms.count - column);
+      const auto [inside, offset] = reach(pixel, count, term / piece * joined);
+      const int begin = int(inside.first), end = begin + inside.count;
+      zero_block(to.from(0, column), begin, length);
+      read_block(to.from(begin, column),
+                 {tensor_.data, tensor_.type, offset + skipped * tensor_.strides[1], pixel_stride(),
+                  tensor_.strides[1]},
+                 inside.count, length);
+      zero_block(to.from(end, column), count - end, length);
+    }
+  }
+
+  // Few channels, as in an image, fill vectors badly. But the taps of a line may be one run.
+  bool joins_taps() const {
+    return channels_ < RowPieces<T>::kShortest && sweeps_.along[2].taps > 1 &&
+           sweeps_.along[2].dilation == 1 && tensor_.strides[4] == channels_ * tensor_.strides[1];
+  }
+
+  ConvolutionTensor tensor_;
+  i64 offset_;
+  int channels_;
+  Sweeps sweeps_;
+};
+
+// The forward pass and the data gradient are one computation, with x and y in each other's roles.
+struct Direction {
+  Direction(const ConvolutionArgs& args, ConvolutionPass pass)
+      : backward(pass == ConvolutionPass::data_gradient),
+        source(backward ? args.y : args.x),
+        inputs(backward ? args.filters : args.channels),
+        outputs(backward ? args.channels : args.filters),
+        input_stride(args.w.strides[backward ? 0 : 1]),
+        output_stride(args.w.strides[backward ? 1 : 0]),
+        phases(backward ? args.phases() : 1) {}
+
+  bool backward;
+  const ConvolutionTensor& source;
+  int inputs, outputs;              // each group's channels, in the source and in the result
+  i64 input_stride, output_stride;  // of those in the filter
+  int phases;
+};
+
+// Hands pixels x channels of the forward pass or the data gradient to the epilogue.
+template <class T>
+class PixelWriter {
+ public:
+  template <class Job>
+  PixelWriter(const Job& job, const Sweeps& sweeps)
+      : result_(job.result), sweeps_(sweeps), channels_last_(job.layout.result_channels_last) {
+    const Direction direction(job.args, job.pass);
+    channels_ = job.args.groups * direction.outputs;
+    for (int a = 0; a < kSpatialAxes; ++a)
+      sizes_[a] = direction.backward ? job.args.axis[a].input : job.args.axis[a].output;
+  }
+
+  // Column c of `values` is channel channels.first + c * step. `staging` has a row for each lane.
+  void store(Span pixels, Span channels, int step, Matrix<T> values, Matrix<T> staging) const {
+    if (channels_last_) {
+      return for_each_run(pixels, [&](int p, i64 batch, int position, int count) {
+        store_result(result_,
+                     {batch * positions() + position, channels.first, count, channels.count,
+                      sweeps_.along[2].step, step},
+                     values[p], values.stride);
+      });
+    }
+    for (int c = 0; c < channels.count; c += kLanes<T>) {
+      const int rows = channels.part(c, kLanes<T>).count;
+      transpose_block(staging, values.from(0, c), pixels.count, rows);
+      for_each_run(pixels, [&](int p, i64 batch, int position, int count) {
+        store_result(result_,
+                     {batch * channels_ + channels.first + c * step, position, rows, count, step,
+                      sweeps_.along[2].step},
+                     staging.data + p, staging.stride);
+      });
+    }
+  }
+
+ private:
+  int positions() const { return sizes_[0] * sizes_[1] * sizes_[2]; }
+
+  // Calls visit(first of `pixels`, batch entry, position in the result, count) for each run of
+  // pixels that are evenly spaced in the result.
+  template <class Visit>
+  void for_each_run(Span pixels, const Visit& visit) const {
+    const bool is_dense = sweeps_.positions() == positions() && sweeps_.along[2].step == 1;
+    for (int p = 0, count; p < pixels.count; p += count) {
+      const Pixel pixel = sweeps_.pixel(pixels.first + p);
+      int position = 0;
+      for (int a = 0; a < kSpatialAxes; ++a) {
+        const Sweep& sweep = sweeps_.along[a];
+        position = position * sizes_[a] + sweep.first + pixel.position[a] * sweep.step;
+      }
+      count = pixels.count - p;
+      if (!is_dense) {
+        count = lesser(count, sweeps_.along[2].positions - pixel.position[2]);
+      } else if (!channels_last_) {
+        count = lesser(count, positions() - position);
+      }
+      visit(p, pixel.batch, position, count);
+    }
+  }
+
+  const EpilogueArgs& result_;
+  Sweeps sweeps_;
+  bool channels_last_;
+  int channels_, sizes_[kSpatialAxes];
+};
+
+}  // namespace hipdnn::cpu::HIPDNN_CPU_ISA

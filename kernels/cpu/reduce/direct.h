@@ -1,0 +1,253 @@
+// Packs for the usual sweep, whose tensors are FLOAT and contiguous along the packs. They move
+// straight between memory and registers, so the inner loops make no calls and hardly any checks.
+#pragma once
+
+#include "common/elementary.h"
+#include "common/pointwise.h"
+#include "common/reduce/piece.h"
+#include "cpu/partial.h"
+#include "cpu/reduce/device.h"
+
+namespace hipdnn::cpu::HIPDNN_CPU_ISA {
+
+// Out of line, one would pass its packs through memory.
+#define HIPDNN_INLINE_LAMBDA __attribute__((always_inline))
+
+using FloatPack = SweepDevice<float>::Value;
+
+// The lanes of vector v that are among a pack's first `count`.
+HIPDNN_INLINE int lanes_in(int v, int count) {
+  return clamped(count - v * kLanes<float>, 0, kLanes<float>);
+}
+
+template <bool kWhole, class Element>
+HIPDNN_INLINE FloatPack load_floats(const Element* from, int count) {
+  FloatPack value;
+  HIPDNN_UNROLL
+  for (int v = 0; v < kPackVectors; ++v, from += kLanes<float>) {
+    value.at[v] = __builtin_convertvector(
+        kWhole ? load(from) : load_first<kLanes<float>>(from, lanes_in(v, count)), Vector<float>);
+  }
+  return value;
+}
+
+template <bool kWhole>
+HIPDNN_INLINE void store_floats(float* to, const FloatPack& value, int count) {
+  HIPDNN_UNROLL
+  for (int v = 0; v < kPackVectors; ++v, to += kLanes<float>) {
+    kWhole ? store(to, value.at[v]) : store_first(to, value.at[v], lanes_in(v, count));
+  }
+}
+
+// Whether the main result is only stored, as FLOAT and with contiguous columns.
+HIPDNN_INLINE bool only_stores(const EpilogueArgs& args) {
+  return args.instruction_count == 2 && args.program[0].type == DataType::FLOAT &&
+         args.tensors[0].strides[0] == 1;
+}
+
+HIPDNN_INLINE float* result_at(const EpilogueArgs& args, i64 row, i64 column) {
+  i64 offset = 0;
+  args.advance(&offset, 1, row, args.column_axes, args.axes);
+  args.advance(&offset, 1, column, 0, args.column_axes);
+  return static_cast<float*>(args.tensors[0].data) + offset;
+}
+
+template <bool kAcross>
+struct DirectDevice : SweepDevice<float> {
+  using SweepDevice::SweepDevice;
+
+  static constexpr bool is_across() { return kAcross; }
+  static HIPDNN_INLINE Value sqrt(const Value& value) {
+    using Math = Elementary<float, Vector<float>, Vector<u32>>;
+    return kAcross ? each([](auto x) { return Math::sqrt(x); }, value)
+                   : broadcast(__builtin_sqrtf(value.at[0][0]));
+  }
+};
+
+template <bool kAcross>
+class DirectPiece : public sweep::Piece<DirectDevice<kAcross>> {
+  using Base = sweep::Piece<DirectDevice<kAcross>>;
+  static constexpr int kWidth = kPackLanes<float>;
+
+ public:
+  template <bool kIsWhole>
+  struct Place {
+    static constexpr bool kWhole = kIsWhole;
+
+    const sweep::Offsets& line;
+    i64 position;
+    int count;
+  };
+
+  using Base::args, Base::Base, Base::device, Base::load;
+
+  HIPDNN_INLINE DirectPiece sample() const {
+    DirectPiece sample = *this;
+    sample.end_ = this->begin_ + ceil_div<i64>(this->end_ - this->begin_, sweep::kMostSampleRatio);
+    return sample;
+  }
+
+  // Runs of eight packs are the first level of the cascade.
+  template <class Combine, class Terms>
+  HIPDNN_INLINE auto fold(Combine combine, float identity, Terms terms) const {
+    using Totals = decltype(terms(Place<true>{this->origin_}));
+    const FloatPack neutral = Base::broadcast(identity);
+    sweep::Cascade<Totals, Combine, 2> cascade(neutral);
+    for_each_line([&](const sweep::Offsets& line, i64, i64 first, i64 end) HIPDNN_INLINE_LAMBDA {
+      for (; first < end; first += 8) {
+        Totals totals;
+        for (FloatPack& total : totals.at) total = neutral;
+        for_steps(line, first, lesser(first + 8, end), [&](const auto& place) HIPDNN_INLINE_LAMBDA {
+          const auto add = [&](const FloatPack& total, const FloatPack& term) {
+            return each(
+                combine, total,
+                kAcross || place.kWhole ? term : device.between(0, place.count, term, neutral));
+          };
+          totals = each(add, totals, terms(place));
+        });
+        cascade.add(totals);
+      }
+    });
+    return each(
+        [&](const FloatPack& total) { return kAcross ? total : device.fold_lanes(combine, total); },
+        cascade.totals());
+  }
+
+  template <sweep::Role kRole, bool kWhole>
+  HIPDNN_INLINE FloatPack load(const Place<kWhole>& place) const {
+    const i64 stride = kAcross ? args.axes[0].strides[kRole] : 1;
+    const float* const from = static_cast<const float*>(args.tensors[kRole].data) +
+                              place.line.of[kRole] + place.position * stride;
+    return load_floats<kWhole>(from, place.count);
+  }
+
+  template <class Result>
+  HIPDNN_INLINE void emit(Result result) const {
+    const EpilogueArgs& epilogue = args.epilogue;
+    const bool stores =
+        only_stores(epilogue) && (kAcross ? epilogue.column_axes == 1 && epilogue.axes <= 2
+                                          : epilogue.sizes[0] >= args.axes[0].size &&
+                                                epilogue.sizes[0] % args.axes[0].size == 0);
+    for_each_line(
+        [&](const sweep::Offsets& line, i64 index, i64 first, i64 end) HIPDNN_INLINE_LAMBDA {
+          if (!stores) {
+            return for_steps(line, first, end, [&](const auto& place) HIPDNN_INLINE_LAMBDA {
+              this->emit_at(index + place.position, place.count, result(place));
+            });
+          }
+          float* const to = kAcross ? result_at(epilogue, index, this->group_)
+                                    : result_at(epilogue, this->group_, index);
+          const i64 stride = kAcross ? epilogue.tensors[0].strides[1] : 1;
+          for_steps(
+              line, first, end, [&]<bool kWhole>(const Place<kWhole>& place) HIPDNN_INLINE_LAMBDA {
+                prefetch_next_row(place);
+                store_floats<kWhole>(to + place.position * stride, result(place), place.count);
+              });
+        });
+  }
+
+  // Calls visit(place) for each pack of a piece that is one whole line.
+  template <class Visit>
+  HIPDNN_INLINE void for_each_in_row(Visit visit) const {
+    for_steps(this->origin_, 0, this->grouping_.steps, visit);
+  }
+
+ private:
+  // The hardware fetches nothing ahead while a row is read again from the cache.
+  HIPDNN_INLINE void prefetch_next_row([[maybe_unused]] const auto& place) const {
+    if (kAcross || this->grouping_.reduced_axes > 1) return;
+    for (const sweep::Role role : {sweep::kX, sweep::kDy}) {
+      const float* const data = static_cast<const float*>(args.tensors[role].data);
+      if (!data) continue;
+      const float* const next =
+          data + place.line.of[role] + args.axes[1].strides[role] + place.position;
+      for (int c = 0; c < kWidth; c += kCacheLineBytes / sizeof(float)) prefetch(next + c);
+    }
+  }
+
+  // Calls visit(the line's offsets, the index of its start, its first step, the end of its steps).
+  template <class Visit>
+  HIPDNN_INLINE void for_each_line(Visit visit) const {
+    const i64 line_steps = this->grouping_.line_steps;
+    for (i64 line = this->line_of(this->begin_); line * line_steps < this->end_; ++line) {
+      const i64 start = line * line_steps;
+      visit(this->start_of(line).line, line * args.axes[0].size, greater(this->begin_ - start, 0ll),
+            lesser(this->end_ - start, line_steps));
+    }
+  }
+
+  template <class Visit>
+  HIPDNN_INLINE void for_steps(const sweep::Offsets& line, i64 step, i64 end, Visit visit) const {
+    constexpr int kStep = kAcross ? 1 : kWidth;
+    const int rest = kAcross ? this->groups_ : int(args.axes[0].size % kWidth);
+    const i64 whole_end =
+        kAcross ? (rest == kWidth ? end : 0) : lesser(end, args.axes[0].size / kWidth);
+    _Pragma("GCC unroll 1") for (; step < whole_end; ++step)
+        visit(Place<true>{line, step * kStep, kWidth});
+    _Pragma("GCC unroll 1") for (; step < end; ++step)
+        visit(Place<false>{line, step * kStep, rest});
+  }
+};
+
+// For pooling [N, C, H, W] and its gradient, with packs along C or W. An index is INT32.
+template <bool kChannelsLast>
+class DirectPoolDevice : public SweepDevice<float> {
+ public:
+  static constexpr int kRank = 4;
+  static constexpr bool kIsContiguous = true;
+
+  DirectPoolDevice(const sweep::Args& args, i64 columns)
+      : SweepDevice(args, columns), stores_(only_stores(args.epilogue)) {}
+
+  static constexpr int pack_axis() { return kMaxAxes - (kChannelsLast ? 3 : 1); }
+  static constexpr bool is_known_unpooled(int axis) { return axis < kMaxAxes - 2; }
+
+  template <sweep::Role kRole>
+  HIPDNN_INLINE Value read(const sweep::Lanes& lanes) {
+    using Element = std::conditional_t<kRole == sweep::kIndex, int, float>;
+    const Element* const from =
+        static_cast<const Element*>(args_.tensors[kRole].data) + lanes.offset;
+    if constexpr (kChannelsLast) {
+      if (lanes.end == 0) return {};
+      return lanes.end == kWidth ? load_floats<true>(from, kWidth)
+                                 : load_floats<false>(from, lanes.end);
+    } else {
+      if (kRole == sweep::kX || lanes.step != 2 || lanes.first > 1)
+        return SweepDevice::read<kRole>(lanes);
+      return spread(load_floats<false>(from, (lanes.end - lanes.first + 1) / 2), lanes.first);
+    }
+  }
+
+  template <sweep::Role kRole>
+  HIPDNN_INLINE void write(const sweep::Lanes& lanes, const Value& value) {
+    int* const to = static_cast<int*>(args_.tensors[kRole].data) + lanes.offset;
+    for (int v = 0; v < kPackVectors; ++v) {
+      store_first(to + v * kLanes<int>, __builtin_convertvector(value.at[v], Vector<int>),
+                  lanes_in(v, lanes.end));
+    }
+  }
+
+  HIPDNN_INLINE void emit(i64 row, i64 column, int count, const Value& value) {
+    if (!stores_) return SweepDevice::emit(row, column, count, value);
+    float* const to = result_at(args_.epilogue, row, column);
+    count == kWidth ? store_floats<true>(to, value, count) : store_floats<false>(to, value, count);
+  }
+
+ private:
+  // Puts the first half of the lanes in every other lane, from lane 0 or 1 on.
+  static HIPDNN_INLINE Value spread(const Value& half, int first) {
+    constexpr std::make_integer_sequence<int, kLanes<float>> kAll;
+    Value value;
+    for (int v = 0; v < kPackVectors / 2; ++v) {
+      const Vector<float> even = first == 0 ? half.at[v] : Vector<float>{},
+                          odd = first == 0 ? Vector<float>{} : half.at[v];
+      value.at[2 * v] = interleave<kLanes<float>, 1, 0>(even, odd, kAll);
+      value.at[2 * v + 1] = interleave<kLanes<float>, 1, 1>(even, odd, kAll);
+    }
+    return value;
+  }
+
+  const bool stores_;
+};
+
+}  // namespace hipdnn::cpu::HIPDNN_CPU_ISA

@@ -1,0 +1,64 @@
+// The filter gradient of a depthwise convolution. A thread sums one piece of a run of channels over
+// some of its block's share of the strips. Each share is one part for sum_parts.h.
+#pragma once
+
+#include "gpu/convolution/strips.h"
+
+namespace hipdnn::gpu {
+
+using Gradients = Runs<Config::other_type, kStrip>;
+
+HIPDNN_INLINE Gradients load_strip(const DepthwiseLaunch& launch, int channel, const Point& strip) {
+  const i64* const strides = launch.other.strides;
+  i64 offset = strip.lead * strides[0] + channel * strides[1];
+  repeat<kSpatialAxes>([&](int axis) { offset += strip.at[axis] * strides[2 + axis]; });
+  Gradients gradients;
+  gradients.load<Config::other_in_words>(launch.other, offset, strides[2 + kStripAxis],
+                                         launch.aligned,
+                                         [&](int p) { return p < positions_in(launch, strip); });
+  return gradients;
+}
+
+extern "C" HIPDNN_KERNEL(kDirectThreads, Config::resident_blocks) void depthwise_filter_gradient(
+    const HIPDNN_GRID_CONSTANT DepthwiseLaunch launch) {
+  const Parts& parts = launch.parts;
+  const u32 outer = block_index() / launch.row_tiles, part = outer / launch.column_tiles;
+  const ThreadPlace place = ThreadPlace::of(launch, outer % launch.column_tiles);
+  const int number = block_index() % launch.row_tiles * launch.piece_threads + place.piece_thread;
+  const bool has_piece = place.takes_part(launch) && number < launch.pieces.count;
+  const Point piece = piece_of(launch, number);
+
+  RunValues sums[kPiece] = {};
+  const int begin = part * parts.depth, end = lesser(begin + parts.depth, launch.strips.count);
+  HIPDNN_NO_UNROLL
+  for (int k = begin + place.strip_thread; k < end && has_piece; k += launch.strip_threads.value) {
+    const Point strip = strip_of(launch, k);
+    const Gradients gradients = load_strip(launch, place.channel, strip);
+    const Line line = load_line(launch, place.channel, strip, piece);
+    repeat<kStrip>([&](int p) {
+      const RunValues gradient = gradients.values(p);
+      repeat<kPiece>([&](int j) {
+        const RunValues met = line.values(p * kStep + j);
+        repeat<kRun>([&](int c) { sums[j].at[c] += met.at[c] * gradient.at[c]; });
+      });
+    });
+  }
+
+  // The threads that share a piece leave their sums here, and then take turns at its taps.
+  auto& shared = shared_memory<RunValues[kPiece][kDirectThreads], Config::shared_bytes>();
+  repeat<kPiece>([&](int j) { shared[j][thread_index()] = sums[j]; });
+  barrier();
+  const int sharers = launch.strip_threads.value, apart = launch.channel_threads.value;
+  const int first_sharer = thread_index() - place.strip_thread * apart;
+  for (int j = place.strip_thread; has_piece && j < taps_in(launch, piece); j += sharers) {
+    RunValues total = {};
+    for (int sharer = 0; sharer < sharers; ++sharer)
+      repeat<kRun>([&](int c) { total.at[c] += shared[j][first_sharer + sharer * apart].at[c]; });
+    const int column = launch.result.offset(piece) + j * launch.result.at[kStripAxis];
+    repeat<kRun>([&](int c) {
+      static_cast<Sum*>(parts.sums)[parts.offset(part, place.channel + c, column)] = total.at[c];
+    });
+  }
+}
+
+}  // namespace hipdnn::gpu

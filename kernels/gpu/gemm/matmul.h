@@ -1,0 +1,24 @@
+// Matmul: one product for each matrix of c.
+#pragma once
+
+#include "gpu/gemm/gemm.h"
+#include "gpu/gemm/scaled_operand.h"
+
+namespace hipdnn::gpu {
+
+extern "C" HIPDNN_KERNEL(kThreads, 1) void matmul(
+    const HIPDNN_GRID_CONSTANT WithScales<MatmulLaunch> launch) {
+  const MatmulArgs& args = launch.args;
+  const BlockScales& scales = launch.scales;
+  const BlockTile tile = BlockTile::of(launch);
+  const MatrixOffsets offsets = args.offsets(tile.product);
+  const StridedFactor a{args.a.data, offsets.a, args.a.row_stride, args.a.column_stride};
+  const StridedFactor b{args.b.data, offsets.b, args.b.column_stride, args.b.row_stride};
+  const MatrixOffsets origins = scales.matrices.offsets(tile.product);
+  multiply_tile(launch, tile, {args.rows, args.columns, args.depth},
+                with_scale<Config::a_scale_type>(a, scales.a, origins.a),
+                with_scale<Config::b_scale_type>(b, scales.b, origins.b),
+                [&](int row) { return i64(tile.product) * args.rows + row; });
+}
+
+}  // namespace hipdnn::gpu

@@ -1,0 +1,105 @@
+// Pooling and its gradient, for small windows that are compiled in. A thread takes one patch. The
+// sums have the order of common/reduce/resample.h, so the results have the same bits.
+#pragma once
+
+#include "common/reduce/pack.h"
+#include "gpu/reduce/patch.h"
+
+namespace hipdnn::gpu {
+
+using sweep::Pooling;
+
+constexpr Pooling kPooling = Pooling(Config::pooling);
+constexpr bool kIsMax = kPooling == Pooling::max || kPooling == Pooling::max_with_zeros;
+constexpr int kTaps = Config::taps;
+constexpr bool kHasIndex = Config::index_type != DataType::UNSET;
+
+HIPDNN_INLINE constexpr Point taps() {
+  return Point::of([](int axis) { return Patch::shape(axis).size; });
+}
+
+// The element of x at a tap of a window.
+HIPDNN_INLINE Point element_at(const Point& window, int tap) {
+  return Point::of([&](int axis) {
+    const PatchAxis shape = Patch::shape(axis);
+    return window.at[axis] * shape.stride - shape.padding + taps().point(tap).at[axis];
+  });
+}
+
+// The window that has an element of x at a tap, if any has.
+HIPDNN_INLINE bool find_window(const Point& element, int tap, Point& window) {
+  const Point first = element_at({}, tap);
+  return Point::all([&](int axis) {
+    const int distance = element.at[axis] - first.at[axis], stride = Patch::shape(axis).stride;
+    window.at[axis] = distance / stride;
+    return distance % stride == 0;
+  });
+}
+
+// It goes through the taps backwards, so that a tie or a NaN simply replaces the winner.
+template <class Source>
+HIPDNN_INLINE float maximum(const Patch& patch, const Source& x, const Point& window, int& winner) {
+  float best = -infinity();
+  winner = -1;
+  unrolled<kTaps>([&](int turn) {
+    const Point element = element_at(window, kTaps - 1 - turn);
+    const bool is_inside = patch.has_source(element);
+    const bool counts = is_inside || kPooling == Pooling::max_with_zeros;
+    const float value = x(element);
+    const int position = patch.position_of(patch.in_source(element));
+    if (counts & ((value >= best) | (value != value))) winner = is_inside ? position : -1;
+    if (counts) best = sweep::Greatest{}(best, value);
+  });
+  return best;
+}
+
+template <class Source>
+HIPDNN_INLINE float mean(const Patch& patch, const Source& x, const Point& window) {
+  float sum = 0;
+  unrolled<kTaps>([&](int tap) { sum += x(element_at(window, tap)); });
+  return sum /
+         (kPooling == Pooling::mean_of_window ? kTaps : patch.elements_in(patch.in_result(window)));
+}
+
+template <class Source, class Index>
+HIPDNN_INLINE float gradient(const Patch& patch, const Source& dy, const Index& index,
+                             const Point& element) {
+  const int position = patch.position_of(patch.in_result(element));
+  float dx = 0;
+  unrolled<kTaps>([&](int tap) {
+    Point window;
+    if (!find_window(element, tap, window)) return;
+    const float term = dy(window);
+    if (kPooling == Pooling::mean_of_elements) {
+      dx += term / patch.elements_in(patch.in_source(window));
+    } else if (!kIsMax || int(index(window)) == position) {
+      dx += term;
+    }
+  });
+  return kPooling == Pooling::mean_of_window ? dx / kTaps : dx;
+}
+
+// The host writes the entry point, which is named after the routine.
+HIPDNN_INLINE void pool_patches(const PatchLaunch& launch) {
+  const u32 number = u32(block_index()) * PatchLaunch::kThreads + thread_index();
+  if (number >= launch.patches) return;
+  const Patch patch(launch, number);
+  constexpr DataType kIndexType = kHasIndex ? Config::index_type : DataType::INT32;
+  const auto source = patch.load<Config::source_type>(launch.source);
+  const auto index = patch.load<kIndexType>(launch.index, kHasIndex && !Config::is_forward);
+
+  patch.for_each_pack([&](const Point& start) {
+    float values[Config::width];
+    int winners[Config::width];
+    unrolled<Config::width>([&](int lane) {
+      const Point place = start.moved(lane);
+      values[lane] = !Config::is_forward ? gradient(patch, source, index, place)
+                     : kIsMax            ? maximum(patch, source, place, winners[lane])
+                                         : mean(patch, source, place);
+    });
+    if (Config::is_forward && kHasIndex) patch.write_index<kIndexType>(start, winners);
+    patch.emit(start, values);
+  });
+}
+
+}  // namespace hipdnn::gpu

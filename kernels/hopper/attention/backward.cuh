@@ -1,0 +1,462 @@
+// Attention backward. With P = exp(S - stats) recomputed, and delta = rowsum(dO o O):
+//
+//   dS = P o (dO V^T - delta)      dV = P^T dO      dK = scale dS^T Q      dQ = scale dS K
+//
+// A block owns 128 rows of two tensors and streams blocks of the other two past them:
+//
+//                owns    streams   scores    products             result
+//   key pass     K, V    Q, dO     K Q^T     dK += dS^T Q         dK, dV, and dQ if asked
+//   query pass   Q, dO   K, V      Q K^T     dQ += dS K           dQ
+//
+// Either way the scores come out with the owned rows as their rows, ready to be the left operand of
+// the next product without leaving registers. The names below call the first tensor of each pair
+// "a" and the second "b".
+//
+// A key pass that also finds dQ does the least arithmetic: both consumers put dS in shared memory,
+// each multiplies a share of K^T dS^T, and adds it atomically to float32 sums. A separate query
+// pass recomputes the scores, but is deterministic and needs fewer registers.
+//
+// Roles. Blocks are persistent. One warp of warpgroup 0 finds tiles and loads by TMA; each of two
+// consumer warpgroups owns 64 rows. Every buffer is a Ring, but dS: it has two buffers and one
+// named barrier, and a consumer that has passed the barrier knows that the other has done with the
+// older.
+#pragma once
+
+#include "hopper/attention/scores.cuh"
+#include "nvidia/tma.cuh"
+#include "nvidia/work_queue.cuh"
+
+namespace hipdnn::hopper {
+
+constexpr DataType kType = Config::type;
+constexpr bool kOwnsKeys = Config::finds_dk || Config::finds_dv;
+constexpr bool kNeedsDs = Config::finds_dk || Config::finds_dq;
+constexpr bool kFindsDa = kOwnsKeys ? Config::finds_dk : true, kFindsDb = Config::finds_dv;
+constexpr bool kSumsDq = kOwnsKeys && Config::finds_dq;
+
+constexpr int kConsumers = 2, kBlockM = 64 * kConsumers, kBlockN = Config::block_n;
+constexpr int kStepsA = (Config::head_dim_qk + 15) / 16, kStepsB = (Config::head_dim_v + 15) / 16;
+constexpr int kWidthA = Config::head_dim_qk, kWidthB = Config::head_dim_v;
+
+// The consumers share dQ^T by columns of K if it has two panels, else by queries. A block of dQ
+// sums is ordered [column / 16][query / 8][lane] float4, as the accumulators are.
+constexpr int kDqWidth = dq_sums_width(Config::head_dim_qk);
+constexpr int kDqQueries = kDqWidth == 128 ? kBlockN : kBlockN / 2;
+static_assert(!kSumsDq || (kWidthA <= 128 && kDqQueries % 8 == 0));
+constexpr int kDsBarrier = 3;
+
+struct Tile {
+  Sequence sequence;
+  int head;
+  int first_row;
+  Range columns;  // streamed once for each query head that `head` serves
+
+  HIPDNN_INLINE const Rows& owned() const { return kOwnsKeys ? sequence.kv : sequence.q; }
+};
+
+// In a key pass, the query heads that share a K and V head.
+HIPDNN_INLINE int streamed_heads(const AttentionArgs& args) {
+  return kOwnsKeys ? u32(args.heads_q) / args.heads_k : 1;
+}
+
+using OwnedA = SharedTile<kBlockM, kWidthA * 2>;
+using OwnedB = SharedTile<kBlockM, kWidthB * 2>;
+using StreamedA = SharedTile<kBlockN, kWidthA * 2>;
+using StreamedB = SharedTile<kBlockN, kWidthB * 2>;
+using BiasTile = SharedTile<kOwnsKeys ? kBlockN : kBlockM, (kOwnsKeys ? kBlockM : kBlockN) * 2>;
+
+struct alignas(16) QueryTerms {
+  float stats[kBlockN], delta[kBlockN];
+};
+
+struct Shared {
+  OwnedA owned_a;
+  Buffers<OwnedB, kNeedsDs> owned_b;
+  StreamedA a[2];
+  StreamedB b[Config::stages_b];
+  Buffers<BiasTile, Config::bias_stages> bias;
+  Buffers<SharedTile<kBlockN, kBlockM * 2>, kSumsDq ? 2 : 0> ds;  // [query, key]
+  Buffers<float4[kDqQueries / 8][32], kSumsDq ? 4 * kConsumers : 0> dq;
+  Buffers<QueryTerms, kOwnsKeys ? 2 : 0> terms;
+  Ring<1> owned_ring;
+  Ring<2> a_ring;  // covers `terms` too
+  Ring<Config::stages_b> b_ring;
+  Ring<greater(Config::bias_stages, 1)> bias_ring;
+  WorkQueue<Tile> work;
+};
+static_assert(sizeof(Shared) <= Config::shared_bytes);
+
+class Producer {
+ public:
+  HIPDNN_INLINE Producer(const BackwardParams& params, Shared& shared)
+      : params(params), args(params.args), shared(shared) {}
+
+  HIPDNN_INLINE void run() {
+    for_each_work_item(params.schedule, [&](WorkItem item) {
+      const Tile tile = make_tile(item);
+      if (!uses(kPacked) || tile.first_row < tile.owned().length) load_tile(tile);
+    });
+    shared.work.close(tiles);
+  }
+
+ private:
+  HIPDNN_INLINE Tile make_tile(WorkItem item) const {
+    Tile tile{Sequence::of<Config::features>(args, item.batch), item.head, item.tile * kBlockM};
+    const int first = tile.first_row, last = lesser(first + kBlockM, tile.owned().length) - 1;
+    const Range columns = kOwnsKeys ? tile.sequence.queries_seeing<Config::features>(first, last)
+                                    : tile.sequence.keys_seen_by<Config::features>(first, last);
+    if (first <= last && columns.begin < columns.end) {
+      tile.columns = {columns.begin - columns.begin % (kOwnsKeys ? kBlockN : Config::key_alignment),
+                      columns.end};
+    }
+    return tile;
+  }
+
+  HIPDNN_INLINE void load_tile(const Tile& tile) {
+    shared.work.push(tiles, tile);
+    // Keys that none of the tile's queries see read as zeros.
+    Rows keys = tile.sequence.kv;
+    keys.length = greater(
+        0, kOwnsKeys ? tile.sequence.keys_seen_by<Config::features>(0, tile.columns.end - 1).end
+                     : tile.columns.end);
+    const Rows owned = kOwnsKeys ? keys : tile.sequence.q,
+               streamed = kOwnsKeys ? tile.sequence.q : keys;
+    if (tiles > 0 && elected()) {
+      prefetch_rows<2, OwnedA>(owned_a, owned, tile.head, tile.first_row);
+      if (kNeedsDs) prefetch_rows<2, OwnedB>(owned_b, owned, tile.head, tile.first_row);
+    }
+
+    // The first block does not wait for the owned rows' buffer, which is free only at a tile's end.
+    bool owned_loaded = false;
+    const int heads = streamed_heads(args);
+    for (int member = 0; member < heads; ++member) {
+      const int head_q = tile.head * heads + member;
+      const int head = kOwnsKeys ? head_q : u32(head_q) / (u32(args.heads_q) / args.heads_k);
+      const float* stats =
+          params.scratch.stats + params.scratch.first_row(args, tile.sequence.q, head_q);
+      for (int column = tile.columns.begin; column < tile.columns.end;
+           column += kBlockN, ++blocks) {
+        load_block(streamed, head, column, stats + column);
+        load_bias(owned.batch, head_q, kOwnsKeys ? column : tile.first_row,
+                  kOwnsKeys ? tile.first_row : column);
+        if (!owned_loaded) load_owned(owned, tile);
+        owned_loaded = true;
+      }
+    }
+    if (!owned_loaded) load_owned(owned, tile);
+    ++tiles;
+  }
+
+  HIPDNN_INLINE void load_owned(const Rows& rows, const Tile& tile) {
+    Mbarrier& filled = shared.owned_ring.reserve(tiles);
+    if (elected()) {
+      filled.arrive_expecting(sizeof(OwnedA) + (kNeedsDs ? sizeof(OwnedB) : 0));
+      load_rows<2>(shared.owned_a, owned_a, rows, tile.head, tile.first_row, filled);
+      if constexpr (kNeedsDs)
+        load_rows<2>(shared.owned_b[0], owned_b, rows, tile.head, tile.first_row, filled);
+    }
+  }
+
+  HIPDNN_INLINE void load_block(const Rows& rows, int head, int first, const float* stats) {
+    Mbarrier& a_filled = shared.a_ring.reserve(blocks);
+    if (elected()) {
+      const u32 stage = shared.a_ring.stage(blocks);
+      a_filled.arrive_expecting(sizeof(StreamedA) + (kOwnsKeys ? sizeof(QueryTerms) : 0));
+      load_rows<2>(shared.a[stage], streamed_a, rows, head, first, a_filled);
+      if constexpr (kOwnsKeys) {
+        QueryTerms& terms = shared.terms[stage];
+        load_bytes(terms.stats, stats, sizeof terms.stats, a_filled);
+        load_bytes(terms.delta, stats + (params.scratch.delta - params.scratch.stats),
+                   sizeof terms.delta, a_filled);
+      }
+    }
+    Mbarrier& b_filled = shared.b_ring.reserve(blocks);
+    if (elected()) {
+      b_filled.arrive_expecting(sizeof(StreamedB));
+      load_rows<2>(shared.b[shared.b_ring.stage(blocks)], streamed_b, rows, head, first, b_filled);
+    }
+  }
+
+  HIPDNN_INLINE void load_bias(int batch, int head, int query, int key) {
+    if constexpr (Config::bias_stages > 0) {
+      Mbarrier& filled = shared.bias_ring.reserve(blocks);
+      if (elected()) {
+        filled.arrive_expecting(sizeof(BiasTile));
+        load_rows<2>(shared.bias[shared.bias_ring.stage(blocks)], params.bias,
+                     {batch, 0, args.seq_len_q}, head, query, filled, key);
+      }
+    }
+  }
+
+  const BackwardParams& params;
+  const AttentionArgs& args;
+  Shared& shared;
+  const RowsMap& owned_a = kOwnsKeys ? params.k : params.q;
+  const RowsMap& owned_b = kOwnsKeys ? params.v : params.d_o;
+  const RowsMap& streamed_a = kOwnsKeys ? params.q : params.k;
+  const RowsMap& streamed_b = kOwnsKeys ? params.d_o : params.v;
+  u32 tiles = 0, blocks = 0;  // loaded so far
+};
+
+class Consumer {
+ public:
+  HIPDNN_INLINE Consumer(const BackwardParams& params, Shared& shared, int consumer)
+      : params(params),
+        args(params.args),
+        shared(shared),
+        consumer(consumer),
+        scale(args.scale.as<float>()) {}
+
+  HIPDNN_INLINE void run() {
+    for (; shared.work.wait(tiles); ++tiles) {
+      const Tile& tile = shared.work[tiles];
+      const int begin = uniform(tile.columns.begin), end = uniform(tile.columns.end);
+      begin_tile(tile);
+      for (int member = 0; member < streamed_heads(args); ++member) {
+        begin_head(tile, tile.head * streamed_heads(args) + member);
+        for (int column = begin; column < end; column += kBlockN, ++blocks) step(tile, column);
+      }
+      shared.owned_ring.release(tiles);
+      write_gradients(tile);
+      shared.work.release(tiles);
+    }
+    if (kSumsDq) wait_for_additions_to_read();
+  }
+
+ private:
+  using Scores = Accumulator<kBlockN>;
+
+  HIPDNN_INLINE LaneRows rows_of(const Tile& tile) const {
+    const int first = tile.first_row + consumer * 64;
+    return {{first + lane_row(0), first + lane_row(1)}, {head_q, head_q}};
+  }
+
+  HIPDNN_INLINE void begin_tile(const Tile& tile) {
+    const int first = tile.first_row + consumer * 64, last = first + 63;
+    unmasked = kOwnsKeys ? tile.sequence.queries_seeing<Config::features>(last, first)
+                         : tile.sequence.keys_seen_by<Config::features>(last, first);
+    if (kOwnsKeys && last >= tile.sequence.kv.length) unmasked.end = 0;
+    started = false;
+    shared.owned_ring.wait(tiles);
+  }
+
+  HIPDNN_INLINE void begin_head(const Tile& tile, int head) {
+    head_q = head;
+    if (uses(kAlibi)) slope = exp2f(alibi_slope_log2(head, args.heads_q));
+    if (uses(kDropoutGenerator)) dropout = DropoutStream::of(args, tile.sequence.q.batch, head);
+    const i64 first_row = params.scratch.first_row(args, tile.sequence.q, head);
+    if constexpr (kSumsDq) {
+      const int warp = uniform(threadIdx.x / 32 % 4);
+      const int group = kDqWidth == 128 ? consumer * 4 + warp : warp,
+                query = kDqWidth == 128 ? 0 : consumer * kDqQueries;
+      dq_sums = params.scratch.dq_sums + first_row * kDqWidth + (group * kBlockN + query) * 16;
+    }
+    if constexpr (!kOwnsKeys) {
+      HIPDNN_UNROLL
+      for (int row = 0; row < 2; ++row) {
+        const int query = rows_of(tile).index[row];
+        const bool exists = query < tile.sequence.q.length;
+        row_stats[row] = exists ? params.scratch.stats[first_row + query] : infinity();
+        row_delta[row] = exists ? params.scratch.delta[first_row + query] : 0;
+      }
+    }
+  }
+
+  // Calls visit(value, element, term) with the stats or delta of each score's query.
+  template <class Visit>
+  static HIPDNN_INLINE void each_with_term(Scores& scores, const float* by_column,
+                                           const float (&by_row)[2], Visit visit) {
+    scores.each([&](float& value, int element) {
+      if constexpr (kOwnsKeys) {
+        const float2 pair =
+            *reinterpret_cast<const float2*>(by_column + first_lane_column() + element / 4 * 8);
+        visit(value, element, element % 2 ? pair.y : pair.x);
+      } else {
+        visit(value, element, by_row[scores.row_of(element)]);
+      }
+    });
+  }
+
+  HIPDNN_INLINE void step(const Tile& tile, int column) {
+    const StreamedA& a = shared.a[shared.a_ring.stage(blocks)];
+    const StreamedB& b = shared.b[shared.b_ring.stage(blocks)];
+    const QueryTerms* terms = &shared.terms[shared.a_ring.stage(blocks)];
+    Scores s, dp, cap_slope;
+    Fragments<kBlockN / 16> p, ds;
+    DropoutMask<kOwnsKeys, kBlockN> mask;
+
+    shared.a_ring.wait(blocks);
+    start_product<kType, kStepsA>(s, shared.owned_a.rows(consumer * 64), a.rows(), false);
+    shared.b_ring.wait(blocks);
+    if constexpr (kNeedsDs)
+      start_product<kType, kStepsB>(dp, shared.owned_b[0].rows(consumer * 64), b.rows(), false);
+    if constexpr (uses(kDropoutGenerator)) mask.draw(dropout, rows_of(tile), column);
+    wait_products<kNeedsDs>(s);
+    find_probabilities(s, cap_slope, tile, column, terms->stats);
+
+    if constexpr (kNeedsDs) {
+      s.pin();
+      wait_products<0>(dp);
+      if (!kFindsDb) shared.b_ring.release(blocks);
+      each_with_term(dp, terms->delta, row_delta, [&](float& value, int element, float delta) {
+        float& probability = s.at[element];
+        if (uses(kDropoutGenerator)) {
+          const float whole = probability * delta;
+          if (!mask.keeps(element)) probability = 0;
+          value = fmaf(probability, value, -whole);
+        } else {
+          value = probability * (value - delta);
+        }
+        if (uses(kSoftcap)) value *= cap_slope.at[element];
+      });
+      to_fragments<kType>(ds, dp);
+    }
+
+    // Starting dV before dS is found needs more registers, and measured no faster.
+    if constexpr (kFindsDb) {
+      if (uses(kDropoutGenerator) && !kNeedsDs)
+        s.each([&](float& value, int element) { value = mask.keeps(element) ? value : 0; });
+      to_fragments<kType>(p, s);
+      start_product<kType, kBlockN / 16>(db, p, b.columns(), started);
+    }
+    Accumulator<kDqQueries> dq;
+    if constexpr (kSumsDq) start_dq(dq, ds);
+    if constexpr (kFindsDa) start_product<kType, kBlockN / 16>(da, ds, a.columns(), started);
+    if constexpr (kFindsDb) {
+      wait_products<kFindsDa>(db, p);
+      shared.b_ring.release(blocks);
+    }
+    if constexpr (kSumsDq) add_dq(dq, column);
+    if constexpr (kFindsDa) wait_products<0>(da, ds);
+    shared.a_ring.release(blocks);
+    started = true;
+  }
+
+  // Turns scores into probabilities.
+  HIPDNN_INLINE void find_probabilities(Scores& s, Scores& cap_slope, const Tile& tile, int column,
+                                        const float* column_stats) {
+    if constexpr (kScoresAreLogits) {
+      scale_scores(s, scale, float(args.softcap),
+                   [&](int element, float t) { cap_slope.at[element] = 1 - t * t; });
+    }
+    if constexpr (Config::bias_stages > 0) {
+      shared.bias_ring.wait(blocks);
+      add_shared_bias<kOwnsKeys>(s, shared.bias[shared.bias_ring.stage(blocks)], consumer * 64);
+      s.pin();
+      shared.bias_ring.release(blocks);
+    } else if constexpr (uses(kBias)) {
+      add_global_bias<kOwnsKeys>(s, args, tile.sequence.q.batch, rows_of(tile), column);
+    }
+    if constexpr (uses(kAlibi))
+      add_alibi<kOwnsKeys>(s, {slope, slope}, tile.sequence.diagonal, rows_of(tile), column);
+
+    const float to_log2 = kScoresAreLogits ? kLog2E : scale * kLog2E;
+    each_with_term(s, column_stats, row_stats, [&](float& score, int, float stats) {
+      score = fast_exp2(uses(kBias) ? (score - stats) * to_log2 : fmaf(score, to_log2, -stats));
+    });
+    if (column < unmasked.begin || column + kBlockN > unmasked.end) {
+      hide_scores<kOwnsKeys>(s, tile.sequence, rows_of(tile), column, 0);
+    }
+  }
+
+  // Starts this consumer's share of dQ^T = K^T dS^T.
+  template <int kQueries>
+  HIPDNN_INLINE void start_dq(Accumulator<kQueries>& dq, const Fragments<kBlockN / 16>& ds) {
+    auto& buffer = shared.ds[blocks % 2];
+    store_transposed(buffer, consumer * 64, ds);
+    fence_async_shared();
+    barrier_sync(kDsBarrier, 128 * kConsumers);
+
+    start_product<kType, kBlockM / 16>(dq, shared.owned_a.columns(kDqWidth == 128 ? consumer : 0),
+                                       buffer.rows(kDqWidth == 128 ? 0 : consumer * kDqQueries),
+                                       false);
+  }
+
+  // Each warp stages its own share, so that this needs no barrier.
+  HIPDNN_INLINE void add_dq(Accumulator<kDqQueries>& dq, int column) {
+    auto& staged = shared.dq[uniform(threadIdx.x / 32) - 4];
+    dq.pin();
+    wait_for_additions_to_read();
+    __syncwarp();
+    HIPDNN_UNROLL
+    for (int i = 0; i < kDqQueries / 8; ++i) {
+      staged[i][lane_index()] = {dq.at[4 * i], dq.at[4 * i + 1], dq.at[4 * i + 2],
+                                 dq.at[4 * i + 3]};
+    }
+    fence_async_shared();
+    __syncwarp();
+    if (elected()) start_adding(dq_sums + i64(column) * kDqWidth, staged, sizeof staged);
+  }
+
+  HIPDNN_INLINE void write_gradients(const Tile& tile) {
+    const Rows& owned = tile.owned();
+    const int written = uses(kPacked) ? owned.length : kOwnsKeys ? args.seq_len_kv : args.seq_len_q;
+    const float factor = !started                  ? 0
+                         : uses(kDropoutGenerator) ? args.dropout_scale.as<float>()
+                                                   : 1;
+    HIPDNN_UNROLL
+    for (int row = 0; row < 2; ++row) {
+      const int index = rows_of(tile).index[row];
+      auto output = [&](const TensorArg& tensor, int columns, float row_factor) {
+        u16* data = static_cast<u16*>(tensor.data) +
+                    owned.offset<Config::features>(tensor, tile.head) + index * tensor.stride[2];
+        return RowOutput{data, index < written ? columns : 0,
+                         index < owned.length ? row_factor : 0};
+      };
+      if constexpr (kFindsDa)
+        write_row<kType>(
+            da, row, output(kOwnsKeys ? args.dk : args.dq, Config::head_dim_qk, factor * scale));
+      if constexpr (kFindsDb)
+        write_row<kType>(db, row, output(args.dv, Config::head_dim_v, factor));
+    }
+  }
+
+  const BackwardParams& params;
+  const AttentionArgs& args;
+  Shared& shared;
+  const int consumer;
+  const float scale;
+  u32 tiles = 0, blocks = 0;  // done so far
+
+  Range unmasked;  // the columns that all of this consumer's rows meet
+  int head_q;
+  float slope;
+  DropoutStream dropout;
+  float row_stats[2], row_delta[2];  // query pass
+  float* dq_sums;                    // this warp's share of the head's first block
+
+  Accumulator<kWidthA> da;
+  Accumulator<kWidthB> db;
+  bool started;  // da and db hold sums
+};
+
+extern "C" __global__ void __launch_bounds__(128 * (kConsumers + 1), 1)
+    hipdnn_hopper_attention_backward(const __grid_constant__ BackwardParams params) {
+  extern __shared__ __align__(1024) u8 memory[];
+  Shared& shared = *reinterpret_cast<Shared*>(memory);
+  if (threadIdx.x == 0) {
+    prefetch_map(params.q);
+    prefetch_map(params.k);
+    prefetch_map(params.v);
+    prefetch_map(params.d_o);
+    shared.owned_ring.init(4 * kConsumers);
+    shared.a_ring.init(4 * kConsumers);
+    shared.b_ring.init(4 * kConsumers);
+    shared.bias_ring.init(4 * kConsumers);
+    shared.work.ring.init(4 * kConsumers);
+    fence_async_shared();
+  }
+  __syncthreads();
+  wait_for_previous_kernel();
+
+  const int warp = uniform(threadIdx.x / 32);
+  if (warp < 4) {
+    become_producer<kConsumers>();
+    if (warp == 0) Producer(params, shared).run();
+  } else {
+    become_consumer<kConsumers>();
+    Consumer(params, shared, warp / 4 - 1).run();
+  }
+}
+
+}  // namespace hipdnn::hopper

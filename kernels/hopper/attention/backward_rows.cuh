@@ -1,0 +1,150 @@
+// The memory-bound kernels before and after the passes of attention backward. They are specialised
+// on Config::type and the head dims. The first two give each block one block of one head's queries.
+#pragma once
+
+#include "hopper/attention/params.h"
+#include "hopper/registers.cuh"
+
+namespace hipdnn::hopper {
+
+constexpr int kDqWidth = dq_sums_width(Config::head_dim_qk);
+
+struct QueryBlock {
+  Rows queries;
+  int head, first;
+  i64 scratch_row;
+
+  HIPDNN_INLINE explicit QueryBlock(const BackwardRowsParams& params) {
+    const AttentionArgs& args = params.args;
+    const u32 blocks = ceil_div<u32>(args.seq_len_q, params.scratch.block),
+              rest = blockIdx.x / args.heads_q;
+    queries = Sequence::of<kLengths | kPacked>(args, rest / blocks).q;
+    head = blockIdx.x % args.heads_q;
+    first = rest % blocks * params.scratch.block;
+    scratch_row = params.scratch.first_row(args, queries, head) + first;
+  }
+
+  HIPDNN_INLINE i64 offset(const TensorArg& tensor, int row) const {
+    return queries.offset<kPacked>(tensor, head) + (first + row) * tensor.stride[2];
+  }
+  HIPDNN_INLINE u16* row_data(const TensorArg& tensor, int row) const {
+    return static_cast<u16*>(tensor.data) + offset(tensor, row);
+  }
+};
+
+HIPDNN_INLINE float dot(u32 a, u32 b) {
+  constexpr DataType kType = Config::type;
+  return unpack<kType>(a, 0) * unpack<kType>(b, 0) + unpack<kType>(a, 1) * unpack<kType>(b, 1);
+}
+
+// Fills the QueryScratch. Four lanes to a query.
+extern "C" __global__ void hipdnn_hopper_attention_prepare(
+    const __grid_constant__ BackwardRowsParams params) {
+  const AttentionArgs& args = params.args;
+  const QueryBlock block(params);
+  if (block.first >= block.queries.length) return;
+
+  const int row = threadIdx.x / 4;
+  const bool exists = block.first + row < block.queries.length;
+  float delta = 0, stats = -infinity();
+  if (exists) {
+    stats = static_cast<const float*>(args.stats.data)[block.offset(args.stats, row)];
+    const uint4* o = reinterpret_cast<const uint4*>(block.row_data(args.o, row));
+    const uint4* d_o = reinterpret_cast<const uint4*>(block.row_data(args.d_o, row));
+    HIPDNN_UNROLL
+    for (int first = 0; first < Config::head_dim_v / 8; first += 4) {
+      const int chunk = first + threadIdx.x % 4;
+      if (Config::head_dim_v % 32 != 0 && chunk >= Config::head_dim_v / 8) break;
+      const uint4 a = __ldcs(o + chunk), b = __ldg(d_o + chunk);
+      delta += dot(a.x, b.x) + dot(a.y, b.y) + dot(a.z, b.z) + dot(a.w, b.w);
+    }
+  }
+  if (params.scratch.dq_sums) {
+    float4* sums = reinterpret_cast<float4*>(params.scratch.dq_sums + block.scratch_row * kDqWidth);
+    HIPDNN_UNROLL
+    for (int i = 0; i < kDqWidth / 16; ++i) sums[i * blockDim.x + threadIdx.x] = {};
+  }
+  delta = row_sum(delta);
+  if (threadIdx.x % 4 != 0) return;
+
+  const float kept = __fdividef(1, args.dropout_scale.as<float>());
+  delta *= args.dropout_scale_inv.present() ? args.dropout_scale_inv.as<float>() : kept;
+  const bool sees_keys = stats != -infinity();
+  if (sees_keys && args.d_stats.present()) {
+    delta -= kept * load_element<float>(args.d_stats.data, args.d_stats.type,
+                                        block.offset(args.d_stats, row));
+  }
+  // Huge stats have lost their last bits. Erring upwards keeps every weight finite.
+  stats *= params.stats_unit;
+  if (params.stats_unit != 1 && fabsf(stats) > 0x1p20f) stats += fabsf(stats) * 0x1p-21f;
+  params.scratch.stats[block.scratch_row + row] = sees_keys ? stats : infinity();
+  params.scratch.delta[block.scratch_row + row] = sees_keys ? delta : 0;
+}
+
+// Scales the dQ sums and writes them as dQ. One warp to eight queries.
+extern "C" __global__ void hipdnn_hopper_attention_finish_dq(
+    const __grid_constant__ BackwardRowsParams params) {
+  const AttentionArgs& args = params.args;
+  const QueryBlock block(params);
+  const int row = threadIdx.x / 4, query = block.first + row;
+  const bool summed = block.first < block.queries.length, exists = query < block.queries.length;
+  const bool written = query < rows_written(args.dq, args.starts_q, block.queries, args.seq_len_q);
+  const float factor = args.scale.as<float>() * args.dropout_scale.as<float>();
+  const float4* sums =
+      reinterpret_cast<const float4*>(params.scratch.dq_sums + block.scratch_row * kDqWidth);
+  wait_for_previous_kernel();
+
+  constexpr int kGroups = (Config::head_dim_qk + 31) / 32 * 2;
+  float4 values[kGroups];
+  HIPDNN_UNROLL
+  for (int group = 0; group < kGroups; ++group) {
+    values[group] = summed ? __ldcs(sums + group * blockDim.x + threadIdx.x) : float4{};
+  }
+  HIPDNN_UNROLL
+  for (int group = 0; group < kGroups; group += 2) {
+    u32 words[4];
+    HIPDNN_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      const float4 v = values[group + i / 2];
+      words[i] = pack<Config::type>((i % 2 ? v.z : v.x) * factor, (i % 2 ? v.w : v.y) * factor);
+      asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(words[i]));
+    }
+    transpose_among_row_lanes(words);
+    const int column = group * 16 + threadIdx.x % 4 * 8;
+    if (written && column < Config::head_dim_qk) {
+      *reinterpret_cast<uint4*>(block.row_data(args.dq, row) + column) =
+          exists ? uint4{words[0], words[1], words[2], words[3]} : uint4{};
+    }
+  }
+}
+
+// dSink = -sum of exp(sink - stats) delta over a head's queries. One block of 1,024 to a head.
+extern "C" __global__ void hipdnn_hopper_attention_dsink(
+    const __grid_constant__ BackwardRowsParams params) {
+  const AttentionArgs& args = params.args;
+  const int head = blockIdx.x;
+  const float sink =
+      load_element<float>(args.sink.data, args.sink.type, head * args.sink.stride[1]);
+  float sum = 0;
+  for (int b = 0; b < args.batch; ++b) {
+    const Rows queries = Sequence::of<kLengths | kPacked>(args, b).q;
+    const i64 first = params.scratch.first_row(args, queries, head);
+    for (int i = threadIdx.x; i < queries.length; i += blockDim.x) {
+      sum -= __expf(sink - params.scratch.stats[first + i] / params.stats_unit) *
+             params.scratch.delta[first + i];
+    }
+  }
+  auto warp_sum = [](float value) {
+    for (int step = 16; step > 0; step /= 2) value += __shfl_xor_sync(kAllLanes, value, step);
+    return value;
+  };
+  __shared__ float of_warp[32];
+  sum = warp_sum(sum);
+  if (lane_index() == 0) of_warp[threadIdx.x / 32] = sum;
+  __syncthreads();
+  sum = warp_sum(of_warp[lane_index()]) * args.dropout_scale.as<float>();
+  if (threadIdx.x == 0)
+    store_element(args.d_sink.data, args.d_sink.type, head * args.d_sink.stride[1], sum);
+}
+
+}  // namespace hipdnn::hopper

@@ -1,0 +1,427 @@
+// Attention forward: O = softmax(scale * Q K^T) V, one tile of queries at a time.
+//
+// Roles. Blocks are persistent. One warp of warpgroup 0 finds tiles and loads them by TMA. Each of
+// the Config::consumers other warpgroups owns 64 rows of the tile, and walks its keys in blocks.
+// Rows of O too wide for one warpgroup's registers are shared by two, which both find the scores.
+//
+// Overlap. In each step a consumer starts S = Q K^T for one block and O += P V for the block
+// before, then does the softmax of S while that and the others' products run. Steps run on across
+// tiles: the first step of a tile carries the last product of the one before, and writes its
+// output. Consumers take turns to start their products, so the matrix units always have one's work.
+//
+// Most of a long row's blocks need no mask and neither open nor close a tile. They take a quick
+// step with nothing else in it: while a product runs, other instructions issue only about once in
+// four cycles, so with FP8 or narrow heads every one saved there shows in the time.
+//
+// Shared memory. Q for each consumer, and a ring each of K, V and bias blocks. O needs none, but
+// for the sums that FP8 carries.
+//
+// Barriers. Every buffer is a Ring. Its items are numbered by the step that uses them, counting
+// through all of a block's tiles, so V's item n holds the keys of K's item n - 1. With
+// stages to spare, one ring covers both, which halves the instructions spent on barriers.
+#pragma once
+
+#include "hopper/attention/forward_loads.cuh"
+#include "hopper/attention/online_softmax.cuh"
+
+namespace hipdnn::hopper {
+
+constexpr int kDepthSteps = (Config::head_dim_qk * kElementBytes + 31) / 32;
+constexpr int kKeySteps = kBlockN * kElementBytes / 32;
+constexpr int kSignBarrier = 1 + kConsumers;
+
+// FP8 sums are carried every 2,048 keys or so. Equal terms then lose 3%, about as much as rounding
+// the weights adds. Twice as often they would lose 1.2%, and an H100 would take 5% longer.
+constexpr int kCarryBlocks = 2048 / kBlockN;
+static_assert(!Config::quick_steps ||
+              !uses(kBias | kAlibi | kSoftcap | kBlockMask | kDropoutGenerator | kAmax));
+
+class Consumer {
+ public:
+  HIPDNN_INLINE Consumer(const ForwardParams& params, Shared& shared, int consumer)
+      : params(params),
+        args(params.args),
+        shared(shared),
+        row_group(consumer / kSharers),
+        share(consumer % kSharers),
+        turns(consumer) {
+    scale = args.scale.as<float>();
+    if (uses(kDropoutGenerator)) value_scale = args.dropout_scale.as<float>();
+    if constexpr (uses(kScales)) {
+      scale *= args.descale_q.as<float>() * args.descale_k.as<float>();
+      const float scale_s = args.scale_s.as<float>(), gain = softmax.gain_for(scale_s);
+      softmax.gain_log2 = log2f(gain);
+      value_scale *= scale_s / gain * args.descale_s.as<float>() * args.descale_v.as<float>();
+      output_scale = args.scale_o.as<float>();
+    }
+    softmax.to_log2 = kScoresAreLogits || scale == 0 ? kLog2E : fabsf(scale) * kLog2E;
+  }
+
+  HIPDNN_INLINE void run() {
+    if (!open_tile()) return;
+    bool opens_tile = true;
+    do {
+      step(opens_tile);
+      do {
+        if constexpr (Config::quick_steps) take_quick_steps();
+      } while (carry_if_due());
+      opens_tile = key >= end;
+    } while (!opens_tile || open_tile());
+
+    shared.ring_of_values().wait(blocks);
+    start_values_product(shared.v, o_started);
+    write_stats(tiles - 1);
+    wait_products<0>(o, p);
+    write_output(tiles - 1);
+    if constexpr (uses(kAmax)) {
+      raise_amax(args.amax_s, largest_weight);
+      raise_amax(args.amax_o, largest_output);
+    }
+  }
+
+ private:
+  using Scores = Accumulator<kBlockN>;
+
+  // A row that no (query, head) pair fills gets a query past every end.
+  HIPDNN_INLINE LaneRows rows_of(const Tile& tile) const {
+    LaneRows rows;
+    HIPDNN_UNROLL
+    for (int row = 0; row < 2; ++row) {
+      const int query = lane_row(row) * params.packed_heads_reciprocal >> 16;
+      rows.index[row] = query < params.queries_per_consumer
+                            ? tile.first_query_of(params, row_group) + query
+                            : kMaxSeqLen;
+      rows.head[row] = tile.head + lane_row(row) - query * params.packed_heads;
+    }
+    return rows;
+  }
+
+  // False when no tile is left.
+  HIPDNN_INLINE bool open_tile() {
+    if (!shared.work.wait(tiles)) return false;
+    const Tile& tile = shared.work[tiles];
+    key = uniform(tile.keys.begin);
+    end = uniform(tile.keys.end);
+    const int first = tile.first_query_of(params, row_group);
+    unmasked = tile.sequence.keys_seen_by<Config::features>(first + params.queries_per_consumer - 1,
+                                                            first);
+    unmasked = {uniform(unmasked.begin), uniform(lesser(unmasked.end, end))};
+    if constexpr (uses(kAlibi)) {
+      const LaneRows rows = rows_of(tile);
+      for (int row = 0; row < 2; ++row)
+        slope[row] = exp2f(alibi_slope_log2(rows.head[row], args.heads_q));
+    }
+    if constexpr (uses(kDropoutGenerator))
+      dropout = DropoutStream::of(args, tile.sequence.q.batch, tile.head);
+
+    auto& ring = shared.q_ring[row_group];
+    ring.wait(tiles);
+    if (!kScoresAreLogits && scale <= 0)
+      apply_sign_of_scale(shared.q[row_group][ring.stage(tiles)]);
+    ++tiles;
+    return true;
+  }
+
+  // The softmax can only fold in a positive scale, so Q takes its sign.
+  HIPDNN_INLINE void apply_sign_of_scale(QueryTile& queries) const {
+    u32* words = reinterpret_cast<u32*>(&queries);
+#pragma unroll 1
+    for (u32 i = share * 128 + threadIdx.x % 128; i < sizeof queries / 4; i += kSharers * 128) {
+      words[i] = scale == 0 ? 0 : words[i] ^ (is_fp8(kType) ? 0x80808080 : 0x80008000);
+    }
+    fence_async_shared();
+    barrier_sync(kSignBarrier + row_group, kSharers * 128);
+  }
+
+  HIPDNN_INLINE void start_scores_product(Scores& s) {
+    const QueryTile& queries = shared.q[row_group][shared.q_ring[0].stage(tiles - 1)];
+    start_product<kType, kDepthSteps>(s, queries.rows(),
+                                      shared.k[shared.k_ring.stage(blocks)].rows(), false);
+  }
+
+  template <bool kTransposed>
+  HIPDNN_INLINE void start_values_product(const ValuesOf<kTransposed> (&buffers)[Config::stages],
+                                          bool adds) {
+    const auto& values = buffers[shared.v_ring.stage(blocks)];
+    if constexpr (kTransposed) {
+      start_product<kType, kKeySteps>(o, p, values.rows(), adds);
+    } else {
+      start_product<kType, kKeySteps>(o, p, values.columns(share * kWidthO / 64), adds);
+    }
+  }
+
+  // K must have arrived. The very first step has no product to carry. It runs one on whatever the
+  // buffers hold and ignores the result, which keeps every step the same.
+  HIPDNN_INLINE void start_products(Scores& s, bool adds_to_o) {
+    turns.take();
+    start_scores_product(s);
+    if (!kOneRing) shared.v_ring.wait(blocks);
+    start_values_product(shared.v, adds_to_o);
+    turns.pass();
+  }
+
+  // Up to the next block that needs a mask, ends the tile or follows a carry.
+  HIPDNN_INLINE void take_quick_steps() {
+    if (uses(kLeftBound) && key < unmasked.begin) return;
+    int count = (lesser(unmasked.end, end - 1) - key) / kBlockN;
+    if (is_fp8(kType)) count = lesser(count, blocks_before_carry());
+    if (count <= 0) return;
+    key += count * kBlockN;
+    softmax.prepare_guesses();
+    if (kOneRing) shared.k_ring.wait(blocks);
+    const u32 stop = blocks + count, starts_o = uniform(o_started ? stop : blocks);
+#pragma unroll 1
+    do quick_step(blocks != starts_o);
+    while (++blocks != stop);
+    o_started = true;
+  }
+
+  HIPDNN_INLINE void quick_step(bool adds_to_o) {
+    Scores s;
+    if constexpr (kOneRing) {
+      start_products(s, adds_to_o);
+      shared.k_ring.wait(blocks + 1);  // now, while there is nothing else to do
+    } else {
+      shared.k_ring.wait(blocks);
+      start_products(s, adds_to_o);
+      wait_products<1>(s);
+      shared.k_ring.release(blocks);
+    }
+    wait_products<0>(o, p, s);
+    shared.ring_of_values().release(blocks);
+    if constexpr (Config::rough_weights) {
+      u32 exponents[kBlockN / 4];
+      if (softmax.try_rough_exponents(s, exponents)) return softmax.rough_weights(exponents, p);
+    } else {
+      if (softmax.try_weights(s, p)) return;
+    }
+
+    float correction[2];
+    softmax.raise_reference(s, correction);
+    softmax.exponentiate(s);
+    softmax.prepare_guesses();
+    to_fragments<kType>(p, s);
+    scale_output(correction);
+    o.pin();
+  }
+
+  HIPDNN_INLINE void step(bool opens_tile) {
+    const Tile& tile = shared.work[tiles - 1];
+    Scores s;
+    shared.k_ring.wait(blocks);
+    start_products(s, o_started);
+
+    if (opens_tile) {
+      if (tiles > 1) write_stats(tiles - 2);
+      softmax.reset();
+    }
+    const int next_key = tile.kept_from(args, key + kBlockN);
+    wait_products<1>(s);
+    if (!kOneRing) shared.k_ring.release(blocks);
+    if (next_key >= end) shared.q_ring[row_group].release(tiles - 1);
+
+    adjust_scores(s, tile);
+    const bool corrects = opens_tile || softmax.may_overflow(s);
+    if (corrects) {
+      float correction[2];
+      softmax.raise_reference(s, correction);
+      for (int row = 0; row < 2; ++row) factor[row] = opens_tile ? factor[row] : correction[row];
+    }
+    softmax.exponentiate(s);
+    if constexpr (uses(kDropoutGenerator)) {
+      for_each_draw<false, kBlockN>(dropout, rows_of(tile), key, [&](int element, bool kept) {
+        if (!kept) s.at[element] = 0;
+      });
+    }
+    s.pin();
+
+    wait_products<0>(o, p);
+    shared.ring_of_values().release(blocks);
+    to_fragments<kType>(p, s);
+    if (opens_tile) {
+      if (tiles > 1) write_output(tiles - 2);
+    } else if (corrects) {
+      scale_output(factor);
+    }
+    o.pin();
+    o_started = !opens_tile;
+    key = next_key;
+    ++blocks;
+  }
+
+  HIPDNN_INLINE CarriedSums<kWidthO>& carried() const {
+    if (Config::carries_in_shared) return shared.carried[row_group];
+    return static_cast<CarriedSums<kWidthO>*>(
+        params.carried_o)[blockIdx.x * kConsumers + row_group];
+  }
+
+  // Carries are spaced from the tile's end, which needs no register to count in.
+  HIPDNN_INLINE int blocks_before_carry() const {
+    const int rest = ceil_div<u32>(end - key, kBlockN) % kCarryBlocks;
+    return rest == 0 && !o_started ? kCarryBlocks : rest;
+  }
+
+  HIPDNN_INLINE bool carry_if_due() {
+    if (!is_fp8(kType) || key >= end || blocks_before_carry() > 0) return false;
+    if (has_carried) carried().add_to(o);
+    carried().store(o);
+    has_carried = true;
+    o_started = false;
+    return true;
+  }
+
+  HIPDNN_INLINE void scale_output(const float (&correction)[2]) {
+    o.each([&](float& value, int element) { value *= correction[o.row_of(element)]; });
+    if (has_carried) carried().scale_rows(correction);
+  }
+
+  HIPDNN_INLINE void adjust_scores(Scores& s, const Tile& tile) {
+    if constexpr (kScoresAreLogits) scale_scores(s, scale, float(args.softcap), [](int, float) {});
+    if constexpr (Config::bias_stages > 0) {
+      shared.bias_ring.wait(blocks);
+      add_shared_bias<false>(s, shared.bias[shared.bias_ring.stage(blocks)], row_group * 64);
+      s.pin();
+      shared.bias_ring.release(blocks);
+    } else if constexpr (uses(kBias)) {
+      add_global_bias<false>(s, args, tile.sequence.q.batch, rows_of(tile), key);
+    }
+    if constexpr (uses(kAlibi))
+      add_alibi<false>(s, slope, tile.sequence.diagonal, rows_of(tile), key);
+
+    if (key + kBlockN > unmasked.end || (uses(kLeftBound) && key < unmasked.begin)) {
+      Sequence sequence = tile.sequence;
+      sequence.kv.length = end;
+      hide_scores<false>(s, sequence, rows_of(tile), key, -infinity());
+    }
+  }
+
+  // Calls visit(row, offset, written) with where each of the lane's rows lies in `tensor`, or in
+  // its partial results of `width` floats a row.
+  template <class Visit>
+  HIPDNN_INLINE void each_output_row(const Tile& tile, const TensorArg& tensor, int width,
+                                     Visit visit) const {
+    const Rows& queries = tile.sequence.q;
+    const LaneRows rows = rows_of(tile);
+    HIPDNN_UNROLL
+    for (int row = 0; row < 2; ++row) {
+      const int query = rows.index[row], head = rows.head[row];
+      const i64 place = (i64(queries.batch) * args.heads_q + tile.head) * args.seq_len_q +
+                        i64(query) * params.packed_heads + (head - tile.head);
+      visit(row,
+            tile.split >= 0
+                ? (tile.split * params.split_rows + place - params.first_split_row) * width
+                : queries.offset<Config::features>(tensor, head) + query * tensor.stride[2],
+            query < tile.queries_written(args));
+    }
+  }
+
+  // Also sets the factors that normalise the tile's rows of O.
+  HIPDNN_INLINE void write_stats(u32 number) {
+    const Tile& tile = shared.work[number];
+    const LaneRows rows = rows_of(tile);
+    float stats[2];
+    HIPDNN_UNROLL
+    for (int row = 0; row < 2; ++row) {
+      float sink = -infinity();
+      if (uses(kSink) && tile.split <= 0)
+        sink = load_element<float>(args.sink.data, args.sink.type,
+                                   rows.head[row] * args.sink.stride[1]);
+      OnlineSoftmax::Total total = softmax.total(row, sink);
+
+      if (uses(kLengths) && rows.index[row] >= tile.sequence.q.length) total = {-infinity(), 0};
+      stats[row] = total.stats;
+      factor[row] = total.factor * value_scale;
+      if (uses(kAmax) && rows.index[row] < tile.sequence.q.length)
+        largest_weight = fmaxf(largest_weight, total.factor);
+    }
+    float* data = tile.split >= 0 ? params.partial_stats : static_cast<float*>(args.stats.data);
+    if (!data || share != 0) return;
+    each_output_row(tile, args.stats, 1, [&](int row, i64 offset, bool written) {
+      if (written && lane_index() % 4 == 0) __stwb(data + offset, stats[row]);
+    });
+  }
+
+  HIPDNN_INLINE void write_output(u32 number) {
+    if (has_carried) carried().add_to(o);
+    has_carried = false;
+    const Tile& tile = shared.work[number];
+    each_output_row(tile, args.o, Config::head_dim_v, [&](int row, i64 offset, bool written) {
+      const int columns = written ? Config::head_dim_v - share * kWidthO : 0;
+      offset += share * kWidthO;
+      if (tile.split >= 0) {
+        write_row<DataType::FLOAT>(
+            o, row, {params.partial_o + offset, columns, factor[row] * output_scale});
+      } else {
+        u8* data = static_cast<u8*>(args.o.data) + offset * (bits_of(Config::output_type) / 8);
+        write_row<Config::output_type>(o, row, {data, columns, factor[row] * output_scale});
+      }
+      if (uses(kAmax) && written && factor[row] != 0) {
+        o.each([&](float value, int element) {
+          if (o.row_of(element) == row)
+            largest_output = fmaxf(largest_output, fabsf(value * factor[row]));
+        });
+      }
+    });
+    shared.work.release(number);
+  }
+
+  // Floats that are not negative order like their bits.
+  static HIPDNN_INLINE void raise_amax(const TensorArg& amax, float value) {
+    const u32 bits = __reduce_max_sync(kAllLanes, __float_as_uint(value));
+    if (amax.present() && elected()) atomicMax(static_cast<u32*>(amax.data), bits);
+  }
+
+  const ForwardParams& params;
+  const AttentionArgs& args;
+  Shared& shared;
+  const int row_group, share;
+  // Rough weights leave the matrix units so little to hide that waiting for a turn only delays.
+  const Turns<Config::rough_weights ? 1 : kConsumers> turns;
+  float scale, value_scale = 1, output_scale = 1;
+  float largest_weight = 0, largest_output = 0;
+  u32 tiles = 0;   // opened so far
+  u32 blocks = 0;  // whose scores are done
+
+  int key, end;    // the tile's keys that are left
+  Range unmasked;  // the keys that all of this consumer's rows see
+  float slope[2];
+  DropoutStream dropout;
+
+  OnlineSoftmax softmax;
+  Fragments<kKeySteps> p;
+  Accumulator<kWidthO> o;
+  bool o_started = false;
+  bool has_carried = false;  // part of O is in carried()
+  float factor[2] = {};      // for the rows of O, once the running product has ended
+};
+
+extern "C" __global__ void __launch_bounds__(128 * (kConsumers + 1), 1)
+    hipdnn_hopper_attention_forward(const __grid_constant__ ForwardParams params) {
+  extern __shared__ __align__(1024) u8 memory[];
+  Shared& shared = *reinterpret_cast<Shared*>(memory);
+  if (threadIdx.x == 0) {
+    prefetch_map(params.q);
+    prefetch_map(params.k);
+    if (!is_fp8(kType)) prefetch_map(params.v);
+    for (auto& ring : shared.q_ring) ring.init(4 * kSharers);
+    shared.k_ring.init(4 * kConsumers, kOneRing ? 2 : 1);
+    shared.v_ring.init(4 * kConsumers);
+    shared.bias_ring.init(4 * kConsumers);
+    shared.work.ring.init(4 * kConsumers);
+  }
+  clear_spare_rows(params, shared);
+  fence_async_shared();
+  __syncthreads();
+  let_next_kernel_start();
+
+  const int warp = uniform(threadIdx.x / 32);
+  if (warp < 4) {
+    become_producer<kConsumers>();
+    if (warp == 0) Producer(params, shared).run();
+  } else {
+    become_consumer<kConsumers>();
+    Consumer(params, shared, warp / 4 - 1).run();
+  }
+}
+
+}  // namespace hipdnn::hopper

@@ -1,0 +1,195 @@
+// The ring of stages, and a consumer's products over them. See gemm.cuh.
+#pragma once
+
+#include "hopper/gemm/results.cuh"
+#include "hopper/gemm/widen.cuh"
+
+namespace hipdnn::hopper {
+
+constexpr DataType kOperand = Config::operand_type;
+constexpr int kBlockM = Config::block_m, kBlockN = Config::block_n;
+constexpr int kStepDepth = kStepBytes * 8 / bits_of(kOperand);
+constexpr int kInstructions = kStepBytes / 32;  // for one step of one slab
+constexpr int kConsumers = Config::consumers;
+constexpr int kTileConsumers = Config::alternate ? 1 : kConsumers;
+constexpr int kConsumerSlabs = kBlockM / kSlab / kTileConsumers;
+
+// A narrower a stays so in shared memory, and its slabs' lines are shorter.
+constexpr bool kWidensA = bits_of(Config::a_type) < bits_of(kOperand);
+constexpr int kLineBytesOfA = kStepBytes * bits_of(Config::a_type) / bits_of(kOperand);
+
+using Sums = Accumulator<kBlockN>[kConsumerSlabs];
+
+template <int kOuter, bool kAlongDepth, int kLineBytes>
+struct alignas(1024) FactorStage {
+  static constexpr int kSlabs = kOuter / kSlab;
+  u8 slabs[kSlabs][kSlab * kLineBytes];
+
+  // The top byte of an address is the block's rank in its cluster.
+  HIPDNN_INLINE SharedOperand<!kAlongDepth, kSlabBytes> from_slab(int slab) const {
+    return {shared_address(slabs[slab]) % (1 << 24)};
+  }
+};
+
+struct GemmShared {
+  FactorStage<kBlockM, Config::a_along_depth, kLineBytesOfA> a[Config::stages];
+  FactorStage<kBlockN, Config::b_along_depth, kStepBytes> b[Config::stages];
+  Patch::Storage patches[4 * kConsumers];
+  // A step's depth is cut into Config::a_scales equal spans, each with a scale for every row.
+  Buffers<float[kBlockM], Config::stages * Config::a_scales> a_scales;
+  alignas(8) Buffers<float[kBlockN], Config::stages * Config::b_scales> b_scales;
+  Ring<Config::stages> ring;
+};
+
+struct Consumer {
+  GemmShared& shared;
+  const u32 blocks;      // in the cluster
+  const int first_slab;  // of its share of a tile
+
+  // Sums `steps` items from `first` on. It calls all_started() when the matrix units can take on
+  // another consumer's products.
+  template <class Callback>
+  HIPDNN_INLINE void multiply(Sums& sums, u32 first, int steps, Callback all_started) const {
+    if constexpr (kWidensA) {
+      clear(sums);
+      if (steps > 0) add_widened(sums, first, first + steps);
+      all_started();
+    } else if constexpr (is_fp8(kOperand)) {
+      clear(sums);
+      HIPDNN_NO_UNROLL
+      for (u32 item = first; item != first + steps; ++item) add_fp8_step(sums, item);
+      all_started();
+    } else if (steps == 0) {
+      all_started();
+      clear(sums);
+    } else {
+      start(sums, first, false);
+      HIPDNN_NO_UNROLL
+      for (u32 item = first + 1; item != first + steps; ++item) {
+        start(sums, item, true);
+        wait_products<kConsumerSlabs>();
+        release(item - 1);
+      }
+      all_started();
+      finish(sums);
+      release(first + steps - 1);
+    }
+  }
+
+ private:
+  HIPDNN_INLINE void start(Sums& sums, u32 item, bool accumulate) const {
+    const u32 stage = shared.ring.stage(item);
+    shared.ring.wait(item);
+    HIPDNN_UNROLL
+    for (int s = 0; s < kConsumerSlabs; ++s) {
+      start_product<kOperand, kInstructions>(sums[s], shared.a[stage].from_slab(first_slab + s),
+                                             shared.b[stage].from_slab(0), accumulate);
+    }
+  }
+
+  static HIPDNN_INLINE void finish(Sums& sums) {
+    wait_products<0>();
+    HIPDNN_UNROLL
+    for (auto& slab : sums) slab.pin();
+  }
+
+  // Plain zeros would be hoisted out of their branch, into every tile's path.
+  static HIPDNN_INLINE void clear(Sums& sums) {
+    HIPDNN_UNROLL
+    for (auto& slab : sums)
+      slab.each([](float& value, int) { asm volatile("mov.b32 %0, 0;" : "=f"(value)); });
+  }
+
+  // Either block of a cluster may fill the stage next, so both are told.
+  HIPDNN_INLINE void release(u32 item) const {
+    if (lane_index() < blocks) shared.ring.freed[shared.ring.stage(item)].arrive_in(lane_index());
+  }
+
+  // Of one of the lane's two rows of a slab, at `depth` within the step.
+  HIPDNN_INLINE float scale_of_a(u32 stage, int slab, int row, int depth) const {
+    if (Config::a_scales == 0) return 1;
+    const u32 span = stage * Config::a_scales + depth * Config::a_scales / kStepDepth;
+    return shared.a_scales[span][slab * kSlab + lane_row(row)];
+  }
+
+  // The matrix units keep only about 14 bits of a sum of FP8 products, so each step's is added to
+  // the total here, and scaled on the way. That runs under the other consumer's products.
+  template <int kSlabs>
+  HIPDNN_INLINE void add_fp8_step(Accumulator<kBlockN> (&sums)[kSlabs], u32 item) const {
+    const u32 stage = shared.ring.stage(item);
+    shared.ring.wait(item);
+    HIPDNN_UNROLL
+    for (int s = 0; s < kSlabs; ++s) {
+      const int slab = first_slab + s;
+      Accumulator<kBlockN> step;
+      start_product<kOperand, kInstructions>(step, shared.a[stage].from_slab(slab),
+                                             shared.b[stage].from_slab(0), false);
+      const float a[] = {scale_of_a(stage, slab, 0, 0), scale_of_a(stage, slab, 1, 0)};
+      float b[kBlockN / 8][2];
+      HIPDNN_UNROLL
+      for (int i = 0; i < kBlockN / 4; ++i) {
+        const int column = Config::b_scale_spans_tile ? 0 : first_lane_column() + i / 2 * 8 + i % 2;
+        b[i / 2][i % 2] = Config::b_scales == 0 ? 1 : shared.b_scales[stage][column];
+      }
+      wait_products<0>(step);
+      if (s == kSlabs - 1) release(item);
+      sums[s].each([&](float& value, int i) {
+        value += step.at[i] * (a[step.row_of(i)] * b[i / 4][i % 2]);
+      });
+      sums[s].pin();
+    }
+  }
+
+  // The codes of a's terms `depth` and `depth` + 1, side by side.
+  static HIPDNN_INLINE u32 codes_of_a(const u8* slab, u32 row, u32 depth) {
+    constexpr int kBits = bits_of(Config::a_type);
+    const auto byte = [&](u32 line, u32 along) {
+      const u32 offset = line * kLineBytesOfA + along * kBits / 8;
+      return slab + (offset ^ offset / 128 % (kLineBytesOfA / 16) * 16);  // TMA's swizzle
+    };
+    if constexpr (Config::a_along_depth) {
+      return *reinterpret_cast<const gpu::Unsigned<2 * kBits>*>(byte(row, depth));
+    } else {
+      const auto code = [&](u32 line) {
+        return u32(*byte(line, row)) >> row * kBits % 8 & (1 << kBits) - 1;
+      };
+      return code(depth) | code(depth + 1) << kBits;
+    }
+  }
+
+  // A narrow a is scaled and rounded in registers, from where wgmma takes it.
+  template <class AnyFragments>
+  HIPDNN_INLINE void widen(AnyFragments& a, u32 item) const {
+    const u32 stage = shared.ring.stage(item);
+    shared.ring.wait(item);
+    HIPDNN_UNROLL
+    for (int i = 0; i < 4 * kInstructions; ++i) {
+      const int row = i % 2, depth = i / 2 * 8;
+      const u32 codes =
+          codes_of_a(shared.a[stage].slabs[first_slab], lane_row(row), depth + first_lane_column());
+      a.at[i / 4][i % 4] = widen_pair<kOperand, Config::a_type, Config::a_scale_fits>(
+          codes, scale_of_a(stage, first_slab, row, depth));
+    }
+    a.pin();
+  }
+
+  // Each item is widened under the products of the one before.
+  template <int kSlabs>
+  HIPDNN_INLINE void add_widened(Accumulator<kBlockN> (&sums)[kSlabs], u32 item, u32 end) const {
+    static_assert(kSlabs == 1);
+    const auto step = [&](Fragments<kInstructions>& a, Fragments<kInstructions>& next) {
+      const auto b = shared.b[shared.ring.stage(item)].from_slab(0);
+      start_product<kOperand, kInstructions>(sums[0], a, b, true);
+      if (item + 1 != end) widen(next, item + 1);
+      wait_products<0>(sums[0], a);
+      release(item);
+      return ++item != end;
+    };
+    Fragments<kInstructions> even, odd;
+    widen(even, item);
+    HIPDNN_NO_UNROLL
+    while (step(even, odd) && step(odd, even)) continue;
+  }
+};
+
+}  // namespace hipdnn::hopper

@@ -1,0 +1,201 @@
+// The main loop of every matrix product on Hopper. Persistent blocks take tiles of
+//
+//   result[i][j] = sum over k of a[i][k] b[j][k]
+//
+// Roles. In warpgroup 0, one warp loads a and another b, a step of the sum at a time, into a ring
+// of stages. The other warpgroups multiply. They either split each tile's rows among them, or with
+// Config::alternate take whole tiles in turn, so that one's epilogue runs under the other's
+// products.
+//
+// A kernel calls multiply_tiles with a problem, which says where the factors and the result lie:
+//
+//   work(tile)              an Extent, or a struct derived from it. It may move tile.row
+//   result_row(work, i)     the epilogue's row for row i, or kNoRow
+//   a, b                    the factors, each with these members:
+//     prefetch()              fetches its tensor maps
+//     outer(work, i)          what it needs to know of the slab from row, or column, i on
+//     depth(work, step)       likewise of one step of the sum
+//     load(to, outer, depth)  starts to copy that slab: see slabs.cuh
+//
+// A slab is 64 lines of 128 swizzled bytes. With Config::a_along_depth a line of a is one row of
+// the result, and otherwise, for 16-bit types only, one term of the sum. What lies past the rows or
+// the columns may be anything. Terms past the depth must be zeros.
+//
+// Barriers. A stage is filled when each producer has arrived and its bytes are in. It is freed when
+// every warp that multiplies it has arrived, in both blocks if they share a factor.
+#pragma once
+
+#include "hopper/gemm/consumer.cuh"
+#include "hopper/gemm/slabs.cuh"
+
+namespace hipdnn::gpu {
+struct Program;  // the epilogue, which a kernel with Config::only_parts lacks
+}
+
+namespace hipdnn::hopper {
+
+constexpr int kThreads = 128 * (1 + kConsumers);
+constexpr int kScaleWarps = (Config::a_scales > 0) + (Config::b_scales > 0);
+constexpr int kProducerRegisters = kConsumers == 3    ? 32
+                                   : kScaleWarps == 0 ? 40
+                                   : kWidensA         ? 88
+                                                      : 56;
+
+struct Tile {
+  int product, part;
+  int row, column;  // its first
+};
+
+// The sizes of one product. A tile that starts past its rows is passed over.
+struct Extent {
+  int rows, columns;
+  int steps;              // with none, the result is zeros
+  int result_column = 0;  // the epilogue's column for column 0
+};
+
+HIPDNN_INLINE u32 cluster_size(const TileOrder& order) {
+  return order.sharing == Sharing::none ? 1 : 2;
+}
+
+HIPDNN_INLINE Tile tile_at(const TileOrder& order, u32 index) {
+  const u32 outer = order.product_tiles.quotient(index),
+            tile = order.product_tiles.remainder(index);
+  const u32 band = order.band_tiles.quotient(tile), within = order.band_tiles.remainder(tile);
+  const gpu::Divisor rows = band == order.last_band ? order.last_band_rows : order.band_rows;
+  u32 row = band * order.band_rows.value + rows.remainder(within), column = rows.quotient(within);
+  if (order.sharing == Sharing::a) column = 2 * column + blockIdx.x % 2;
+  if (order.sharing == Sharing::b) row = 2 * row + blockIdx.x % 2;
+  return {int(order.parts.quotient(outer)), int(order.parts.remainder(outer)), int(row * kBlockM),
+          int(column * kBlockN)};
+}
+
+// Calls visit(tile, work, first_step, steps) for each of this block's tiles. Both blocks of a
+// cluster go through the same number of steps.
+template <class Problem, class Visit>
+HIPDNN_INLINE void for_each_tile(const GemmLaunch& launch, const Problem& problem, Visit visit) {
+  const TileOrder& order = launch.order;
+  const u32 shift = cluster_size(order) - 1;
+  HIPDNN_NO_UNROLL
+  for (u32 index = blockIdx.x >> shift; index < order.total; index += gridDim.x >> shift) {
+    Tile tile = tile_at(order, index);
+    const auto work = problem.work(tile);
+    const int rows_before = order.sharing == Sharing::b ? blockIdx.x % 2 * kBlockM : 0;
+    if (tile.row - rows_before >= work.rows) continue;
+    const int first_step = tile.part * launch.parts.depth;
+    visit(tile, work, first_step, clamped(work.steps - first_step, 0, launch.parts.depth));
+  }
+}
+
+// What a load brings. A factor that leaves out lines past its end has an overload.
+template <class Factor, class Outer>
+HIPDNN_INLINE u32 bytes_of_slab(const Factor&, const Outer&) {
+  return kSlabBytes;
+}
+
+// One thread loads all of a factor, or every other slab if the cluster shares it.
+template <Sharing kWhich, class Problem, class Factor, class Stage>
+HIPDNN_INLINE void produce(const GemmLaunch& launch, const Problem& problem, const Factor& factor,
+                           Stage* stages, Ring<Config::stages>& ring) {
+  constexpr bool kIsA = kWhich == Sharing::a;
+  const bool is_shared = launch.order.sharing == kWhich;
+  const bool is_read_once = kIsA ? launch.reads_a_once : launch.reads_b_once;
+  u32 item = 0;
+  for_each_tile(launch, problem, [&](Tile tile, const auto& work, int first_step, int steps) {
+    decltype(factor.outer(work, 0)) outers[Stage::kSlabs];
+    u32 bytes = 0, own_slabs = 0;
+    HIPDNN_UNROLL
+    for (int s = 0; s < Stage::kSlabs; ++s) {
+      const int first = (kIsA ? tile.row : tile.column) + s * kSlab;
+      outers[s] = factor.outer(work, first);
+      if (first >= (kIsA ? work.rows : work.columns)) continue;
+      bytes += bytes_of_slab(factor, outers[s]);
+      if (!is_shared || s % 2 == blockIdx.x % 2) own_slabs |= 1 << s;
+    }
+    HIPDNN_NO_UNROLL
+    for (int step = first_step; step < first_step + steps; ++step, ++item) {
+      const auto depth = factor.depth(work, step);
+      Mbarrier& filled = ring.reserve(item);
+      filled.arrive_expecting(bytes);
+      HIPDNN_UNROLL
+      for (int s = 0; s < Stage::kSlabs; ++s) {
+        const u32 address = shared_address(stages[ring.stage(item)].slabs[s]);
+        if (own_slabs >> s & 1)
+          factor.load({address, shared_address(&filled), is_shared, is_read_once}, outers[s],
+                      depth);
+      }
+    }
+  });
+  // The other block's consumers arrive on this block's barriers, so it must outlive them.
+  if (launch.order.sharing == Sharing::none) return;
+  for (int stage = 0; stage < Config::stages; ++stage) ring.reserve(item + stage);
+}
+
+template <class Problem>
+HIPDNN_INLINE void consume(const GemmLaunch& launch, const Problem& problem, GemmShared& shared,
+                           int index) {
+  const Consumer consumer{shared, cluster_size(launch.order),
+                          Config::alternate ? 0 : index * kConsumerSlabs};
+  const Turns<Config::alternate ? kConsumers : 1> turns(Config::alternate ? index : 0);
+  const Patch patch(shared.patches[threadIdx.x / 32 - 4]);
+  u32 next_item = 0, tiles = 0;
+  for_each_tile(launch, problem, [&](Tile tile, const auto& work, int, int steps) {
+    const u32 first_item = next_item;
+    next_item += steps;
+    if (Config::alternate && tiles++ % kConsumers != index) return;
+
+    const auto result_row = [&](int slab, int row) {
+      row += tile.row + (consumer.first_slab + slab) * kSlab + first_warp_row();
+      return row < work.rows ? problem.result_row(work, row) : kNoRow;
+    };
+    const Columns columns{work.result_column + tile.column,
+                          lesser(work.columns - tile.column, kBlockN)};
+    RowVectors vectors;
+    if constexpr (!Config::only_parts)
+      vectors = start_reads<gpu::Program, kConsumerSlabs>(launch.epilogue, result_row, columns);
+
+    Sums sums;
+    turns.take();
+    consumer.multiply(sums, first_item, steps, [&] { turns.pass(); });
+    if (Config::only_parts || launch.parts.sums) {
+      store_part(launch.parts, tile.part, sums, result_row, columns);
+    } else if constexpr (!Config::only_parts) {
+      store_results<gpu::Program>(launch.epilogue, vectors, patch, sums, result_row, columns);
+    }
+  });
+}
+
+template <class Problem>
+HIPDNN_INLINE void multiply_tiles(const GemmLaunch& launch, const Problem& problem) {
+  extern __shared__ __align__(1024) u8 gemm_shared_bytes[];
+  static_assert(sizeof(GemmShared) <= Config::shared_bytes);
+  GemmShared& shared = *reinterpret_cast<GemmShared*>(gemm_shared_bytes);
+
+  const int warp = uniform(threadIdx.x / 32);
+  if (warp == 0 && elected()) problem.a.prefetch();
+  if (warp == 1 && elected()) problem.b.prefetch();
+  if (warp == 2 && elected())
+    shared.ring.init(4 * kTileConsumers * cluster_size(launch.order), 2 + kScaleWarps);
+  __syncthreads();
+  if (launch.order.sharing != Sharing::none) cluster_sync();
+  wait_for_previous_kernel();
+  let_next_kernel_start();
+
+  if (warp < 4) {
+    become_producer<kConsumers, kProducerRegisters>();
+    if (warp == 0 && elected())
+      produce<Sharing::a>(launch, problem, problem.a, shared.a, shared.ring);
+    if (warp == 1 && elected())
+      produce<Sharing::b>(launch, problem, problem.b, shared.b, shared.ring);
+    if constexpr (Config::a_scales > 0) {
+      if (warp == 2) problem.template load_scales<Sharing::a>(shared.a_scales, shared.ring);
+    }
+    if constexpr (Config::b_scales > 0) {
+      if (warp == 3) problem.template load_scales<Sharing::b>(shared.b_scales, shared.ring);
+    }
+  } else {
+    become_consumer<kConsumers, kProducerRegisters>();
+    consume(launch, problem, shared, uniform(threadIdx.x / 128) - 1);
+  }
+}
+
+}  // namespace hipdnn::hopper

@@ -1,0 +1,95 @@
+// What the host passes to the kernels that run on hopper/gemm/gemm.cuh.
+#pragma once
+
+#include "gpu/gemm/block_scales.h"
+#include "gpu/gemm/launch.h"
+#include "hopper/attention/params.h"
+
+namespace hipdnn::hopper {
+
+// A factor is loaded in slabs: kSlab rows or columns of the result, by one step of the sum. A step
+// is 128 bytes deep.
+constexpr int kSlab = 64, kStepBytes = 128, kSlabBytes = kSlab * kStepBytes;
+
+// A tensor map whose box is one slab, with the 128-byte swizzle.
+struct alignas(64) SlabMap {
+  u64 tensor_map[16];
+};
+
+// The two blocks of a cluster take neighbouring tiles, and each loads half of the factor that they
+// share for both.
+enum class Sharing : int { none, a, b };
+
+// The order in which clusters take tiles. They go down a band of rows before they go across, so
+// that those that run together share both factors in L2. All counts are of clusters' tiles.
+struct TileOrder {
+  u32 total;
+  gpu::Divisor product_tiles, parts, band_tiles;
+  gpu::Divisor band_rows, last_band_rows;
+  u32 last_band;
+  Sharing sharing;
+};
+
+// Each kernel's argument derives from this, which Gemm::launch fills in.
+struct GemmLaunch {
+  EpilogueArgs epilogue;
+  gpu::Parts parts;  // with no `sums` if the kernel finishes; its depth counts steps
+  TileOrder order;
+  bool reads_a_once, reads_b_once;
+};
+
+// A factor's matrices. The last axes of its map are those of the batch, innermost first, along
+// which each matrix serves `repeats` of the `sizes` products.
+struct MatricesMap {
+  static constexpr int kBatchAxes = 3;
+  SlabMap map;
+  // TMA is slow to fill lines past the end with zeros, so a shorter box loads the slab that starts
+  // at `short_from` or later.
+  SlabMap short_map;
+  int short_from, short_lines;
+  gpu::Divisor sizes[kBatchAxes], repeats[kBatchAxes];
+};
+
+struct MatmulLaunch : GemmLaunch {
+  MatricesMap a, b;
+  int rows, columns, depth;
+  gpu::BlockScales scales;
+};
+
+constexpr int kNoExpert = -1;
+
+struct alignas(16) RowTile {
+  int first, end;  // `end` is that of its group
+  int expert;
+};
+
+struct MoeTilesLaunch {
+  MoeArgs args;
+  RowTile* row_tiles;
+  int capacity, block_m;
+};
+
+struct MoeLaunch : GemmLaunch {
+  MatricesMap tokens, weights;
+  MoeArgs args;
+  const RowTile* row_tiles;
+};
+
+struct MoeBackwardLaunch : GemmLaunch {
+  RowsMap a, b;
+  MoeArgs args;
+  int rows, columns;  // of one expert's gradient, as the kernel has it
+};
+
+struct CopyLaunch {
+  static constexpr int kThreads = 256;
+
+  MatmulArgs args;  // the factor is its a, and the batch strides of its b are the scales'
+  gpu::BlockScale scale;
+  IndexList index;  // to gather by
+  int source_rows;  // that it picks among
+  i64 pitch;        // of the copy's rows, in elements
+  void* copy;
+};
+
+}  // namespace hipdnn::hopper

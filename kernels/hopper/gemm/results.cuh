@@ -1,0 +1,324 @@
+// How a warp's sums reach memory. It has 16 rows of each slab, and passes them through its patch.
+// From there each lane takes neighbouring columns through the epilogue, so that the warp's loads
+// and stores are whole lines.
+#pragma once
+
+#include "hopper/gemm/patch.cuh"
+
+namespace hipdnn::hopper {
+
+constexpr int kNoRow = -1;
+
+// A tile's first column in the epilogue, and how many it has.
+struct Columns {
+  int first, count;
+};
+
+// The compiler would branch around a plain store, and sink all that leads to it into the branch.
+template <class Words>
+HIPDNN_INLINE void store_if(bool condition, void* to, const Words& words) {
+  const u32* const from = words.at;
+  if constexpr (sizeof(Words) == 8) {
+    asm volatile(
+        "{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.v2.b32 [%1], {%2, %3}; }" ::"r"(
+            int(condition)),
+        "l"(to), "r"(from[0]), "r"(from[1]));
+  } else {
+    HIPDNN_UNROLL
+    for (int i = 0; i < int(sizeof(Words)) / 4; i += 4) {
+      asm volatile(
+          "{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.v4.b32 [%1], {%2, %3, %4, %5}; }" ::
+              "r"(int(condition)),
+          "l"(static_cast<u32*>(to) + i), "r"(from[i]), "r"(from[i + 1]), "r"(from[i + 2]),
+          "r"(from[i + 3]));
+    }
+  }
+}
+
+HIPDNN_INLINE constexpr bool is_contiguous(int tensor) { return Config::contiguous >> tensor & 1; }
+
+// Of an element of a contiguous tensor that the epilogue reads. For any other tensor it is 0.
+HIPDNN_INLINE constexpr int read_bytes(int tensor) { return Config::read_bytes >> 4 * tensor & 15; }
+HIPDNN_INLINE constexpr bool is_row_vector(int tensor) { return Config::row_vectors >> tensor & 1; }
+
+// The tensors that are the same in every row, such as a bias. Lane l has the tile's run l of each.
+struct RowVectors {
+  uint2 words[kMaxEpilogueTensors][sizeof(float)];
+};
+
+// A load in the epilogue would wait behind its stores. So before a tile's products, this loads the
+// row vectors, and brings the warp's rows of the other inputs into L2.
+template <class Program, int kSlabs, class ResultRow>
+HIPDNN_INLINE RowVectors start_reads(const EpilogueArgs& args, ResultRow result_row,
+                                     Columns columns) {
+  RowVectors vectors;
+  const int own_column = lane_index() * kResultRun;
+  const int run = (own_column < columns.count ? columns.first + own_column : 0) / kResultRun;
+  bool reads_rows = false;
+  HIPDNN_UNROLL
+  for (int t = 0; t < Program::kTensors; ++t) {
+    reads_rows |= read_bytes(t) > 0 && !is_row_vector(t);
+    const uint2* const from =
+        static_cast<const uint2*>(args.tensors[t].data) + i64(run) * read_bytes(t);
+    HIPDNN_UNROLL
+    for (int word = 0; word < sizeof(float); ++word) {
+      if (is_row_vector(t) && word < read_bytes(t)) vectors.words[t][word] = from[word];
+    }
+  }
+
+  HIPDNN_NO_UNROLL
+  for (int slab = 0; slab < (reads_rows ? kSlabs : 0); ++slab) {
+    const int own_row = result_row(slab, lane_index() % Patch::kRows);
+    if (own_row == kNoRow) continue;
+    const auto row = gpu::EpilogueOf<Program>::row(args, own_row);
+    HIPDNN_UNROLL
+    for (int t = 0; t < Program::kTensors; ++t) {
+      if (read_bytes(t) == 0 || is_row_vector(t)) continue;
+      const u8* const first = static_cast<const u8*>(args.tensors[t].data) +
+                              (row.at[t] + columns.first) * read_bytes(t);
+      constexpr int kSector = 32;
+      for (int byte = lane_index() / Patch::kRows * kSector; byte < columns.count * read_bytes(t);
+           byte += 2 * kSector)
+        asm volatile("prefetch.global.L2 [%0];" ::"l"(first + byte));
+    }
+  }
+  __syncwarp();
+  return vectors;
+}
+
+// What gpu::Run is for one run in any layout, this is for the same run of kRows rows, with no
+// branch: in each tensor it is either contiguous and aligned, or one element. A run outside the
+// result reads one inside it, and writes nothing.
+template <int kRows, int kTensors>
+struct AlignedRuns : gpu::Run<kRows * kResultRun, 1> {
+  static constexpr int kCount = kRows * kResultRun;
+  using Base = gpu::Run<kCount, 1>;
+
+  const RowVectors& vectors;
+  int tile_run;
+  int offsets[kRows][kTensors];  // counted in runs where they are contiguous
+  bool exists[kRows];
+
+  HIPDNN_INLINE i64 offset(int tensor, int row) const {
+    return i64(offsets[row][tensor]) * (is_contiguous(tensor) ? kResultRun : 1);
+  }
+
+  template <class Code>
+  HIPDNN_INLINE Code* address(int tensor, int row) const {
+    return static_cast<Code*>(this->args.tensors[tensor].data) + offset(tensor, row);
+  }
+
+  template <DataType kType>
+  HIPDNN_INLINE auto result(const float* values) const {
+    if constexpr (kType == kStaged) {
+      return *reinterpret_cast<const gpu::Values<float, kCount>*>(values);
+    } else {
+      return Base::template result<kType>(values);
+    }
+  }
+
+  template <DataType kType, class Code = gpu::Unsigned<bits_of(kType)>>
+  HIPDNN_INLINE gpu::Words<Code, kCount> load(int tensor) const {
+    using Words = gpu::Words<Code, kResultRun>;
+    gpu::Values<Words, kRows> runs;
+    if (is_row_vector(tensor)) {
+      HIPDNN_UNROLL
+      for (int i = 0; i < lesser(sizeof(Words), sizeof vectors.words[0]) / 4; ++i) {
+        const uint2 pair = vectors.words[tensor][i / 2];
+        const u32 word = __shfl_sync(kAllLanes, i % 2 ? pair.y : pair.x, tile_run);
+        HIPDNN_UNROLL
+        for (Words& run : runs.at) run.at[i] = word;
+      }
+      return bits_as<gpu::Words<Code, kCount>>(runs);
+    }
+    HIPDNN_UNROLL
+    for (int row = 0; row < kRows; ++row) {
+      const Code* const from = address<Code>(tensor, row);
+      if (is_contiguous(tensor)) {
+        runs.at[row] = *reinterpret_cast<const Words*>(from);
+      } else {
+        gpu::Values<Code, kResultRun> codes;
+        HIPDNN_UNROLL
+        for (Code& code : codes.at) code = *from;
+        runs.at[row] = bits_as<Words>(codes);
+      }
+    }
+    return bits_as<gpu::Words<Code, kCount>>(runs);
+  }
+
+  HIPDNN_INLINE gpu::Values<i64, kCount> index(int tensor) const {
+    gpu::Values<i64, kCount> out;
+    HIPDNN_UNROLL
+    for (int i = 0; i < kCount; ++i)
+      out.at[i] = offset(tensor, i / kResultRun) + (is_contiguous(tensor) ? i % kResultRun : 0);
+    return out;
+  }
+
+  template <class Code>
+  HIPDNN_INLINE void store(int tensor, int row, gpu::Words<Code, kResultRun> words) const {
+    store_if(exists[row], address<Code>(tensor, row), words);
+  }
+
+  template <DataType kType>
+  HIPDNN_INLINE void write(int tensor, const gpu::Values<gpu::Held<kType>, kCount>& values) const {
+    using Code = gpu::Unsigned<bits_of(kType)>;
+    using Words = gpu::Words<Code, kResultRun>;
+    HIPDNN_UNROLL
+    for (int row = 0; row < kRows; ++row) {
+      const auto* const run = values.at + row * kResultRun;
+      Words words;
+      if constexpr (gpu::kIs16Bit<kType>) {
+        HIPDNN_UNROLL
+        for (int c = 0; c < kResultRun; c += 2)
+          words.at[c / 2] = gpu::pair_code<kType>(run[c], run[c + 1]);
+      } else {
+        gpu::Values<Code, kResultRun> codes;
+        HIPDNN_UNROLL
+        for (int c = 0; c < kResultRun; ++c) codes.at[c] = gpu::element_code<kType>(run[c]);
+        words = bits_as<Words>(codes);
+      }
+      store<Code>(tensor, row, words);
+    }
+  }
+};
+
+// Takes patches of the same 16 rows through the epilogue, eight lanes to a row. Each lane finds
+// where row lane % 16 lies, and tells the others.
+template <class Program>
+struct AlignedRows {
+  static constexpr int kTensors = Program::kTensors, kRows = Config::runs_at_once;
+  const EpilogueArgs& args;
+  const u32 existing;  // a bit for each row
+  int own_offsets[kTensors];
+
+  HIPDNN_INLINE AlignedRows(const EpilogueArgs& args, int own_row)
+      : args(args), existing(__ballot_sync(kAllLanes, own_row != kNoRow)) {
+    const auto row = gpu::EpilogueOf<Program>::row(args, greater(own_row, 0));
+    HIPDNN_UNROLL
+    for (int t = 0; t < kTensors; ++t)
+      own_offsets[t] = int(row.at[t] >> (is_contiguous(t) ? 3 : 0));
+    static_assert(kResultRun == 1 << 3);
+  }
+
+  HIPDNN_INLINE void finish(Patch patch, int across, Columns columns,
+                            const RowVectors& vectors) const {
+    const u32 lane = lane_index(), run = lane % 8;
+    const int tile_run = across * 8 + run;
+    const bool has_columns = tile_run * kResultRun < columns.count;
+    const int row_run = u32(columns.first) / kResultRun + (has_columns ? tile_run : 0);
+    const u32 own_rows = has_columns ? existing >> lane / 8 : 0;
+    HIPDNN_NO_UNROLL
+    for (int first = 0; first < Patch::kRows; first += 4 * kRows) {
+      AlignedRuns<kRows, kTensors> runs{{args}, vectors, tile_run};
+      StagedRun staged[kRows];
+      HIPDNN_UNROLL
+      for (int r = 0; r < kRows; ++r) {
+        const int row = first + 4 * r + lane / 8;
+        HIPDNN_UNROLL
+        for (int t = 0; t < kTensors; ++t) {
+          if (is_row_vector(t)) continue;
+          runs.offsets[r][t] =
+              __shfl_sync(kAllLanes, own_offsets[t], row) + (is_contiguous(t) ? row_run : 0);
+        }
+        runs.exists[r] = own_rows >> (first + 4 * r) & 1;
+        staged[r] = patch.run(row, run);
+      }
+      if constexpr (Config::only_stores) {
+        HIPDNN_UNROLL
+        for (int r = 0; r < kRows; ++r)
+          runs.template store<gpu::Unsigned<bits_of(kStaged)>>(0, r, staged[r]);
+      } else {
+        Program::apply(runs, values_of(staged).at);
+      }
+    }
+  }
+};
+
+// The same for any layout. Neighbouring lanes take whichever lie closer together in the result:
+// pairs of columns, or rows.
+template <class Program>
+struct AnyRows {
+  using Epilogue = gpu::EpilogueOf<Program>;
+  const EpilogueArgs& args;
+  const bool exists;
+  const typename Epilogue::Row row;
+
+  HIPDNN_INLINE AnyRows(const EpilogueArgs& args, int own_row)
+      : args(args), exists(own_row != kNoRow), row(Epilogue::row(args, greater(own_row, 0))) {}
+
+  HIPDNN_INLINE void finish(Patch patch, int across, Columns columns, const RowVectors&) const {
+    const int first = columns.first + across * kSlab;
+    const int end = lesser(kSlab, columns.count - across * kSlab);
+    if constexpr (Config::lanes_take_columns) {
+      const int column = 2 * lane_index();
+      HIPDNN_NO_UNROLL
+      for (int r = 0; r < Patch::kRows; ++r) {
+        typename Epilogue::Row its;
+        HIPDNN_UNROLL
+        for (int t = 0; t < Program::kTensors; ++t)
+          its.at[t] = __shfl_sync(kAllLanes, row.at[t], r);
+        const float2 pair = patch.pair(r, lane_index());
+        const int count = __shfl_sync(kAllLanes, exists, r) ? lesser(2, end - column) : 0;
+        const float values[] = {pair.x, pair.y};
+        Epilogue::store(args, its, first + column, values, count);
+      }
+    } else {
+      HIPDNN_NO_UNROLL
+      for (int column = lane_index() / 16 * kResultRun; exists && column < end;
+           column += 2 * kResultRun) {
+        const StagedRun staged[] = {patch.run(lane_index() % 16, column / kResultRun)};
+        Epilogue::store(args, row, first + column, values_of(staged).at,
+                        lesser(kResultRun, end - column));
+      }
+    }
+  }
+};
+
+// result_row(slab, i) is the epilogue's row for the warp's row i of that slab, or kNoRow.
+template <class Program, int kSlabs, int kN, class ResultRow>
+HIPDNN_INLINE void store_results(const EpilogueArgs& args, const RowVectors& vectors, Patch patch,
+                                 const Accumulator<kN> (&sums)[kSlabs], ResultRow result_row,
+                                 Columns columns) {
+  constexpr int kRowPatches = kN / kSlab;
+  // These loops stay rolled so that there is one copy of the epilogue. Registers cannot be indexed,
+  // so only the choice among them is unrolled.
+  HIPDNN_NO_UNROLL
+  for (int slab = 0; slab < kSlabs; ++slab) {
+    const int own_row = result_row(slab, lane_index() % Patch::kRows);
+    if (__all_sync(kAllLanes, own_row == kNoRow)) continue;
+    const gpu::Choose<Config::in_runs, AlignedRows<Program>, AnyRows<Program>> rows(args, own_row);
+    HIPDNN_NO_UNROLL
+    for (int across = 0; across * kSlab < columns.count; ++across) {
+      __syncwarp();  // the last patch has been read
+      const u32 chosen = 1 << (slab * kRowPatches + across);
+      HIPDNN_UNROLL
+      for (int p = 0; p < kSlabs * kRowPatches; ++p) {
+        if (chosen >> p & 1) patch.put(sums[p / kRowPatches], p % kRowPatches);
+      }
+      __syncwarp();
+      rows.finish(patch, across, columns, vectors);
+    }
+  }
+}
+
+// Leaves the sums in the workspace, for sum_parts.h. Four lanes fill a sector.
+template <int kSlabs, int kN, class ResultRow>
+HIPDNN_INLINE void store_part(const gpu::Parts& parts, int part,
+                              const Accumulator<kN> (&sums)[kSlabs], ResultRow result_row,
+                              Columns columns) {
+  HIPDNN_UNROLL
+  for (int half = 0; half < 2 * kSlabs; ++half) {
+    const int row = result_row(half / 2, lane_index() / 4 + half % 2 * 8);
+    if (row == kNoRow) continue;
+    float* const to = static_cast<float*>(parts.sums) +
+                      parts.offset(part, row, columns.first + first_lane_column());
+    HIPDNN_UNROLL
+    for (int column = 0; column < kN; column += 8) {
+      const float* const pair = sums[half / 2].at + column / 2 + half % 2 * 2;
+      if (column < columns.count - first_lane_column())
+        *reinterpret_cast<float2*>(to + column) = {pair[0], pair[1]};
+    }
+  }
+}
+
+}  // namespace hipdnn::hopper

@@ -1,0 +1,63 @@
+#include "engines/cpu/attention/step.hpp"
+
+#include "engines/cpu/attention/tiling.hpp"
+#include "engines/cpu/isa.hpp"
+#include "runtime/thread_pool.hpp"
+#include "support/error.hpp"
+
+namespace hipdnn::cpu {
+namespace {
+
+constexpr unsigned kSharedFeatures = kLeftBound | kRightBound | kStats | kLengths | kPacked |
+                                     kRagged | kBias | kAlibi | kSoftcap | kSink |
+                                     kDropoutGenerator | kDropoutMask;
+constexpr unsigned kForwardFeatures =
+    kSharedFeatures | kPaged | kBlockMask | kMaxOrSumExp | kRngDump | kScales | kAmax;
+constexpr unsigned kBackwardFeatures = kSharedFeatures | kDbias | kDstats | kDsink;
+
+// Scratch rows are indexed by int, and hold a whole head.
+constexpr int kMaxHeadDim = 1 << 20;
+
+class AttentionStep : public Step {
+ public:
+  AttentionStep(const AttentionProblem& problem, AttentionKernel kernel, int element_bytes,
+                const Knobs& knobs)
+      : problem_(problem),
+        kernel_(kernel),
+        tiling_(choose_tiling(problem, kernel, element_bytes, thread_count(), knobs, choices)) {}
+
+  size_t workspace_size() const override {
+    const WorkspaceBytes bytes = kernel_.measure({problem_.args, problem_.features, tiling_});
+    return bytes.shared + tiling_.workers * bytes.per_worker;
+  }
+
+  void run(const Invocation& invocation) const override {
+    kernel_.run({problem_.bind(invocation.pointers), problem_.features, tiling_},
+                invocation.workspace);
+  }
+
+ private:
+  AttentionProblem problem_;
+  AttentionKernel kernel_;
+  AttentionTiling tiling_;
+};
+
+}  // namespace
+
+std::unique_ptr<Step> plan_attention(const AttentionProblem& problem, const Knobs& knobs) {
+  const AttentionArgs& args = problem.args;
+  problem.require_only(problem.backward ? kBackwardFeatures : kForwardFeatures);
+  if (const int head_dim = greater(args.head_dim_qk, args.head_dim_v); head_dim > kMaxHeadDim) {
+    unsupported("the head dim is ", head_dim, ", and at most ", kMaxHeadDim, " is supported");
+  }
+
+  const bool in_double = args.q.type == DataType::DOUBLE || args.k.type == DataType::DOUBLE ||
+                         args.v.type == DataType::DOUBLE;
+  const TypedKernels& kernels = in_double ? best_kernels().in_double : best_kernels().in_float;
+  const AttentionKernel& kernel =
+      problem.backward ? kernels.attention_backward : kernels.attention_forward;
+  return std::make_unique<AttentionStep>(problem, kernel,
+                                         in_double ? sizeof(double) : sizeof(float), knobs);
+}
+
+}  // namespace hipdnn::cpu

@@ -1,0 +1,1 @@
+sources += files('steps.cpp', 'tiling.cpp')

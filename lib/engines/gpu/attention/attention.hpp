@@ -1,0 +1,19 @@
+// Attention on any supported GPU, forward and backward.
+#pragma once
+
+#include <memory>
+
+#include "engines/step.hpp"
+#include "problems/attention.hpp"
+
+namespace hipdnn::gpu {
+
+// Throws unsupported(), with the reason, for a problem that these kernels do not run.
+std::unique_ptr<Step> plan_attention(const AttentionProblem& problem, const Target& target,
+                                     const Knobs& knobs);
+
+// The same with no kernels for decoding, and so the fewest to compile: for a step that rarely runs.
+std::unique_ptr<Step> plan_fallback_attention(const AttentionProblem& problem, const Target& target,
+                                              const Knobs& knobs);
+
+}  // namespace hipdnn::gpu

@@ -1,0 +1,98 @@
+// What the forward and backward steps share: kernel launches over one workspace.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "engines/gpu/attention/tiles.hpp"
+#include "engines/step.hpp"
+#include "gpu/attention/launch.h"
+#include "problems/attention.hpp"
+
+namespace hipdnn::gpu {
+
+// One kernel launch. A default one launches nothing.
+struct Pass {
+  size_t kernel = 0;  // its index in sources()
+  LaunchShape shape{.blocks = 0};
+  BlockOrder order{};
+};
+
+// The blocks of a launch: one for each slice of each tile of each head of each batch entry.
+struct Grid {
+  int batch, heads, tiles;
+  int slices = 1;
+  i64 head_bytes = 0;  // the data that the tiles of one head share, if they differ in length
+};
+
+class PassStep : public Step {
+ public:
+  size_t workspace_size() const final { return workspace_size_; }
+  std::vector<KernelSource> sources() const final;
+  void load(Gpu& gpu, std::span<const Kernel> kernels) final;
+
+ protected:
+  PassStep(const AttentionProblem& problem, const Target& target);
+
+  // A Config with the operand type, and those of `features` that the problem has. Naming no more
+  // than a kernel reads lets more plans share it.
+  Config config_for(unsigned features) const;
+
+  // Has a kernel compiled whether or not this shape launches it, so that no later shape has to.
+  // Gives its index in sources().
+  size_t name_kernel(std::string_view name, const Config& config);
+
+  // A launch of blocks of config.warps warps.
+  Pass tile_pass(std::string_view name, const Config& config, const Grid& grid);
+  // A launch of blocks of kHelperThreads threads.
+  Pass helper_pass(std::string_view name, const Config& config, i64 blocks);
+
+  // Returns the offset of a new part of the workspace.
+  size_t reserve(size_t bytes);
+  // How many lanes should share a sum of so many terms.
+  int team_for(i64 terms) const;
+  // Throws unsupported() for more blocks, or other units of work, than 32-bit indices can number.
+  static u32 countable(i64 count);
+
+  HeadDims head_dims() const { return {args_.head_dim_qk, args_.head_dim_v}; }
+
+  // What every kernel's argument starts with. launch() sets its order.
+  Launch bind(const Invocation& invocation) const;
+
+  template <class Argument>
+  void launch(const Pass& pass, Argument& argument, Stream stream) const {
+    if (pass.shape.blocks == 0) return;
+    argument.order = pass.order;
+    gpu_->launch(kernels_[pass.kernel], pass.shape, argument, stream);
+  }
+
+  const AttentionProblem problem_;
+  const AttentionArgs& args_ = problem_.args;
+  const Target target_;
+  Gpu* gpu_ = nullptr;
+
+ private:
+  Pass make_pass(std::string_view name, const Config& config, i64 blocks, int threads);
+
+  std::vector<std::pair<std::string, Config>> configs_;  // each kernel's, with its name
+  std::vector<Kernel> kernels_;
+  size_t workspace_size_ = 0;
+};
+
+// The features that decide where a batch entry's rows are.
+constexpr unsigned kRowFeatures = kLengths | kPacked | kRagged;
+// The features that decide a score and its dropout.
+constexpr unsigned kScoreFeatures =
+    kLeftBound | kRightBound | kBias | kAlibi | kSoftcap | kDropoutGenerator | kDropoutMask;
+
+// `config` with the types of Q, K, V, the bias and the dropout mask.
+Config with_input_types(Config config, const AttentionArgs& args);
+
+enum class Decoding { never, where_it_pays };
+
+std::unique_ptr<Step> plan_forward(const AttentionProblem& problem, const Target& target,
+                                   const Knobs& knobs, Decoding decoding);
+std::unique_ptr<Step> plan_backward(const AttentionProblem& problem, const Target& target,
+                                    const Knobs& knobs);
+
+}  // namespace hipdnn::gpu

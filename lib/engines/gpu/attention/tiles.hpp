@@ -1,0 +1,35 @@
+// The choice of tiles: the fastest that we know for a target, shrunk until they fit its shared
+// memory. Each function completes a Config that has its types, features and outputs.
+#pragma once
+
+#include <vector>
+
+#include "engines/gpu/attention/config.hpp"
+#include "runtime/target.hpp"
+
+namespace hipdnn::gpu {
+
+struct HeadDims {
+  int qk, v;
+};
+
+// The type that products take their factors in. It holds every value of Q, K and V exactly.
+DataType operand_type(const AttentionArgs& args);
+
+// Every one that fits, the fastest that we know first.
+std::vector<Config> forward_tiles(const Config& config, HeadDims dims, const Target& target);
+constexpr int kMostRowsOfOneWarp = 16;
+// `rows` is the number of queries in all the heads that are packed together.
+Config with_decoding_tiles(Config config, HeadDims dims, int rows, const Target& target);
+
+// Whether a warp's registers hold dK and dV at once.
+bool holds_dk_and_dv(const Config& config, HeadDims dims, const Target& target);
+Config with_backward_tiles(Config config, HeadDims dims, const Target& target);
+
+// About how many blocks the whole GPU runs at once.
+i64 concurrent_blocks(const Config& config, const Target& target);
+
+// The shared memory through which a block writes a tile of `type`.
+int staging_bytes(const Config& config, DataType type, int rows, int columns);
+
+}  // namespace hipdnn::gpu

@@ -1,0 +1,18 @@
+// What the steps of convolution share.
+#pragma once
+
+#include "engines/gpu/gemm/step.hpp"
+#include "problems/convolution.hpp"
+
+namespace hipdnn::gpu {
+
+inline bool is_depthwise(const ConvolutionArgs& args) {
+  return args.channels == 1 && args.groups > 1;
+}
+
+// How many parts of this size the workspace's budget holds: at least one.
+int most_parts(const ConvolutionProblem& problem, i64 rows, int columns);
+
+std::unique_ptr<Step> plan_depthwise(const ConvolutionProblem& problem, const Work& work);
+
+}  // namespace hipdnn::gpu

@@ -1,0 +1,1 @@
+sources += files('convolution.cpp', 'depthwise.cpp')

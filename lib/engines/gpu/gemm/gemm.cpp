@@ -1,0 +1,135 @@
+#include "engines/gpu/gemm/gemm.hpp"
+
+#include <algorithm>
+#include <climits>
+#include <cstdlib>
+#include <utility>
+
+#include "common/element.h"
+
+namespace hipdnn::gpu {
+namespace {
+
+constexpr int kChunkBytes = 16;
+
+int bytes_of(DataType type) { return bits_of(type) / 8; }
+
+DataType value_type(const FactorLayout& layout) {
+  return layout.scaled_type == DataType::UNSET ? layout.type : layout.scaled_type;
+}
+
+// The narrowest type that holds both factors exactly.
+DataType operand_type_of(DataType a, DataType b, DataType sum_type) {
+  const auto either_is = [&](DataType type) { return a == type || b == type; };
+  if (real_type(sum_type) == DataType::DOUBLE) return DataType::DOUBLE;
+  if (bits_of(a) > 16 || bits_of(b) > 16 || either_is(DataType::FP8_E8M0)) return DataType::FLOAT;
+  if (!either_is(DataType::BFLOAT16)) return DataType::HALF;
+  return either_is(DataType::HALF) ? DataType::FLOAT : DataType::BFLOAT16;
+}
+
+// How far apart neighbouring indices lie, and then how soon they jump: the less, the better for
+// neighbouring threads. Indices that never move count as the farthest apart.
+std::pair<i64, i64> spacing(const Dimensions& dimensions) {
+  for (const Dimension& dimension : dimensions) {
+    if (dimension.size > 1 && dimension.stride != 0)
+      return {std::abs(dimension.stride), -dimension.size};
+  }
+  return {LLONG_MAX, 0};
+}
+
+Gemm::Reading reading_of(const FactorLayout& layout, DataType operand_type) {
+  const bool along_depth = spacing(layout.depth) <= spacing(layout.outer);
+  Dimensions others = along_depth ? layout.outer : layout.depth;
+  others.insert(others.end(), layout.others.begin(), layout.others.end());
+  return {layout.type, along_depth,
+          layout.scaled_type == DataType::UNSET &&
+              has_aligned_runs(layout.type, kChunkBytes / bytes_of(operand_type),
+                               along_depth ? layout.depth : layout.outer, others)};
+}
+
+// The size of a SharedTile. The kernels assert that their layouts fit the totals made from it.
+int tile_bytes(DataType type, int rows, int columns) {
+  return rows * (columns * bytes_of(type) + kChunkBytes);
+}
+
+}  // namespace
+
+bool has_aligned_runs(DataType type, int length, const Dimensions& along,
+                      const Dimensions& others) {
+  if (is_sub_byte(type) || type == DataType::FP8_E8M0) return false;
+  const auto keeps_alignment = [&](const Dimension& dimension) {
+    return dimension.size == 1 || dimension.stride % length == 0;
+  };
+  i64 contiguous = 1;
+  auto next = along.begin();
+  for (; next != along.end() && contiguous % length != 0; ++next) {
+    if (next->breaks_chunks || (next->size > 1 && next->stride != contiguous)) return false;
+    contiguous *= next->size;
+  }
+  return contiguous % length == 0 && std::all_of(next, along.end(), keeps_alignment) &&
+         std::ranges::all_of(others, keeps_alignment);
+}
+
+DataType real_type(DataType sum_type) {
+  return sum_type == DataType::FLOAT ? DataType::FLOAT : DataType::DOUBLE;
+}
+
+Gemm::Gemm(const FactorLayout& left, const FactorLayout& right, DataType sum_type, int rows,
+           int columns, const Target& target)
+    : operand_type(operand_type_of(value_type(left), value_type(right), sum_type)),
+      a(reading_of(left, operand_type)),
+      b(reading_of(right, operand_type)) {
+  const bool is_double = operand_type == DataType::DOUBLE, is_16_bit = bits_of(operand_type) == 16;
+  const auto side = [&](int size) {
+    return size <= kThinRows ? kThinRows : size <= 64 || is_double ? 64 : 128;
+  };
+  block_m = side(rows);
+  block_n = side(columns);
+
+  // Copies that bypass the registers leave room for deeper tiles, and for more sums in each warp.
+  const auto is_copied = [&](const Reading& factor) {
+    return factor.in_chunks && factor.type == operand_type;
+  };
+  const bool is_asynchronous =
+      target.platform == Platform::cuda && is_16_bit && is_copied(a) && is_copied(b);
+  const bool is_large = block_m * block_n >= 128 * 64;
+  block_k = is_asynchronous && !left.has_large_places ? 64 : is_16_bit ? 32 : 16;
+  warps = is_large && !is_asynchronous && target.lanes == 32 ? 8 : 4;
+
+  const auto factor_bytes = [&](const Reading& factor, int outer) {
+    return factor.along_depth ? tile_bytes(operand_type, outer, block_k)
+                              : tile_bytes(operand_type, block_k, outer);
+  };
+  const int stage_bytes = factor_bytes(a, block_m) + factor_bytes(b, block_n);
+  // A third stage must leave room for a second block on the multiprocessor.
+  stages = is_asynchronous && 2 * 3 * stage_bytes <= target.shared_bytes ? 3 : 2;
+  shared_bytes =
+      std::max(stages * stage_bytes, tile_bytes(real_type(sum_type), block_m / 2, block_n));
+}
+
+Parts Gemm::parts_for(const GemmShape& shape, const Target& target, const Knobs& knobs,
+                      Choices& choices) const {
+  const i64 resident =
+      clamped(target.shared_bytes / shared_bytes, 1, block_m * block_n > 128 * 32 ? 2 : 4);
+  const i64 room = resident * target.multiprocessors / shape.products /
+                   ceil_div(shape.rows, block_m) / ceil_div(shape.columns, block_n);
+  const i64 most = shape.depth / kLeastPartDepth;
+  const int wanted = choices.splits(knobs, most, clamped<i64>(room, 1, most));
+  const int depth = ceil_div(ceil_div(shape.depth, block_k), wanted) * block_k;
+  return {.count = (shape.depth - 1) / depth + 1,
+          .depth = depth,
+          .rows = shape.products * shape.rows,
+          .columns = shape.columns};
+}
+
+ConfigText Gemm::config() const {
+  ConfigText text;
+  text.set("operand_type", operand_type);
+  text.set("a_type", a.type).set("a_along_depth", a.along_depth).set("a_in_chunks", a.in_chunks);
+  text.set("b_type", b.type).set("b_along_depth", b.along_depth).set("b_in_chunks", b.in_chunks);
+  text.set("block_m", block_m).set("block_n", block_n).set("block_k", block_k);
+  text.set("warps", warps).set("stages", stages).set("shared_bytes", shared_bytes);
+  return text.set("in_parts", in_parts).set("may_split", may_split);
+}
+
+}  // namespace hipdnn::gpu

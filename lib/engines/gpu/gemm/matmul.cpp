@@ -1,0 +1,174 @@
+// Matmul, and the grouped matmul of a mixture of experts.
+#include "engines/gpu/gemm/scaled_matmul.hpp"
+#include "engines/gpu/gemm/step.hpp"
+#include "problems/moe.hpp"
+
+namespace hipdnn::gpu {
+namespace {
+
+// The rows may be a batch, so they choose between only two tiles. If the other factor is large,
+// both are compiled. If not, the thin one pays only for many products.
+class RowTiledStep : public ProductStep {
+ protected:
+  RowTiledStep(const Work& work, DataType sum_type, bool is_fallback)
+      : ProductStep(work.target, sum_type), is_fallback_(is_fallback) {}
+
+  // `make` gives the Gemm and the kernel's config for a number of rows.
+  template <class Make>
+  Gemm use_tile_for(const char* name, const GemmShape& shape, const Knobs& knobs, Make make) {
+    constexpr int kTiles[] = {kAnyRows, kThinRows};
+    const bool is_large = i64(shape.columns) * shape.depth >= 1 << 20;
+    const bool is_thin = shape.rows <= kThinRows && (is_large || shape.products > 1);
+    const size_t chosen = is_fallback_ ? 0 : choices.tile(knobs, std::size(kTiles), is_thin);
+    const auto [gemm, config] = make(kTiles[chosen]);
+    use_kernel(name, gemm, config);
+    if (is_large && !is_fallback_ && knobs.tile == 0) {
+      const auto [other, its_config] = make(kTiles[1 - chosen]);
+      spare_kernel(its_config, other.shared_bytes);
+    }
+    return gemm;
+  }
+
+  const bool is_fallback_;
+};
+
+class MatmulStep final : public RowTiledStep {
+ public:
+  MatmulStep(const ScaledMatmul& problem, const Work& work, bool is_fallback)
+      : RowTiledStep(work, problem.sum_type, is_fallback), problem_(problem) {
+    const MatmulArgs& args = problem.args;
+    FactorLayout a{
+        args.a.type, {{args.rows, args.a.row_stride}}, {{args.depth, args.a.column_stride}}};
+    FactorLayout b{
+        args.b.type, {{args.columns, args.b.column_stride}}, {{args.depth, args.b.row_stride}}};
+    for (const BatchAxis& axis : std::span(args.batch_axis, args.batch_axes)) {
+      a.others.push_back({axis.size, axis.a_stride});
+      b.others.push_back({axis.size, axis.b_stride});
+    }
+    if (problem.a_scale.tensor.present()) a.scaled_type = problem.a_scale.value_type;
+    if (problem.b_scale.tensor.present()) b.scaled_type = problem.b_scale.value_type;
+    const GemmShape shape{args.batch, args.rows, args.columns, args.depth};
+    const Gemm gemm = use_tile_for("matmul", shape, work.knobs, [&](int rows) {
+      Gemm each(a, b, sum_type_, rows, args.columns, target_);
+      each.may_split = !is_fallback && args.depth >= 2 * kLeastPartDepth;
+      ConfigText config = each.config();
+      config.set("a_scale_type", problem.a_scale.tensor.type);
+      config.set("b_scale_type", problem.b_scale.tensor.type);
+      return std::pair(each, config);
+    });
+    const Parts parts =
+        gemm.may_split ? gemm.parts_for(shape, target_, work.knobs, choices) : Parts{.count = 1};
+    if (gemm.may_split) spare_sum_of_parts();
+    if (parts.count > 1) use_parts(parts);
+
+    epilogue_ = work.fusion->over(problem.row_axes, problem.column_axes);
+    unbound_.stores_by_columns = !is_innermost(*work.fusion, problem.column_axes);
+    unbound_.row_tiles = ceil_div(args.rows, gemm.block_m);
+    unbound_.column_tiles = ceil_div(args.columns, gemm.block_n);
+    blocks_ = blocks_for(unbound_, i64(args.batch) * parts.count);
+  }
+
+  void run(const Invocation& invocation) const override {
+    WithScales<MatmulLaunch> argument{{unbound_, problem_.bind(invocation)},
+                                      problem_.bind_scales(invocation)};
+    bind(argument, invocation, argument.args.a.data, argument.args.b.data);
+    launch(argument, blocks_, invocation.stream);
+    sum_parts(argument, invocation.stream);
+  }
+
+ private:
+  const ScaledMatmul problem_;
+  ProductLaunch unbound_{};
+  u32 blocks_;
+};
+
+class MoeStep final : public RowTiledStep {
+ public:
+  MoeStep(const MoeProblem& problem, const Work& work, bool is_fallback)
+      : RowTiledStep(work, problem.sum_type, is_fallback), problem_(problem) {
+    const Fusion result(work.graph, *problem.result);
+    if (problem.backward) {
+      plan_backward(result);
+    } else {
+      plan_forward(result, work.knobs);
+    }
+  }
+
+  void run(const Invocation& invocation) const override {
+    MoeLaunch argument{unbound_, problem_.bind(invocation)};
+    const MoeArgs& args = argument.args;
+    bind(argument, invocation, args.token.data,
+         problem_.backward ? args.output.data : args.weight.data);
+    sum_parts(argument, invocation.stream);
+    launch(argument, blocks_, invocation.stream);
+  }
+
+ private:
+  // A group may start at any of these.
+  Dimension rows_of(const MatrixArg& matrix) const {
+    return {.size = problem_.args.tokens, .stride = matrix.row_stride, .breaks_chunks = true};
+  }
+
+  void plan_forward(const Fusion& result, const Knobs& knobs) {
+    const MoeArgs& args = problem_.args;
+    const MatrixArg &token = args.token, &weight = args.weight;
+    const FactorLayout a{token.type, {rows_of(token)}, {{args.depth, token.column_stride}}};
+    const FactorLayout b{weight.type,
+                         {{args.columns, weight.column_stride}},
+                         {{args.depth, weight.row_stride}},
+                         {{args.experts, args.expert_stride}}};
+    const GemmShape shape{args.groups, args.rows / args.groups, args.columns, args.depth};
+    const Gemm gemm = use_tile_for("moe", shape, knobs, [&](int rows) {
+      const Gemm each(a, b, sum_type_, rows, args.columns, target_);
+      return std::pair(each, each.config());
+    });
+    // A sum of no parts comes first, and zeroes the rows that no group will write.
+    use_parts({.count = 0, .rows = args.output_rows, .columns = args.columns});
+
+    epilogue_ = result.over({0, 1}, {2});
+    unbound_.stores_by_columns = !is_innermost(result, {2});
+    // Each group that has rows may end in a tile that it does not fill.
+    unbound_.row_tiles = args.rows / gemm.block_m + lesser(args.groups, args.rows);
+    unbound_.column_tiles = ceil_div(args.columns, gemm.block_n);
+    blocks_ = blocks_for(unbound_, 1);
+  }
+
+  void plan_backward(const Fusion& result) {
+    const MoeArgs& args = problem_.args;
+    const MatrixArg &token = args.token, &output = args.output;
+    const Gemm gemm({output.type, {{args.columns, output.column_stride}}, {rows_of(output)}},
+                    {token.type, {{args.depth, token.column_stride}}, {rows_of(token)}}, sum_type_,
+                    args.columns, args.depth, target_);
+    use_kernel("moe_backward", gemm, gemm.config());
+
+    epilogue_ = result.over({0, 2}, {1});
+    unbound_.stores_by_columns = !is_innermost(result, {1});
+    unbound_.row_tiles = ceil_div(args.columns, gemm.block_m);
+    unbound_.column_tiles = ceil_div(args.depth, gemm.block_n);
+    blocks_ = blocks_for(unbound_, args.groups);
+  }
+
+  const MoeProblem problem_;
+  ProductLaunch unbound_{};
+  u32 blocks_;
+};
+
+}  // namespace
+
+std::unique_ptr<Step> plan_matmul(const Work& work) {
+  return std::make_unique<MatmulStep>(ScaledMatmul(work, {}), work, false);
+}
+
+std::unique_ptr<Step> plan_fallback_matmul(const ScaledMatmul& problem, const Work& work) {
+  return std::make_unique<MatmulStep>(problem, work, true);
+}
+
+std::unique_ptr<Step> plan_moe(const Work& work) {
+  return std::make_unique<MoeStep>(MoeProblem(work), work, false);
+}
+
+std::unique_ptr<Step> plan_fallback_moe(const Work& work) {
+  return std::make_unique<MoeStep>(MoeProblem(work), work, true);
+}
+
+}  // namespace hipdnn::gpu

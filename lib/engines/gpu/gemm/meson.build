@@ -1,0 +1,1 @@
+sources += files('gemm.cpp', 'matmul.cpp', 'scaled_matmul.cpp', 'step.cpp')

@@ -1,2 +1,0 @@
-sources += files('convolution.cpp', 'depthwise.cpp', 'gemm.cpp', 'step.cpp')
-sources += files('matmul.cpp', 'scaled_matmul.cpp')

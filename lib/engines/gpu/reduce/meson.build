@@ -1,0 +1,1 @@
+sources += files('batches.cpp', 'patches.cpp', 'spread.cpp', 'step.cpp')

@@ -1,0 +1,10 @@
+// Norms, reductions, resampling and block scales: see engines/reduce/step.hpp.
+#pragma once
+
+#include "engines/family.hpp"
+
+namespace hipdnn::gpu {
+
+std::unique_ptr<Step> plan_sweeps(const Work& work);
+
+}  // namespace hipdnn::gpu

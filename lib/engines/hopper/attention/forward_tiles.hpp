@@ -1,0 +1,47 @@
+// The tiles of Hopper attention forward, and the cost model that cuts a shape into them.
+#pragma once
+
+#include <vector>
+
+#include "engines/step.hpp"
+#include "problems/attention.hpp"
+#include "runtime/target.hpp"
+
+namespace hipdnn::hopper {
+
+// What a kernel is compiled for.
+struct ForwardTiles {
+  int consumers = 2;
+  int sharers = 1;  // consumers that share 64 rows, each taking width_o of O's columns
+  int block_n = 128;
+  int width_o = 0;
+  int stages = 2;
+  bool one_ring = false;  // K and V share their barriers
+  int query_stages = 1;
+  int bias_stages = 0;
+  bool quick_steps = false;
+  // FP8. Rough weights are quicker to find, and too rough for stats.
+  bool rough_weights = false, carries_in_shared = false;
+  // The time for 128 keys, if it is 1 for two consumers. It was measured on an H100.
+  double step_time = 1;
+
+  int block_m() const { return 64 * consumers / sharers; }
+};
+
+// The kernels for a problem's types, head dims and features. All are compiled together, so that no
+// later batch size or length has to wait for one.
+std::vector<ForwardTiles> forward_variants(const AttentionProblem& problem);
+
+// How one shape is run. Packing heads fills tiles that have few queries, and splitting keys fills
+// the GPU when there are few tiles, or few left for the last wave.
+struct Partition {
+  size_t variant;
+  int packed_heads, tiles_per_line;
+  int whole_tiles = 0, splits = 1;  // as in Schedule
+};
+
+Partition choose_partition(const AttentionProblem& problem, const Target& target,
+                           const std::vector<ForwardTiles>& variants, const Knobs& knobs,
+                           Choices& choices);
+
+}  // namespace hipdnn::hopper

@@ -1,0 +1,8 @@
+sources += files(
+  'attention.cpp',
+  'backward.cpp',
+  'forward.cpp',
+  'forward_tiles.cpp',
+  'layout.cpp',
+  'tile_counters.cpp',
+)

@@ -1,0 +1,212 @@
+#include "engines/hopper/gemm/gemm.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <climits>
+#include <cmath>
+
+#include "engines/hopper/fallback_step.hpp"
+#include "engines/hopper/wgmma_text.hpp"
+#include "runtime/tensor_map.hpp"
+
+namespace hipdnn::hopper {
+namespace {
+
+using gpu::Divisor;
+
+GemmProblem checked(GemmProblem problem) {
+  GemmShape& shape = problem.shape;
+  const double most_tiles = double(shape.products) * (shape.rows / kSlab + shape.row_groups + 2) *
+                            (shape.columns / kSlab + 2);
+  if (problem.result_rows > INT_MAX || most_tiles > INT_MAX || shape.row_groups > 1 << 20)
+    unsupported("the result has too many rows, tiles or groups");
+  // Parts are stored in pairs of columns.
+  if (shape.columns % 2 != 0 && shape.columns != problem.result_columns) shape.may_split = false;
+  const i64 part_bytes =
+      gpu::Parts{.rows = problem.result_rows, .columns = problem.result_columns}.offset(1, 0, 0) *
+      sizeof(float);
+  shape.most_parts =
+      shape.may_split ? int(clamped<i64>(shape.workspace_limit / part_bytes, 1, shape.steps)) : 1;
+  return problem;
+}
+
+TileOrder order_of(const GemmShape& shape, const GemmChoices& choices, const Target& target) {
+  const int cluster_m = choices.tile().block_m * (choices.sharing == Sharing::b ? 2 : 1);
+  const int cluster_n = choices.tile().block_n * (choices.sharing == Sharing::a ? 2 : 1);
+  const int rows = shape.row_tiles(cluster_m), columns = ceil_div(shape.columns, cluster_n);
+  // The tiles that run together read least if they form a square.
+  const double area =
+      double(target.multiprocessors) * choices.tile().block_m * choices.tile().block_n;
+  const int band = clamped(int(std::sqrt(area) / cluster_m + 0.5), 1, rows);
+  const int bands = ceil_div(rows, band);
+  return {.total = u32(shape.products * choices.parts * rows * columns),
+          .product_tiles = Divisor::of(rows * columns),
+          .parts = Divisor::of(choices.parts),
+          .band_tiles = Divisor::of(band * columns),
+          .band_rows = Divisor::of(band),
+          .last_band_rows = Divisor::of(rows - (bands - 1) * band),
+          .last_band = u32(bands - 1),
+          .sharing = choices.sharing};
+}
+
+}  // namespace
+
+SlabLayout SlabLayout::of_matrix(DataType type, Axis outer, Axis depth, DataType operand_type) {
+  outer.box = kSlab;
+  depth.box = step_depth(operand_type);
+  const bool along_depth = depth.stride == 1 || (depth.size == 1 && outer.stride != 1);
+  return {type, {along_depth ? depth : outer, along_depth ? outer : depth}, along_depth};
+}
+
+bool SlabLayout::suits_tma() const {
+  const int chunk = 128 / bits_of(type);
+  const auto is_steppable = [&](const Axis& axis) {
+    return axis.size == 1 ||
+           (axis.stride > 0 && axis.stride % chunk == 0 && axis.stride / chunk < i64(1) << 36);
+  };
+  return (axes[0].size == 1 || axes[0].stride == 1) &&
+         std::all_of(axes.begin() + 1, axes.end(), is_steppable);
+}
+
+void SlabLayout::check(std::string_view name) const {
+  if (suits_tma()) return;
+  unsupported(name,
+              " needs a stride of 1, and other strides that are positive multiples of 16 bytes");
+}
+
+SlabMap SlabLayout::map(const void* data) const {
+  // Elements of 4 bits move in pairs.
+  const auto bytes = [&](i64 elements) { return u64(ceil_div<i64>(elements * bits_of(type), 8)); };
+  TensorMapSpec spec{.base = const_cast<void*>(data),
+                     .span_bytes = bytes(axes[0].size),
+                     .element_bytes = int(bytes(1)),
+                     .rank = int(axes.size()),
+                     .extent = {bytes(axes[0].size) / bytes(1)},
+                     .box = {u32(bytes(axes[0].box) / bytes(1))},
+                     .swizzle_bytes = int(bytes(axes[0].box))};
+  for (size_t i = 1; i < axes.size(); ++i) {
+    spec.extent[i] = axes[i].size;
+    spec.box[i] = axes[i].box;
+    spec.stride_bytes[i] = axes[i].size == 1 ? 16 : bytes(axes[i].stride);
+    spec.span_bytes += (axes[i].size - 1) * spec.stride_bytes[i];
+  }
+  return std::bit_cast<SlabMap>(encode_tensor_map(spec));
+}
+
+Gemm::Gemm(GemmProblem problem, const Work& work, Choices& choices)
+    : problem_(checked(std::move(problem))),
+      target_(work.target),
+      format_{problem_.a_type, problem_.b_type, problem_.a_scales, problem_.b_scales,
+              ResultAccess(problem_.epilogue, problem_.shape.columns)},
+      choices_(choose_tiles(problem_.shape, format_, target_, work.knobs, choices)) {
+  const GemmShape& shape = problem_.shape;
+  unbound_.parts = {.count = choices_.parts,
+                    .depth = ceil_div(shape.steps, choices_.parts),
+                    .rows = problem_.result_rows,
+                    .columns = problem_.result_columns};
+  unbound_.order = order_of(shape, choices_, target_);
+
+  // Weights that pass through L2 once are evicted first. That spares what else it holds, and gains
+  // 10% on an H200, but would cost those small enough to stay there their place.
+  const auto is_streamed = [&](int size) {
+    const double bytes = double(size) * shape.steps * kStepBytes;
+    return shape.products == 1 && bytes > 0.5 * target_.l2_bytes && bytes < 4.0 * target_.l2_bytes;
+  };
+  using enum GemmShape::Batch;
+  unbound_.reads_a_once =
+      shape.batch == columns && shape.columns <= tile().block_n && is_streamed(shape.rows);
+  unbound_.reads_b_once = shape.batch == rows && row_tiles() == 1 && is_streamed(shape.columns);
+}
+
+size_t Gemm::workspace_size() const {
+  const bool has_parts = choices_.parts > 1 || problem_.only_parts;
+  return has_parts ? unbound_.parts.offset(choices_.parts, 0, 0) * sizeof(float) : 0;
+}
+
+gpu::Parts Gemm::parts(std::byte* workspace) const {
+  gpu::Parts parts = unbound_.parts;
+  if (workspace_size() > 0) parts.sums = workspace;
+  return parts;
+}
+
+std::vector<KernelSource> Gemm::sources() const {
+  std::vector<KernelSource> sources;
+  for (const GemmTile& tile : choices_.tiles) sources.push_back(source_of(tile));
+  if (sums_parts()) {
+    const ConfigText config = ConfigText().set("sum_type", DataType::FLOAT);
+    sources.push_back(
+        {"sum_parts", problem_.epilogue.gpu_text() + config.including("gpu/gemm/split_k.h")});
+  }
+  return sources;
+}
+
+KernelSource Gemm::source_of(const GemmTile& tile) const {
+  ConfigText config = problem_.config;
+  const DataType operand_type = format_.widens_a() ? problem_.b_type : problem_.a_type;
+  const ResultAccess& results = format_.results;
+  config.set("operand_type", operand_type).set("a_type", problem_.a_type);
+  config.set("a_scales", problem_.a_scales).set("b_scales", problem_.b_scales);
+  config.set("a_scale_fits", problem_.a_scale_fits);
+  config.set("b_scale_spans_tile", problem_.b_scale_columns % tile.block_n == 0);
+  config.set("a_along_depth", problem_.a_along_depth).set("b_along_depth", problem_.b_along_depth);
+  config.set("block_m", tile.block_m).set("block_n", tile.block_n);
+  config.set("consumers", tile.consumers).set("alternate", tile.alternate);
+  config.set("stages", tile.stages(format_, target_)).set("shared_bytes", target_.shared_bytes);
+  config.set("staged_type", results.staged_type).set("in_runs", results.in_runs);
+  config.set("contiguous", results.contiguous).set("only_stores", results.only_stores);
+  config.set("lanes_take_columns", results.lanes_take_columns);
+  config.set("read_bytes", results.read_bytes).set("row_vectors", results.row_vectors);
+  config.set("runs_at_once", tile.runs_at_once(format_)).set("only_parts", problem_.only_parts);
+  return {"hipdnn_hopper_" + problem_.name.substr(problem_.name.rfind('/') + 1),
+          (problem_.only_parts ? "" : problem_.epilogue.gpu_text()) +
+              wgmma_text(operand_type, {tile.block_n}, problem_.b_type) +
+              config.including("hopper/" + problem_.name + ".cuh"),
+          unsigned(target_.shared_bytes)};
+}
+
+void Gemm::load(Gpu& gpu, std::span<const Kernel> kernels) {
+  gpu_ = &gpu;
+  kernels_.assign(kernels.begin(), kernels.begin() + kernel_count());
+}
+
+bool Gemm::accepts(const Invocation& invocation) const {
+  const EpilogueArgs args = problem_.epilogue.bind(invocation);
+  for (int t = 0; t < args.tensor_count; ++t) {
+    if (format_.results.contiguous >> t & 1 && !are_aligned(args.tensors[t].data)) return false;
+  }
+  return true;
+}
+
+void Gemm::launch(GemmLaunch& argument, size_t bytes, const Invocation& invocation,
+                  std::byte* workspace) const {
+  argument = unbound_;
+  argument.epilogue = problem_.epilogue.bind(invocation);
+  argument.parts = parts(workspace);
+  if (problem_.clears_result) sum_parts(argument, 0, invocation.stream);
+  const u32 cluster = choices_.sharing == Sharing::none ? 1 : 2;
+  gpu_->launch(
+      kernels_[choices_.chosen],
+      {.blocks = cluster * std::min(argument.order.total, target_.multiprocessors / cluster),
+       .threads = 128u * (1 + choices_.tile().consumers),
+       .shared_bytes = unsigned(target_.shared_bytes),
+       .cluster = cluster,
+       .overlaps_previous = true},
+      &argument, bytes, invocation.stream);
+  if (choices_.parts > 1 && !problem_.only_parts)
+    sum_parts(argument, choices_.parts, invocation.stream);
+}
+
+// The sum of no parts is zeros.
+void Gemm::sum_parts(const GemmLaunch& argument, int parts, Stream stream) const {
+  gpu::SumPartsLaunch sum{{argument.epilogue, argument.parts}};
+  sum.parts.count = parts;
+  sum.team = int(std::bit_floor(u32(clamped(parts / 8, 1, 32))));
+  const i64 runs = sum.parts.rows * sum.parts.row_runs();
+  gpu_->launch(kernels_.back(),
+               {.blocks = unsigned(ceil_div<i64>(runs, gpu::kDirectThreads / sum.team)),
+                .threads = gpu::kDirectThreads,
+                .overlaps_previous = true},
+               sum, stream);
+}
+
+}  // namespace hipdnn::hopper

@@ -1,0 +1,106 @@
+// The host's side of kernels/hopper/gemm/gemm.cuh: its tiles, its kernels and their launch.
+#pragma once
+
+#include <array>
+#include <string>
+
+#include "engines/family.hpp"
+#include "engines/hopper/gemm/tiles.hpp"
+#include "runtime/config_text.hpp"
+
+namespace hipdnn::hopper {
+
+// The terms of the sum in one step.
+inline int step_depth(DataType type) { return kStepBytes * 8 / bits_of(type); }
+
+inline bool is_wgmma_fp8(DataType type) {
+  return type == DataType::FP8_E4M3 || type == DataType::FP8_E5M2;
+}
+
+// A tensor whose slabs load_box() loads: up to five axes, of which the first is contiguous.
+struct SlabLayout {
+  struct Axis {
+    i64 size = 1, stride = 0;  // in elements
+    int box = 1;
+  };
+
+  // A matrix for load_matrix_slab(), whose slabs lie along its depth if that axis is contiguous.
+  // Its type may be narrower than that of the products.
+  static SlabLayout of_matrix(DataType type, Axis outer, Axis depth,
+                              DataType operand_type = DataType::HALF);
+
+  bool suits_tma() const;
+  // Throws unsupported(), about the tensor `name`, if it does not.
+  void check(std::string_view name) const;
+  SlabMap map(const void* data) const;
+
+  DataType type;
+  std::array<Axis, 5> axes;
+  bool along_depth = true;
+};
+
+struct GemmProblem {
+  std::string name;         // "x/y" is the kernel hipdnn_hopper_y, from hopper/x/y.cuh
+  ConfigText config;        // what it reads from Config, beyond what the main loop does
+  DataType a_type, b_type;  // an a of 4 or 8 bits is widened to a b of 16
+  bool a_along_depth, b_along_depth;
+  GemmShape shape;
+
+  Epilogue epilogue;
+  i64 result_rows;             // of the epilogue
+  int result_columns;          // likewise
+  bool only_parts = false;     // the caller finishes from parts(), and gives no epilogue
+  bool clears_result = false;  // first, since the products may leave rows out
+
+  int a_scales = 0, b_scales = 0;  // for each step: see consumer.cuh
+  bool a_scale_fits = false;       // b's type holds each of them exactly
+  int b_scale_columns = 1;         // that share one
+};
+
+// One launch of the main loop, and of the kernel that adds its parts if the sum is split.
+class Gemm {
+ public:
+  // Throws unsupported() for sizes past 2^31.
+  Gemm(GemmProblem problem, const Work& work, Choices& choices);
+
+  const GemmTile& tile() const { return choices_.tile(); }
+  int row_tiles() const { return problem_.shape.row_tiles(tile().block_m); }
+
+  size_t workspace_size() const;
+  std::vector<KernelSource> sources() const;
+  size_t kernel_count() const { return choices_.tiles.size() + sums_parts(); }
+  // Takes the first kernel_count() of `kernels`.
+  void load(Gpu& gpu, std::span<const Kernel> kernels);
+
+  // The sums that launch() leaves in this workspace.
+  gpu::Parts parts(std::byte* workspace) const;
+
+  // Whether the epilogue's pointers are aligned as the kernel was compiled to expect.
+  bool accepts(const Invocation& invocation) const;
+
+  // `argument` derives from GemmLaunch, and the caller has filled in the rest of it.
+  template <class Argument>
+  void launch(Argument& argument, const Invocation& invocation, std::byte* workspace) const {
+    launch(argument, sizeof argument, invocation, workspace);
+  }
+
+ private:
+  void launch(GemmLaunch& argument, size_t bytes, const Invocation& invocation,
+              std::byte* workspace) const;
+  KernelSource source_of(const GemmTile& tile) const;
+  bool sums_parts() const {
+    return (problem_.shape.may_split && !problem_.only_parts) || problem_.clears_result;
+  }
+  void sum_parts(const GemmLaunch& argument, int parts, Stream stream) const;
+
+  const GemmProblem problem_;
+  const Target target_;
+  const GemmFormat format_;
+  const GemmChoices choices_;
+  GemmLaunch unbound_{};
+
+  Gpu* gpu_ = nullptr;
+  std::vector<Kernel> kernels_;
+};
+
+}  // namespace hipdnn::hopper

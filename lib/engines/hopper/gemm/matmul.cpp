@@ -1,0 +1,192 @@
+// Plans and launches kernels/hopper/gemm/matmul.cuh.
+#include <numeric>
+
+#include "engines/gpu/gemm/scaled_matmul.hpp"
+#include "engines/gpu/gemm/step.hpp"
+#include "engines/hopper/fallback_step.hpp"
+#include "engines/hopper/gemm/operand.hpp"
+#include "engines/hopper/gemm/plan.hpp"
+
+namespace hipdnn::hopper {
+namespace {
+
+using gpu::ScaledMatmul;
+using Scale = ScaledMatmul::Scale;
+
+// The terms that one wgmma of a 16-bit type sums.
+constexpr int kInstructionDepth = 16;
+
+// Whether FP8 products, scaled after each step, give what the graph asks for.
+bool can_scale_sums(const Operand& factor, const Scale& scale) {
+  if (!is_wgmma_fp8(factor.type)) return false;
+  return !scale.tensor.present() ||
+         (!scale.rounds && scale.depth_block % step_depth(factor.type) == 0);
+}
+
+bool can_widen_in_registers(const Operand& factor, const Scale& scale) {
+  return (bits_of(factor.type) == 4 || bits_of(factor.type) == 8) &&
+         (!scale.tensor.present() || scale.depth_block % kInstructionDepth == 0);
+}
+
+// Whether a 16-bit type holds every value of another.
+bool fits(DataType other, DataType type) {
+  return other == type ||
+         (bits_of(other) <= 8 && (other != DataType::FP8_E8M0 || type == DataType::BFLOAT16));
+}
+
+// The 16-bit type that holds the values of both factors exactly.
+DataType shared_type(const ScaledMatmul& problem) {
+  const DataType a = problem.a_scale.value_type, b = problem.b_scale.value_type;
+  for (const DataType type : {a, b}) {
+    if (bits_of(type) == 16 && fits(a, type) && fits(b, type)) return type;
+  }
+  unsupported(
+      "the factors must both be FP8_E4M3 or FP8_E5M2, or one must be HALF or BFLOAT16 and "
+      "the other fit that type");
+}
+
+// Which way round the kernel has the product, and what it does with each factor.
+struct Method : ScaledMatmul {
+  Method(const ScaledMatmul& problem, const Work& work) : ScaledMatmul(problem) {
+    if (sum_type != DataType::FLOAT) unsupported("the sums must be FLOAT");
+    in_fp8 = can_scale_sums(a, a_scale) && can_scale_sums(b, b_scale);
+    operand_type = in_fp8 ? a.type : shared_type(*this);
+
+    // Only the kernel's a can pass through registers, and b is the likelier to be the weights.
+    // Otherwise the result's innermost axis becomes the columns, along which it is stored.
+    const bool widens_b = !in_fp8 && can_widen_in_registers(b, b_scale);
+    widens_a = widens_b || (!in_fp8 && can_widen_in_registers(a, a_scale));
+    is_transposed = widens_a ? widens_b : !gpu::is_innermost(*work.fusion, column_axes);
+    if (is_transposed) transpose();
+  }
+
+  Factor factor(bool is_a) const {
+    const Scale& scale = is_a ? a_scale : b_scale;
+    const MatmulArgs side = is_a ? args : transposed(args);
+    std::optional<FactorCopy> copy;
+    if (!in_fp8 && !(is_a && widens_a) && (scale.tensor.present() || side.a.type != operand_type)) {
+      const gpu::BlockScales both = scales();
+      copy = {operand_type, scale.tensor.type, is_a ? both.a : both.b,
+              is_a ? both.matrices : transposed(both.matrices)};
+    }
+    // Smaller products with odd strides are not worth compiling for. The rows may be a batch.
+    const bool is_large = i64(is_transposed ? args.rows : args.columns) * args.depth >= 1 << 20;
+    return {is_a != is_transposed ? "a" : "b", side, operand_type, copy, is_large && !widens_a};
+  }
+
+  // For each step, of the factor that the main loop scales.
+  int scale_count(const Scale& scale, bool is_in_main_loop) const {
+    const int depth = step_depth(operand_type);
+    return is_in_main_loop && scale.tensor.present() ? depth / std::gcd(depth, scale.depth_block)
+                                                     : 0;
+  }
+
+  DataType operand_type;
+  bool in_fp8, widens_a, is_transposed;
+};
+
+// Such copies pay only at some sizes. At the others the portable kernels run, at their best.
+bool copies_only_for_layout(const Method& method, const Factor& a, const Factor& b) {
+  return (a.is_copied() || b.is_copied()) && !method.is_scaled() && !method.widens_a;
+}
+
+class MatmulStep final : public StepWithFallback {
+ public:
+  template <class Plan>
+  MatmulStep(const Method& method, const Factor& a, const Factor& b, Plan plan_portable,
+             const Work& work)
+      : StepWithFallback(plan_portable, work),
+        method_(method),
+        a_(a),
+        b_(b),
+        gemm_(gemm_problem(work), work, choices) {
+    const bool is_copy_wasted = (a.is_copied() && method.args.columns < kLeastReuseOfCopy) ||
+                                (b.is_copied() && method.args.rows < kLeastReuseOfCopy);
+    declines_ = ((a.is_copied() || b.is_copied()) && work.knobs.saves_workspace) ||
+                (is_copy_wasted && copies_only_for_layout(method, a, b));
+  }
+
+ private:
+  GemmProblem gemm_problem(const Work& work) const {
+    const MatmulArgs& args = method_.args;
+    const Scale &a_scale = method_.a_scale, &b_scale = method_.b_scale;
+    GemmProblem problem{
+        .name = "products/matmul",
+        .a_type = a_.type(),
+        .b_type = b_.type(),
+        .a_along_depth = a_.along_depth(),
+        .b_along_depth = b_.along_depth(),
+        .shape = {args.batch, args.rows, args.columns,
+                  ceil_div(args.depth, step_depth(method_.operand_type)),
+                  method_.is_transposed ? GemmShape::Batch::columns : GemmShape::Batch::rows},
+        .epilogue = work.fusion->over(method_.row_axes, method_.column_axes),
+        .result_rows = i64(args.batch) * args.rows,
+        .result_columns = args.columns,
+        .a_scales = method_.scale_count(a_scale, method_.in_fp8 || method_.widens_a),
+        .b_scales = method_.scale_count(b_scale, method_.in_fp8),
+        .a_scale_fits = method_.widens_a && !a_scale.is_negative &&
+                        fits(a_scale.tensor.type, method_.operand_type),
+        .b_scale_columns = b_scale.outer_block};
+    problem.shape.splits_lines = a_.splits_lines() || b_.splits_lines();
+    problem.config.set("a_scale_type", a_scale.tensor.type)
+        .set("b_scale_type", b_scale.tensor.type);
+    return problem;
+  }
+
+  size_t own_workspace_size() const override {
+    return declines_ ? 0 : a_.workspace_size() + b_.workspace_size() + gemm_.workspace_size();
+  }
+
+  std::vector<KernelSource> own_sources() const override {
+    std::vector<KernelSource> sources = gemm_.sources();
+    a_.add_sources(sources);
+    b_.add_sources(sources);
+    return sources;
+  }
+
+  void load_own(Gpu& gpu, std::span<const Kernel> kernels) override {
+    gemm_.load(gpu, kernels);
+    b_.load(gpu, a_.load(gpu, kernels.subspan(gemm_.kernel_count())));
+  }
+
+  bool try_to_run(const Invocation& invocation) const override {
+    const MatmulArgs args = method_.bind(invocation);
+    if (declines_ || !are_aligned(args.a.data, args.b.data) || !gemm_.accepts(invocation))
+      return false;
+    const gpu::BlockScales scales = method_.bind_scales(invocation);
+    std::byte* const copy_of_b = invocation.workspace + a_.workspace_size();
+    MatmulLaunch argument{
+        {},
+        a_.prepare({args.a.data, scales.a.data}, invocation.workspace, invocation.stream),
+        b_.prepare({args.b.data, scales.b.data}, copy_of_b, invocation.stream),
+        args.rows,
+        args.columns,
+        args.depth,
+        scales};
+    gemm_.launch(argument, invocation, copy_of_b + b_.workspace_size());
+    return true;
+  }
+
+  const Method method_;
+  Factor a_, b_;
+  Gemm gemm_;
+  bool declines_;  // the portable kernel runs, but the same kernels are compiled at every size
+};
+
+}  // namespace
+
+std::unique_ptr<Step> plan_scaled_matmul(const Work& work,
+                                         std::span<const NodePtr> dequantizations) {
+  const ScaledMatmul problem(work, dequantizations);
+  const Method method(problem, work);
+  const Factor a = method.factor(true), b = method.factor(false);
+  const auto plan_portable = [&](const Work& its) {
+    return copies_only_for_layout(method, a, b) ? gpu::plan_matmul(its)
+                                                : gpu::plan_fallback_matmul(problem, its);
+  };
+  return std::make_unique<MatmulStep>(method, a, b, plan_portable, work);
+}
+
+std::unique_ptr<Step> plan_matmul(const Work& work) { return plan_scaled_matmul(work, {}); }
+
+}  // namespace hipdnn::hopper

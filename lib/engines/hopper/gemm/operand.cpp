@@ -1,0 +1,134 @@
+#include "engines/hopper/gemm/operand.hpp"
+
+#include <climits>
+
+#include "engines/gpu/gemm/gemm.hpp"
+#include "planner/workspace.hpp"
+
+namespace hipdnn::hopper {
+namespace {
+
+SlabLayout layout_of(const MatmulArgs& args, DataType operand_type) {
+  return SlabLayout::of_matrix(args.a.type, {args.rows, args.a.row_stride},
+                               {args.depth, args.a.column_stride}, operand_type);
+}
+
+}  // namespace
+
+Factor::Factor(std::string_view name, MatmulArgs args, DataType operand_type,
+               std::optional<FactorCopy> copy, bool copies_odd_strides) {
+  const SlabLayout given = layout_of(args, operand_type);
+  if (!copy &&
+      ((is_fp8(operand_type) && !given.along_depth) || (copies_odd_strides && !given.suits_tma())))
+    copy = FactorCopy{is_fp8(operand_type) ? args.a.type : operand_type};
+  if (copy) plan_copy(args, *copy);
+  layout_ = layout_of(args, operand_type);
+  plan_batch(args);
+  layout_.check(name);
+  unbound_.short_lines = layout_.along_depth ? args.rows % kSlab : 0;
+  unbound_.short_from = unbound_.short_lines > 0 ? args.rows - unbound_.short_lines : INT_MAX;
+}
+
+void Factor::plan_copy(MatmulArgs& args, const FactorCopy& copy) {
+  const int bytes = bits_of(copy.type) / 8, chunk = 16 / bytes;
+  const bool is_scaled = copy.scale_type != DataType::UNSET, gathers = copy.gathered_from > 0;
+  CopyLaunch launch{.args = args,
+                    .scale = copy.scale,
+                    .source_rows = copy.gathered_from,
+                    .pitch = ceil_div(args.depth, chunk) * chunk};
+
+  // Each matrix is copied once, however many products read it.
+  gpu::Dimensions others;
+  i64 matrices = 1;
+  if (double(args.batch) * args.rows * launch.pitch > 1e18) unsupported("a factor is too large");
+  for (int axis = args.batch_axes - 1; axis >= 0; --axis) {
+    BatchAxis& along = args.batch_axis[axis];
+    const i64 scale_stride = is_scaled ? copy.scale_matrices.batch_axis[axis].a_stride : 0;
+    const int count = along.a_stride == 0 && scale_stride == 0 ? 1 : along.size / along.a_repeat;
+    launch.args.batch_axis[axis] = {count, 1, 1, along.a_stride, scale_stride};
+    others.push_back({count, along.a_stride});
+    along.a_stride = count == 1 ? 0 : matrices * args.rows * launch.pitch;
+    matrices *= count;
+  }
+
+  const gpu::Dimension rows{gathers ? copy.gathered_from : args.rows, args.a.row_stride, gathers};
+  const gpu::Dimension depth{args.depth, args.a.column_stride};
+  const bool along_depth = layout_of(args, copy.type).along_depth;
+  others.push_back(along_depth ? rows : depth);
+  const bool in_chunks =
+      !is_scaled && gpu::has_aligned_runs(args.a.type, chunk, {along_depth ? depth : rows}, others);
+  const int side = in_chunks ? 128 : 64;
+  copy_config_.set("from", args.a.type).set("to", copy.type).set("scale_type", copy.scale_type);
+  copy_config_.set("gathers", gathers).set("along_depth", along_depth);
+  copy_config_.set("in_chunks", in_chunks).set("side", side);
+
+  const i64 blocks = matrices * ceil_div(args.rows, side) * ceil_div(args.depth, side);
+  if (blocks > INT_MAX) unsupported("a factor is too large");
+  copy_blocks_ = unsigned(blocks);
+  copy_bytes_ = aligned_up(matrices * args.rows * launch.pitch * bytes);
+  copy_ = launch;
+  args.a = {.row_stride = launch.pitch, .column_stride = 1, .type = copy.type};
+}
+
+// Batch axes that the factor steps through evenly become one axis of its map.
+void Factor::plan_batch(const MatmulArgs& args) {
+  std::vector<BatchAxis> axes;  // innermost first
+  for (int index = args.batch_axes - 1; index >= 0; --index) {
+    BatchAxis axis = args.batch_axis[index];
+    if (axis.size == 1) continue;
+    if (axis.a_stride == 0) axis.a_repeat = 1;
+    if (!axes.empty() && axis.a_repeat == 1 && axes.back().a_repeat == 1 &&
+        axis.a_stride == axes.back().a_stride * axes.back().size) {
+      axes.back().size *= axis.size;
+    } else {
+      axes.push_back(axis);
+    }
+  }
+  if (axes.size() > MatricesMap::kBatchAxes)
+    unsupported("a factor has more than ", MatricesMap::kBatchAxes,
+                " batch axes that do not merge");
+  axes.resize(MatricesMap::kBatchAxes, {1, 1, 1, 0, 0});
+
+  for (int index = 0; index < MatricesMap::kBatchAxes; ++index) {
+    const BatchAxis& axis = axes[index];
+    const int repeat = axis.a_stride == 0 ? axis.size : axis.a_repeat;
+    layout_.axes[2 + index] = {axis.size / repeat, axis.a_stride};
+    unbound_.sizes[index] = gpu::Divisor::of(axis.size);
+    unbound_.repeats[index] = gpu::Divisor::of(repeat);
+  }
+}
+
+void Factor::add_sources(std::vector<KernelSource>& sources) const {
+  if (!copy_) return;
+  sources.push_back(
+      {"hipdnn_hopper_copy_factor", copy_config_.including("hopper/gemm/copy_operand.cuh")});
+}
+
+std::span<const Kernel> Factor::load(Gpu& gpu, std::span<const Kernel> kernels) {
+  if (!copy_) return kernels;
+  gpu_ = &gpu;
+  kernel_ = kernels.front();
+  return kernels.subspan(1);
+}
+
+MatricesMap Factor::prepare(const Pointers& pointers, std::byte* workspace, Stream stream) const {
+  if (copy_) {
+    CopyLaunch argument = *copy_;
+    argument.args.a.data = pointers.data;
+    argument.scale.data = pointers.scale;
+    argument.index = pointers.index;
+    argument.copy = workspace;
+    gpu_->launch(kernel_, {copy_blocks_, CopyLaunch::kThreads}, argument, stream);
+  }
+  MatricesMap matrices = unbound_;
+  const void* const data = copy_ ? workspace : pointers.data;
+  matrices.map = layout_.map(data);
+  if (matrices.short_lines > 0) {
+    SlabLayout last = layout_;
+    last.axes[1].box = matrices.short_lines;
+    matrices.short_map = last.map(data);
+  }
+  return matrices;
+}
+
+}  // namespace hipdnn::hopper

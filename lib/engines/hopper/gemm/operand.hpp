@@ -1,0 +1,67 @@
+// A batch of matrices as a factor of the main loop: where they lie, or a copy in the workspace.
+#pragma once
+
+#include <optional>
+
+#include "engines/hopper/gemm/gemm.hpp"
+
+namespace hipdnn::hopper {
+
+// What hopper/gemm/copy_operand.cuh makes of a factor.
+struct FactorCopy {
+  DataType type;
+  DataType scale_type = DataType::UNSET;
+  gpu::BlockScale scale{};
+  MatmulArgs scale_matrices{};  // whose a they are
+  int gathered_from = 0;        // the number of rows, if an index list picks among them
+};
+
+class Factor {
+ public:
+  // The a of `args`, whose products have `operand_type`. It is copied if `copy` says how, and if it
+  // is of FP8 and not contiguous along the depth. Strides that TMA cannot follow make it a copy
+  // too, or else throw unsupported(), about `name`.
+  Factor(std::string_view name, MatmulArgs args, DataType operand_type,
+         std::optional<FactorCopy> copy = std::nullopt, bool copies_odd_strides = false);
+
+  DataType type() const { return layout_.type; }
+  bool along_depth() const { return layout_.along_depth; }
+  bool splits_lines() const {
+    return layout_.axes[1].stride * bits_of(type()) % (8 * kStepBytes) != 0;
+  }
+  bool is_copied() const { return copy_.has_value(); }
+
+  size_t workspace_size() const { return copy_bytes_; }  // a multiple of 256
+  void add_sources(std::vector<KernelSource>& sources) const;
+  // Gives the kernels that it leaves.
+  std::span<const Kernel> load(Gpu& gpu, std::span<const Kernel> kernels);
+
+  struct Pointers {
+    const void* data;
+    const void* scale = nullptr;
+    IndexList index{};
+  };
+  // Starts the copy, if there is one.
+  MatricesMap prepare(const Pointers& pointers, std::byte* workspace, Stream stream) const;
+
+ private:
+  // Makes `args` describe the copy.
+  void plan_copy(MatmulArgs& args, const FactorCopy& copy);
+  void plan_batch(const MatmulArgs& args);
+
+  SlabLayout layout_;
+  MatricesMap unbound_{};
+
+  std::optional<CopyLaunch> copy_;
+  ConfigText copy_config_;
+  size_t copy_bytes_ = 0;
+  unsigned copy_blocks_ = 0;
+  Gpu* gpu_ = nullptr;
+  Kernel kernel_;
+};
+
+// Copying a factor only to change its layout pays if the other factor has at least so many rows or
+// columns.
+constexpr int kLeastReuseOfCopy = 64;
+
+}  // namespace hipdnn::hopper

@@ -1,0 +1,75 @@
+#include "engines/hopper/gemm/result_access.hpp"
+
+#include <algorithm>
+#include <climits>
+#include <cmath>
+#include <functional>
+
+#include "gpu/gemm/launch.h"
+
+namespace hipdnn::hopper {
+namespace {
+
+// Whether each row of a tensor starts on a whole run, at an offset that the kernel's ints can hold.
+bool has_countable_runs(const EpilogueArgs& layout, const i64* strides) {
+  const int unit = strides[0] == 0 ? 1 : gpu::kResultRun;
+  double span = 0;
+  for (int axis = 0; axis < layout.axes; ++axis) {
+    if (axis > 0 && strides[axis] % unit != 0) return false;
+    span += std::abs(double(strides[axis])) * layout.sizes[axis];
+  }
+  return span / unit < INT_MAX;
+}
+
+}  // namespace
+
+ResultAccess::ResultAccess(const Epilogue& epilogue, int product_columns) {
+  constexpr int kMostVectorRegisters = 16;
+  const EpilogueArgs& layout = epilogue.layout();
+  const std::span<const Instruction> program = epilogue.program();
+  if (program.empty()) return;
+  bytes = 0;
+  const DataType type = program.front().type;
+  staged_type = type == DataType::HALF || type == DataType::BFLOAT16 ? type : DataType::FLOAT;
+  only_stores = program.size() == 2 && type == staged_type;
+  in_runs = layout.column_axes == 1 && product_columns % gpu::kResultRun == 0;
+  if (!only_stores) instructions = 2 * int(program.size());
+  run_registers = only_stores ? bits_of(staged_type) / 4 : 10;
+
+  for (const Instruction& instruction : program) {
+    if (held_type(instruction.type) != DataType::FLOAT ||
+        (instruction.opcode == Opcode::compute && instruction.arithmetic != DataType::FLOAT))
+      run_registers += 16;
+    // The other formulas need an exponential or the like.
+    if (instruction.opcode == Opcode::compute && !has_integer_form(instruction.formula))
+      instructions += 20;
+    const bool has_memory =
+        instruction.opcode == Opcode::read || instruction.opcode == Opcode::write;
+    if (!has_memory && instruction.opcode != Opcode::index) continue;
+    const i64* const strides = layout.tensors[instruction.operand].strides;
+    in_runs &= !is_sub_byte(instruction.type) && (strides[0] == 0 || strides[0] == 1);
+    if (strides[0] == 1) contiguous |= 1u << instruction.operand;
+    in_runs &= has_countable_runs(layout, strides);
+    run_registers += 1;
+    if (!has_memory) continue;
+    const int element_bytes = ceil_div(bits_of(instruction.type), 8);
+    if (strides[0] != 0 && strides[1] != 0) bytes += element_bytes;
+    if (instruction.opcode != Opcode::read) continue;
+    if (strides[0] == 1) read_bytes |= unsigned(element_bytes) << 4 * instruction.operand;
+    const bool is_row_vector =
+        strides[0] == 1 && std::all_of(strides + 1, strides + layout.axes, std::logical_not());
+    if (is_row_vector && element_bytes <= 4 && tile_registers < kMostVectorRegisters) {
+      row_vectors |= 1u << instruction.operand;
+      tile_registers += 2 * element_bytes;
+    } else {
+      run_registers += 2 * element_bytes;
+    }
+  }
+  if (in_runs) return;
+  lanes_take_columns = product_columns > 2 * gpu::kResultRun &&
+                       layout.tensors[program.back().operand].strides[0] == 1;
+  contiguous = read_bytes = row_vectors = 0;
+  instructions += 16;
+}
+
+}  // namespace hipdnn::hopper

@@ -1,0 +1,180 @@
+#include "engines/hopper/gemm/tiles.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+namespace hipdnn::hopper {
+namespace {
+
+constexpr GemmTile k128x256{128, 256, 2, false}, k256x128{256, 128, 2, false},
+    k192x128{192, 128, 3, false}, k192x192{192, 192, 3, false}, k128x128{128, 128, 2, false},
+    k128x64{128, 64, 2, false};
+constexpr GemmTile k128x128InTurn{128, 128, 2, true}, k128x192InTurn{128, 192, 2, true},
+    k64x256InTurn{64, 256, 2, true}, k64x192InTurn{64, 192, 2, true},
+    k64x128InTurn{64, 128, 2, true}, k256x64InTurn{256, 64, 2, true},
+    k128x64InTurn{128, 64, 2, true};
+
+// The knob `tile` numbers these, each with every kind of sharing.
+constexpr GemmTile kPlainTiles[] = {k128x256,       k256x128,      k128x128InTurn, k64x256InTurn,
+                                    k192x128,       k64x128InTurn, k256x64InTurn,  k128x64InTurn,
+                                    k128x192InTurn, k192x192,      k64x192InTurn};
+constexpr GemmTile kFp8Tiles[] = {k128x128, k256x128};  // whose steps need sums of their own
+constexpr GemmTile kWideningTiles[] = {k128x256, k128x128, k128x64};
+constexpr Sharing kSharings[] = {Sharing::none, Sharing::a, Sharing::b};
+
+std::span<const GemmTile> all_tiles(const GemmFormat& format) {
+  if (format.widens_a()) return kWideningTiles;
+  if (is_fp8(format.a_type)) return std::span(kFp8Tiles).first(format.has_scales() ? 1 : 2);
+  return kPlainTiles;
+}
+
+// Those that the cost model chooses among, and that are therefore compiled.
+std::vector<GemmTile> usual_tiles(const GemmShape& shape, const GemmFormat& format) {
+  using enum GemmShape::Batch;
+  if (bits_of(format.a_type) < 16) return {all_tiles(format).begin(), all_tiles(format).end()};
+  if (shape.batch != rows && shape.rows <= 64) return {k64x256InTurn, k64x192InTurn, k64x128InTurn};
+  if (shape.batch != columns && shape.columns <= 64) return {k256x64InTurn, k128x64InTurn};
+  const bool is_narrow = shape.batch != columns && shape.columns <= 128;
+  return {is_narrow ? k256x128 : k128x256, k128x128InTurn, k192x128, k64x128InTurn};
+}
+
+// Fitted to timings of 14 shapes on an H200, on which its choice is 2% slower than the best. Rates
+// are in bytes for each cycle: of the whole GPU's memory and L2, and of one block's loads and
+// stores. The memory's is an H100's.
+constexpr double kMemoryRate = 1750, kL2Rate = 5750, kLoadRate = 110, kStoreRate = 40;
+constexpr double kReadTogether = 0.52;  // of the cost to L2 of reading apart
+constexpr double kUnhidden = 0.2;  // of the shorter of a kernel's work and its traffic to memory
+constexpr double kSecondKernel = 3500, kCluster = 450;  // in cycles
+
+// The time of three things that overlap, but less well the more alike their times are.
+double overlapped(double a, double b, double c) {
+  const auto fourth_power = [](double x) { return x * x * x * x; };
+  return std::sqrt(std::sqrt(fourth_power(a) + fourth_power(b) + fourth_power(c)));
+}
+
+struct Candidate {
+  GemmTile tile;
+  Sharing sharing;
+  int parts;
+};
+
+double cycles(const GemmShape& shape, const GemmFormat& format, const Candidate& candidate,
+              const Target& target) {
+  const auto [tile, sharing, parts] = candidate;
+  const ResultAccess& results = format.results;
+  const int pair_m = sharing == Sharing::b ? 2 : 1, pair_n = sharing == Sharing::a ? 2 : 1;
+  const double row_tiles = shape.row_groups > 0
+                               ? double(shape.rows) / tile.block_m + shape.row_groups / 2.0
+                               : shape.row_tiles(tile.block_m * pair_m) * pair_m;
+  const double tiles = double(shape.products) * parts * row_tiles * pair_n *
+                       ceil_div(shape.columns, tile.block_n * pair_n);
+  const double waves = std::ceil(tiles * shape.fill / target.multiprocessors);
+  const double busy = tiles * shape.fill / waves;
+  const double steps = ceil_div(shape.steps, parts * std::max(shape.step_groups, 1));
+
+  const int rows = std::min(tile.block_m, shape.rows),
+            columns = std::min(tile.block_n, shape.columns);
+  const double a_line = double(kStepBytes) * bits_of(format.a_type) / bits_of(format.b_type);
+  const double a_bytes = rows * a_line, b_bytes = columns * kStepBytes;
+  // Even with no cluster, neighbouring blocks that ask for the same lines of b share the reads.
+  // Not so for split lines: a cluster took 3000 x 5000 x 1000 from 78 to 59 us on an H100.
+  const bool reads_b_together =
+      sharing == Sharing::none && shape.may_share_b && row_tiles > 1 && !shape.splits_lines;
+  const double b_share = reads_b_together ? kReadTogether : 1.0 / pair_m;
+  const double step = overlapped(tile.block_m * tile.block_n / 32.0,
+                                 (a_bytes / pair_n + b_bytes * b_share) * busy / kL2Rate,
+                                 (a_bytes + b_bytes) / kLoadRate);
+  const double loop = step * steps;
+  const double finish =
+      rows * columns *
+      (parts > 1 ? sizeof(float) / kStoreRate
+                 : std::max(results.bytes / kStoreRate, results.instructions / 128.0));
+  const double working = tile.alternate ? waves * std::max(loop, (loop + finish) / 2) + finish
+                                        : waves * (loop + finish);
+
+  const double elements = double(shape.products) * shape.rows * shape.columns * shape.fill;
+  const double factor_bytes = double(shape.products) * shape.steps * shape.fill /
+                              std::max(shape.step_groups, 1) *
+                              (shape.rows * a_line / shape.a_rereads +
+                               double(shape.columns) * kStepBytes / shape.b_rereads);
+  const double streaming = (factor_bytes + elements * results.bytes) / kMemoryRate;
+  const double adding =
+      parts > 1 ? kSecondKernel + elements * parts * sizeof(float) / kMemoryRate : 0;
+  return std::max(working, streaming) + kUnhidden * std::min(working, streaming) + adding +
+         (sharing == Sharing::none ? 0 : kCluster);
+}
+
+// A cluster needs two tiles, and two slabs to share between its blocks.
+bool can_pay(const GemmShape& shape, const GemmTile& tile, Sharing sharing) {
+  if (sharing == Sharing::a) return shape.columns > tile.block_n && tile.block_m > kSlab;
+  if (sharing == Sharing::b) return shape.row_tiles(tile.block_m) > 1 && tile.block_n > kSlab;
+  return true;
+}
+
+// The cheapest of `tiles` and `sharings`, with the sum in `parts` if that is not 0.
+Candidate cheapest(const GemmShape& shape, const GemmFormat& format,
+                   std::span<const GemmTile> tiles, std::span<const Sharing> sharings, int parts,
+                   const Target& target) {
+  Candidate best{};
+  double least = INFINITY;
+  for (const GemmTile& tile : tiles) {
+    const i64 count =
+        shape.products * shape.row_tiles(tile.block_m) * ceil_div(shape.columns, tile.block_n);
+    const int most =
+        parts > 0 ? parts
+                  : int(clamped<i64>(2 * target.multiprocessors / count, 1, shape.most_parts));
+    for (int each = std::max(parts, 1); each <= most; ++each) {
+      for (const Sharing sharing : sharings) {
+        if (sharings.size() > 1 && !can_pay(shape, tile, sharing)) continue;
+        const Candidate candidate{tile, sharing, each};
+        const double cost = cycles(shape, format, candidate, target);
+        if (cost >= least) continue;
+        least = cost;
+        best = candidate;
+      }
+    }
+  }
+  return best;
+}
+
+}  // namespace
+
+int GemmTile::stages(const GemmFormat& format, const Target& target) const {
+  constexpr int kBarrierBytes = 1024, kMostStages = 16;
+  const int patch_bytes = consumers * 64 * kSlab * bits_of(format.results.staged_type) / 8;
+  const int a_line = kStepBytes * bits_of(format.a_type) / bits_of(format.b_type);
+  const int stage_bytes = block_m * (a_line + format.a_scales * int(sizeof(float))) +
+                          block_n * (kStepBytes + format.b_scales * int(sizeof(float)));
+  return std::min(kMostStages, (target.shared_bytes - patch_bytes - kBarrierBytes) / stage_bytes);
+}
+
+int GemmTile::runs_at_once(const GemmFormat& format) const {
+  constexpr int kForAddresses = 24;
+  const int all = consumers == 3 ? 160 : format.has_scales() ? 208 : 232;
+  const int free = all - sum_registers() - kForAddresses - format.results.tile_registers;
+  const int runs = free / std::max(format.results.run_registers, 1);
+  return runs >= 4 ? 4 : runs >= 2 ? 2 : 1;
+}
+
+GemmChoices choose_tiles(const GemmShape& shape, const GemmFormat& format, const Target& target,
+                         const Knobs& knobs, Choices& choices) {
+  std::vector<GemmTile> tiles = usual_tiles(shape, format);
+  std::span<const Sharing> sharings = std::span(kSharings).first(shape.may_share_b ? 3 : 2);
+  const std::span<const GemmTile> all = all_tiles(format);
+  const size_t count = all.size() * sharings.size();
+  if (const size_t asked = choices.tile(knobs, count, count); asked < count) {
+    tiles = {all[asked / sharings.size()]};
+    sharings = sharings.subspan(asked % sharings.size(), 1);
+  }
+
+  // Parts change the order of the sum, so what is fused after it has no say in their number.
+  GemmFormat unfused = format;
+  unfused.results = {};
+  const int parts = choices.splits(knobs, shape.most_parts,
+                                   cheapest(shape, unfused, tiles, sharings, 0, target).parts);
+  const Candidate best = cheapest(shape, format, tiles, sharings, parts, target);
+  const int chosen = int(std::ranges::find(tiles, best.tile) - tiles.begin());
+  return {std::move(tiles), chosen, parts, best.sharing};
+}
+
+}  // namespace hipdnn::hopper

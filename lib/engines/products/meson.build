@@ -1,1 +1,0 @@
-sources += files('convolution.cpp', 'matmul.cpp', 'moe.cpp', 'operands.cpp')

@@ -1,1 +1,0 @@
-sources += files('problems.cpp', 'prologues.cpp', 'sweep.cpp')

@@ -1,0 +1,47 @@
+// The engines: each turns the nodes of a graph into steps for some kinds of device.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "graph/graph.hpp"
+#include "planner/grouping.hpp"
+
+namespace hipdnn {
+
+// What an engine is asked to run. The graph has passed every check that all engines share.
+struct Request {
+  const Graph& graph;
+  std::span<const NodePtr> nodes;  // expanded, and in the order of execution
+  const Target& target;
+  const Knobs& knobs;
+};
+
+struct PlannedStep {
+  Group group;
+  std::unique_ptr<Step> step;
+};
+
+using Steps = std::vector<PlannedStep>;  // in the order of execution
+
+struct Engine {
+  std::string_view name;
+  std::string_view devices;  // those that it runs on, in words
+  bool (*runs_on)(const Target&);
+  // For a target that it runs on. Throws unsupported() with the reason, or invalid() for a node
+  // that no engine could run.
+  Steps (*plan)(const Request&);
+
+  int64_t id() const;  // the FNV-1a hash of the name
+  // Why it does not run on this target.
+  std::string refusal_of(const Target& target) const;
+};
+
+// Best first.
+std::span<const Engine> all_engines();
+
+}  // namespace hipdnn

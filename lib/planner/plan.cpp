@@ -1,0 +1,158 @@
+#include "planner/plan.hpp"
+
+#include <algorithm>
+
+#include "planner/workspace.hpp"
+#include "support/hash.hpp"
+#include "support/log.hpp"
+
+namespace hipdnn {
+namespace {
+
+size_t required_alignment(const Tensor& tensor) {
+  const size_t element = element_bytes(tensor.type);
+  if (tensor.alignment <= kDefaultAlignment || tensor.is_by_value()) return element;
+  if (tensor.alignment & (tensor.alignment - 1))
+    invalid(describe(tensor), ": its alignment is ", tensor.alignment, ", not a power of two");
+  return size_t(tensor.alignment);
+}
+
+// A change to any header that the kernel includes changes this, so it stands for the version too.
+uint64_t source_hash(const KernelSource& source) {
+  return fnv1a(source.name + '\n' + self_contained(source));
+}
+
+// Null unless there is one that the driver takes.
+Kernel saved_kernel(Gpu& gpu, const KernelSource& source, const SavedKernels& saved) {
+  if (saved.empty()) return {};
+  const auto found = saved.find(source_hash(source));
+  if (found == saved.end()) return {};
+  try {
+    return gpu.adopt(source.name, found->second);
+  } catch (const Error& error) {
+    log(HIPDNN_SEV_WARN, "a saved plan's kernel is compiled again: ", error.what());
+    return {};
+  }
+}
+
+std::vector<Kernel> load_kernels(Gpu& gpu, std::span<const KernelSource> sources,
+                                 const SavedKernels& saved) {
+  std::vector<Kernel> kernels;
+  std::vector<KernelSource> missing;
+  for (const KernelSource& source : sources) {
+    if (!kernels.emplace_back(saved_kernel(gpu, source, saved)).function) missing.push_back(source);
+  }
+  const std::vector<Kernel> compiled = gpu.load(missing);
+  auto next = compiled.begin();
+  for (Kernel& kernel : kernels) {
+    if (!kernel.function) kernel = *next++;
+  }
+  return kernels;
+}
+
+}  // namespace
+
+Plan::Plan(std::shared_ptr<const Graph> graph, const Engine& engine, const Knobs& knobs,
+           Steps steps)
+    : graph_(std::move(graph)), engine_(&engine), knobs_(knobs), steps_(std::move(steps)) {
+  using Source = Binding::Source;
+  WorkspaceLayout layout = lay_out_workspace(*graph_, steps_);
+  for (const TensorPtr& tensor : graph_->tensors) {
+    if (tensor->is_virtual) {
+      bindings_.push_back(
+          {.source = Source::workspace, .offset = layout.tensors[bindings_.size()]});
+    } else if (tensor->value) {
+      bindings_.push_back({.source = Source::graph});
+    } else {
+      bindings_.push_back(
+          {.source = tensor->is_by_value() ? Source::caller_on_host : Source::caller,
+           .alignment = required_alignment(*tensor)});
+    }
+  }
+  scratch_offsets_ = std::move(layout.scratch);
+  // The caller's pointer may have any alignment, so there is room to round it up.
+  workspace_size_ = layout.bytes == 0 ? 0 : layout.bytes + kWorkspaceAlignment;
+}
+
+Choices Plan::choices() const {
+  Choices widest;
+  for (const PlannedStep& planned : steps_) {
+    for (const auto member : {&Choices::tiles, &Choices::most_splits, &Choices::automatic_splits})
+      widest.*member = std::max(widest.*member, planned.step->choices.*member);
+  }
+  return widest;
+}
+
+std::vector<KernelSource> Plan::sources() const {
+  std::vector<KernelSource> all;
+  for (const PlannedStep& planned : steps_)
+    std::ranges::move(planned.step->sources(), std::back_inserter(all));
+  return all;
+}
+
+void Plan::load(Device& device, const SavedKernels& saved) {
+  const std::lock_guard lock(loading_);
+  if (device_) return;
+  if (device.target().platform != Platform::cpu) {
+    std::vector<KernelSource> all;
+    std::vector<size_t> starts{0};
+    for (const PlannedStep& planned : steps_) {
+      std::ranges::move(planned.step->sources(), std::back_inserter(all));
+      starts.push_back(all.size());
+    }
+    Gpu& gpu = static_cast<Gpu&>(device);
+    kernels_ = load_kernels(gpu, all, saved);
+    for (size_t i = 0; i < steps_.size(); ++i)
+      steps_[i].step->load(gpu, std::span(kernels_).subspan(starts[i], starts[i + 1] - starts[i]));
+  }
+  device_ = &device;
+}
+
+SavedKernels Plan::saved_kernels() const {
+  SavedKernels saved;
+  const std::vector<KernelSource> all = sources();
+  for (size_t i = 0; i < all.size(); ++i) saved.emplace(source_hash(all[i]), kernels_[i].binary);
+  return saved;
+}
+
+void Plan::execute(std::span<void*> pointers, void* workspace, Stream stream) const {
+  if (!workspace && workspace_size_ > 0) {
+    fail(HIPDNN_STATUS_BAD_PARAM_NULL_POINTER, "the plan needs a workspace of ", workspace_size_,
+         " bytes, and was given none");
+  }
+  auto* const base = reinterpret_cast<std::byte*>(aligned_up(uintptr_t(workspace)));
+  for (size_t slot = 0; slot < bindings_.size(); ++slot) {
+    const Binding& binding = bindings_[slot];
+    const Tensor& tensor = *graph_->tensors[slot];
+    void*& pointer = pointers[slot];
+    if (binding.source == Binding::Source::workspace) {
+      pointer = base + binding.offset;
+    } else if (binding.source == Binding::Source::graph) {
+      if (pointer && tensor.is_runtime_pass_by_value)
+        invalid(describe(tensor), " has a stored value, which a pointer cannot override");
+      pointer = const_cast<Element*>(&*tensor.value);
+    } else if (!pointer) {
+      fail(HIPDNN_STATUS_BAD_PARAM_NULL_POINTER, "the pointer of ", describe(tensor),
+           " is missing or null");
+    } else if (uintptr_t(pointer) & (binding.alignment - 1)) {
+      invalid("the pointer of ", describe(tensor), " is ", pointer, ", and must be aligned to ",
+              binding.alignment, " bytes");
+    }
+  }
+  for (size_t i = 0; i < steps_.size(); ++i)
+    steps_[i].step->run({pointers, base + scratch_offsets_[i], stream});
+}
+
+void Plan::check_access(std::span<void* const> pointers, const void* workspace) const {
+  const auto check = [&](const void* pointer, const auto& owner) {
+    if (pointer && !device_->can_access(pointer))
+      invalid("the pointer of ", owner(), " is not memory that ", device_->name(), " can access");
+  };
+  for (size_t slot = 0; slot < bindings_.size(); ++slot) {
+    if (bindings_[slot].source == Binding::Source::caller)
+      check(pointers[slot], [&] { return describe(*graph_->tensors[slot]); });
+  }
+  if (workspace_size_ > 0) check(workspace, [] { return "the workspace"; });
+}
+
+}  // namespace hipdnn

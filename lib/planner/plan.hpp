@@ -1,0 +1,64 @@
+// A graph as one engine's steps, with the layout of its workspace.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "planner/engine.hpp"
+
+namespace hipdnn {
+
+// Compiled kernels, each under a hash of its whole source.
+using SavedKernels = std::map<uint64_t, std::string>;
+
+class Plan {
+ public:
+  Plan(std::shared_ptr<const Graph> graph, const Engine& engine, const Knobs& knobs, Steps steps);
+
+  const Graph& graph() const { return *graph_; }
+  const std::shared_ptr<const Graph>& shared_graph() const { return graph_; }
+  const Engine& engine() const { return *engine_; }
+  const Knobs& knobs() const { return knobs_; }  // as the caller chose them
+  const Steps& steps() const { return steps_; }
+  size_t workspace_size() const { return workspace_size_; }
+  Choices choices() const;  // the widest of its steps'
+  // Every GPU kernel that the plan may launch, step by step.
+  std::vector<KernelSource> sources() const;
+
+  // Takes each kernel from `saved` or from the cache, or compiles it. The device must have the
+  // plan's target, and be the same each time: only the first call does anything.
+  void load(Device& device, const SavedKernels& saved = {});
+  SavedKernels saved_kernels() const;  // of a plan that is loaded
+
+  // `pointers` has one entry for each tensor of the graph. Those of virtual tensors and stored
+  // scalars are filled in here. Any number of threads may execute at once.
+  void execute(std::span<void*> pointers, void* workspace, Stream stream) const;
+
+  // Refuses memory that the device cannot reach. Each pointer costs a driver or system call.
+  void check_access(std::span<void* const> pointers, const void* workspace) const;
+
+ private:
+  // Where a tensor's pointer comes from.
+  struct Binding {
+    enum class Source { caller, caller_on_host, workspace, graph } source;
+    size_t alignment = 1;  // that the caller's pointer must have
+    size_t offset = 0;     // into the workspace
+  };
+
+  std::shared_ptr<const Graph> graph_;
+  const Engine* engine_;
+  Knobs knobs_;
+  std::mutex loading_;
+  Device* device_ = nullptr;
+  std::vector<Kernel> kernels_;  // in the order of sources()
+  Steps steps_;
+  std::vector<Binding> bindings_;
+  std::vector<size_t> scratch_offsets_;  // one for each step
+  size_t workspace_size_ = 0;
+};
+
+}  // namespace hipdnn

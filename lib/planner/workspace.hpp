@@ -1,0 +1,25 @@
+// Places a plan's virtual tensors and its steps' scratch space in one workspace.
+#pragma once
+
+#include "planner/engine.hpp"
+
+namespace hipdnn {
+
+constexpr size_t kWorkspaceAlignment = 256;
+
+constexpr size_t aligned_up(size_t bytes) {
+  return (bytes + kWorkspaceAlignment - 1) / kWorkspaceAlignment * kWorkspaceAlignment;
+}
+
+// Offsets in bytes, each a multiple of kWorkspaceAlignment.
+struct WorkspaceLayout {
+  std::vector<size_t> tensors;  // for each slot; 0 for a tensor that needs no room
+  std::vector<size_t> scratch;  // for each step
+  size_t bytes = 0;
+};
+
+// A tensor holds its room from the step that writes it to the last that reads it, and scratch space
+// is held for one step. Whatever is not held at the same time may share.
+WorkspaceLayout lay_out_workspace(const Graph& graph, const Steps& steps);
+
+}  // namespace hipdnn

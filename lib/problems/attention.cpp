@@ -1,0 +1,418 @@
+#include "problems/attention.hpp"
+
+#include <algorithm>
+#include <climits>
+#include <cmath>
+
+#include "graph/attention_rules.hpp"
+#include "graph/operations.hpp"
+#include "support/text.hpp"
+
+namespace hipdnn {
+namespace {
+
+using Args = AttentionArgs;
+using TensorMember = TensorArg Args::*;
+using ScalarMember = ScalarArg Args::*;
+
+constexpr int kOpenBound = 2 * kMaxSeqLen;
+
+constexpr std::pair<AttentionFeature, const char*> kFeatureNames[] = {
+    {kLeftBound, "a left bound (sliding window)"},
+    {kRightBound, "a causal mask or right bound"},
+    {kStats, "the stats output"},
+    {kLengths, "per-batch lengths (seq_len_q, seq_len_kv)"},
+    {kPacked, "a packed batch (cu_seqlens)"},
+    {kRagged, "ragged offsets"},
+    {kBias, "a bias (attn_mask)"},
+    {kAlibi, "ALiBi (alibi_mask)"},
+    {kSoftcap, "a soft cap (softcap)"},
+    {kSink, "a sink"},
+    {kDropoutGenerator, "dropout"},
+    {kDropoutMask, "a dropout_mask"},
+    {kPaged, "a paged k or v (page_table)"},
+    {kBlockMask, "a block_mask"},
+    {kMaxOrSumExp, "the max or sum_exp output"},
+    {kRngDump, "the rng_dump output"},
+    {kScales, "an FP8 scale or descale"},
+    {kAmax, "the amax_s or amax_o output"},
+    {kDbias, "the dbias output"},
+    {kDstats, "dstats"},
+    {kDsink, "the dsink output"},
+};
+
+// How a tensor's axes become the four of a TensorArg.
+enum class Layout {
+  rows,       // [batch, head, row] or [batch, head, row, column]; only these may be ragged
+  broadcast,  // right-aligned
+  per_batch,  // a vector
+  per_head,   // a vector
+};
+
+void set_host_value(ScalarArg& scalar, const void* value) {
+  scalar.real = load_element<double>(value, scalar.type, 0);
+  const bool fits = !is_float(scalar.type) || std::abs(scalar.real) < 0x1p63;
+  scalar.integer = fits ? load_element<i64>(value, scalar.type, 0) : 0;
+}
+
+// Fills a problem from a node that has passed the rules. `Op` is Sdpa or SdpaBackward.
+template <class Op>
+class ProblemReader {
+ public:
+  static constexpr bool kBackward = std::is_same_v<Op, SdpaBackward>;
+
+  ProblemReader(const Graph& graph, const Node& node)
+      : graph_(graph), node_(node), shape_(AttentionShape::of<Op>(node)) {}
+
+  AttentionProblem read() && {
+    problem_.backward = kBackward;
+    for (const ScalarMember scale : {&Args::descale_q, &Args::descale_k, &Args::descale_v,
+                                     &Args::descale_s, &Args::scale_s, &Args::scale_o})
+      (args_.*scale).real = 1;
+    read_sizes();
+    read_operands();
+    read_lengths();
+    read_band();
+    read_scores();
+    read_dropout();
+    if constexpr (kBackward) {
+      read_gradients();
+    } else {
+      read_paging();
+      read_forward_outputs();
+      read_fp8_scales();
+    }
+    if (problem_.has(kPacked) && problem_.has(kRagged))
+      refuse("cu_seqlens and ragged offsets both place the batch entries; give only one");
+    check_precision();
+    return std::move(problem_);
+  }
+
+ private:
+  void read_sizes() {
+    args_.batch = limited("the batch", shape_.batch);
+    args_.heads_q = limited("q's number of heads", shape_.q[1]);
+    args_.heads_k = int(shape_.k[1]);
+    args_.heads_v = int(shape_.v[1]);
+    args_.seq_len_q = limited("the length of q", shape_.seq_len_q);
+    args_.seq_len_kv = limited("the length of k and v", shape_.seq_len_kv);
+    args_.head_dim_qk = limited("q's head dim", shape_.q[3]);
+    args_.head_dim_v = limited("v's head dim", shape_.v[3]);
+    limited("the batch times q's heads", shape_.batch * shape_.q[1], INT_MAX);
+  }
+
+  void read_operands() {
+    add_float(&Args::q, Op::q, Layout::rows);
+    add_float(&Args::k, Op::k, Layout::rows);
+    add_float(&Args::v, Op::v, Layout::rows);
+    add_float(&Args::o, Op::o, Layout::rows);
+    const DataType q = args_.q.type, k = args_.k.type, v = args_.v.type;
+    if ((k != q || v != q) && !(is_fp8(q) && is_fp8(k) && is_fp8(v))) {
+      refuse("q, k and v have types ", q, ", ", k, " and ", v,
+             ", but must share a type unless all are FP8");
+    }
+    add_statistic(&Args::stats, Op::stats, kBackward ? 0u : kStats);
+  }
+
+  void read_lengths() {
+    check_lengths<Op>(node_, shape_);
+    add(&Args::lengths_q, Op::seq_len_q, Layout::per_batch, kLengths);
+    add(&Args::lengths_kv, Op::seq_len_kv, Layout::per_batch, kLengths);
+    if (add(&Args::starts_q, Op::cu_seqlens_q, Layout::per_batch, kPacked))
+      args_.tokens_q = limited("q's number of tokens", shape_.q[2]);
+    if (add(&Args::starts_kv, Op::cu_seqlens_kv, Layout::per_batch, kPacked))
+      args_.tokens_kv = limited("k's number of tokens", shape_.k[2]);
+  }
+
+  void read_band() {
+    const bool top_left_flag = node_.get(Op::causal_mask);
+    const bool bottom_right_flag = node_.get(Op::causal_mask_bottom_right);
+    if (top_left_flag && bottom_right_flag)
+      refuse("causal_mask and causal_mask_bottom_right are both set; set only one");
+    args_.left_bound = bound(Op::left_bound);
+    args_.right_bound = bound(Op::right_bound);
+    if (top_left_flag || bottom_right_flag) args_.right_bound = 0;
+    args_.bottom_right =
+        bottom_right_flag || node_.get(Op::diagonal_alignment) == DiagonalAlignment::BOTTOM_RIGHT;
+    use_if(args_.left_bound != kOpenBound, kLeftBound);
+    use_if(args_.right_bound != kOpenBound, kRightBound);
+  }
+
+  void read_scores() {
+    args_.scale.real = node_.get(Op::attn_scale_value).value_or(1 / std::sqrt(args_.head_dim_qk));
+    if (!add_scalar(&Args::scale, Op::scale) && !std::isfinite(args_.scale.real))
+      refuse("attn_scale_value is ", args_.scale.real, ", and must be finite");
+
+    args_.softcap = node_.get(Op::softcap).value_or(0);
+    if (!(args_.softcap >= 0 && std::isfinite(args_.softcap)))
+      refuse("softcap is ", args_.softcap, ", and must be positive and finite, or 0 for none");
+    use_if(args_.softcap > 0, kSoftcap);
+    use_if(node_.get(Op::alibi_mask), kAlibi);
+
+    require_broadcast(node_, Op::attn_mask, shape_.scores());
+    const Tensor* bias = add(&Args::bias, Op::attn_mask, Layout::broadcast, kBias);
+    if (bias && !is_float(bias->type) && bias->type != DataType::BOOLEAN)
+      refuse("the bias (attn_mask) has type ", bias->type, ", and must be a float type or BOOLEAN");
+
+    if constexpr (kBackward) {
+      add_per_head(&Args::sink, Op::sink, kSink);
+    } else {
+      add_per_head(&Args::sink, Op::sink_token, kSink);
+      const int64_t row_tiles = ceil_div(args_.seq_len_q, kBlockMaskTile);
+      const int64_t bytes = ceil_div(ceil_div(args_.seq_len_kv, kBlockMaskTile), 8);
+      require_broadcast(node_, Op::block_mask, Dims4{shape_.batch, shape_.q[1], row_tiles, bytes});
+      require_type(node_, Op::block_mask, DataType::UINT8);
+      add(&Args::block_mask, Op::block_mask, Layout::broadcast, kBlockMask);
+    }
+  }
+
+  void read_dropout() {
+    const double probability = node_.get(Op::dropout_probability).value_or(0);
+    if (!(probability >= 0 && probability < 1))
+      refuse("dropout_probability is ", probability, ", and must be at least 0 and below 1");
+    args_.dropout_scale.real = 1 / (1 - probability);
+    args_.dropout_scale_inv.real = 1 - probability;
+    bool is_scaled = add_scalar(&Args::dropout_scale, Op::dropout_scale);
+    if constexpr (kBackward)
+      is_scaled |= add_scalar(&Args::dropout_scale_inv, Op::dropout_scale_inv);
+    add_scalar(&Args::seed, Op::seed);
+    add_scalar(&Args::offset, Op::offset);
+
+    require_broadcast(node_, Op::dropout_mask, shape_.scores());
+    if (add(&Args::dropout_mask, Op::dropout_mask, Layout::broadcast, kDropoutMask)) return;
+    if (probability > 0 && !args_.seed.present())
+      refuse("dropout_probability is ", probability, ", which needs a seed or a dropout_mask");
+    args_.dropout_threshold = u32(std::lround(probability * 65536));
+    // A scale with no probability still applies: the generator then keeps everything.
+    use_if(probability > 0 || is_scaled, kDropoutGenerator);
+  }
+
+  void read_paging() {
+    add_pool(&Args::page_table_k, Op::page_table_k, args_.k, shape_.k, args_.paging_k);
+    add_pool(&Args::page_table_v, Op::page_table_v, args_.v, shape_.v, args_.paging_v);
+    // With no page table it only bounds the lengths, and every entry may be shorter.
+    const int64_t most_keys = node_.get(Op::max_seq_len_kv).value_or(shape_.seq_len_kv);
+    const bool lengths_vary =
+        args_.lengths_kv.present() || args_.starts_kv.present() || args_.k.ragged();
+    if (most_keys < (lengths_vary ? 0 : shape_.seq_len_kv))
+      refuse("max_seq_len_kv is ", most_keys, ", but k has length ", shape_.seq_len_kv);
+  }
+
+  void read_forward_outputs() {
+    if (node_.get(Op::generate_stats).value_or(false) && !args_.stats.present())
+      refuse("generate_stats is set, but there is no stats tensor");
+    add_statistic(&Args::max, Op::max, kMaxOrSumExp);
+    add_statistic(&Args::sum_exp, Op::sum_exp, kMaxOrSumExp);
+    require_dims(node_, Op::rng_dump, shape_.scores());
+    add_float(&Args::rng_dump, Op::rng_dump, Layout::broadcast, kRngDump);
+    require_one_element(node_, Op::amax_s);
+    require_one_element(node_, Op::amax_o);
+    add_float(&Args::amax_s, Op::amax_s, Layout::per_batch, kAmax);
+    add_float(&Args::amax_o, Op::amax_o, Layout::per_batch, kAmax);
+  }
+
+  void read_fp8_scales() {
+    use_if(add_scalar(&Args::descale_q, Op::descale_q), kScales);
+    use_if(add_scalar(&Args::descale_k, Op::descale_k), kScales);
+    use_if(add_scalar(&Args::descale_v, Op::descale_v), kScales);
+    use_if(add_scalar(&Args::descale_s, Op::descale_s), kScales);
+    use_if(add_scalar(&Args::scale_s, Op::scale_s), kScales);
+    use_if(add_scalar(&Args::scale_o, Op::scale_o), kScales);
+  }
+
+  void read_gradients() {
+    add_float(&Args::d_o, Op::do_, Layout::rows);
+    add_float(&Args::dq, Op::dq, Layout::rows);
+    add_float(&Args::dk, Op::dk, Layout::rows);
+    add_float(&Args::dv, Op::dv, Layout::rows);
+    add_statistic(&Args::d_stats, Op::dstats, kDstats);
+    if (node_.get(Op::dsink) && !args_.sink.present()) refuse("dsink needs a sink");
+    add_per_head(&Args::d_sink, Op::dsink, kDsink);
+
+    const Tensor *bias = node_.get(Op::attn_mask), *dbias = node_.get(Op::dbias);
+    if (dbias && (!bias || bias->type == DataType::BOOLEAN))
+      refuse("dbias needs an additive bias (attn_mask)");
+    if (dbias && dbias->dims != bias->dims)
+      refuse("dbias is ", list_text(dbias->dims), ", and must be the bias's ",
+             list_text(bias->dims));
+    add_float(&Args::d_bias, Op::dbias, Layout::broadcast, kDbias);
+  }
+
+  // A narrow type is a permission that we need not use. A wider one would be a promise.
+  void check_precision() const {
+    const DataType inputs = args_.q.type;
+    DataType compute = node_.compute_type;
+    if (compute == DataType::UNSET) compute = graph_.attributes.compute_type;
+    if (compute == DataType::UNSET) compute = DataType::FLOAT;
+    if (!is_float(compute) || (compute == DataType::DOUBLE && inputs != DataType::DOUBLE)) {
+      unsupported(describe(node_), ": compute type ", compute, " is not supported on ", inputs,
+                  " inputs; use FLOAT, or DOUBLE tensors to compute in double");
+    }
+    if constexpr (!kBackward) {
+      const DataType mode = node_.get(Op::mma_core_mode);
+      if (mode != DataType::UNSET && (!is_float(mode) || (is_fp8(mode) && !is_fp8(inputs)))) {
+        unsupported(describe(node_), ": mma_core_mode ", mode, " is not supported on ", inputs,
+                    " inputs; leave it unset, or give q, k and v that type");
+      }
+    }
+  }
+
+  // Each of the add functions passes over a field that is not set, and then gives null or false.
+
+  const Tensor* add(TensorMember member, TensorField field, Layout layout, unsigned feature = 0) {
+    const Tensor* tensor = readable(field);
+    if (!tensor) return nullptr;
+    if (tensor->is_by_value()) {
+      unsupported(describe(node_), ": ", node_.name_of(field),
+                  " is passed by value, which only scales, the seed and the offset can be");
+    }
+    TensorArg& arg = args_.*member;
+    arg.type = tensor->type;
+    for (size_t axis = 0; axis < tensor->rank(); ++axis) {
+      if (tensor->dims[axis] == 1) continue;
+      const size_t place = layout == Layout::rows        ? axis
+                           : layout == Layout::broadcast ? axis + 4 - tensor->rank()
+                           : layout == Layout::per_head  ? 1
+                                                         : 0;
+      arg.stride[place] = tensor->strides[axis];
+    }
+    int ragged_slot = -1;
+    if (tensor->ragged_offsets) {
+      if (layout != Layout::rows) refuse(node_.name_of(field), " cannot have ragged offsets");
+      ragged_slot = add_ragged_offsets(arg, *tensor, node_.name_of(field));
+    }
+    problem_.tensor_slots.push_back({member, graph_.slot_of(*tensor), ragged_slot});
+    problem_.features |= feature;
+    return tensor;
+  }
+
+  int add_ragged_offsets(TensorArg& arg, const Tensor& tensor, std::string_view name) {
+    const Tensor& offsets = *tensor.ragged_offsets;
+    const bool is_index = offsets.type == DataType::INT32 || offsets.type == DataType::INT64;
+    if (!is_index || offsets.dims[0] - 1 != shape_.batch || !vector_entries(offsets)) {
+      refuse("the ragged offsets of ", name, " are ", offsets.type, " ", list_text(offsets.dims),
+             ", and must be INT32 or INT64 [", shape_.batch + 1, ", 1, 1, 1]");
+    }
+    if (*std::min_element(arg.stride + 1, arg.stride + 4) < 0)
+      refuse(name, " is ragged, so its strides must not be negative: ", list_text(tensor.strides));
+    arg.stride[0] = 0;
+    arg.ragged_type = offsets.type;
+    arg.ragged_offsets_stride = offsets.strides[0];
+    arg.ragged_limit =
+        (tensor.dims[0] - 1) * ragged_entry_elements(tensor) + (tensor.dims[2] - 1) * arg.stride[2];
+    problem_.features |= kRagged;
+    return graph_.slot_of(offsets);
+  }
+
+  void add_float(TensorMember member, TensorField field, Layout layout, unsigned feature = 0) {
+    const Tensor* tensor = node_.get(field);
+    if (tensor && !is_float(tensor->type)) {
+      refuse(node_.name_of(field), " has type ", tensor->type,
+             ", and must be FLOAT, HALF, BFLOAT16, DOUBLE or FP8");
+    }
+    add(member, field, layout, feature);
+  }
+
+  // One number for each query. The last axis may be left out.
+  void add_statistic(TensorMember member, TensorField field, unsigned feature) {
+    const Tensor* tensor = node_.get(field);
+    if (tensor && tensor->dims != Numbers(shape_.q.begin(), shape_.q.end() - 1))
+      require_dims(node_, field, shape_.per_query(1));
+    add_float(member, field, Layout::rows, feature);
+  }
+
+  void add_per_head(TensorMember member, TensorField field, unsigned feature) {
+    require_entries(node_, field, shape_.q[1], "one for each head of q");
+    const Tensor* tensor = node_.get(field);
+    if (tensor && tensor->rank() == 4) require_dims(node_, field, Dims4{1, shape_.q[1], 1, 1});
+    add_float(member, field, Layout::per_head, feature);
+  }
+
+  void add_pool(TensorMember member, TensorField table, const TensorArg& pool, const Dims4& dims,
+                Paging& paging) {
+    if (!add(member, table, Layout::broadcast, kPaged)) return;
+    if (!args_.lengths_kv.present()) refuse(node_.name_of(table), " needs the lengths, seq_len_kv");
+    if (pool.ragged()) refuse("the pool of ", node_.name_of(table), " cannot have ragged offsets");
+    paging = {limited("the number of pages", dims[0], INT_MAX), limited("the page size", dims[2])};
+  }
+
+  bool add_scalar(ScalarMember member, TensorField field) {
+    const Tensor* tensor = readable(field);
+    if (!tensor) return false;
+    require_one_element(node_, field);
+    if (tensor->ragged_offsets) refuse(node_.name_of(field), " cannot have ragged offsets");
+    ScalarArg& scalar = args_.*member;
+    scalar.type = tensor->type;
+    if (tensor->value) {
+      set_host_value(scalar, &*tensor->value);
+    } else {
+      problem_.scalar_slots.push_back({member, graph_.slot_of(*tensor), tensor->is_by_value()});
+    }
+    return true;
+  }
+
+  const Tensor* readable(TensorField field) const {
+    const Tensor* tensor = node_.get(field);
+    if (tensor && !is_loadable(tensor->type))
+      refuse(node_.name_of(field), " cannot have type ", tensor->type);
+    return tensor;
+  }
+
+  int bound(Field<std::optional<int64_t>> field) const {
+    const int64_t keys = node_.get(field).value_or(-1);
+    if (keys < -1)
+      refuse(node_.name_of(field), " is ", keys, ", and must be at least 0, or -1 for no bound");
+    return keys == -1 ? kOpenBound : int(std::min<int64_t>(keys, kOpenBound));
+  }
+
+  int limited(const char* what, int64_t size, int limit = kMaxSeqLen) const {
+    if (size > limit) refuse(what, " is ", size, ", over the limit of ", limit);
+    return int(size);
+  }
+
+  void use_if(bool is_used, AttentionFeature feature) {
+    if (is_used) problem_.features |= feature;
+  }
+
+  template <class... Parts>
+  [[noreturn]] void refuse(const Parts&... parts) const {
+    invalid_node(node_, parts...);
+  }
+
+  const Graph& graph_;
+  const Node& node_;
+  const AttentionShape shape_;
+  AttentionProblem problem_;
+  Args& args_ = problem_.args;
+};
+
+}  // namespace
+
+AttentionProblem AttentionProblem::from(const Graph& graph, const Node& node) {
+  return node.schema->kind == OperationKind::sdpa ? ProblemReader<Sdpa>(graph, node).read()
+                                                  : ProblemReader<SdpaBackward>(graph, node).read();
+}
+
+AttentionArgs AttentionProblem::bind(std::span<void* const> pointers) const {
+  AttentionArgs bound = args;
+  for (const auto& [field, slot, ragged_slot] : tensor_slots) {
+    (bound.*field).data = pointers[slot];
+    if (ragged_slot >= 0) (bound.*field).ragged_offsets = pointers[ragged_slot];
+  }
+  for (const auto& [field, slot, on_host] : scalar_slots) {
+    if (on_host) {
+      set_host_value(bound.*field, pointers[slot]);
+    } else {
+      (bound.*field).data = pointers[slot];
+    }
+  }
+  return bound;
+}
+
+void AttentionProblem::require_only(unsigned supported) const {
+  for (const auto& [feature, name] : kFeatureNames) {
+    if (has(feature & ~supported)) unsupported("these kernels do not support ", name);
+  }
+}
+
+}  // namespace hipdnn

@@ -1,0 +1,1 @@
+sources += files('epilogue.cpp', 'fusion.cpp', 'operand.cpp')

@@ -1,0 +1,1 @@
+"""The graph: building, lowering, lifting, files and drawings."""

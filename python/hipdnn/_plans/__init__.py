@@ -1,0 +1,1 @@
+"""Planning a graph, and binding and launching a plan."""

@@ -1,0 +1,187 @@
+"""Matches the caller's arrays to the tensors of a plan."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._arrays import ArrayLibrary, Layout, View
+from .._errors import ErrorCode, InvalidGraphError
+from .._graph.validation import tensors_of
+from ..ops import DataType, Operation
+from ..ops.dtypes import SUB_BYTE_BITS
+from ..ops.fields import Role
+from ..ops.inference import packed_strides
+from ..ops.tensor import Tensor, convert_scalar
+
+Key = Tensor | int | str
+
+
+def bad_pack(message: str) -> InvalidGraphError:
+    return InvalidGraphError(message, ErrorCode.INVALID_VARIANT_PACK)
+
+
+def layout_of(tensor: Tensor, device: str) -> Layout:
+    """The array that holds a tensor. For a sub-byte type, that is its packed bytes."""
+    dim, stride = tuple(tensor.dim), tuple(tensor.stride)
+    bits = SUB_BYTE_BITS.get(tensor.data_type)
+    # A negative stride may put the first element inside a byte, so only a pointer will do.
+    if bits is None or any(size > 1 and step < 0 for size, step in zip(dim, stride, strict=True)):
+        return Layout(tensor.data_type, dim, stride, device)
+    _, elements = Layout(DataType.UINT8, dim, stride, device).extent_bytes()
+    return Layout(DataType.UINT8, (-(-elements * bits // 8),), (1,), device)
+
+
+class Binding(NamedTuple):
+    """What a plan needs for one tensor."""
+
+    key: Tensor  # The caller's object, which may change later.
+    tensor: Tensor  # A copy from when the graph was lowered.
+    layout: Layout
+    label: str
+    is_output: bool
+    is_partly_written: bool  # Rows may belong to no sequence, and bits to no element.
+
+    @property
+    def is_given(self) -> bool:
+        """Whether the plan takes a pointer for it."""
+        return not self.tensor.is_virtual and self.tensor.value is None
+
+    def view_scalar(self, value: Any) -> View:
+        if isinstance(value, np.ndarray) and value.size == 1:
+            value = value.flat[0]
+        cell = np.array(convert_scalar(value, self.layout.data_type, self.label))
+        return self.layout, cell.ctypes.data, cell
+
+    def view_array(self, library: ArrayLibrary, array: Any) -> View:
+        view = library.view(array, self.label)
+        given, wanted = view[0], self.layout
+        if given.device != wanted.device:
+            raise bad_pack(
+                f"{self.label}: the array is on device {given.device}, "
+                f"but the plan is for {wanted.device}"
+            )
+        if self.tensor.data_type in SUB_BYTE_BITS:
+            self._check_packed(given)
+        elif given.data_type is not wanted.data_type:
+            raise bad_pack(
+                f"{self.label} has data type {wanted.data_type.name}, "
+                f"but its array has {given.data_type.name}"
+            )
+        elif self.tensor.ragged_offset is None:  # Otherwise the offsets say where the rows are.
+            if (given.dim or (1,)) != wanted.dim:
+                raise bad_pack(
+                    f"{self.label} has dims {list(wanted.dim)}, but its array has {list(given.dim)}"
+                )
+            axes = zip(given.dim, given.stride, wanted.stride, strict=False)
+            if any(size > 1 and step != wanted_step for size, step, wanted_step in axes):
+                raise bad_pack(
+                    f"{self.label} has strides {list(wanted.stride)}, "
+                    f"but its array has {list(given.stride)} (both in elements)"
+                )
+        if self.is_output:
+            if not library.is_writable(view):
+                raise bad_pack(f"{self.label} is an output, but its array is read-only")
+            library.mark_written(array)
+        return view
+
+    def _check_packed(self, given: Layout) -> None:
+        _, size = self.layout.extent_bytes()
+        steps = zip(given.dim, given.stride, packed_strides(given.dim), strict=True)
+        is_contiguous = all(length == 1 or step == packed for length, step, packed in steps)
+        if (
+            given.data_type is not DataType.UINT8
+            or math.prod(given.dim) != size
+            or not is_contiguous
+        ):
+            raise bad_pack(
+                f"{self.label} has data type {self.tensor.data_type.name}, so it takes {size} "
+                f"packed bytes in a contiguous UINT8 array, but its array has "
+                f"{given.data_type.name}, dims {list(given.dim)} and strides {list(given.stride)}"
+            )
+
+
+class Bindings:
+    """The tensors of a lowered graph, by object, uid and name."""
+
+    def __init__(self, nodes: Sequence[Operation], device: str) -> None:
+        writers = {tensor: node for node in nodes for _, tensor in node.ports(Role.OUTPUT)}
+        self._by_key: dict[Key, list[Binding]] = {}
+        for tensor in tensors_of(nodes):
+            writer = writers.get(tensor)
+            binding = Binding(
+                key=tensor,
+                tensor=dataclasses.replace(tensor),
+                layout=layout_of(tensor, device),
+                label=tensor._label(),
+                is_output=writer is not None,
+                is_partly_written=writer is not None
+                and (
+                    tensor.ragged_offset is not None
+                    or tensor.data_type in SUB_BYTE_BITS
+                    or not writer._fills_outputs()
+                ),
+            )
+            for key in (tensor, tensor.get_uid(), tensor.name):
+                self._by_key.setdefault(key, []).append(binding)
+
+    def __getitem__(self, key: Key) -> Binding:
+        found = self._by_key.get(key, [])
+        if len(found) > 1:
+            raise bad_pack(f"{len(found)} tensors are named {key!r}: use the tensor or its uid")
+        if not found:
+            shown = key._label() if isinstance(key, Tensor) else f"tensor {key!r}"
+            raise bad_pack(f"{shown} is not in the graph")
+        return found[0]
+
+    def match(self, arrays: Mapping[Any, Any]) -> dict[Tensor, Any]:
+        """The caller's values by tensor, whichever keys it used."""
+        matched: dict[Tensor, Any] = {}
+        for key, array in arrays.items():
+            binding = self[key]
+            if binding.key in matched:
+                raise bad_pack(f"{binding.label} is given twice")
+            if binding.tensor.is_virtual:
+                raise bad_pack(f"{binding.label} is virtual: call set_output(True) before building")
+            if not binding.is_given:
+                raise bad_pack(f"{binding.label} has its value in the graph, and takes no other")
+            matched[binding.key] = array
+        return matched
+
+
+def check_no_aliasing(bindings: Iterable[Binding], pointers: Sequence[int]) -> None:
+    """Refuses an output that begins where another tensor does. Other overlaps go unseen."""
+    owners: dict[int, Binding] = {}
+    for binding, pointer in zip(bindings, pointers, strict=True):
+        other = owners.setdefault(pointer, binding)
+        if pointer and other is not binding and (binding.is_output or other.is_output):
+            raise bad_pack(f"{other.label} and {binding.label} share memory, and one is an output")
+
+
+class Results(Mapping[Any, Any]):
+    """The outputs of one run. Keys are tensors, and a uid or a name finds the same array."""
+
+    def __init__(self, bindings: Bindings, arrays: dict[Tensor, Any]) -> None:
+        self._bindings, self._arrays = bindings, arrays
+
+    def __getitem__(self, key: Key) -> Any:
+        try:
+            binding = self._bindings[key]
+        except InvalidGraphError as error:
+            raise KeyError(str(error)) from None
+        if binding.key not in self._arrays:
+            raise KeyError(f"{binding.label} is not an output: see Tensor.set_output")
+        return self._arrays[binding.key]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return iter(self._arrays)
+
+    def __len__(self) -> int:
+        return len(self._arrays)
+
+    def __repr__(self) -> str:
+        return repr({tensor.name: array for tensor, array in self._arrays.items()})

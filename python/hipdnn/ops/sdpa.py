@@ -25,7 +25,7 @@ from .methods import GraphMethods, configure
 from .operation import Operation
 
 if TYPE_CHECKING:
-    from hipdnn._tensor import Tensor
+    from hipdnn.ops.tensor import Tensor
 
 
 @dataclass(kw_only=True, eq=False)
@@ -67,6 +67,7 @@ class _SdpaCommon(Operation):
     )
 
     softcap: float | None = extension(Kind.FLOAT)
+    alibi_slopes: Tensor | None = extension(Kind.TENSOR, IN)
     cu_seqlens_q: Tensor | None = extension(Kind.TENSOR, IN)
     cu_seqlens_kv: Tensor | None = extension(Kind.TENSOR, IN)
     max_seqlen_q: int | None = extension(Kind.INT64)
@@ -92,6 +93,7 @@ class _SdpaCommon(Operation):
     set_diagonal_band_right_bound, get_diagonal_band_right_bound = accessors(right_bound)
     set_diagonal_alignment, get_diagonal_alignment = accessors(diagonal_alignment)
     set_softcap, get_softcap = accessors(softcap)
+    set_alibi_slopes, get_alibi_slopes = accessors(alibi_slopes)
     set_cu_seqlens_q, get_cu_seqlens_q = accessors(cu_seqlens_q)
     set_cu_seqlens_kv, get_cu_seqlens_kv = accessors(cu_seqlens_kv)
     set_max_seqlen_q, get_max_seqlen_q = accessors(max_seqlen_q)

@@ -60,7 +60,8 @@ class TransformersSuites(Suites):
 
         @torch.no_grad()
         def generate() -> None:
-            hipdnn._functional.calls._prepare.cache_clear()  # In real use, each length of the cache is new.
+            # In real use, each length of the cache is new.
+            hipdnn._functional.calls._prepare.cache_clear()
             token = torch.zeros(1, 1, dtype=torch.long)
             for _ in range(NEW_TOKENS):
                 token = self._model(token, past_key_values=cache).logits.argmax(-1)

@@ -1,6 +1,7 @@
 // A matmul node, with the block-scale dequantize nodes that the planner fused before it, if any.
 #pragma once
 
+#include "engines/step.hpp"
 #include "gpu/gemm/block_scales.h"
 #include "problems/matmul.hpp"
 

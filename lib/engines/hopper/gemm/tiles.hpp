@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "engines/hopper/gemm/result_access.hpp"
+#include "engines/step.hpp"
 #include "hopper/gemm/launch.h"
 
 namespace hipdnn::hopper {

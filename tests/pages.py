@@ -9,6 +9,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+USER_PAGES = [page for page in PAGES if page.stem not in ("architecture", "adding-an-operation")]
 
 BLOCK = re.compile(r"(?P<gpu><!-- needs a GPU -->\n+)?^```python\n(?P<code>.*?)^```$", re.M | re.S)
 

@@ -1,4 +1,7 @@
-"""Lists the public names: Python's, C's and the command's. `make names` adds the new ones.
+"""Lists the names that later versions must keep: Python's, C's and the command's.
+
+Of Python's, those are the ones that the user docs show, and upstream's. `make names` adds what is
+new, but a Python name of upstream's that no page shows is added by hand.
 
 A line of names.txt is a name and, after a tab, what is promised about it: a Python signature, a C
 prototype or a number. A later version may add optional parameters, and change nothing else.
@@ -16,12 +19,15 @@ from pathlib import Path
 import c_abi
 import hipdnn
 import typer.main
+from pages import USER_PAGES
 
 LISTING = Path(__file__).with_name("names.txt")
-MODULES = ["hipdnn", "hipdnn.ops", "hipdnn.backend"]
+MODULES = ["hipdnn", "hipdnn.backend"]
 # With what each needs.
 OPTIONAL_MODULES = {"hipdnn.torch": "torch"}
 SPECIAL_METHODS = {"__call__", "__enter__", "__getitem__", "__iter__", "__len__", "__dlpack__"}
+# Internal members of the operations' classes, whose names the docs use for other things.
+NAMESAKES = {"attributes", "fields", "ports", "schema"}
 
 
 class _Text(str):
@@ -170,20 +176,29 @@ def listed():
     return dict(line.partition("\t")[::2] for line in LISTING.read_text().splitlines())
 
 
+def documented(names):
+    """Those of the Python names that a user's page writes in code, as `Owner.name` or alone."""
+    text = "".join(page.read_text() for page in USER_PAGES)
+    code = " ".join(re.findall(r"```.*?```|`[^`\n]*`", text, flags=re.S))
+    words = set(re.findall(r"\w+", code)) - NAMESAKES
+    for name, promise in names:
+        *_, owner, last = re.split("[ .]", name)
+        is_shown = f"{owner}.{last}" in code if last.isupper() else {owner, last} <= words
+        if is_shown:
+            is_constructed = f"{last}(" in code or not last[0].isupper() or last.isupper()
+            yield name, promise if is_constructed else ""
+
+
 def main():
-    now = dict(
-        [
-            *python_names([*MODULES, *OPTIONAL_MODULES]),
-            *c_names(),
-            *engine_names(),
-            *command_names(),
-        ]
-    )
-    before = listed()
+    in_python = dict(python_names([*MODULES, *OPTIONAL_MODULES]))
+    others = dict([*c_names(), *engine_names(), *command_names()])
+    before, now = listed(), in_python | others
     if broken := broken_promises(before, now):
         sys.exit("\n".join(["The listing is unchanged, since these would be lost:", *broken]))
-    LISTING.write_text("".join(f"{name}\t{now[name]}".rstrip() + "\n" for name in sorted(now)))
-    print(f"{LISTING} has {len(now)} names, of which {len(now) - len(before)} are new")
+    kept = {name: promise and now[name] for name, promise in before.items()}
+    after = dict(documented(in_python.items())) | kept | others
+    LISTING.write_text("".join(f"{name}\t{after[name]}".rstrip() + "\n" for name in sorted(after)))
+    print(f"{LISTING} has {len(after)} names, of which {len(after) - len(before)} are new")
 
 
 if __name__ == "__main__":

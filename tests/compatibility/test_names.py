@@ -1,4 +1,4 @@
-"""No public name of a released version has gone, or changed its meaning."""
+"""No name that a release documents, or shares with upstream, has gone or changed its meaning."""
 
 import pytest
 

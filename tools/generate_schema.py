@@ -2,7 +2,8 @@
 
 Usage: generate_schema.py OUTPUT_DIR. It writes:
 
-- operations.hpp: the enums, a typed index for each field, and each operation's rule function
+- operations.hpp: the enums, and a typed index for each field
+- rule_table.hpp: each operation's rule function
 - operation_table.hpp: one constexpr row for each field, for descriptors and codecs
 - enumerator_names.hpp: the C header's enumerators as text, for messages
 - graph.fbs: the FlatBuffers schema, for other programs
@@ -44,6 +45,7 @@ JSON_RULES = {
     "OMITTED_IF_UNSET": "omitted",
     "DEFAULT_IF_MISSING": "defaulted",
 }
+NEVER_OPTIONAL = {"TENSOR", "INT64_LIST"}  # Unset, they are null and empty.
 CPP_KEYWORDS = {"do"}
 NAMED_C_ENUMS = (
     "hipdnnStatus_t",
@@ -91,7 +93,7 @@ def field_indices(operation: Operation) -> Iterator[str]:
     yield f"struct {cpp_name(operation)} {{"
     for index, field in enumerate(operation.fields()):
         value = field.enum.spelling().wire_type if field.enum else KINDS[field.kind.name][1]
-        if field.need.name == "NULLABLE" and field.kind.name != "TENSOR":
+        if field.need.name == "NULLABLE" and field.kind.name not in NEVER_OPTIONAL:
             value = f"std::optional<{value}>"
         name = field.name + "_" * (field.name in CPP_KEYWORDS)
         yield f"  static constexpr Field<{value}> {name}{{{index}}};"
@@ -102,8 +104,13 @@ def operations_header(operations: list[Operation], enums: list[WireEnum]) -> str
     body = [f"enum class OperationKind {{{', '.join(op.schema.call for op in operations)}}};"]
     body += [line for enum in enums for line in enum_definition(enum)]
     body += [line for operation in operations for line in field_indices(operation)]
-    body += [f"void check_{op.schema.call}(const Node&, Strictness);" for op in operations]
     return header(["graph/graph.hpp"], "hipdnn", body)
+
+
+def rules_header(operations: list[Operation]) -> str:
+    names = [f"check_{operation.schema.call}" for operation in operations]
+    body = [f"Rule {', '.join(names)};", f"constexpr Rule* kRules[] = {{{', '.join(names)}}};"]
+    return header(["graph/rules.hpp"], "hipdnn", body)
 
 
 def enum_rows(enum: WireEnum) -> Iterator[str]:
@@ -167,7 +174,6 @@ def operation_row(operation: Operation) -> str:
             "extension_id": f'"{schema.custom_op_id}"',
             "fields": f"k{cpp_name(operation)}Fields",
             "tensor_order": f"k{cpp_name(operation)}TensorOrder",
-            "check": f"check_{schema.call}",
         }
     )
 
@@ -230,6 +236,7 @@ def main(output: Path) -> None:
     enums = list(dict.fromkeys([ops.DataType, *used]))
     files = {
         "operations.hpp": operations_header(operations, enums),
+        "rule_table.hpp": rules_header(operations),
         "operation_table.hpp": table_header(operations, enums),
         "enumerator_names.hpp": names_header(),
         "graph.fbs": fbs_schema(operations, enums),

@@ -1,15 +1,21 @@
 schema = custom_target(
   'schema',
   input: meson.project_source_root() / 'tools' / 'generate_schema.py',
-  output: ['operations.hpp', 'operation_table.hpp', 'enumerator_names.hpp', 'graph.fbs'],
+  output: [
+    'operations.hpp',
+    'operation_table.hpp',
+    'enumerator_names.hpp',
+    'rule_table.hpp',
+    'graph.fbs',
+  ],
   depfile: 'schema.d',
   command: [py, '@INPUT@', '@OUTDIR@'],
   install: true,
-  install_dir: [false, false, false, package_dir],
+  install_dir: [false, false, false, false, package_dir],
   install_tag: 'python-runtime',
 )
 
-sources += [schema[0], schema[1], schema[2]]
+sources += [schema[0], schema[1], schema[2], schema[3]]
 sources += files(
   'attention_rules.cpp',
   'binary_codec.cpp',

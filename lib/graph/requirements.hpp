@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "graph/operations.hpp"
+#include "graph/rules.hpp"
 #include "support/text.hpp"
 
 namespace hipdnn {

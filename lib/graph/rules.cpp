@@ -5,6 +5,7 @@
 
 #include "graph/codec.hpp"
 #include "graph/operations.hpp"
+#include "graph/rule_table.hpp"
 #include "support/text.hpp"
 
 namespace hipdnn {
@@ -99,7 +100,7 @@ std::vector<NodePtr> validate(const Graph& graph, Strictness strictness) {
   std::vector<NodePtr> nodes;
   for (const NodePtr& node : graph.nodes) nodes.push_back(expand_extension(node));
   nodes = sorted(graph, nodes);
-  for (const NodePtr& node : nodes) node->schema->check(*node, strictness);
+  for (const NodePtr& node : nodes) kRules[int(node->schema->kind)](*node, strictness);
   return nodes;
 }
 

@@ -81,13 +81,6 @@ struct FieldSchema {
 
 enum class OperationKind;  // graph/operations.hpp, which the build writes, lists them
 
-struct Node;
-
-enum class Strictness {
-  valid,     // Graph.validate(), which accepts what upstream's validation does
-  runnable,  // planning: also whatever a kernel needs to stay within its tensors
-};
-
 struct OperationSchema {
   OperationKind kind;
   std::string_view name;   // "sdpa"
@@ -98,8 +91,7 @@ struct OperationSchema {
   hipdnnBackendAttributeName_t compute_type_attribute;
   std::string_view extension_id;  // the custom op that stores it with extension fields, if any
   std::span<const FieldSchema> fields;
-  std::span<const int> tensor_order;       // its tensor fields, as they enter a graph's tensor list
-  void (*check)(const Node&, Strictness);  // its shape and type rules
+  std::span<const int> tensor_order;  // its tensor fields, as they enter a graph's tensor list
 };
 
 // The place of a field in its operation, with the type that Node::get gives for it.

@@ -102,9 +102,18 @@ template <class Op>
 void check_pooling(const Node& node, Strictness strictness, TensorField image, TensorField result) {
   const Windows<Op> windows(node, strictness, image);
   const Numbers &x = node.get(image)->dims, &window = windows.list(Op::window, 1);
+  std::vector<Wide> spans(window.begin(), window.end());
+  const bool is_dilated = !node.get(Op::dilation).empty();
+  if (is_dilated) {
+    const Numbers& dilation = windows.list(Op::dilation, 1);
+    for (size_t axis = 0; axis < spans.size(); ++axis)
+      spans[axis] = dilation[axis] * (spans[axis] - 1) + 1;
+    windows.limit(Op::dilation);
+  }
   require_dims(node, result,
-               windows.result_dims(x[1], {window.begin(), window.end()},
-                                   concat("the window ", list_text(window))),
+               windows.result_dims(
+                   x[1], spans,
+                   concat(is_dilated ? "the dilated window " : "the window ", list_text(window))),
                concat("the windows of ", node.name_of(image), " ", list_text(x)));
   if (strictness == Strictness::runnable && volume_exceeds(window, INT32_MAX))
     invalid_node(node, "window is ", list_text(window), ", over the limit of ", INT32_MAX,

@@ -52,6 +52,8 @@ def to_custom_op(node: Operation) -> CustomOpAttributes:
 def _to_json(field: Field, value: Any) -> object:
     if field.kind is Kind.ENUM:
         return value.json_name
+    if field.kind is Kind.INT64_LIST:
+        return list(map(int, value))
     return {Kind.BOOL: bool, Kind.FLOAT: float}.get(field.kind, int)(value)
 
 

@@ -19,6 +19,7 @@ from .fields import (
     Need,
     Schema,
     accessors,
+    extension,
     parameter,
     tensor,
 )
@@ -32,7 +33,11 @@ if TYPE_CHECKING:
 
 @dataclass(kw_only=True, eq=False)
 class _Resample(Operation):
-    """The windows. Each list has one entry for each spatial axis, and all four are required."""
+    """The windows. Each list has one entry for each spatial axis, and only `dilation` is optional.
+
+    `dilation` is the distance between a window's elements, and defaults to 1. AMD's formats have no
+    place for it, so a node that sets it is saved as a custom op.
+    """
 
     pre_padding: Sequence[int] = parameter(Kind.INT64_LIST, "PRE_PADDINGS", 3, Need.REQUIRED)
     post_padding: Sequence[int] = parameter(Kind.INT64_LIST, "POST_PADDINGS", 4, Need.REQUIRED)
@@ -40,6 +45,7 @@ class _Resample(Operation):
     window: Sequence[int] = parameter(Kind.INT64_LIST, "WINDOW_DIMS", 6, Need.REQUIRED)
     resample_mode: ResampleMode = parameter(ResampleMode, "MODE", 7, Need.REQUIRED)
     padding_mode: PaddingMode = parameter(PaddingMode, "PADDING_MODE", 8, Need.REQUIRED)
+    dilation: Sequence[int] | None = extension(Kind.INT64_LIST)
 
     set_pre_padding, get_pre_padding = accessors(pre_padding)
     set_post_padding, get_post_padding = accessors(post_padding)
@@ -47,10 +53,15 @@ class _Resample(Operation):
     set_window, get_window = accessors(window)
     set_resample_mode, get_resample_mode = accessors(resample_mode)
     set_padding_mode, get_padding_mode = accessors(padding_mode)
+    set_dilation, get_dilation = accessors(dilation)
 
     def set_padding(self, padding: Sequence[int]) -> Self:
         """Pads both ends of each axis alike."""
         return self.set_pre_padding(list(padding)).set_post_padding(list(padding))
+
+    def _spans(self) -> list[int]:
+        dilation = [1] * len(self.window) if self.dilation is None else self.dilation
+        return [step * (size - 1) + 1 for size, step in zip(self.window, dilation, strict=False)]
 
 
 @dataclass(kw_only=True, eq=False)
@@ -71,6 +82,7 @@ class ResampleFwdAttributes(_Resample):
         tensor_prefix="HIPDNN_ATTR_OPERATION_RESAMPLE_FWD_",
         parameter_prefix="HIPDNN_ATTR_RESAMPLE_",
         node_name="ResampleFwd",
+        custom_op_id="hipdnn.resample_fwd",
         json_is_flat=True,
     )
 
@@ -93,7 +105,7 @@ class ResampleFwdAttributes(_Resample):
     def _infer_shapes(self) -> None:
         assert self.x is not None
         spatial = window_counts(
-            self.x.dim[2:], self.window, self.pre_padding, self.post_padding, self.stride
+            self.x.dim[2:], self._spans(), self.pre_padding, self.post_padding, self.stride
         )
         infer_shape(self.y, [*self.x.dim[:2], *spatial], like=self.x)
         infer_copy(self.index, self.y)
@@ -116,6 +128,7 @@ class ResampleBwdAttributes(_Resample):
         tensor_prefix="HIPDNN_ATTR_OPERATION_RESAMPLE_BWD_",
         parameter_prefix="HIPDNN_ATTR_RESAMPLE_",
         node_name="ResampleBwd",
+        custom_op_id="hipdnn.resample_bwd",
         json_is_flat=True,
     )
 
@@ -133,7 +146,7 @@ class ResampleBwdAttributes(_Resample):
 
     def _infer_shapes(self) -> None:
         assert self.dy is not None
-        lists = self.dy.dim[2:], self.window, self.pre_padding, self.post_padding, self.stride
+        lists = self.dy.dim[2:], self._spans(), self.pre_padding, self.post_padding, self.stride
         spatial = [
             max((count - 1) * stride + window - pre - post, 1)
             for count, window, pre, post, stride in zip(*lists, strict=False)

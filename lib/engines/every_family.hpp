@@ -19,7 +19,7 @@ inline std::vector<Family> every_family(const Planners& plan) {
       {OperationKind::sdpa, plan.attention},
       {OperationKind::sdpa_backward, plan.attention},
 
-      // Matrix products
+      // GEMMs
       {OperationKind::matmul, plan.matmul, Matmul::c},
       {OperationKind::conv_fprop, plan.convolution, ConvFprop::y},
       {OperationKind::conv_dgrad, plan.convolution, ConvDgrad::dx},

@@ -1,4 +1,4 @@
-// What the planner asks of a family of kernels, and the lists in which each enrols.
+// What the planner asks of an engine, and each engine's list of kernel families.
 #pragma once
 
 #include <memory>
@@ -8,6 +8,21 @@
 #include "engines/step.hpp"
 
 namespace hipdnn {
+
+// What an engine is asked to run. The graph has passed every check that all engines share.
+struct Request {
+  const Graph& graph;
+  std::span<const NodePtr> nodes;  // expanded, and in the order of execution
+  const Target& target;
+  const Knobs& knobs;
+};
+
+struct PlannedStep {
+  Group group;
+  std::unique_ptr<Step> step;
+};
+
+using Steps = std::vector<PlannedStep>;  // in the order of execution
 
 struct Family {
   OperationKind kind;

@@ -11,9 +11,9 @@
 
 namespace hipdnn {
 
-// Where a step's cost model meets the knobs. A call notes what the step could do, from which come
-// the knobs' ranges, and gives what it must do. A step that lacks the candidate that was asked for
-// keeps its own, and the planner refuses a value that no step has.
+// Lets the knobs override a step's cost model. Each call records the step's candidates, which
+// become the knob's range, and returns the one to use. A step that lacks the requested candidate
+// keeps its own choice. The planner refuses a value that no step has.
 struct Choices {
   // The index of one of `count` tiles. Their order should not depend on the batch.
   size_t tile(const Knobs& knobs, size_t count, size_t best) {
@@ -21,7 +21,7 @@ struct Choices {
     return knobs.tile > 0 && knobs.tile <= int64_t(count) ? size_t(knobs.tile - 1) : best;
   }
 
-  // The parts into which to cut a sum that can have from 1 to `most`.
+  // The number of splits (split-K) of a reduction that allows from 1 to `most`.
   int splits(const Knobs& knobs, int64_t most, int64_t best) {
     if (most > INT32_MAX) most = INT32_MAX;
     if (best > INT32_MAX) best = INT32_MAX;

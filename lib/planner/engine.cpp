@@ -53,7 +53,7 @@ Steps plan_remaining(Families families, const Request& request, Steps steps) {
 
 Steps plan_remaining_on_gpu(const Request& request, Steps steps) {
   const auto plan = [&](const Group& group) { return plan_group(gpu::families(), request, group); };
-  if (request.knobs.fuse) sweep::fuse_prologues(request.graph, steps, plan);
+  if (request.knobs.fuse) fuse_prologues(request.graph, steps, plan);
   return plan_remaining(gpu::families(), request, std::move(steps));
 }
 

@@ -8,25 +8,10 @@
 #include <string_view>
 #include <vector>
 
-#include "graph/graph.hpp"
+#include "engines/family.hpp"
 #include "planner/grouping.hpp"
 
 namespace hipdnn {
-
-// What an engine is asked to run. The graph has passed every check that all engines share.
-struct Request {
-  const Graph& graph;
-  std::span<const NodePtr> nodes;  // expanded, and in the order of execution
-  const Target& target;
-  const Knobs& knobs;
-};
-
-struct PlannedStep {
-  Group group;
-  std::unique_ptr<Step> step;
-};
-
-using Steps = std::vector<PlannedStep>;  // in the order of execution
 
 struct Engine {
   std::string_view name;

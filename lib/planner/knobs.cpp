@@ -21,10 +21,11 @@ constexpr BuiltinKnob kKnobs[] = {
     {"fuse", "0 gives each node kernels of its own", &Knobs::fuse, 1},
     {"tile", "0 leaves tiles to the cost model; n takes each kernel's nth candidate", &Knobs::tile,
      INT64_MAX},
-    {"splits", "0 leaves it to the cost model; n cuts each long sum into at most n parts",
+    {"splits", "0 leaves it to the cost model; n splits each long reduction at most n ways",
      &Knobs::splits, INT64_MAX},
     {"global.workspace_size_limit", "The most bytes of workspace that the plan may need",
      &Knobs::workspace_limit, INT64_MAX},
+    {"approximate", "1 lets kernels use faster, less accurate formulas", &Knobs::approximate, 1},
 };
 
 KnobInfo describe(const BuiltinKnob& knob, int64_t least, int64_t most) {

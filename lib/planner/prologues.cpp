@@ -4,7 +4,7 @@
 
 #include "graph/operations.hpp"
 
-namespace hipdnn::sweep {
+namespace hipdnn {
 namespace {
 
 // Null for a node that is no row norm.
@@ -76,4 +76,4 @@ void fuse_prologues(const Graph& graph, Steps& steps,
   std::erase_if(steps, [](const PlannedStep& step) { return step.group.nodes.empty(); });
 }
 
-}  // namespace hipdnn::sweep
+}  // namespace hipdnn

@@ -6,11 +6,11 @@
 
 #include "planner/engine.hpp"
 
-namespace hipdnn::sweep {
+namespace hipdnn {
 
 // Offers `plan` each row norm together with the step of pointwise nodes that feeds it. Unless it
 // throws unsupported(), the two steps become one. It takes time linear in the nodes.
 void fuse_prologues(const Graph& graph, Steps& steps,
                     const std::function<std::unique_ptr<Step>(const Group&)>& plan);
 
-}  // namespace hipdnn::sweep
+}  // namespace hipdnn

@@ -5,12 +5,6 @@
 
 namespace hipdnn {
 
-constexpr size_t kWorkspaceAlignment = 256;
-
-constexpr size_t aligned_up(size_t bytes) {
-  return (bytes + kWorkspaceAlignment - 1) / kWorkspaceAlignment * kWorkspaceAlignment;
-}
-
 // Offsets in bytes, each a multiple of kWorkspaceAlignment.
 struct WorkspaceLayout {
   std::vector<size_t> tensors;  // for each slot; 0 for a tensor that needs no room

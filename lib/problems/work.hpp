@@ -10,12 +10,13 @@ namespace hipdnn {
 // What a caller can choose through an engine config. planner/knobs.cpp names them.
 struct Knobs {
   int64_t deterministic = 0;  // 1: gradients are bit-identical from run to run
+  int64_t approximate = 0;    // 1: a kernel may use a faster, less accurate formula
   int64_t fuse = 1;  // 1: pointwise nodes share kernels, with each other and with the node before
   int64_t tile = 0, splits = 0;  // steps read these through Choices
   int64_t workspace_limit = INT64_MAX;
 
   // The planner meets the limit by planning again with these, so no step has to read it.
-  int64_t split_cap = INT64_MAX;  // on the cost models' splits
+  int64_t split_cap = INT64_MAX;  // the most splits that a cost model may choose
   bool saves_workspace = false;   // a step does without scratch space if it can, however slowly
 
   bool operator==(const Knobs&) const = default;

@@ -14,7 +14,7 @@ Axes axes_from(int first, int end);
 // A step's main result, with the pointwise nodes that the planner fused after it.
 class Fusion {
  public:
-  // Only stores `result`. A step may make one for any other output that it wants to store so.
+  // Only stores `result`. A step may make one to store any other output the same way.
   Fusion(const Graph& graph, const Tensor& result);
   // For a group that has a shape.
   Fusion(const Graph& graph, const Group& group);

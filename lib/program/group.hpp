@@ -7,8 +7,8 @@
 
 namespace hipdnn {
 
-// Nodes that become one step: any node, the head, with the pointwise nodes fused after it and
-// perhaps before it.
+// Nodes that become one step: a head of any kind, with pointwise nodes fused after it (the
+// epilogue) and perhaps before it (the prologue).
 struct Group {
   std::vector<NodePtr> nodes;  // each after those that it reads from
   // The head's main result, or its output if it is pointwise. The outputs of the other nodes

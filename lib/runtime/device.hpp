@@ -32,7 +32,7 @@ class Device {
   virtual void synchronize() = 0;
 };
 
-// A loaded kernel, valid for the life of the process.
+// A loaded kernel. It is valid for the life of the process, in every context of its GPU.
 struct Kernel {
   void* function = nullptr;
   std::string_view binary = {};  // what it was loaded from
@@ -59,7 +59,7 @@ class Event {
 
 class Gpu : public Device {
  public:
-  // Each kernel from memory, else from the disk cache, else compiled; misses compile side by side.
+  // Each kernel from memory, else from the disk cache, else compiled; misses compile in parallel.
   virtual std::vector<Kernel> load(std::span<const KernelSource> sources) = 0;
   // A kernel that was compiled elsewhere. It enters no cache, so load() never gives it out.
   virtual Kernel adopt(const std::string& name, const std::string& binary) = 0;

@@ -135,7 +135,7 @@ CASES = {
 
 @pytest.mark.parametrize("topic", CASES)
 def test_hopper_takes_them_and_dequantizes_nothing_beforehand(topic):
-    usual = {"hipdnn_hopper_matmul", "sum_parts", "matmul"}
+    usual = {"hipdnn_hopper_matmul", "split_k", "matmul"}
     for case in CASES[topic]():
         engine, kernels = kernels_of(case)
         assert (engine, kernels - {COPY}) == ("HOPPER_ENGINE", usual), case

@@ -9,7 +9,7 @@
 namespace hipdnn::gpu {
 
 extern "C" HIPDNN_KERNEL(kDirectThreads,
-                         1) void sum_parts(const HIPDNN_GRID_CONSTANT SumPartsLaunch launch) {
+                         1) void split_k(const HIPDNN_GRID_CONSTANT SumPartsLaunch launch) {
   using Sum = Stored<Config::sum_type>;
   using Run = Elements<Config::sum_type, kResultRun>;
   const Parts& parts = launch.parts;

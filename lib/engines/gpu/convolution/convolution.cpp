@@ -159,7 +159,7 @@ class ConvolutionStep final : public ProductStep {
 
     if (!is_filter_gradient()) {
       const Gemm gemm(windows, other, sum_type_, kAnyRows, filters(), target_);
-      use_kernel("convolution", gemm, with_geometry(gemm.config()));
+      use_kernel("convolution/convolution", gemm, with_geometry(gemm.config()));
       tile_pixels_ = gemm.block_m;
       unbound_.column_tiles = ceil_div(filters(), gemm.block_n);
       return;
@@ -174,7 +174,7 @@ class ConvolutionStep final : public ProductStep {
         knobs.split_cap, most_parts(problem_, shape.products * shape.rows, shape.columns));
     const Parts parts = gemm.parts_for(shape, target_, knobs, choices);
     use_parts(parts);
-    use_kernel("filter_gradient", gemm, with_geometry(gemm.config()));
+    use_kernel("convolution/filter_gradient", gemm, with_geometry(gemm.config()));
     unbound_.row_tiles = ceil_div(shape.rows, gemm.block_m);
     unbound_.column_tiles = ceil_div(shape.columns, gemm.block_n);
     copies_ *= parts.count;

@@ -88,14 +88,15 @@ class DepthwiseStep final : public ProductStep {
     if (problem_.is_filter_gradient()) {
       const int bytes = piece_ * kDirectThreads * run_bytes;
       config.set("shared_bytes", bytes).set("other_in_words", run_ > 1 && has_runs(other, run_));
-      return use_kernel("depthwise_filter_gradient", config, kDirectThreads, bytes);
+      return use_kernel("convolution/depthwise_filter_gradient", config, kDirectThreads, bytes);
     }
     bool has_short_pieces = false;
     for (int phase = 0; phase < problem_.phases(strip_axis_); ++phase)
       has_short_pieces |= problem_.sweep(strip_axis_, phase).taps % piece_ != 0;
     const int bytes = kHeldTaps * kMostChannelThreads * run_bytes;
     config.set("shared_bytes", bytes).set("has_short_pieces", has_short_pieces);
-    use_kernel("depthwise", config.set("loads_ahead", line_registers <= 24), kDirectThreads, bytes);
+    use_kernel("convolution/depthwise", config.set("loads_ahead", line_registers <= 24),
+               kDirectThreads, bytes);
   }
 
   bool has_runs(const ConvolutionTensor& images, int length) const {

@@ -48,7 +48,7 @@ class MatmulStep final : public RowTiledStep {
     if (problem.a_scale.tensor.present()) a.scaled_type = problem.a_scale.value_type;
     if (problem.b_scale.tensor.present()) b.scaled_type = problem.b_scale.value_type;
     const GemmShape shape{args.batch, args.rows, args.columns, args.depth};
-    const Gemm gemm = use_tile_for("matmul", shape, work.knobs, [&](int rows) {
+    const Gemm gemm = use_tile_for("gemm/matmul", shape, work.knobs, [&](int rows) {
       Gemm each(a, b, sum_type_, rows, args.columns, target_);
       each.may_split = !is_fallback && args.depth >= 2 * kLeastPartDepth;
       ConfigText config = each.config();
@@ -118,7 +118,7 @@ class MoeStep final : public RowTiledStep {
                          {{args.depth, weight.row_stride}},
                          {{args.experts, args.expert_stride}}};
     const GemmShape shape{args.groups, args.rows / args.groups, args.columns, args.depth};
-    const Gemm gemm = use_tile_for("moe", shape, knobs, [&](int rows) {
+    const Gemm gemm = use_tile_for("gemm/moe", shape, knobs, [&](int rows) {
       const Gemm each(a, b, sum_type_, rows, args.columns, target_);
       return std::pair(each, each.config());
     });
@@ -139,7 +139,7 @@ class MoeStep final : public RowTiledStep {
     const Gemm gemm({output.type, {{args.columns, output.column_stride}}, {rows_of(output)}},
                     {token.type, {{args.depth, token.column_stride}}, {rows_of(token)}}, sum_type_,
                     args.columns, args.depth, target_);
-    use_kernel("moe_backward", gemm, gemm.config());
+    use_kernel("gemm/moe_backward", gemm, gemm.config());
 
     epilogue_ = result.over({0, 2}, {1});
     unbound_.stores_by_columns = !is_innermost(result, {1});

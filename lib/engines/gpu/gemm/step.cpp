@@ -15,12 +15,12 @@ std::vector<KernelSource> ProductStep::sources() const {
   const std::string epilogue = epilogue_.gpu_text();
   const auto source = [&](const std::string& name, const ConfigText& config,
                           unsigned shared_bytes) {
-    return KernelSource{name, epilogue + config.including("gpu/products/" + name + ".h"),
-                        shared_bytes};
+    return KernelSource{name.substr(name.rfind('/') + 1),
+                        epilogue + config.including("gpu/" + name + ".h"), shared_bytes};
   };
   std::vector sources{source(name_, config_, shared_bytes_)};
   if (parts_ || compiles_sum_)
-    sources.push_back(source("sum_parts", ConfigText().set("sum_type", sum_type_), 0));
+    sources.push_back(source("gemm/split_k", ConfigText().set("sum_type", sum_type_), 0));
   for (const auto& [config, shared_bytes] : spares_)
     sources.push_back(source(name_, config, shared_bytes));
   return sources;

@@ -19,7 +19,7 @@ class ProductStep : public Step {
   ProductStep(const Target& target, DataType sum_type)
       : target_(target), sum_type_(real_type(sum_type)) {}
 
-  // The main kernel is `name`, from gpu/products/`name`.h.
+  // The name "x/y" stands for the kernel y, in gpu/x/y.h.
   void use_kernel(std::string name, ConfigText config, int threads, int shared_bytes = 0);
   void use_kernel(std::string name, const Gemm& gemm, ConfigText config);
   // Adds the kernel that sums these.

@@ -135,7 +135,7 @@ std::vector<KernelSource> Gemm::sources() const {
   if (sums_parts()) {
     const ConfigText config = ConfigText().set("sum_type", DataType::FLOAT);
     sources.push_back(
-        {"sum_parts", problem_.epilogue.gpu_text() + config.including("gpu/gemm/split_k.h")});
+        {"split_k", problem_.epilogue.gpu_text() + config.including("gpu/gemm/split_k.h")});
   }
   return sources;
 }

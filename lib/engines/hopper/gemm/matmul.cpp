@@ -111,7 +111,7 @@ class MatmulStep final : public StepWithFallback {
     const MatmulArgs& args = method_.args;
     const Scale &a_scale = method_.a_scale, &b_scale = method_.b_scale;
     GemmProblem problem{
-        .name = "products/matmul",
+        .name = "gemm/matmul",
         .a_type = a_.type(),
         .b_type = b_.type(),
         .a_along_depth = a_.along_depth(),

@@ -52,7 +52,7 @@ class ForwardStep final : public StepWithFallback {
  private:
   GemmProblem gemm_problem(const Work& work) const {
     const MoeArgs& args = problem_.args;
-    return {.name = "products/moe",
+    return {.name = "gemm/moe",
             .a_type = tokens_.type(),
             .b_type = weights_.type(),
             .a_along_depth = tokens_.along_depth(),
@@ -155,7 +155,7 @@ class BackwardStep final : public StepWithFallback {
   GemmProblem gemm_problem(const Fusion& result) const {
     const MoeArgs& args = problem_.args;
     const auto [a, b] = sides(args);
-    return {.name = "products/moe_backward",
+    return {.name = "gemm/moe_backward",
             .a_type = a.tensor.type,
             .b_type = b.tensor.type,
             .a_along_depth = false,

@@ -61,13 +61,18 @@ HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnDescribeSystem_ext(size_t capacity, s
 HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnGetKernelCacheInfo_ext(size_t capacity, size_t* size,
                                                                   char* json);
 
-/* Removes the cache's entries, and leaves any other file in its folder. Kernels that a process has
- * loaded stay loaded. */
+/* Removes the cache's entries, and leaves any other file in its folder. It fails, naming the entry,
+ * if one cannot be removed. Kernels that a process has loaded stay loaded. */
 HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnClearKernelCache_ext(void);
 
-/* hipdnnBackendCreateAndDeserializeExecutionPlan_ext for bytes from anyone. It ignores the kernels
- * in them, and compiles its own or finds them in the kernel cache. A plugin's plan, which only that
- * plugin can judge, gives NOT_SUPPORTED. */
+/* hipdnnBackendCreateAndDeserializeExecutionPlan_ext ignores the machine code in a built-in
+ * engine's saved plan, and takes kernels from the kernel cache or the compiler. This function runs
+ * that code instead, so it needs no compiler. Use it only for bytes that you trust. */
+HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnBackendCreateAndTrustExecutionPlan_ext(
+    hipdnnHandle_t handle, hipdnnBackendDescriptor_t* plan, const uint8_t* bytes, size_t size);
+
+/* hipdnnBackendCreateAndDeserializeExecutionPlan_ext for bytes from anyone. A plugin's plan, which
+ * only that plugin can judge, gives NOT_SUPPORTED. */
 HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnBackendCreateAndRebuildExecutionPlan_ext(
     hipdnnHandle_t handle, hipdnnBackendDescriptor_t* plan, const uint8_t* bytes, size_t size);
 
@@ -94,6 +99,25 @@ HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnFindTuning_ext(hipdnnHandle_t handle,
 HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnBackendExecutePointers_ext(
     hipdnnHandle_t handle, hipdnnBackendDescriptor_t plan, size_t count, void* const* pointers,
     void* workspace, hipStream_t stream);
+
+/* The same, with the bytes that each buffer holds from its pointer on, or INT64_MAX where that is
+ * not known. The built-in engines clamp ragged offsets to them. `sizes` may be null. */
+HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnBackendExecuteBuffers_ext(
+    hipdnnHandle_t handle, hipdnnBackendDescriptor_t plan, size_t count, void* const* pointers,
+    const int64_t* sizes, void* workspace, hipStream_t stream);
+
+/* Gives such sizes to a variant pack that is not yet finalized, in the order of its uids. */
+HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnBackendSetBufferSizes_ext(hipdnnBackendDescriptor_t pack,
+                                                                     size_t count,
+                                                                     const int64_t* sizes);
+
+/* The number of threads for CPU plans that are made from now on. It is the first that is set of:
+ * the calling thread's local count, the process's count, HIPDNN_NUM_THREADS and OMP_NUM_THREADS.
+ * Otherwise it is the number of CPUs that the affinity mask and the cgroup's quota allow. A count
+ * of 0 unsets one. */
+HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnGetNumThreads_ext(int64_t* count);
+HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnSetNumThreads_ext(int64_t count);
+HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnSetLocalNumThreads_ext(int64_t count);
 
 /* Memory on the handle's device, aligned to 256 bytes, for callers with no GPU runtime of their
  * own. */

@@ -1,6 +1,7 @@
 """Models with attn_implementation="hipdnn" agree with "eager". PyTorch's attention raises."""
 
 import copy
+import pickle
 import warnings
 
 import hipdnn
@@ -18,6 +19,7 @@ ENCODER = {
     "num_attention_heads": 4,
 }
 TEXT = {"vocab_size": WORDS, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": None}
+IMAGE = {"image_size": 16, "patch_size": 4}
 DECODER = ENCODER | TEXT | {"num_key_value_heads": 2, "head_dim": 16}
 CONFIGS = {
     "gpt2": TEXT | {"n_embd": 64, "n_layer": 2, "n_head": 4, "n_positions": 64},
@@ -33,7 +35,7 @@ CONFIGS = {
     },
     "bert": ENCODER | TEXT,
     "modernbert": ENCODER | TEXT | {"local_attention": 6, "cls_token_id": 1, "sep_token_id": 2},
-    "vit": ENCODER | {"image_size": 16, "patch_size": 4},
+    "vit": ENCODER | IMAGE,
     "t5": TEXT
     | {
         "d_model": 32,
@@ -44,8 +46,23 @@ CONFIGS = {
         "decoder_start_token_id": 0,
     },
     "bloom": TEXT | {"hidden_size": 32, "n_layer": 1, "n_head": 2},
+    "mistral": DECODER | {"sliding_window": WINDOW},
+    "stablelm": ENCODER | TEXT | {"num_key_value_heads": 2},  # Its layers drop their keywords.
+    "llama4_text": DECODER
+    | {"attention_chunk_size": 4, "intermediate_size_mlp": 32, "moe_layers": []},
+    "gpt_neo": TEXT
+    | {"hidden_size": 32, "num_layers": 1, "num_heads": 2, "attention_types": [[["global"], 1]]},
+    "deberta-v2": ENCODER | TEXT | {"pooler_hidden_size": 64},
+    "longformer": ENCODER | TEXT | {"attention_window": 4, "sep_token_id": 2},
+    "mamba": TEXT | {"hidden_size": 16, "num_hidden_layers": 1},
+    "git": ENCODER | TEXT | {"vision_config": ENCODER | IMAGE},
+    "data2vec-vision": ENCODER | IMAGE | {"use_relative_position_bias": True},
+    "sam_vision_model": ENCODER
+    | IMAGE
+    | {"window_size": 3, "global_attn_indexes": [1], "mlp_dim": 32, "output_channels": 8},
 }
 DECODERS = ["gpt2", "llama", "gemma2", "gpt_oss"]
+OTHER_DECODERS = ["bloom", "mistral", "stablelm", "llama4_text", "gpt_neo"]
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=[pytest.mark.gpu, pytest.mark.full])])
@@ -56,8 +73,8 @@ def device(request):
 
 @pytest.fixture(autouse=True)
 def calls(monkeypatch):
-    """The options of each call of our attention. Making a band dense is an error."""
-    from hipdnn.torch import _transformers
+    """The options of each call of our attention. Each of our warnings is an error."""
+    from hipdnn.torch._transformers import layer
 
     def refuse(*_, **__):
         raise AssertionError("PyTorch's attention was called")
@@ -69,9 +86,9 @@ def calls(monkeypatch):
     seen = []
     ours.register_transformers()
     monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", refuse)
-    monkeypatch.setattr(_transformers, "attention", recording)
+    monkeypatch.setattr(layer, "attention", recording)
     with warnings.catch_warnings():
-        warnings.filterwarnings("error", "the model computes with the attention mask")
+        warnings.filterwarnings("error", ".*does not run on hipdnn")
         yield seen
 
 
@@ -79,7 +96,7 @@ def pair(name, device="cpu", **changes):
     """The same random model twice, with our attention and with eager attention."""
     auto = (
         transformers.AutoModelForCausalLM
-        if name in [*DECODERS, "bloom"]
+        if name in [*DECODERS, *OTHER_DECODERS]
         else transformers.AutoModel
     )
     auto = transformers.AutoModelForSeq2SeqLM if name == "t5" else auto
@@ -210,6 +227,103 @@ def test_packed_sequences(device, calls, name):
     assert calls[0]["cu_seqlens_q"].diff().tolist() == [13, 8, 1, 4, 2, 11]
 
 
+def samples():
+    tokens = torch.randint(3, WORDS, (23,), generator=torch.Generator().manual_seed(2))
+    return tokens.split([7, 1, 11, 4])
+
+
+def flattened(device="cpu", **options):
+    """The samples in one row, without labels."""
+    collate = transformers.DataCollatorWithFlattening(**options)
+    inputs = collate([{"input_ids": sample} for sample in samples()])
+    del inputs["labels"]
+    return {name: x.to(device) if torch.is_tensor(x) else x for name, x in inputs.items()}
+
+
+def assert_as_when_alone(models, inputs):
+    """The outputs and gradients of a packed row are those of eager attention on each sample."""
+    model, eager = models
+    packed = model(**inputs)[0]
+    alone = torch.cat([eager(sample[None].to(packed.device))[0] for sample in samples()], 1)
+    assert_close(packed, alone)
+    weights = torch.randn_like(alone)
+    gradients = [
+        torch.autograd.grad(output, [*each.parameters()], weights, materialize_grads=True)
+        for each, output in ((model, packed), (eager, alone))
+    ]
+    assert_close(*(torch.cat([x.flatten() for x in each]) for each in gradients))
+
+
+PACKINGS = {
+    "starts and positions": {"return_flash_attn_kwargs": True},
+    "starts": {"return_flash_attn_kwargs": True, "return_position_ids": False},
+    "positions": {},
+}
+
+
+@pytest.mark.parametrize("use_cache", [None, False])
+@pytest.mark.parametrize("packing", PACKINGS)
+@pytest.mark.parametrize("name", ["llama", "mistral", "gpt_oss", "stablelm", "llama4_text"])
+def test_flattened_samples_do_not_see_each_other(calls, name, packing, use_cache):
+    assert_as_when_alone(pair(name), flattened(**PACKINGS[packing]) | {"use_cache": use_cache})
+    assert_nothing_is_dense(calls)
+
+
+@pytest.mark.parametrize("name", ["gpt2", "gemma2", "bert", "modernbert"])
+def test_flattened_samples_in_other_models(device, calls, name):
+    assert_as_when_alone(pair(name, device), flattened(device, return_flash_attn_kwargs=True))
+    assert calls[0]["cu_seqlens_q"].tolist() == [0, 7, 8, 19, 23]
+
+
+@pytest.mark.parametrize("name", ["bloom", "gpt_neo"])
+def test_flattened_samples_under_a_models_own_attention(name):
+    with pytest.warns(UserWarning, match="does not run on hipdnn"):
+        assert_as_when_alone(pair(name), flattened(return_flash_attn_kwargs=True))
+
+
+@pytest.mark.parametrize("extra", ["attention_mask", "static cache", "checkpointing", "no record"])
+def test_flattened_samples_beside_other_features(monkeypatch, extra):
+    models, inputs = pair("mistral"), flattened(return_flash_attn_kwargs=True)
+    if extra == "attention_mask":
+        inputs["attention_mask"] = torch.ones_like(inputs["input_ids"])
+    elif extra == "static cache":
+        inputs["past_key_values"] = transformers.StaticCache(models[0].config, max_cache_len=30)
+    elif extra == "checkpointing":
+        models[0].train().gradient_checkpointing_enable()
+    else:
+        for part in (models[0], models[0].model):  # As when only the config's field was set.
+            monkeypatch.setattr(type(part), "forward", type(part).forward.__wrapped__)
+    assert_as_when_alone(models, inputs)
+
+
+def test_flattened_samples_cannot_follow_cached_tokens():
+    (model, eager), inputs = pair("llama"), flattened(return_flash_attn_kwargs=True)
+    tokens = inputs["input_ids"]
+    with pytest.raises(hipdnn.UnsupportedGraphError, match="empty cache"):
+        model(**inputs, past_key_values=model(tokens).past_key_values)
+    assert_close(model(tokens).logits, eager(tokens).logits)  # The packing ended with that call.
+
+
+@pytest.mark.parametrize(
+    ("name", "positions"), [("llama", [*range(5), *range(20, 28)]), ("bert", [0] * 13)]
+)
+def test_positions_that_mean_no_packing(name, positions):
+    inputs = {"input_ids": batch("none")["input_ids"], "position_ids": torch.tensor([positions])}
+    assert_agree(pair(name), inputs)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("packing", ["starts", "positions"])
+@pytest.mark.parametrize("whole", [True, False], ids=["the model", "each layer"])
+def test_compiling_flattened_samples(monkeypatch, whole, packing):
+    monkeypatch.undo()
+    torch.compiler.reset()
+    models = pair("llama")
+    for part in [models[0]] if whole else models[0].model.layers:
+        part.compile(fullgraph=True, backend="aot_eager")
+    assert_as_when_alone(models, flattened(**PACKINGS[packing]))
+
+
 def test_a_mask_of_the_users_own(device):
     mask = torch.randn(3, 1, 13, 13, device=device)
     assert_agree(pair("llama", device), batch("none", device) | {"attention_mask": mask})
@@ -219,6 +333,26 @@ def test_a_model_that_computes_with_the_mask_gets_a_dense_one(calls):
     inputs = batch("left")
     with pytest.warns(UserWarning, match="does not run on hipdnn"):
         assert_agree(pair("bloom"), inputs, inputs["attention_mask"].bool())
+
+
+@pytest.mark.parametrize("name", ["deberta-v2", "longformer", "mamba", "git"])
+def test_a_model_that_runs_no_kernel_of_ours_warns(calls, name):
+    models = pair(name)
+    with pytest.warns(UserWarning, match="does not run on hipdnn"):
+        assert_agree(models, batch("none"))
+    assert not calls
+    models[1](**batch("none"))  # Eager attention gets no warning.
+
+
+@pytest.mark.parametrize("name", ["sam_vision_model", "data2vec-vision"])
+def test_a_model_with_its_own_table_of_attention_classes(monkeypatch, name):
+    monkeypatch.undo()
+    models, images = pair(name), torch.randn(2, 3, 16, 16)
+    assert_agree(models, {"pixel_values": images})
+    with torch.profiler.profile() as profile:
+        pickle.loads(pickle.dumps(models[0]))(images)
+    attentions = {event.name for event in profile.events() if "attention" in event.name}
+    assert attentions == {"hipdnn::general_attention"}
 
 
 @pytest.mark.parametrize("reentrant", [False, True])

@@ -18,8 +18,12 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 from transformers import masking_utils
 
-# What can be asked of a tensor without reading it, unless the answer is another tensor.
-_QUESTIONS = (
+from .packing import keep_samples_apart
+
+NOT_ON_HIPDNN = "a layer that does not use Transformers' attention interface does not run on hipdnn"
+
+# Methods that do not read a tensor's elements, unless they return another tensor.
+_METADATA_METHODS = (
     *("__get__", "__set__", "dim", "size", "numel", "stride", "storage_offset"),
     *("element_size", "untyped_storage", "get_device", "to"),
 )
@@ -30,8 +34,13 @@ class Band:
     """A mask as the options of `attention`."""
 
     options: dict[str, Any]
-    keys: slice | None = None  # No query sees any outside these, to which the rest refers.
-    mask: Tensor | None = None  # The rest, such as [B, 1, 1, keys] for padding on the left.
+    keys: slice | None = None  # The only keys that any query sees. The other fields index these.
+    mask: Tensor | None = None  # What no option says, such as [B, 1, 1, keys] for left padding.
+
+    def packed(self, starts: Tensor, longest: int) -> Band:
+        """The same band inside each of the sequences that begin at `starts`."""
+        sequences = {"cu_seqlens_q": starts, "cu_seqlens_kv": starts}
+        return Band(self.options | sequences | {"max_seqlen_q": longest, "max_seqlen_kv": longest})
 
 
 class BandMask(Tensor):  # type: ignore[misc]
@@ -47,14 +56,14 @@ class BandMask(Tensor):  # type: ignore[misc]
         name, kwargs = getattr(function, "__name__", ""), kwargs or {}
         if name in ("contiguous", "detach"):
             return args[0]
-        if name in _QUESTIONS or name.startswith(("is_", "_is_")):
+        if name in _METADATA_METHODS or name.startswith(("is_", "_is_")):
             with torch._C.DisableTorchFunctionSubclass():
                 result = function(*args, **kwargs)
             if result is args[0] or not isinstance(result, Tensor):
                 return result
         warnings.warn(
-            "the model computes with the attention mask itself, so the mask is made dense, and a "
-            "layer that does not use Transformers' attention interface does not run on hipdnn",
+            "the model computes with the attention mask itself, so the mask is made dense, and "
+            + NOT_ON_HIPDNN,
             stacklevel=2,
         )
         args, kwargs = tree_map_only(BandMask, lambda mask: mask.dense(), (args, kwargs))
@@ -63,7 +72,7 @@ class BandMask(Tensor):  # type: ignore[misc]
 
 @dataclasses.dataclass
 class _Rule:
-    """What a mask function comes to. Bounds count from the key at the query's own position."""
+    """A mask function as a window and packed sequences. Bounds count from the query's position."""
 
     left: int | None = None
     right: int | None = None
@@ -94,7 +103,9 @@ class _Rule:
             case "sliding_window_bidirectional_overlay":
                 self.narrow(held["sliding_window"], held["sliding_window"])
             case "packed_sequence_mask_function":
-                self.sequences = held["packed_sequence_mask"]
+                # Both numberings rise along the row, so their sum changes wherever either does.
+                sequences = held["packed_sequence_mask"]
+                self.sequences = sequences if self.sequences is None else self.sequences + sequences
             case "remap_positions_for_packed_sequence":
                 self.counts_by_position_ids = True
                 return self.include(held["mask_function"])
@@ -109,6 +120,7 @@ def _tighter(bound: int | None, other: int | None) -> int | None:
 
 def make_mask(**arguments: Any) -> Any:
     """Transformers' mask interface. What is no band gets the dense mask of eager attention."""
+    arguments = keep_samples_apart(arguments)
     dense = functools.partial(
         masking_utils.eager_mask, **{**arguments, "allow_is_bidirectional_skip": False}
     )
@@ -118,7 +130,7 @@ def make_mask(**arguments: Any) -> Any:
     if torch.compiler.is_compiling():
         return band
     size = arguments["batch_size"], 1, arguments["q_length"], arguments["kv_length"]
-    # NaN, so that whatever reads the memory behind our back does not take it for a mask.
+    # NaN, so that code which bypasses __torch_function__ cannot take the memory for a valid mask.
     blank = torch.full((), torch.nan, dtype=arguments.get("dtype"), device=arguments.get("device"))
     mask = Tensor._make_subclass(BandMask, blank.expand(size))
     mask.band, mask.dense = band, functools.cache(dense)
@@ -195,12 +207,7 @@ def _add_padding(band: Band, kept: Tensor, takes_lengths: bool) -> None:
 
 
 def _packed(rule: _Rule, sequences: Tensor) -> Band:
-    """The rows of the batch go end to end too."""
-    batch, length = sequences.shape
-    rows = torch.arange(batch, device=sequences.device)[:, None]
-    _, lengths = (sequences + rows * (length + 1)).unique_consecutive(return_counts=True)
-    starts = torch.nn.functional.pad(lengths.cumsum(0), (1, 0)).int()
-    options = _window(rule, "top_left")
-    for side in ("q", "kv"):
-        options |= {f"cu_seqlens_{side}": starts, f"max_seqlen_{side}": int(lengths.max())}
-    return Band(options)
+    """Lays the rows of the batch end to end too."""
+    is_first = sequences.diff(prepend=sequences[:, :1] - 1) != 0
+    starts = torch.cat([is_first.flatten(), is_first.new_ones(1)]).nonzero().flatten().int()
+    return Band(_window(rule, "top_left")).packed(starts, int(starts.diff().max()))

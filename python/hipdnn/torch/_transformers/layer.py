@@ -1,39 +1,22 @@
-"""hipdnn as an attention implementation of Hugging Face Transformers."""
+"""The function that each attention layer of a model calls."""
 
 from __future__ import annotations
 
-import inspect
 import warnings
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from .._errors import UnsupportedGraphError
-from ._attention import attention
+from ..._errors import UnsupportedGraphError
+from .._attention import attention
+from .masks import Band, BandMask
 
-# What some models pass that changes the result, and that we do not serve.
+# Arguments of some models that change the result, and that we do not support.
 _REFUSED = ("indices", "block_indices", "head_mask", "sinks")
 
 
-def register_transformers() -> None:
-    """Lets a model of Transformers take `attn_implementation="hipdnn"`."""
-    try:
-        import transformers
-        from transformers import masking_utils
-    except ImportError as error:
-        raise ImportError("this needs Transformers: pip install transformers") from error
-    if "q_length" not in inspect.signature(masking_utils.eager_mask).parameters:
-        raise ImportError(
-            f"Transformers {transformers.__version__} is too old: pip install -U transformers"
-        )
-    from ._transformers_masks import make_mask
-
-    transformers.AttentionInterface.register("hipdnn", _attend)
-    transformers.AttentionMaskInterface.register("hipdnn", make_mask)
-
-
-def _attend(
+def attend(
     module: torch.nn.Module,
     query: Tensor,
     key: Tensor,
@@ -49,21 +32,21 @@ def _attend(
 ) -> tuple[Tensor, None]:
     """Transformers' attention interface: from [B, H, S, D] to [B, S, H, D], with no weights.
 
-    The mask holds a layer's sliding window and its packing, so the arguments for those are unused.
+    The mask holds a layer's sliding window, so the argument for that is unused.
     """
-    from ._transformers_masks import Band, BandMask
-
-    _check(module, attention_mask, others)
+    _check(module, others)
     band = attention_mask.band if isinstance(attention_mask, BandMask) else attention_mask
     if attention_mask is None:  # As in Transformers' "sdpa", the layer then says if it is causal.
         is_causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
-        is_cut = is_causal and query.shape[2] > 1
-        band = Band({"causal": True, "alignment": "top_left"} if is_cut else {})
-    elif not isinstance(band, Band):
+        hides_keys = is_causal and query.shape[2] > 1
+        band = Band({"causal": True, "alignment": "top_left"} if hides_keys else {})
+    if not isinstance(band, Band):
         band = Band({}, mask=attention_mask)
+    elif "cu_seqlens_q" not in band.options:
+        band = _with_samples(band, query, key, position_bias, others.get("cu_seq_lens_q"))
+    elif position_bias is not None:
+        band = Band({}, mask=attention_mask.dense())
     is_packed = "cu_seqlens_q" in band.options
-    if is_packed and position_bias is not None:
-        band, is_packed = Band({}, mask=attention_mask.dense()), False
 
     if band.keys is not None:
         key, value = key[:, :, band.keys], value[:, :, band.keys]
@@ -84,11 +67,23 @@ def _attend(
     return o.contiguous(), None
 
 
-def _check(module: torch.nn.Module, mask: Any, others: dict[str, Any]) -> None:
-    refused = [name for name in _REFUSED if others.get(name) is not None]
-    if mask is None and others.get("cu_seq_lens_k") is not None:
-        refused.append("cu_seq_lens_k with no mask")
-    if refused:
+def _with_samples(
+    band: Band, query: Tensor, key: Tensor, bias: Tensor | None, starts: Tensor | None
+) -> Band:
+    """Adds the packed samples to a band that was made without a record of the model's call."""
+    batch, _, length, _ = query.shape
+    if starts is None or len(starts) <= batch + 1:
+        return band
+    is_padded = band.mask is not None or "seq_len_kv" in band.options
+    if is_padded or bias is not None or key.shape[2] != length:
+        raise UnsupportedGraphError(
+            "this layer cannot combine cu_seq_lens_q with padding, cached keys or a position bias"
+        )
+    return band.packed(starts.to(query.device, torch.int32), length)
+
+
+def _check(module: torch.nn.Module, others: dict[str, Any]) -> None:
+    if refused := [name for name in _REFUSED if others.get(name) is not None]:
         raise UnsupportedGraphError(
             f"{type(module).__name__} passes {refused[0]}, which hipdnn's attention does not take: "
             'use attn_implementation="eager"'

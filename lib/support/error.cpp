@@ -1,9 +1,11 @@
 #include "support/error.hpp"
 
+#include "support/printable.hpp"
+
 namespace hipdnn {
 
 Error::Error(hipdnnStatus_t status, const std::string& message)
-    : std::runtime_error(message), status_(status) {}
+    : std::runtime_error(printable(message)), status_(status) {}
 
 std::ostringstream text_stream() {
   std::ostringstream text;

@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "support/log_callbacks.hpp"
+#include "support/printable.hpp"
 #include "support/text.hpp"
 
 namespace hipdnn {
@@ -50,6 +51,13 @@ void set_log_to_stderr(bool is_enabled) { is_stderr_enabled = is_enabled; }
 
 void write_log(hipdnnSeverity_t severity, std::string_view message) noexcept {
   static std::FILE* const file = configured_file();
+  std::string line;
+  try {
+    line = printable(message);
+    message = line;
+  } catch (const std::bad_alloc&) {
+    message = "the host is out of memory";
+  }
   if (file != stderr || is_stderr_enabled) {
     std::fprintf(file, "[hipdnn] %s: %.*s\n", kLevelNames[severity], int(message.size()),
                  message.data());

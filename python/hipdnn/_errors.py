@@ -3,6 +3,12 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Iterable
+
+
+def plain(text: object) -> str:
+    """Text with its control characters escaped, so that a name cannot drive a terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
 
 
 class ErrorCode(enum.Enum):
@@ -19,17 +25,29 @@ class ErrorCode(enum.Enum):
 
 
 class HipdnnError(RuntimeError):
-    """Any failure. `status` is the C status (a `backend.Status`) if the library reported it."""
+    """Any failure. `status` is the C status (a `backend.Status`) if the library reported it.
+
+    Control characters in the message are escaped, since it may quote a name from a file. Each of
+    `details` is printed on a line of its own.
+    """
 
     __module__ = "hipdnn"
     code = ErrorCode.HIPDNN_BACKEND_ERROR
 
     def __init__(
-        self, message: str, code: ErrorCode | None = None, status: int | None = None
+        self,
+        message: str,
+        code: ErrorCode | None = None,
+        status: int | None = None,
+        details: Iterable[object] = (),
     ) -> None:
-        super().__init__(message)
+        super().__init__(plain(message))
+        self._details = tuple(map(plain, details))
         self.code = code or self.code
         self.status = status
+
+    def __str__(self) -> str:
+        return "\n".join((super().__str__(), *self._details))
 
 
 class InvalidGraphError(HipdnnError, ValueError):

@@ -13,8 +13,11 @@ from ..ops import Operation
 from ..ops.enums import WireEnum
 from ..ops.fields import Field, Kind, Need
 from ..ops.tensor import DEFAULT_ALIGNMENT, Tensor, convert_scalar
+from . import validation
 from .extensions import to_custom_op, uses_extension
+from .validation import check_unique_uids as check_unique_uids
 from .validation import is_set
+from .validation import sort_nodes as sort_nodes
 
 if TYPE_CHECKING:
     from .graph import Graph
@@ -37,6 +40,30 @@ GRAPH_DATA_TYPES = {
     "intermediate_data_type": Attribute.OPERATIONGRAPH_INTERMEDIATE_DATA_TYPE_EXT,
     "io_data_type": Attribute.OPERATIONGRAPH_IO_DATA_TYPE_EXT,
 }
+
+
+def check_nodes(nodes: Sequence[Operation]) -> None:
+    validation.check_node_count(nodes)
+    for node in nodes:
+        validation.check_fields(node)
+
+
+def lower_graph(graph: Graph, *, assign_uids: bool = True) -> Descriptor:
+    """Sorts the nodes and infers what is unset. Returns a descriptor that is not finalized."""
+    check_nodes(graph.nodes)
+    validation.check_data_types(graph, GRAPH_DATA_TYPES, "the graph")
+    check_unique_uids(validation.tensors_of(graph.nodes))
+    graph.nodes[:] = sort_nodes(graph.nodes)
+    for node in graph.nodes:
+        validation.infer(
+            node, graph.io_data_type, graph.intermediate_data_type, graph.compute_data_type
+        )
+    uids = choose_uids(validation.tensors_of(graph.nodes))
+    descriptor = lower(graph, uids)
+    if assign_uids:
+        for tensor, uid in uids.items():
+            tensor.uid = uid
+    return descriptor
 
 
 def choose_uids(tensors: Sequence[Tensor]) -> dict[Tensor, int]:

@@ -12,6 +12,7 @@ import numpy as np
 from .._errors import ErrorCode, InvalidGraphError
 from ..ops import DataType, Operation
 from ..ops.fields import Field, Kind, Need, Role
+from ..ops.operation import tensors_of as tensors_of
 from ..ops.tensor import Tensor
 
 _MOST_NODES = 65536
@@ -19,18 +20,6 @@ _MOST_NODES = 65536
 
 def node_label(node: Operation) -> str:
     return f'{node.schema.call} "{node.name}"'
-
-
-def tensors_of(nodes: Iterable[Operation]) -> list[Tensor]:
-    """Each tensor once, in order of first use, followed by its ragged offsets."""
-    found: dict[Tensor, None] = {}
-    for node in nodes:
-        for _, port in node.ports():
-            tensor: Tensor | None = port
-            while tensor is not None and tensor not in found:
-                found[tensor] = None
-                tensor = tensor.ragged_offset
-    return list(found)
 
 
 def check_node_count(nodes: Sequence[Operation]) -> None:

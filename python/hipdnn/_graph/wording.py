@@ -4,14 +4,10 @@ from __future__ import annotations
 
 import enum
 
+from .._errors import plain as plain
 from ..ops import Operation
 from ..ops.fields import Kind, Need, Role
 from ..ops.tensor import Tensor
-
-
-def plain(text: object) -> str:
-    """Text with its control characters spelled out, so that a name can only be read."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
 
 
 def tensor_name(tensor: Tensor) -> str:

@@ -86,7 +86,7 @@ def check(status: int) -> None:
     status = Status(status)
     text = ffi.new("char[]", lib.HIPDNN_ERROR_STRING_MAX_LENGTH)
     lib.hipdnnGetLastErrorString(text, len(text))
-    message = ffi.string(text).decode(errors="replace") or status.name
+    message, *details = (ffi.string(text).decode(errors="replace") or status.name).split("\n")
     error: type[HipdnnError] = ExecutionError
     if status.name.startswith("BAD_PARAM"):
         error = InvalidGraphError
@@ -94,7 +94,7 @@ def check(status: int) -> None:
         error = UnsupportedGraphError
     elif status is Status.NOT_INITIALIZED:  # A call out of order, or no driver or compiler.
         error = HipdnnError
-    raise error(message, status=status)
+    raise error(message, status=status, details=details)
 
 
 def read_sized(function: Callable[..., int], *arguments: Any) -> bytes:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import ml_dtypes
 import numpy as np
 
-from . import DataType
+from .enums import DataType
 
 
 class _Names(NamedTuple):

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from .enums import DataType
+from .shapes import packed_strides as packed_strides
 
 if TYPE_CHECKING:
     from hipdnn.ops.tensor import Tensor
@@ -55,16 +56,6 @@ def window_counts(
         max((size + pre + post - window) // max(stride, 1) + 1, 1)
         for size, window, pre, post, stride in axes
     ]
-
-
-def packed_strides(dim: Sequence[int], order: Sequence[int] | None = None) -> list[int]:
-    """Strides that leave no gap. `order` lists the axes from the outermost; None is row-major."""
-    stride = [0] * len(dim)
-    step = 1
-    for axis in reversed(range(len(dim)) if order is None else order):
-        stride[axis] = step
-        step *= max(dim[axis], 1)
-    return stride
 
 
 def layout_order(stride: Sequence[int]) -> list[int]:

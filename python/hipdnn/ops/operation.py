@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, Self
 
@@ -48,6 +48,11 @@ class Operation:
         """The object itself, since a node and its attributes are one."""
         return self
 
+    @property
+    def label(self) -> str:
+        """What messages call the node."""
+        return f'{self.schema.call} "{self.name}"'
+
     def ports(self, role: Role | None = None) -> Iterator[tuple[Field, Tensor]]:
         """Each tensor that is set, with its field: all of them, or those of one role."""
         for field in self._port_fields(role):
@@ -79,6 +84,9 @@ class Operation:
         return self
 
     def _fills_outputs(self) -> bool:
+        return self.fills_outputs()
+
+    def fills_outputs(self) -> bool:
         """Whether running it writes every element of its outputs."""
         return True
 
@@ -93,3 +101,15 @@ class Operation:
         It judges nothing: from inputs that break a rule it makes any shape, so that the library
         gets to name the rule.
         """
+
+
+def tensors_of(nodes: Iterable[Operation]) -> list[Tensor]:
+    """Each tensor once, in order of first use, followed by its ragged offsets."""
+    found: dict[Tensor, None] = {}
+    for node in nodes:
+        for _, port in node.ports():
+            tensor: Tensor | None = port
+            while tensor is not None and tensor not in found:
+                found[tensor] = None
+                tensor = tensor.ragged_offset
+    return list(found)

@@ -122,7 +122,7 @@ class _SdpaCommon(Operation):
     def _set_dropout_generator(self, probability: float, seed: Tensor, offset: Tensor) -> Self:
         return self.set_dropout_probability(probability).set_seed(seed).set_offset(offset)
 
-    def _fills_outputs(self) -> bool:
+    def fills_outputs(self) -> bool:
         return self.cu_seqlens_q is None and self.cu_seqlens_kv is None
 
     def _statistics(self) -> tuple[Tensor | None, ...]:

@@ -14,10 +14,10 @@ from typing import Any, Self
 import numpy as np
 
 from .._errors import ErrorCode, InvalidGraphError
-from . import DataType
 from .dtypes import FROM_NUMPY, TO_NUMPY
+from .enums import DataType
 from .fields import accessors
-from .inference import packed_strides
+from .shapes import packed_strides
 
 Scalar = bool | int | float | np.generic
 
@@ -113,12 +113,12 @@ class Tensor:
         data_type = self.data_type
         if isinstance(value, np.generic):
             if value.dtype not in FROM_NUMPY:
-                raise InvalidGraphError(f"{self._label()}: a value cannot be {value.dtype}")
+                raise InvalidGraphError(f"{self.label}: a value cannot be {value.dtype}")
             data_type = FROM_NUMPY[value.dtype]
         elif data_type is DataType.NOT_SET:
             natural = {bool: DataType.BOOLEAN, int: DataType.INT64}
             data_type = natural.get(type(value), DataType.FLOAT)
-        self.value = convert_scalar(value, data_type, self._label())
+        self.value = convert_scalar(value, data_type, self.label)
         self.data_type, self.dim, self.stride = data_type, [1], [1]
         self.is_runtime_parameter = scalar_type is ScalarType.RUNTIME_PARAM
         return self
@@ -150,30 +150,35 @@ class Tensor:
         """Raises `InvalidGraphError` unless the description is complete and consistent."""
         self._check_complete()
         if min(self.dim) < 1:
-            raise InvalidGraphError(f"{self._label()}: dims {self.dim} must all be positive")
+            raise InvalidGraphError(f"{self.label}: dims {self.dim} must all be positive")
         if self.is_virtual and self.get_is_pass_by_value():
-            raise InvalidGraphError(f"{self._label()} cannot be both virtual and passed by value")
+            raise InvalidGraphError(f"{self.label} cannot be both virtual and passed by value")
         if self.alignment < 1:
-            raise InvalidGraphError(f"{self._label()}: alignment {self.alignment} must be positive")
+            raise InvalidGraphError(f"{self.label}: alignment {self.alignment} must be positive")
 
     def _check_complete(self) -> None:
         """Checks what a tensor descriptor needs."""
         if not isinstance(self.data_type, DataType):
-            raise InvalidGraphError(f"{self._label()}: {self.data_type!r} is not a DataType")
+            raise InvalidGraphError(f"{self.label}: {self.data_type!r} is not a DataType")
         if self.data_type is DataType.NOT_SET:
             raise InvalidGraphError(
-                f"{self._label()} has no data type: set its own, or the graph's "
+                f"{self.label} has no data type: set its own, or the graph's "
                 f"{'intermediate' if self.is_virtual else 'io'}_data_type",
                 ErrorCode.ATTRIBUTE_NOT_SET,
             )
         if not self.dim:
-            raise InvalidGraphError(f"{self._label()} has no dims", ErrorCode.ATTRIBUTE_NOT_SET)
+            raise InvalidGraphError(f"{self.label} has no dims", ErrorCode.ATTRIBUTE_NOT_SET)
         if len(self.stride) != len(self.dim):
             raise InvalidGraphError(
-                f"{self._label()}: strides {self.stride} must be as many as the dims {self.dim}"
+                f"{self.label}: strides {self.stride} must be as many as the dims {self.dim}"
             )
 
     def _label(self) -> str:
+        return self.label
+
+    @property
+    def label(self) -> str:
+        """What messages call the tensor."""
         if self.name:
             return f'tensor "{self.name}"'
         return "an unnamed tensor" if self.uid is None else f"tensor {self.uid}"

@@ -19,11 +19,29 @@ def packed_strides(dim: Sequence[int], order: Sequence[int] | None = None) -> li
     return stride
 
 
-def window_count(size: int, window: int, stride: int, padding: int, dilation: int = 1) -> int:
-    """How many times a sliding window fits on an axis. `padding` is that of both ends together."""
-    return (size + padding - dilation * (window - 1) - 1) // stride + 1
+def dense_strides(
+    dim: Sequence[int], like_dim: Sequence[int], like_stride: Sequence[int]
+) -> list[int]:
+    """Strides that leave no gap, with the axes nested as those of another array are."""
+    # The stride of an axis that is broadcast or has one element says nothing: it stays put.
+    telling = [axis for axis, size in enumerate(like_dim) if size > 1 and like_stride[axis]]
+    nested = iter(sorted(telling, key=lambda axis: -abs(like_stride[axis])))
+    return packed_strides(
+        dim, [next(nested) if axis in telling else axis for axis in range(len(dim))]
+    )
 
 
-def covered_size(count: int, window: int, stride: int, padding: int, dilation: int = 1) -> int:
-    """The smallest size whose `window_count` is `count`."""
-    return (count - 1) * stride + dilation * (window - 1) + 1 - padding
+def window_counts(
+    sizes: Sequence[int],
+    window: Sequence[int],
+    pre_padding: Sequence[int],
+    post_padding: Sequence[int],
+    stride: Sequence[int],
+    dilation: Sequence[int],
+) -> list[int]:
+    """How many times a sliding window fits on each padded axis. Under 1 means that it does not."""
+    axes = zip(sizes, window, pre_padding, post_padding, stride, dilation, strict=False)
+    return [
+        (size + pre + post - spacing * (taps - 1) - 1) // step + 1
+        for size, taps, pre, post, step, spacing in axes
+    ]

@@ -59,6 +59,9 @@ HIPDNN_INLINE constexpr T ceil_div(T a, T b) {
   return (a + b - 1) / b;
 }
 
-HIPDNN_INLINE constexpr int round_up(int value, int step) { return ceil_div(value, step) * step; }
+template <class T, class Step>
+HIPDNN_INLINE constexpr T round_up(T value, Step step) {
+  return ceil_div(value, T(step)) * T(step);
+}
 
 }  // namespace hipdnn

@@ -22,7 +22,7 @@ class Arena {
   template <class T>
   T* array(i64 count) {
     T* const piece = reinterpret_cast<T*>(base_ + used_);
-    used_ += ceil_div<size_t>(count * sizeof(T), kCacheLineBytes) * kCacheLineBytes;
+    used_ += round_up(count * sizeof(T), kCacheLineBytes);
     return piece;
   }
 

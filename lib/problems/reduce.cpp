@@ -213,12 +213,15 @@ Problem resample(const Work& work, Port source_port, Port result_port) {
   sweep.args.pooling = pooling_of<Op>(node);
   sweep.add(kIndex, kForward ? work.operand(Op::index) : input(work, Op::index));
 
+  const Numbers& dilation = node.get(Op::dilation);
   i64 plane = 1;
   for (const int64_t size : source_dims) sweep.windows.push_back(same_index(size));
   for (size_t axis = source_dims.size() - 1; axis >= 2; --axis) {
-    sweep.windows[axis] = {.size = node.get(Op::window)[axis - 2],
+    const i64 size = node.get(Op::window)[axis - 2];
+    sweep.windows[axis] = {.size = size,
                            .stride = node.get(Op::stride)[axis - 2],
                            .padding = node.get(Op::pre_padding)[axis - 2],
+                           .dilation = dilation.empty() || size == 1 ? 1 : dilation[axis - 2],
                            .source_size = source_dims[axis],
                            .plane_stride = plane};
     plane *= (kForward ? source_dims : sweep.dims)[axis];
@@ -235,8 +238,8 @@ bool has_large_windows(const Sweep& pool) {
   for (size_t axis = 2; axis < pool.dims.size(); ++axis) {
     const Window& window = pool.windows[axis];
     const i64 count = pool.dims[axis];
-    if (window.padding > 0 || (count - 1) * window.stride + window.size > window.source_size ||
-        (count > 1 && window.stride < window.size)) {
+    if (window.padding > 0 || (count - 1) * window.stride + window.extent() > window.source_size ||
+        (count > 1 && window.stride < window.extent())) {
       return false;
     }
     taps *= window.size;
@@ -255,7 +258,7 @@ Sweep over_windows(const Sweep& pool) {
   for (size_t axis = 2; axis < pool.dims.size(); ++axis) {
     sweep.dims.push_back(pool.windows[axis].size);
     sweep.is_reduced.push_back(true);
-    strides.push_back(pool.views[kX].strides[axis]);
+    strides.push_back(pool.views[kX].strides[axis] * pool.windows[axis].dilation);
     strides[axis] *= pool.dims[axis] > 1 ? pool.windows[axis].stride : 0;
   }
   sweep.args.fold =

@@ -95,10 +95,10 @@ def test_integers_past_2_to_the_53_are_exact(mode, formula):
     np.testing.assert_array_equal(reduce(x, ReductionMode[mode], [3, 1]).ravel(), formula(x, 1))
 
 
-def test_the_first_nan_wins_a_window():
+def test_the_last_nan_wins_a_window():
     y, index = max_pool(np.array([[[1, np.nan, 5, np.nan, 2, 7, 7, 0]]], np.float32), 4)
     np.testing.assert_array_equal(y, [np.nan, 7])
-    np.testing.assert_array_equal(index, [1, 5])
+    np.testing.assert_array_equal(index, [3, 5])
 
 
 def test_indices_past_2_to_the_24_are_exact():

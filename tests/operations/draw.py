@@ -174,20 +174,22 @@ def norm(name, seed):
         yield getattr(nodes, name)(style, x, optional, **options)
 
 
-def resample(seed, backward=False):
+def resample(seed, backward=False, most_dilation=1):
     draw = Draw("resample", seed)
     style, mode, rank = draw.style(), draw.turn(POOLINGS), draw.pick([2, 2, 1, 3])
     zero_pad = draw.chance(0.4)
     index = "INT32" if mode == "MAXPOOL" and (backward or draw.chance(0.7)) else None
     for _ in range(CASES_PER_SEED):
         window, stride = draw.integers(1, 4, rank), draw.integers(1, 3, rank)
-        pre, post = ([draw.pick(range(size)) for size in window] for _ in range(2))
+        dilation = draw.integers(1, most_dilation, rank)
+        extents = [d * (r - 1) + 1 for d, r in zip(dilation, window, strict=True)]
+        pre, post = ([draw.pick(range(size)) for size in extents] for _ in range(2))
         extra = draw.integers(0, (70, 14, 5)[rank - 1], rank)
-        axes = zip(window, pre, post, extra, strict=True)
+        axes = zip(extents, pre, post, extra, strict=True)
         x = [draw.size(3), draw.size(33), *(max(r - p - q, 1) + more for r, p, q, more in axes)]
         case = nodes.resample(
             style, mode, x, window, stride=stride, pre=pre, post=post, zero_pad=zero_pad,
-            index=index, values=draw.pick([None, small_integers]),
+            dilation=dilation, index=index, values=draw.pick([None, small_integers]),
         )  # fmt: skip
         yield nodes.resample_backward(case) if backward else case
 

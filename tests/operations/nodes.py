@@ -260,12 +260,15 @@ def rmsnorm_backward(style, x, optional=True, mean=0.5, axes=1):
 
 
 def resample(
-    style, mode, x, window, *, stride=1, pre=0, post=None, zero_pad=False, index=None, values=None
-):
+    style, mode, x, window, *, stride=1, pre=0, post=None, dilation=1, zero_pad=False, index=None,
+    values=None,
+):  # fmt: skip
     """`index` is the type of max pooling's index, if it has one."""
     post = pre if post is None else post
-    window, stride, pre, post = (_each(value, x[2:]) for value in (window, stride, pre, post))
-    y = [*x[:2], *map(_output_size, x[2:], window, stride, pre, post)]
+    window, stride, pre, post, dilation = (
+        _each(value, x[2:]) for value in (window, stride, pre, post, dilation)
+    )
+    y = [*x[:2], *map(_output_size, x[2:], window, stride, pre, post, dilation)]
     case = Case(style)
     pooled, winners = case.graph.resample(
         case.input("x", x, values=values),
@@ -275,6 +278,7 @@ def resample(
         stride=stride,
         pre_padding=pre,
         post_padding=post,
+        dilation=dilation if max(dilation) > 1 else None,
         generate_index=bool(index),
     )
     case.output(pooled, "y", y)
@@ -290,7 +294,7 @@ def resample_backward(forward):
         winners, *_ = Experiment(forward).expected[node.index.uid]
         index = case.input("index", node.y.dim, node.index.data_type.name, winners)
     names = ("resample_mode", "padding_mode", "window", "stride", "pre_padding", "post_padding")
-    settings = {name: getattr(node, name) for name in names}
+    settings = {name: getattr(node, name) for name in (*names, "dilation")}
     dx = case.graph.resample_bwd(case.input("dy", node.y.dim), index=index, **settings)
     case.output(dx, "dx", node.x.dim)
     return case

@@ -25,6 +25,19 @@ def test_backward(engine, seed):
     check(engine, *draw.resample(seed, backward=True))
 
 
+@on_devices("seed", range(40), gpu=5, simulated=2, full=3)
+def test_dilated_windows(engine, seed):
+    check(engine, *(case for back in (False, True) for case in draw.resample(seed, back, 4)))
+
+
+@on_devices("mode", MODES, gpu=3, simulated=1, full=2)
+def test_taps_that_lie_farther_apart_than_a_pack_is_wide(engine, mode):
+    options = {"dilation": 150, "pre": 290, "post": 211, "zero_pad": True}
+    shapes = [([1, 2, 333], 1), ([1, 2, 333], 7), ([1, 2, 5], 11), ([1, 2, 400], 170)]
+    for x, stride in shapes:
+        check(engine, *both_ways(Style(), mode, x, 3, stride=stride, **options))
+
+
 @on_devices("zero_pad", [True, False], gpu=2, simulated=0, full=2)
 def test_padding_wins_only_as_zero(engine, zero_pad):
     options = {"pre": 1, "zero_pad": zero_pad, "values": lambda rng, dims: -positive(rng, dims)}
@@ -83,20 +96,22 @@ SMALL_WINDOWS = {
     "mean": (Style(), MODES[1], [2, 3, 7, 12], (3, 5), {"stride": (3, 1), "pre": (0, 2)}),
     "shifted": (LAST.but(shifted=True), MODES[0], [2, 16, 5, 6], 2, {"stride": 2}),
     "thirds": (HALF, MODES[2], [2, 3, 4, 20], 2, {"stride": 3, "pre": 3, "post": 4}),
+    "dilated": (HALF, MODES[0], [2, 3, 9, 32], 3, {"pre": 2, "dilation": 2}),
+    "dilated-mean": (LAST, MODES[1], [2, 8, 9, 8], 2, {"stride": 2, "pre": 2, "dilation": 3}),
     "volumes": (LAST, MODES[2], [1, 12, 5, 4, 5], 3, {"stride": 2, "pre": 1}),
 }
 
 
-@on_devices("name", SMALL_WINDOWS.keys(), gpu=6, simulated=2, full=4)
+@on_devices("name", SMALL_WINDOWS.keys(), gpu=8, simulated=2, full=6)
 def test_small_windows(engine, name):
     style, mode, x, window, options = SMALL_WINDOWS[name]
     check(engine, *both_ways(style, mode, x, window, values=small_integers, **options))
 
 
-@on_devices("style", {"half": HALF}, gpu=1, simulated=1)
-def test_the_first_nan_wins(engine, style):
+@on_devices("window", [3, 8], gpu=2, simulated=2)
+def test_the_last_nan_wins(engine, window):
     x = np.resize([1, np.nan, 5, np.nan, 2, 9, 3, 4, 8, 0, 7], (2, 3, 9, 32))
-    forward, _ = both_ways(style, "MAXPOOL", x.shape, 3, stride=2, pre=1, values=x)
+    forward, _ = both_ways(HALF, "MAXPOOL", x.shape, window, stride=2, pre=1, values=x)
     check(engine, forward)
 
 
@@ -113,6 +128,11 @@ def test_large_windows_with_a_bias_after(engine, name):
     style, mode, x, window = LARGE_WINDOWS[name]
     case = nodes.resample(style, mode, x, window, stride=window)
     check(engine, nodes.then(case, "ADD", operand=[1, x[1], 1, 1]))
+
+
+@on_devices("mode", MODES[:2], gpu=2, simulated=1)
+def test_large_dilated_windows(engine, mode):
+    check(engine, nodes.resample(HALF, mode, [1, 3, 70, 47], 16, stride=33, dilation=(2, 3)))
 
 
 @on_devices("width", [20, 2**27], gpu=2, simulated=2)

@@ -97,13 +97,16 @@ struct Fold {
   enum class Finish : u8 { none, mean, root, block_scale } finish;
 };
 
-// How one axis of the result maps to the other tensors. Pooling's window o covers `size` positions
-// from o * stride - padding. A block of scales is a window too.
+// How one axis of the result maps to the other tensors. Pooling's window o has `size` taps,
+// `dilation` apart, from o * stride - padding on. A block of scales is a window too.
 template <class Index>
 struct WindowOf {
-  Index size, stride, padding;
+  Index size, stride, padding, dilation;
   Index source_size;   // of the tensor that is read
   Index plane_stride;  // what a step along the unpooled tensor adds to an index
+
+  // The positions from the first tap to the last.
+  HIPDNN_INLINE constexpr Index extent() const { return (size - 1) * dilation + 1; }
 };
 using Window = WindowOf<i64>;
 

@@ -21,6 +21,20 @@ HIPDNN_INLINE typename Device::Real window_volume(const Run<Device>& run) {
   return volume;
 }
 
+// The first of the positions `from`, `from + dilation`, ... that is at least `least`.
+template <class Index>
+HIPDNN_INLINE Index first_tap(Index from, Index dilation, Index least) {
+  if (dilation == 1) return greater(from, least);
+  return from + divided(greater<Index>(least - from, 0) + dilation - 1, dilation) * dilation;
+}
+
+// How many taps of a window lie in 0..size - 1, or 1 if none does. The window starts at `start`.
+template <class Index>
+HIPDNN_INLINE Index taps_inside(Index start, Index extent, Index dilation, Index size) {
+  const Index span = lesser(size, start + extent) - first_tap<Index>(start, dilation, 0);
+  return divided(greater<Index>(span, 1) + dilation - 1, dilation);
+}
+
 // One place in the windows of a run. It is padding for the lanes outside first..end - 1.
 template <class Index>
 struct Tap {
@@ -41,10 +55,12 @@ HIPDNN_INLINE void for_each_tap(const Run<Device>& run, const Tap<Index>& outer,
     for_each_tap<kAxis + 1>(run, tap, visit);
   } else {
     const auto window = run.window(kAxis);
-    const Index start = run.at[kAxis] * window.stride - window.padding, stop = start + window.size;
+    const Index start = run.at[kAxis] * window.stride - window.padding;
+    const Index stop = start + window.extent(), dilation = window.dilation;
     const Index reach = run.lies_on(kAxis) ? (run.count - 1) * window.stride : 0;
-    const Index end = clamped(window.source_size + 1, start + 1, stop);
-    for (Index i = clamped(-reach - 1, start, stop - 1); i < end; ++i) {
+    const Index end = clamped(window.source_size + dilation, start + 1, stop);
+    for (Index i = lesser(first_tap(start, dilation, -reach - dilation), stop - 1); i < end;
+         i += dilation) {
       Tap<Index> tap = outer;
       tap.offset += i * run.stride(kX, kAxis);
       tap.position += i * window.plane_stride;
@@ -56,7 +72,7 @@ HIPDNN_INLINE void for_each_tap(const Run<Device>& run, const Tap<Index>& outer,
             int(lesser<Index>(tap.end, divided(window.source_size - 1 - i, window.stride) + 1));
         // If x lies between two lanes, the next tap is the one that brings the earlier lane to it.
         if (i + tap.first * window.stride >= window.source_size)
-          i = -(tap.first - 1) * window.stride - 1;
+          i = first_tap(i, dilation, -(tap.first - 1) * window.stride) - dilation;
       }
       for_each_tap<kAxis + 1>(run, tap, visit);
     }
@@ -92,7 +108,7 @@ HIPDNN_INLINE void pool(const Run<Device>& run) {
               tap.first, tap.end, Device::broadcast(first_position) + lanes * spacing,
               Device::broadcast(pooling == Pooling::max ? kNothing : kPadding));
           const auto choose = [=](auto winner, auto position, auto best, auto x) {
-            const auto wins = (winner == kNothing) | (x > best) | ((x != x) & (best == best));
+            const auto wins = (winner == kNothing) | (x > best) | (x != x);
             return wins ? position : winner;
           };
           winner = each(choose, winner, position, result, x);
@@ -116,7 +132,7 @@ template <class Index>
 struct Cover {
   Index dy_offset, index_offset;  // of lane `first`
   int first, end;
-  Index place;     // of the lanes in their windows, on the axis of the run
+  Index tap;       // of the lanes in their windows, on the axis of the run
   Index elements;  // of x in such a window, over the other axes
 };
 
@@ -138,22 +154,28 @@ HIPDNN_INLINE void for_each_cover(const Run<Device>& run, const Cover<Index>& ou
     Index o = lesser(window.source_size - 1, divided(padded + lanes - 1, window.stride));
     Index place = greater<Index>(padded - o * window.stride, 0);
     if (place == 0) o = lesser(o, divided(padded + window.stride - 1, window.stride));
-    for (Index first = o * window.stride + place - padded; place < window.size;) {
+    for (Index first = o * window.stride + place - padded; place < window.extent();) {
+      const Index tap = divided(place, window.dilation);
       Cover<Index> cover = outer;
       if (on_run) {
         cover.first = int(first);
         cover.end = int(lesser(lanes, first + (window.source_size - 1 - o) * window.stride + 1));
-        cover.place = place;
+        cover.tap = tap;
       } else {
         const Index start = o * window.stride - window.padding;
-        cover.elements *= lesser(run.size(kAxis), start + window.size) - greater(start, Index(0));
+        cover.elements *= taps_inside(start, window.extent(), window.dilation, run.size(kAxis));
       }
       cover.dy_offset += o * run.stride(kDy, kAxis);
       cover.index_offset += o * run.stride(kIndex, kAxis);
-      for_each_cover<kAxis + 1>(run, cover, visit);
+      if (tap * window.dilation == place) for_each_cover<kAxis + 1>(run, cover, visit);
 
-      ++place, ++first;
-      if (first == lanes || (first == window.stride && o > 0)) {
+      const Index to_next_tap = (tap + 1) * window.dilation - place;
+      place += to_next_tap, first += to_next_tap;
+      if (window.dilation > 1) {
+        const Index earlier = lesser(o, divided(first, window.stride));
+        o -= earlier, first -= earlier * window.stride;
+      }
+      if (first >= lanes || (first == window.stride && o > 0)) {
         if (o-- == 0) break;
         place += window.stride - first;
         first = 0;
@@ -178,9 +200,18 @@ HIPDNN_INLINE void pool_gradient(const Run<Device>& run) {
   }
   const Value position =
       Device::broadcast(first_position) + lanes * Device::broadcast(along.plane_stride);
-  // The elements of x before each lane, and from it on.
-  const Value before = Device::broadcast(run.column) + lanes;
-  const Value after = Device::broadcast(run.size(pack_axis) - run.column) - lanes;
+  // How many taps fit in x before each lane, and from it on.
+  Value before = Device::broadcast(run.column) + lanes;
+  Value after = Device::broadcast(run.size(pack_axis) - run.column) - lanes;
+  if (along.dilation > 1 && pooling == Pooling::mean_of_elements) {
+    HIPDNN_NO_UNROLL
+    for (int lane = 0; lane < run.count; ++lane) {
+      const Index left = run.column + lane, right = run.size(pack_axis) - 1 - left;
+      before = Device::between(0, lane, before, Device::broadcast(divided(left, along.dilation)));
+      after =
+          Device::between(0, lane, after, Device::broadcast(divided(right, along.dilation) + 1));
+    }
+  }
 
   Value dx{};
   for_each_cover<Run<Device>::kFirstAxis>(
@@ -192,8 +223,8 @@ HIPDNN_INLINE void pool_gradient(const Run<Device>& run) {
               run.device, {cover.index_offset, run.stride(kIndex), cover.first, cover.end, step});
           dy = each([](auto dy, auto a, auto b) { return a == b ? dy : 0; }, dy, index, position);
         } else if (pooling == Pooling::mean_of_elements) {
-          const Value elements = each(Least{}, before, Device::broadcast(cover.place)) +
-                                 each(Least{}, after, Device::broadcast(along.size - cover.place));
+          const Value elements = each(Least{}, before, Device::broadcast(cover.tap)) +
+                                 each(Least{}, after, Device::broadcast(along.size - cover.tap));
           dy = dy / (elements * Device::broadcast(cover.elements));
         }
         dx = dx + dy;

@@ -7,6 +7,7 @@
 //   kRank, pack_axis, pooling    how many axes there are, and two of Args
 //   kHasWholeRuns                the pack axis is a whole number of packs
 //   kIsContiguous                every tensor has stride 1 on it
+//   kMayDilate                   false if every dilation is 1
 //   is_known_unpooled(axis)      each index of the axis maps to itself
 #pragma once
 
@@ -58,10 +59,11 @@ struct Run {
     const Window& own = args.windowing.windows[axis];
     if (Device::is_known_unpooled(axis)) {
       const Index plane_stride = axis < kFirstAxis + 2 ? 0 : Index(own.plane_stride);
-      return {1, 1, 0, Index(own.source_size), plane_stride};
+      return {1, 1, 0, 1, Index(own.source_size), plane_stride};
     }
-    return {Index(own.size), Index(own.stride), Index(own.padding), Index(own.source_size),
-            Index(own.plane_stride)};
+    const Index dilation = Device::kMayDilate ? Index(own.dilation) : 1;
+    return {Index(own.size), Index(own.stride),      Index(own.padding),
+            dilation,        Index(own.source_size), Index(own.plane_stride)};
   }
 
   // The run's own elements, in a tensor with the result's dims.

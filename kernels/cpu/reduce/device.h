@@ -143,7 +143,7 @@ class SweepDevice {
   using Index = i64;
   using Value = sweep::Pack<Vector<T>, kPackVectors>;
   static constexpr int kWidth = kPackLanes<T>, kLevels = 3, kRank = kMaxAxes;
-  static constexpr bool kHasWholeRuns = false, kIsContiguous = false;
+  static constexpr bool kHasWholeRuns = false, kIsContiguous = false, kMayDilate = true;
 
   // `columns` is the main result's.
   SweepDevice(const sweep::Args& args, i64 columns)

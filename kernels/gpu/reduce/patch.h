@@ -4,6 +4,7 @@
 // which result, and the only checks left are for the tensors' edges.
 #pragma once
 
+#include "common/reduce/resample.h"
 #include "gpu/epilogue.h"
 #include "gpu/reduce/patch_launch.h"
 
@@ -85,8 +86,9 @@ class Patch {
 
   static HIPDNN_INLINE constexpr PatchAxis shape(int axis) {
     const auto digit = [=](u32 digits) { return int(digits >> 4 * axis & 15); };
-    return {Config::is_forward,      digit(Config::sizes),   digit(Config::strides),
-            digit(Config::paddings), digit(Config::results), axis == kPackAxis ? kWord : 1};
+    return {Config::is_forward,           digit(Config::sizes),     digit(Config::strides),
+            digit(Config::paddings),      digit(Config::dilations), digit(Config::results),
+            axis == kPackAxis ? kWord : 1};
   }
   // The boxes of the packs that it finds and of the words that it loads.
   static HIPDNN_INLINE constexpr Point packs() {
@@ -219,7 +221,7 @@ class Patch {
       const int start = indices.at[axis] * shape(axis).stride - shape(axis).padding;
       const int size =
           Config::is_forward ? launch_.axes[axis].source_size : launch_.axes[axis].size;
-      return greater(lesser(start + shape(axis).size, size) - greater(start, 0), 1);
+      return sweep::taps_inside(start, shape(axis).extent(), shape(axis).dilation, size);
     });
     return float(sides.volume());
   }

@@ -8,21 +8,22 @@ namespace hipdnn::gpu {
 
 struct PatchAxis {
   bool is_forward;
-  int size, stride, padding;  // of the windows
-  int results;                // going backward, a multiple of the stride
-  int word;                   // the neighbours that load together. It divides step()
+  int size, stride, padding, dilation;  // of the windows
+  int results;                          // going backward, a multiple of the stride
+  int word;                             // the neighbours that load together. It divides step()
 
+  HIPDNN_INLINE constexpr int extent() const { return (size - 1) * dilation + 1; }
   // How far apart neighbouring patches lie in the source, which is x or dy.
   HIPDNN_INLINE constexpr int step() const {
     return is_forward ? results * stride : results / stride;
   }
   // The words of the source that a patch reads before its own, and in all.
   HIPDNN_INLINE constexpr int lead() const {
-    return ceil_div(is_forward ? padding : greater(size - 1 - padding, 0) / stride, word);
+    return ceil_div(is_forward ? padding : greater(extent() - 1 - padding, 0) / stride, word);
   }
   HIPDNN_INLINE constexpr int words() const {
-    const int end =
-        is_forward ? (results - 1) * stride + size - padding : (results - 1 + padding) / stride + 1;
+    const int end = is_forward ? (results - 1) * stride + extent() - padding
+                               : (results - 1 + padding) / stride + 1;
     return lead() + ceil_div(greater(end, 1), word);
   }
 };

@@ -2,7 +2,6 @@
 // sums have the order of common/reduce/resample.h, so the results have the same bits.
 #pragma once
 
-#include "common/reduce/pack.h"
 #include "gpu/reduce/patch.h"
 
 namespace hipdnn::gpu {
@@ -10,7 +9,7 @@ namespace hipdnn::gpu {
 using sweep::Pooling;
 
 constexpr Pooling kPooling = Pooling(Config::pooling);
-constexpr bool kIsMax = kPooling == Pooling::max || kPooling == Pooling::max_with_zeros;
+constexpr bool kIsMax = sweep::is_max(kPooling);
 constexpr int kTaps = Config::taps;
 constexpr bool kHasIndex = Config::index_type != DataType::UNSET;
 
@@ -22,7 +21,8 @@ HIPDNN_INLINE constexpr Point taps() {
 HIPDNN_INLINE Point element_at(const Point& window, int tap) {
   return Point::of([&](int axis) {
     const PatchAxis shape = Patch::shape(axis);
-    return window.at[axis] * shape.stride - shape.padding + taps().point(tap).at[axis];
+    return window.at[axis] * shape.stride - shape.padding +
+           taps().point(tap).at[axis] * shape.dilation;
   });
 }
 
@@ -36,7 +36,8 @@ HIPDNN_INLINE bool find_window(const Point& element, int tap, Point& window) {
   });
 }
 
-// It goes through the taps backwards, so that a tie or a NaN simply replaces the winner.
+// The first of equal values wins, and the last of several NaNs. Going through the taps backwards,
+// a tap replaces the winner unless it is smaller or the winner is NaN.
 template <class Source>
 HIPDNN_INLINE float maximum(const Patch& patch, const Source& x, const Point& window, int& winner) {
   float best = -infinity();
@@ -47,7 +48,7 @@ HIPDNN_INLINE float maximum(const Patch& patch, const Source& x, const Point& wi
     const bool counts = is_inside || kPooling == Pooling::max_with_zeros;
     const float value = x(element);
     const int position = patch.position_of(patch.in_source(element));
-    if (counts & ((value >= best) | (value != value))) winner = is_inside ? position : -1;
+    if (counts & !(value < best) & (best == best)) winner = is_inside ? position : -1;
     if (counts) best = sweep::Greatest{}(best, value);
   });
   return best;

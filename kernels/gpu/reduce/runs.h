@@ -10,7 +10,8 @@ class RunDevice : public SweepDevice {
  public:
   using Index = i64;
   static constexpr int kRank = Config::rank;
-  static constexpr bool kHasWholeRuns = false, kIsContiguous = false;
+  static constexpr bool kHasWholeRuns = false, kIsContiguous = false,
+                        kMayDilate = Config::is_dilated;
 
   HIPDNN_INLINE explicit RunDevice(const SweepLaunch& launch) : SweepDevice(launch, false) {}
 

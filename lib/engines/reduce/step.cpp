@@ -217,7 +217,7 @@ void SweepStep::reserve_workspace(Planned& sweep, i64 parts) {
     unsupported("its ", groups, " groups need more workspace than can be addressed");
   }
   sweep.workspace_offset = workspace_size_;
-  workspace_size_ += ceil_div<size_t>(bytes, 256) * 256;
+  workspace_size_ += round_up(size_t(bytes), 256);
 }
 
 void SweepStep::plan_windows(Planned& sweep, const Work& work) {

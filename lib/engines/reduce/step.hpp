@@ -23,7 +23,8 @@ struct View {
 
 // The window of an axis that is neither pooled nor in blocks.
 constexpr Window same_index(i64 size) {
-  return {.size = 1, .stride = 1, .padding = 0, .source_size = size, .plane_stride = 0};
+  return {
+      .size = 1, .stride = 1, .padding = 0, .dilation = 1, .source_size = size, .plane_stride = 0};
 }
 
 constexpr bool is_unpooled(const Window& window, i64 size) {

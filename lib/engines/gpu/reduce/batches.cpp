@@ -136,7 +136,7 @@ bool has_small_offsets(const Args& args) {
     const double size = double(args.axes[axis].size);
     // An index may lie in the padding.
     const double index = std::max(size * double(window.stride), double(window.source_size)) +
-                         double(window.size - 1 + window.padding);
+                         double(window.size) * double(window.dilation) + double(window.padding);
     i64 stride = window.plane_stride;
     for (const Role role : {kX, kDy, kIndex})
       stride = std::max(stride, std::abs(args.axes[axis].strides[role]));

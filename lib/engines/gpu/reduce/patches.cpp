@@ -51,7 +51,7 @@ std::optional<Patches> Patches::plan(const Planned& sweep) {
   if (!run_layout(sweep) || std::ranges::any_of(sweep.views, is_zeroless)) return std::nullopt;
   for (size_t axis = 0; axis < sweep.dims.size(); ++axis) {
     const Window& window = sweep.windows[axis];
-    if (std::max({window.size, window.stride, window.padding}) > kMostSide ||
+    if (std::max({window.extent(), window.stride, window.padding}) > kMostSide ||
         std::max<i64>(window.source_size, sweep.dims[axis]) > kMostSize) {
       return std::nullopt;
     }
@@ -71,8 +71,8 @@ Patches::Patches(const Planned& sweep, int width)
   const bool is_forward = sweep.routine == Routine::pool;
   for (const Window& window : sweep.windows) {
     const int stride = int(window.stride);
-    axes_.push_back(
-        {is_forward, int(window.size), stride, int(window.padding), is_forward ? 1 : stride, 1});
+    axes_.push_back({is_forward, int(window.size), stride, int(window.padding),
+                     int(window.dilation), is_forward ? 1 : stride, 1});
   }
   PatchAxis& along = axes_[pack_axis_];
   along.results *= std::max(width / along.results, 1);
@@ -140,6 +140,7 @@ KernelSource Patches::source(const Planned& sweep, const std::string& name) cons
           .set("sizes", digits(&PatchAxis::size))
           .set("strides", digits(&PatchAxis::stride))
           .set("paddings", digits(&PatchAxis::padding))
+          .set("dilations", digits(&PatchAxis::dilation))
           .set("results", digits(&PatchAxis::results))
           .set("width", along.results)
           .set("word", along.word)

@@ -81,7 +81,7 @@ i64 splits_for(const Planned& sweep, const Schedule& schedule, const Target& tar
   // On an H200, two waves of blocks took up to 1.2 times as long as one, and four 1.6 times.
   const i64 wave = i64(target.multiprocessors) * std::max(schedule.resident, 2);
   if (least == 1 && (5 * blocks >= 3 * wave || thread_packs < 4 * schedule.depth)) return 1;
-  const i64 filling = ceil_div(blocks * least, wave) * wave / blocks;
+  const i64 filling = round_up(blocks * least, wave) / blocks;
   return std::max(least, std::min(filling, thread_packs / schedule.depth));
 }
 
@@ -96,7 +96,7 @@ int row_threads_for(const Planned& sweep, i64 elements, int fused_bytes) {
                             ? 16 + elements * (row + others) / 4
                             : 40 + elements * (2 * row + others + 9) / 4;
   // Each quarter of it takes whole warps, whose registers come in eights.
-  return int(kRegisters / 128 / (ceil_div<i64>(std::clamp<i64>(registers, 64, 512), 8) * 8) * 128);
+  return int(kRegisters / 128 / round_up(std::clamp<i64>(registers, 64, 512), 8) * 128);
 }
 
 int fused_bytes_of(const Planned& sweep) {
@@ -128,7 +128,7 @@ bool hold_rows(Schedule& schedule, const Planned& sweep, const Target& target) {
     const i64 members =
         std::max(ceil_div<i64>(grouping.steps, most), std::min<i64>(grouping.steps, kLeastRowTeam));
     const i64 team = members < target.lanes ? power_of_two_for(members, target.lanes)
-                                            : ceil_div<i64>(members, target.lanes) * target.lanes;
+                                            : round_up(members, target.lanes);
     const i64 depth = ceil_div(grouping.steps, team);
     const int room = row_threads_for(sweep, depth * sweep.width, 0);
     if (room < std::max<i64>(team, kThreads) || team * depth >= least_packs) continue;
@@ -245,6 +245,7 @@ class GpuSweepStep : public sweep::SweepStep {
       by_value |= unsigned(view.is_by_value) << types.size();
       types.push_back(view.type);
     }
+    const auto is_dilated = [](const sweep::Window& window) { return window.dilation > 1; };
     std::string text;
     if (schedule.batches && folds_groups(sweep.routine)) text += "#define HIPDNN_HAS_BATCHES\n";
     if (sweep.epilogue) text += "#define HIPDNN_HAS_EPILOGUE\n" + sweep.epilogue->gpu_text();
@@ -253,6 +254,7 @@ class GpuSweepStep : public sweep::SweepStep {
                 .set("rank", int(sweep.windows.size()))
                 .set("pack_axis", sweep.args.windowing.pack_axis)
                 .set("pooling", int(sweep.args.pooling))
+                .set("is_dilated", std::ranges::any_of(sweep.windows, is_dilated))
                 .set("unpooled", unpooled_axes(sweep))
                 .set("types", types)
                 .set("by_value", by_value)

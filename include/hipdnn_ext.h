@@ -81,6 +81,14 @@ HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnBackendCreateAndRebuildExecutionPlan_
 HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnBackendCreateGraphOfPlan_ext(
     hipdnnBackendDescriptor_t plan, hipdnnBackendDescriptor_t* graph);
 
+/* Describes a saved plan, bare or in a container, as JSON. It needs no handle and runs no code:
+ *   {"engine_id": 123, "workspace_size": 0, "arch": "sm_90", "knobs": {"fuse": 0}, "kernels": 2,
+ *    "graph": "the graph's JSON, as a string"}
+ * A plugin's plan has only the first two. "arch" is "" for the CPU. A null `json` asks for the
+ * size, which counts the NUL. */
+HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnBackendDescribeSavedPlan_ext(
+    const uint8_t* bytes, size_t size, size_t capacity, size_t* json_size, char* json);
+
 /* The longest key or record of a tuning, counting its NUL. */
 #define HIPDNN_TUNING_MAX_LENGTH_EXT 65536
 

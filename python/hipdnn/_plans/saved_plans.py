@@ -30,8 +30,8 @@ def load(handle: Handle, data: bytes | bytearray | memoryview, trust_kernels: bo
         if trust_kernels
         else lib.hipdnnBackendCreateAndRebuildExecutionPlan_ext
     )
-    plan = Descriptor._load(lambda *arguments: read(handle.pointer, *arguments), data)
-    plan._kept.append(handle.pointer)
+    plan = Descriptor.load(lambda *arguments: read(handle.pointer, *arguments), data)
+    plan.keep(handle.pointer)
     return plan
 
 
@@ -42,4 +42,4 @@ def graph_of(plan: Descriptor) -> Descriptor | None:
         check(lib.hipdnnBackendCreateGraphOfPlan_ext(plan.pointer, created))
     except UnsupportedGraphError:
         return None
-    return Descriptor._adopt(created[0])
+    return Descriptor.adopt(created[0])

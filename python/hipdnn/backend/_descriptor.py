@@ -48,15 +48,17 @@ class Descriptor:
         check(lib.hipdnnBackendCreateDescriptor(type, created))
         self._own(created[0])
 
-    def _own(self, pointer: Any) -> Self:
+    def _own(self, pointer: Any) -> None:
         self.pointer = ffi.gc(pointer, lib.hipdnnBackendDestroyDescriptor)
         # The library only borrows a handle, so whatever leads to one must keep it alive.
         self._kept: list[Any] = []
-        return self
 
     @classmethod
-    def _adopt(cls, pointer: Any) -> Self:
-        return cls.__new__(cls)._own(pointer)
+    def adopt(cls, pointer: Any) -> Self:
+        """Takes over a descriptor that a call through `lib` created."""
+        descriptor = cls.__new__(cls)
+        cls._own(descriptor, pointer)
+        return descriptor
 
     def __reduce__(self) -> Any:
         raise TypeError("a descriptor cannot be copied or pickled: save a graph with to_binary")
@@ -71,12 +73,12 @@ class Descriptor:
         else:
             elements = [value]
         if type in _REFERENCES:
-            elements = list(map(self._keep, elements))
+            elements = list(map(self.keep, elements))
         if status := _setter_of(type)(self.pointer, attribute, type, len(elements), elements):
             check(status)
         return self
 
-    def _keep(self, reference: Any) -> Any:
+    def keep(self, reference: Any) -> Any:
         """The pointer of a descriptor or a handle, which now lives as long as this descriptor."""
         pointer = reference if isinstance(reference, ffi.CData) else reference.pointer
         self._kept.append(reference if isinstance(reference, Descriptor) else pointer)
@@ -104,9 +106,9 @@ class Descriptor:
         if type == AttributeType.FLATBUFFER_DATA_STRUCT_EXT:
             return [bytes(ffi.buffer(ffi.cast("char*", each.ptr), each.size)) for each in values]
         if type == AttributeType.BACKEND_DESCRIPTOR:
-            values = configs[: len(values)] or [Descriptor._adopt(each) for each in values]
+            values = configs[: len(values)] or [Descriptor.adopt(each) for each in values]
             for descriptor in values:
-                descriptor._kept.append(self)
+                descriptor.keep(self)
         return values
 
     def finalize(self) -> Self:
@@ -125,16 +127,17 @@ class Descriptor:
     @classmethod
     def from_binary(cls, data: bytes | bytearray | memoryview) -> Self:
         """A graph descriptor, with no handle and not finalized."""
-        return cls._load(lib.hipdnnBackendCreateAndDeserializeGraph_ext, data)
+        return cls.load(lib.hipdnnBackendCreateAndDeserializeGraph_ext, data)
 
     @classmethod
     def from_json(cls, text: str | bytes | bytearray | memoryview) -> Self:
         """A graph descriptor, with no handle and not finalized."""
         data = text.encode() if isinstance(text, str) else text
-        return cls._load(lib.hipdnnBackendCreateAndDeserializeJsonGraph_ext, data)
+        return cls.load(lib.hipdnnBackendCreateAndDeserializeJsonGraph_ext, data)
 
     @classmethod
-    def _load(cls, function: Callable[..., int], data: bytes | bytearray | memoryview) -> Self:
+    def load(cls, function: Callable[..., int], data: bytes | bytearray | memoryview) -> Self:
+        """The descriptor that `function(created, data, size)` makes of a file's contents."""
         if not isinstance(data, bytes | bytearray | memoryview):
             raise TypeError(f"expected the contents of a graph file, not {type(data).__name__}")
         data = bytes(data)
@@ -146,4 +149,4 @@ class Descriptor:
             if error.status is Status.INTERNAL_ERROR:
                 raise InvalidGraphError(str(error), status=error.status) from None
             raise
-        return cls._adopt(created[0])
+        return cls.adopt(created[0])

@@ -5,7 +5,7 @@
 #   make test       the tests; `make test-full` adds the tools, the slow tests and two real models
 #   make sanitize   a short round of the fuzzers and of failing allocations; it takes clang
 #   make fuzz       each fuzzer for FUZZ_SECONDS, by default ten minutes
-#   make names      add the new public names to the listing that later versions must keep
+#   make names      add the newly documented names to the listing that later versions must keep
 #   make lint       ruff, mypy and clang-format; `make format` applies what they can fix
 #   make bench      the benchmarks against PyTorch
 #   make tools      the optional tools from PyPI, without which some tests skip
@@ -68,9 +68,9 @@ format: $(VENV)/group-lint
 	@clang-format -i $(CPP_FILES)
 
 bench: build $(VENV)/group-bench
-	for script in benchmarks/cpu_*.py benchmarks/resnet18_images.py $(if $(NVIDIA),benchmarks/gpu_*.py); do \
-	  python $$script || exit; \
-	done
+	hipdnn bench all --device cpu
+	$(if $(NVIDIA),hipdnn bench all --device cuda)
+	python benchmarks/resnet18_images.py
 
 tools: $(VENV)/group-tools
 

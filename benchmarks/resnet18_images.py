@@ -7,17 +7,19 @@ each batch normalization folded into its convolution. The GPU runs bfloat16, and
 from __future__ import annotations
 
 import argparse
-import statistics
+import functools
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
+import hipdnn
 import ml_dtypes
 import numpy as np
 import torch
-from hipdnn._bench.clock_timing import CLOCK
-from hipdnn._bench.contest import largest_error, require_right
-from hipdnn._bench.event_timing import EVENTS
+from hipdnn._bench.contest import Contest, Options, entries
+from hipdnn._bench.runner import Runner
+from hipdnn._bench.tensors import require_close
 from resnet18_weights import save_random_weights
 
 sys.path.append(str(Path(__file__).parents[1] / "examples"))
@@ -42,47 +44,43 @@ def in_pytorch(images: torch.Tensor, constants: list[torch.Tensor]) -> torch.Ten
     return layer(x.mean((2, 3), keepdim=True))
 
 
-def print_row(weights_file: Path, batch: int, device: str, compiled: bool) -> None:
+def contests(weights_file: Path, device: str, compiled: bool, batch: int) -> Iterator[Contest]:
     on_gpu = device != "cpu"
     model = ResNet18(
         weights_file, (batch, *IMAGE), device, ml_dtypes.bfloat16 if on_gpu else np.float32
     )
     weights = {tensor: torch.from_dlpack(array) for tensor, array in model.weights.items()}
     constants = list(weights.values())
-    images = torch.randn(batch, *IMAGE, device=device, dtype=constants[0].dtype)
+    images = torch.randn(batch, *IMAGE, device=constants[0].device, dtype=constants[0].dtype)
     images = images.contiguous(memory_format=torch.channels_last)
     inputs = {**weights, "images": images}
-    calls = {
-        "ours": lambda: model.plan(inputs)["logits"],
-        "PyTorch": lambda: in_pytorch(images, constants),
-    }
-    if compiled:
-        optimised = torch.compile(in_pytorch, dynamic=False)
-        calls["torch.compile"] = lambda: optimised(images, constants)
-    error = largest_error(calls["ours"](), calls["PyTorch"]())
-    require_right(f"a batch of {batch}", error, 0.05 if on_gpu else 1e-4)
 
-    timer = EVENTS if on_gpu else CLOCK
-    typical = min if timer.best_counts else statistics.median
-    own, *peers = (1e3 * batch / typical(t) for t in timer.time(calls, timer.rounds).values())
-    cells = "".join(f" {peer:,.0f} | {own / peer:.2f} |" for peer in peers)
-    print(f"| {batch} | {own:,.0f} |{cells}", flush=True)
+    def ours() -> torch.Tensor:
+        return model.plan(inputs)["logits"]
+
+    name = f"batch {batch}"
+    require_close(name, ours(), in_pytorch(images, constants), 0.05 if on_gpu else 1e-4)
+    peer = torch.compile(in_pytorch, dynamic=False) if compiled else in_pytorch
+    peers = {"torch.compile" if compiled else "PyTorch": lambda: peer(images, constants)}
+    yield Contest(name, batch, "images/s", ours, peers)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", default="cuda:0" if torch.cuda.is_available() else "cpu")
+    parser.add_argument("--device", help="by default, the best")
     parser.add_argument("--batches", type=int, nargs="+", default=[1, 8, 128])
-    parser.add_argument("--compile", action="store_true", help="time torch.compile too")
+    parser.add_argument("--compile", action="store_true", help="make torch.compile the peer")
     arguments = parser.parse_args()
 
-    columns = ["Batch", "Ours, images/s", "PyTorch", "Ratio"]
-    columns += ["torch.compile", "Ratio"] * arguments.compile
-    print(f"| {' | '.join(columns)} |\n{'| --- ' * len(columns)}|")
+    device = hipdnn.Handle(arguments.device).device
+    runner = Runner(Options(device))
+    print(runner.heading())
     with tempfile.TemporaryDirectory() as folder:
         save_random_weights(weights_file := Path(folder, "model.safetensors"))
-        for batch in arguments.batches:
-            print_row(weights_file, batch, arguments.device, arguments.compile)
+        of_batch = functools.partial(contests, weights_file, device, arguments.compile)
+        report = runner.measure("ResNet-18", entries(arguments.batches, of_batch))
+    report.print()
+    sys.exit("\n".join(report.failures) or None)
 
 
 if __name__ == "__main__":

@@ -1,13 +1,16 @@
 """`hipdnn bench` reports what it measured. Nothing here depends on how fast anything is."""
 
+import dataclasses
 import json
+import math
 import sys
 
 import hipdnn
 import pytest
 from hipdnn import DataType, PointwiseMode
-from hipdnn._bench.contest import Contest, Timer
-from hipdnn._bench.suites import SUITES, entries_of
+from hipdnn._bench.contest import Contest, Options, Result, Timer
+from hipdnn._bench.report import Report
+from hipdnn._bench.suites import entries_of, suites_for
 
 from cli import call, layer, output_of, refusal, save
 
@@ -36,6 +39,62 @@ def test_the_fastest_peer_counts(best_counts, ratio):
     result = Contest("", 6e6, "GFLOP/s", lambda: [1, 2, 4], peers).run(timer)
     assert (result.peer, result.ratio, result.ratios) == ("fast", ratio, [1.5, 2, 4])
     assert result.ours == (6 if best_counts else 3)
+
+
+def report_of(ratios):
+    results = [Result(f"case {x}", "", "GB/s", 1, 1, "peer", x, x, [x]) for x in ratios]
+    return Report("suite", results)
+
+
+@pytest.mark.parametrize(
+    ("usual", "outliers"),
+    [
+        (
+            [0.78, 0.86, 0.9, 0.91, 0.92, 0.94, 0.96, 0.97, 0.98, 0.99, 1.01, 1.11, 1.25],
+            [3.25, 3.61],
+        ),
+        ([0.9, 0.94, 0.95, 1.01, 1.03, 1.13], [3.07]),
+        ([0.1, 0.98, 0.99, 1, 1.01, 1.02], []),
+        ([1, 1.001, 1.002, 1.003, 1.05], []),
+        ([1, 2, 4, 8, 16], []),
+    ],
+)
+def test_a_summary_names_the_wins_that_carry_its_mean(usual, outliers, capsys):
+    report, every = report_of(outliers + usual), outliers + usual
+    (summary,) = report.summaries()
+    assert summary.mean == pytest.approx(math.prod(every) ** (1 / len(every)))
+    assert summary.mean_without_outliers == pytest.approx(math.prod(usual) ** (1 / len(usual)))
+    assert summary.outliers == {f"case {x}": x for x in outliers}
+    assert (summary.worst_case, summary.worst_ratio) == (f"case {usual[0]}", usual[0])
+    report.print()
+    last_line = capsys.readouterr().out.splitlines()[-1]
+    for part in (f"all {len(every)} cases", *summary.outliers, summary.worst_case):
+        assert part in last_line
+
+
+def test_a_failed_case_does_not_lose_the_others(torch, tmp_path):
+    (graphs := tmp_path / "graphs").mkdir()
+    (graphs / "a.json").write_text("{")
+    save(layer(), graphs, "b.json")
+    assert "a.json" in refusal("bench", graphs, *QUICK, "--json", tmp_path / "out.json")
+    saved = json.loads((tmp_path / "out.json").read_text())
+    assert (len(saved["results"]), len(saved["failures"])) == (1, 1)
+
+
+def test_attention_with_each_feature_passes_its_own_check(torch):
+    from hipdnn._bench import attention_features as cases
+
+    shape = dataclasses.replace(cases.FEATURE_SHAPE, batch=2, heads=2, length=128, device="cpu")
+    for problem in (
+        cases.Window(shape, 32),
+        cases.Ragged(shape, [40, 11, 33]),
+        cases.Bias(shape),
+        cases.Dropout(shape),
+    ):
+        for backward in (False, True):
+            assert problem.error(problem.ours(backward)(), backward) < problem.tolerance
+    for problem in (cases.Fp8(shape, approximate=True), cases.Paged(shape, 16)):
+        assert problem.error(problem.ours(False)(), False) < problem.tolerance
 
 
 def test_a_graph_beside_pytorch(torch, tmp_path):
@@ -91,16 +150,17 @@ def test_a_suite_with_its_plot(torch, tmp_path):
 
 @pytest.mark.parametrize("device", ["cpu", "cuda:0"])
 def test_every_suite_lists_its_cases_without_making_them(torch, device):
-    for suite in SUITES:
-        names = [entry.name for entry in entries_of(suite, device)]
-        assert len(set(names)) == len(names) > 1
+    pytest.importorskip("transformers", reason="needs Transformers: pip install transformers")
+    for suite in suites_for(device):
+        names = [entry.name for entry in entries_of(suite, Options(device))]
+        assert len(set(names)) == len(names) > 0
 
 
 def test_bad_requests_are_refused_before_anything_is_timed(torch, tmp_path):
     assert "attention, attention-backward" in refusal("bench", "atention", *QUICK)
     assert '"huge"' in refusal("bench", "matmul", "--only", "huge", *QUICK)
     assert ".svg" in refusal("bench", "matmul", "--plot", tmp_path / "plot.txt", *QUICK)
-    assert "are for graphs" in refusal("bench", "matmul", "--engine", "CPU_ENGINE", *QUICK)
+    assert "is for graphs" in refusal("bench", "matmul", "--engine", "CPU_ENGINE", *QUICK)
     assert "No such file" in refusal("bench", "matmul", "--json", tmp_path / "no/out", *QUICK)
 
 

@@ -120,8 +120,8 @@ def test_convert_goes_both_ways(tmp_path):
     output_of("convert", save(graph, tmp_path), tmp_path / "graph.bin")
     assert (tmp_path / "graph.bin").read_bytes() == graph.to_binary()
     output_of("convert", tmp_path / "graph.bin", tmp_path / "back.JSON")
-    output_of("convert", tmp_path / "graph.bin", tmp_path / "graph.bin", "--to", "json")
-    for name in ("back.JSON", "graph.bin"):
+    output_of("convert", tmp_path / "graph.bin", tmp_path / "back.txt", "--to", "json")
+    for name in ("back.JSON", "back.txt"):
         assert (tmp_path / name).read_text() == graph.to_json()
 
 

@@ -1,1 +1,1 @@
-"""The cases and the timing that `hipdnn bench` and the scripts in benchmarks/ share."""
+"""The cases, timers and report of `hipdnn bench`. `suites` lists them all."""

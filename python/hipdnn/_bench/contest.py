@@ -1,32 +1,59 @@
-"""One of our calls, timed beside its peers."""
+"""What a benchmark is made of: cases, timers and results."""
 
 from __future__ import annotations
 
 import dataclasses
+import functools
 import statistics
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any, NamedTuple, TypeVar
 
 from .._errors import ExecutionError
 
 Call = Callable[[], Any]
+_Case = TypeVar("_Case")
 
-_UNITS = {"TFLOP/s": 1e12, "GFLOP/s": 1e9, "GB/s": 1e9}
+_UNITS = {"TFLOP/s": 1e12, "GFLOP/s": 1e9, "GB/s": 1e9, "tokens/s": 1, "images/s": 1}
+
+
+class Options(NamedTuple):
+    """What the command line tells a suite."""
+
+    device: str = "cpu"
+    engine: str | None = None
+    peers: Collection[str] = ()  # The only ones to time. Empty means all.
+    seed: int = 0
+
+    @property
+    def on_cpu(self) -> bool:
+        return self.device == "cpu"
+
+    def wants(self, peer: str) -> bool:
+        return not self.peers or peer in self.peers
 
 
 class Timer(NamedTuple):
     """A way to time calls."""
 
     method: str
-    # Each contender's milliseconds a call, in each of so many rounds.
+    # Returns each contender's milliseconds a call, for each of the given number of rounds.
     time: Callable[[Mapping[str, Call], int], dict[str, list[float]]]
     rounds: int
-    best_counts: bool  # or else the median does
+    best_counts: bool  # Otherwise the median counts.
+
+
+class Figure(NamedTuple):
+    """A measurement that has no peer and no rate, such as a compile time."""
+
+    case: str
+    value: float
+    unit: str
 
 
 @dataclasses.dataclass
 class Result:
     case: str
+    group: str
     unit: str
     work: float
     milliseconds: float
@@ -49,16 +76,18 @@ class Result:
 
 @dataclasses.dataclass
 class Contest:
-    """Calls whose answers have been checked. `work` counts FLOP or bytes, as `unit` says."""
+    """Calls whose answers have been checked. `work` counts FLOP, bytes or items, as `unit` says."""
 
     name: str
     work: float
     unit: str
     ours: Call
     peers: Mapping[str, Call]
+    group: str = ""  # Such as "forward". Each group of a suite has its own summary.
+    timer: Timer | None = None  # For calls that the device's usual timer does not suit.
 
     def run(self, timer: Timer) -> Result:
-        """Us against the fastest of the peers."""
+        """Times our call against the fastest of the peers."""
         contenders, peer = {"ours": self.ours}, next(iter(self.peers), "")
         if len(self.peers) > 1:
             trial = timer.time(self.peers, 3 if timer.best_counts else 1)
@@ -66,28 +95,38 @@ class Contest:
         if peer:
             contenders["theirs"] = self.peers[peer]
         times = timer.time(contenders, timer.rounds)
-        own, *other = (
-            min(t) if timer.best_counts else statistics.median(t) for t in times.values()
-        )
-        if not peer:
-            return Result(self.name, self.unit, self.work, own)
-        ratios = speedups(times["ours"], times["theirs"])
-        ratio = other[0] / own if timer.best_counts else statistics.median(ratios)
-        return Result(self.name, self.unit, self.work, own, peer, other[0], ratio, ratios)
+        typical: Callable[[list[float]], float] = min if timer.best_counts else statistics.median
+        name = f"{self.name}, {self.group}" if self.group else self.name
+        result = Result(name, self.group, self.unit, self.work, typical(times["ours"]))
+        if peer:
+            result.peer, result.peer_milliseconds = peer, typical(times["theirs"])
+            result.ratios = sorted(b / a for a, b in zip(*times.values(), strict=True))
+            of_bests = result.peer_milliseconds / result.milliseconds
+            result.ratio = of_bests if timer.best_counts else statistics.median(result.ratios)
+        return result
 
 
-def speedups(ours: list[float], theirs: list[float]) -> list[float]:
-    """Round by round, in ascending order."""
-    return sorted(peer / own for own, peer in zip(ours, theirs, strict=True))
+class Entry(NamedTuple):
+    """A case whose arrays are yet to be made."""
+
+    name: str
+    contests: Callable[[], Iterable[Contest | Figure]]
+    compile: Call | None = None  # Fills the kernel cache. Several of these run at once.
+
+
+def entries(
+    cases: Iterable[_Case],
+    contests: Callable[[_Case], Iterable[Contest | Figure]],
+    compile: Callable[[_Case], object] | None = None,
+) -> list[Entry]:
+    partial = functools.partial
+    return [Entry(str(x), partial(contests, x), compile and partial(compile, x)) for x in cases]
+
+
+def flop_unit(device: str) -> str:
+    return "GFLOP/s" if device == "cpu" else "TFLOP/s"
 
 
 def require_right(name: str, error: float, tolerance: float) -> None:
     if not error <= tolerance:
         raise ExecutionError(f"wrong answer for {name}: the relative error is {error:.2g}")
-
-
-def largest_error(ours: Any, expected: Any) -> float:
-    """Between two PyTorch tensors, as a share of the largest value."""
-    if ours.shape != expected.shape:
-        return float("inf")
-    return float((ours.float() - expected.float()).abs().max() / expected.abs().max())

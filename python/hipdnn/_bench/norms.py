@@ -1,6 +1,7 @@
 """The norms, reductions, pooling and pointwise chains that the benchmarks time, on any device.
 
 Work is the bytes that a call cannot avoid: each input read once, and each output written once.
+Batch norm has to read x twice in training and in backward, so there it cannot match a copy.
 """
 
 from __future__ import annotations
@@ -14,13 +15,14 @@ from torch.nn import functional
 
 import hipdnn
 
-from .contest import Call, Contest, largest_error, require_right
+from .contest import Call, Contest, Entry, Options, entries
+from .tensors import planned, require_close
 
 aten, Mode = torch.ops.aten, hipdnn.PointwiseMode
 
 EPSILON = 1e-5
 # Of the largest result. In 16 bits both answers are rounded, and the peer's sometimes twice.
-TOLERANCES = {torch.bfloat16: 0.02, torch.float16: 0.004, torch.float32: 1e-4}
+TOLERANCES = {torch.bfloat16: 0.02, torch.float32: 1e-4}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,20 +55,9 @@ def _contest(shape: Shape, inputs: Iterable[torch.Tensor], ours: Call, peer: Cal
     """The peer may return more results than we do, or fewer. Those that both have must agree."""
     results = _tensors(ours())
     for own, expected in zip(results, _tensors(peer()), strict=False):
-        require_right(str(shape), largest_error(own, expected), TOLERANCES[shape.dtype])
+        require_close(str(shape), own, expected, TOLERANCES[shape.dtype])
     work = sum(tensor.nbytes for tensor in (*inputs, *results))
     return Contest(str(shape), work, "GB/s", ours, {"PyTorch": peer})
-
-
-def _planned(build: Callable[..., list[hipdnn.Tensor]], *arrays: torch.Tensor) -> Call:
-    """Runs the graph whose outputs `build(graph, *tensors)` returns, in the first array's type."""
-    graph = hipdnn.Graph()
-    inputs = {graph.tensor_like(array): array for array in arrays}
-    outputs = build(graph, *inputs)
-    for output in outputs:
-        output.set_output(True).set_data_type(next(iter(inputs)).data_type)
-    plan = graph.build(hipdnn.Handle(str(arrays[0].device)))
-    return lambda: list(map(plan(inputs).__getitem__, outputs))
 
 
 def layer_norm(shape: Shape) -> Contest:
@@ -101,7 +92,7 @@ def residual_then_rms_norm(shape: Shape) -> Contest:
         total = x + residual
         return [total, functional.rms_norm(total, scale.shape, scale, EPSILON)]
 
-    return _contest(shape, [x, residual], _planned(build, x, residual, scale[None]), peer)
+    return _contest(shape, [x, residual], planned(build, x, residual, scale[None]), peer)
 
 
 def layer_norm_backward(shape: Shape) -> Contest:
@@ -218,7 +209,7 @@ def average_pool_backward(shape: Shape) -> Contest:
 def _sum(shape: Shape, *axes: int) -> Contest:
     x = shape.normal()
     dims = [1 if axis in axes else size for axis, size in enumerate(shape.dims)]
-    ours = _planned(
+    ours = planned(
         lambda graph, x: [graph.reduction(x, mode=hipdnn.ReductionMode.ADD).set_dim(dims)], x
     )
     return _contest(shape, [x], ours, lambda: x.sum(axes, keepdim=True))
@@ -238,7 +229,7 @@ def sum_of_planes(shape: Shape) -> Contest:
 
 def add(shape: Shape) -> Contest:
     a, b = shape.normal(), shape.normal()
-    ours = _planned(lambda graph, a, b: [graph.pointwise(a, b, mode=Mode.ADD)], a, b)
+    ours = planned(lambda graph, a, b: [graph.pointwise(a, b, mode=Mode.ADD)], a, b)
     return _contest(shape, [a, b], ours, lambda: a + b)
 
 
@@ -246,7 +237,7 @@ def _bias_then(mode: hipdnn.PointwiseMode, x: torch.Tensor, bias: torch.Tensor) 
     def build(graph: hipdnn.Graph, x: Any, bias: Any) -> list[hipdnn.Tensor]:
         return [graph.pointwise(graph.pointwise(x, bias, mode=Mode.ADD), mode=mode)]
 
-    return _planned(build, x, bias)
+    return planned(build, x, bias)
 
 
 def bias_then_gelu(shape: Shape) -> Contest:
@@ -268,7 +259,7 @@ def gated_silu(shape: Shape) -> Contest:
         return [graph.pointwise(graph.pointwise(gate, mode=Mode.SWISH_FWD), x, mode=Mode.MUL)]
 
     return _contest(
-        shape, [gate, x], _planned(build, gate, x), lambda: functional.silu(gate).mul_(x)
+        shape, [gate, x], planned(build, gate, x), lambda: functional.silu(gate).mul_(x)
     )
 
 
@@ -277,12 +268,8 @@ class Case:
     make: Callable[[Shape], Contest]
     shape: Shape
 
-    @property
-    def operation(self) -> str:
-        return self.make.__name__.replace("_", " ")
-
     def __str__(self) -> str:
-        return f"{self.operation}, {self.shape}"
+        return f"{self.make.__name__.replace('_', ' ')}, {self.shape}"
 
     def contest(self) -> Contest:
         return dataclasses.replace(self.make(self.shape), name=str(self))
@@ -326,3 +313,24 @@ CPU_CASES = _cases(
     _images((8, 64, 56), (8, 256, 14), **_CPU),
     _images((8, 64, 112), **_CPU),
 )
+
+
+def _suite(options: Options, contest: Callable[[Case], Contest]) -> list[Entry]:
+    cases = CPU_CASES if options.on_cpu else GPU_CASES
+    return entries(cases, lambda case: [contest(case)], Case.contest)
+
+
+def beside_pytorch(options: Options) -> list[Entry]:
+    return _suite(options, Case.contest)
+
+
+def beside_a_copy(options: Options) -> list[Entry]:
+    """The peer copies as many bytes, so a ratio is the share of the memory's speed."""
+
+    def contest(case: Case) -> Contest:
+        checked = case.contest()
+        source = torch.randn(int(checked.work) // 8, device=case.shape.device)
+        target = torch.empty_like(source)
+        return dataclasses.replace(checked, peers={"copy": lambda: target.copy_(source)})
+
+    return _suite(options, contest)

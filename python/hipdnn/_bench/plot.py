@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import BinaryIO
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from .contest import Result
+from .._errors import InvalidGraphError
+from .._graph.wording import plain
+from .report import Report
 
 _FASTER, _SLOWER = "#2a7ab0", "#d1603d"
 
 
-def plot(
-    tables: Mapping[str, Sequence[Result]], file: Path | BinaryIO, kind: str | None = None
-) -> None:
-    """A panel for each table: speed over the best peer's, or time where a case has no peer."""
+def plot(reports: Sequence[Report], file: BinaryIO, kind: str | None) -> None:
+    """A panel for each report: speed over the best peer's, or time where a case has no peer."""
+    tables = {plain(report.subject): report.results for report in reports if report.results}
+    if not tables:
+        raise InvalidGraphError("--plot has nothing to draw: these suites time no call")
     cases = {tuple(row.case for row in rows) for rows in tables.values()}
     size = 4 + 3 * len(tables), 1.3 + 0.22 * max(map(len, cases))
     with rc_context({"svg.fonttype": "none", "text.parse_math": False}):

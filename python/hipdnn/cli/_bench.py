@@ -2,41 +2,53 @@
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import importlib.util
 import json
-import statistics
-import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from .. import __version__
-from .._bench.clock_timing import CLOCK
-from .._bench.contest import Result, Timer
-from .._bench.suites import SUITES, Entry, entries_of, prepare_pytorch
-from .._errors import HipdnnError, InvalidGraphError
+from .._bench.contest import Call, Contest, Entry, Options, require_right
+from .._bench.saved_graphs import graph_contests
+from .._bench.suites import SUITES, entries_of, suites_for
+from .._errors import HipdnnError, InvalidGraphError, UnsupportedGraphError
 from .._graph.wording import plain
 from .._runtime.handle import Handle
-from ._cases import find_cases
-from ._common import CaseOption, DeviceOption, EngineOption, output_file, print_table, report, say
-from ._graph_contests import back_to_back, graph_entry
+from ._array_files import read_bundle
+from ._cases import Case, files_at, find_cases
+from ._common import CaseOption, DeviceOption, EngineOption, report, say
+from ._compare import error_of, tolerances
+from ._memory import Memory, on_device
+from ._outputs import Output, output_files
+from ._random_inputs import complete
 
-_PLOT_KINDS = ("svg", "png", "pdf")
+if TYPE_CHECKING:
+    from .._bench.report import Report
 
 
 def bench(
     subjects: Annotated[
         list[str],
-        typer.Argument(metavar="GRAPH|SUITE...", help=f"Saved graphs, or: {', '.join(SUITES)}."),
+        typer.Argument(
+            metavar="GRAPH|SUITE...", help=f"Saved graphs, or: {', '.join(SUITES)}; or all."
+        ),
     ],
     device: DeviceOption = None,
     engine: EngineOption = None,
     only: Annotated[
         str, typer.Option(metavar="TEXT", help="Only the cases with this in their names.")
     ] = "",
+    peer: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help="On a GPU, attention's only peers: cuDNN, flash, efficient or flex.",
+        ),
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0, metavar="N", help="Of random inputs and cases.")] = 0,
     rounds: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="How often each side is timed.")
     ] = None,
@@ -49,134 +61,103 @@ def bench(
     case: CaseOption = None,
 ) -> None:
     """Time graphs or named suites, beside PyTorch if it is installed."""
+    from .._bench.runner import Runner  # It imports rich, which would slow every command.
+
     kind = _plot_kind(plot_path) if plot_path else None
-    handle = Handle(device)
-    if why_not := prepare_pytorch(handle.device):
-        timer = back_to_back(handle)
-    else:
-        timer = _timer_with_pytorch(handle.device)
-    timer = timer._replace(rounds=rounds or timer.rounds)
+    options = Options(Handle(device).device, engine, peer or (), seed)
+    runner = Runner(options, rounds)
     entries = {}
-    for subject in subjects:
-        found = _entries(subject, handle, engine, case, why_not)
+    for subject in suites_for(options.device) if subjects == ["all"] else subjects:
+        found = _entries(subject, options, case, runner.why_no_pytorch)
         entries[subject] = [entry for entry in found if only in entry.name]
         if not entries[subject]:
             raise InvalidGraphError(f'no case of {subject} has "{only}" in its name')
-    if why_not:
-        report(f"there is no peer: {why_not}")
 
-    with contextlib.ExitStack() as stack:  # Opened first, so that a bad path costs no measurement.
-        json_file, plot_file = (
-            stack.enter_context(output_file(path)) if path else None
-            for path in (json_path, plot_path)
-        )
-        versions = {"hipdnn": __version__}
-        if not why_not:
-            versions["PyTorch"] = sys.modules["torch"].__version__
-        programs = ", ".join(f"{name} {version}" for name, version in versions.items())
-        say(f"{handle.device}; {programs}; {timer.method}, of {timer.rounds} rounds")
-        tables = {}
-        for subject, chosen in entries.items():
-            tables[plain(subject)] = _measure(chosen, timer)
-            _print_results(subject, tables[plain(subject)])
-        if json_file:
-            setting = {"device": handle.device, "versions": versions, "method": timer.method}
-            document = setting | {"rounds": timer.rounds, "results": _records(tables)}
-            json_file.write(json.dumps(document, indent=2).encode() + b"\n")
-        if plot_file:
+    outputs = [Output("--json", json_path, ".json")] if json_path else []
+    outputs += [Output("--plot", plot_path)] if plot_path else []
+    sources = (file for x in entries if x not in SUITES for file in files_at(Path(x)))
+    with output_files(outputs, sources) as files:  # First, so that a bad path costs no measurement.
+        if runner.why_no_pytorch:
+            report(f"there is no peer: {runner.why_no_pytorch}")
+        say(runner.heading())
+        reports = [_shown(runner.measure(*each)) for each in entries.items()]
+        if not any(x.results or x.figures for x in reports):
+            raise typer.Exit(1)
+        if json_path:
+            document = runner.setting() | _records(reports)
+            files[0].write(json.dumps(document, indent=2).encode() + b"\n")
+        if plot_path:
             from .._bench.plot import plot
 
-            plot(tables, plot_file, kind)
+            plot(reports, files[-1], kind)
+    if any(x.failures for x in reports):
+        raise typer.Exit(1)
+
+
+def _shown(measured: Report) -> Report:
+    measured.print()
+    for failure in measured.failures:
+        report(failure)
+    return measured
+
+
+def _records(reports: Sequence[Report]) -> dict[str, list[Any]]:
+    records = [each.records() for each in reports]
+    return {key: [x for each in records for x in each[key]] for key in records[0]}
 
 
 def _plot_kind(path: Path) -> str:
-    kind = path.suffix.lower().removeprefix(".")
-    if kind not in _PLOT_KINDS:
+    if path.suffix.lower() not in (".svg", ".png", ".pdf"):
         raise InvalidGraphError(f"{path}: the name of a plot ends in .svg, .png or .pdf")
     if importlib.util.find_spec("matplotlib") is None:
         raise HipdnnError("--plot needs matplotlib: pip install matplotlib")
-    return kind
+    return path.suffix.lower()[1:]
 
 
-def _timer_with_pytorch(device: str) -> Timer:
-    if device == "cpu":
-        return CLOCK
-    from .._bench.event_timing import EVENTS
-
-    return EVENTS
-
-
-def _entries(
-    subject: str, handle: Handle, engine: str | None, case: str | None, why_no_pytorch: str
-) -> list[Entry]:
+def _entries(subject: str, options: Options, case: str | None, why_no_pytorch: str) -> list[Entry]:
     if subject not in SUITES:
         if not Path(subject).exists():
             raise InvalidGraphError(f"{subject} is neither a file nor one of {', '.join(SUITES)}")
-        cases = find_cases(Path(subject), case)
-        return [graph_entry(each, handle, engine, not why_no_pytorch) for each in cases]
-    if engine or case:
-        raise InvalidGraphError(f"--engine and --case are for graphs, and {subject} is a suite")
+        return [
+            Entry(each.name, functools.partial(_contests, each, options, not why_no_pytorch))
+            for each in find_cases(Path(subject), case)
+        ]
+    if case:
+        raise InvalidGraphError(f"--case is for sweeps, and {subject} is a suite")
     if why_no_pytorch:
         raise HipdnnError(f"the suite {subject} cannot run: {why_no_pytorch}")
-    return entries_of(subject, handle.device)
+    return entries_of(subject, options)
 
 
-def _measure(entries: Sequence[Entry], timer: Timer) -> list[Result]:
-    from rich import progress
-    from rich.console import Console
+def _contests(case: Case, options: Options, with_pytorch: bool) -> Iterator[Contest]:
+    """A saved graph on each engine that runs it, beside the same graph in PyTorch."""
+    graph, handle = case.load(), Handle(options.device)
+    plans = [graph.build(handle, engine=options.engine)]
+    if options.engine is None:
+        engines = [answer.engine for answer in graph.explain(handle) if answer.supported]
+        plans += [graph.build(handle, engine=name) for name in engines if name != plans[0].engine]
+    memory = Memory(graph.nodes)
+    inputs = complete(graph, memory, read_bundle(case, memory, memory.inputs), options.seed, handle)
+    arrays = on_device(inputs | {x: memory.zeros(x) for x in memory.outputs}, handle.device)
+    peers: dict[str, Call] = {}
+    if with_pytorch:
+        from . import _pytorch
 
-    console, results = Console(stderr=True), []
-    columns = (
-        progress.BarColumn(),
-        progress.MofNCompleteColumn(),
-        progress.TimeElapsedColumn(),
-        progress.TextColumn("{task.description}", markup=False),
-    )
-    # With no thread of its own to redraw it, the bar takes no time from a measurement.
-    with progress.Progress(
-        *columns,
-        console=console,
-        auto_refresh=False,
-        transient=True,
-        disable=not console.is_terminal,
-    ) as bar:
-        task = bar.add_task("", total=len(entries))
-        for done, entry in enumerate(entries):
-            bar.update(task, completed=done, description=plain(entry.name), refresh=True)
-            try:
-                results += [contest.run(timer) for contest in entry.contests()]
-            except RuntimeError as error:  # ours or PyTorch's, as when memory runs out
-                raise HipdnnError(f"{entry.name}: {error}") from error
-    return results
-
-
-def _print_results(subject: str, results: Sequence[Result]) -> None:
-    rows = [[subject, "ms", "rate", "best peer", "ms", "ratio", "range"]]
-    for x in results:
-        peer = ["", "", "", ""]
-        if x.peer:
-            spread = f"{x.ratios[0]:.2f} to {x.ratios[-1]:.2f}"
-            peer = [x.peer, f"{x.peer_milliseconds:.4g}", f"{x.ratio:.2f}", spread]
-        rows.append([x.case, f"{x.milliseconds:.4g}", f"{x.ours:.4g} {x.unit}", *peer])
-    ratios = [result.ratio for result in results if result.peer]
-    say()
-    print_table(rows if ratios else [row[:3] for row in rows])
-    if len(ratios) > 1:
-        say(f"Geometric mean {statistics.geometric_mean(ratios):.2f}, lowest {min(ratios):.2f}")
-
-
-def _records(tables: Mapping[str, Sequence[Result]]) -> list[dict[str, Any]]:
-    records = []
-    for subject, results in tables.items():
-        for x in results:
-            own = {"milliseconds": x.milliseconds, "rate": x.ours, "unit": x.unit}
-            peer = {
-                "name": x.peer,
-                "milliseconds": x.peer_milliseconds,
-                "ratio": x.ratio,
-                "ratios": x.ratios,
-            }
-            records.append(
-                {"subject": subject, "case": x.case, **own, "peer": peer if x.peer else None}
-            )
-    return records
+        try:
+            if handle.device != "cpu":  # Events on PyTorch's stream time them, peer or no peer.
+                arrays = _pytorch.as_tensors(arrays)
+            tensors = _pytorch.as_tensors({x: arrays[x] for x in memory.inputs})
+            peers["PyTorch"] = _pytorch.translate(graph, tensors, handle.device)
+        except UnsupportedGraphError as error:
+            report(f"there is no peer: {error}", case.name)
+        else:
+            arrays = tensors  # Both sides then allocate their results.
+            expected = _pytorch.as_numpy(peers["PyTorch"]())
+            for plan in plans:
+                found, limits = memory.run(plan, inputs), tolerances(graph, plan.engine, True)
+                for x, array in expected.items():
+                    label = f"{x._label()} from {plan.engine}, or from PyTorch"
+                    require_right(label, error_of(found[x].astype(array.dtype), array), limits[x])
+    name = plain(", ".join(filter(None, (graph.name or case.name, case.id))))
+    named = {f"{name}, {plan.engine}": plan for plan in plans}
+    return graph_contests(graph, named, arrays, memory.size, peers if with_pytorch else None)

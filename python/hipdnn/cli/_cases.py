@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import codecs
 import functools
+import glob
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,6 +27,7 @@ class Case(NamedTuple):
     load: Callable[[], Graph]
     data: str | None = None  # What the path of each tensor<uid>.bin begins with.
     id: str | None = None  # In its sweep.
+    files: tuple[Path, ...] = ()  # Those that make it up, besides the tensors'.
 
     def tensor_file(self, uid: int) -> Path | None:
         path = Path(f"{self.data}tensor{uid}.bin")
@@ -45,6 +47,14 @@ def find_cases(path: Path, case_id: str | None = None) -> list[Case]:
     return cases
 
 
+def files_at(path: Path) -> Iterator[Path]:
+    """Every file that the graphs at a path are made of, whichever case is chosen."""
+    for case in _in_folder(path, report=lambda _: None) if path.is_dir() else _in_file(path):
+        yield from case.files
+        if case.data is not None:
+            yield from map(Path, glob.glob(f"{glob.escape(case.data)}tensor*.bin"))
+
+
 def read_graph(path: Path, case_id: str | None = None) -> Graph:
     case, *others = find_cases(path, case_id)
     if others:
@@ -56,7 +66,7 @@ def read_graph(path: Path, case_id: str | None = None) -> Graph:
         raise HipdnnError(f"{case.name}: {error}") from error
 
 
-def _in_folder(folder: Path) -> list[Case]:
+def _in_folder(folder: Path, report: Callable[[str], None] = report) -> list[Case]:
     cases = []
     for path in sorted(folder.rglob("*.json")):
         sweep = _sweep_of(path)
@@ -81,16 +91,18 @@ def _in_file(path: Path) -> list[Case]:
     sweep = _sweep_of(path)
     if sweep is None:
         data = f"{path.parent / path.stem}."
-        return [Case(str(path), functools.partial(_load, path), data)]
+        files = path, *(Path(data + end.lstrip(".")) for end in _SIDECARS)
+        return [Case(str(path), functools.partial(_load, path), data, files=files)]
     if not sweep.exists():
         raise InvalidGraphError(f"{path} is a template, and needs {sweep.name} beside it")
     stem = sweep.name.removesuffix("sweep.json") or "graph."
-    template = _read_json(sweep.with_name(f"{stem}template.json"))
-    document = _read_json(sweep)
+    template_file = sweep.with_name(f"{stem}template.json")
+    template, document = _read_json(template_file), _read_json(sweep)
     try:
         if _member(document, "version", int, 1) not in (1, 2):
             raise InvalidGraphError(f"version {document['version']} is not known; 1 and 2 are")
-        return [_sweep_case(sweep, template, case) for case in _member(document, "cases", list)]
+        cases = _member(document, "cases", list)
+        return [_sweep_case(sweep, template_file, template, case) for case in cases]
     except InvalidGraphError as error:
         raise InvalidGraphError(f"{sweep}: {error}") from None
 
@@ -130,14 +142,15 @@ def _member(owner: Any, key: str, kind: type, default: Any = None) -> Any:
     return value
 
 
-def _sweep_case(sweep: Path, template: Any, case: Any) -> Case:
+def _sweep_case(sweep: Path, template_file: Path, template: Any, case: Any) -> Case:
     case_id, data = _member(case, "id", str), None
+    files = [sweep, template_file, sweep.with_name("support.json")]
     if golden := _member(case, "golden", dict, {}):
         listing = sweep.parent / _member(golden, "path", str)
         data = f"{listing if listing.is_dir() else listing.parent}/"
-    return Case(
-        f"{sweep}, case {case_id}", functools.partial(_expand, template, case), data, case_id
-    )
+        files.append(listing)
+    load = functools.partial(_expand, template, case)
+    return Case(f"{sweep}, case {case_id}", load, data, case_id, tuple(files))
 
 
 def _expand(template: Any, case: dict[str, Any]) -> Graph:

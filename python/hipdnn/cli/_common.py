@@ -1,15 +1,11 @@
-"""What the commands share: their arguments, printing, writing a file and reporting a failure."""
+"""What the commands share: their arguments, printing, and reporting a failure."""
 
 from __future__ import annotations
 
 import contextlib
-import io
-import os
-import secrets
-import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, BinaryIO
+from typing import Annotated
 
 import typer
 
@@ -59,33 +55,6 @@ def errors_reported() -> Iterator[None]:
     except FAILURES as error:
         report(error)
         raise typer.Exit(1) from None
-
-
-@contextlib.contextmanager
-def output_file(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only once it is whole."""
-    if path.exists() and not path.is_file():  # A pipe or a device is not to be replaced.
-        with path.open("wb") as stream:
-            yield (whole := io.BytesIO())
-            stream.write(whole.getvalue())
-        return
-    target = Path(os.path.realpath(path))
-    draft = target.with_name(f".hipdnn-{secrets.token_hex(8)}")
-    try:
-        with draft.open("xb") as file:
-            if target.exists():
-                shutil.copymode(target, draft)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    except OSError as error:
-        if error.filename in (None, str(draft)):
-            error.filename = str(path)
-        raise
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()
 
 
 def print_table(rows: Sequence[Sequence[object]], left: int = 1) -> None:

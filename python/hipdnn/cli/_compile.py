@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,8 +13,9 @@ import typer
 
 from ..backend import Descriptor, lib
 from ..backend._library import read_sized
-from ._cases import read_graph
-from ._common import CaseOption, GraphPath, output_file, print_table
+from ._cases import files_at, read_graph
+from ._common import CaseOption, GraphPath, print_table, say
+from ._outputs import Output, output_files
 
 _COLUMNS = ("registers", "shared_bytes", "spill_bytes", "stack_bytes")
 
@@ -39,25 +40,27 @@ def compile_graph(
     if source is None:
         _compile(descriptor, target)
     else:
-        _write_sources(descriptor, target, source)
+        _write_sources(descriptor, target, source, files_at(graph))
 
 
 def _compile(graph: Descriptor, target: str) -> None:
     engine, kernels = _ask(lib.hipdnnBackendCompileGraph_ext, graph, target)
-    typer.echo(f"{engine} for {target}")
+    say(f"{engine} for {target}")
     heading = ["kernel", *(column.replace("_", " ") for column in _COLUMNS)]
     rows = [[name, *(kernel[column] for column in _COLUMNS)] for name, kernel in kernels.items()]
     print_table([heading, *rows])
 
 
-def _write_sources(graph: Descriptor, target: str, folder: Path) -> None:
+def _write_sources(graph: Descriptor, target: str, folder: Path, inputs: Iterable[Path]) -> None:
     _, kernels = _ask(lib.hipdnnBackendGetKernelSources_ext, graph, target)
     folder.mkdir(parents=True, exist_ok=True)
-    for name, kernel in kernels.items():
-        path = folder / f"{name}.{'cu' if target.startswith('sm_') else 'hip'}"
-        with output_file(path) as file:
+    suffix = ".cu" if target.startswith("sm_") else ".hip"
+    outputs = [Output(f"the source of {name}", folder / f"{name}{suffix}") for name in kernels]
+    with output_files(outputs, inputs) as files:
+        for file, kernel in zip(files, kernels.values(), strict=True):
             file.write(kernel["source"].encode())
-        typer.echo(path)
+    for output in outputs:
+        say(output.path)
 
 
 def _ask(

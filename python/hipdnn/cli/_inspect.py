@@ -17,9 +17,10 @@ from .._runtime.handle import Handle
 from ..ops import Operation
 from ..ops.fields import Role
 from ..ops.tensor import Tensor
-from ._cases import read_graph
-from ._common import CaseOption, DeviceOption, GraphPath, counted, output_file, print_table, say
+from ._cases import files_at, read_graph
+from ._common import CaseOption, DeviceOption, GraphPath, counted, print_table, say
 from ._memory import written_by
+from ._outputs import Output, output_files
 
 
 class Format(enum.StrEnum):
@@ -38,7 +39,7 @@ def convert(
     """Write a graph as JSON or as binary."""
     graph = read_graph(source, case)
     as_json = to is Format.JSON if to else destination.suffix.lower() == ".json"
-    with output_file(destination) as file:
+    with output_files([Output("OUT", destination)], files_at(source)) as (file,):
         file.write(graph.to_json().encode() if as_json else graph.to_binary())
 
 
@@ -51,7 +52,7 @@ def inspect(
     """List a graph's nodes and tensors, and each engine's answer."""
     graph, handle = read_graph(path, case), Handle(device)
     if svg:
-        with output_file(svg) as file:
+        with output_files([Output("--svg", svg, ".svg")], files_at(path)) as (file,):
             file.write(draw(graph.name, graph.nodes).encode())
     tensors, written = tensors_of(graph.nodes), written_by(graph.nodes)
     sizes = f"{counted(len(graph.nodes), 'node')}, {counted(len(tensors), 'tensor')}"

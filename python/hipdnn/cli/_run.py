@@ -14,7 +14,7 @@ from .._graph.wording import tensor_name
 from .._runtime.handle import Handle
 from ..ops.tensor import Tensor
 from ._array_files import read_bundle, read_npz, write_npz
-from ._cases import Case, find_cases
+from ._cases import Case, files_at, find_cases
 from ._common import (
     FAILURES,
     CaseOption,
@@ -22,13 +22,13 @@ from ._common import (
     EngineOption,
     GraphPath,
     counted,
-    output_file,
     print_table,
     report,
     say,
 )
 from ._compare import error_of, tolerances
 from ._memory import Array, Arrays, Memory
+from ._outputs import Output, check_outputs, output_files
 from ._random_inputs import complete
 
 
@@ -37,8 +37,8 @@ class _Request:
     handle: Handle
     engine: str | None
     input: Path | None
-    output: Path | None
-    saved_inputs: Path | None
+    outputs: list[Output]
+    sources: list[Path]  # The files that no output may replace.
     seed: int
     check: bool
     tolerance: float | None
@@ -72,7 +72,11 @@ def run(
             f"{path} holds {len(cases)} graphs, and an .npz file serves one: "
             "name its file, or its case with --case"
         )
-    request = _Request(Handle(device), engine, input, output, save_inputs, seed, check, tolerance)
+    given = {"--output": output, "--save-inputs": save_inputs}
+    outputs = [Output(option, file, ".npz") for option, file in given.items() if file]
+    sources = [*files_at(path), *filter(None, [input])] if outputs else []
+    check_outputs(outputs, sources)
+    request = _Request(Handle(device), engine, input, outputs, sources, seed, check, tolerance)
     failures = 0
     for each in cases:
         try:
@@ -98,10 +102,9 @@ def _run_case(case: Case, request: _Request) -> None:
     bundled = read_bundle(case, memory, (x for x in memory.inputs if x not in given))
     inputs = complete(graph, memory, given | bundled, request.seed, request.handle)
     outputs = memory.run(plan, inputs)
-    for path, arrays in ((request.output, outputs), (request.saved_inputs, inputs)):
-        if path:
-            with output_file(path) as file:
-                write_npz(file, arrays)
+    with output_files(request.outputs, request.sources) as files:
+        for file, output in zip(files, request.outputs, strict=True):
+            write_npz(file, outputs if output.label == "--output" else inputs)
 
     say(f"{case.name}: {plan.engine} on {plan.device}")
     random = len(inputs) - len(given) - len(bundled)

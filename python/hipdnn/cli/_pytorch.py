@@ -19,10 +19,10 @@ from ..ops import ConvolutionMode, DiagonalAlignment
 from ..ops.dtypes import TO_NUMPY
 from ..ops.fields import Role
 from ..ops.tensor import Tensor
-from .contest import Call
 
 # From a node's inputs, by port, to its outputs.
 Step = Callable[..., dict[str, torch.Tensor]]
+Call = Callable[[], dict[Tensor, torch.Tensor]]
 
 _SAME_NAME = "abs neg ceil floor erf exp log sin tan sqrt rsqrt reciprocal add sub mul div"
 _POINTWISE: dict[str, Callable[..., torch.Tensor]] = {

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import functools
 import statistics
+import timeit
 from collections.abc import Mapping
 
 import torch
@@ -18,6 +19,7 @@ from .contest import Call, Timer
 
 ROUND_MILLISECONDS = 10
 CYCLES_A_MILLISECOND = 2_000_000
+WARM_UP_STEPS = 3
 
 
 @functools.cache
@@ -79,6 +81,34 @@ def time_kernels(contenders: Mapping[str, Call], rounds: int) -> dict[str, list[
     return times
 
 
+def time_steps(contenders: Mapping[str, Call], rounds: int) -> dict[str, list[float]]:
+    """The milliseconds of each step, when the contenders alternate and the GPU never rests.
+
+    Steps this long hold the GPU at its power limit, and a pause between rounds sets its clock
+    swinging by more than the contenders differ. Each step's data is many times the size of L2.
+    """
+    events: dict[str, list[list[torch.cuda.Event]]] = {name: [] for name in contenders}
+    for number in range(WARM_UP_STEPS + rounds):
+        for name in list(contenders)[:: -1 if number % 2 else 1]:
+            start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+            start.record()
+            contenders[name]()
+            end.record()
+            events[name].append([start, end])
+    torch.cuda.synchronize()
+    return {
+        name: [start.elapsed_time(end) for start, end in pairs[WARM_UP_STEPS:]]
+        for name, pairs in events.items()
+    }
+
+
+def seconds_to_queue(call: Call) -> float:
+    """The host's time for a call. The runs are too short to fill the stream's queue."""
+    runs = timeit.repeat(call, setup=torch.cuda.synchronize, number=50, repeat=21)
+    return statistics.median(runs) / 50
+
+
+STEPS = Timer("the median time by GPU events, with no pause", time_steps, 24, best_counts=False)
 KERNELS = Timer("the median sum of the kernels' times", time_kernels, 5, best_counts=False)
 EVENTS = Timer(
     "the median time by GPU events, with a cold L2", time_in_rounds, 8, best_counts=False

@@ -1,20 +1,21 @@
-"""The attention problems that the GPU benchmarks time, with their inputs, answers and peers."""
+"""Plain attention: its shapes, inputs, answers and peers."""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
 import sys
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.functional import scaled_dot_product_attention
 
 import hipdnn
 
-from .contest import Call, Contest, require_right
-from .event_timing import time_in_rounds
+from .contest import Call, Contest, Entry, Options, entries, flop_unit, require_right
+from .gpu_timers import time_in_rounds
 
 BACKENDS = {
     "cuDNN": SDPBackend.CUDNN_ATTENTION,
@@ -35,6 +36,7 @@ class Shape:
     queries: int | None = None
     head_dim_v: int | None = None
     dtype: torch.dtype = torch.bfloat16
+    device: str = "cuda"
 
     def __str__(self) -> str:
         heads = f"{self.heads}/{self.heads_kv}" if self.heads_kv else self.heads
@@ -67,21 +69,44 @@ OFF_GRID = [
     Shape(2, 24, 5000, 192, causal=True, head_dim_v=128),
     Shape(1, 48, 12345, 128, causal=True, heads_kv=4),
 ]
-LATENT_DECODE = Shape(64, 16, 4096, 576, heads_kv=1, queries=1, head_dim_v=512)
 DECODE = [
     Shape(batch, 32, length, 128, heads_kv=8, queries=1)
     for batch, length in ((1, 32768), (8, 8192), (64, 4096))
+]
+
+on_cpu = functools.partial(Shape, dtype=torch.float32, device="cpu")
+CPU_SHAPES = [
+    on_cpu(1, 12, 1024, 64, causal=True),
+    on_cpu(1, 12, 512, 64),
+    on_cpu(1, 8, 2048, 128, causal=True),
+    on_cpu(1, 12, 1031, 64, causal=True),
+    on_cpu(1, 12, 509, 64),
+    on_cpu(1, 8, 2003, 128, causal=True),
+    on_cpu(8, 12, 197, 64),
+    on_cpu(2, 16, 333, 80),
+    on_cpu(1, 1, 4099, 64, causal=True),
+]
+CPU_DECODE = [
+    on_cpu(1, 32, 32768, 128, heads_kv=8, queries=1),
+    on_cpu(8, 32, 2048, 128, heads_kv=8, queries=1),
+    on_cpu(1, 12, 8192, 64, queries=1),
+    on_cpu(1, 8, 65536, 128, heads_kv=1, queries=1),
 ]
 
 
 def with_backend(name: str, **arguments: Any) -> Attention:
     def attention(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
         with sdpa_kernel(BACKENDS[name]):
-            return torch.nn.functional.scaled_dot_product_attention(
+            return scaled_dot_product_attention(
                 q, k, v, enable_gqa=q.shape[1] != k.shape[1], **arguments
             )
 
     return attention
+
+
+def heads_as_rows(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
+    """Decoding, with the query heads of each group as the rows of one head."""
+    return scaled_dot_product_attention(q.view(*k.shape[:2], -1, q.shape[3]), k, v)
 
 
 class Problem:
@@ -89,6 +114,7 @@ class Problem:
 
     # Of the error's norm over the answer's. bfloat16's own rounding gives about a third of this.
     tolerance = 8e-3
+    float32_tolerance = 2e-5
 
     def __init__(self, shape: Shape, **options: Any) -> None:
         self.shape = shape
@@ -97,9 +123,11 @@ class Problem:
         dims = shape.head_dim, shape.head_dim_v or shape.head_dim
 
         def random(heads: int, rows: int, dim: int) -> torch.Tensor:
-            """[B, H, S, D], laid out as BSHD."""
+            """[B, H, S, D], laid out as BSHD on a GPU."""
+            if shape.device == "cpu":
+                return torch.randn(shape.batch, heads, rows, dim, dtype=shape.dtype)
             size = shape.batch, rows, heads, dim
-            return torch.randn(size, dtype=shape.dtype, device="cuda").transpose(1, 2)
+            return torch.randn(size, dtype=shape.dtype, device=shape.device).transpose(1, 2)
 
         self.q, self.do = (random(shape.heads, queries, dim) for dim in dims)
         self.k, self.v = (random(heads_kv, shape.length, dim) for dim in dims)
@@ -109,15 +137,15 @@ class Problem:
         )
 
     def peers(self) -> dict[str, Attention]:
-        return {
-            name: with_backend(name, is_causal=self.shape.causal) for name in ("cuDNN", "flash")
-        }
+        causal = self.shape.causal
+        if self.shape.device != "cpu":
+            return {name: with_backend(name, is_causal=causal) for name in ("cuDNN", "flash")}
+        others = {"PyTorch, heads as rows": heads_as_rows} if self.shape.queries else {}
+        usual = functools.partial(scaled_dot_product_attention, is_causal=causal, enable_gqa=True)
+        return {"PyTorch": usual, **others}
 
     def flop(self, backward: bool) -> float:
         return float((5 if backward else 2) * self.scores * (self.q.shape[3] + self.v.shape[3]))
-
-    def teraflops(self, milliseconds: float, backward: bool) -> float:
-        return self.flop(backward) / milliseconds / 1e9
 
     def operands(self) -> list[torch.Tensor]:
         """q, k, v and dO, as hipdnn takes them."""
@@ -159,24 +187,48 @@ class Problem:
         ]
         return float(torch.stack(errors).detach().max())
 
-    def pytorch_calls(
-        self, backward: bool, names: Collection[str] | None = None
-    ) -> dict[str, Call]:
-        """Those of the peers that run it and can be timed."""
+    def pytorch_calls(self, backward: bool, options: Options) -> dict[str, Call]:
+        """Those of the wanted peers that run the problem and can be timed."""
         calls = {}
         for name, attention in self.peers().items():
-            if names is None or name in names:
+            if options.wants(name):
                 try:
                     call = self.theirs(attention, backward)
-                    time_in_rounds({name: call}, rounds=0)
+                    if self.shape.device != "cpu":
+                        time_in_rounds({name: call}, rounds=0)
                     calls[name] = call
                 except RuntimeError as error:
                     print(f"{name} does not run {self.name}: {error!s:.200}", file=sys.stderr)
         return calls
 
-    def contest(self, backward: bool, peers: Mapping[str, Call]) -> Contest:
+    def contest(self, backward: bool, peers: Mapping[str, Call], group: str = "") -> Contest:
         ours = self.ours(backward)
-        require_right(self.name, self.error(ours(), backward), self.tolerance)
+        tolerance = self.float32_tolerance if self.q.dtype == torch.float32 else self.tolerance
+        require_right(self.name, self.error(ours(), backward), tolerance)
         if self.shape.queries:
-            return Contest(self.name, self.k.nbytes + self.v.nbytes, "GB/s", ours, peers)
-        return Contest(self.name, self.flop(backward), "TFLOP/s", ours, peers)
+            return Contest(self.name, self.k.nbytes + self.v.nbytes, "GB/s", ours, peers, group)
+        unit = flop_unit(self.shape.device)
+        return Contest(self.name, self.flop(backward), unit, ours, peers, group)
+
+
+def _beside_pytorch(shapes: list[Shape], options: Options, backward: bool) -> list[Entry]:
+    def contests(shape: Shape) -> Iterator[Contest]:
+        problem = Problem(shape, engine=options.engine)
+        yield problem.contest(backward, problem.pytorch_calls(backward, options))
+
+    def compile(shape: Shape) -> None:
+        Problem(shape, engine=options.engine).ours(backward)()
+
+    return entries(shapes, contests, compile)
+
+
+def forward(options: Options) -> list[Entry]:
+    return _beside_pytorch(CPU_SHAPES if options.on_cpu else GRID + OFF_GRID, options, False)
+
+
+def backward(options: Options) -> list[Entry]:
+    return _beside_pytorch(CPU_SHAPES if options.on_cpu else GRID + OFF_GRID, options, True)
+
+
+def decode(options: Options) -> list[Entry]:
+    return _beside_pytorch(CPU_DECODE if options.on_cpu else DECODE, options, False)

@@ -5,27 +5,24 @@ from __future__ import annotations
 import time
 from collections.abc import Mapping
 
-from .contest import Call, Timer, largest_error, require_right
-
-FLOAT32_TOLERANCE = 2e-5
+from .contest import Call, Timer
 
 # Idle OpenMP threads spin for some milliseconds, which would be charged to whoever runs next.
 REST_SECONDS = 0.02
 
 
-def check(ours: object, expected: object, name: str = "a float32 result") -> None:
-    require_right(name, largest_error(ours, expected), FLOAT32_TOLERANCE)
+def seconds(call: Call) -> float:
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
 
 
 def time_in_turns(contenders: Mapping[str, Call], rounds: int) -> dict[str, list[float]]:
-    """Each contender's milliseconds a call, in each round."""
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, call in contenders.items():
             time.sleep(REST_SECONDS)
-            start = time.perf_counter()
-            call()
-            times[name].append((time.perf_counter() - start) * 1e3)
+            times[name].append(1e3 * seconds(call))
     return times
 
 

@@ -1,22 +1,25 @@
-"""Times building and planning graphs of more and more nodes, up to the limit of 65,536.
+"""The time to build and plan graphs of more and more nodes, up to the limit of 65,536.
 
-Usage: python benchmarks/cpu_planning.py
+If planning is linear, the time for one node is the same at every size.
 
-"library" is ranking the engines and planning with the best, for a graph that is already lowered.
-"build" is all of Graph.build, and "add" is the calls that add the nodes. If planning is linear,
-each column's time for one node stays the same from row to row.
-
-"collector" is the part of "build" that Python's garbage collector takes. It looks at all objects
-each time their number has grown by a quarter, which a small graph beside Python's own never causes.
+- "add" is the calls that add the nodes, and "build" is all of `Graph.build`.
+- "library" is ranking the engines and planning with the best, for a graph that is already lowered.
+- "collector" is the part of "build" that Python's garbage collector takes. It visits all objects
+  whenever their number has grown by a quarter, which only a large graph causes.
 """
 
+from __future__ import annotations
+
+import functools
 import gc
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import hipdnn
 from hipdnn import PointwiseMode as Mode
-from hipdnn._plans import engines
+
+from .._plans import engines
+from .contest import Entry, Figure, Options
 
 SIZES = (65, 655, 6553, 65536)
 
@@ -50,7 +53,7 @@ def layers(graph: hipdnn.Graph, nodes: int) -> None:
     x.set_output(True)
 
 
-def seconds(work: Callable[[], object]) -> float:
+def cpu_seconds(work: Callable[[], object]) -> float:
     start = time.process_time()
     work()
     return time.process_time() - start
@@ -60,32 +63,29 @@ def measure(
     handle: hipdnn.Handle, add: Callable[[hipdnn.Graph, int], None], nodes: int
 ) -> list[float]:
     graph = hipdnn.Graph(io_data_type=hipdnn.DataType.FLOAT)
-    adding = seconds(lambda: add(graph, nodes))
+    adding = cpu_seconds(lambda: add(graph, nodes))
     marks: list[float] = []  # the start and the end of each collection
     gc.callbacks.append(lambda *_: marks.append(time.process_time()))
-    building = seconds(lambda: graph.build(handle))
+    building = cpu_seconds(lambda: graph.build(handle))
     gc.callbacks.pop()
     collecting = sum(marks[1::2]) - sum(marks[::2])
     graph.build_operation_graph(handle)
     lowered = graph.descriptor
-    planning = seconds(
+    planning = cpu_seconds(
         lambda: engines.plan(handle, lowered, engines.rank(handle, lowered, None), {})
     )
     return [planning, building, collecting, adding]
 
 
-def main() -> None:
-    handle = hipdnn.Handle("cpu")
-    headings = "".join(f"{name:>10}" for name in ("library", "build", "collector", "add"))
-    print(f"{'us for one node':16}{'nodes':>8}{headings}")
-    for add in (chain, mirror, layers):
-        for nodes in SIZES:
-            runs = [measure(handle, add, nodes) for _ in range(3 if nodes < 1000 else 1)]
-            columns = "".join(
-                f"{min(each) / nodes * 1e6:10.1f}" for each in zip(*runs, strict=True)
-            )
-            print(f"{add.__name__:16}{nodes:8}{columns}", flush=True)
+def figures(device: str, add: Callable[[hipdnn.Graph, int], None], nodes: int) -> Iterator[Figure]:
+    runs = [measure(hipdnn.Handle(device), add, nodes) for _ in range(3 if nodes < 1000 else 1)]
+    for part, *times in zip(("library", "build", "collector", "add"), *runs, strict=True):
+        yield Figure(f"{add.__name__}, {nodes} nodes, {part}", min(times) / nodes * 1e6, "us/node")
 
 
-if __name__ == "__main__":
-    main()
+def planning(options: Options) -> list[Entry]:
+    return [
+        Entry(f"{add.__name__}, {n} nodes", functools.partial(figures, options.device, add, n))
+        for add in (chain, mirror, layers)
+        for n in SIZES
+    ]

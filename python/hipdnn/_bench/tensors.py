@@ -1,0 +1,50 @@
+"""What the suites do with PyTorch's tensors: check an answer, and run a graph on them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+import hipdnn
+
+from .contest import Call, require_right
+
+# Of the largest result. In 16 bits both answers are rounded, and the peer's sometimes twice.
+_TOLERANCES = {torch.bfloat16: 0.02, torch.float32: 2e-5}
+
+
+def require_close(name: str, ours: Any, expected: Any, tolerance: float | None = None) -> None:
+    """Compares the largest difference, as a share of the largest value, with the tolerance."""
+    error = float("inf")
+    if ours.shape == expected.shape:
+        error = float((ours.float() - expected.float()).abs().max() / expected.abs().max())
+    require_right(name, error, tolerance or _TOLERANCES[expected.dtype])
+
+
+def usual_dtype(device: str) -> torch.dtype:
+    return torch.float32 if device == "cpu" else torch.bfloat16
+
+
+def handle_for(tensor: torch.Tensor) -> hipdnn.Handle:
+    device = str(tensor.device)
+    return hipdnn.Handle(device.replace("cuda", "hip") if torch.version.hip else device)
+
+
+def planned(
+    build: Callable[..., list[hipdnn.Tensor]], *arrays: torch.Tensor, **options: Any
+) -> Call:
+    """A call that runs the graph whose outputs `build(graph, *tensors)` returns.
+
+    An output with no type gets the first array's. `options` go to `Graph.build`.
+    """
+    graph = hipdnn.Graph()
+    inputs = {graph.tensor_like(array): array for array in arrays}
+    outputs = build(graph, *inputs)
+    for output in outputs:
+        output.set_output(True)
+        if output.data_type is hipdnn.DataType.NOT_SET:
+            output.set_data_type(next(iter(inputs)).data_type)
+    plan = graph.build(handle_for(arrays[0]), **options)
+    return lambda: list(map(plan(inputs).__getitem__, outputs))

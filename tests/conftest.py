@@ -23,6 +23,28 @@ def pytest_addoption(parser):
     parser.addoption(
         "--require-tools", action="store_true", help="fail if a test skips for want of a tool"
     )
+    parser.addoption(
+        "--passed",
+        type=Path,
+        metavar="FILE",
+        help="leave out the tests that FILE lists, and add those that pass to it",
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    listing = config.getoption("--passed")
+    if listing and listing.exists():
+        passed = set(listing.read_text().splitlines())
+        config.hook.pytest_deselected(items=[item for item in items if item.nodeid in passed])
+        items[:] = [item for item in items if item.nodeid not in passed]
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if (listing := config.getoption("--passed")) and not hasattr(config, "workerinput"):
+        with listing.open("a") as file:
+            for report in terminalreporter.stats.get("passed", []):
+                if "uses_tools_if_present" not in report.keywords:
+                    file.write(f"{report.nodeid}\n")
 
 
 def pytest_sessionfinish(session):

@@ -1,11 +1,22 @@
 """The README and the pages in docs/ are true: their Python runs, and their links lead somewhere."""
 
+import importlib.util
 import re
 import subprocess
 import sys
 
 import pytest
 from pages import PAGES, ROOT, script_of
+
+
+OPTIONAL_PACKAGES = ("cupy", "jax", "torch", "transformers")
+
+
+def skip_without_the_packages_of(script):
+    for package in OPTIONAL_PACKAGES:
+        is_used = re.search(rf"\b(import |from |hipdnn\.){package}\b", script)
+        if is_used and importlib.util.find_spec(package) is None:
+            pytest.skip(f"needs {package}: make tools")
 
 
 def scripts():
@@ -19,6 +30,7 @@ def scripts():
 
 @pytest.mark.parametrize("script", list(scripts()))
 def test_python_blocks_run(script, tmp_path):
+    skip_without_the_packages_of(script)
     (tmp_path / "page.py").write_text(script)
     subprocess.run([sys.executable, "page.py"], cwd=tmp_path, check=True, timeout=300)
 

@@ -27,7 +27,7 @@ MODULES = ["hipdnn", "hipdnn.backend"]
 OPTIONAL_MODULES = {"hipdnn.torch": "torch"}
 SPECIAL_METHODS = {"__call__", "__enter__", "__getitem__", "__iter__", "__len__", "__dlpack__"}
 # Internal members of the operations' classes, whose names the docs use for other things.
-NAMESAKES = {"attributes", "fields", "ports", "schema"}
+NAMESAKES = {"attributes", "ports", "schema"}
 
 
 class _Text(str):

@@ -9,6 +9,9 @@ find_package(hipdnn_backend 0.1 REQUIRED)
 add_executable(attention attention.c)
 target_link_libraries(attention PRIVATE hipdnn_backend m)
 
+add_executable(convolution convolution.c)
+target_link_libraries(convolution PRIVATE hipdnn_backend m)
+
 add_executable(run_cumsum plugin/run_cumsum.c)
 target_link_libraries(run_cumsum PRIVATE hipdnn_backend)
 

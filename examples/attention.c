@@ -5,78 +5,54 @@
  *   cc attention.c -I"$include" "$library" -Wl,-rpath,"$(dirname "$library")" -lm -o attention
  *   ./attention attention.graph
  */
-#include <hipdnn_backend.h>
-#include <hipdnn_ext.h>
+#include <hipdnn_helpers.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "descriptors.h"
-
 enum { HEADS = 4, LENGTH = 128, HEAD_DIM = 64, ELEMENTS = HEADS * LENGTH * HEAD_DIM };
 enum { Q, K, V, O, TENSORS }; /* the uids */
 
-static Descriptor make_tensor(int64_t uid) {
+static hipdnnBackendDescriptor_t make_tensor(int64_t uid) {
   const int64_t dims[] = {1, HEADS, LENGTH, HEAD_DIM};
   const int64_t strides[] = {ELEMENTS, LENGTH * HEAD_DIM, HEAD_DIM, 1};
-  return float_tensor(uid, 4, dims, strides);
+  return hipdnn_float_tensor(uid, 4, dims, strides);
 }
 
-static Descriptor make_graph(void) {
+static hipdnnBackendDescriptor_t make_graph(void) {
   const hipdnnDataType_t compute_type = HIPDNN_DATA_FLOAT;
   const bool causal = true;
-  Descriptor sdpa = create(HIPDNN_BACKEND_OPERATION_SDPA_FWD_DESCRIPTOR);
-  give(sdpa, HIPDNN_ATTR_OPERATION_SDPA_FWD_QDESC, make_tensor(Q));
-  give(sdpa, HIPDNN_ATTR_OPERATION_SDPA_FWD_KDESC, make_tensor(K));
-  give(sdpa, HIPDNN_ATTR_OPERATION_SDPA_FWD_VDESC, make_tensor(V));
-  give(sdpa, HIPDNN_ATTR_OPERATION_SDPA_FWD_ODESC, make_tensor(O));
-  set(sdpa, HIPDNN_ATTR_SDPA_FWD_COMP_TYPE_EXT, HIPDNN_TYPE_DATA_TYPE, 1, &compute_type);
-  set(sdpa, HIPDNN_ATTR_SDPA_FWD_CAUSAL_MASK_EXT, HIPDNN_TYPE_BOOLEAN, 1, &causal);
-
-  Descriptor graph = create(HIPDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
-  give(graph, HIPDNN_ATTR_OPERATIONGRAPH_OPS, sdpa);
-  return graph;
+  hipdnnBackendDescriptor_t sdpa = hipdnn_create(HIPDNN_BACKEND_OPERATION_SDPA_FWD_DESCRIPTOR);
+  hipdnn_give(sdpa, HIPDNN_ATTR_OPERATION_SDPA_FWD_QDESC, make_tensor(Q));
+  hipdnn_give(sdpa, HIPDNN_ATTR_OPERATION_SDPA_FWD_KDESC, make_tensor(K));
+  hipdnn_give(sdpa, HIPDNN_ATTR_OPERATION_SDPA_FWD_VDESC, make_tensor(V));
+  hipdnn_give(sdpa, HIPDNN_ATTR_OPERATION_SDPA_FWD_ODESC, make_tensor(O));
+  hipdnn_set(sdpa, HIPDNN_ATTR_SDPA_FWD_COMP_TYPE_EXT, HIPDNN_TYPE_DATA_TYPE, 1, &compute_type);
+  hipdnn_set(sdpa, HIPDNN_ATTR_SDPA_FWD_CAUSAL_MASK_EXT, HIPDNN_TYPE_BOOLEAN, 1, &causal);
+  return hipdnn_make_graph(1, &sdpa);
 }
 
-static void save(Descriptor graph, const char* path) {
+static void save(hipdnnBackendDescriptor_t graph, const char* path) {
   size_t size;
-  check(hipdnnBackendGetSerializedBinaryGraph_ext(graph, 0, &size, NULL));
+  hipdnn_check(hipdnnBackendGetSerializedBinaryGraph_ext(graph, 0, &size, NULL));
   uint8_t* bytes = malloc(size);
-  if (!bytes) die(path, "out of memory");
-  check(hipdnnBackendGetSerializedBinaryGraph_ext(graph, size, &size, bytes));
+  if (!bytes) hipdnn_die(path, "out of memory");
+  hipdnn_check(hipdnnBackendGetSerializedBinaryGraph_ext(graph, size, &size, bytes));
   FILE* file = fopen(path, "wb");
-  if (!file || fwrite(bytes, 1, size, file) != size || fclose(file)) die(path, "cannot write it");
+  if (!file || fwrite(bytes, 1, size, file) != size || fclose(file))
+    hipdnn_die(path, "cannot write it");
   free(bytes);
 }
 
-static Descriptor load(const char* path) {
+static hipdnnBackendDescriptor_t load(const char* path) {
   static uint8_t bytes[1 << 16];
   FILE* file = fopen(path, "rb");
-  if (!file) die(path, "cannot read it");
+  if (!file) hipdnn_die(path, "cannot read it");
   const size_t size = fread(bytes, 1, sizeof bytes, file);
   fclose(file);
-  Descriptor graph;
-  check(hipdnnBackendCreateAndDeserializeGraph_ext(&graph, bytes, size));
+  hipdnnBackendDescriptor_t graph;
+  hipdnn_check(hipdnnBackendCreateAndDeserializeGraph_ext(&graph, bytes, size));
   return graph;
-}
-
-static void run(hipdnnHandle_t handle, Descriptor plan, float host[TENSORS][ELEMENTS]) {
-  const int64_t uids[TENSORS] = {Q, K, V, O};
-  void *pointers[TENSORS], *workspace;
-  int64_t workspace_size;
-  check(hipdnnBackendGetAttribute(plan, HIPDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE,
-                                  HIPDNN_TYPE_INT64, 1, NULL, &workspace_size));
-  check(hipdnnAllocate_ext(handle, (size_t)workspace_size, &workspace));
-  for (int uid = Q; uid <= O; ++uid)
-    check(hipdnnAllocate_ext(handle, sizeof host[uid], &pointers[uid]));
-  for (int uid = Q; uid <= V; ++uid)
-    check(hipdnnCopy_ext(handle, pointers[uid], host[uid], sizeof host[uid]));
-
-  execute(handle, plan, TENSORS, uids, pointers, workspace);
-  check(hipdnnCopy_ext(handle, host[O], pointers[O], sizeof host[O]));
-
-  for (int uid = Q; uid <= O; ++uid) check(hipdnnFree_ext(handle, pointers[uid]));
-  check(hipdnnFree_ext(handle, workspace));
 }
 
 /* The largest difference between O and the formula in double; NaN if O holds one. */
@@ -101,10 +77,10 @@ static double largest_error(float host[TENSORS][ELEMENTS]) {
 }
 
 int main(int argc, char** argv) {
-  if (argc != 2) die("usage", "attention FILE, where FILE receives the saved graph");
-  Descriptor graph = make_graph();
+  if (argc != 2) hipdnn_die("usage", "attention FILE, where FILE receives the saved graph");
+  hipdnnBackendDescriptor_t graph = make_graph();
   save(graph, argv[1]);
-  check(hipdnnBackendDestroyDescriptor(graph));
+  hipdnn_check(hipdnnBackendDestroyDescriptor(graph));
 
   static float host[TENSORS][ELEMENTS];
   for (int uid = Q; uid <= V; ++uid) {
@@ -113,12 +89,15 @@ int main(int argc, char** argv) {
 
   hipdnnHandle_t handle;
   const char* device;
-  check(hipdnnCreate(&handle));
-  check(hipdnnGetDevice_ext(handle, &device));
-  Descriptor plan = make_plan(handle, load(argv[1]));
-  run(handle, plan, host);
-  check(hipdnnBackendDestroyDescriptor(plan));
-  check(hipdnnDestroy(handle));
+  hipdnn_check(hipdnnCreate(&handle));
+  hipdnn_check(hipdnnGetDevice_ext(handle, &device));
+  hipdnnBackendDescriptor_t plan = hipdnn_make_plan(handle, load(argv[1]));
+  hipdnn_host_array arrays[TENSORS];
+  for (int uid = Q; uid <= O; ++uid)
+    arrays[uid] = (hipdnn_host_array){uid, host[uid], sizeof host[uid], uid == O};
+  hipdnn_run(handle, plan, TENSORS, arrays);
+  hipdnn_check(hipdnnBackendDestroyDescriptor(plan));
+  hipdnn_check(hipdnnDestroy(handle));
 
   const double error = largest_error(host);
   printf("ran on %s; largest error %.1e\n", device, error);

@@ -80,6 +80,7 @@ install_subdir('../include', install_dir: package_dir, install_tag: 'python-runt
 install_headers(
   '../include/hipdnn_backend.h',
   '../include/hipdnn_ext.h',
+  '../include/hipdnn_helpers.h',
   '../include/hipdnn_plugin.fbs',
   '../include/hipdnn_plugin.h',
   install_dir: headers_dir,

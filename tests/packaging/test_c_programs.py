@@ -80,6 +80,7 @@ def build_with_pkg_config(tree, compiler, examples):
     headers, everything = tree.pkg_config("--cflags"), tree.pkg_config("--cflags", "--libs")
     for arguments in [
         ["attention.c", *everything, "-lm", "-o", "attention"],
+        ["convolution.c", *everything, "-lm", "-o", "convolution"],
         ["plugin/run_cumsum.c", *everything, "-o", "run_cumsum"],
         ["-shared", "-fPIC", "plugin/cumsum_plugin.c", *headers, "-o", "libcumsum_plugin.so"],
     ]:
@@ -102,9 +103,19 @@ def test_the_examples_build_and_run(trees, tmp_path, layout, build, compiler):
     tool(compiler, f"apt-get install {compiler}")
     variables = build(trees[layout], compiler, examples)
     assert "ran on cpu" in run(examples / "attention", tmp_path / "graph", **variables)
+    assert "ran on cpu" in run(examples / "convolution", **variables)
     output = run(examples / "run_cumsum", examples / "libcumsum_plugin.so", **variables)
     assert "CUMSUM_ENGINE, of cumsum_plugin 1.0.0" in output
     assert output.endswith("1 3 6 10\n10 30 60 100\n")
+
+
+@pytest.mark.parametrize("on_gpu", [False, pytest.param(True, marks=pytest.mark.gpu)])
+def test_the_convolution_example_needs_only_the_package(on_gpu, request, tmp_path):
+    device = request.getfixturevalue("gpu_device") if on_gpu else "cpu"
+    source, library = shutil.copy(ROOT / "examples/convolution.c", tmp_path), hipdnn.library_path()
+    flags = [f"-I{hipdnn.include_dir()}", library, f"-Wl,-rpath,{library.parent}", "-lm"]
+    run("gcc", "-std=c11", *STRICT, source, *flags, "-o", tmp_path / "convolution")
+    assert f"ran on {device};" in run(tmp_path / "convolution", HIPDNN_DEVICE=device)
 
 
 def test_the_prefix_has_upstreams_folders(trees):
@@ -123,7 +134,7 @@ def test_each_of_upstreams_headers_stands_alone(trees, layout):
 @pytest.mark.parametrize("language", [["-xc", "-std=c11"], ["-xc++", "-std=c++17"]], ids=str)
 @pytest.mark.parametrize("hip", ["without", "before", "after"])
 def test_the_headers_compile_alone_and_with_hips(language, hip):
-    headers = ["hipdnn_backend.h", "hipdnn_ext.h", "hipdnn_plugin.h"]
+    headers = ["hipdnn_backend.h", "hipdnn_ext.h", "hipdnn_helpers.h", "hipdnn_plugin.h"]
     if hip != "without":
         if not Path("/usr/include/hip/hip_runtime_api.h").exists():
             pytest.skip("needs HIP's headers: apt-get install libamdhip64-dev")

@@ -751,7 +751,16 @@ HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnBackendGetAttribute(hipdnnBackendDesc
                                                                int64_t requested, int64_t* count,
                                                                void* elements);
 
-/* Runs a plan. On a GPU the work is queued on the handle's stream and may end after the return. */
+/* Runs a plan. On a GPU the work is queued on the handle's stream and may end after the return. A
+ * null stream is that of the calling thread's current context, if that is on the handle's GPU.
+ *
+ * An output or a workspace that shares a byte with another tensor gives BAD_PARAM. Tensors may
+ * interleave. Two kinds of output may be in place, with their input's pointer, dims, strides and
+ * element size: the result of pointwise nodes, and batchnorm's running statistics. Every node then
+ * reads the values from before the call. If a later node, or the one that the pointwise nodes are
+ * fused with, also reads that input, it is copied first. Such a call waits for the GPU, so it
+ * cannot be captured in a graph. A ragged tensor is checked only if its size is given, as
+ * hipdnn_ext.h allows. */
 HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnBackendExecute(hipdnnHandle_t handle,
                                                           hipdnnBackendDescriptor_t plan,
                                                           hipdnnBackendDescriptor_t pack);
@@ -788,8 +797,9 @@ HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnBackendGetSerializedBinaryGraphAndPla
 HIPDNN_BACKEND_EXPORT hipdnnStatus_t
 hipdnnBackendGetSerializedBinaryContents_ext(const uint8_t* bytes, size_t size, int* flags);
 
-/* Reads a plan, finalized, for the handle's device. The kernels in it are code that will run, so
- * for bytes that you do not trust use hipdnnBackendCreateAndRebuildExecutionPlan_ext. */
+/* Reads a plan, finalized, for the handle's device. A built-in engine takes its kernels from the
+ * kernel cache or the compiler, and never runs code from the bytes. A plugin loads its own plan.
+ * hipdnn_ext.h has functions that trust the bytes more, and less. */
 HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnBackendCreateAndDeserializeExecutionPlan_ext(
     hipdnnHandle_t handle, hipdnnBackendDescriptor_t* plan, const uint8_t* bytes, size_t size);
 

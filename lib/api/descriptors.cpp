@@ -57,10 +57,24 @@ hipdnnStatus_t hipdnnBackendExecutePointers_ext(hipdnnHandle_t handle,
                                                 hipdnnBackendDescriptor_t plan, size_t count,
                                                 void* const* pointers, void* workspace,
                                                 hipStream_t stream) {
+  return hipdnnBackendExecuteBuffers_ext(handle, plan, count, pointers, nullptr, workspace, stream);
+}
+
+hipdnnStatus_t hipdnnBackendExecuteBuffers_ext(hipdnnHandle_t handle,
+                                               hipdnnBackendDescriptor_t plan, size_t count,
+                                               void* const* pointers, const int64_t* sizes,
+                                               void* workspace, hipStream_t stream) {
   return guarded([&] {
     descriptor_as<PlanDescriptor>(plan, "plan")
-        .execute(*non_null(handle, "handle"), {non_null(pointers, "pointers"), count}, workspace,
-                 stream);
+        .execute(*non_null(handle, "handle"), {non_null(pointers, "pointers"), count},
+                 {sizes, sizes ? count : 0}, workspace, stream);
+  });
+}
+
+hipdnnStatus_t hipdnnBackendSetBufferSizes_ext(hipdnnBackendDescriptor_t pack, size_t count,
+                                               const int64_t* sizes) {
+  return guarded([&] {
+    descriptor_as<VariantPackDescriptor>(pack, "pack").set_sizes({non_null(sizes, "sizes"), count});
   });
 }
 

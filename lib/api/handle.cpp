@@ -1,7 +1,8 @@
-// Entry points for handles, their streams and their devices' memory.
+// Entry points for handles, their streams, their devices' memory, and the CPU's threads.
 #include "api/boundary.hpp"
 #include "hipdnn_ext.h"
 #include "plugins/session.hpp"
+#include "runtime/thread_pool.hpp"
 
 using namespace hipdnn;
 
@@ -68,4 +69,16 @@ hipdnnStatus_t hipdnnCopy_ext(hipdnnHandle_t handle, void* destination, const vo
 
 hipdnnStatus_t hipdnnSynchronize_ext(hipdnnHandle_t handle) {
   return guarded([&] { device_of(handle).synchronize(); });
+}
+
+hipdnnStatus_t hipdnnGetNumThreads_ext(int64_t* count) {
+  return guarded([&] { *non_null(count, "count") = thread_count(); });
+}
+
+hipdnnStatus_t hipdnnSetNumThreads_ext(int64_t count) {
+  return guarded([&] { set_thread_count(count); });
+}
+
+hipdnnStatus_t hipdnnSetLocalNumThreads_ext(int64_t count) {
+  return guarded([&] { set_local_thread_count(count); });
 }

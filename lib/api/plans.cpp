@@ -25,13 +25,17 @@ std::span<const uint8_t> input(const uint8_t* bytes, size_t size) {
   return {bytes, size};
 }
 
+// Whose saved plans are used as they are. A built-in engine can compile its kernels again.
+enum class Trust { nobody, plugins, everybody };
+
 std::shared_ptr<const Executable> restore(hipdnnHandle& handle, const SavedPlan& plan,
-                                          SavedCode code) {
+                                          Trust trust) {
+  const SavedCode code = trust == Trust::everybody ? SavedCode::trusted : SavedCode::ignored;
   const EngineSet& engines = *handle.lease.engines();
   if (const Engine* engine = engines.built_in_with(plan.header.engine_id))
     return restore_builtin(plan, *engine, handle.device, code);
   if (const auto session = engines.session_with(plan.header.engine_id)) {
-    if (code == SavedCode::ignored)
+    if (trust == Trust::nobody)
       unsupported("the saved plan is a plugin's, so it cannot be rebuilt, only trusted");
     return restore_plugin_plan(session, handle.device, plan.header, plan.payload);
   }
@@ -40,10 +44,10 @@ std::shared_ptr<const Executable> restore(hipdnnHandle& handle, const SavedPlan&
 }
 
 void load(hipdnnHandle_t handle, hipdnnBackendDescriptor_t* plan, const uint8_t* bytes, size_t size,
-          SavedCode code) {
+          Trust trust) {
   non_null(handle, "handle");
   non_null(plan, "plan");
-  auto executable = restore(*handle, plan_from_binary(input(bytes, size)), code);
+  auto executable = restore(*handle, plan_from_binary(input(bytes, size)), trust);
   *plan = new HipdnnBackendDescriptor{std::make_shared<PlanDescriptor>(std::move(executable))};
 }
 
@@ -85,13 +89,19 @@ hipdnnStatus_t hipdnnBackendCreateAndDeserializeExecutionPlan_ext(hipdnnHandle_t
                                                                   hipdnnBackendDescriptor_t* plan,
                                                                   const uint8_t* bytes,
                                                                   size_t size) {
-  return guarded([&] { load(handle, plan, bytes, size, SavedCode::trusted); });
+  return guarded([&] { load(handle, plan, bytes, size, Trust::plugins); });
+}
+
+hipdnnStatus_t hipdnnBackendCreateAndTrustExecutionPlan_ext(hipdnnHandle_t handle,
+                                                            hipdnnBackendDescriptor_t* plan,
+                                                            const uint8_t* bytes, size_t size) {
+  return guarded([&] { load(handle, plan, bytes, size, Trust::everybody); });
 }
 
 hipdnnStatus_t hipdnnBackendCreateAndRebuildExecutionPlan_ext(hipdnnHandle_t handle,
                                                               hipdnnBackendDescriptor_t* plan,
                                                               const uint8_t* bytes, size_t size) {
-  return guarded([&] { load(handle, plan, bytes, size, SavedCode::ignored); });
+  return guarded([&] { load(handle, plan, bytes, size, Trust::nobody); });
 }
 
 hipdnnStatus_t hipdnnBackendCreateGraphOfPlan_ext(hipdnnBackendDescriptor_t plan,
@@ -102,4 +112,10 @@ hipdnnStatus_t hipdnnBackendCreateGraphOfPlan_ext(hipdnnBackendDescriptor_t plan
     if (!builtin) unsupported("a plugin's plan holds no graph: save the two in one container");
     *graph = new HipdnnBackendDescriptor{std::make_shared<GraphDescriptor>(builtin->graph())};
   });
+}
+
+hipdnnStatus_t hipdnnBackendDescribeSavedPlan_ext(const uint8_t* bytes, size_t size,
+                                                  size_t capacity, size_t* json_size, char* json) {
+  return guarded(
+      [&] { copy_out(describe(plan_from_binary(input(bytes, size))), capacity, json_size, json); });
 }

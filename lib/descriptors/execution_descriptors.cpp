@@ -1,36 +1,39 @@
 #include "descriptors/execution_descriptors.hpp"
 
-#include <array>
+#include <algorithm>
 #include <unordered_set>
 
 #include "descriptors/attribute.hpp"
 #include "graph/limits.hpp"
+#include "planner/small_vector.hpp"
 
 namespace hipdnn {
 namespace {
 
-// The pointers of one execution. Only a large graph's come from the heap.
-class PointerBuffer {
- public:
-  explicit PointerBuffer(size_t count)
-      : on_heap_(count > kOnStack ? count : 0),
-        pointers(count > kOnStack ? on_heap_.data() : on_stack_.data(), count) {}
+constexpr size_t kUsualTensors = 256;  // an execution with no more allocates nothing
 
- private:
-  static constexpr size_t kOnStack = 256;
-
-  std::array<void*, kOnStack> on_stack_;
-  std::vector<void*> on_heap_;
-
- public:
-  const std::span<void*> pointers;
-};
+void check_sizes(std::span<const int64_t> sizes) {
+  for (const int64_t size : sizes) {
+    if (size < 0) invalid("a buffer's size is ", size, ", and must not be negative");
+  }
+}
 
 }  // namespace
 
+void VariantPackDescriptor::set_sizes(std::span<const int64_t> sizes) {
+  if (is_finalized()) fail(HIPDNN_STATUS_NOT_INITIALIZED, "the variant pack is already finalized");
+  check_sizes(sizes);
+  sizes_.assign(sizes.begin(), sizes.end());
+}
+
 void* VariantPackDescriptor::pointer_of(int64_t uid) const {
-  const auto found = pointers_by_uid_.find(uid);
-  return found == pointers_by_uid_.end() ? nullptr : found->second;
+  const auto found = index_of_uid_.find(uid);
+  return found == index_of_uid_.end() ? nullptr : pointers_[found->second];
+}
+
+int64_t VariantPackDescriptor::size_of(int64_t uid) const {
+  const auto found = index_of_uid_.find(uid);
+  return found == index_of_uid_.end() ? kUnknownSize : sizes_[found->second];
 }
 
 bool VariantPackDescriptor::on_set(const SetCall& call) {
@@ -96,9 +99,11 @@ void VariantPackDescriptor::on_finalize() {
   require(!pointers_.empty(), HIPDNN_ATTR_VARIANT_PACK_DATA_POINTERS);
   if (uids_.size() != pointers_.size())
     invalid("the variant pack has ", uids_.size(), " uids but ", pointers_.size(), " pointers");
-  pointers_by_uid_.clear();
+  if (has_sizes() && uids_.size() != sizes_.size())
+    invalid("the variant pack has ", uids_.size(), " uids but ", sizes_.size(), " sizes");
+  index_of_uid_.clear();
   for (size_t index = 0; index < uids_.size(); ++index) {
-    if (pointers_by_uid_.emplace(uids_[index], pointers_[index]).first->second != pointers_[index])
+    if (pointers_[index_of_uid_.emplace(uids_[index], index).first->second] != pointers_[index])
       invalid("the variant pack has two different pointers for uid ", uids_[index]);
   }
   overrides_ = checked_overrides();
@@ -125,7 +130,7 @@ std::vector<ShapeOverride> VariantPackDescriptor::checked_overrides() const {
   auto dims = override_dims_.begin(), strides = override_strides_.begin();
   for (size_t index = 0; index < override_uids_.size(); ++index) {
     const int64_t uid = override_uids_[index], rank = override_ranks_[index];
-    if (!pointers_by_uid_.contains(uid))
+    if (!index_of_uid_.contains(uid))
       invalid("the variant pack overrides uid ", uid, ", which is not among its uids");
     if (!seen.insert(uid).second) invalid("the variant pack overrides uid ", uid, " twice");
     overrides.push_back({uid, {dims, dims + rank}, {strides, strides + rank}});
@@ -151,25 +156,28 @@ void PlanDescriptor::execute(const hipdnnHandle& handle, const VariantPackDescri
     unsupported("the variant pack overrides shapes, but the graph did not set ",
                 HIPDNN_ATTR_OPERATIONGRAPH_IS_OVERRIDE_SHAPE_ENABLED_EXT);
   }
-  const Numbers& uids = plan.header.tensor_uids;
-  PointerBuffer buffer(uids.size());
-  for (size_t slot = 0; slot < uids.size(); ++slot)
-    buffer.pointers[slot] = pack.pointer_of(uids[slot]);
+  SmallVector<void*, kUsualTensors> pointers;
+  SmallVector<int64_t, kUsualTensors> sizes;
+  for (const int64_t uid : plan.header.tensor_uids) {
+    pointers->push_back(pack.pointer_of(uid));
+    if (pack.has_sizes()) sizes->push_back(pack.size_of(uid));
+  }
   if (pack.checked_by != serial_) {
-    plan.check_access(buffer.pointers, pack.workspace());
+    plan.check_access(*pointers, pack.workspace());
     pack.checked_by = serial_;
   }
-  plan.execute({handle, buffer.pointers, pack.workspace(), handle.stream, pack.overrides()});
+  plan.execute({handle, *pointers, *sizes, pack.workspace(), handle.stream, pack.overrides()});
 }
 
 void PlanDescriptor::execute(const hipdnnHandle& handle, std::span<void* const> pointers,
-                             void* workspace, Stream stream) const {
+                             std::span<const int64_t> sizes, void* workspace, Stream stream) const {
   const Executable& plan = plan_for(handle);
   if (const size_t tensors = plan.header.tensor_uids.size(); pointers.size() != tensors)
     invalid("the plan has ", tensors, " tensors, but was given ", pointers.size(), " pointers");
-  PointerBuffer buffer(pointers.size());
-  std::copy(pointers.begin(), pointers.end(), buffer.pointers.begin());
-  plan.execute({handle, buffer.pointers, workspace, stream});
+  check_sizes(sizes);
+  SmallVector<void*, kUsualTensors> copy;
+  copy->assign(pointers.begin(), pointers.end());
+  plan.execute({handle, *copy, sizes, workspace, stream});
 }
 
 bool PlanDescriptor::on_set(const SetCall& call) {

@@ -15,7 +15,11 @@ class VariantPackDescriptor final : public Descriptor {
   static constexpr auto kType = HIPDNN_BACKEND_VARIANT_PACK_DESCRIPTOR;
 
   hipdnnBackendDescriptorType_t type() const override { return kType; }
-  void* pointer_of(int64_t uid) const;  // null if the pack lacks the uid
+  void set_sizes(std::span<const int64_t> sizes);
+  bool has_sizes() const { return !sizes_.empty(); }
+  // Null and kUnknownSize for a uid that the pack lacks.
+  void* pointer_of(int64_t uid) const;
+  int64_t size_of(int64_t uid) const;
   void* workspace() const { return workspace_; }
   std::span<const ShapeOverride> overrides() const { return overrides_; }
 
@@ -31,7 +35,8 @@ class VariantPackDescriptor final : public Descriptor {
 
   std::vector<int64_t> uids_;
   std::vector<void*> pointers_;
-  UidMap<void*> pointers_by_uid_;
+  Numbers sizes_;
+  UidMap<size_t> index_of_uid_;
   void* workspace_ = nullptr;
   Numbers override_uids_, override_ranks_, override_dims_, override_strides_;  // as they were set
   std::vector<ShapeOverride> overrides_;
@@ -50,8 +55,8 @@ class PlanDescriptor final : public Descriptor {
 
   void execute(const hipdnnHandle& handle, const VariantPackDescriptor& pack) const;
   // Trusts that the pointers are memory of the plan's device.
-  void execute(const hipdnnHandle& handle, std::span<void* const> pointers, void* workspace,
-               Stream stream) const;
+  void execute(const hipdnnHandle& handle, std::span<void* const> pointers,
+               std::span<const int64_t> sizes, void* workspace, Stream stream) const;
 
  private:
   bool on_set(const SetCall& call) override;

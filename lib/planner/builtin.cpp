@@ -35,8 +35,8 @@ class BuiltinExecutable final : public Executable {
   const Plan& plan() const { return *plan_; }
 
   void execute(const Execution& run) const override {
-    if (run.overrides.empty()) return plan_->execute(run.pointers, run.workspace, run.stream);
-    plan_for(run.overrides)->execute(run.pointers, run.workspace, run.stream);
+    if (run.overrides.empty()) return plan_->execute(run);
+    plan_for(run.overrides)->execute(run);
   }
 
   void check_access(std::span<void* const> pointers, const void* workspace) const override {

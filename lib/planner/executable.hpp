@@ -22,12 +22,13 @@ struct Execution {
   const hipdnnHandle& handle;
   // In the order of the plan's uids, and null where the caller gave none. They may be overwritten.
   std::span<void*> pointers;
+  std::span<const int64_t> sizes;  // in the same order, or empty: see Invocation
   void* workspace;
   Stream stream;
   std::span<const ShapeOverride> overrides = {};  // empty unless the graph enabled them
 };
 
-// What every plan says of itself, saved or not.
+// What every plan reports, whether it is built or saved.
 struct PlanHeader {
   int64_t engine_id;
   int64_t workspace_size;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "planner/small_vector.hpp"
 #include "planner/workspace.hpp"
 #include "support/hash.hpp"
 #include "support/log.hpp"
@@ -17,7 +18,11 @@ size_t required_alignment(const Tensor& tensor) {
   return size_t(tensor.alignment);
 }
 
-// A change to any header that the kernel includes changes this, so it stands for the version too.
+std::byte* workspace_base(const Execution& execution) {
+  return reinterpret_cast<std::byte*>(aligned_up(uintptr_t(execution.workspace)));
+}
+
+// It covers every header that the kernel includes, so a kernel of another version never matches.
 uint64_t source_hash(const KernelSource& source) {
   return fnv1a(source.name + '\n' + self_contained(source));
 }
@@ -59,6 +64,7 @@ Plan::Plan(std::shared_ptr<const Graph> graph, const Engine& engine, const Knobs
   WorkspaceLayout layout = lay_out_workspace(*graph_, steps_);
   for (const TensorPtr& tensor : graph_->tensors) {
     if (tensor->is_virtual) {
+      if (tensor->ragged_offsets) virtual_ragged_slots_.push_back(int(bindings_.size()));
       bindings_.push_back(
           {.source = Source::workspace, .offset = layout.tensors[bindings_.size()]});
     } else if (tensor->value) {
@@ -105,6 +111,9 @@ void Plan::load(Device& device, const SavedKernels& saved) {
     for (size_t i = 0; i < steps_.size(); ++i)
       steps_[i].step->load(gpu, std::span(kernels_).subspan(starts[i], starts[i + 1] - starts[i]));
   }
+  std::vector<const Group*> schedule;
+  for (const PlannedStep& planned : steps_) schedule.push_back(&planned.group);
+  overlaps_.emplace(*graph_, workspace_size_, std::move(schedule));
   device_ = &device;
 }
 
@@ -115,18 +124,17 @@ SavedKernels Plan::saved_kernels() const {
   return saved;
 }
 
-void Plan::execute(std::span<void*> pointers, void* workspace, Stream stream) const {
-  if (!workspace && workspace_size_ > 0) {
+void Plan::execute(const Execution& execution) const {
+  if (!execution.workspace && workspace_size_ > 0) {
     fail(HIPDNN_STATUS_BAD_PARAM_NULL_POINTER, "the plan needs a workspace of ", workspace_size_,
          " bytes, and was given none");
   }
-  auto* const base = reinterpret_cast<std::byte*>(aligned_up(uintptr_t(workspace)));
   for (size_t slot = 0; slot < bindings_.size(); ++slot) {
     const Binding& binding = bindings_[slot];
     const Tensor& tensor = *graph_->tensors[slot];
-    void*& pointer = pointers[slot];
+    void*& pointer = execution.pointers[slot];
     if (binding.source == Binding::Source::workspace) {
-      pointer = base + binding.offset;
+      pointer = workspace_base(execution) + binding.offset;
     } else if (binding.source == Binding::Source::graph) {
       if (pointer && tensor.is_runtime_pass_by_value)
         invalid(describe(tensor), " has a stored value, which a pointer cannot override");
@@ -139,8 +147,46 @@ void Plan::execute(std::span<void*> pointers, void* workspace, Stream stream) co
               binding.alignment, " bytes");
     }
   }
+  const std::vector<int> overwritten = overlaps_->check(execution);
+  overwritten.empty() ? run_steps(execution) : run_on_copies(execution, overwritten);
+}
+
+void Plan::run_steps(const Execution& execution) const {
+  std::span<const int64_t> sizes = execution.sizes;
+  SmallVector<int64_t, 64> completed;
+  if (!virtual_ragged_slots_.empty()) {
+    completed->assign(sizes.begin(), sizes.end());
+    completed->resize(bindings_.size(), kUnknownSize);
+    for (const int slot : virtual_ragged_slots_)
+      (*completed)[slot] = extent_bytes(*graph_->tensors[slot]);
+    sizes = *completed;
+  }
+  std::byte* const base = workspace_base(execution);
   for (size_t i = 0; i < steps_.size(); ++i)
-    steps_[i].step->run({pointers, base + scratch_offsets_[i], stream});
+    steps_[i].step->run({execution.pointers, base + scratch_offsets_[i], execution.stream, sizes});
+}
+
+// The rare case in which an in-place output would overwrite an input that is still needed. The
+// workspace has no room for copies, so this allocates them, and waits for the device.
+void Plan::run_on_copies(const Execution& execution, std::span<const int> slots) const {
+  const auto release = [this](void* copy) {
+    try {
+      device_->release(copy);
+    } catch (const Error& error) {
+      log(HIPDNN_SEV_WARN, "the copy of an in-place input is not freed: ", error.what());
+    }
+  };
+  std::vector<std::unique_ptr<void, decltype(release)>> copies;
+  copies.reserve(slots.size());
+  for (const int slot : slots) {
+    // An output's strides are positive, and so are this input's.
+    const size_t bytes = extent_bytes(*graph_->tensors[slot]);
+    void* const copy = copies.emplace_back(device_->allocate(bytes), release).get();
+    device_->copy(copy, execution.pointers[slot], bytes, execution.stream);
+    execution.pointers[slot] = copy;
+  }
+  run_steps(execution);
+  device_->synchronize();
 }
 
 void Plan::check_access(std::span<void* const> pointers, const void* workspace) const {

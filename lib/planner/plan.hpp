@@ -4,11 +4,13 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "planner/engine.hpp"
+#include "planner/overlap.hpp"
 
 namespace hipdnn {
 
@@ -34,9 +36,9 @@ class Plan {
   void load(Device& device, const SavedKernels& saved = {});
   SavedKernels saved_kernels() const;  // of a plan that is loaded
 
-  // `pointers` has one entry for each tensor of the graph. Those of virtual tensors and stored
-  // scalars are filled in here. Any number of threads may execute at once.
-  void execute(std::span<void*> pointers, void* workspace, Stream stream) const;
+  // It fills in the pointers of virtual tensors and stored scalars, and ignores the overrides. Any
+  // number of threads may execute at once.
+  void execute(const Execution& execution) const;
 
   // Refuses memory that the device cannot reach. Each pointer costs a driver or system call.
   void check_access(std::span<void* const> pointers, const void* workspace) const;
@@ -49,6 +51,9 @@ class Plan {
     size_t offset = 0;     // into the workspace
   };
 
+  void run_steps(const Execution& execution) const;
+  void run_on_copies(const Execution& execution, std::span<const int> slots) const;
+
   std::shared_ptr<const Graph> graph_;
   const Engine* engine_;
   Knobs knobs_;
@@ -59,6 +64,8 @@ class Plan {
   std::vector<Binding> bindings_;
   std::vector<size_t> scratch_offsets_;  // one for each step
   size_t workspace_size_ = 0;
+  std::vector<int> virtual_ragged_slots_;
+  std::optional<OverlapChecker> overlaps_;  // once it is loaded
 };
 
 }  // namespace hipdnn

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/rules.hpp"
+#include "support/printable.hpp"
 #include "support/text.hpp"
 
 namespace hipdnn {
@@ -151,8 +152,8 @@ std::shared_ptr<Plan> Planner::best() {
   if (!engines.empty()) return plan(*engines.front());
   std::string reasons;
   for (const Verdict& verdict : verdicts)
-    reasons += concat("\n  ", verdict.engine->name, ": ", verdict.reason);
-  unsupported("no engine runs this graph:", reasons);
+    reasons += concat(reasons.empty() ? "  " : "\n  ", verdict.engine->name, ": ", verdict.reason);
+  throw DetailedError(HIPDNN_STATUS_NOT_SUPPORTED, "no engine runs this graph:", reasons);
 }
 
 std::vector<const Engine*> willing_engines(const std::vector<Verdict>& verdicts) {

@@ -1,5 +1,7 @@
 #include "planner/saved_plan.hpp"
 
+#include <nlohmann/json.hpp>
+
 #include "graph/codec.hpp"
 #include "graph/container.hpp"
 #include "graph/flat_table.hpp"
@@ -137,6 +139,22 @@ Recipe recipe_from_binary(std::span<const uint8_t> bytes) {
   if (damaged > 0)
     log(HIPDNN_SEV_WARN, "the saved plan has damaged kernels, which are left out: ", damaged);
   return recipe;
+}
+
+std::string describe(const SavedPlan& plan) {
+  nlohmann::json json = {{"engine_id", plan.header.engine_id},
+                         {"workspace_size", plan.header.workspace_size}};
+  if (has_identifier(plan.payload, kRecipeIdentifier)) {
+    const Recipe recipe = recipe_from_binary(plan.payload);
+    auto knobs = nlohmann::json::object();
+    for (const KnobSetting& knob : recipe.settings)
+      std::visit([&](const auto& value) { knobs[knob.name] = value; }, knob.value);
+    json.update({{"arch", recipe.arch},
+                 {"knobs", knobs},
+                 {"kernels", recipe.kernels.size()},
+                 {"graph", to_json(*recipe.graph)}});
+  }
+  return json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
 }  // namespace hipdnn

@@ -36,4 +36,7 @@ Bytes recipe_to_binary(const Recipe& recipe);
 // A kernel that fails its checksum is left out.
 Recipe recipe_from_binary(std::span<const uint8_t> bytes);
 
+// The JSON of hipdnnBackendDescribeSavedPlan_ext.
+std::string describe(const SavedPlan& plan);
+
 }  // namespace hipdnn

@@ -5,6 +5,7 @@
 #include "graph/codec.hpp"
 #include "graph/limits.hpp"
 #include "planner/knob_codec.hpp"
+#include "planner/overlap.hpp"
 
 namespace hipdnn {
 namespace {
@@ -99,6 +100,7 @@ class PluginExecutable final : public Executable {
         session_(*context_.get_deleter().session),
         graph_(std::move(graph)) {
     buffers_.reserve(header.tensor_uids.size());
+    if (graph_) overlaps_.emplace(*graph_, header.workspace_size);
   }
 
   void execute(const Execution& run) const override {
@@ -112,6 +114,7 @@ class PluginExecutable final : public Executable {
     }
     const LentStream lent(session_, run.stream);
     if (!run.overrides.empty()) return execute_with_overrides(run);
+    if (overlaps_) overlaps_->check(run);
     plugin.call(plugin.execute, session_.handle(), context_.get(), run.workspace, buffers_.data(),
                 uint32_t(buffers_.size()));
   }
@@ -152,6 +155,7 @@ class PluginExecutable final : public Executable {
   const OwnedContext context_;
   PluginSession& session_;
   const std::shared_ptr<const Graph> graph_;
+  std::optional<OverlapChecker> overlaps_;
   mutable std::vector<hipdnnPluginDeviceBuffer_t> buffers_;  // under the session's lock
 };
 

@@ -1,13 +1,13 @@
 #include "runtime/kernel_cache.hpp"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <atomic>
 #include <future>
 
 #include "runtime/cache_folder.hpp"
+#include "runtime/cpus.hpp"
 #include "support/log.hpp"
+#include "support/printable.hpp"
 
 namespace hipdnn {
 namespace {
@@ -31,20 +31,16 @@ Compilation compile_one(const KernelSource& source, const Target& target,
   if (compilation.is_cached) trim_cache(cache_folder(), limit_bytes);
   if (compilation.binary.empty()) {
     // The path comes before the log, which the C ABI may cut short.
-    fail(HIPDNN_STATUS_INTERNAL_ERROR, "kernel ", source.name, " does not compile for ",
-         target.arch, ". ",
-         compilation.is_cached
-             ? "Its source is " + entry.source_path().string() + ", beside the log"
-             : "To keep its source, set HIPDNN_CACHE_DIR to a writable folder",
-         ":\n", compilation.log);
+    const std::string source_advice =
+        compilation.is_cached ? "Its source is " + entry.source_path().string() + ", beside the log"
+                              : "To keep its source, set HIPDNN_CACHE_DIR to a writable folder";
+    throw DetailedError(HIPDNN_STATUS_INTERNAL_ERROR,
+                        concat("kernel ", source.name, " does not compile for ", target.arch, ". ",
+                               source_advice, ":"),
+                        compilation.log);
   }
   if (!compilation.is_cached) log(HIPDNN_SEV_WARN, unwritable_cache_message());
   return compilation;
-}
-
-size_t usable_cores() {
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
 }
 
 }  // namespace
@@ -65,8 +61,13 @@ std::vector<Compilation> compile_cached(std::span<const KernelSource> sources, c
   };
   std::vector<std::future<void>> workers;  // a future waits for its thread when it is destroyed
   try {
-    for (size_t i = 1; i < std::min(sources.size(), usable_cores()); ++i)
-      workers.push_back(std::async(std::launch::async, work));
+    const size_t threads = std::min<size_t>(sources.size(), usable_cpu_count());
+    for (size_t i = 1; i < threads; ++i) {
+      workers.push_back(std::async(std::launch::async, [&, cpus = usable_cpus()] {
+        sched_setaffinity(0, sizeof cpus, &cpus);
+        work();
+      }));
+    }
   } catch (const std::system_error&) {
     // The system has no more threads to give. Those that exist do the same work.
   }

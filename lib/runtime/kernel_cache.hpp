@@ -9,7 +9,7 @@
 
 namespace hipdnn {
 
-// Each kernel from the cache, else compiled and stored; misses compile side by side. A failure
+// Each kernel from the cache, else compiled and stored; misses compile in parallel. A failure
 // carries the compiler's log and the path of the saved source.
 std::vector<Compilation> compile_cached(std::span<const KernelSource> sources, const Target& target,
                                         const Compiler& compiler);

@@ -1,6 +1,7 @@
 sources += files(
   'cache_folder.cpp',
   'compiler.cpp',
+  'cpus.cpp',
   'cuda_device.cpp',
   'device.cpp',
   'gpu_device.cpp',

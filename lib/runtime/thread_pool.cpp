@@ -15,6 +15,7 @@
 #include <string_view>
 #include <thread>
 
+#include "runtime/cpus.hpp"
 #include "support/error.hpp"
 
 namespace hipdnn {
@@ -108,12 +109,17 @@ class Pool {
   }
 
   void grow(int threads) {
-    // New threads inherit the mask, which leaves signals to the application's threads.
+    // New threads inherit the signal mask, which leaves signals to the application's threads.
     sigset_t all, previous;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
     try {
-      for (; threads_ < threads; ++threads_) std::thread([this] { serve(); }).detach();
+      const cpu_set_t cpus = usable_cpus();
+      for (; threads_ < threads; ++threads_) {
+        std::thread worker([this] { serve(); });
+        pthread_setaffinity_np(worker.native_handle(), sizeof cpus, &cpus);
+        worker.detach();
+      }
     } catch (const std::exception&) {
       // The system has no more threads to give. Those that exist do the same work.
     }
@@ -160,19 +166,32 @@ Pool& pool() {
   return current_pool.compare_exchange_strong(existing, fresh.get()) ? *fresh.release() : *existing;
 }
 
-int processor_count() {
-#if defined(__linux__)
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
-#endif
-  return int(std::thread::hardware_concurrency());
+std::atomic<int> chosen_count = 0;
+thread_local int local_count = 0;
+
+int checked_count(int64_t count) {
+  if (count < 0 || count > kMaxThreads)
+    invalid("the number of threads is ", count, ", but must be from 0 to ", kMaxThreads);
+  return int(count);
+}
+
+// The variable is OpenMP's, so a value that it would ignore is no error. A list's first entry
+// counts.
+int default_count() {
+  const char* setting = std::getenv("OMP_NUM_THREADS");
+  const long count = setting ? std::strtol(setting, nullptr, 10) : 0;
+  return int(std::min<long>(count > 0 ? count : usable_cpu_count(), kMaxThreads));
 }
 
 }  // namespace
 
+void set_thread_count(int64_t count) { chosen_count = checked_count(count); }
+void set_local_thread_count(int64_t count) { local_count = checked_count(count); }
+
 int thread_count() {
+  if (const int count = local_count ? local_count : chosen_count.load()) return count;
   const char* setting = std::getenv("HIPDNN_NUM_THREADS");
-  if (!setting || !*setting) return std::clamp(processor_count(), 1, kMaxThreads);
+  if (!setting || !*setting) return default_count();
   const std::string_view text = setting;
   int count = 0;
   const auto parsed = std::from_chars(text.data(), text.data() + text.size(), count);

@@ -6,9 +6,13 @@
 
 namespace hipdnn {
 
-// HIPDNN_NUM_THREADS, or else the number of processors that this thread may run on. Throws
-// invalid() for a bad setting.
+// The threads for a plan that the calling thread makes now: see hipdnnGetNumThreads_ext. Throws
+// invalid() for a bad HIPDNN_NUM_THREADS.
 int thread_count();
+
+// A count of 0 unsets each. The local one is the calling thread's, and wins.
+void set_thread_count(int64_t count);
+void set_local_thread_count(int64_t count);
 
 using TaskFunction = void (*)(const void* context, int64_t task, int worker);
 

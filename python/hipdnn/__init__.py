@@ -35,9 +35,9 @@ from ._functional.norms import (
 from ._functional.pooling import avg_pool, avg_pool_backward, max_pool, max_pool_backward
 from ._graph.graph import Graph
 from ._plans.autotune import AutotuneResult
-from ._plans.engines import EngineAnswer, HeuristicMode
 from ._plans.knobs import BehaviorNote, Knob, KnobSetting
 from ._plans.plan import Plan
+from ._plans.planning import EngineAnswer, HeuristicMode
 from ._runtime.handle import (
     EngineInfo,
     Handle,
@@ -55,6 +55,7 @@ from ._runtime.plugins import (
     set_engine_plugin_paths,
     set_plugin_unload_mode,
 )
+from ._runtime.threads import get_num_threads, set_num_threads
 from .backend._library import include_dir, library_path
 from .ops import *  # noqa: F403
 from .ops.tensor import ScalarType, Tensor
@@ -109,6 +110,7 @@ __all__ = [
     "engine_id_to_name",
     "engine_name_to_id",
     "get_log_level",
+    "get_num_threads",
     "get_stream",
     "include_dir",
     "layer_norm",
@@ -124,6 +126,7 @@ __all__ = [
     "sdpa_backward",
     "set_engine_plugin_paths",
     "set_log_level",
+    "set_num_threads",
     "set_plugin_unload_mode",
     "set_stream",
 ]

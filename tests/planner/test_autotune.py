@@ -10,7 +10,7 @@ from pathlib import Path
 import hipdnn
 import numpy as np
 import pytest
-from hipdnn._plans import autotune
+from hipdnn._plans import autotune, timing
 from python.support import assert_close, attention, attention_graph, qkv, random
 
 CPU = hipdnn.Handle("cpu")
@@ -30,7 +30,7 @@ def tune(**options):
 
 def set_clock(monkeypatch, milliseconds):
     """Each candidate then takes milliseconds(its knobs). Gives the list of those that are timed."""
-    timed, race, prepared = [], autotune._Search._race, hipdnn.Plan._prepared
+    timed, race, prepared = [], autotune._Search._race, hipdnn.Plan.prepare
 
     def race_with_clock(search, *arguments):
         def prepare(plan, *arguments):
@@ -39,11 +39,11 @@ def set_clock(monkeypatch, milliseconds):
             run.milliseconds = milliseconds(run_knobs)
             return run
 
-        monkeypatch.setattr(hipdnn.Plan, "_prepared", prepare)
+        monkeypatch.setattr(hipdnn.Plan, "prepare", prepare)
         return race(search, *arguments)
 
     monkeypatch.setattr(autotune._Search, "_race", race_with_clock)
-    monkeypatch.setattr(autotune, "_time", lambda _handle, run, _count: run.milliseconds)
+    monkeypatch.setattr(timing, "_time", lambda _handle, run, _count: run.milliseconds)
     return timed
 
 

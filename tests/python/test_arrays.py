@@ -224,7 +224,7 @@ def test_memory_outlives_its_handle_in_any_order_of_collection():
     script = """
         import gc, hipdnn
         buffer = hipdnn.DeviceBuffer(8, "cpu")
-        buffer.cycle, pointer = buffer, buffer._handle.pointer
+        buffer.cycle, pointer = buffer, hipdnn._runtime.handle.shared_handle("cpu").pointer
         hipdnn.backend.ffi.release(pointer)  # What the last collection may do first, at exit.
         buffer.copy_from_host(bytes(8))
         del buffer

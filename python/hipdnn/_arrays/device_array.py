@@ -22,15 +22,16 @@ class DeviceBuffer:
         self._nbytes = operator.index(nbytes)
         if self._nbytes < 0:
             raise InvalidGraphError(f"a buffer cannot have {nbytes} bytes")
-        self._handle = shared_handle(device or Handle().device)
+        handle = shared_handle(device or Handle().device)
+        self._device = handle.device
         allocated = ffi.new("void**")
-        check(lib.hipdnnAllocate_ext(self._handle.pointer, max(self._nbytes, 1), allocated))
-        free = functools.partial(lib.hipdnnFree_ext, self._handle.pointer)
+        check(lib.hipdnnAllocate_ext(handle.pointer, max(self._nbytes, 1), allocated))
+        free = functools.partial(lib.hipdnnFree_ext, handle.pointer)
         self._memory = ffi.gc(allocated[0], free)
 
     @property
     def device(self) -> str:
-        return self._handle.device
+        return self._device
 
     def size(self) -> int:
         """The number of bytes."""
@@ -45,17 +46,21 @@ class DeviceBuffer:
         source = ffi.from_buffer(data)
         if len(source) != self._nbytes:
             raise InvalidGraphError(f"{len(source)} bytes do not fit a buffer of {self._nbytes}")
-        self._copy(self._memory, source)
+        _copy(self, self._memory, source)
 
     def copy_to_host(self) -> bytes:
         data = bytearray(self._nbytes)
-        self._copy(ffi.from_buffer(data), self._memory)
+        _copy(self, ffi.from_buffer(data), self._memory)
         return bytes(data)
 
-    def _copy(self, destination: Any, source: Any) -> None:
-        if self._nbytes:
-            self._handle.synchronize()  # Work on any stream may still use the memory.
-            check(lib.hipdnnCopy_ext(self._handle.pointer, destination, source, self._nbytes))
+
+def _copy(buffer: DeviceBuffer, destination: Any, source: Any) -> None:
+    """Copies the whole buffer to or from the host. The two sides are pointers or addresses."""
+    if buffer.size():
+        handle = shared_handle(buffer.device)
+        handle.synchronize()  # Work on any stream may still use the memory.
+        destination, source = ffi.cast("void*", destination), ffi.cast("void*", source)
+        check(lib.hipdnnCopy_ext(handle.pointer, destination, source, buffer.size()))
 
 
 class DeviceArray:
@@ -65,34 +70,31 @@ class DeviceArray:
     from a DLPack producer that hipdnn does not know.
     """
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: Layout, source: np.ndarray[Any, Any] | None = None) -> None:
+        """`source`, if given, is a host array of this layout to copy."""
         self._offset, size = layout.extent_bytes()
         self._buffer = DeviceBuffer(size, layout.device)
         self._layout = layout._replace(device=self._buffer.device)
+        if source is not None:
+            _copy(self._buffer, self._buffer.ptr(), source.ctypes.data - self._offset)
 
     @classmethod
     def from_numpy(cls, array: np.ndarray[Any, Any], device: str | None = None) -> DeviceArray:
         """A copy with the same strides, and with whatever lies in the gaps between elements."""
         if not isinstance(array, np.ndarray):
             raise TypeError(f"expected a NumPy array, not {type(array).__name__}")
-        result = cls(strided_layout(array, device or Handle().device, "the array"))
-        result._buffer._copy(result._buffer._memory, result._host_start(array))
-        return result
+        return cls(strided_layout(array, device or Handle().device, "the array"), array)
 
     def numpy(self) -> np.ndarray[Any, Any]:
         """A copy on the host, with the same strides."""
         array = host_array(self._layout)
-        self._buffer._copy(self._host_start(array), self._buffer._memory)
+        _copy(self._buffer, array.ctypes.data - self._offset, self._buffer.ptr())
         return array
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         if copy is False:
             raise ValueError("this makes a copy; numpy.from_dlpack shares an array on the CPU")
         return np.asarray(self.numpy(), dtype)
-
-    def _host_start(self, array: np.ndarray[Any, Any]) -> Any:
-        """The lowest address of a NumPy array that is laid out as this one."""
-        return ffi.cast("void*", array.ctypes.data - self._offset)
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from .._errors import InvalidGraphError, UnsupportedGraphError
 from ..ops.dtypes import FROM_DLPACK, TO_DLPACK
-from ..ops.inference import packed_strides
+from ..ops.shapes import packed_strides
 from .layout import Layout, View, check_aligned, unknown_type
 
 

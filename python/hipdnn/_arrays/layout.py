@@ -10,7 +10,7 @@ import numpy as np
 from .._errors import InvalidGraphError
 from ..ops import DataType
 from ..ops.dtypes import FROM_NUMPY, TO_NUMPY
-from ..ops.inference import packed_strides
+from ..ops.shapes import dense_strides
 
 
 class Layout(NamedTuple):
@@ -46,13 +46,14 @@ class Layout(NamedTuple):
         itemsize = self.dtype.itemsize
         return before * itemsize, (before + 1 + after) * itemsize
 
+    def bytes_from_first(self) -> int:
+        """The bytes from the first element to the end of the array's memory."""
+        offset, size = self.extent_bytes()
+        return size - offset
+
     def dense(self, dim: tuple[int, ...]) -> Layout:
         """A layout with no gaps for `dim`, whose axes nest as these do."""
-        # The stride of an axis that is broadcast or has one element says nothing: it stays put.
-        telling = [axis for axis, size in enumerate(self.dim) if size > 1 and self.stride[axis]]
-        nested = iter(sorted(telling, key=lambda axis: -abs(self.stride[axis])))
-        order = [next(nested) if axis in telling else axis for axis in range(len(dim))]
-        return Layout(self.data_type, dim, tuple(packed_strides(dim, order)), self.device)
+        return self._replace(dim=dim, stride=tuple(dense_strides(dim, self.dim, self.stride)))
 
 
 # An array's layout, the address of its first element, and what keeps that address valid.

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import abc
+import functools
 import importlib
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -22,10 +23,14 @@ class ArrayLibrary(abc.ABC):
     def view(self, array: Any, label: str) -> View:
         """An array that is about to be computed on. `label` names it in errors."""
 
+    def resolve(self, array: Any) -> Any:
+        """An input itself, or a copy if its memory does not hold its values."""
+        return array
+
     def quick_views(self, arrays: Iterable[Any]) -> tuple[list[Any], list[int]] | None:
         """Each array's `Layout` fields and address, if there is a quicker way than `view`.
 
-        A library that has one needs no owners for its pointers, and no `finish`.
+        A library that has one needs no owners for its pointers.
         """
         return None
 
@@ -33,8 +38,8 @@ class ArrayLibrary(abc.ABC):
     def allocate(self, layout: Layout, fill: float | None = None) -> tuple[Any, int]:
         """New memory for a result, and the address of its first element."""
 
-    def finish(self, allocated: Any) -> Any:
-        """The library's own array for what `allocate` made, once that is computed."""
+    def finish(self, allocated: list[Any]) -> list[Any]:
+        """The library's own arrays for those that `allocate` made, once they are computed."""
         return allocated
 
     def layout(self, array: Any, label: str) -> Layout:
@@ -116,10 +121,15 @@ class Torch(ArrayLibrary):
         if data_type is None:
             raise unknown_type(label, array.dtype)
         device = self._device_names.get(array.device) or self._name_device(array.device, label)
+        if array.is_nested or array.layout is not self._torch.strided:
+            raise InvalidGraphError(f"{label} is not a dense tensor, but sparse or nested")
         try:
             return Layout(data_type, array.shape, array.stride(), device), array.data_ptr(), array
-        except RuntimeError as error:  # It is sparse, nested, or only being traced.
+        except RuntimeError as error:  # It is only being traced.
             raise InvalidGraphError(f"{label} is not a dense tensor in memory: {error}") from None
+
+    def resolve(self, array: Any) -> Any:
+        return array.resolve_neg()
 
     def quick_views(self, arrays: Iterable[Any]) -> tuple[list[Any], list[int]] | None:
         """None for whatever `view` would refuse, and for a device that it has not yet named."""
@@ -133,7 +143,7 @@ class Torch(ArrayLibrary):
                 pointers.append(x.data_ptr())
         except (AttributeError, KeyError, RuntimeError):
             return None
-        return layouts, pointers
+        return (layouts, pointers) if all(pointers) else None  # A jagged tensor has none.
 
     def layout(self, array: Any, label: str) -> Layout:
         return super().layout(array.detach(), label)
@@ -193,10 +203,7 @@ class DLPack(ArrayLibrary):
         return dlpack.read(array, label)
 
     def allocate(self, layout: Layout, fill: float | None = None) -> tuple[Any, int]:
-        if fill is None:
-            array = DeviceArray(layout)
-        else:
-            array = DeviceArray.from_numpy(host_array(layout, fill), layout.device)
+        array = DeviceArray(layout, None if fill is None else host_array(layout, fill))
         return array, array.data_ptr()
 
     def is_writable(self, view: View) -> bool:
@@ -214,8 +221,40 @@ class Jax(DLPack):
             )
         return super().view(array, label)
 
-    def finish(self, allocated: Any) -> Any:
-        return self._jax.numpy.from_dlpack(allocated)
+    def finish(self, allocated: list[Any]) -> list[Any]:
+        return [self._jax.numpy.from_dlpack(each) for each in allocated]
 
     def is_writable(self, view: View) -> bool:
         return False
+
+
+def library_of(array: Any, label: str) -> ArrayLibrary:
+    """The library that an array belongs to. `label` names the array if it is none."""
+    library = _library_of_type(array.__class__)
+    if library is None:
+        raise TypeError(
+            f"{label} must be a NumPy, PyTorch, CuPy, JAX or DLPack array, "
+            f"not {type(array).__name__}"
+        )
+    return library
+
+
+@functools.lru_cache(maxsize=64)
+def _library_of_type(array_type: type) -> ArrayLibrary | None:
+    if issubclass(array_type, np.ndarray):
+        return _instance(NumPy)
+    # A framework that nobody has imported cannot have made the array.
+    for module, base, library in (("torch", "Tensor", Torch), ("cupy", "ndarray", CuPy)):
+        if issubclass(array_type, getattr(sys.modules.get(module), base, ())):
+            return _instance(library)
+    if array_type.__module__.partition(".")[0] in ("jax", "jaxlib"):
+        return _instance(Jax)
+    return _instance(DLPack) if hasattr(array_type, "__dlpack__") else None
+
+
+_INSTANCES: dict[Callable[[], ArrayLibrary], ArrayLibrary] = {}
+
+
+def _instance(library: Callable[[], ArrayLibrary]) -> ArrayLibrary:
+    """The one object of its class, even when threads race to make it."""
+    return _INSTANCES.get(library) or _INSTANCES.setdefault(library, library())

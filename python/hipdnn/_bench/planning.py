@@ -18,7 +18,7 @@ from collections.abc import Callable, Iterator
 import hipdnn
 from hipdnn import PointwiseMode as Mode
 
-from .._plans import engines
+from .._plans.planning import first_plan, rank
 from .contest import Entry, Figure, Options
 
 SIZES = (65, 655, 6553, 65536)
@@ -71,9 +71,7 @@ def measure(
     collecting = sum(marks[1::2]) - sum(marks[::2])
     graph.build_operation_graph(handle)
     lowered = graph.descriptor
-    planning = cpu_seconds(
-        lambda: engines.plan(handle, lowered, engines.rank(handle, lowered, None), {})
-    )
+    planning = cpu_seconds(lambda: first_plan(handle, lowered, rank(handle, lowered), {}))
     return [planning, building, collecting, adding]
 
 

@@ -10,8 +10,8 @@ from typing import Any
 from .. import ops
 from .._arrays.device_array import DeviceBuffer
 from .._graph.graph import Graph
-from .._plans.autotune import _runs_in_a_round, _time
 from .._plans.plan import Plan
+from .._plans.timing import time_in_rounds
 from .._runtime.handle import Handle
 from .contest import Call, Contest, Timer, flop_unit
 
@@ -29,21 +29,14 @@ def graph_contests(
         call: Call = functools.partial(plan, arrays)
         if peers is None:  # The workspace lives until the next contest is asked for.
             workspace = DeviceBuffer(plan.workspace_size, plan.device)
-            call = plan._prepared(arrays, workspace.ptr())
+            call = plan.prepare(arrays, workspace.ptr())
         unit = flop_unit(plan.device) if flop else "GB/s"
         yield Contest(name, flop or size_bytes, unit, call, peers or {})
 
 
 def back_to_back(handle: Handle) -> Timer:
     """Times calls that only launch, by the library's own events, where PyTorch is absent."""
-
-    def time(calls: Mapping[str, Call], rounds: int) -> dict[str, list[float]]:
-        counts = {name: _runs_in_a_round(handle, call) for name, call in calls.items()}
-        return {
-            name: [_time(handle, call, counts[name]) for _ in range(rounds)]
-            for name, call in calls.items()
-        }
-
+    time = functools.partial(time_in_rounds, handle)
     return Timer("the median time of runs back to back", time, rounds=8, best_counts=False)
 
 

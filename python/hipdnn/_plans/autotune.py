@@ -2,31 +2,29 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import json
 import os
 import statistics
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from .._arrays import Arguments
 from .._arrays.device_array import DeviceBuffer
 from .._errors import HipdnnError, InvalidGraphError, UnsupportedGraphError
-from .._runtime.handle import Handle
-from ..backend import Attribute, AttributeType, Descriptor, DescriptorType, check, ffi, lib
-from . import engines as _engines
-from . import knobs as _knobs
-from .knobs import KnobValue
+from ..backend import Attribute, AttributeType, check, ffi, lib
+from .knobs import WORKSPACE_LIMIT, Knob, KnobValue, knobs_of
 from .plan import FinalizedGraph, Plan
+from .planning import candidates, config_for, engine_for, first_plan, plan_of
+from .timing import time_in_rounds
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-# A device's clock drifts under load, so the candidates take turns, and the median counts.
-_ROUNDS = 7
-_ROUND_MILLISECONDS = 2.0
-_MOST_RUNS_IN_A_ROUND = 50
+_ROUNDS = 7  # The median counts.
 # A smaller gain over the cost model's choice may be noise.
 _LEAST_GAIN = 0.02
 _SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
@@ -83,8 +81,8 @@ def _recall(graph: FinalizedGraph, key: bytes) -> tuple[Plan, list[AutotuneResul
         return None
     results = [AutotuneResult(*each) for each in json.loads(ffi.string(record))]
     try:
-        engine_id = _engines.find(graph.handle, graph.descriptor, results[0].engine)
-        plan = _engines.plan(graph.handle, graph.descriptor, [engine_id], results[0].knobs)
+        engine_ids = candidates(graph.handle, graph.descriptor, results[0].engine)
+        plan = first_plan(graph.handle, graph.descriptor, engine_ids, results[0].knobs)
     except HipdnnError:  # A plugin may have changed since.
         return None
     return Plan(graph, plan), results
@@ -111,10 +109,11 @@ class _Search:
         self, engine_ids: Sequence[int], fixed: dict[str, KnobValue]
     ) -> tuple[Plan, list[AutotuneResult]]:
         handle, descriptor, _ = self._graph
-        usual = Plan(self._graph, _engines.plan(handle, descriptor, engine_ids, fixed))
+        usual = Plan(self._graph, first_plan(handle, descriptor, engine_ids, fixed))
         self._candidates[usual] = _Candidate(usual.engine_id, fixed)
-        self._arrays = {**self._arrays, **self._outputs(usual)}
-        limit = fixed.get(_knobs.WORKSPACE_LIMIT, usual.workspace_size + _MOST_EXTRA_WORKSPACE)
+        given = self._out_of_place()
+        self._arrays = {**given, **usual(given)}  # One run checks the arrays, and adds the outputs.
+        limit = fixed.get(WORKSPACE_LIMIT, usual.workspace_size + _MOST_EXTRA_WORKSPACE)
         self._most_workspace = int(limit)
 
         engines = [_Candidate(each, fixed) for each in engine_ids]
@@ -142,13 +141,18 @@ class _Search:
         values = self._values(candidate, "splits")
         return [candidate.varied("splits", n) for n in _SPLITS if n in values]
 
-    def _outputs(self, plan: Plan) -> dict[Any, Any]:
-        """Checks the arrays by one run, and gives the outputs that it had to allocate."""
-        given = self._graph.bindings.match(self._arrays)
-        return {tensor: array for tensor, array in plan(given).items() if tensor not in given}
+    def _out_of_place(self) -> dict[Any, Any]:
+        """The arrays, less the outputs that are in place: each run would change their inputs."""
+        bindings = self._graph.bindings
+        given = bindings.match(self._arrays)
+        keys = [key for key in given if not bindings[key].tensor.is_runtime_parameter]
+        pointers = {key: Arguments({bindings[key].label: given[key]}).pointers[0] for key in keys}
+        inputs = {pointers[key] for key in keys if not bindings[key].is_output}
+        in_place = {key for key in keys if bindings[key].is_output and pointers[key] in inputs}
+        return {key: array for key, array in given.items() if key not in in_place}
 
-    def _knobs(self, candidate: _Candidate) -> dict[str, _knobs.Knob]:
-        return _knobs.knobs_of(_engines.engine_for(self._graph.descriptor, candidate.engine_id))
+    def _knobs(self, candidate: _Candidate) -> dict[str, Knob]:
+        return knobs_of(engine_for(self._graph.descriptor, candidate.engine_id))
 
     def _values(self, candidate: _Candidate, name: str) -> range:
         """The values to try: none if the caller fixed the knob, or if there is no choice."""
@@ -160,11 +164,11 @@ class _Search:
     def _build(self, candidate: _Candidate) -> Plan | None:
         """None if the engine refuses these values together, or they need too much workspace."""
         try:
-            config = _engines.config_for(self._graph.descriptor, *candidate)
+            config = config_for(self._graph.descriptor, *candidate)
         except (InvalidGraphError, UnsupportedGraphError):
             return None
         (size,) = config.get(Attribute.ENGINECFG_WORKSPACE_SIZE, AttributeType.INT64, count=1)
-        return Plan(self._graph, _engines.plan_of(config)) if size <= self._most_workspace else None
+        return Plan(self._graph, plan_of(config)) if size <= self._most_workspace else None
 
     def _race(self, plans: Iterable[Plan], more: Sequence[_Candidate], name: str) -> list[Plan]:
         """Times these plans and those of more candidates, and gives them all."""
@@ -179,34 +183,13 @@ class _Search:
 
         handle = self._graph.handle
         workspace = DeviceBuffer(max(plan.workspace_size for plan in field), handle.device)
-        runs = {plan: plan._prepared(self._arrays, workspace.ptr()) for plan in field}
+        runs = {plan: plan.prepare(self._arrays, workspace.ptr()) for plan in field}
         handle.synchronize()
-        counts = {plan: _runs_in_a_round(handle, run) for plan, run in runs.items()}
-        times: dict[Plan, list[float]] = {plan: [] for plan in field}
-        turns = [plan for number in range(_ROUNDS) for plan in field[:: -1 if number % 2 else 1]]
-        for plan in self._bar.track(turns, description=f"Timing {name}"):
-            times[plan].append(_time(handle, runs[plan], counts[plan]))
+        track = functools.partial(self._bar.track, description=f"Timing {name}")
+        times = time_in_rounds(handle, runs, _ROUNDS, track)
         self._milliseconds |= {plan: statistics.median(each) for plan, each in times.items()}
         return field
 
     def _result(self, plan: Plan) -> AutotuneResult:
         knobs = dict(self._candidates[plan].knobs)
         return AutotuneResult(plan.engine, knobs, self._milliseconds[plan], plan.workspace_size)
-
-
-def _runs_in_a_round(handle: Handle, run: Callable[[], None]) -> int:
-    once = max(_time(handle, run, 1), 1e-6)
-    return max(1, min(_MOST_RUNS_IN_A_ROUND, int(_ROUND_MILLISECONDS / once)))
-
-
-def _time(handle: Handle, run: Callable[[], None], count: int) -> float:
-    """The milliseconds that each of `count` runs takes, back to back on the handle's stream."""
-    timer = Descriptor(DescriptorType.PROFILING_CONTROL_EXT)
-    timer.set(Attribute.PROFILING_HANDLE_EXT, AttributeType.HANDLE, handle)
-    run()  # Warms the caches, and keeps a GPU busy while the timed runs are queued.
-    timer.set(Attribute.PROFILING_START_EXT, AttributeType.BOOLEAN, True)
-    for _ in range(count):
-        run()
-    timer.set(Attribute.PROFILING_STOP_EXT, AttributeType.BOOLEAN, True)
-    (elapsed,) = timer.finalize().get(Attribute.PROFILING_ELAPSED_MS_EXT, AttributeType.FLOAT)
-    return float(elapsed) / count

@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from .._arrays import ArrayLibrary, Layout, View
 from .._errors import ErrorCode, InvalidGraphError
-from .._graph.validation import tensors_of
 from ..ops import DataType, Operation
 from ..ops.dtypes import SUB_BYTE_BITS
 from ..ops.fields import Role
-from ..ops.inference import packed_strides
-from ..ops.tensor import Tensor, convert_scalar
+from ..ops.operation import tensors_of
+from ..ops.shapes import packed_strides
+from ..ops.tensor import Tensor
 
 Key = Tensor | int | str
 
@@ -51,15 +49,18 @@ class Binding(NamedTuple):
         """Whether the plan takes a pointer for it."""
         return not self.tensor.is_virtual and self.tensor.value is None
 
-    def view_scalar(self, value: Any) -> View:
-        if isinstance(value, np.ndarray) and value.size == 1:
-            value = value.flat[0]
-        cell = np.array(convert_scalar(value, self.layout.data_type, self.label))
-        return self.layout, cell.ctypes.data, cell
+    @property
+    def is_ragged(self) -> bool:
+        """Whether offsets say where its rows are, so that its array may have any shape."""
+        return self.tensor.ragged_offset is not None
 
-    def view_array(self, library: ArrayLibrary, array: Any) -> View:
-        view = library.view(array, self.label)
+    def check(self, library: ArrayLibrary, view: View) -> None:
+        """Raises unless the array can hold the tensor."""
+        if self.is_output and not library.is_writable(view):
+            raise bad_pack(f"{self.label} is an output, but its array is read-only")
         given, wanted = view[0], self.layout
+        if given == wanted:
+            return
         if given.device != wanted.device:
             raise bad_pack(
                 f"{self.label}: the array is on device {given.device}, "
@@ -72,7 +73,7 @@ class Binding(NamedTuple):
                 f"{self.label} has data type {wanted.data_type.name}, "
                 f"but its array has {given.data_type.name}"
             )
-        elif self.tensor.ragged_offset is None:  # Otherwise the offsets say where the rows are.
+        elif not self.is_ragged:
             if (given.dim or (1,)) != wanted.dim:
                 raise bad_pack(
                     f"{self.label} has dims {list(wanted.dim)}, but its array has {list(given.dim)}"
@@ -83,11 +84,6 @@ class Binding(NamedTuple):
                     f"{self.label} has strides {list(wanted.stride)}, "
                     f"but its array has {list(given.stride)} (both in elements)"
                 )
-        if self.is_output:
-            if not library.is_writable(view):
-                raise bad_pack(f"{self.label} is an output, but its array is read-only")
-            library.mark_written(array)
-        return view
 
     def _check_packed(self, given: Layout) -> None:
         _, size = self.layout.extent_bytes()
@@ -117,13 +113,13 @@ class Bindings:
                 key=tensor,
                 tensor=dataclasses.replace(tensor),
                 layout=layout_of(tensor, device),
-                label=tensor._label(),
+                label=tensor.label,
                 is_output=writer is not None,
                 is_partly_written=writer is not None
                 and (
                     tensor.ragged_offset is not None
                     or tensor.data_type in SUB_BYTE_BITS
-                    or not writer._fills_outputs()
+                    or not writer.fills_outputs()
                 ),
             )
             for key in (tensor, tensor.get_uid(), tensor.name):
@@ -134,7 +130,7 @@ class Bindings:
         if len(found) > 1:
             raise bad_pack(f"{len(found)} tensors are named {key!r}: use the tensor or its uid")
         if not found:
-            shown = key._label() if isinstance(key, Tensor) else f"tensor {key!r}"
+            shown = key.label if isinstance(key, Tensor) else f"tensor {key!r}"
             raise bad_pack(f"{shown} is not in the graph")
         return found[0]
 
@@ -151,15 +147,6 @@ class Bindings:
                 raise bad_pack(f"{binding.label} has its value in the graph, and takes no other")
             matched[binding.key] = array
         return matched
-
-
-def check_no_aliasing(bindings: Iterable[Binding], pointers: Sequence[int]) -> None:
-    """Refuses an output that begins where another tensor does. Other overlaps go unseen."""
-    owners: dict[int, Binding] = {}
-    for binding, pointer in zip(bindings, pointers, strict=True):
-        other = owners.setdefault(pointer, binding)
-        if pointer and other is not binding and (binding.is_output or other.is_output):
-            raise bad_pack(f"{other.label} and {binding.label} share memory, and one is an output")
 
 
 class Results(Mapping[Any, Any]):

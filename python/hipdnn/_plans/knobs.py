@@ -87,7 +87,7 @@ def _read(info: Descriptor) -> Knob:
     )
 
 
-def gather(
+def gather_knobs(
     knobs: KnobSettings | None, deterministic: bool = False, fuse: bool = True
 ) -> dict[str, KnobValue]:
     """The settings as plain Python values, with those that the two flags stand for."""

@@ -1,4 +1,4 @@
-"""Runs an execution plan on bare pointers."""
+"""Launches an execution plan on addresses. Every run from Python ends here."""
 
 from __future__ import annotations
 
@@ -7,63 +7,94 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._arrays import ArrayLibrary, Layout
+from .._errors import ErrorCode, InvalidGraphError
 from .._runtime.handle import Handle
 from ..backend import Attribute, AttributeType, Descriptor, check, ffi, lib
 from ..backend._library import c_type
 from ..ops import DataType
+from ..ops.tensor import Tensor
+from .overrides import variant_pack
 
 
 @functools.cache
-def _execute_pointers() -> Any:
-    """hipdnnBackendExecutePointers_ext, retyped so that cffi takes addresses as plain integers."""
-    signature = "int(*)(void*, void*, size_t, uintptr_t*, uintptr_t, uintptr_t)"
-    return ffi.cast(c_type(signature), lib.hipdnnBackendExecutePointers_ext)
+def _execute_buffers() -> Any:
+    """hipdnnBackendExecuteBuffers_ext, retyped so that cffi takes addresses as plain integers."""
+    signature = "int(*)(void*, void*, size_t, uintptr_t*, int64_t*, uintptr_t, uintptr_t)"
+    return ffi.cast(c_type(signature), lib.hipdnnBackendExecuteBuffers_ext)
 
 
 class Launcher:
-    """The part of a `Plan` that knows no tensors. It takes a pointer for each of `_uids`."""
+    """An execution plan that takes a pointer for each of `uids`, and perhaps each buffer's size."""
 
     def __init__(self, handle: Handle, descriptor: Descriptor) -> None:
-        self._handle, self._descriptor = handle, descriptor
-        self._device = handle.device
-        self._execute, self._pointer = _execute_pointers(), descriptor.pointer
-        self._uids = descriptor.get(Attribute.EXECUTION_PLAN_TENSOR_UIDS_EXT, AttributeType.INT64)
-        self._workspace_size = self._get(Attribute.EXECUTION_PLAN_WORKSPACE_SIZE)
-        self._workspace = Layout(DataType.UINT8, (self._workspace_size,), (1,), self._device)
+        self.handle, self.descriptor, self.device = handle, descriptor, handle.device
+        get = functools.partial(descriptor.get, type=AttributeType.INT64)
+        self.uids: list[int] = get(Attribute.EXECUTION_PLAN_TENSOR_UIDS_EXT)
+        self.workspace_size: int = get(Attribute.EXECUTION_PLAN_WORKSPACE_SIZE, count=1)[0]
+        self._workspace = Layout(DataType.UINT8, (self.workspace_size,), (1,), self.device)
+        self._execute, self._plan = _execute_buffers(), descriptor.pointer
 
-    def _get(self, attribute: int) -> int:
-        return int(self._descriptor.get(attribute, AttributeType.INT64, count=1)[0])
+    @property
+    def _uids(self) -> list[int]:
+        return self.uids
 
-    def _run(
+    def _run(self, library: ArrayLibrary, pointers: Sequence[int], mixed: bool) -> None:
+        self.run([library] * (1 + mixed), pointers)
+
+    def run(
         self,
-        library: ArrayLibrary,
+        libraries: Sequence[ArrayLibrary],
         pointers: Sequence[int],
-        mixed: bool,
+        sizes: Sequence[int] | None = None,
         workspace: int | None = None,
     ) -> None:
-        """Runs in step with `library`'s own work. `mixed` says that some arrays are not its."""
+        """Launches on the first library's current stream. That library allocates the workspace."""
+        library, handle = libraries[0], self.handle
         if workspace is None:
             _owner, workspace = (
-                library.allocate(self._workspace) if self._workspace_size else (None, 0)
+                library.allocate(self._workspace) if self.workspace_size else (None, 0)
             )
-        handle = self._handle
-        if self._device == "cpu":
-            self._launch(handle, pointers, workspace, 0, False)
-        elif (stream := library.current_stream(self._device)) is None:
-            self._launch(handle, pointers, workspace, handle.get_stream(), True)
+        if self.device == "cpu":
+            self.launch(handle, pointers, sizes, workspace, 0, False)
+        elif (stream := library.current_stream(self.device)) is None:
+            self.launch(handle, pointers, sizes, workspace, handle.get_stream(), True)
         else:
-            self._launch(handle, pointers, workspace, stream, mixed)
+            self.launch(handle, pointers, sizes, workspace, stream, len(libraries) > 1)
 
-    def _launch(
-        self, handle: Handle, pointers: Sequence[int], workspace: int, stream: int, wait: bool
+    def launch(
+        self,
+        handle: Handle,
+        pointers: Sequence[int],
+        sizes: Sequence[int] | None,
+        workspace: int,
+        stream: int,
+        wait: bool,
+        overrides: Sequence[Tensor] = (),
     ) -> None:
-        """`wait` is for memory that `stream` does not order: all work ends, before and after."""
+        """`wait` synchronizes the device before and after, for memory that `stream` does not order.
+
+        `overrides` are tensors with other shapes. With any, `stream` must be the handle's.
+        """
         if wait:
             handle.synchronize()
-        status = self._execute(
-            handle.pointer, self._pointer, len(pointers), pointers, workspace, stream
-        )
+        if overrides:
+            pack = variant_pack(self.uids, pointers, sizes, workspace, overrides)
+            status = lib.hipdnnBackendExecute(handle.pointer, self._plan, pack.pointer)
+        else:
+            status = self._execute(
+                handle.pointer,
+                self._plan,
+                len(pointers),
+                pointers,
+                sizes or ffi.NULL,
+                workspace,
+                stream,
+            )
         if status:
-            check(status)
+            try:
+                check(status)
+            except InvalidGraphError as error:
+                error.code = ErrorCode.INVALID_VARIANT_PACK
+                raise
         if wait:
             handle.synchronize()

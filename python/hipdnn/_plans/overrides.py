@@ -6,7 +6,8 @@ import dataclasses
 import operator
 from collections.abc import Sequence
 
-from ..backend import Attribute, AttributeType, Descriptor, DescriptorType
+from ..backend import Attribute, AttributeType, Descriptor, DescriptorType, check, lib
+from ..ops.tensor import Tensor
 from .bindings import Binding, Bindings, Key, bad_pack, layout_of
 
 Shapes = Sequence[Sequence[int]]
@@ -41,11 +42,15 @@ def _integers(values: Sequence[int]) -> list[int]:
 
 
 def variant_pack(
-    bindings: Sequence[Binding], pointers: Sequence[int], workspace: int, changed: Sequence[Binding]
+    uids: Sequence[int],
+    pointers: Sequence[int],
+    sizes: Sequence[int] | None,
+    workspace: int,
+    tensors: Sequence[Tensor],
 ) -> Descriptor:
-    tensors = [binding.tensor for binding in changed]
+    """A pack that overrides the shapes of `tensors`."""
     numbers = {
-        Attribute.VARIANT_PACK_UNIQUE_IDS: [binding.tensor.uid for binding in bindings],
+        Attribute.VARIANT_PACK_UNIQUE_IDS: uids,
         Attribute.VARIANT_PACK_OVERRIDE_UNIQUE_IDS_EXT: [each.uid for each in tensors],
         Attribute.VARIANT_PACK_OVERRIDE_LENGTHS_EXT: [len(each.dim) for each in tensors],
         Attribute.VARIANT_PACK_OVERRIDE_SHAPES_EXT: [n for each in tensors for n in each.dim],
@@ -55,4 +60,6 @@ def variant_pack(
     for attribute, values in numbers.items():
         pack.set(attribute, AttributeType.INT64, values)
     pack.set(Attribute.VARIANT_PACK_DATA_POINTERS, AttributeType.VOID_PTR, pointers)
+    if sizes:
+        check(lib.hipdnnBackendSetBufferSizes_ext(pack.pointer, len(sizes), sizes))
     return pack.set(Attribute.VARIANT_PACK_WORKSPACE, AttributeType.VOID_PTR, workspace).finalize()

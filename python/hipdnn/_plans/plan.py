@@ -7,14 +7,16 @@ import numbers
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from .._arrays import ArrayLibrary, library_of
+from .._arrays import Arguments, library_of
 from .._arrays.device_array import DeviceBuffer
 from .._arrays.libraries import DLPack
 from .._runtime.handle import Handle
-from ..backend import Attribute, Descriptor, check, lib
-from .bindings import Binding, Bindings, Results, bad_pack, check_no_aliasing
+from ..backend import Attribute, AttributeType, Descriptor
+from .bindings import Binding, Bindings, Results, bad_pack
 from .launcher import Launcher
-from .overrides import variant_pack
+from .overrides import Shapes, overridden
+
+_UNKNOWN_SIZE = 2**63 - 1
 
 
 class FinalizedGraph(NamedTuple):
@@ -25,36 +27,38 @@ class FinalizedGraph(NamedTuple):
     bindings: Bindings
 
 
-class Plan(Launcher):
+class Plan:
     """A graph that is compiled for one device, from `Graph.build`. Threads may share it."""
 
     def __init__(self, graph: FinalizedGraph, descriptor: Descriptor) -> None:
-        super().__init__(graph.handle, descriptor)
-        self._graph = graph
-        self._bindings = [graph.bindings[uid] for uid in self._uids]
+        self._launcher, self._by_key = Launcher(graph.handle, descriptor), graph.bindings
+        self._bindings = [graph.bindings[uid] for uid in self._launcher.uids]
+        self._has_ragged = any(each.is_ragged for each in self._bindings)
+        self._outputs = [each.key for each in self._bindings if each.is_output and each.is_given]
 
     @functools.cached_property
     def engine(self) -> str:
         """The name of the engine that runs it, such as "CPU_ENGINE"."""
-        return self._handle.engine_id_to_name(self.engine_id)
+        return self._launcher.handle.engine_id_to_name(self.engine_id)
 
     @property
     def engine_id(self) -> int:
-        return self._get(Attribute.EXECUTION_PLAN_ENGINE_GLOBAL_INDEX_EXT)
+        attribute = Attribute.EXECUTION_PLAN_ENGINE_GLOBAL_INDEX_EXT
+        return int(self.descriptor.get(attribute, AttributeType.INT64, count=1)[0])
 
     @property
     def device(self) -> str:
-        return self._device
+        return self._launcher.device
 
     @property
     def workspace_size(self) -> int:
         """The bytes of scratch memory that each run needs."""
-        return self._workspace_size
+        return self._launcher.workspace_size
 
     @property
     def descriptor(self) -> Descriptor:
         """The backend's execution plan."""
-        return self._descriptor
+        return self._launcher.descriptor
 
     def __repr__(self) -> str:
         return f"<Plan of {self.engine} on {self.device}, {self.workspace_size} bytes of workspace>"
@@ -64,106 +68,109 @@ class Plan(Launcher):
 
         Outputs and a workspace that are not given are allocated, by the library of the graph's
         first array. A run-time scalar takes a number.
+
+        An output may share no byte with another array, with two exceptions. A pointwise result may
+        lie exactly on one of its inputs, and running statistics may be updated in place. Every node
+        then reads the values from before the run.
         """
-        given = self._graph.bindings.match(arrays)
-        pointers, owners, libraries = self._bind(given, raw_pointers=False)
-        library = libraries[0] if libraries else DLPack()
+        given = self._by_key.match(arrays)
+        arguments, sizes = self._bind(self._bindings, given, is_pack=False)
+        pointers, libraries = arguments.pointers[:], arguments.libraries
+        if not libraries:
+            libraries.append(DLPack())
         missing = {}
         for index, binding in enumerate(self._bindings):
-            if binding.is_given and binding.key not in given:
+            if binding.is_output and binding.is_given and binding.key not in given:
                 fill = 0 if binding.is_partly_written else None
-                missing[binding.key], pointers[index] = library.allocate(binding.layout, fill)
-        address = self._bind_workspace(workspace, owners, libraries)
-        self._run(library, pointers, any(each is not library for each in libraries), address)
-        given.update((tensor, library.finish(array)) for tensor, array in missing.items())
-        outputs = [each.key for each in self._bindings if each.is_output and each.is_given]
-        return Results(self._graph.bindings, {tensor: given[tensor] for tensor in outputs})
+                missing[binding.key], pointers[index] = libraries[0].allocate(binding.layout, fill)
+                if sizes and binding.is_ragged:
+                    sizes[index] = binding.layout.bytes_from_first()
+        self._launcher.run(libraries, pointers, sizes, self._bind_workspace(workspace, arguments))
+        given.update(zip(missing, libraries[0].finish([*missing.values()]), strict=True))
+        return Results(self._by_key, {tensor: given[tensor] for tensor in self._outputs})
 
-    def _execute_pack(
+    def execute(
         self,
         handle: Handle,
-        pack: Mapping[Any, Any],
+        variant_pack: Mapping[Any, Any],
         workspace: Any,
-        overrides: Sequence[Binding] = (),
+        shapes: tuple[Sequence[Any], Shapes, Shapes],
     ) -> None:
-        """`Graph.execute`: on the handle's stream, with every tensor given."""
-        if handle.device != self._device:
-            raise bad_pack(f"the handle is on {handle.device}, but the plan is for {self._device}")
-        given = self._graph.bindings.match(pack)
-        changed = {binding.key: binding for binding in overrides}
-        bindings = [changed.get(each.key, each) for each in self._bindings] if changed else None
-        pointers, owners, libraries = self._bind(given, raw_pointers=True, bindings=bindings)
-        temporary = workspace is None and self._workspace_size > 0
+        """`Graph.execute` with this plan. `shapes` has the overrides' keys, dims and strides."""
+        launcher, device = self._launcher, self.device
+        if handle.device != device:
+            raise bad_pack(f"the handle is on {handle.device}, but the plan is for {device}")
+        bindings, overrides = self._bindings, []
+        if any(map(len, shapes)):
+            changed = overridden(self._by_key, *shapes)
+            by_key = {binding.key: binding for binding in changed}
+            bindings = [by_key.get(each.key, each) for each in bindings]
+            overrides = [binding.tensor for binding in changed]
+        arguments, sizes = self._bind(bindings, self._by_key.match(variant_pack), is_pack=True)
+        pointers = arguments.pointers[:]
+        temporary = workspace is None and launcher.workspace_size > 0
         if temporary:
-            workspace = DeviceBuffer(self._workspace_size, self._device)
-        address = self._bind_workspace(workspace, owners, libraries) or 0
-        wait = self._device != "cpu" and (
-            temporary or any(each.current_stream(self._device) is None for each in libraries)
+            workspace = DeviceBuffer(launcher.workspace_size, device)
+        address = self._bind_workspace(workspace, arguments) or 0
+        wait = device != "cpu" and (
+            temporary or any(each.current_stream(device) is None for each in arguments.libraries)
         )
-        if not overrides:
-            self._launch(handle, pointers, address, handle.get_stream(), wait)
-            return
-        descriptor = variant_pack(self._bindings, pointers, address, overrides)
-        if wait:
-            handle.synchronize()
-        check(lib.hipdnnBackendExecute(handle.pointer, self._pointer, descriptor.pointer))
-        if wait:
-            handle.synchronize()
+        launcher.launch(handle, pointers, sizes, address, handle.get_stream(), wait, overrides)
 
-    def _prepared(self, arrays: Mapping[Any, Any], workspace: int) -> Callable[[], None]:
-        """A call that only queues a run on the handle's stream. Every output must be given."""
-        pointers, owners, _ = self._bind(self._graph.bindings.match(arrays), raw_pointers=False)
-        handle = self._handle
+    def prepare(self, arrays: Mapping[Any, Any], workspace: int) -> Callable[[], None]:
+        """A function that only queues a run on the handle's stream, for timing it.
+
+        Every output must be given, and `workspace` is an address.
+        """
+        arguments, sizes = self._bind(self._bindings, self._by_key.match(arrays), is_pack=True)
+        launch, handle = self._launcher.launch, self._launcher.handle
         stream = handle.get_stream()
-
-        def run(_kept: object = owners) -> None:
-            self._launch(handle, pointers, workspace, stream, False)
-
-        return run
+        return lambda: launch(handle, arguments.pointers, sizes, workspace, stream, False)
 
     def _bind(
-        self,
-        given: Mapping[Any, Any],
-        raw_pointers: bool,
-        bindings: Sequence[Binding] | None = None,
-    ) -> tuple[list[int], list[object], list[ArrayLibrary]]:
-        """The pointer of each tensor, what keeps them valid, and the library of each array."""
-        pointers, owners, libraries = [], [], []
-        for binding in bindings or self._bindings:
-            value, pointer = given.get(binding.key), 0
+        self, bindings: Sequence[Binding], given: Mapping[Any, Any], is_pack: bool
+    ) -> tuple[Arguments, list[int] | None]:
+        """A pointer for each tensor, and the sizes of their buffers if any tensor is ragged.
+
+        A variant pack must have every output, and may have addresses and `DeviceBuffer`s.
+        """
+        arguments = Arguments({})
+        pointers = arguments.pointers
+        sizes = [_UNKNOWN_SIZE] * len(bindings) if self._has_ragged else None
+        for index, binding in enumerate(bindings):
+            value = given.get(binding.key)
             if binding.key not in given:
-                if binding.is_given and (raw_pointers or not binding.is_output):
+                if binding.is_given and (is_pack or not binding.is_output):
                     raise bad_pack(f"{binding.label} (uid {binding.tensor.uid}) is not given")
-            elif raw_pointers and isinstance(value, int | DeviceBuffer):
-                pointer = self._address(value, binding)
+                pointers.append(0)
+            elif is_pack and isinstance(value, int):
+                if not 0 < value < 2**64:
+                    raise bad_pack(f"{binding.label} has a null or invalid pointer, {value}")
+                pointers.append(value)
+            elif is_pack and isinstance(value, DeviceBuffer):
+                offset, size = (0, 0) if binding.is_ragged else binding.layout.extent_bytes()
+                self._check_memory(binding.label, value.device, value.size(), size)
+                pointers.append(value.ptr() + offset)
+                if sizes and binding.is_ragged:
+                    sizes[index] = value.size()
             elif binding.tensor.is_runtime_parameter:
-                _, pointer, owner = binding.view_scalar(value)
-                owners.append(owner)
+                arguments.add_scalar(value, binding.layout.data_type, binding.label)
             else:
-                libraries.append(library_of(value, binding.label))
-                _, pointer, owner = binding.view_array(libraries[-1], value)
-                owners.append(owner)
-            pointers.append(pointer)
-        check_no_aliasing(self._bindings, pointers)
-        return pointers, owners, libraries
+                library = library_of(value, binding.label)
+                view = arguments.add_array(library, value, binding.label)
+                binding.check(library, view)
+                if binding.is_output:
+                    library.mark_written(value)
+                if sizes and binding.is_ragged:
+                    sizes[index] = view[0].bytes_from_first()
+        return arguments, sizes
 
-    def _address(self, memory: int | DeviceBuffer, binding: Binding) -> int:
-        if isinstance(memory, DeviceBuffer):
-            ragged = binding.tensor.ragged_offset is not None
-            offset, size = (0, 0) if ragged else binding.layout.extent_bytes()
-            self._check_memory(binding.label, memory.device, memory.size(), size)
-            return memory.ptr() + offset
-        if not 0 < memory < 2**64:
-            raise bad_pack(f"{binding.label} has a null or invalid pointer, {memory}")
-        return memory
-
-    def _bind_workspace(
-        self, workspace: Any, owners: list[object], libraries: list[ArrayLibrary]
-    ) -> int | None:
-        label, needed = "the workspace", self._workspace_size
+    def _bind_workspace(self, workspace: Any, arguments: Arguments) -> int | None:
+        """The workspace's address, if it is given. An array is added to `arguments`."""
         if workspace is None:
             return None
-        if isinstance(workspace, numbers.Integral):
+        label, needed = "the workspace", self.workspace_size
+        if isinstance(workspace, int | numbers.Integral):
             if not 0 <= int(workspace) < 2**64 or (needed and not workspace):
                 raise bad_pack(f"{label} needs {needed} bytes, but its pointer is {workspace}")
             return int(workspace)
@@ -171,19 +178,16 @@ class Plan(Launcher):
             self._check_memory(label, workspace.device, workspace.size(), needed)
             return workspace.ptr()
         library = library_of(workspace, label)
-        layout, pointer, owner = view = library.view(workspace, label)
+        layout, pointer, _ = view = arguments.add_array(library, workspace, label)
         offset, size = layout.extent_bytes()
         self._check_memory(label, layout.device, size, needed)
-        if (offset, size) != layout.dense(layout.dim).extent_bytes() or not library.is_writable(
-            view
-        ):
+        is_contiguous = (offset, size) == layout.dense(layout.dim).extent_bytes()
+        if not is_contiguous or not library.is_writable(view):
             raise bad_pack(f"{label} must be contiguous and writable")
-        owners.append(owner)
-        libraries.append(library)
         return pointer
 
     def _check_memory(self, label: str, device: str, size: int, needed: int) -> None:
-        if device != self._device:
-            raise bad_pack(f"{label} is on device {device}, but the plan is for {self._device}")
+        if device != self.device:
+            raise bad_pack(f"{label} is on device {device}, but the plan is for {self.device}")
         if size < needed:
             raise bad_pack(f"{label} needs {needed} bytes, but has {size}")

@@ -2,13 +2,37 @@
 
 from __future__ import annotations
 
-from .._errors import UnsupportedGraphError
+import json
+from typing import NamedTuple
+
+from .._errors import HipdnnError, UnsupportedGraphError
 from .._runtime.handle import Handle
 from ..backend import Descriptor, check, ffi, lib
 from ..backend._library import read_sized
+from .knobs import KnobValue
 
 
-def save(plan: Descriptor) -> bytes:
+class SavedPlanInfo(NamedTuple):
+    """What a saved plan holds. A plugin's plan tells only the first two."""
+
+    engine_id: int
+    workspace_size: int
+    arch: str | None = None  # "" for the CPU.
+    knobs: dict[str, KnobValue] | None = None
+    kernels: int | None = None
+    graph: str | None = None  # As JSON.
+
+
+def describe_plan(data: bytes) -> SavedPlanInfo | None:
+    """It needs no handle, and runs no code. None unless the bytes hold a valid plan."""
+    try:
+        text = read_sized(lib.hipdnnBackendDescribeSavedPlan_ext, data, len(data))
+    except HipdnnError:
+        return None
+    return SavedPlanInfo(**json.loads(text[:-1]))
+
+
+def save_plan(plan: Descriptor) -> bytes:
     return read_sized(lib.hipdnnBackendGetSerializedExecutionPlan_ext, plan.pointer)
 
 
@@ -24,12 +48,16 @@ def is_container_with_plan(data: bytes) -> bool:
     return bool(flags[0] & lib.HIPDNN_SERIALIZED_CONTENT_EXECUTION_PLAN)
 
 
-def load(handle: Handle, data: bytes | bytearray | memoryview, trust_kernels: bool) -> Descriptor:
-    read = (
-        lib.hipdnnBackendCreateAndDeserializeExecutionPlan_ext
-        if trust_kernels
-        else lib.hipdnnBackendCreateAndRebuildExecutionPlan_ext
-    )
+def load_plan(
+    handle: Handle, data: bytes | bytearray | memoryview, trust_kernels: bool | None
+) -> Descriptor:
+    """Only True runs a built-in engine's saved kernels. Only False refuses a plugin's plan."""
+    if trust_kernels is None:
+        read = lib.hipdnnBackendCreateAndDeserializeExecutionPlan_ext
+    elif trust_kernels:
+        read = lib.hipdnnBackendCreateAndTrustExecutionPlan_ext
+    else:
+        read = lib.hipdnnBackendCreateAndRebuildExecutionPlan_ext
     plan = Descriptor.load(lambda *arguments: read(handle.pointer, *arguments), data)
     plan.keep(handle.pointer)
     return plan

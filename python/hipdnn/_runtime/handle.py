@@ -71,6 +71,10 @@ class Handle:
         """Waits for all work on the device."""
         check(lib.hipdnnSynchronize_ext(self.pointer))
 
+    def destroy(self) -> None:
+        """Ends its use. The library frees it once no descriptor depends on it."""
+        self._pointer = None
+
     def get_engines(self) -> list[EngineInfo]:
         """The built-in engines and those of plugins, in the order of their names."""
         count = ffi.new("size_t*")
@@ -121,8 +125,7 @@ def create_handle(stream: int = 0) -> Handle:
 
 
 def destroy_handle(handle: Handle) -> None:
-    """Ends the use of a handle. The library frees it once no descriptor depends on it."""
-    handle._pointer = None
+    handle.destroy()
 
 
 def set_stream(handle: Handle, stream: int) -> None:

@@ -5,14 +5,17 @@ from __future__ import annotations
 import contextlib
 import enum
 import json
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from .._errors import HipdnnError, InvalidGraphError, UnsupportedGraphError
-from .._runtime.handle import Handle
-from ..backend import Attribute, AttributeType, Descriptor, DescriptorType, Status, lib
+from .._runtime.handle import Handle, require_handle
+from .._runtime.threads import local_threads
+from ..backend import Attribute, AttributeType, Descriptor, DescriptorType, Status, check, lib
 from ..backend._library import read_sized
 from .knobs import KnobValue, choice
+from .launcher import Launcher
 
 _DESCRIPTOR = AttributeType.BACKEND_DESCRIPTOR
 
@@ -52,6 +55,36 @@ class EngineAnswer(_Answer):
         return f"{self.engine}: {'yes' if self.supported else self.reason}"
 
 
+def finalize_graph(handle: Handle, graph: Descriptor) -> Descriptor:
+    graph.set(Attribute.OPERATIONGRAPH_HANDLE, AttributeType.HANDLE, require_handle(handle))
+    return graph.finalize()
+
+
+def build_launcher(
+    handle: Handle,
+    graph: Descriptor,
+    engine: str | None,
+    knobs: Mapping[str, KnobValue],
+    threads: int = 0,
+) -> Launcher:
+    """`Graph.build` for a lowered graph, with no bindings. `threads` overrides the CPU's count."""
+    with local_threads(threads):
+        check(lib.hipdnnBackendValidateGraph_ext(finalize_graph(handle, graph).pointer))
+        # The best engine nearly always accepts, and reading the others' ids takes time.
+        for config in _ranked_configs(graph, count=1) if engine is None else ():
+            with contextlib.suppress(InvalidGraphError, UnsupportedGraphError):
+                return Launcher(handle, plan_of(_with_knobs(config, knobs)))
+        return Launcher(handle, first_plan(handle, graph, candidates(handle, graph, engine), knobs))
+
+
+def candidates(
+    handle: Handle, graph: Descriptor, engine: str | None, preferred: int | None = None
+) -> list[int]:
+    """Validates a graph, and gives the ids of the engines to try: the named one, or all."""
+    check(lib.hipdnnBackendValidateGraph_ext(graph.pointer))
+    return rank(handle, graph, preferred) if engine is None else [_find(handle, graph, engine)]
+
+
 def explain(handle: Handle, graph: Descriptor) -> list[EngineAnswer]:
     text = read_sized(lib.hipdnnBackendExplainGraph_ext, handle.pointer, graph.pointer)
     answers = []
@@ -63,9 +96,10 @@ def explain(handle: Handle, graph: Descriptor) -> list[EngineAnswer]:
 
 
 def _refusal(handle: Handle, reasons: Iterable[object]) -> UnsupportedGraphError:
-    lines = "".join(f"\n  {reason}" for reason in reasons)
     return UnsupportedGraphError(
-        f"no engine runs this graph on {handle.device}:{lines}", status=Status.NOT_SUPPORTED
+        f"no engine runs this graph on {handle.device}:",
+        status=Status.NOT_SUPPORTED,
+        details=[f"  {reason}" for reason in reasons],
     )
 
 
@@ -77,7 +111,7 @@ def _ranked_configs(graph: Descriptor, count: int | None = None) -> list[Descrip
     return list(heuristic.finalize().get(Attribute.ENGINEHEUR_RESULTS, _DESCRIPTOR, count))
 
 
-def rank(handle: Handle, graph: Descriptor, preferred: int | None) -> list[int]:
+def rank(handle: Handle, graph: Descriptor, preferred: int | None = None) -> list[int]:
     """The ids of the engines that accept a graph, best first. Raises if there is none."""
     ids = []
     for config in _ranked_configs(graph):
@@ -85,10 +119,13 @@ def rank(handle: Handle, graph: Descriptor, preferred: int | None) -> list[int]:
         ids += engine.get(Attribute.ENGINE_GLOBAL_INDEX, AttributeType.INT64, count=1)
     if not ids:
         raise _refusal(handle, explain(handle, graph))
+    if preferred is not None and preferred not in ids:
+        message = f"the preferred engine {preferred} is absent or refuses the graph"
+        warnings.warn(f"{message}, so another runs it", stacklevel=3)
     return sorted(ids, key=lambda engine_id: engine_id != preferred)
 
 
-def find(handle: Handle, graph: Descriptor, name: str) -> int:
+def _find(handle: Handle, graph: Descriptor, name: str) -> int:
     """The id of the engine with that name. Raises unless it accepts the graph."""
     answers = {answer.engine: answer for answer in explain(handle, graph)}
     if name not in answers:
@@ -103,7 +140,7 @@ def find(handle: Handle, graph: Descriptor, name: str) -> int:
     return answers[name].id
 
 
-def plan(
+def first_plan(
     handle: Handle, graph: Descriptor, engine_ids: Sequence[int], knobs: Mapping[str, KnobValue]
 ) -> Descriptor:
     """The execution plan of the first of these engines that also accepts the knobs."""
@@ -116,14 +153,6 @@ def plan(
     if all(isinstance(error, InvalidGraphError) for _, error in refusals):
         raise refusals[0][1]
     raise _refusal(handle, [f"{handle.engine_id_to_name(each)}: {why}" for each, why in refusals])
-
-
-def best_plan(handle: Handle, graph: Descriptor, knobs: Mapping[str, KnobValue]) -> Descriptor:
-    """As `plan` with the ranked engines, whose ids are read only if the best one refuses."""
-    for config in _ranked_configs(graph, count=1):
-        with contextlib.suppress(InvalidGraphError, UnsupportedGraphError):
-            return plan_of(_with_knobs(config, knobs))
-    return plan(handle, graph, rank(handle, graph, None), knobs)
 
 
 def engine_for(graph: Descriptor, engine_id: int) -> Descriptor:

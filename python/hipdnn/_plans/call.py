@@ -1,0 +1,49 @@
+"""Plans that take their arguments by position, for callers that have already checked them."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from .._arrays import Arguments, Layout
+from ..ops import DataType
+from ..ops.tensor import Tensor
+from .launcher import Launcher
+
+
+class Call:
+    """A plan for arrays of fixed layouts, which allocates all its outputs. Threads may share it.
+
+    `positions` gives each tensor's place among the arrays, then the scalars, then the outputs. Each
+    output has the value that it starts from, if any. With no launcher, the outputs only get that.
+    """
+
+    def __init__(
+        self,
+        launcher: Launcher | None,
+        positions: Mapping[Tensor, int],
+        scalar_types: Sequence[DataType],
+        outputs: Sequence[tuple[Layout, float | None]],
+    ) -> None:
+        self._launcher, self._scalar_types, self._outputs = launcher, scalar_types, outputs
+        by_uid = {tensor.uid: position for tensor, position in positions.items()}
+        # A tensor that takes no pointer gets the null one that `run` adds last.
+        order = [by_uid.get(uid, -1) for uid in launcher.uids] if launcher else [-1]
+        self._in_plan_order = operator.itemgetter(*order)
+
+    def run(self, arguments: Arguments, scalars: Mapping[str, Any]) -> list[Any]:
+        """The outputs, which belong to the first array's library. It uses up `arguments`."""
+        pointers, library = arguments.pointers, arguments.libraries[0]
+        if scalars:
+            for index, name in enumerate(scalars):
+                arguments.add_scalar(scalars[name], self._scalar_types[index], name)
+        results = []
+        for layout, fill in self._outputs:
+            result, pointer = library.allocate(layout, fill)
+            results.append(result)
+            pointers.append(pointer)
+        if self._launcher is not None:
+            pointers.append(0)
+            self._launcher.run(arguments.libraries, self._in_plan_order(pointers))
+        return library.finish(results)

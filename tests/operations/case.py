@@ -64,6 +64,14 @@ def small_integers(rng, dims):
     return rng.integers(-3, 4, dims)
 
 
+def with_non_finite(rng, dims):
+    """Normal, but for infinities in the first and last elements, and an infinity and a NaN more."""
+    values = normal(rng, dims)
+    places = [0, -1, *rng.integers(values.size, size=2)]
+    values.flat[places] = np.inf, -np.inf, np.inf, np.nan
+    return values
+
+
 class Case:
     """Tensors are known by name. `values` holds an array, or function(rng, dims), for an input."""
 

@@ -1,7 +1,7 @@
 import pytest
 
 from operations import draw, nodes
-from operations.case import Style
+from operations.case import Style, with_non_finite
 from operations.harness import check, on_devices
 
 HALF, LAST = Style("HALF"), Style("HALF", layout="channels_last")
@@ -57,6 +57,28 @@ def test_windows_that_see_only_padding(engine, call):
         nodes.convolution(call, LAST, [2, 8, 1, 2], 8, 2, pre=5, post=4),
         nodes.convolution(call, LAST, [2, 8, 1, 1], 8, 2, pre=1, dilation=2),
     )
+
+
+NON_FINITE = {
+    "x to dw": ("conv_wgrad", "x"),
+    "x to y": ("conv_fprop", "x"),
+    "dy to dx": ("conv_dgrad", "dy"),
+}
+
+
+@on_devices("path", NON_FINITE, gpu=3, simulated=1, full=2)
+def test_a_non_finite_value_reaches_only_the_sums_that_have_it(engine, path):
+    call, name = path
+    cases = [
+        nodes.convolution(call, LAST, [2, 8, 6, 7], 8, 3, groups=8),
+        nodes.convolution(call, HALF, [2, 6, 12, 7], 12, 3, groups=6, stride=2),
+        nodes.convolution(call, LAST, [2, 12, 7, 6], 20, 3, groups=2, stride=(2, 3), pre=1),
+        nodes.convolution(call, LAST, [2, 3, 9, 10], 8, (3, 5), stride=2),
+        nodes.convolution(call, Style(), [1, 32, 16, 16], 32, 3, pre=1),
+    ]
+    for case in cases:
+        case.values[name] = with_non_finite
+    check(engine, *cases)
 
 
 @CALLS

@@ -8,7 +8,7 @@ import pytest
 from hipdnn.ops.fields import Role
 
 from operations import nodes
-from operations.case import Style
+from operations.case import Style, with_non_finite
 from operations.harness import check
 from operations.hopper import kernels_of, sources_of
 
@@ -132,6 +132,45 @@ def test_a_new_batch_compiles_nothing(style, taps, call):
 @pytest.mark.parametrize("topic", LAYERS)
 def test_paths(hopper, topic, call):
     check(hopper, *(make(call) for make in LAYERS[topic]))
+
+
+NARROW_GROUPS = [
+    layer([3, 128, 13, 11], 128, 3, pre=1, groups=4),
+    layer([3, 192, 13, 11], 192, 3, LAST.but(dtype="HALF"), pre=1, groups=2),
+    layer([3, 128, 13, 11], 8, 3, pre=1, groups=2),
+    layer([3, 80, 14, 13], 160, 1, FIRST, stride=(2, 3), groups=2),
+    layer([3, 48, 301], 48, 5, pre=2, stride=2, groups=2),
+    layer([2, 32, 5, 7, 6], 64, 3, pre=1, stride=(1, 2, 1), groups=4),
+    *STAGED["bundles of groups"],
+]
+
+
+def spoilt(case, name):
+    case.values[name] = with_non_finite
+    return case
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("layers", [NARROW_GROUPS, STAGED["folded rows"]], ids=["groups", "folded"])
+@pytest.mark.parametrize(
+    ("call", "name"), [("conv_fprop", "x"), ("conv_dgrad", "dy"), ("conv_wgrad", "x")]
+)
+def test_a_non_finite_value_reaches_only_the_sums_that_have_it(hopper, layers, call, name):
+    check(hopper, *(spoilt(make(call), name) for make in layers))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "tile", [pytest.param(n, marks=() if n in (0, 6) else pytest.mark.full) for n in range(11)]
+)
+def test_groups_stay_apart_under_any_tile_multicast_and_split(hopper, tile):
+    make = layer([5, 144, 15, 13], 528, 3, pre=1, groups=2)
+    cases = [spoilt(make("conv_fprop"), "x") for _ in range(3)]
+    for multicast, case in enumerate(cases):
+        case.knobs = {"tile": 1 + 3 * tile + multicast}
+    split = spoilt(layer([2, 400, 15, 13], 48, 3, pre=1, groups=2)("conv_fprop"), "x")
+    split.knobs = {"tile": 1 + 3 * tile, "splits": 3}
+    check(hopper, *cases, split)
 
 
 def random_layer(rng):

@@ -36,6 +36,8 @@ extern "C" HIPDNN_KERNEL(kDirectThreads, Config::resident_blocks) void depthwise
     const Gradients gradients = load_strip(launch, place.channel, strip);
     const Line line = load_line(launch, place.channel, strip, piece);
     repeat<kStrip>([&](int p) {
+      // A gradient of zero past the end of the row would turn an infinity in x into NaN.
+      if (p >= positions_in(launch, strip)) return;
       const RunValues gradient = gradients.values(p);
       repeat<kPiece>([&](int j) {
         const RunValues met = line.values(p * kStep + j);

@@ -144,6 +144,70 @@ struct ConvolutionTiles {
   }
 };
 
+// One output's sum over the share's K steps, from the channels of its own group alone.
+HIPDNN_INLINE float sum_in_group(const ConvolutionTiles& tiles, const ConvolutionWork& work,
+                                 const Share& share, int pixel, int filter) {
+  const GroupedOperands& operands = tiles.launch.grouped;
+  const Corner corner = Corner::of(tiles.launch.windows, pixel);
+  const int group_start = operands.group_filters.quotient(filter) * operands.group_channels;
+  float sum = 0;
+  HIPDNN_NO_UNROLL
+  for (int step = share.first_step; step < share.first_step + share.steps && !isnan(sum); ++step) {
+    const Term term = tiles.a.depth(work, step);
+    gpu::Point point{u32(corner.image)};
+    bool is_inside = true;
+    for_each_axis([&](int axis) {
+      point.at[axis] = corner.at[axis] + term.offsets[axis];
+      is_inside &= point.at[axis] < operands.extent[axis];
+    });
+    if (!is_inside) continue;
+
+    const auto [bundle, tap, channel] = tiles.b.depth(work, step);
+    const u16* const source = operands.source + operands.pixel.offset(point) + term.channel;
+    const u16* const weights = operands.weights + bundle * operands.bundle_stride +
+                               filter * operands.filter_stride + tap * operands.tap_stride;
+    const int end = lesser(group_start + operands.group_channels - channel, kStepDepth);
+    HIPDNN_NO_UNROLL
+    for (int c = greater(group_start - channel, 0); c < end; ++c) {
+      sum += unpack<kOperand>(source[c], 0) *
+             unpack<kOperand>(weights[(channel + c) * operands.channel_stride], 0);
+    }
+  }
+  return sum;
+}
+
+// Keeps an infinity or a NaN in its own group. With Config::mixes_groups a slab holds other groups'
+// channels too, under weights of zero, and zero times such a value is NaN. That leaves no finite
+// accumulator in the pixel's row, so testing one column finds it.
+HIPDNN_INLINE void correct(Sums& sums, const ConvolutionTiles& tiles, const ConvolutionWork& work,
+                           const Share& share) {
+  if constexpr (!Config::mixes_groups) return;
+  bool is_spoilt = false;
+  HIPDNN_UNROLL
+  for (int s = 0; s < kConsumerSlabs; ++s) {
+    const bool was_loaded = share.row + s * kSlab < work.rows && share.column < work.columns;
+    is_spoilt |= was_loaded & !isfinite(sums[s].at[0] + sums[s].at[2]);
+  }
+  if (!__any_sync(kAllLanes, is_spoilt)) return;
+
+  // Registers cannot be indexed, so the accumulators rotate through the first place.
+  using Slab = Accumulator<kBlockN>;
+  constexpr int kCount = kConsumerSlabs * Slab::kSize;
+  const auto at = [&](int i) -> float& { return sums[i / Slab::kSize].at[i % Slab::kSize]; };
+  HIPDNN_NO_UNROLL
+  for (int i = 0; i < kCount; ++i) {
+    const int pixel = share.row + i / Slab::kSize * kSlab + lane_row(Slab::row_of(i));
+    const int filter = share.column + first_lane_column() + Slab::column_of(i % Slab::kSize);
+    float sum = at(0);
+    if (isnan(sum) && pixel < work.rows && filter < work.columns)
+      sum = sum_in_group(tiles, work, share, pixel, filter);
+    __syncwarp();
+    HIPDNN_UNROLL
+    for (int next = 1; next < kCount; ++next) at(next - 1) = at(next);
+    at(kCount - 1) = sum;
+  }
+}
+
 extern "C" __global__ __launch_bounds__(kThreads, 1) void hipdnn_hopper_convolution(
     const __grid_constant__ ConvolutionLaunch launch) {
   if (launch.windows.slab_bytes < kSlabBytes) clear_stages_of_windows();

@@ -31,6 +31,16 @@ struct Phase {
   int first_tap, tap_step;  // its shares of a tap's number in the weights
 };
 
+// Both operands as plain arrays, for a kernel that recomputes an output from its own group's terms.
+struct GroupedOperands {
+  const u16 *source, *weights;
+  gpu::PointStrides pixel;  // the source's channels are contiguous
+  int extent[kSpatialAxes];
+  i64 bundle_stride, filter_stride, tap_stride, channel_stride;  // of the weights
+  gpu::Divisor group_filters;
+  int group_channels;
+};
+
 // A product for each bundle and phase, of pixels by filters. A step is a slab of channels at one
 // tap. The data gradient has y as its source, and channels and filters in each other's place.
 struct ConvolutionLaunch : GemmLaunch {
@@ -43,6 +53,7 @@ struct ConvolutionLaunch : GemmLaunch {
   gpu::Divisor phase_counts[kSpatialAxes];
   Phase phases[kSpatialAxes][kMostPhases];
   gpu::PointStrides result_row;
+  GroupedOperands grouped;
 };
 
 // A product for each bundle, of filters by terms. A step is a slab of pixels.

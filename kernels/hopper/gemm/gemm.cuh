@@ -130,6 +130,16 @@ HIPDNN_INLINE void produce(const GemmLaunch& launch, const Problem& problem, con
   for (int stage = 0; stage < Config::stages; ++stage) ring.reserve(item + stage);
 }
 
+// What one consumer has summed: 64 rows of each slab from `row` on, over a range of K steps.
+struct Share {
+  int row, column;
+  int first_step, steps;
+};
+
+// A problem may overload this, to correct the accumulators before they are stored.
+template <class Problem, class Work>
+HIPDNN_INLINE void correct(Sums&, const Problem&, const Work&, const Share&) {}
+
 template <class Problem>
 HIPDNN_INLINE void consume(const GemmLaunch& launch, const Problem& problem, GemmShared& shared,
                            int index) {
@@ -138,7 +148,7 @@ HIPDNN_INLINE void consume(const GemmLaunch& launch, const Problem& problem, Gem
   const Turns<Config::alternate ? kConsumers : 1> turns(Config::alternate ? index : 0);
   const Patch patch(shared.patches[threadIdx.x / 32 - 4]);
   u32 next_item = 0, tiles = 0;
-  for_each_tile(launch, problem, [&](Tile tile, const auto& work, int, int steps) {
+  for_each_tile(launch, problem, [&](Tile tile, const auto& work, int first_step, int steps) {
     const u32 first_item = next_item;
     next_item += steps;
     if (Config::alternate && tiles++ % kConsumers != index) return;
@@ -156,6 +166,8 @@ HIPDNN_INLINE void consume(const GemmLaunch& launch, const Problem& problem, Gem
     Sums sums;
     turns.take();
     consumer.multiply(sums, first_item, steps, [&] { turns.pass(); });
+    correct(sums, problem, work,
+            {tile.row + consumer.first_slab * kSlab, tile.column, first_step, steps});
     if (Config::only_parts || launch.parts.sums) {
       store_part(launch.parts, tile.part, sums, result_row, columns);
     } else if constexpr (!Config::only_parts) {

@@ -82,10 +82,10 @@ class FilterGradientStep final : public ConvolutionStep {
         epilogue_.gpu_text() + config.including("hopper/convolution/filter_sum.cuh")};
   }
 
-  void multiply(const WindowMap& windows, const void* gradients, const Invocation& invocation,
+  void multiply(const void* source, const void* gradients, const Invocation& invocation,
                 std::byte* workspace) const override {
     FilterGradientLaunch argument = unbound_;
-    argument.windows = windows;
+    argument.windows = windows_.map(source);
     argument.gradients = gradients_.map(gradients);
     gemm_->launch(argument, invocation, workspace);
 

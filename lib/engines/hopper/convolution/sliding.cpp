@@ -16,6 +16,7 @@ class SlidingStep final : public ConvolutionStep {
     unbound_.filters = args_.groups * problem_.slid_channels();
     unbound_.bundle_filters = windows_.bundle_groups() * problem_.slid_channels();
     plan_weights();
+    describe_operands();
 
     GemmShape shape{windows_.bundles(), windows_.pixels(), unbound_.bundle_filters,
                     windows_.channel_slabs()};
@@ -29,6 +30,7 @@ class SlidingStep final : public ConvolutionStep {
                      .result_rows = args_.batch * unbound_.result_row.lead,
                      .result_columns = unbound_.filters};
     gemm.config.set("has_phases", shape.products > windows_.bundles());
+    gemm.config.set("mixes_groups", windows_.mixes_groups());
     use_gemm(std::move(gemm), work);
   }
 
@@ -52,6 +54,21 @@ class SlidingStep final : public ConvolutionStep {
     weights_.axes[2] = {taps.size, taps.stride};
     weights_.axes[3] = {windows_.bundles(), bundle_stride};
     weights_.check("w");
+  }
+
+  void describe_operands() {
+    const Images& source = windows_.images();
+    unbound_.grouped = {.pixel = {.lead = source.batch.stride},
+                        .bundle_stride = weights_.axes[3].stride,
+                        .filter_stride = other_.batch.stride,
+                        .tap_stride = weights_.axes[2].stride,
+                        .channel_stride = other_.channels.stride,
+                        .group_filters = Divisor::of(problem_.slid_channels()),
+                        .group_channels = problem_.source_channels()};
+    for (int axis = 0; axis < kSpatialAxes; ++axis) {
+      unbound_.grouped.pixel.at[axis] = source.space[axis].stride;
+      unbound_.grouped.extent[axis] = source.space[axis].size;
+    }
   }
 
   // The copy can be read in whole slabs, which is quicker than having TMA fill them.
@@ -102,11 +119,13 @@ class SlidingStep final : public ConvolutionStep {
     unbound_.result_row.lead = row_pitch;
   }
 
-  void multiply(const WindowMap& windows, const void* weights, const Invocation& invocation,
+  void multiply(const void* source, const void* weights, const Invocation& invocation,
                 std::byte* workspace) const override {
     ConvolutionLaunch argument = unbound_;
-    argument.windows = windows;
+    argument.windows = windows_.map(source);
     argument.weights = weights_.map(weights);
+    argument.grouped.source = static_cast<const u16*>(source);
+    argument.grouped.weights = static_cast<const u16*>(weights);
     gemm_->launch(argument, invocation, workspace);
   }
 

@@ -43,8 +43,7 @@ bool ConvolutionStep::try_to_run(const Invocation& invocation) const {
   if (!are_aligned(source, other) || !gemm_->accepts(invocation)) return false;
 
   if (staging_.is_needed()) staging_.run(*gpu_, kernels_.front(), given, invocation);
-  multiply(windows_.map(source), other, invocation,
-           invocation.workspace + staging_.workspace_size());
+  multiply(source, other, invocation, invocation.workspace + staging_.workspace_size());
   return true;
 }
 

@@ -19,8 +19,8 @@ class ConvolutionStep : public StepWithFallback {
 
   // The kernel that follows the main loop, if there is one. It is the last of kernels_.
   virtual std::optional<KernelSource> last_source() const { return std::nullopt; }
-  // `other` is where other_ lies. The parts go to `workspace`.
-  virtual void multiply(const WindowMap& windows, const void* other, const Invocation& invocation,
+  // The pointers are those of the staged copies, if any. Split-K's partial sums go to `workspace`.
+  virtual void multiply(const void* source, const void* other, const Invocation& invocation,
                         std::byte* workspace) const = 0;
 
   const ConvolutionProblem problem_;

@@ -19,6 +19,10 @@ class Windows {
 
   int bundle_groups() const { return bundle_groups_; }
   int bundles() const { return ceil_div(problem_.args.groups, bundle_groups_); }
+  // Whether a slab may hold channels of two groups: in a bundle, or after a group's last channel.
+  bool mixes_groups() const {
+    return bundle_groups_ > 1 || (bundles() > 1 && bundle_channels() % kSlab != 0);
+  }
   // The elements of one pixel of the copy, or 0 if rows are not folded.
   int folded_pitch() const { return folded_pitch_; }
 

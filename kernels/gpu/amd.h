@@ -134,11 +134,40 @@ HIPDNN_INLINE Operand to_operand(const Fragment& x) {
   return operand;
 }
 
+typedef _Float16 Halves __attribute__((vector_size(sizeof(Operand))));
+typedef float Floats __attribute__((vector_size(sizeof(Fragment))));
+
+#if defined(__gfx90a__)
+// Whether any lane holds a subnormal half. Each addition carries into a half's sign bit: the first
+// if the half is not zero, and the second if it is normal.
+HIPDNN_INLINE bool has_subnormal(const Operand& halves) {
+  struct Words {
+    u32 at[2];
+  };
+  u32 found = 0;
+  for (const u32 word : bits_as<Words>(halves).at) {
+    const u32 magnitudes = word & 0x7fff7fff;
+    found |= (magnitudes + 0x7fff7fff) ^ (magnitudes + 0x7c007c00);
+  }
+  return __builtin_amdgcn_ballot_w64((found & 0x80008000) != 0) != 0;
+}
+
+// gfx90a's float16 MFMA reads subnormal operands as zeros, and small gradients are subnormal. Such
+// operands are widened for the float32 MFMA, which is exact and takes four times as long.
+HIPDNN_INLINE Floats multiply_add_halves(const Operand& a, const Operand& b, Floats sums) {
+  if (__builtin_expect(!has_subnormal(a) & !has_subnormal(b), true))
+    return __builtin_amdgcn_mfma_f32_16x16x16f16(Halves(a), Halves(b), sums, 0, 0, 0);
+  HIPDNN_UNROLL
+  for (int k = 0; k < kLaneDepth; ++k)
+    sums =
+        __builtin_amdgcn_mfma_f32_16x16x4f32(unpack_half(a[k]), unpack_half(b[k]), sums, 0, 0, 0);
+  return sums;
+}
+#endif
+
 template <DataType kType>
 HIPDNN_INLINE void multiply_add(Fragment& c, const Operand& a, const Operand& b) {
-  typedef _Float16 Halves __attribute__((vector_size(sizeof(Operand))));
-  typedef float Sums __attribute__((vector_size(sizeof(Fragment))));
-  Sums sums;
+  Floats sums;
   HIPDNN_UNROLL
   for (int n = 0; n < kLaneColumns; ++n) sums[n] = c.at[0][n];
   if constexpr (kType == DataType::HALF) {
@@ -146,6 +175,8 @@ HIPDNN_INLINE void multiply_add(Fragment& c, const Operand& a, const Operand& b)
     sums = __builtin_amdgcn_wmma_f32_16x16x16_f16_w32(Halves(b), Halves(a), sums);
 #elif defined(__gfx1201__)
     sums = __builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12(Halves(b), Halves(a), sums);
+#elif defined(__gfx90a__)
+    sums = multiply_add_halves(b, a, sums);
 #else
     sums = __builtin_amdgcn_mfma_f32_16x16x16f16(Halves(b), Halves(a), sums, 0, 0, 0);
 #endif

@@ -25,7 +25,7 @@ import pytest
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 
-TARGETS = ("gfx942", "gfx1100", "gfx1201")
+TARGETS = ("gfx90a", "gfx942", "gfx1100", "gfx1201")
 
 # Lanes in a wave, multiprocessors, and bytes of shared memory and of L2.
 MODELS = {

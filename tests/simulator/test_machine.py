@@ -52,6 +52,16 @@ def test_an_asynchronous_copy_lands_at_its_wait():
     assert buffer[5] == 7
 
 
+@pytest.mark.parametrize(("target", "expected"), [("gfx90a", 0), ("gfx942", 16)])
+def test_only_gfx90a_flushes_subnormal_halves(target, expected):
+    body = """
+      const simulator::f16x4 tiny = simulator::f16x4{} + _Float16(0x1p-15f);
+      const simulator::f16x4 large = simulator::f16x4{} + _Float16(0x1p15f);
+      buffer[thread] =
+          __builtin_amdgcn_mfma_f32_16x16x16f16(tiny, large, simulator::f32x4{}, 0, 0, 0)[0];"""
+    assert buffer_of(run(body, target))[:128] == [expected] * 128
+
+
 UNEQUAL_HALVES = """
   simulator::f16x16 a = {_Float16(thread)};
   buffer[thread] = __builtin_amdgcn_wmma_f32_16x16x16_f16_w32(a, a, simulator::f32x8{})[0];"""

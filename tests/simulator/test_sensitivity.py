@@ -29,7 +29,7 @@ def check(target, variables=None):
         engine.close()
 
 
-@pytest.mark.parametrize("target", [*simulator.TARGETS, "gfx90a", "gfx950", "sm_89"])
+@pytest.mark.parametrize("target", [*simulator.TARGETS, "gfx950", "sm_89"])
 def test_the_case_passes_as_the_kernels_are(target):
     check(target)
 

@@ -29,6 +29,10 @@ struct CdnaMfma {
   static Place c(int i, int j) { return {16 * (i / 4) + j, i % 4}; }
 };
 
+// The same on gfx90a, where it reads subnormal operands as zeros. From MIOpen's page "MI200 MFMA
+// behavior specifics".
+struct Cdna2Mfma : CdnaMfma {};
+
 // v_wmma_f32_16x16x16 on 32 lanes of gfx11. From the same table, whose formulas are in the gfx11
 // class of the calculator's matrix_calculator.py. Lanes 16 to 31 must repeat A and B.
 struct Rdna3Wmma {
@@ -63,8 +67,10 @@ struct MatrixOperands {
   float* c;
 };
 
-template <Format format>
+template <class Layout, Format format>
 float widen(uint16_t bits) {
+  constexpr uint16_t exponent = format == Format::f16 ? 0x7c00 : 0x7f80;
+  if (std::is_same_v<Layout, Cdna2Mfma> && (bits & exponent) == 0) bits &= 0x8000;
   if (format == Format::f16) return std::bit_cast<_Float16>(bits);
   return std::bit_cast<float>(uint32_t{bits} << 16);
 }
@@ -84,14 +90,14 @@ void multiply_in_wave(std::span<void* const> operands) {
   for (int k = 0; k < 16; ++k) {
     for (int j = 0; j < Layout::columns; ++j) {
       const Place place = Layout::b(k, j);
-      b[k][j] = widen<format>(lane(place.lane).b[place.slot]);
+      b[k][j] = widen<Layout, format>(lane(place.lane).b[place.slot]);
     }
   }
   for (int i = 0; i < 16; ++i) {
     float row[Layout::columns] = {};
     for (int k = 0; k < 16; ++k) {
       const Place place = Layout::a(i, k);
-      const float a = widen<format>(lane(place.lane).a[place.slot]);
+      const float a = widen<Layout, format>(lane(place.lane).a[place.slot]);
       for (int j = 0; j < Layout::columns; ++j) row[j] += a * b[k][j];
     }
     for (int j = 0; j < Layout::columns; ++j) {
@@ -101,8 +107,22 @@ void multiply_in_wave(std::span<void* const> operands) {
   }
 }
 
+// v_mfma_f32_16x16x4f32, from the calculator's table. Lane 16k + i has A[i][k] and B[k][i].
+void multiply_floats_in_wave(std::span<void* const> operands) {
+  const auto lane = [&](int index) { return *static_cast<MatrixOperands*>(operands[index]); };
+  const auto element = [](const void* operand) { return *static_cast<const float*>(operand); };
+  for (int i = 0; i < 16; ++i) {
+    for (int j = 0; j < 16; ++j) {
+      const Place place = CdnaMfma::c(i, j);
+      for (int k = 0; k < 4; ++k)
+        lane(place.lane).c[place.slot] += element(lane(16 * k + i).a) * element(lane(16 * k + j).b);
+    }
+  }
+}
+
 template <class Layout>
 void join_multiply(Format format, MatrixOperands operands) {
+  if (format == Format::f32) return join_wave(multiply_floats_in_wave, &operands);
   join_wave(format == Format::f16 ? multiply_in_wave<Layout, Format::f16>
                                   : multiply_in_wave<Layout, Format::bf16>,
             &operands);
@@ -117,6 +137,14 @@ void shuffle_in_wave(std::span<void* const> operands) {
     auto& lane = *static_cast<ShuffleOperands*>(mine);
     lane.result = static_cast<ShuffleOperands*>(operands[lane.source % operands.size()])->value;
   }
+}
+
+// Each lane gives 0 or 1, and receives them all.
+void ballot_in_wave(std::span<void* const> operands) {
+  unsigned long all = 0;
+  for (size_t lane = 0; lane < operands.size(); ++lane)
+    all |= *static_cast<unsigned long*>(operands[lane]) << lane;
+  for (void* mine : operands) *static_cast<unsigned long*>(mine) = all;
 }
 
 struct LoadOperands {
@@ -147,6 +175,8 @@ void multiply(Matrix instruction, Format format, const void* a, const void* b, f
   const MatrixOperands operands{static_cast<const uint16_t*>(a), static_cast<const uint16_t*>(b),
                                 accumulator};
   switch (instruction) {
+    case Matrix::cdna2_mfma:
+      return join_multiply<Cdna2Mfma>(format, operands);
     case Matrix::cdna_mfma:
       return join_multiply<CdnaMfma>(format, operands);
     case Matrix::rdna3_wmma:
@@ -162,6 +192,12 @@ unsigned read_lane(unsigned value, unsigned lane) {
   ShuffleOperands operands{value, lane, 0};
   join_wave(shuffle_in_wave, &operands);
   return operands.result;
+}
+
+unsigned long ballot(bool condition) {
+  unsigned long bits = condition;
+  join_wave(ballot_in_wave, &bits);
+  return bits;
 }
 
 void load_matrices(unsigned* four_registers, const void* shared_row, bool transposed) {

@@ -20,10 +20,10 @@ Accumulator wmma(Operand a, Operand b, Accumulator c) {
   return c;
 }
 
-template <Format format, class Operand>
+template <Matrix instruction, Format format, class Operand>
 f32x4 mfma(Operand a, Operand b, f32x4 c, int cbsz, int abid, int blgp) {
   if (cbsz || abid || blgp) __builtin_trap();  // the broadcast modifiers are not modelled
-  return wmma<Matrix::cdna_mfma, format>(a, b, c);
+  return wmma<instruction, format>(a, b, c);
 }
 
 }  // namespace simulator
@@ -35,6 +35,7 @@ f32x4 mfma(Operand a, Operand b, f32x4 c, int cbsz, int abid, int blgp) {
 #define __builtin_amdgcn_sched_barrier(mask) ((void)0)
 #define __builtin_amdgcn_ds_bpermute(address, value) int(simulator::read_lane(value, (address) / 4))
 #define __builtin_amdgcn_readfirstlane(value) int(simulator::read_lane(value, 0))
+#define __builtin_amdgcn_ballot_w64 simulator::ballot
 #define __builtin_amdgcn_exp2f simulator::fast_exp2
 #define __builtin_amdgcn_logf simulator::fast_log2
 #define __builtin_amdgcn_rcpf simulator::fast_reciprocal
@@ -42,15 +43,19 @@ f32x4 mfma(Operand a, Operand b, f32x4 c, int cbsz, int abid, int blgp) {
 #define __hip_atomic_fetch_xor(address, bits, order, scope) (*(address) ^= (bits))
 #define __hip_atomic_fetch_max(address, value, order, scope) simulator::atomic_max(address, value)
 
-#define SIMULATED_MFMA(format, operand) \
-  simulator::mfma<simulator::Format::format, simulator::operand>
+#define SIMULATED_MFMA(instruction, format, operand) \
+  simulator::mfma<simulator::Matrix::instruction, simulator::Format::format, operand>
 #define SIMULATED_WMMA(instruction, format, operand)                                             \
   simulator::wmma<simulator::Matrix::instruction, simulator::Format::format, simulator::operand, \
                   simulator::f32x8>
 
-#if defined(__gfx90a__) || defined(__gfx942__) || defined(__gfx950__)
-#define __builtin_amdgcn_mfma_f32_16x16x16f16 SIMULATED_MFMA(f16, f16x4)
-#define __builtin_amdgcn_mfma_f32_16x16x16bf16_1k SIMULATED_MFMA(bf16, i16x4)
+#if defined(__gfx90a__)
+#define __builtin_amdgcn_mfma_f32_16x16x16f16 SIMULATED_MFMA(cdna2_mfma, f16, simulator::f16x4)
+#define __builtin_amdgcn_mfma_f32_16x16x16bf16_1k SIMULATED_MFMA(cdna2_mfma, bf16, simulator::i16x4)
+#define __builtin_amdgcn_mfma_f32_16x16x4f32 SIMULATED_MFMA(cdna2_mfma, f32, float)
+#elif defined(__gfx942__) || defined(__gfx950__)
+#define __builtin_amdgcn_mfma_f32_16x16x16f16 SIMULATED_MFMA(cdna_mfma, f16, simulator::f16x4)
+#define __builtin_amdgcn_mfma_f32_16x16x16bf16_1k SIMULATED_MFMA(cdna_mfma, bf16, simulator::i16x4)
 #elif defined(__gfx1100__)
 #define __builtin_amdgcn_wmma_f32_16x16x16_f16_w32 SIMULATED_WMMA(rdna3_wmma, f16, f16x16)
 #define __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32 SIMULATED_WMMA(rdna3_wmma, bf16, i16x16)

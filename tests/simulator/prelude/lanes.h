@@ -24,10 +24,11 @@ unsigned char* shared_memory();
 void barrier();
 
 // Every lane of the wave must arrive at these.
-enum class Matrix { cdna_mfma, rdna3_wmma, rdna4_wmma, nvidia_mma };
-enum class Format { f16, bf16 };
+enum class Matrix { cdna2_mfma, cdna_mfma, rdna3_wmma, rdna4_wmma, nvidia_mma };
+enum class Format { f16, bf16, f32 };
 void multiply(Matrix instruction, Format format, const void* a, const void* b, float* accumulator);
 unsigned read_lane(unsigned value, unsigned lane);  // `lane` wraps at the wave's width
+unsigned long ballot(bool condition);               // a bit for each lane
 void load_matrices(unsigned* four_registers, const void* shared_row, bool transposed);
 
 // A 16-byte copy that lands when this thread calls finish_copies(). A null source gives zeros.

@@ -294,7 +294,9 @@ def rmsnorm_backward(node, dy, x, scale, inv_rms):
 
 def _windows(node, x, padding=0):
     """[taps, N, C, ...]: what each window covers, in window order."""
-    return np.stack([met for _, met in _taps(node, _pad(node, x, padding), node.window)])
+    return np.stack(
+        [met for _, met in _taps(node, _pad(node, x, padding), node.window, node.dilation)]
+    )
 
 
 def _divisor(node, dims):
@@ -308,7 +310,8 @@ def resample_fwd(node, x):
         return {"y": x.summed(lambda x: _windows(node, x).sum(0)) / _divisor(node, x.shape)}
     values = _windows(node, x.value, 0 if node.padding_mode.name == "ZERO_PAD" else -np.inf)
     positions = np.arange(math.prod(x.shape[2:])).reshape(1, 1, *x.shape[2:])
-    winners = values.argmax(0)[None]
+    last_nan = len(values) - 1 - np.isnan(values)[::-1].argmax(0)
+    winners = np.where(np.isnan(values).any(0), last_nan, values.argmax(0))[None]
     return {
         "y": Tracked(values.max(0), _windows(node, x.size).max(0)),
         "index": Tracked(np.take_along_axis(_windows(node, positions, -1), winners, 0)[0]),
@@ -320,7 +323,7 @@ def resample_bwd(node, dy, index=None):
 
     def spread(shares):
         padded = _pad(node, np.zeros(dims))
-        for _, met in _taps(node, padded, node.window):
+        for _, met in _taps(node, padded, node.window, node.dilation):
             met += shares
         return _crop(node, padded, dims)
 

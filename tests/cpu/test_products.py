@@ -3,13 +3,13 @@
 A plan reads the instruction set and the number of threads, and both change where the cuts fall.
 """
 
-import hipdnn
 import numpy as np
 import pytest
 from devices import Engine
-from operations import draw, nodes
-from operations.case import Style
-from operations.harness import check
+from operations import draw, nodes, reference
+from operations.case import Style, normal
+from operations.harness import Experiment, check, results_of
+from operations.tracked import Tracked
 
 FIRST, LAST = Style(), Style(layout="channels_last")
 STYLES = [FIRST, LAST, Style("BFLOAT16", layout="any"), Style("DOUBLE", layout="permuted")]
@@ -75,20 +75,82 @@ def test_convolution(engine, call, name):
     check(engine, *(nodes.convolution(call, style, *sizes, **options) for style in STYLES))
 
 
-def test_winograd_keeps_a_nan_to_its_windows_and_the_tile_knob_turns_it_off():
-    x, w = np.ones((1, 32, 16, 16), np.float32), np.ones((32, 32, 3, 3), np.float32)
-    x[0, 0, 5, 8], x[0, 0, 12, 2] = np.nan, np.inf
-    graph = hipdnn.Graph(io_data_type=hipdnn.DataType.FLOAT)
-    inputs = {graph.tensor_like(array): array for array in (x, w)}
-    y = graph.conv_fprop(*inputs, padding=[0, 0], stride=[1, 1], dilation=[1, 1]).set_output(True)
-    direct, default = (
-        graph.build(hipdnn.Handle("cpu"), knobs={"tile": tile})(inputs)[y] for tile in (1, 0)
-    )
-    expected = np.full_like(direct, 9 * 32)
-    expected[..., 3:6, 6:9], expected[..., 10:13, :3] = np.nan, np.inf
-    np.testing.assert_array_equal(direct, expected)
-    assert np.isnan(default[..., 10:13, :3]).any()
-    np.testing.assert_array_equal(*(np.nan_to_num(y, nan=0, posinf=0) for y in (default, expected)))
+@pytest.mark.parametrize("call", ["conv_fprop", "conv_dgrad"])
+@pytest.mark.parametrize("name", ["deep", "winograd_wide", "winograd_deep"])
+def test_winograd(engine, call, name):
+    *sizes, options = CONVOLUTIONS[name]
+    cases = [nodes.convolution(call, style, *sizes, **options) for style in STYLES[:3]]
+    for case in cases:
+        case.knobs = {"approximate": 1}
+    check(engine, *cases)
+
+
+def ones_but_for(value):
+    def values(rng, dims):
+        array = np.ones(dims)
+        array[0, 0, 5, 8] = value
+        return array
+
+    return values
+
+
+def identity(rng, dims):
+    w = np.zeros(dims)
+    w[..., 1, 1] = np.eye(len(w))
+    return w
+
+
+def of_every_size(rng, dims):
+    return normal(rng, dims) * 10.0 ** rng.integers(-6, 7, dims)
+
+
+def sparse(rng, dims):
+    return np.maximum(normal(rng, dims) - 2.5, 0)
+
+
+UNEVEN = {
+    "1e4": (ones_but_for(1e4 / 3), identity),
+    "1e8": (ones_but_for(1e8), identity),
+    "inf": (ones_but_for(np.inf), lambda rng, dims: np.ones(dims)),
+    "1e38": (lambda rng, dims: np.full(dims, 1e38), lambda rng, dims: np.full(dims, 1 / 288)),
+    "sparse": (sparse, of_every_size),
+}
+
+
+def uneven_case(call, name):
+    case = nodes.convolution(call, FIRST, [1, 32, 16, 16], 32, 3, pre=1)
+    source, weights = UNEVEN[name]
+    case.values = {"x": source, "dy": source, "w": weights}
+    return case
+
+
+@pytest.mark.parametrize("call", ["conv_fprop", "conv_dgrad"])
+@pytest.mark.parametrize("name", UNEVEN)
+def test_the_error_of_an_output_follows_its_own_terms(call, name):
+    case = uneven_case(call, name)
+    inputs = [values.astype(np.float64) for values in Experiment(case).inputs.values()]
+
+    def formula(*arrays):
+        [result] = getattr(reference, call)(case.graph.nodes[0], *map(Tracked, arrays)).values()
+        return result.value
+
+    with np.errstate(invalid="ignore"):
+        exact, size = formula(*inputs), formula(*map(abs, inputs))
+    [actual] = results_of(Engine("CPU_ENGINE", "cpu"), case).values()
+    finite = np.isfinite(exact)
+    np.testing.assert_array_equal(actual[~finite], exact[~finite])
+    assert (abs(actual[finite] - exact[finite]) <= 1e-5 * size[finite]).all()
+
+
+@pytest.mark.parametrize(
+    ("knobs", "is_exact"),
+    [({"approximate": 1}, False), ({"approximate": 1, "tile": 1}, True), ({"tile": 2}, True)],
+)
+def test_only_the_approximate_knob_allows_winograd(knobs, is_exact):
+    case = uneven_case("conv_fprop", "1e8")
+    case.knobs = knobs
+    y = results_of(Engine("CPU_ENGINE", "cpu"), case)["y"]
+    assert np.array_equal(y, case.values["x"](None, y.shape)) == is_exact
 
 
 def test_groups_of_very_different_sizes(engine):

@@ -2,11 +2,16 @@
 // 2 x 2 outputs takes 16 multiplications for each pair of channels, in place of 36. Along each
 // axis, for four inputs d and three taps g:
 //
-//   v = (d0 - d2, d1 + d2, d2 - d1, d1 - d3)     u = (g0, (g0 + g1 + g2) / 2, (g0 - g1 + g2) / 2,
-//   g2) m = u v, summed over the channels            y = (m0 + m1 + m2, m1 - m2 - m3)
+//   v = (d0 - d2, d1 + d2, d2 - d1, d1 - d3)
+//   u = (g0, (g0 + g1 + g2) / 2, (g0 - g1 + g2) / 2, g2)
+//   m = u v, summed over the channels
+//   y = (m0 + m1 + m2, m1 - m2 - m3)
 //
-// So there are 16 products of tiles x channels times channels x outputs, one for each point. An
-// output still depends only on its own window, but an infinity there may come out as NaN.
+// So there are 16 GEMMs of tiles x channels times channels x outputs, one for each point.
+//
+// It runs only under the knob `approximate`. Every input of a window meets every tap, and the
+// unwanted terms cancel only up to rounding. So a large input under a small weight costs accuracy,
+// and an infinity may come out as NaN. Bounding that error needs the direct sum's own work.
 #pragma once
 
 #include "cpu/convolution/convolution.h"

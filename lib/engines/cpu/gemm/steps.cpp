@@ -160,9 +160,10 @@ std::unique_ptr<Step> plan_convolution(const Work& work) {
     const ConvolutionJob direct = product_job();
     const std::optional<WinogradJob> winograd = choose_winograd_tiling(direct, kernels);
     Choices choices;
+    // Tile 1 is the direct GEMM. Tile 2 is Winograd's algorithm if `approximate` allows it.
+    const bool prefers_winograd = winograd && is_faster(*winograd) && !work.knobs.saves_workspace;
     std::unique_ptr<Step> step =
-        winograd && choices.tile(work.knobs, 2,
-                                 is_faster(*winograd) && !work.knobs.saves_workspace) == 1
+        winograd && choices.tile(work.knobs, 2, prefers_winograd) == 1 && work.knobs.approximate
             ? make_step(problem, *winograd, best_kernels().products->winograd, epilogue)
             : make_step(problem, direct, kernels.convolution, epilogue);
     step->choices = choices;

@@ -6,7 +6,6 @@
 #include "engines/hopper/fallback_step.hpp"
 #include "engines/hopper/gemm/operand.hpp"
 #include "engines/hopper/gemm/plan.hpp"
-#include "planner/workspace.hpp"
 #include "problems/matmul.hpp"
 
 namespace hipdnn::hopper {

@@ -3,7 +3,6 @@
 #include <climits>
 
 #include "engines/gpu/gemm/gemm.hpp"
-#include "planner/workspace.hpp"
 
 namespace hipdnn::hopper {
 namespace {

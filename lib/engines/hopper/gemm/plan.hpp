@@ -2,7 +2,6 @@
 #pragma once
 
 #include "engines/family.hpp"
-#include "planner/engine.hpp"
 
 namespace hipdnn::hopper {
 

@@ -21,18 +21,23 @@ from ._errors import (
 )
 from ._functional.attention import SdpaOptions, sdpa, sdpa_backward
 from ._functional.builder import PlanOptions
-from ._functional.convolution import conv, conv_backward
-from ._functional.matmul import matmul, matmul_backward
-from ._functional.norms import (
+from ._functional.functions import (
+    avg_pool,
+    avg_pool_backward,
     batch_norm,
     batch_norm_backward,
     batch_norm_training,
+    conv,
+    conv_backward,
     layer_norm,
     layer_norm_backward,
+    matmul,
+    matmul_backward,
+    max_pool,
+    max_pool_backward,
     rms_norm,
     rms_norm_backward,
 )
-from ._functional.pooling import avg_pool, avg_pool_backward, max_pool, max_pool_backward
 from ._graph.graph import Graph
 from ._plans.autotune import AutotuneResult
 from ._plans.knobs import BehaviorNote, Knob, KnobSetting

@@ -11,7 +11,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 from hipdnn import DeviceArray, InvalidGraphError, UnsupportedGraphError
-from hipdnn._functional.calls import _prepare
+from hipdnn._functional import convolution, norms, pooling, recipe
+from hipdnn._functional.cache import cached_call
 
 from .support import assert_close, random
 
@@ -185,7 +186,10 @@ def test_batch_norm(dim):
 POOLINGS = [((2, 3, 9), 2, {}), ((2, 3, 8, 7), (3, 2), {"stride": 2, "padding": 1})]
 
 
-@pytest.mark.parametrize(("dim", "window", "options"), POOLINGS)
+@pytest.mark.parametrize(
+    ("dim", "window", "options"),
+    [*POOLINGS, ((2, 3, 9, 8), (3, 2), {"stride": 1, "padding": 1, "dilation": (2, 3)})],
+)
 def test_max_pool(dim, window, options):
     x = channels_last(random(*dim) - 5)  # Padding would win if it counted as 0.
     pool = functools.partial(getattr(F, f"max_pool{x.ndim - 2}d"), kernel_size=window, **options)
@@ -231,13 +235,13 @@ def test_result_is_of_the_first_arrays_library():
 
 def test_plan_is_kept_for_new_values_and_not_for_new_strides():
     x, scale, w = arrays((2, 4, 4), (4,), (3, 4, 2))
-    _prepare.cache_clear()
+    cached_call.cache_clear()
     for epsilon in (0.1, 0.2):
         hipdnn.rms_norm(x, scale, epsilon=epsilon)
         hipdnn.conv(x, w, padding=[[1, 0]], stride=np.array([2]))
-    assert _prepare.cache_info().misses == 2
+    assert cached_call.cache_info().misses == 2
     assert_close(hipdnn.rms_norm(x.mT, scale), hipdnn.rms_norm(x.mT.copy(), scale))
-    assert _prepare.cache_info().misses == 3
+    assert cached_call.cache_info().misses == 3
 
 
 X, W, C, M = arrays((2, 4, 6, 6), (3, 4, 3, 3), (4,), (4, 6))
@@ -259,7 +263,10 @@ REFUSALS = {
     "a has dims [4], but must be [..., M, K]": lambda: hipdnn.matmul(C, M),
     "b is [4, 6], and must have 6 rows": lambda: hipdnn.matmul(M, M),
     "batch axes do not broadcast": lambda: hipdnn.matmul(X, X[:, :2]),
-    "a has dims [0, 6], but must have axes, and none of size 0": lambda: hipdnn.matmul(M[:0], M.T),
+    "b is [6, 4], and must have 0 rows": lambda: hipdnn.matmul(M[:, :0], M.T),
+    "and only N may be 0": lambda: hipdnn.max_pool(X[:, :, :0], 2),
+    "stands for a size of 0": lambda: hipdnn.avg_pool_backward(X, X[:0], 1),
+    "the result would have dims [0, 3, 0, 0]": lambda: hipdnn.conv(X[:0], W, dilation=3),
     "scale has dims [4], but must have [6]": lambda: hipdnn.layer_norm(X, C),
     "bias has dims [4], but must have [6]": lambda: hipdnn.rms_norm(X, M[0], C),
     "inv_rms has dims [4], but must have [4, 1]": lambda: hipdnn.rms_norm_backward(M, M[0], M, C),
@@ -273,6 +280,83 @@ REFUSALS = {
     "dy is [2, 4, 6, 6], and must be [2, 4, 3, 3]": lambda: hipdnn.avg_pool_backward(X, X, 2),
     "index has type FLOAT": lambda: hipdnn.max_pool_backward(X, X, X, 1),
 }
+
+
+def test_an_empty_batch_gives_empty_results_and_gradients_of_zero():
+    x, bias, row = X[:0], C[:3], M[0]
+    y = hipdnn.conv(x, W, bias)
+    pooled, index = hipdnn.max_pool(x, 2, return_index=True)
+    rows, *row_statistics = hipdnn.layer_norm(x, row, return_stats=True)
+    _, inv_rms = hipdnn.rms_norm(x, row, return_stats=True)
+    channels, mean, inv_variance, *running = hipdnn.batch_norm_training(x, C, C, C, C**2)
+    assert (y.shape, pooled.shape, rows.shape) == ((0, 3, 4, 4), (0, 4, 3, 3), x.shape)
+    assert channels.shape == hipdnn.batch_norm(x, C, C, C, C).shape == x.shape
+    assert np.array_equal(running, [C, C**2])
+    for gradients, inputs in [
+        (hipdnn.conv_backward(x, W, y, return_dbias=True), (x, W, bias)),
+        (hipdnn.matmul_backward(x, M.T, hipdnn.matmul(x, M.T), return_dbias=True), (x, M.T, C)),
+        (hipdnn.layer_norm_backward(x, row, x, *row_statistics), (x, row)),
+        (hipdnn.rms_norm_backward(x, row, x, inv_rms), (x, row)),
+        (hipdnn.batch_norm_backward(x, C, x, mean, inv_variance), (x, C, C)),
+        ([hipdnn.max_pool_backward(x, pooled, index, 2)], [x]),
+        ([hipdnn.avg_pool_backward(x, hipdnn.avg_pool(x, 2), 2)], [x]),
+    ]:
+        for gradient, like in zip(gradients, inputs, strict=True):
+            np.testing.assert_array_equal(gradient, np.zeros_like(like), strict=True)
+
+
+def test_matmul_with_no_features_still_has_its_epilogue_and_dbias():
+    a, b = M[:, :0], M[:0]
+    assert_close(hipdnn.matmul(a, b, M[0], residual=M, activation="relu"), (M + M[0]).clip(0))
+    assert_close(hipdnn.matmul(a, b, activation="sigmoid"), np.full(M.shape, 0.5))
+    assert_close(hipdnn.matmul_backward(a, b, M, return_dbias=True)[2], M.sum(0))
+
+
+@pytest.mark.parametrize(
+    ("function", "option", "good", "bad"),
+    [
+        *(
+            (functools.partial(hipdnn.conv_backward, X, W, X[:, :3, :4, :4]), *case)
+            for case in [
+                ("stride", 1, 1.0),
+                ("stride", (1, 1), (1, 1.0)),
+                ("dilation", [1, 1], np.ones(2)),
+                ("padding", 0, 0.0),
+                ("padding", ((0, 0), 0), ((0, 0.0), 0)),
+                ("groups", 1, 1.0),
+                ("return_dx", True, 1.0),
+                ("deterministic", True, 1.0),
+                ("threads", 1, 1.0),
+            ]
+        ),
+        (functools.partial(hipdnn.max_pool, X), "window", (2, 2), (2.0, 2)),
+        (functools.partial(hipdnn.avg_pool, X, 2), "count_padding", False, 0.0),
+        (functools.partial(hipdnn.rms_norm, M, M[0]), "return_stats", True, 1.0),
+    ],
+)
+def test_a_warm_cache_refuses_what_a_cold_one_does(function, option, good, bad):
+    cached_call.cache_clear()
+    for _ in ("cold", "warm"):
+        with pytest.raises(InvalidGraphError, match=f"{option} .*must be"):
+            function(**{option: bad})
+        function(**{option: good})
+
+
+def test_recipes_compose_into_one_graph():
+    x, w, bias, scale = arrays((2, 3, 6, 6), (4, 3, 3, 3), (4,), (2,))
+    graph = hipdnn.Graph()
+    given = {graph.tensor_like(each): each for each in (x, w, bias, scale)}
+    *operands, scale_tensor = given
+    (y,) = convolution.conv(graph, convolution.ConvSettings(activation="relu"), *operands)
+    (y,) = pooling.max_pool(graph, pooling.PoolSettings(2, 2), y)
+    (y,) = norms.layer_norm(graph, norms.NormSettings(), y, scale_tensor, recipe.constant(graph, 1))
+    y.set_output(True)
+    plan = graph.build(hipdnn.Handle("cpu"))
+    inputs = [each for each in graph.get_tensors_by_uid().values() if recipe.base_of(each) in given]
+    found = plan({each: given[recipe.base_of(each)].reshape(each.dim) for each in inputs})[y]
+    features = F.conv2d(*(torch.tensor(each).double() for each in (x, w, bias))).relu()
+    expected = F.layer_norm(F.max_pool2d(features, 2), [2], torch.tensor(scale).double(), eps=1)
+    assert_close(found, expected.numpy())
 
 
 @pytest.mark.parametrize("message", REFUSALS)

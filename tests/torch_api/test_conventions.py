@@ -53,14 +53,14 @@ def deterministic_algorithms():
 
 @pytest.mark.parametrize("name", KINDS)
 def test_the_determinism_flag_reaches_every_plan(monkeypatch, name):
-    asked, build = [], hipdnn.Graph._build_launcher
+    asked, build = [], hipdnn._functional.builder.build_launcher
 
-    def spy(graph, handle, **options):
-        asked.append(options["deterministic"])
-        return build(graph, handle, **options)
+    def spy(handle, graph, engine, knobs, threads):
+        asked.append("deterministic" in knobs)
+        return build(handle, graph, engine, knobs, threads)
 
-    monkeypatch.setattr(hipdnn.Graph, "_build_launcher", spy)
-    hipdnn._functional.calls._prepare.cache_clear()
+    monkeypatch.setattr(hipdnn._functional.builder, "build_launcher", spy)
+    hipdnn._functional.cache.cached_call.cache_clear()
     EXAMPLES[name].to("cpu", torch.float32).run()
     with deterministic_algorithms():
         EXAMPLES[name].to("cpu", torch.float32).run()
@@ -158,7 +158,7 @@ def test_rms_norm_has_pytorchs_default_epsilon():
 
 
 REFUSALS = [
-    ("max_pool2d", {"dilation": 2}, UnsupportedGraphError, "dilation is 2"),
+    ("max_pool2d", {"dilation": 0}, InvalidGraphError, "dilation is"),
     ("max_pool2d", {"padding": 2}, InvalidGraphError, "half of kernel_size"),
     ("max_pool2d", {"kernel_size": 9}, InvalidGraphError, "window"),
     ("avg_pool2d", {"divisor_override": 0}, InvalidGraphError, "divisor_override"),
@@ -174,7 +174,7 @@ REFUSALS = [
     ("conv_transpose2d", {"padding": "same"}, InvalidGraphError, "padding must be"),
     ("conv2d", {"input": constant(0, 8, 4, 4), "stride": 0}, InvalidGraphError, "positive"),
     ("linear", {"weight": constant(8, 3)}, InvalidGraphError, r"weight \[8, 3\]"),
-    ("linear", {"bias": constant(3, 8)}, InvalidGraphError, "must be one row"),
+    ("linear", {"bias": constant(4, 8)}, InvalidGraphError, "must broadcast"),
     ("attention", {"k": [1.0]}, RuntimeError, "'Tensor' for argument 'k'"),
     ("layer_norm", {"normalized_shape": [3]}, InvalidGraphError, "normalized_shape"),
     ("rms_norm", {"weight": constant(3, 8)}, InvalidGraphError, "weight has dims"),

@@ -122,6 +122,7 @@ def draw_pooling(rng):
         options["stride"] = sizes(rng, axes, 1, 4)
     if kind == "max":
         options["return_indices"] = rng.random() < 0.5
+        options["dilation"] = [rng.randint(1, 3 if size < 3 else 1) for size in window]
     else:
         options["count_include_pad"] = rng.random() < 0.6
         options |= {"divisor_override": 5} if axes > 1 and rng.random() < 0.2 else {}

@@ -1,1 +1,1 @@
-"""The operations other than attention in one call each, over the same cache of plans."""
+"""The one-call functions: one recipe for each operation, one builder, and one cache of plans."""

@@ -1,227 +1,145 @@
-"""Builds the graph behind one form of call, and remembers which array each tensor stands for."""
+"""Turns a recipe and the layouts of a call's arrays into a plan."""
 
 from __future__ import annotations
 
-import numbers
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, TypedDict
-
-import numpy as np
+from collections.abc import Mapping, Sequence
+from typing import Any, TypedDict
 
 from .._arrays import Layout
-from .._errors import InvalidGraphError, UnsupportedGraphError
+from .._errors import InvalidGraphError
 from .._graph.graph import Graph
+from .._plans.call import Call
+from .._plans.planning import build_launcher
 from .._runtime.handle import shared_handle
-from ..ops import DataType, PointwiseMode, ReductionMode
-from ..ops.inference import packed_strides
+from ..ops import DataType
+from ..ops.fields import Role
+from ..ops.operation import tensors_of
+from ..ops.shapes import packed_strides
 from ..ops.tensor import Tensor
-from . import calls
-
-Activation = Literal["relu", "gelu", "gelu_tanh", "silu", "sigmoid", "tanh"]
-
-_ACTIVATIONS = {
-    "relu": PointwiseMode.RELU_FWD,
-    "gelu": PointwiseMode.GELU_FWD,
-    "gelu_tanh": PointwiseMode.GELU_APPROX_TANH_FWD,
-    "silu": PointwiseMode.SWISH_FWD,
-    "sigmoid": PointwiseMode.SIGMOID_FWD,
-    "tanh": PointwiseMode.TANH_FWD,
-}
-_FLOATS = (DataType.FLOAT, DataType.HALF, DataType.BFLOAT16, DataType.DOUBLE)
+from .recipe import Recipe, View, base_of, flag, is_integer
 
 
 class PlanOptions(TypedDict, total=False):
     """The keywords that every one-call function takes. None means that one is not given.
 
     `engine` names the only engine to try, such as "GPU_ENGINE". `deterministic` asks for
-    bit-identical results from run to run.
+    bit-identical results from run to run. `approximate` lets a kernel use a coarser formula.
+    `threads` is the number of CPU threads, in place of `get_num_threads()`.
     """
 
     engine: str | None
     deterministic: bool | None
+    approximate: bool | None
+    threads: int | None
 
 
-def run(
-    build: Callable[..., None],
-    arrays: Mapping[str, Any],
-    optional: Mapping[str, Any],
-    settings: Sequence[Any],
-    options: PlanOptions,
-    **scalars: float,
-) -> tuple[Any, ...]:
-    """The outputs that `build(builder, *settings)` declares. Optional arrays may be None."""
-    given = dict(arrays)
-    for name, array in optional.items():
-        if array is not None:
-            given[name] = array
-    for name, value in scalars.items():
-        if not isinstance(value, calls.NUMBERS) or value < 0:
-            raise InvalidGraphError(f"{name} must be a number, at least 0, not {value!r}")
-    frozen = tuple(settings)
-    try:
-        hash(frozen)
-    except TypeError:
-        frozen = _frozen(frozen)
-    return tuple(calls.run(_prepare, given, scalars, build, frozen, tuple(options.items())))
+def build(
+    recipe: Recipe,
+    settings: Any,
+    layouts: Mapping[str, Layout],
+    scalars: Sequence[str],
+    options: Mapping[str, Any],
+) -> Call:
+    engine, knobs, threads = _read_options(recipe, options)
+    device = _common_device(layouts)
+    graph, inputs, results = _trace(recipe, settings, layouts, scalars)
+    unwritten: set[Tensor] = set()
+    if any(0 in layout.dim for layout in layouts.values()):
+        _validate_empty(recipe, settings, layouts, scalars)
+        unwritten = _drop_empty_nodes(graph)
+
+    outputs = []
+    for result in results:
+        fill = result.fill if isinstance(result, View) else None
+        if fill is None and base_of(result) in unwritten:
+            fill = 0
+        layout = Layout(result.data_type, tuple(result.dim), tuple(result.stride), device)
+        outputs.append((layout, fill))
+
+    launcher = None
+    if not unwritten.issuperset(map(base_of, results)):
+        launcher = build_launcher(shared_handle(device), graph.descriptor, engine, knobs, threads)
+    places = {base_of(tensor): at for at, tensor in enumerate([*inputs.values(), *results])}
+    tensors = tensors_of(graph.nodes)
+    positions = {each: places[base_of(each)] for each in tensors if base_of(each) in places}
+    return Call(launcher, positions, [inputs[name].data_type for name in scalars], outputs)
 
 
-def _frozen(setting: Any) -> Any:
-    """The setting with tuples for its lists, so that it can be part of a key."""
-    if isinstance(setting, np.ndarray):
-        setting = setting.tolist()
-    return tuple(map(_frozen, setting)) if isinstance(setting, (list, tuple)) else setting
+def _name(recipe: Recipe) -> str:
+    return f"hipdnn.{recipe.__name__}"
 
 
-def _prepare(
-    inputs: dict[str, Layout],
-    scalars: tuple[str, ...],
-    build: Callable[..., None],
-    settings: tuple[Any, ...],
-    option_items: tuple[tuple[str, Any], ...],
-) -> calls.Call:
-    name, options = f"hipdnn.{build.__name__.removeprefix('_')}", dict(option_items)
-    engine, deterministic = options.pop("engine", None), options.pop("deterministic", None)
-    if options:
-        raise TypeError(f"{name} has no keyword {next(iter(options))!r}")
+def _read_options(
+    recipe: Recipe, options: Mapping[str, Any]
+) -> tuple[str | None, dict[str, int], int]:
+    """The engine's name, the knobs that are turned on, and the number of threads or 0."""
+    for name in options.keys() - PlanOptions.__annotations__.keys():
+        raise TypeError(f"{_name(recipe)} has no keyword {name!r}")
+    given = {name: value for name, value in options.items() if value is not None}
+    engine, threads = given.pop("engine", None), given.pop("threads", 0)
     if not isinstance(engine, str | None):
         raise InvalidGraphError(f'engine must be a name such as "GPU_ENGINE", not {engine!r}')
-    builder = Builder(name, inputs, scalars)
-    build(builder, *settings)
-    return builder.finish(engine, flag("deterministic", deterministic or False))
+    if not is_integer(threads) or threads < 0:
+        raise InvalidGraphError(f"threads must be an integer, at least 0, not {threads!r}")
+    return engine, {name: 1 for name, value in given.items() if flag(name, value)}, int(threads)
 
 
-def flag(name: str, value: object) -> bool:
-    if not isinstance(value, int | np.bool_) or value not in (0, 1):
-        raise InvalidGraphError(f"{name} must be True or False, not {value!r}")
-    return bool(value)
+def _common_device(layouts: Mapping[str, Layout]) -> str:
+    (first_name, first), *others = layouts.items()
+    for name, layout in others:
+        if layout.device != first.device:
+            raise InvalidGraphError(
+                f"{name} is on device {layout.device}, but {first_name} is on {first.device}: "
+                "move it there first"
+            )
+    return first.device
 
 
-def is_integer(value: object) -> bool:
-    return isinstance(value, numbers.Integral)
+def _trace(
+    recipe: Recipe, settings: Any, layouts: Mapping[str, Layout], scalars: Sequence[str]
+) -> tuple[Graph, dict[str, Tensor], Sequence[Tensor]]:
+    """The recipe's graph, its inputs by name, and its results."""
+    is_double = any(layout.data_type is DataType.DOUBLE for layout in layouts.values())
+    accumulator = DataType.DOUBLE if is_double else DataType.FLOAT
+    graph = Graph(compute_data_type=accumulator, intermediate_data_type=accumulator)
+    inputs = {
+        name: Tensor(name=name, data_type=data_type, dim=list(dim), stride=list(stride))
+        for name, (data_type, dim, stride, _) in layouts.items()
+    }
+    for name in scalars:
+        inputs[name] = Tensor(name=name, data_type=accumulator).set_as_runtime_parameter()
+    results = recipe(graph, settings, **inputs)
+    if not results:
+        raise InvalidGraphError(f"{_name(recipe)} is asked for no gradient")
+    for result in results:
+        base_of(result).set_output(True)
+    for node in graph.nodes:
+        node.name = _name(recipe)
+    return graph, inputs, results
 
 
-class Builder:
-    """A graph over the arrays of a call. Values between its nodes are never rounded below FLOAT."""
+def _validate_empty(
+    recipe: Recipe, settings: Any, layouts: Mapping[str, Layout], scalars: Sequence[str]
+) -> None:
+    """Applies the graph's rules, which take no empty tensor, with an unused size for each 0."""
+    unused = 2 + max(size for layout in layouts.values() for size in layout.dim)
+    replaced = {}
+    for name, layout in layouts.items():
+        dim = tuple(size or unused for size in layout.dim)
+        replaced[name] = layout._replace(dim=dim, stride=tuple(packed_strides(dim)))
+    try:
+        _trace(recipe, settings, replaced, scalars)[0].validate()
+    except InvalidGraphError as error:
+        raise InvalidGraphError(f"{error} (where {unused} stands for a size of 0)") from None
 
-    def __init__(self, name: str, inputs: dict[str, Layout], scalars: tuple[str, ...]) -> None:
-        self.name, self.inputs = name, inputs
-        for label, layout in inputs.items():
-            if 0 in layout.dim or not layout.dim:
-                raise InvalidGraphError(
-                    f"{label} has dims {list(layout.dim)}, but must have axes, and none of size 0"
-                )
-            if layout.data_type not in _FLOATS and label != "index":
-                raise UnsupportedGraphError(
-                    f"{label} has type {layout.data_type.name}, but {name} takes FLOAT, HALF, "
-                    "BFLOAT16 and DOUBLE: convert it, or build a Graph"
-                )
-        double = any(layout.data_type is DataType.DOUBLE for layout in inputs.values())
-        self.sum_type = DataType.DOUBLE if double else DataType.FLOAT
-        self.graph = Graph(compute_data_type=self.sum_type, intermediate_data_type=self.sum_type)
-        self._device = next(iter(inputs.values())).device
-        self._scalar_count = len(scalars)
-        self._names = [*inputs, *scalars]
-        self._outputs: list[Layout] = []
-        self._positions: dict[Tensor, int] = {}
 
-    def input(self, name: str, rank: int = 0, first_axis: int | None = None) -> Tensor:
-        """A tensor for an array, padded with 1s to `rank`. Its axes are last or at `first_axis`."""
-        data_type, dim, stride, _ = self.inputs[name]
-        padding = max(rank - len(dim), 0)
-        before = [1] * (padding if first_axis is None else first_axis)
-        after = [1] * (padding - len(before))
-        tensor = Tensor(
-            name=name,
-            data_type=data_type,
-            dim=[*before, *dim, *after],
-            stride=[*before, *stride, *after],
-        )
-        self._positions[tensor] = self._names.index(name)
-        return tensor
-
-    def per_channel(self, name: str, channels: int, rank: int) -> Tensor:
-        """A tensor [1, C, 1, ...] for an array [C]."""
-        self.require_dims(name, [channels], "an entry for each channel")
-        return self.input(name, rank, first_axis=1)
-
-    def scalar(self, name: str) -> Tensor:
-        tensor = Tensor(name=name, data_type=self.sum_type).set_as_runtime_parameter()
-        self._positions[tensor] = self._names.index(name)
-        return tensor
-
-    def require_rank(self, name: str, least: int, form: str) -> None:
-        if len(dim := self.inputs[name].dim) < least:
-            raise InvalidGraphError(f"{name} has dims {list(dim)}, but must be {form}")
-
-    def require_dims(self, name: str, dim: Sequence[int], why: str) -> None:
-        if (found := list(self.inputs[name].dim)) != list(dim):
-            raise InvalidGraphError(f"{name} has dims {found}, but must have {list(dim)}: {why}")
-
-    def dims_of(self, result: Tensor) -> list[int]:
-        if not result.dim:
-            self.graph.validate()
-        return result.dim
-
-    def result_dims(
-        self, operation: Callable[..., Tensor], *inputs: Tensor, **fields: Any
-    ) -> list[int]:
-        """The dims that a `Graph` method would give, once its rules hold. It adds no node."""
-        graph = Graph()
-        result = operation(graph, *inputs, **fields)
-        graph.validate()
-        return result.dim
-
-    def epilogue(self, result: Tensor, bias: Tensor | None, activation: str | None) -> Tensor:
-        """activation(result + bias + residual), each where it is given."""
-        if bias is not None:
-            result = self.graph.pointwise(result, bias, mode=PointwiseMode.ADD)
-        if "residual" in self.inputs:
-            self.require_dims("residual", self.dims_of(result), "the dims of the result")
-            result = self.graph.pointwise(result, self.input("residual"), mode=PointwiseMode.ADD)
-        if activation is None:
-            return result
-        if not isinstance(activation, str) or activation not in _ACTIVATIONS:
-            known = ", ".join(f'"{name}"' for name in _ACTIVATIONS)
-            raise InvalidGraphError(f"activation must be one of {known}, not {activation!r}")
-        return self.graph.pointwise(result, mode=_ACTIVATIONS[activation])
-
-    def summed(self, tensor: Tensor, dim: Sequence[int]) -> Tensor:
-        """A result that sums `tensor` over the axes on which `dim` is 1."""
-        if self.dims_of(tensor) != list(dim):
-            return self.graph.reduction(tensor, mode=ReductionMode.ADD).set_dim(dim)
-        return (
-            tensor
-            if tensor.is_virtual
-            else self.graph.pointwise(tensor, mode=PointwiseMode.IDENTITY)
-        )
-
-    def output(self, result: Tensor, like: Tensor | DataType, axes: slice = slice(None)) -> None:
-        """Returns the result's `axes`: of the type and axis order of a tensor, or row-major."""
-        dim = tuple(self.dims_of(result))
-        if isinstance(like, Tensor):
-            layout = Layout(
-                like.data_type, tuple(like.dim), tuple(like.stride), self._device
-            ).dense(dim)
+def _drop_empty_nodes(graph: Graph) -> set[Tensor]:
+    """Removes each node that has an empty tensor or depends on one. Returns what they wrote."""
+    kept, unwritten = [], set[Tensor]()
+    for node in graph.nodes:
+        if any(0 in tensor.dim or tensor in unwritten for _, tensor in node.ports()):
+            unwritten.update(tensor for _, tensor in node.ports(Role.OUTPUT))
         else:
-            layout = Layout(like, dim, tuple(packed_strides(dim)), self._device)
-        self.output_strided(result, layout.data_type, layout.stride, axes)
-
-    def output_strided(
-        self, result: Tensor, data_type: DataType, stride: Sequence[int], axes: slice = slice(None)
-    ) -> None:
-        dim = tuple(self.dims_of(result))
-        result.set_output(True).set_data_type(data_type).set_stride(stride)
-        self._positions[result] = len(self._names) + len(self._outputs)
-        self._outputs.append(Layout(data_type, dim[axes], tuple(stride)[axes], self._device))
-
-    def finish(self, engine: str | None, deterministic: bool) -> calls.Call:
-        if not self._outputs:
-            raise InvalidGraphError(f"{self.name} is asked for no gradient")
-        handle = shared_handle(self._device)
-        plan = self.graph._build_launcher(handle, engine=engine, deterministic=deterministic)
-        return calls.Call(
-            plan=plan,
-            scalar_types=[self.sum_type] * self._scalar_count,
-            outputs=[(layout, None) for layout in self._outputs],
-            in_plan_order=calls.pointer_order(plan, self._positions),
-        )
+            kept.append(node)
+    graph.nodes = kept
+    return unwritten

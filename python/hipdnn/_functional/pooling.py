@@ -1,127 +1,98 @@
-"""Max and average pooling, and their gradients."""
+"""The recipes of max and average pooling, and of their gradients."""
 
 from __future__ import annotations
 
-from typing import Any, Unpack
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-from ..ops import DataType, PaddingMode, ResampleMode
-from .builder import Builder, PlanOptions, flag, run
-from .windows import Padding, Sizes, paddings, per_axis
+from .._errors import InvalidGraphError
+from .._graph.graph import Graph
+from ..ops import DataType, PaddingMode, PointwiseMode, ResampleMode, shapes
+from ..ops.tensor import Tensor
+from .recipe import constant, flag, is_integer, laid_out, require_floats
+from .windows import geometry, per_axis, spatial_axes
 
 
-def max_pool(
-    x: Any,
-    window: Sizes,
-    *,
-    stride: Sizes | None = None,
-    padding: Padding = 0,
-    return_index: bool = False,
-    **options: Unpack[PlanOptions],
-) -> Any:
-    """The largest value in each window of x [N, C, ...]. Padding never wins.
+class PoolSettings(NamedTuple):
+    """The first five fields are an integer, or one for each spatial axis."""
 
-    The result has x's library, type and axis order.
+    window: Any
+    stride: Any
+    pre_padding: Any = 0
+    post_padding: Any = 0
+    dilation: Any = 1
+    count_padding: bool = True
+    divisor: int | None = None  # What an average divides each sum by, in place of a count.
+    return_index: bool = False
 
-    Args:
-        window, stride: An integer, or one for each spatial axis. The stride defaults to the window.
-        padding: The same, where an axis may also have a pair (before, after).
-        return_index: Return (y, index), where the int32 index is each winner's row-major position
-            among the spatial axes of x, as in PyTorch.
-    """
-    results = run(_max_pool, {"x": x}, {}, [(window, stride, padding), return_index], options)
-    return results if return_index else results[0]
+    def result_dims(self, x: Sequence[int]) -> list[int]:
+        """y's dims, which may be symbolic. The settings must have an entry for each axis."""
+        windows = self.window, self.pre_padding, self.post_padding, self.stride, self.dilation
+        return [*x[:2], *shapes.window_counts(x[2:], *windows)]
+
+
+def max_pool(graph: Graph, settings: PoolSettings, x: Tensor) -> list[Tensor]:
+    fields, dim = _fields_and_dims(settings, x, ResampleMode.MAXPOOL)
+    with_index = flag("return_index", settings.return_index)
+    y, index = graph.resample(x, generate_index=with_index, **fields)
+    if index is None:
+        return [laid_out(y, dim, x)]
+    return [laid_out(y, dim, x), laid_out(index, dim, x).set_data_type(DataType.INT32)]
 
 
 def max_pool_backward(
-    x: Any,
-    dy: Any,
-    index: Any,
-    window: Sizes,
-    *,
-    stride: Sizes | None = None,
-    padding: Padding = 0,
-    **options: Unpack[PlanOptions],
-) -> Any:
-    """The gradient dx of `max_pool`, from its index. x gives only the dims, type and axis order."""
-    arrays = {"x": x, "dy": dy, "index": index}
-    return run(_max_pool_backward, arrays, {}, [(window, stride, padding)], options)[0]
+    graph: Graph, settings: PoolSettings, x: Tensor, dy: Tensor, index: Tensor
+) -> list[Tensor]:
+    require_floats(dy)
+    fields, _ = _fields_and_dims(settings, x, ResampleMode.MAXPOOL)
+    return [laid_out(graph.resample_bwd(dy, index=index, **fields), x.dim, x)]
 
 
-def avg_pool(
-    x: Any,
-    window: Sizes,
-    *,
-    stride: Sizes | None = None,
-    padding: Padding = 0,
-    count_padding: bool = True,
-    **options: Unpack[PlanOptions],
-) -> Any:
-    """The mean of each window of x [N, C, ...], where padding counts as zeros or else not at all.
-
-    The other arguments are those of `max_pool`.
-    """
-    return run(_avg_pool, {"x": x}, {}, [(window, stride, padding), count_padding], options)[0]
+def avg_pool(graph: Graph, settings: PoolSettings, x: Tensor) -> list[Tensor]:
+    fields, dim = _fields_and_dims(settings, x, _average_mode(settings))
+    y = graph.resample_fwd(x, **fields).set_dim(dim)
+    return [laid_out(_with_divisor(graph, y, fields["window"], settings.divisor), dim, x)]
 
 
-def avg_pool_backward(
-    x: Any,
-    dy: Any,
-    window: Sizes,
-    *,
-    stride: Sizes | None = None,
-    padding: Padding = 0,
-    count_padding: bool = True,
-    **options: Unpack[PlanOptions],
-) -> Any:
-    """The gradient dx of `avg_pool`. x gives only the dims, type and axis order."""
-    settings = (window, stride, padding), count_padding
-    return run(_avg_pool_backward, {"x": x, "dy": dy}, {}, settings, options)[0]
+def avg_pool_backward(graph: Graph, settings: PoolSettings, x: Tensor, dy: Tensor) -> list[Tensor]:
+    require_floats(dy)
+    fields, _ = _fields_and_dims(settings, x, _average_mode(settings))
+    dx = graph.resample_bwd(dy, **fields).set_dim(x.dim)
+    return [laid_out(_with_divisor(graph, dx, fields["window"], settings.divisor), x.dim, x)]
 
 
-def _fields(builder: Builder, geometry: tuple[Any, ...], mode: ResampleMode) -> dict[str, Any]:
-    builder.require_rank("x", 3, "[N, C, ...], with one or more spatial axes")
-    axes = len(builder.inputs["x"].dim) - 2
-    window, stride, padding = geometry
-    is_max = mode is ResampleMode.MAXPOOL
-    return {
-        "name": builder.name,
-        "resample_mode": mode,
-        "padding_mode": PaddingMode.NEG_INF_PAD if is_max else PaddingMode.ZERO_PAD,
-        "window": per_axis("window", window, axes),
-        "stride": per_axis("stride", window if stride is None else stride, axes),
-        **paddings(padding, axes),
-    }
-
-
-def _average(count_padding: Any) -> ResampleMode:
-    if flag("count_padding", count_padding):
+def _average_mode(settings: PoolSettings) -> ResampleMode:
+    if flag("count_padding", settings.count_padding) or settings.divisor is not None:
         return ResampleMode.AVGPOOL_INCLUDE_PADDING
     return ResampleMode.AVGPOOL_EXCLUDE_PADDING
 
 
-def _max_pool(builder: Builder, geometry: tuple[Any, ...], wants_index: Any) -> None:
-    x, fields = builder.input("x"), _fields(builder, geometry, ResampleMode.MAXPOOL)
-    y, index = builder.graph.resample(x, generate_index=flag("return_index", wants_index), **fields)
-    builder.output(y, like=x)
-    if index is not None:
-        builder.output(index, like=builder.graph.tensor(x, data_type=DataType.INT32))
+def _with_divisor(graph: Graph, mean: Tensor, window: list[int], divisor: int | None) -> Tensor:
+    """Scales a mean over whole windows to the sum over `divisor`, before it is rounded."""
+    if divisor is None:
+        return mean
+    if not is_integer(divisor) or divisor == 0:
+        raise InvalidGraphError(
+            f"divisor_override must be an integer other than 0, not {divisor!r}"
+        )
+    factor = constant(graph, math.prod(window) / int(divisor))
+    return graph.pointwise(mean, factor, mode=PointwiseMode.MUL)
 
 
-def _avg_pool(builder: Builder, geometry: tuple[Any, ...], count_padding: Any) -> None:
-    x, fields = builder.input("x"), _fields(builder, geometry, _average(count_padding))
-    builder.output(builder.graph.resample_fwd(x, **fields), like=x)
-
-
-def _max_pool_backward(builder: Builder, geometry: tuple[Any, ...]) -> None:
-    _backward(
-        builder, index=builder.input("index"), **_fields(builder, geometry, ResampleMode.MAXPOOL)
-    )
-
-
-def _avg_pool_backward(builder: Builder, geometry: tuple[Any, ...], count_padding: Any) -> None:
-    _backward(builder, **_fields(builder, geometry, _average(count_padding)))
-
-
-def _backward(builder: Builder, **fields: Any) -> None:
-    x = builder.input("x")
-    builder.output(builder.graph.resample_bwd(builder.input("dy"), **fields).set_dim(x.dim), like=x)
+def _fields_and_dims(
+    settings: PoolSettings, x: Tensor, mode: ResampleMode
+) -> tuple[dict[str, Any], list[int]]:
+    """The fields of a node, and y's dims."""
+    require_floats(x)
+    axes = spatial_axes(x)
+    fields = {"window": per_axis("window", settings.window, axes, 1), **geometry(settings, axes)}
+    dim = settings._replace(**fields).result_dims(x.dim)
+    if min(dim[1:]) < 1:
+        raise InvalidGraphError(
+            f"the window {fields['window']} is longer than the padded x, {x.dim}"
+        )
+    if max(fields["dilation"]) == 1:  # Dilation is our extension, which plugins do not know.
+        del fields["dilation"]
+    padding = PaddingMode.NEG_INF_PAD if mode is ResampleMode.MAXPOOL else PaddingMode.ZERO_PAD
+    return fields | {"resample_mode": mode, "padding_mode": padding}, dim

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor
 
 from .._errors import InvalidGraphError
-from .._functional import builder as graphs
 from .._functional import norms
-from ..ops import PointwiseMode
-from ._operators import Derivative, Operator, zeros_if_empty
-from ._tensors import empty_like, in_format_of, plan_options, sum_dtype
+from .._functional.cache import non_negative, run
+from ._operators import Derivative, Operator, needs_gradient
+from ._tensors import empty_like, in_format_of, plan_options, require_dense, sum_dtype
 
 
 def batch_norm(
@@ -26,6 +26,11 @@ def batch_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """`torch.nn.functional.batch_norm`. Training updates the running statistics in place."""
+    require_dense(input=input, weight=weight, bias=bias)
+    require_dense(running_mean=running_mean, running_var=running_var)
+    if input.shape == (0,):  # PyTorch takes this for a batch with no channels.
+        others = running_mean, running_var, weight, bias, training, momentum, eps
+        return batch_norm(input.unsqueeze(1).expand(0, 0), *others).reshape(0)
     if input.dim() < 2:
         raise InvalidGraphError(f"input has dims {list(input.shape)}, but must be [N, C, ...]")
     if (running_mean is None) != (running_var is None):
@@ -39,21 +44,41 @@ def batch_norm(
     scale = (x if bias is None else bias).new_ones(x.shape[1]) if weight is None else weight
     bias = scale.new_zeros(x.shape[1]) if bias is None else bias
     if not training:
-        return _INFERENCE(x, scale, bias, *running, eps)[0]
+        return _INFERENCE(x, scale, bias, *running, eps, needs_gradient((x, scale, bias)))[0]
     y, _, _, *following = _TRAINING(x, scale, bias, running_mean, running_var, momentum, eps)
-    if x.numel():
-        for statistic, value in zip(running, following, strict=True):
-            statistic.copy_(value)
+    for statistic, value in zip(running, following, strict=True):
+        statistic.copy_(value)
     return y
 
 
 def _training(x: Tensor, scale: Tensor, bias: Tensor, *others: Any) -> list[Tensor]:
     mean, variance, momentum, eps = others
-    return list(
-        norms.batch_norm_training(
-            x, scale, bias, mean, variance, epsilon=eps, momentum=momentum, **plan_options()
-        )
+    return run(
+        norms.batch_norm_training,
+        norms.NormSettings(),
+        {"x": x, "scale": scale, "bias": bias},
+        {"running_mean": mean, "running_variance": variance},
+        {"epsilon": non_negative("eps", eps), "momentum": momentum},
+        plan_options(),
     )
+
+
+def _inference(x: Tensor, scale: Tensor, bias: Tensor, *others: Any) -> list[Tensor]:
+    mean, variance, eps, with_stats = others
+    return run(
+        norms.batch_norm,
+        norms.NormSettings(with_stats),
+        {"x": x, "scale": scale, "bias": bias, "mean": mean, "variance": variance},
+        scalars={"epsilon": non_negative("eps", eps)},
+        options=plan_options(),
+    )
+
+
+def _backward(dy: Tensor, x: Tensor, scale: Tensor, *others: Any) -> list[Tensor]:
+    dy, (mean, inv_variance, training) = in_format_of(x, dy), others
+    arrays = {"x": x, "scale": scale, "dy": dy, "mean": mean, "inv_variance": inv_variance}
+    settings = norms.NormSettings(training=training)
+    return run(norms.batch_norm_backward, settings, arrays, options=plan_options())
 
 
 def _describe_training(x: Tensor, scale: Tensor, bias: Tensor, *others: Any) -> list[Tensor]:
@@ -62,80 +87,39 @@ def _describe_training(x: Tensor, scale: Tensor, bias: Tensor, *others: Any) -> 
     return [empty_like(x), *(x.new_empty(x.shape[1], dtype=dtype) for dtype in dtypes)]
 
 
-def _save_training(ctx: Any, arguments: Sequence[Any], results: Sequence[Tensor]) -> None:
+def _save(
+    ctx: Any, arguments: Sequence[Any], results: Sequence[Tensor], training: bool = True
+) -> None:
+    """Saves the statistics that were used, never the running ones, which training overwrites."""
     ctx.mark_non_differentiable(*results[1:])
+    if len(results) == 1:  # The call was traced when nothing required grad.
+        results = _INFERENCE(*arguments[:-1], True)
     ctx.save_for_backward(*arguments[:2], *results[1:3])
+    ctx.training = training
 
 
-def _training_backward(dy: Tensor, x: Tensor, scale: Tensor, *statistics: Tensor) -> list[Tensor]:
-    dy = in_format_of(x, dy)
-    return list(norms.batch_norm_backward(x, scale, dy, *statistics, **plan_options()))
-
-
-def _inference(*arguments: Any) -> list[Tensor]:
-    return [norms.batch_norm(*arguments[:-1], epsilon=arguments[-1], **plan_options())]
-
-
-def _save_inference(ctx: Any, arguments: Sequence[Any], results: Sequence[Tensor]) -> None:
-    x, scale, _, mean, variance, ctx.eps = arguments
-    ctx.save_for_backward(x, scale, mean, variance)
-
-
-def _inference_backward(
-    dy: Tensor, x: Tensor, scale: Tensor, mean: Tensor, variance: Tensor, eps: float
-) -> list[Tensor]:
-    arrays = {"x": x, "dy": in_format_of(x, dy), "scale": scale, "mean": mean, "variance": variance}
-    return list(graphs.run(_batch_norm_inference_backward, arrays, {}, (), plan_options(), eps=eps))
-
-
-def _batch_norm_inference_backward(builder: graphs.Builder) -> None:
-    """The parameters' gradients are those of training. x's lacks the terms of the statistics."""
-    graph, x, dy = builder.graph, builder.input("x"), builder.input("dy")
-    scale, mean, variance = (
-        builder.per_channel(name, x.dim[1], len(x.dim)) for name in ("scale", "mean", "variance")
-    )
-    shifted = graph.pointwise(variance, builder.scalar("eps"), mode=PointwiseMode.ADD)
-    inv_variance = graph.pointwise(shifted, mode=PointwiseMode.RSQRT)
-    factor = graph.pointwise(scale, inv_variance, mode=PointwiseMode.MUL)
-    wide_mean = graph.pointwise(mean, mode=PointwiseMode.IDENTITY)
-    _, *sums = graph.batchnorm_backward(
-        dy, x, scale, name=builder.name, mean=wide_mean, inv_variance=inv_variance
-    )
-    builder.output(graph.pointwise(dy, factor, mode=PointwiseMode.MUL), like=x)
-    for each in sums:
-        builder.output(each, scale.data_type, slice(1, 2))
-
-
-def _describe_backward(dy: Tensor, x: Tensor, scale: Tensor, *others: Any) -> list[Tensor]:
-    return [empty_like(x), scale.new_empty(scale.shape), scale.new_empty(scale.shape)]
+def _gradients(ctx: Any, given: Sequence[Tensor]) -> Any:
+    return _BACKWARD(given[0], *ctx.saved_tensors, ctx.training)
 
 
 _TRAINING = Operator(
     "batch_norm_training",
     "Tensor x, Tensor scale, Tensor bias, Tensor? running_mean, Tensor? running_variance, "
     "float momentum, float eps",
-    *zeros_if_empty(_training, _describe_training),
-    Derivative(
-        3, _save_training, lambda ctx, given: _TRAINING_BACKWARD(given[0], *ctx.saved_tensors)
-    ),
-)
-_TRAINING_BACKWARD: Operator = Operator(
-    "batch_norm_training_backward",
-    "Tensor dy, Tensor x, Tensor scale, Tensor mean, Tensor inv_variance",
-    *zeros_if_empty(_training_backward, _describe_backward),
+    _training,
+    _describe_training,
+    Derivative(3, _save, _gradients),
 )
 _INFERENCE = Operator(
     "batch_norm_inference",
-    "Tensor x, Tensor scale, Tensor bias, Tensor mean, Tensor variance, float eps",
-    *zeros_if_empty(_inference, lambda x, *_: [empty_like(x)]),
-    Derivative(
-        3,
-        _save_inference,
-        lambda ctx, given: _INFERENCE_BACKWARD(given[0], *ctx.saved_tensors, ctx.eps),
-    ),
+    "Tensor x, Tensor scale, Tensor bias, Tensor mean, Tensor variance, float eps, bool with_stats",
+    _inference,
+    lambda *arguments: _describe_training(*arguments)[: 3 if arguments[-1] else 1],
+    Derivative(3, functools.partial(_save, training=False), _gradients),
 )
-_INFERENCE_BACKWARD: Operator = Operator(
-    "batch_norm_inference_backward",
-    "Tensor dy, Tensor x, Tensor scale, Tensor mean, Tensor variance, float eps",
-    *zeros_if_empty(_inference_backward, _describe_backward),
+_BACKWARD = Operator(
+    "batch_norm_backward",
+    "Tensor dy, Tensor x, Tensor scale, Tensor mean, Tensor inv_variance, bool training",
+    _backward,
+    lambda dy, x, scale, *_: [empty_like(x), *(scale.new_empty(scale.shape) for _ in range(2))],
 )

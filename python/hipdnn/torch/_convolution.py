@@ -2,26 +2,42 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from .._errors import InvalidGraphError
-from .._functional import builder as graphs
-from .._graph.graph import Graph
-from ..ops.inference import packed_strides
-from ._operators import Derivative, Operator, only_wanted, where_wanted, zeros_if_empty
+from .._functional.builder import PlanOptions
+from .._functional.cache import run
+from .._functional.convolution import ConvSettings, conv, conv_backward
+from .._functional.windows import Sizes
+from ._autocast import autocast_down
+from ._operators import (
+    Derivative,
+    Operator,
+    only_wanted,
+    save_operands,
+    saved_operands,
+    where_wanted,
+)
 from ._tensors import (
-    Sizes,
-    autocast_down,
-    memory_format,
+    CHANNELS_LAST,
+    is_channels_last,
     padded,
     per_axis,
     plan_options,
+    require_dense,
     require_type_of_input,
     with_batch,
+)
+
+# The first fields of `ConvSettings`.
+_SETTINGS = (
+    "SymInt[] stride, SymInt[] pre_padding, SymInt[] post_padding, SymInt[] dilation, "
+    "SymInt groups, bool transposed, SymInt[] output_padding, bool channels_last"
 )
 
 
@@ -109,43 +125,6 @@ def conv_transpose3d(
     return _conv(3, input, weight, bias, stride, padding, dilation, groups, extra)
 
 
-class _Geometry(NamedTuple):
-    """The settings of both operators. A transposed convolution is a plain one's data gradient."""
-
-    stride: Sequence[int]
-    before: Sequence[int]
-    after: Sequence[int]
-    dilation: Sequence[int]
-    output_padding: Sequence[int]
-    groups: int
-    transposed: bool
-
-    def result_dims(self, x: Sequence[int], w: Sequence[int]) -> list[int]:
-        dims = [x[0], w[1] * self.groups if self.transposed else w[0]]
-        for axis, (size, taps) in enumerate(zip(x[2:], w[2:], strict=True)):
-            span = self.dilation[axis] * (taps - 1) + 1 - self.before[axis] - self.after[axis]
-            if self.transposed:
-                dims.append((size - 1) * self.stride[axis] + span + self.output_padding[axis])
-            else:
-                dims.append((size - span) // self.stride[axis] + 1)
-        return dims
-
-    def node_fields(self, name: str) -> dict[str, Any]:
-        return {
-            "name": name,
-            "stride": list(self.stride),
-            "dilation": list(self.dilation),
-            "pre_padding": list(self.before),
-            "post_padding": list(self.after),
-        }
-
-
-_GEOMETRY_PARAMETERS = (
-    "SymInt[] stride, SymInt[] before, SymInt[] after, SymInt[] dilation, "
-    "SymInt[] output_padding, SymInt groups, bool transposed"
-)
-
-
 def _conv(
     axes: int,
     input: Tensor,
@@ -158,6 +137,7 @@ def _conv(
     output_padding: tuple[int, ...] | None = None,
 ) -> Tensor:
     """Transposed if it has an `output_padding`."""
+    require_dense(input=input, weight=weight, bias=bias)
     input, weight, bias = autocast_down(input, weight, bias)
     require_type_of_input(input, weight=weight, bias=bias)
     x, w, transposed = with_batch(input, axes), weight.shape, output_padding is not None
@@ -177,7 +157,9 @@ def _conv(
     extra = (0,) * axes
     if output_padding is not None:
         x, extra = _within_stride(x, output_padding, stride, dilation)
-    y = _FORWARD(x, weight, bias, stride, before, after, dilation, extra, groups, transposed)[0]
+    channels_last = is_channels_last(x) or is_channels_last(weight)
+    settings = stride, before, after, dilation, groups, transposed, extra, channels_last
+    y = _FORWARD(x, weight, bias, *settings)[0]
     return y if input.dim() == axes + 2 else y.squeeze(0)
 
 
@@ -210,93 +192,85 @@ def _within_stride(
     return padded(x, [0] * len(rows), rows) if any(rows) else x, tuple(rest)
 
 
-def _run(build: Any, tensors: dict[str, Tensor], bias: Tensor | None, *settings: Any) -> list[Any]:
-    """Runs with every tensor in one memory format, which the fast kernels need."""
-    form = memory_format(tensors["x"], tensors["w"])
-    tensors = {name: tensor.contiguous(memory_format=form) for name, tensor in tensors.items()}
+def _format(settings: ConvSettings, x: Tensor) -> torch.memory_format:
+    """The one memory format of all the operands and results, which the fast kernels need."""
+    return CHANNELS_LAST[x.dim()] if settings.channels_last else torch.contiguous_format
+
+
+def _options() -> PlanOptions:
     options = plan_options()
-    options["deterministic"] = options["deterministic"] or torch._C._get_cudnn_deterministic()
-    channels_last = form != torch.contiguous_format
-    return list(graphs.run(build, tensors, {"bias": bias}, (channels_last, *settings), options))
+    options["deterministic"] = options["deterministic"] or torch.backends.cudnn.deterministic
+    return options
 
 
-def _output(builder: graphs.Builder, result: Any, channels_last: bool) -> None:
-    dims = builder.dims_of(result)
-    order = [0, *range(2, len(dims)), 1] if channels_last else None
-    builder.output_strided(result, builder.inputs["x"].data_type, packed_strides(dims, order))
+def _forward(x: Tensor, w: Tensor, bias: Tensor | None, *fields: Any) -> list[Tensor]:
+    settings = ConvSettings(*fields)
+    form = _format(settings, x)
+    arrays = {"x": x.contiguous(memory_format=form), "w": w.contiguous(memory_format=form)}
+    return run(conv, settings, arrays, {"bias": bias}, options=_options())
 
 
-def _convolution(builder: graphs.Builder, channels_last: bool, settings: Sequence[Any]) -> None:
-    geometry, x, w = _Geometry(*settings), builder.input("x"), builder.input("w")
-    fields = geometry.node_fields(builder.name)
-    if geometry.transposed:
-        y = builder.graph.conv_dgrad(x, w, **fields).set_dim(geometry.result_dims(x.dim, w.dim))
-    else:
-        y = builder.graph.conv_fprop(x, w, **fields)
-    bias = None
-    if "bias" in builder.inputs:
-        bias = builder.per_channel("bias", builder.dims_of(y)[1], len(x.dim))
-    _output(builder, builder.epilogue(y, bias, None), channels_last)
+def _backward(dy: Tensor, x: Tensor, w: Tensor, *fields: Any) -> list[Tensor]:
+    settings = ConvSettings(*fields)
+    form = _format(settings, x)
+    arrays = {
+        "x": x.contiguous(memory_format=form) if settings.return_dw else x,
+        "w": w.contiguous(memory_format=form) if settings.return_dx else w,
+        "dy": dy.contiguous(memory_format=form),
+    }
+    return run(conv_backward, settings, arrays, options=_options())
 
 
-def _convolution_backward(
-    builder: graphs.Builder, channels_last: bool, settings: Sequence[Any], wanted: Sequence[bool]
-) -> None:
-    geometry, graph = _Geometry(*settings), builder.graph
-    x, w, dy = builder.input("x"), builder.input("w"), builder.input("dy")
-    builder.require_dims("dy", geometry.result_dims(x.dim, w.dim), "the dims of the result")
-    fields = geometry.node_fields(builder.name)
-    if wanted[0]:
-        data_gradient = Graph.conv_fprop if geometry.transposed else Graph.conv_dgrad
-        _output(builder, data_gradient(graph, dy, w, **fields).set_dim(x.dim), channels_last)
-    if wanted[1]:
-        factors = (x, dy) if geometry.transposed else (dy, x)
-        _output(builder, graph.conv_wgrad(*factors, **fields).set_dim(w.dim), channels_last)
-    if wanted[2]:
-        channels = [size if axis == 1 else 1 for axis, size in enumerate(dy.dim)]
-        builder.output(builder.summed(dy, channels), w.data_type, slice(1, 2))
+def _empty(dims: Sequence[int], settings: ConvSettings, x: Tensor) -> Tensor:
+    return torch.empty(dims, dtype=x.dtype, device=x.device, memory_format=_format(settings, x))
 
 
-def _forward(x: Tensor, w: Tensor, bias: Tensor | None, *geometry: Any) -> list[Tensor]:
-    return _run(_convolution, {"x": x, "w": w}, bias, geometry)
+def _describe_forward(x: Tensor, w: Tensor, bias: Tensor | None, *fields: Any) -> list[Tensor]:
+    settings = ConvSettings(*fields)
+    return [_empty(settings.result_dims(x.shape, w.shape), settings, x)]
 
 
-def _backward(dy: Tensor, x: Tensor, w: Tensor, *settings: Any) -> list[Tensor]:
-    tensors = {"x": x, "w": w, "dy": dy}
-    return _run(_convolution_backward, tensors, None, settings[:-1], settings[-1])
-
-
-def _empty(dims: Sequence[int], x: Tensor, w: Tensor) -> Tensor:
-    return torch.empty(dims, dtype=x.dtype, device=x.device, memory_format=memory_format(x, w))
-
-
-def _describe_forward(x: Tensor, w: Tensor, bias: Tensor | None, *geometry: Any) -> list[Tensor]:
-    return [_empty(_Geometry(*geometry).result_dims(x.shape, w.shape), x, w)]
-
-
-def _describe_backward(dy: Tensor, x: Tensor, w: Tensor, *settings: Any) -> list[Tensor]:
-    gradients = _empty(x.shape, x, w), _empty(w.shape, x, w), w.new_empty(dy.shape[1])
-    return only_wanted(settings[-1], gradients)
+def _describe_backward(dy: Tensor, x: Tensor, w: Tensor, *fields: Any) -> list[Tensor]:
+    dx, dw = (_empty(each.shape, ConvSettings(*fields), x) for each in (x, w))
+    return only_wanted(fields[-3:], [dx, dw, w.new_empty(dy.shape[1])])
 
 
 def _save(ctx: Any, arguments: Sequence[Any], results: Sequence[Tensor]) -> None:
-    ctx.save_for_backward(*arguments[:2])
-    ctx.geometry = arguments[3:]
+    save_operands(ctx, *arguments[:2])
+    ctx.fields = arguments[3:]
 
 
 def _gradients(ctx: Any, given: Sequence[Tensor]) -> list[Tensor | None]:
-    wanted = ctx.needs_input_grad[:3]
-    return where_wanted(wanted, _BACKWARD(given[0], *ctx.saved_tensors, *ctx.geometry, wanted))
+    dy, wanted = given[0], ctx.needs_input_grad[:3]
+    return where_wanted(wanted, _BACKWARD(dy, *saved_operands(ctx, dy), *ctx.fields, *wanted))
+
+
+def _forward_flops(x: Sequence[int], w: Sequence[int], bias: Any, *fields: Any) -> int:
+    settings = ConvSettings(*fields)
+    positions = (x if settings.transposed else settings.result_dims(x, w))[2:]
+    return 2 * x[0] * math.prod(positions) * math.prod(w)
+
+
+def _backward_flops(dy: Any, x: Sequence[int], w: Sequence[int], *fields: Any) -> int:
+    """As PyTorch counts its own, which takes dw for ungrouped."""
+    settings = ConvSettings(*fields)
+    passes = settings.return_dx + settings.return_dw * settings.groups
+    return passes * _forward_flops(x, w, None, *fields)
 
 
 _FORWARD = Operator(
     "convolution",
-    f"Tensor x, Tensor w, Tensor? bias, {_GEOMETRY_PARAMETERS}",
-    *zeros_if_empty(_forward, _describe_forward),
+    f"Tensor x, Tensor w, Tensor? bias, {_SETTINGS}",
+    _forward,
+    _describe_forward,
     Derivative(3, _save, _gradients),
+    flops=_forward_flops,
 )
 _BACKWARD = Operator(
     "convolution_backward",
-    f"Tensor dy, Tensor x, Tensor w, {_GEOMETRY_PARAMETERS}, bool[] wanted",
-    *zeros_if_empty(_backward, _describe_backward),
+    f"Tensor dy, Tensor x, Tensor w, {_SETTINGS}, "
+    "bool return_dx, bool return_dw, bool return_dbias",
+    _backward,
+    _describe_backward,
+    flops=_backward_flops,
 )

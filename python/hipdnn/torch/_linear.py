@@ -9,82 +9,98 @@ from typing import Any
 from torch import Tensor
 
 from .._errors import InvalidGraphError
-from .._functional.matmul import matmul, matmul_backward
-from ._operators import Derivative, Operator, only_wanted, where_wanted, zeros_if_empty
-from ._tensors import autocast_down, empty_like, plan_options, require_type_of_input, with_real_rows
+from .._functional.cache import run
+from .._functional.gemm import MatmulSettings, matmul, matmul_backward
+from ._autocast import autocast_down
+from ._operators import (
+    Derivative,
+    Operator,
+    only_wanted,
+    save_operands,
+    saved_operands,
+    where_wanted,
+)
+from ._tensors import empty_like, plan_options, require_dense, require_type_of_input, with_real_rows
+
+_SETTINGS = MatmulSettings(transposed=True)
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`torch.nn.functional.linear`. Every row of the result has the same bias."""
+    """`torch.nn.functional.linear`. The bias broadcasts to the result."""
+    require_dense(input=input, weight=weight, bias=bias)
     input, weight, bias = autocast_down(input, weight, bias)
     require_type_of_input(input, weight=weight, bias=bias)
     x, w = input.shape, weight.shape
-    if len(w) not in (1, 2) or not x or x[-1] != w[-1] or 0 in w:
+    if len(w) not in (1, 2) or not x or x[-1] != w[-1]:
         raise InvalidGraphError(
             f"input has dims {list(x)} and weight {list(w)}, but they must be [..., K] and "
-            "[N, K] or [K], where neither N nor K is 0"
+            "[N, K] or [K]"
         )
     if len(w) == 1:
         weight = weight.unsqueeze(0)
-    if bias is not None and bias.shape != weight.shape[:1]:
-        if any(size != 1 for size in bias.shape[:-1]) or bias.numel() not in (1, weight.shape[0]):
-            raise InvalidGraphError(
-                f"bias has dims {list(bias.shape)}, but must be one row, of 1 or N elements, "
-                f"where weight has dims {list(w)}"
-            )
-        bias = bias.reshape(-1).expand(weight.shape[0])
+    if bias is not None and (len(w) == 1 or bias.shape != w[:1]):
+        bias = _row_or_matrix(bias, x[:-1], w[:-1])
     if len(x) == len(w) == 2:
         return _FORWARD(input, weight, bias)[0]
     y = _FORWARD(input.reshape(math.prod(x[:-1]), x[-1]), weight, bias)[0]
     return y.view((*x[:-1], *w[:-1]))
 
 
-def _forward(x: Tensor, w: Tensor, bias: Tensor | None) -> list[Tensor]:
-    return [matmul(x, w.t(), bias, **plan_options())]
-
-
-def _describe_forward(x: Tensor, w: Tensor, bias: Tensor | None) -> list[Tensor]:
-    return [x.new_empty((x.shape[0], w.shape[0]))]
-
-
-def _backward(dy: Tensor, x: Tensor, w: Tensor, wanted: Sequence[bool]) -> list[Tensor]:
-    gradients = list(
-        matmul_backward(
-            x,
-            w.t(),
-            with_real_rows(dy),
-            return_da=wanted[0],
-            return_db=wanted[1],
-            return_dbias=wanted[2],
-            **plan_options(),
+def _row_or_matrix(bias: Tensor, rows: Sequence[int], columns: Sequence[int]) -> Tensor:
+    """The bias as [N] if that is all it holds, and otherwise as [M, N]."""
+    dims, width = (*rows, *columns), math.prod(columns)
+    if bias.numel() == width and (width == 1 or bias.shape[-1] == width):
+        return bias.reshape(width)
+    from_last = zip(reversed(bias.shape), reversed(dims), strict=False)
+    if bias.dim() > len(dims) or any(size != 1 and size != full for size, full in from_last):
+        raise InvalidGraphError(
+            f"bias has dims {list(bias.shape)}, but must broadcast to the result's, {list(dims)}"
         )
-    )
-    if wanted[1]:
-        gradients[wanted[0]].t_()
-    return gradients
+    return bias.expand(dims).reshape(math.prod(rows), width)
+
+
+def _forward(x: Tensor, w: Tensor, bias: Tensor | None) -> list[Tensor]:
+    arrays = {"a": x, "b": w}
+    if bias is not None:
+        arrays["bias" if bias.dim() == 1 else "residual"] = bias
+    return run(matmul, _SETTINGS, arrays, options=plan_options())
+
+
+def _backward(dy: Tensor, x: Tensor, w: Tensor, wanted: tuple[bool, bool, bool]) -> list[Tensor]:
+    settings, arrays = MatmulSettings(*wanted, True), {"a": x, "b": w, "dc": with_real_rows(dy)}
+    return run(matmul_backward, settings, arrays, options=plan_options())
 
 
 def _describe_backward(dy: Tensor, x: Tensor, w: Tensor, wanted: Sequence[bool]) -> list[Tensor]:
-    return only_wanted(wanted, [empty_like(x), empty_like(w.t()).t_(), w.new_empty(w.shape[0])])
+    return only_wanted(wanted, [empty_like(x), empty_like(w), w.new_empty(w.shape[0])])
 
 
 def _save(ctx: Any, arguments: Sequence[Any], results: Sequence[Tensor]) -> None:
-    ctx.save_for_backward(*arguments[:2])
+    x, w, bias = arguments
+    save_operands(ctx, x, w)
+    ctx.bias_is_matrix = bias is not None and bias.dim() == 2
 
 
 def _gradients(ctx: Any, given: Sequence[Tensor]) -> list[Tensor | None]:
-    wanted = ctx.needs_input_grad[:3]
-    return where_wanted(wanted, _BACKWARD(given[0], *ctx.saved_tensors, wanted))
+    dy, (needs_dx, needs_dw, needs_dbias) = given[0], ctx.needs_input_grad[:3]
+    wanted = needs_dx, needs_dw, needs_dbias and not ctx.bias_is_matrix
+    results = _BACKWARD(dy, *saved_operands(ctx, dy), wanted) if any(wanted) else []
+    dx, dw, dbias = where_wanted(wanted, results)
+    return [dx, dw, dy if ctx.bias_is_matrix else dbias]
 
 
 _FORWARD = Operator(
     "linear",
     "Tensor x, Tensor w, Tensor? bias",
-    *zeros_if_empty(_forward, _describe_forward),
+    _forward,
+    lambda x, w, bias: [x.new_empty((x.shape[0], w.shape[0]))],
     Derivative(3, _save, _gradients),
+    flops=lambda x, w, bias: 2 * x[0] * math.prod(w),
 )
 _BACKWARD = Operator(
     "linear_backward",
     "Tensor dy, Tensor x, Tensor w, bool[] wanted",
-    *zeros_if_empty(_backward, _describe_backward),
+    _backward,
+    _describe_backward,
+    flops=lambda dy, x, w, wanted: 2 * x[0] * math.prod(w) * sum(wanted[:2]),
 )

@@ -13,8 +13,10 @@ from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor
-from torch.autograd import Function, forward_ad, profiler
+from torch.autograd import Function
+from torch.utils.flop_counter import register_flop_formula
 
+from .._arrays import torch_private
 from .._errors import UnsupportedGraphError
 
 # Takes the arguments of a schema, in order.
@@ -22,7 +24,7 @@ Kernel = Callable[..., list[Tensor]]
 
 _LIBRARY = torch.library.Library("hipdnn", "DEF")
 _TAGS = torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides
-_ORDINARY_TYPES = frozenset({Tensor, torch.nn.Parameter})
+ORDINARY_TYPES = frozenset({Tensor, torch.nn.Parameter})
 
 
 class Derivative(NamedTuple):
@@ -41,6 +43,7 @@ class Operator:
     """`torch.ops.hipdnn.<name>`, which takes tensors and then settings, and returns new tensors.
 
     `describe` gives empty tensors with the dims, strides and types of those that `compute` gives.
+    `flops` takes the arguments with dims for tensors, and answers PyTorch's `FlopCounterMode`.
     """
 
     def __init__(
@@ -50,6 +53,7 @@ class Operator:
         compute: Kernel,
         describe: Kernel,
         derivative: Derivative | None = None,
+        flops: Callable[..., int] | None = None,
     ) -> None:
         self._tensors = parameters.count("Tensor")
         derivative = derivative or Derivative(self._tensors, lambda *_: None, _refuse_gradients)
@@ -60,10 +64,15 @@ class Operator:
         self._record = direct.apply
 
         _LIBRARY.define(f"{name}({parameters}) -> Tensor[]", tags=_TAGS)
-        self._dispatch = operator = getattr(torch.ops.hipdnn, name).default
+        overloads = getattr(torch.ops.hipdnn, name)
+        self._dispatch = operator = overloads.default
+
+        def with_tuples(*arguments: Any) -> list[Tensor]:
+            """The dispatcher passes lists, which cannot be in the key of a plan."""
+            return compute(*[tuple(each) if type(each) is list else each for each in arguments])
 
         def below_autograd(*arguments: Any) -> Any:
-            with torch._C._AutoDispatchBelowAutograd():
+            with torch_private.below_autograd():
                 return operator(*arguments)
 
         dispatched = _autograd_function(name, below_autograd, derivative)
@@ -71,13 +80,15 @@ class Operator:
         # `torch.library.register_autograd` would do, but with a list of results it takes 0.3 ms.
         def autograd(*arguments: Any) -> Any:
             # In forward mode, the function refuses a dual tensor.
-            if needs_gradient(arguments[:inputs]) or forward_ad._current_level >= 0:
+            if needs_gradient(arguments[:inputs]) or torch_private.is_forward_mode():
                 return dispatched.apply(*arguments[:inputs], arguments)
             return below_autograd(*arguments)
 
-        _LIBRARY.impl(name, compute, "CompositeExplicitAutograd")
+        _LIBRARY.impl(name, with_tuples, "CompositeExplicitAutograd")
         _LIBRARY.impl(name, autograd, "Autograd")
         torch.library.register_fake(operator, describe, lib=_LIBRARY)
+        if flops is not None:
+            register_flop_formula(overloads)(lambda *arguments, out_shape: flops(*arguments))
 
     def __call__(self, *arguments: Any) -> Any:
         if torch.compiler.is_compiling():
@@ -85,18 +96,10 @@ class Operator:
         requires_grad = False
         for tensor in arguments[: self._tensors]:
             if tensor is not None:
-                if type(tensor) not in _ORDINARY_TYPES:
+                if type(tensor) not in ORDINARY_TYPES:
                     return self._dispatch(*arguments)
                 requires_grad = requires_grad or tensor.requires_grad
-        if (
-            arguments[0].is_meta
-            or torch._C._len_torch_dispatch_stack()
-            or torch._C._is_torch_function_mode_enabled()
-            or torch._C._are_functorch_transforms_active()
-            or torch._C._is_tracing()
-            or profiler._is_profiler_enabled
-            or forward_ad._current_level >= 0
-        ):
+        if arguments[0].is_meta or torch_private.is_intercepted():
             return self._dispatch(*arguments)
         if requires_grad and torch.is_grad_enabled():
             return self._record(*arguments[: self._inputs], arguments)
@@ -123,23 +126,12 @@ def _autograd_function(name: str, compute: Kernel, derivative: Derivative) -> An
 
 def _in_memory(gradient: Tensor | None) -> Tensor | None:
     """Some of PyTorch's derivatives, such as that of `sgn`, are zeros that have no memory."""
-    is_lazy = gradient is not None and gradient._is_zerotensor()
+    is_lazy = gradient is not None and torch_private.is_zero_tensor(gradient)
     return torch.zeros_like(gradient) if is_lazy else gradient
 
 
 def _refuse_gradients(ctx: Any, given: Sequence[Any]) -> NoReturn:
     raise UnsupportedGraphError("hipdnn.torch has no second derivatives")
-
-
-def zeros_if_empty(compute: Kernel, describe: Kernel) -> tuple[Kernel, Kernel]:
-    """The two kernels of an operation whose results are empty or 0 if its first tensor is empty."""
-
-    def compute_or_zero(first: Tensor, *others: Any) -> list[Tensor]:
-        if first.numel():
-            return compute(first, *others)
-        return [each.zero_() for each in describe(first, *others)]
-
-    return compute_or_zero, describe
 
 
 def needs_gradient(tensors: Sequence[Tensor | None]) -> bool:
@@ -149,6 +141,23 @@ def needs_gradient(tensors: Sequence[Tensor | None]) -> bool:
             if tensor is not None and getattr(tensor, "requires_grad", False):
                 return True
     return False
+
+
+def save_operands(ctx: Any, x: Tensor, w: Tensor) -> None:
+    """Saves each operand of a GEMM or convolution only if the other needs a gradient."""
+    needs_dx, needs_dw = ctx.needs_input_grad[:2]
+    ctx.save_for_backward(x if needs_dw else None, w if needs_dx else None)
+    ctx.operand_dims = x.shape, w.shape
+
+
+def saved_operands(ctx: Any, dy: Tensor) -> Sequence[Tensor]:
+    """x and w. One that was not saved is never read, so it has its dims and only one element."""
+    x, w = ctx.saved_tensors
+    if x is None:
+        x = dy.new_empty(()).expand(ctx.operand_dims[0])
+    if w is None:
+        w = dy.new_empty(()).expand(ctx.operand_dims[1])
+    return x, w
 
 
 def only_wanted(wanted: Sequence[bool], results: Sequence[Tensor]) -> list[Tensor]:

@@ -2,25 +2,33 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from .._errors import InvalidGraphError, UnsupportedGraphError
+from .._errors import InvalidGraphError
 from .._functional import pooling
-from ._operators import Derivative, Operator, needs_gradient, zeros_if_empty
+from .._functional.cache import run
+from .._functional.pooling import PoolSettings
+from .._functional.windows import Sizes
+from ._autocast import autocast_up
+from ._operators import Derivative, Operator, needs_gradient
 from ._tensors import (
-    Sizes,
-    autocast_up,
     empty_like,
     in_format_of,
     padded,
     per_axis,
     plan_options,
+    require_dense,
     with_batch,
+)
+
+# The fields of `PoolSettings`.
+_SETTINGS = (
+    "SymInt[] window, SymInt[] stride, SymInt[] pre_padding, SymInt[] post_padding, "
+    "SymInt[] dilation, bool count_padding, SymInt? divisor, bool return_index"
 )
 
 
@@ -33,8 +41,9 @@ def max_pool1d(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> Any:
-    """`torch.nn.functional.max_pool1d`, with no dilation."""
-    return _max_pool(1, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
+    """`torch.nn.functional.max_pool1d`."""
+    geometry = kernel_size, stride, padding, dilation, ceil_mode
+    return _max_pool(1, input, geometry, return_indices)
 
 
 def max_pool2d(
@@ -46,8 +55,9 @@ def max_pool2d(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> Any:
-    """`torch.nn.functional.max_pool2d`, with no dilation."""
-    return _max_pool(2, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
+    """`torch.nn.functional.max_pool2d`."""
+    geometry = kernel_size, stride, padding, dilation, ceil_mode
+    return _max_pool(2, input, geometry, return_indices)
 
 
 def max_pool3d(
@@ -59,9 +69,9 @@ def max_pool3d(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> Any:
-    """`torch.nn.functional.max_pool3d`, with no dilation."""
-    (input,) = autocast_up("max_pool3d", input)
-    return _max_pool(3, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
+    """`torch.nn.functional.max_pool3d`."""
+    geometry = kernel_size, stride, padding, dilation, ceil_mode
+    return _max_pool(3, input, geometry, return_indices)
 
 
 def avg_pool1d(
@@ -73,7 +83,7 @@ def avg_pool1d(
     count_include_pad: bool = True,
 ) -> Tensor:
     """`torch.nn.functional.avg_pool1d`."""
-    geometry = kernel_size, stride, padding, ceil_mode
+    geometry = kernel_size, stride, padding, 1, ceil_mode
     return _avg_pool(1, input, geometry, count_include_pad, None)
 
 
@@ -87,7 +97,7 @@ def avg_pool2d(
     divisor_override: int | None = None,
 ) -> Tensor:
     """`torch.nn.functional.avg_pool2d`."""
-    geometry = kernel_size, stride, padding, ceil_mode
+    geometry = kernel_size, stride, padding, 1, ceil_mode
     return _avg_pool(2, input, geometry, count_include_pad, divisor_override)
 
 
@@ -101,65 +111,48 @@ def avg_pool3d(
     divisor_override: int | None = None,
 ) -> Tensor:
     """`torch.nn.functional.avg_pool3d`."""
-    (input,) = autocast_up("avg_pool3d", input)
-    geometry = kernel_size, stride, padding, ceil_mode
+    geometry = kernel_size, stride, padding, 1, ceil_mode
     return _avg_pool(3, input, geometry, count_include_pad, divisor_override)
 
 
-class _Windows(NamedTuple):
-    size: Sequence[int]
-    stride: Sequence[int]
-    before: Sequence[int]
-    after: Sequence[int]
-
-    def result_dims(self, x: Tensor) -> list[int]:
-        axes = zip(x.shape[2:], *self, strict=True)
-        counts = [(n + before + after - size) // step + 1 for n, size, step, before, after in axes]
-        return [*x.shape[:2], *counts]
-
-    def keywords(self) -> dict[str, Any]:
-        padding = tuple(zip(self.before, self.after, strict=True))
-        return {"window": self.size, "stride": self.stride, "padding": padding, **plan_options()}
-
-
-_WINDOW_PARAMETERS = "SymInt[] size, SymInt[] stride, SymInt[] before, SymInt[] after"
+def _batched(kind: str, axes: int, input: Tensor) -> Tensor:
+    require_dense(input=input)
+    if axes == 3:
+        (input,) = autocast_up(f"{kind}_pool3d", input)
+    return with_batch(input, axes)
 
 
 def _place_windows(
-    x: Tensor, kernel_size: Sizes, stride: Sizes | None, padding: Sizes, ceil_mode: bool
-) -> _Windows:
+    x: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None,
+    padding: Sizes,
+    dilation: Sizes,
+    ceil_mode: bool,
+) -> tuple[tuple[int, ...], ...]:
+    """The first five fields of `PoolSettings`."""
     axes = x.dim() - 2
     sizes, before = per_axis("kernel_size", kernel_size, axes), per_axis("padding", padding, axes)
     is_unset = stride is None or (isinstance(stride, (tuple, list)) and not stride)
     steps = sizes if is_unset else per_axis("stride", stride, axes)
-    after = []
-    for length, size, step, pad in zip(x.shape[2:], sizes, steps, before, strict=True):
+    gaps, after = per_axis("dilation", dilation, axes), []
+    for length, size, step, pad, gap in zip(x.shape[2:], sizes, steps, before, gaps, strict=True):
         if step < 1 or not 0 <= 2 * pad <= size:
             raise InvalidGraphError(
                 f"stride is {steps} and padding {before}, but the stride must be positive and the "
                 f"padding from 0 to half of kernel_size, {sizes}"
             )
         # `ceil_mode` adds a window that overhangs the padding, if it begins inside the input.
-        overhang = (size - length - 2 * pad) % step if ceil_mode else 0
-        after.append(pad + overhang if pad + overhang < size else pad)
-    return _Windows(sizes, steps, before, tuple(after))
+        span = gap * (size - 1) + 1
+        overhang = (span - length - 2 * pad) % step if ceil_mode else 0
+        after.append(pad + overhang if pad + overhang < span else pad)
+    return sizes, steps, before, tuple(after), gaps
 
 
-def _max_pool(
-    axes: int,
-    input: Tensor,
-    kernel_size: Sizes,
-    stride: Sizes | None,
-    padding: Sizes,
-    dilation: Sizes,
-    ceil_mode: bool,
-    return_indices: bool,
-) -> Any:
-    if per_axis("dilation", dilation, axes) != (1,) * axes:
-        raise UnsupportedGraphError(f"dilation is {dilation}, but max pooling takes only 1")
-    x = with_batch(input, axes)
-    windows = _place_windows(x, kernel_size, stride, padding, ceil_mode)
-    results = _MAX(in_format_of(x, x), *windows, bool(return_indices) or needs_gradient([x]))
+def _max_pool(axes: int, input: Tensor, geometry: tuple[Any, ...], return_indices: bool) -> Any:
+    x = _batched("max", axes, input)
+    with_index = bool(return_indices) or needs_gradient([x])
+    results = _MAX(in_format_of(x, x), *_place_windows(x, *geometry), False, None, with_index)
     if input.dim() != x.dim():
         results = [each.squeeze(0) for each in results]
     return (results[0], results[1].long()) if return_indices else results[0]
@@ -168,95 +161,54 @@ def _max_pool(
 def _avg_pool(
     axes: int, input: Tensor, geometry: tuple[Any, ...], count_padding: bool, divisor: int | None
 ) -> Tensor:
-    if divisor == 0:
-        raise InvalidGraphError("divisor_override must not be 0")
-    x = with_batch(input, axes)
-    windows = _place_windows(x, *geometry)
-    if divisor is None and count_padding and windows.after != windows.before:
+    x = _batched("avg", axes, input)
+    sizes, steps, before, after, gaps = _place_windows(x, *geometry)
+    if divisor is None and count_padding and after != before:
         # The padding counts and the overhang does not, so the padding becomes part of the input.
-        size, stride, before, after = windows
         x, count_padding = padded(x, before, before) if any(before) else x, False
         overhang = tuple(end - start for start, end in zip(before, after, strict=True))
-        windows = _Windows(size, stride, (0,) * axes, overhang)
-    y = _AVERAGE(in_format_of(x, x), *windows, count_padding or divisor is not None)[0]
-    if divisor is not None:
-        y = y * (math.prod(windows.size) / divisor)
+        before, after = (0,) * axes, overhang
+    settings = sizes, steps, before, after, gaps, count_padding, divisor, False
+    y = _AVERAGE(in_format_of(x, x), *settings)[0]
     return y if input.dim() == x.dim() else y.squeeze(0)
 
 
-def _max(x: Tensor, *settings: Any) -> list[Tensor]:
-    *windows, with_index = settings
-    results = pooling.max_pool(x, return_index=with_index, **_Windows(*windows).keywords())
-    return list(results) if with_index else [results]
+def _describe(x: Tensor, *fields: Any) -> list[Tensor]:
+    settings = PoolSettings(*fields)
+    dtypes = (x.dtype, torch.int32) if settings.return_index else (x.dtype,)
+    return [empty_like(x, settings.result_dims(x.shape), dtype) for dtype in dtypes]
 
 
-def _describe_max(x: Tensor, *settings: Any) -> list[Tensor]:
-    *windows, with_index = settings
-    dims = _Windows(*windows).result_dims(x)
-    return [empty_like(x, dims, dtype) for dtype in (x.dtype, torch.int32)[: 1 + with_index]]
+def _register(recipe: Callable[..., Any], backward_recipe: Callable[..., Any]) -> Operator:
+    """The forward operator of a kind of pooling. It has a backward one."""
+
+    def forward(x: Tensor, *fields: Any) -> list[Tensor]:
+        return run(recipe, PoolSettings(*fields), {"x": x}, options=plan_options())
+
+    def backward(dy: Tensor, x: Tensor, index: Tensor | None, *fields: Any) -> list[Tensor]:
+        settings, arrays = PoolSettings(*fields), {"x": x, "dy": in_format_of(x, dy)}
+        return run(backward_recipe, settings, arrays, {"index": index}, options=plan_options())
+
+    def save(ctx: Any, arguments: Sequence[Any], results: Sequence[Tensor]) -> None:
+        is_max = recipe is pooling.max_pool
+        if is_max and len(results) == 1:  # The call was traced when nothing required grad.
+            results = operator(*arguments[:-1], True)
+        ctx.save_for_backward(arguments[0], results[1] if is_max else None)
+        ctx.fields = arguments[1:]
+
+    def gradients(ctx: Any, given: Sequence[Tensor]) -> Any:
+        return backward_operator(given[0], *ctx.saved_tensors, *ctx.fields)
+
+    backward_operator = Operator(
+        backward_recipe.__name__,
+        f"Tensor dy, Tensor x, Tensor? index, {_SETTINGS}",
+        backward,
+        lambda dy, x, *_: [empty_like(x)],
+    )
+    derivative = Derivative(1, save, gradients)
+    operator = Operator(recipe.__name__, f"Tensor x, {_SETTINGS}", forward, _describe, derivative)
+    return operator
 
 
-def _save_max(ctx: Any, arguments: Sequence[Any], results: Sequence[Tensor]) -> None:
-    if not arguments[-1]:  # The call was traced when nothing required grad.
-        results = _MAX(*arguments[:-1], True)
-    ctx.save_for_backward(arguments[0], results[1])
-    ctx.windows = arguments[1:-1]
-
-
-def _max_backward(dy: Tensor, x: Tensor, index: Tensor, *windows: Any) -> list[Tensor]:
-    dy = in_format_of(x, dy)
-    return [pooling.max_pool_backward(x, dy, index, **_Windows(*windows).keywords())]
-
-
-def _average(x: Tensor, *settings: Any) -> list[Tensor]:
-    *windows, count_padding = settings
-    return [pooling.avg_pool(x, count_padding=count_padding, **_Windows(*windows).keywords())]
-
-
-def _describe_average(x: Tensor, *settings: Any) -> list[Tensor]:
-    return [empty_like(x, _Windows(*settings[:-1]).result_dims(x))]
-
-
-def _save_average(ctx: Any, arguments: Sequence[Any], results: Sequence[Tensor]) -> None:
-    ctx.save_for_backward(arguments[0])
-    ctx.settings = arguments[1:]
-
-
-def _average_backward(dy: Tensor, x: Tensor, *settings: Any) -> list[Tensor]:
-    *windows, count_padding = settings
-    dy, keywords = in_format_of(x, dy), _Windows(*windows).keywords()
-    return [pooling.avg_pool_backward(x, dy, count_padding=count_padding, **keywords)]
-
-
-def _describe_backward(dy: Tensor, x: Tensor, *others: Any) -> list[Tensor]:
-    return [empty_like(x)]
-
-
-_MAX = Operator(
-    "max_pool",
-    f"Tensor x, {_WINDOW_PARAMETERS}, bool with_index",
-    *zeros_if_empty(_max, _describe_max),
-    Derivative(
-        1, _save_max, lambda ctx, given: _MAX_BACKWARD(given[0], *ctx.saved_tensors, *ctx.windows)
-    ),
-)
-_MAX_BACKWARD: Operator = Operator(
-    "max_pool_backward",
-    f"Tensor dy, Tensor x, Tensor index, {_WINDOW_PARAMETERS}",
-    *zeros_if_empty(_max_backward, _describe_backward),
-)
-_AVERAGE = Operator(
-    "avg_pool",
-    f"Tensor x, {_WINDOW_PARAMETERS}, bool count_padding",
-    *zeros_if_empty(_average, _describe_average),
-    Derivative(
-        1,
-        _save_average,
-        lambda ctx, given: _AVERAGE_BACKWARD(given[0], *ctx.saved_tensors, *ctx.settings),
-    ),
-)
-_AVERAGE_BACKWARD: Operator = Operator(
-    "avg_pool_backward",
-    f"Tensor dy, Tensor x, {_WINDOW_PARAMETERS}, bool count_padding",
-    *zeros_if_empty(_average_backward, _describe_backward),
-)
+_MAX = _register(pooling.max_pool, pooling.max_pool_backward)
+_AVERAGE = _register(pooling.avg_pool, pooling.avg_pool_backward)

@@ -10,8 +10,14 @@ from torch import Tensor
 
 from .._errors import InvalidGraphError
 from .._functional import norms
-from ._operators import Derivative, Operator, zeros_if_empty
-from ._tensors import Sizes, autocast_up, empty_like, plan_options, sum_dtype
+from .._functional.cache import run
+from .._functional.windows import Sizes
+from ._autocast import autocast_up
+from ._operators import Derivative, Operator
+from ._tensors import empty_like, plan_options, require_dense, sum_dtype
+
+_WITH_STATS = norms.NormSettings(return_stats=True)
+_WITH_DBIAS = norms.NormSettings(return_dbias=True)
 
 
 def layer_norm(
@@ -22,6 +28,7 @@ def layer_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """`torch.nn.functional.layer_norm`."""
+    require_dense(input=input, weight=weight, bias=bias)
     input, weight, bias = autocast_up("layer_norm", input, weight, bias)
     scale = _scale(input, normalized_shape, weight, bias)
     return _LAYER_NORM(input.contiguous(), scale, bias, eps)[0]
@@ -30,7 +37,8 @@ def layer_norm(
 def rms_norm(
     input: Tensor, normalized_shape: Sizes, weight: Tensor | None = None, eps: float | None = None
 ) -> Tensor:
-    """`torch.nn.functional.rms_norm`. `eps` defaults to the epsilon of the sums' type."""
+    """`torch.nn.functional.rms_norm`. `eps` defaults to the epsilon of the accumulator's type."""
+    require_dense(input=input, weight=weight)
     input, weight = autocast_up("rms_norm", input, weight)
     eps = torch.finfo(sum_dtype(input)).eps if eps is None else eps
     return _RMS_NORM(input.contiguous(), _scale(input, normalized_shape, weight, None), eps)[0]
@@ -54,24 +62,26 @@ def _scale(input: Tensor, shape: Sizes, weight: Tensor | None, bias: Tensor | No
 
 
 def _layer_norm(x: Tensor, scale: Tensor, bias: Tensor | None, eps: float) -> list[Tensor]:
-    return list(norms.layer_norm(x, scale, bias, epsilon=eps, return_stats=True, **plan_options()))
+    arrays, scalars = {"x": x, "scale": scale}, {"epsilon": eps}
+    return run(norms.layer_norm, _WITH_STATS, arrays, {"bias": bias}, scalars, plan_options())
 
 
-def _layer_norm_backward(dy: Tensor, x: Tensor, scale: Tensor, *statistics: Tensor) -> list[Tensor]:
-    mean, inv_variance = statistics
-    return list(
-        norms.layer_norm_backward(
-            x, scale, dy.contiguous(), mean, inv_variance, return_dbias=True, **plan_options()
-        )
-    )
+def _layer_norm_backward(
+    dy: Tensor, x: Tensor, scale: Tensor, mean: Tensor, inv_variance: Tensor
+) -> list[Tensor]:
+    dy = dy.contiguous()
+    arrays = {"x": x, "scale": scale, "dy": dy, "mean": mean, "inv_variance": inv_variance}
+    return run(norms.layer_norm_backward, _WITH_DBIAS, arrays, options=plan_options())
 
 
 def _rms_norm(x: Tensor, scale: Tensor, eps: float) -> list[Tensor]:
-    return list(norms.rms_norm(x, scale, epsilon=eps, return_stats=True, **plan_options()))
+    arrays, scalars = {"x": x, "scale": scale}, {"epsilon": eps}
+    return run(norms.rms_norm, _WITH_STATS, arrays, scalars=scalars, options=plan_options())
 
 
 def _rms_norm_backward(dy: Tensor, x: Tensor, scale: Tensor, inv_rms: Tensor) -> list[Tensor]:
-    return list(norms.rms_norm_backward(x, scale, dy.contiguous(), inv_rms, **plan_options()))
+    arrays = {"x": x, "scale": scale, "dy": dy.contiguous(), "inv_rms": inv_rms}
+    return run(norms.rms_norm_backward, _WITH_STATS, arrays, options=plan_options())
 
 
 def _describe(statistics: int, x: Tensor, scale: Tensor, bias: Tensor | None) -> list[Tensor]:
@@ -92,24 +102,26 @@ def _layer_norm_gradients(ctx: Any, given: Sequence[Tensor]) -> Sequence[Tensor 
 _LAYER_NORM = Operator(
     "layer_norm",
     "Tensor x, Tensor scale, Tensor? bias, float eps",
-    *zeros_if_empty(_layer_norm, lambda x, scale, bias, eps: _describe(2, x, scale, bias)),
+    _layer_norm,
+    lambda x, scale, bias, eps: _describe(2, x, scale, bias),
     Derivative(3, _save, _layer_norm_gradients),
 )
 _LAYER_NORM_BACKWARD: Operator = Operator(
     "layer_norm_backward",
     "Tensor dy, Tensor x, Tensor scale, Tensor mean, Tensor inv_variance",
-    *zeros_if_empty(
-        _layer_norm_backward, lambda dy, x, scale, *_: list(map(empty_like, (x, scale, scale)))
-    ),
+    _layer_norm_backward,
+    lambda dy, x, scale, *_: list(map(empty_like, (x, scale, scale))),
 )
 _RMS_NORM = Operator(
     "rms_norm",
     "Tensor x, Tensor scale, float eps",
-    *zeros_if_empty(_rms_norm, lambda x, scale, eps: _describe(1, x, scale, None)),
+    _rms_norm,
+    lambda x, scale, eps: _describe(1, x, scale, None),
     Derivative(2, _save, lambda ctx, given: _RMS_NORM_BACKWARD(given[0], *ctx.saved_tensors)),
 )
 _RMS_NORM_BACKWARD: Operator = Operator(
     "rms_norm_backward",
     "Tensor dy, Tensor x, Tensor scale, Tensor inv_rms",
-    *zeros_if_empty(_rms_norm_backward, lambda dy, x, scale, _: [empty_like(x), empty_like(scale)]),
+    _rms_norm_backward,
+    lambda dy, x, scale, _: [empty_like(x), empty_like(scale)],
 )

@@ -1,4 +1,4 @@
-"""PyTorch's conventions for types, layouts and sizes."""
+"""PyTorch's conventions for types, layouts, sizes and global settings."""
 
 from __future__ import annotations
 
@@ -9,47 +9,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._arrays import Layout
-from .._errors import InvalidGraphError
+from .._errors import InvalidGraphError, UnsupportedGraphError
 from .._functional.builder import PlanOptions
-from ..ops import DataType
-
-Sizes = int | Sequence[int]
+from ..ops.shapes import dense_strides
+from ._autocast import autocast_down as autocast_down
 
 _INTEGERS = int, torch.SymInt  # A symbolic one is left to vary.
-_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
-
-# The operations that autocast runs in float32, of those that we have. The list varies by release.
-_AUTOCAST_TO_FLOAT32 = frozenset(
-    (name, device)
-    for name in ("layer_norm", "rms_norm", "avg_pool3d", "max_pool3d")
-    for device in ("cpu", "cuda")
-    if torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{name}", f"Autocast{device.upper()}")
-)
+CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
-def autocast_down(*tensors: Any) -> Sequence[Any]:
-    """The arguments of a product, in autocast's type if it is on. Any but the first may be None."""
-    if not torch._C._is_any_autocast_enabled() or not _is_autocast(tensors[0]):
-        return tensors
-    return _cast(tensors, torch.get_autocast_dtype(tensors[0].device.type))
-
-
-def autocast_up(name: str, *tensors: Any) -> Sequence[Any]:
-    """The arguments in float32, if autocast is on and does that for PyTorch's `name`."""
-    if not torch._C._is_any_autocast_enabled() or not _is_autocast(tensors[0]):
-        return tensors
-    widens = (name, tensors[0].device.type) in _AUTOCAST_TO_FLOAT32
-    return _cast(tensors, torch.float32) if widens else tensors
-
-
-def _is_autocast(tensor: Tensor) -> bool:
-    return bool(not tensor.is_meta and torch.is_autocast_enabled(tensor.device.type))
-
-
-def _cast(tensors: Sequence[Any], dtype: torch.dtype) -> list[Any]:
-    eligible = torch.float32, torch.float16, torch.bfloat16
-    return [t.to(dtype) if t is not None and t.dtype in eligible else t for t in tensors]
+def require_dense(**tensors: Any) -> None:
+    """Refuses what has no dims and strides. It passes over None, and whatever is no tensor."""
+    for name, tensor in tensors.items():
+        if isinstance(tensor, Tensor) and (tensor.layout != torch.strided or tensor.is_nested):
+            kind = "nested" if tensor.is_nested else tensor.layout
+            raise UnsupportedGraphError(f"{name} is {kind}, but must be a dense tensor")
 
 
 def require_type_of_input(input: Tensor, **others: Tensor | None) -> None:
@@ -65,33 +39,33 @@ def sum_dtype(*tensors: Tensor | None) -> torch.dtype:
 
 
 def plan_options() -> PlanOptions:
-    """Read when an operation runs, so that compiled code follows PyTorch's flag too."""
-    return {"deterministic": torch.are_deterministic_algorithms_enabled()}
+    """Read when an operation runs, so that compiled code follows PyTorch's settings too."""
+    return {
+        "deterministic": torch.are_deterministic_algorithms_enabled(),
+        "threads": torch.get_num_threads(),
+    }
 
 
 def empty_like(like: Tensor, dim: Sequence[int] | None = None, dtype: Any = None) -> Tensor:
     """A tensor laid out as the one-call functions lay out a result that follows `like`."""
-    layout = Layout(DataType.NOT_SET, like.shape, like.stride(), "")
-    dense = layout.dense(layout.dim if dim is None else tuple(dim))
-    return like.new_empty_strided(dense.dim, dense.stride, dtype=dtype)
+    dim = like.shape if dim is None else dim
+    return like.new_empty_strided(dim, dense_strides(dim, like.shape, like.stride()), dtype=dtype)
 
 
-def memory_format(*tensors: Tensor) -> torch.memory_format:
-    """Channels last if any of them is, as PyTorch chooses for a result."""
-    for tensor in tensors:
-        stride = tensor.stride()
-        if (
-            len(stride) in _CHANNELS_LAST
-            and 0 < stride[1] <= stride[-1]
-            and stride[1] < stride[2] * tensor.shape[2]
-        ):
-            return _CHANNELS_LAST[len(stride)]
-    return torch.contiguous_format
+def is_channels_last(tensor: Tensor) -> bool:
+    """Whether PyTorch would give a result that follows this tensor that memory format."""
+    stride = tensor.stride()
+    if len(stride) in CHANNELS_LAST and 0 < stride[1] <= stride[-1]:
+        # Under torch.compile, only a branch turns a symbolic comparison into a bool.
+        return True if stride[1] < stride[2] * tensor.shape[2] else False  # noqa: SIM210
+    return False
 
 
 def in_format_of(like: Tensor, tensor: Tensor) -> Tensor:
     """`tensor`, copied if it has gaps, repeats or another memory format than `like`."""
-    return tensor.contiguous(memory_format=memory_format(like))
+    if is_channels_last(like):
+        return tensor.contiguous(memory_format=CHANNELS_LAST[like.dim()])
+    return tensor.contiguous()
 
 
 def with_real_rows(gradient: Tensor) -> Tensor:
@@ -112,7 +86,7 @@ def with_batch(input: Tensor, axes: int) -> Tensor:
 
 
 def per_axis(name: str, sizes: Any, axes: int) -> tuple[int, ...]:
-    if isinstance(sizes, int):
+    if type(sizes) is int:
         return (sizes,) * axes
     listed = sizes if isinstance(sizes, (tuple, list)) else (sizes,)
     try:

@@ -1,0 +1,85 @@
+"""Runs a recipe on arrays: finds the plan for their layouts, and binds them to it."""
+
+from __future__ import annotations
+
+import functools
+import math
+import numbers
+from collections.abc import Mapping
+from typing import Any
+
+from .._arrays import Arguments, Layout
+from .._errors import InvalidGraphError
+from .._plans.call import Call
+from .._runtime.threads import chosen_threads
+from .builder import build
+from .recipe import Recipe
+
+# Enough for every shape of a model; a caller whose shapes never repeat holds no more than this.
+PLAN_CACHE_SIZE = 512
+
+NUMBERS = (float, int, numbers.Real)  # The last is enough, but the first two are quicker to test.
+
+_NOTHING: Mapping[str, Any] = {}
+
+
+# The standard library's cache holds no lock while a plan is built, so it survives a fork.
+# Each setting is an argument of its own, so that `typed` keeps 2, 2.0 and True apart.
+@functools.lru_cache(maxsize=PLAN_CACHE_SIZE, typed=True)
+def cached_call(
+    recipe: Recipe,
+    names: tuple[str, ...],
+    layouts: tuple[tuple[Any, ...], ...],
+    scalars: tuple[str, ...],
+    default_threads: int,  # Only for the key: a plan keeps the threads that it was built with.
+    settings_type: type,
+    /,
+    *settings: Any,
+    **options: Any,
+) -> Call:
+    named = {
+        name: Layout(data_type, tuple(dim), stride, device)
+        for name, (data_type, dim, stride, device) in zip(names, layouts, strict=True)
+    }
+    return build(recipe, settings_type(*settings), named, scalars, options)
+
+
+def run(
+    recipe: Recipe,
+    settings: tuple[Any, ...],
+    arrays: dict[str, Any],
+    optional: Mapping[str, Any] = _NOTHING,
+    scalars: Mapping[str, Any] = _NOTHING,
+    options: Mapping[str, Any] = _NOTHING,
+) -> list[Any]:
+    """The recipe's results, as arrays of the first array's library.
+
+    Args:
+        settings: The recipe's NamedTuple. A tuple in it holds only integers: see `integers`.
+        optional: More arrays, or None for each that is absent. They are added to `arrays`.
+        scalars: Numbers that are passed at run time, so that a new value needs no new plan.
+        options: `PlanOptions`.
+    """
+    if optional:
+        for name, array in optional.items():
+            if array is not None:
+                arrays[name] = array
+    arguments = Arguments(arrays)
+    form = recipe, tuple(arrays), tuple(arguments.layouts), tuple(scalars), chosen_threads()
+    key: Any = *form, type(settings), *settings
+    try:
+        call = cached_call(*key, **options)
+    except TypeError:
+        call = None
+    if call is None:  # A setting cannot be hashed, or has the wrong type. The recipe names it.
+        call = cached_call.__wrapped__(*key, **options)
+    return call.run(arguments, scalars)
+
+
+def non_negative(name: str, value: Any) -> float:
+    """A run-time scalar such as epsilon."""
+    if not isinstance(value, NUMBERS) or value < 0:
+        raise InvalidGraphError(f"{name} must be a number, at least 0, not {value!r}")
+    if not value < math.inf:
+        raise InvalidGraphError(f"{name} must be finite, not {value}")
+    return float(value)

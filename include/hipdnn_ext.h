@@ -16,6 +16,45 @@ HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnCreateOnDevice_ext(hipdnnHandle_t* ha
 HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnGetDevice_ext(hipdnnHandle_t handle,
                                                          const char** device);
 
+/* A draft describes a graph that may be incomplete. It is a JSON graph, with these differences:
+ *   - Only "tensors", "nodes", each tensor's "uid" and each node's "type" must be there.
+ *   - A node holds its extension fields itself, such as "dilation" or "cu_seqlens_q_tensor_uid".
+ *   - A custom op's "data" is a string of hexadecimal digits. So is "value_bytes", which may give a
+ *     tensor's stored value as it lies in memory.
+ *
+ *   {"io_data_type": "half", "compute_data_type": "float",
+ *    "tensors": [{"uid": 0, "dims": [3, 4], "strides": [4, 1]},
+ *                {"uid": 1, "dims": [4, 5], "strides": [5, 1]}, {"uid": 2}],
+ *    "nodes": [{"type": "MatmulAttributes",
+ *               "a_tensor_uid": 0, "b_tensor_uid": 1, "c_tensor_uid": 2}]}
+ *
+ * This function sorts a draft's nodes, and infers its unset types and its results' unset dims and
+ * strides. `graph` becomes a new descriptor that has no handle and is not finalized. Whatever stays
+ * unset gives BAD_PARAM_NOT_FINALIZED. A broken rule gives BAD_PARAM only if it leaves a shape
+ * unknown, so validate the graph too.
+ *
+ * Unless `size` and `inferred` are both null, it also writes what it inferred, as JSON. The nodes
+ * are in their new order, each with its index in the draft:
+ *   {"nodes": [{"index": 0, "compute_data_type": "float"}],
+ *    "tensors": [{"uid": 2, "data_type": "half", "dims": [3, 5], "strides": [5, 1]}, ...]}
+ * That takes at most HIPDNN_INFERRED_ENTRY_LENGTH_EXT bytes for each node and each tensor, and as
+ * many more. */
+#define HIPDNN_INFERRED_ENTRY_LENGTH_EXT 512
+HIPDNN_BACKEND_EXPORT hipdnnStatus_t
+hipdnnBackendCreateAndInferGraph_ext(hipdnnBackendDescriptor_t* graph, const char* draft,
+                                     size_t capacity, size_t* size, char* inferred);
+
+/* Only sorts. `order` gets the indices of the draft's `count` nodes, each after those whose results
+ * it reads. Nodes that are in such an order keep it. A cycle gives BAD_PARAM. */
+HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnBackendSortDraft_ext(const char* draft, size_t count,
+                                                                int64_t* order);
+
+/* Writes a graph as a draft, with each of our custom ops as the node that it stands for. A null
+ * `draft` asks for the size, which counts the NUL. */
+HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnBackendGetDraft_ext(hipdnnBackendDescriptor_t graph,
+                                                               size_t capacity, size_t* size,
+                                                               char* draft);
+
 /* Applies the shape and type rules, which finalizing does not. It needs no handle. A broken rule
  * gives BAD_PARAM, and the last error names the node, the field and the rule. */
 HIPDNN_BACKEND_EXPORT hipdnnStatus_t

@@ -1,8 +1,10 @@
-// Entry points that save, load, validate and explain graphs.
+// Entry points that save, load, infer, validate and explain graphs.
+#include <algorithm>
+
 #include "api/boundary.hpp"
 #include "descriptors/graph_descriptors.hpp"
 #include "graph/codec.hpp"
-#include "graph/limits.hpp"
+#include "graph/draft.hpp"
 #include "graph/rules.hpp"
 #include "hipdnn_ext.h"
 
@@ -81,6 +83,35 @@ hipdnnStatus_t hipdnnBackendCreateAndDeserializeJsonGraph_ext(hipdnnBackendDescr
     check_serialized_size(size - 1);
     *graph = wrapped(from_json({json, json[size - 1] == '\0' ? size - 1 : size}));
   });
+}
+
+hipdnnStatus_t hipdnnBackendCreateAndInferGraph_ext(hipdnnBackendDescriptor_t* graph,
+                                                    const char* draft, size_t capacity,
+                                                    size_t* size, char* inferred) {
+  return guarded([&] {
+    non_null(graph, "graph");
+    Graph given = from_draft(non_null(draft, "draft"));
+    const Inference inference = infer(given);
+    if (size || inferred) copy_out(inference_json(inference), capacity, size, inferred);
+    std::vector<NodePtr> nodes;
+    for (const Inference::Entry& entry : inference.nodes)
+      nodes.push_back(fold_extension(entry.node));
+    *graph = wrapped({std::move(given.attributes), std::move(nodes)});
+  });
+}
+
+hipdnnStatus_t hipdnnBackendSortDraft_ext(const char* draft, size_t count, int64_t* order) {
+  return guarded([&] {
+    const Graph given = from_draft(non_null(draft, "draft"));
+    if (count != given.nodes.size())
+      invalid("count is ", count, ", but the draft has ", given.nodes.size(), " nodes");
+    std::ranges::copy(execution_order(given, given.nodes), non_null(order, "order"));
+  });
+}
+
+hipdnnStatus_t hipdnnBackendGetDraft_ext(hipdnnBackendDescriptor_t graph, size_t capacity,
+                                         size_t* size, char* draft) {
+  return guarded([&] { copy_out(to_draft(*graph_of(graph)), capacity, size, draft); });
 }
 
 hipdnnStatus_t hipdnnBackendValidateGraph_ext(hipdnnBackendDescriptor_t graph) {

@@ -2,8 +2,7 @@
 
 #include <algorithm>
 
-#include "graph/operations.hpp"
-#include "support/text.hpp"
+#include "graph/results.hpp"
 
 namespace hipdnn {
 namespace {
@@ -98,12 +97,10 @@ void check_key_operand(const Node& node, const char* name, const Dims4& dims, in
 
 // What upstream checks in both directions. It leaves the bias's batch and heads to the engines.
 template <class Op>
-AttentionShape check_common(const Node& node) {
-  const AttentionShape shape = AttentionShape::of<Op>(node);
+void check_common(const Node& node, const AttentionShape& shape) {
   require_broadcast(node, Op::attn_mask, shape.scores(), kRow);
   require_one_element(node, Op::scale);
   require_dims(node, Op::o, shape.per_query(shape.v[kColumn]));
-  return shape;
 }
 
 }  // namespace
@@ -149,11 +146,26 @@ template AttentionShape AttentionShape::of<SdpaBackward>(const Node&);
 template void check_lengths<Sdpa>(const Node&, const AttentionShape&);
 template void check_lengths<SdpaBackward>(const Node&, const AttentionShape&);
 
-void check_sdpa(const Node& node, Strictness) { check_common<Sdpa>(node); }
+void check_sdpa(const Node& node, Strictness) {
+  using Op = Sdpa;
+  const AttentionShape shape = AttentionShape::of<Op>(node);
+  infer_shape(node, Op::o, shape.per_query(shape.v[kColumn]));
+  for (const TensorField field : {Op::stats, Op::max, Op::sum_exp})
+    infer_shape(node, field, shape.per_query(1));
+  check_common<Op>(node, shape);
+}
 
 void check_sdpa_backward(const Node& node, Strictness) {
   using Op = SdpaBackward;
-  const AttentionShape shape = check_common<Op>(node);
+  for (const auto& [gradient, source] : {std::pair{Op::dq, Op::q},
+                                         {Op::dk, Op::k},
+                                         {Op::dv, Op::v},
+                                         {Op::dbias, Op::attn_mask},
+                                         {Op::dsink, Op::sink}}) {
+    if (node.get(source)) infer_shape(node, gradient, node.get(source)->dims);
+  }
+  const AttentionShape shape = AttentionShape::of<Op>(node);
+  check_common<Op>(node, shape);
   require_dims(node, Op::do_, shape.per_query(shape.v[kColumn]));
   require_dims(node, Op::dq, shape.q);
   require_dims(node, Op::dk, shape.k);

@@ -246,6 +246,7 @@ void read_tensor(const TableReader& table, TensorTable& tensors) {
   };
   read_value(table, tensor);
   warn_of_later_slots(table, tensor_slot::count, describe(tensor));
+  check_complete(tensor);
   tensors.add(std::move(tensor), table.field<int64_t>(tensor_slot::ragged_offsets_uid),
               table.field<int64_t>(tensor_slot::ragged_multiplier).value_or(1));
 }

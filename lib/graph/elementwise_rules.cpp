@@ -1,7 +1,7 @@
 // The rules of pointwise functions, reductions and block scaling.
 #include <algorithm>
 
-#include "graph/requirements.hpp"
+#include "graph/results.hpp"
 
 namespace hipdnn {
 namespace {
@@ -47,13 +47,39 @@ void require_axis(const Node& node, int64_t axis, TensorField field) {
   }
 }
 
+constexpr TensorField kPointwiseInputs[] = {Pointwise::in_0, Pointwise::in_1, Pointwise::in_2};
+
+// As in NumPy. Where sizes disagree it takes the larger, and the rule then refuses the other.
+Numbers broadcast_dims(const Node& node) {
+  Numbers dims;
+  for (const TensorField field : kPointwiseInputs) {
+    const Tensor* input = node.get(field);
+    if (!input) continue;
+    if (input->rank() > dims.size()) dims.insert(dims.begin(), input->rank() - dims.size(), 1);
+    std::transform(input->dims.rbegin(), input->dims.rend(), dims.rbegin(), dims.rbegin(),
+                   std::ranges::max);
+  }
+  return dims;
+}
+
+// The result is laid out as the first input that is not broadcast, or else row-major.
+void infer_pointwise(const Node& node) {
+  const Numbers& given = node.get(Pointwise::out_0)->dims;
+  const Numbers dims = given.empty() ? broadcast_dims(node) : given;
+  for (const TensorField field : kPointwiseInputs) {
+    if (node.get(field) && node.get(field)->dims == dims) infer_copy(node, Pointwise::out_0, field);
+  }
+  infer_shape(node, Pointwise::out_0, dims);
+}
+
 }  // namespace
 
 void check_pointwise(const Node& node, Strictness strictness) {
   using Op = Pointwise;
+  infer_pointwise(node);
   const int count = input_count(node.get(Op::mode));
   int position = 0;
-  for (const TensorField input : {Op::in_0, Op::in_1, Op::in_2}) {
+  for (const TensorField input : kPointwiseInputs) {
     if (const bool is_needed = position++ < count; is_needed != bool(node.get(input))) {
       invalid_node(node, node.name_of(input), is_needed ? " is not set" : " is set", ", but mode ",
                    member_name(node, Op::mode), " takes ", count,
@@ -68,6 +94,7 @@ void check_pointwise(const Node& node, Strictness strictness) {
 }
 
 void check_reduction(const Node& node, Strictness) {
+  infer_shape(node, Reduction::y, {}, axis_order(node, Reduction::x));
   require_rank_of(node, Reduction::y, Reduction::x);
   const Numbers &x = node.get(Reduction::x)->dims, &y = node.get(Reduction::y)->dims;
   const auto is_kept_or_reduced = [](int64_t from, int64_t to) { return to == from || to == 1; };
@@ -88,19 +115,24 @@ void check_block_scale_quantize(const Node& node, Strictness) {
                  " on axis ", axis);
   }
   blocks[axis] /= block_size;
-  require_dims_of(node, Op::y, Op::x);
-  require_dims(node, Op::scale, blocks, "an entry for each block of x");
+  AxisOrder order = axis_order(node, Op::x);
+  if (node.get(Op::transpose)) {
+    std::ranges::rotate(order, std::ranges::find(order, size_t(axis)) + 1);
+    infer_shape(node, Op::y, node.get(Op::x)->dims, order);
+  }
+  require_copy(node, Op::y, Op::x);
+  require_shape(node, Op::scale, blocks, order, "an entry for each block of x");
 }
 
 void check_block_scale_dequantize(const Node& node, Strictness strictness) {
   using Op = BlockScaleDequantize;
+  require_copy(node, Op::y, Op::x);
   Numbers blocks = node.get(Op::x)->dims;
   const Numbers& sizes = node.get(Op::block_size);
   if (sizes.size() > blocks.size() || *std::min_element(sizes.begin(), sizes.end()) < 1) {
     invalid_node(node, "block_size is ", list_text(sizes), ", and must have at most ",
                  blocks.size(), " entries, each at least 1");
   }
-  require_dims_of(node, Op::y, Op::x);
   if (!node.get(Op::y)->is_virtual) {
     invalid_node(node,
                  "y is an output of the graph, and must be virtual: to store it, pass it through "

@@ -66,7 +66,8 @@ void check_complete(const Node& node) {
   for (size_t index = 0; index < fields.size(); ++index) {
     const FieldSchema& field = fields[index];
     if (is_set(field, node.values[index])) continue;
-    if (field.need == Need::required) invalid_node(node, field.name, " is required but not set");
+    if (field.need == Need::required)
+      invalid_node(node, field.name, " is not set, and is required");
     for (size_t other = 0; field.together && other < fields.size(); ++other) {
       if (fields[other].together == field.together && is_set(fields[other], node.values[other]))
         invalid_node(node, field.name, " must be set when ", fields[other].name, " is");

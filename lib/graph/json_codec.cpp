@@ -1,10 +1,12 @@
 // Reads graphs in upstream's current form of JSON, and in the older ones found in published files.
+// Drafts and the data of our custom ops are read here too.
 #include <charconv>
 #include <cstring>
+#include <functional>
 
 #include "graph/codec.hpp"
+#include "graph/draft.hpp"
 #include "graph/json_reader.hpp"
-#include "graph/limits.hpp"
 #include "graph/operations.hpp"
 #include "graph/rules.hpp"
 #include "graph/stored.hpp"
@@ -12,8 +14,6 @@
 
 namespace hipdnn {
 namespace {
-
-constexpr int kExtensionVersion = 1;
 
 DataType read_type(const JsonValue& json) { return DataType(json.member_of(data_type_enum())); }
 
@@ -32,8 +32,22 @@ Uuid read_uuid(const JsonValue& json) {
   return id;
 }
 
+std::string read_hex(const JsonValue& json) {
+  const std::string text = json.string();
+  std::string bytes(text.size() / 2, 0);
+  bool is_hex = text.size() % 2 == 0;
+  for (size_t at = 0; is_hex && at < bytes.size(); ++at) {
+    const char* digits = &text[2 * at];
+    uint8_t byte = 0;
+    is_hex = std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2;
+    bytes[at] = char(byte);
+  }
+  if (!is_hex) json.refuse("pairs of hexadecimal digits");
+  return bytes;
+}
+
 // Any field but a tensor or a list of them.
-Value read_parameter(const JsonValue& json, const FieldSchema& field) {
+Value read_parameter(const JsonValue& json, const FieldSchema& field, JsonDialect dialect) {
   switch (field.kind) {
     case FieldKind::boolean:
       return int64_t{json.boolean()};
@@ -46,26 +60,20 @@ Value read_parameter(const JsonValue& json, const FieldSchema& field) {
       return int64_t{json.integer<int32_t>()};
     case FieldKind::int64:
       return json.integer();
-    case FieldKind::float32:  // an extension field has no float32 slot to fit
-      return field.is_extension ? json.real() : double{json.real<float>()};
+    case FieldKind::float32: {
+      // An extension field has no float32 slot to fit, and a draft's node may be stored with none.
+      const bool is_exact = field.is_extension || dialect == JsonDialect::draft;
+      return is_exact ? json.real() : double{json.real<float>()};
+    }
     case FieldKind::int32_list:
       return json.integers<int32_t>();
     case FieldKind::int64_list:
       return json.integers();
     case FieldKind::bytes:
-      return json.integers<uint8_t, std::string>();
+      return dialect == JsonDialect::draft ? read_hex(json) : json.integers<uint8_t, std::string>();
     default:
       return json.string();
   }
-}
-
-Value read_field(const JsonValue& json, const Node& node, const FieldSchema& field,
-                 TensorTable& tensors) {
-  if (field.kind == FieldKind::tensor) return tensors.find(node, field, json.integer());
-  if (field.kind != FieldKind::tensor_list) return read_parameter(json, field);
-  TensorList list;
-  for (const int64_t uid : json.integers()) list.push_back(tensors.find(node, field, uid));
-  return list;
 }
 
 // A node and the objects inside it. Dialects disagree on which of them holds a key, and some write
@@ -81,27 +89,33 @@ class NodeObjects {
   }
 
   JsonObject& node() { return objects_.front(); }
+  const JsonObject& node() const { return objects_.front(); }
 
-  std::optional<JsonValue> find(const FieldSchema& field) {
+  std::optional<JsonValue> find(const FieldSchema& field) const {
     std::optional<JsonValue> first;
-    for (JsonObject& object : objects_) {
+    for (const JsonObject& object : objects_) {
       for (const std::string_view key : {field.wire_name, field.json_alias}) {
         if (key.empty()) continue;
-        const std::optional<JsonValue> found = object.find(key);
+        std::optional<JsonValue> found = object.find(key);
         if (found && first && !found->equals(*first))
           invalid(first->path(), " and ", found->path(), " are one field, but differ");
-        if (!first) first = found;
+        if (!first) first = std::move(found);
       }
-    }
-    if (!first && field.json_rule == JsonRule::required) {
-      const char* dot = field.json_group.empty() ? "" : ".";
-      JsonObject::refuse_missing(node().path_of(concat(field.json_group, dot, field.wire_name)));
     }
     return first;
   }
 
-  void warn_of_unknown_keys() const {
-    for (const JsonObject& object : objects_) object.warn_of_unknown_keys();
+  [[noreturn]] void refuse_missing(const FieldSchema& field) const {
+    const char* dot = field.json_group.empty() ? "" : ".";
+    JsonObject::refuse_missing(node().path_of(concat(field.json_group, dot, field.wire_name)));
+  }
+
+  void refuse_unknown_keys(std::vector<std::string_view> field_keys) const {
+    for (const JsonObject& group : std::span(objects_).subspan(1))
+      group.refuse_unknown_keys(field_keys);
+    field_keys.insert(field_keys.end(), {"type", "name", "compute_data_type"});
+    field_keys.insert(field_keys.end(), std::begin(kGroups), std::end(kGroups));
+    node().refuse_unknown_keys(field_keys);
   }
 
  private:
@@ -117,22 +131,6 @@ const OperationSchema& read_operation(const JsonValue& json) {
   } catch (const Error& error) {
     fail(error.status(), json.path(), ": ", error.what());
   }
-}
-
-NodePtr read_node(const JsonValue& json, TensorTable& tensors) {
-  NodeObjects objects(json);
-  const auto node = std::make_shared<Node>(read_operation(objects.node().at("type")));
-  node->name = objects.node().at("name").string();
-  node->compute_type = read_type(objects.node().at("compute_data_type"));
-  for (size_t index = 0; index < node->values.size(); ++index) {
-    const FieldSchema& field = node->schema->fields[index];
-    if (field.is_extension) continue;
-    if (const auto value = objects.find(field))
-      node->values[index] = read_field(*value, *node, field, tensors);
-  }
-  check_at_finalize(*node);
-  objects.warn_of_unknown_keys();
-  return node;
 }
 
 template <class T>
@@ -166,12 +164,12 @@ const ValueMember& read_value_member(const JsonValue& json) {
   json.refuse("a member of TensorValue, such as Float32Value");
 }
 
-std::optional<int64_t> find_integer(JsonObject& object, std::string_view key) {
+std::optional<int64_t> find_integer(const JsonObject& object, std::string_view key) {
   const std::optional<JsonValue> found = object.find(key);
   return found ? std::optional(found->integer()) : std::nullopt;
 }
 
-bool find_flag(JsonObject& object, std::string_view key) {
+bool find_flag(const JsonObject& object, std::string_view key) {
   const std::optional<JsonValue> found = object.find(key);
   return found && found->boolean();
 }
@@ -182,32 +180,165 @@ Numbers read_axes(const JsonValue& json) {
   return json.integers();
 }
 
-void read_tensor(const JsonValue& json, TensorTable& tensors) {
-  JsonObject object(json);
-  Tensor tensor{
-      .uid = object.at("uid").integer(),
-      .name = object.at("name").string(),
-      .type = read_type(object.at("data_type")),
-      .dims = read_axes(object.at("dims")),
-      .strides = read_axes(object.at("strides")),
-      .is_virtual = object.at("virtual").boolean(),
-      .is_runtime_pass_by_value = find_flag(object, "is_runtime_pass_by_value"),
-      .alignment = find_integer(object, "alignment").value_or(kDefaultAlignment),
-  };
-  if (const auto value_type = object.find("value_type")) {
-    const ValueMember& member = read_value_member(*value_type);
+void read_value(const JsonObject& object, Tensor& tensor) {
+  if (const auto json = object.find("value_bytes")) {
+    const std::string bytes = read_hex(*json);
+    if (!value_member_of(tensor.type) || bytes.size() != element_bytes(tensor.type))
+      invalid(describe(tensor), ": type ", tensor.type, " cannot hold a value of ", bytes.size(),
+              " bytes");
+    std::memcpy(tensor.value.emplace().bytes.data(), bytes.data(), bytes.size());
+  } else if (object.find("value_type") || object.find("value")) {
+    const ValueMember& member = read_value_member(object.at("value_type"));
     set_stored_value(tensor, member, read_element(object.at("value"), member.stored_as));
   }
-  tensors.add(std::move(tensor), find_integer(object, "ragged_offset_tensor_uid"),
-              find_integer(object, "ragged_offset_multiplier").value_or(1));
-  object.warn_of_unknown_keys();
 }
 
 ApiVersion read_version(const JsonValue& json) {
-  JsonObject object(json);
+  const JsonObject object(json);
   return {object.at("major").integer<uint32_t>(), object.at("minor").integer<uint32_t>(),
           object.at("patch").integer<uint32_t>()};
 }
+
+// As a descriptor's attribute would be, even to infinity.
+void round_to_float32(Node& node) {
+  for (Value& value : node.values) {
+    if (double* real = std::get_if<double>(&value)) *real = float(*real);
+  }
+}
+
+constexpr std::string_view kGraphKeys[] = {
+    "name",
+    "compute_data_type",
+    "intermediate_data_type",
+    "io_data_type",
+    "preferred_engine_id",
+    "is_override_shape_enabled",
+    "min_required_engine_api_version",
+    "id",
+    "tensors",
+    "nodes",
+};
+
+// The last is only a draft's.
+constexpr std::string_view kTensorKeys[] = {
+    "uid",
+    "name",
+    "data_type",
+    "dims",
+    "strides",
+    "virtual",
+    "is_runtime_pass_by_value",
+    "alignment",
+    "value_type",
+    "value",
+    "ragged_offset_tensor_uid",
+    "ragged_offset_multiplier",
+    "value_bytes",
+};
+
+class GraphReader {
+ public:
+  explicit GraphReader(JsonDialect dialect) : dialect_(dialect) {}
+
+  Graph read(std::string_view text) {
+    check_json_size(text.size(), dialect_);
+    const Json json = parse_json(text);
+    const JsonObject object({json, ""});
+    if (const auto version = object.find("min_required_engine_api_version"))
+      check_readable(read_version(*version));
+    check_node_count(object.at("nodes").size());
+    GraphAttributes attributes{
+        .name = required(object, "name", &JsonValue::string),
+        .compute_type = required(object, "compute_data_type", read_type),
+        .intermediate_type = required(object, "intermediate_data_type", read_type),
+        .io_type = required(object, "io_data_type", read_type),
+        .preferred_engine_id = find_integer(object, "preferred_engine_id"),
+        .is_override_shape_enabled = find_flag(object, "is_override_shape_enabled"),
+    };
+    if (const auto id = object.find("id")) attributes.id = read_uuid(*id);
+    object.at("tensors").for_each([&](const JsonValue& tensor) { read_tensor(tensor); });
+    std::vector<NodePtr> nodes;
+    object.at("nodes").for_each([&](const JsonValue& node) { nodes.push_back(read_node(node)); });
+    object.warn_of_unknown_keys(kGraphKeys);
+    return {std::move(attributes), std::move(nodes)};
+  }
+
+ private:
+  bool is_draft() const { return dialect_ == JsonDialect::draft; }
+
+  // A key that a file must have. In a draft it defaults to empty, false or unset.
+  template <class Read, class T = std::invoke_result_t<Read, JsonValue>>
+  T required(const JsonObject& object, std::string_view key, Read read) const {
+    const std::optional<JsonValue> found = is_draft() ? object.find(key) : object.at(key);
+    return found ? std::invoke(read, *found) : T{};
+  }
+
+  void read_tensor(const JsonValue& json) {
+    JsonObject object(json);
+    object.refuse_unknown_keys(std::span(kTensorKeys).first(std::size(kTensorKeys) - !is_draft()));
+    const std::string name = required(object, "name", &JsonValue::string);
+    // Whoever built the graph has never seen its draft, so a path would tell them nothing.
+    if (is_draft() && !name.empty()) object.rename("tensor " + quoted_name(name));
+    Tensor tensor{
+        .uid = object.at("uid").integer(),
+        .name = name,
+        .type = required(object, "data_type", read_type),
+        .dims = required(object, "dims", read_axes),
+        .strides = required(object, "strides", read_axes),
+        .is_virtual = required(object, "virtual", &JsonValue::boolean),
+        .is_runtime_pass_by_value = find_flag(object, "is_runtime_pass_by_value"),
+        .alignment = find_integer(object, "alignment").value_or(kDefaultAlignment),
+    };
+    read_value(object, tensor);
+    if (!is_draft()) check_complete(tensor);
+    tensors_.add(std::move(tensor), find_integer(object, "ragged_offset_tensor_uid"),
+                 find_integer(object, "ragged_offset_multiplier").value_or(1));
+  }
+
+  bool has_key(const FieldSchema& field) const { return is_draft() || !field.is_extension; }
+
+  std::vector<std::string_view> keys_of(const OperationSchema& operation) const {
+    std::vector<std::string_view> keys;
+    for (const FieldSchema& field : operation.fields) {
+      if (has_key(field)) keys.push_back(field.wire_name);
+      if (!field.json_alias.empty()) keys.push_back(field.json_alias);
+    }
+    return keys;
+  }
+
+  Value read_field(const JsonValue& json, const Node& node, const FieldSchema& field) {
+    if (field.kind == FieldKind::tensor) return tensors_.find(node, field, json.integer());
+    if (field.kind != FieldKind::tensor_list) return read_parameter(json, field, dialect_);
+    TensorList list;
+    for (const int64_t uid : json.integers()) list.push_back(tensors_.find(node, field, uid));
+    return list;
+  }
+
+  NodePtr read_node(const JsonValue& json) {
+    NodeObjects objects(json);
+    const auto node = std::make_shared<Node>(read_operation(objects.node().at("type")));
+    objects.refuse_unknown_keys(keys_of(*node->schema));
+    node->name = required(objects.node(), "name", &JsonValue::string);
+    if (is_draft() && !node->name.empty())
+      objects.node().rename(std::string(node->schema->name) + " " + quoted_name(node->name));
+    node->compute_type = required(objects.node(), "compute_data_type", read_type);
+    for (size_t index = 0; index < node->values.size(); ++index) {
+      const FieldSchema& field = node->schema->fields[index];
+      if (!has_key(field)) continue;
+      if (const auto value = objects.find(field)) {
+        node->values[index] = read_field(*value, *node, field);
+      } else if (field.json_rule == JsonRule::required && !is_draft()) {
+        objects.refuse_missing(field);
+      }
+    }
+    if (!is_draft()) check_at_finalize(*node);
+    if (is_draft() && !uses_extension(*node)) round_to_float32(*node);
+    return node;
+  }
+
+  const JsonDialect dialect_;
+  TensorTable tensors_;
+};
 
 // Extensions
 
@@ -227,56 +358,38 @@ void read_roles(Node& node, const JsonValue& roles, const TensorList& tensors, b
   });
 }
 
-// Unlike a graph's own keys, an unknown one here is an error: it would change the mathematics.
-void refuse_unknown_keys(const JsonObject& object) {
-  for (const std::string& path : object.unknown_keys()) unsupported(path, " is unknown");
-}
-
-void read_extension(Node& node, const Node& custom) {
+// An unknown key may be a later version's, so it is unsupported and not invalid.
+void read_extension(Node& node, const Node& custom, JsonDialect dialect) {
+  constexpr std::string_view kKeys[] = {"attributes", "inputs", "outputs", "version"};
+  check_serialized_size(custom.get(CustomOp::data).size());
   const Json json = parse_json(custom.get(CustomOp::data));
-  JsonObject data({json, "data"});
+  const JsonObject data({json, "data"});
   if (const int64_t version = data.at("version").integer(); version != kExtensionVersion)
     unsupported("data.version is ", version, ", and this library reads ", kExtensionVersion);
+  data.refuse_unknown_keys(kKeys, HIPDNN_STATUS_NOT_SUPPORTED);
   read_roles(node, data.at("inputs"), custom.get(CustomOp::inputs), /*are_outputs=*/false);
   read_roles(node, data.at("outputs"), custom.get(CustomOp::outputs), /*are_outputs=*/true);
-  JsonObject attributes(data.at("attributes"));
+  const JsonObject attributes(data.at("attributes"));
+  std::vector<std::string_view> keys;
   for (size_t index = 0; index < node.values.size(); ++index) {
     const FieldSchema& field = node.schema->fields[index];
     if (field.kind == FieldKind::tensor || field.kind == FieldKind::tensor_list) continue;
+    keys.push_back(field.wire_name);
     if (const auto value = attributes.find(field.wire_name))
-      node.values[index] = read_parameter(*value, field);
+      node.values[index] = read_parameter(*value, field, dialect);
   }
-  refuse_unknown_keys(attributes);
-  refuse_unknown_keys(data);
+  attributes.refuse_unknown_keys(keys, HIPDNN_STATUS_NOT_SUPPORTED);
 }
 
 }  // namespace
 
-Graph from_json(std::string_view text) {
-  const Json json = parse_json(text);
-  JsonObject object({json, ""});
-  if (const auto version = object.find("min_required_engine_api_version"))
-    check_readable(read_version(*version));
-  check_node_count(object.at("nodes").size());
-  GraphAttributes attributes{
-      .name = object.at("name").string(),
-      .compute_type = read_type(object.at("compute_data_type")),
-      .intermediate_type = read_type(object.at("intermediate_data_type")),
-      .io_type = read_type(object.at("io_data_type")),
-      .preferred_engine_id = find_integer(object, "preferred_engine_id"),
-      .is_override_shape_enabled = find_flag(object, "is_override_shape_enabled"),
-  };
-  if (const auto id = object.find("id")) attributes.id = read_uuid(*id);
-  TensorTable tensors;
-  object.at("tensors").for_each([&](const JsonValue& tensor) { read_tensor(tensor, tensors); });
-  std::vector<NodePtr> nodes;
-  object.at("nodes").for_each(
-      [&](const JsonValue& node) { nodes.push_back(read_node(node, tensors)); });
-  object.warn_of_unknown_keys();
-  return {std::move(attributes), std::move(nodes)};
-}
+Graph from_json(std::string_view text) { return GraphReader(JsonDialect::file).read(text); }
 
-NodePtr expand_extension(const NodePtr& custom) {
+Graph from_draft(std::string_view text) { return GraphReader(JsonDialect::draft).read(text); }
+
+NodePtr expand_extension(const NodePtr& node) { return expand_extension(node, JsonDialect::file); }
+
+NodePtr expand_extension(const NodePtr& custom, JsonDialect dialect) {
   if (custom->schema->kind != OperationKind::custom_op) return custom;
   for (const OperationSchema& operation : all_operations()) {
     if (operation.extension_id != custom->get(CustomOp::custom_op_id)) continue;
@@ -284,9 +397,10 @@ NodePtr expand_extension(const NodePtr& custom) {
     node->name = custom->name;
     node->compute_type = custom->compute_type;
     try {
-      read_extension(*node, *custom);
+      read_extension(*node, *custom, dialect);
     } catch (const Error& error) {
-      fail(error.status(), describe(*custom), " (", operation.extension_id, "): ", error.what());
+      fail(error.status(), operation.extension_id, " ", quoted_name(custom->name), ": ",
+           error.what());
     }
     check_at_finalize(*node);
     return node;

@@ -90,6 +90,19 @@ bool same_token(const Json& json, size_t first, size_t second) {
   return a.kind != Kind::boolean || a.integer == b.integer;
 }
 
+constexpr size_t kLongestKey = 100;  // in a message
+
+// From 0 to 1: the share of both texts that lies in their longest common subsequence.
+double similarity(std::string_view a, std::string_view b) {
+  std::vector<int> above(b.size() + 1), row(b.size() + 1);
+  for (const char letter : a) {
+    std::swap(above, row);
+    for (size_t at = 0; at < b.size(); ++at)
+      row[at + 1] = letter == b[at] ? above[at] + 1 : std::max(row[at], above[at + 1]);
+  }
+  return 2.0 * row.back() / double(a.size() + b.size());
+}
+
 }  // namespace
 
 std::string_view Json::string_at(size_t index) const {
@@ -102,7 +115,6 @@ size_t Json::after(size_t index) const {
 }
 
 Json parse_json(std::string_view text) {
-  check_serialized_size(text.size());
   // The parser would stop at a NUL and take the rest for granted.
   if (text.find('\0') != text.npos)
     invalid("the text is not valid JSON: it holds a NUL byte, as UTF-16 and binary graphs do");
@@ -173,7 +185,8 @@ JsonValue JsonValue::item(size_t place, size_t index) const {
 int64_t JsonValue::integer_within(int64_t low, int64_t high) const {
   const std::optional<int64_t> value = whole_number(token());
   if (!value || *value < low || *value > high)
-    refuse(concat("an integer from ", low, " to ", high));
+    refuse(high == INT64_MAX ? "an integer that fits 64 bits"
+                             : concat("an integer from ", low, " to ", high));
   return *value;
 }
 
@@ -203,15 +216,17 @@ std::string JsonObject::path_of(std::string_view key) const {
   return (value_.path().empty() ? "" : value_.path() + ".").append(key);
 }
 
-std::optional<JsonValue> JsonObject::find(std::string_view key) {
+bool JsonObject::is_null(const Member& member) const {
+  return value_.json_->tokens[member.value].kind == Kind::null;
+}
+
+std::optional<JsonValue> JsonObject::find(std::string_view key) const {
   const auto found = std::ranges::lower_bound(members_, key, {}, &Member::key);
-  if (found == members_.end() || found->key != key) return std::nullopt;
-  found->is_asked = true;
-  if (value_.json_->tokens[found->value].kind == Kind::null) return std::nullopt;
+  if (found == members_.end() || found->key != key || is_null(*found)) return std::nullopt;
   return JsonValue(*value_.json_, path_of(key), found->value);
 }
 
-JsonValue JsonObject::at(std::string_view key) {
+JsonValue JsonObject::at(std::string_view key) const {
   std::optional<JsonValue> found = find(key);
   if (!found) refuse_missing(path_of(key));
   return std::move(*found);
@@ -221,18 +236,33 @@ void JsonObject::refuse_missing(const std::string& path) {
   invalid("the JSON has no value for ", path, ", which is required");
 }
 
-std::vector<std::string> JsonObject::unknown_keys() const {
-  std::vector<std::string> paths;
-  for (const Member& member : members_) {
-    if (!member.is_asked) paths.push_back(path_of(member.key));
-  }
-  return paths;
+bool JsonObject::is_unknown(const Member& member, Keys known) const {
+  return std::ranges::find(known, member.key) == known.end() && !is_null(member) &&
+         !member.key.starts_with('_');
 }
 
-void JsonObject::warn_of_unknown_keys() const {
+std::string JsonObject::unknown_key_message(const Member& member, Keys known) const {
+  const std::string_view key = member.key.substr(0, kLongestKey);
+  const std::string_view nearest = *std::ranges::max_element(
+      known, {}, [&](std::string_view candidate) { return similarity(key, candidate); });
+  return concat("the JSON key ", path_of(key), " is unknown (the nearest is ", nearest, ")");
+}
+
+void JsonObject::refuse_unknown_keys(Keys known, hipdnnStatus_t status) const {
+  for (const Member& member : members_) {
+    if (is_unknown(member, known)) {
+      fail(status, unknown_key_message(member, known),
+           ". To keep a key as a note, begin it with \"_\"");
+    }
+  }
+}
+
+void JsonObject::warn_of_unknown_keys(Keys known) const {
   if (!is_logged(HIPDNN_SEV_WARN)) return;
-  for (const std::string& path : unknown_keys())
-    log(HIPDNN_SEV_WARN, "the JSON key ", path, " is unknown, and is ignored");
+  for (const Member& member : members_) {
+    if (is_unknown(member, known))
+      log(HIPDNN_SEV_WARN, unknown_key_message(member, known), ", and is ignored");
+  }
 }
 
 }  // namespace hipdnn

@@ -6,6 +6,7 @@
 #include <deque>
 #include <limits>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -15,9 +16,11 @@
 
 namespace hipdnn {
 
-// A parsed text, as one flat list of its keys and values in the order written. That takes at most
-// eight times the text's bytes. A tree can take thirty, and allocates even while it is destroyed,
-// which would end the process when memory has run out.
+// A parsed text, as one flat list of its keys and values in the order written. nlohmann's own tree
+// does not keep to the limits:
+// - It takes 17 times the text's bytes for a list of 0s, and 33 times for one of empty objects
+//   (version 3.12, 16 MiB of text). That is 2 GiB at the limit on size. This list takes 8 at most.
+// - Its destructor allocates, which ends the process when memory has run out.
 struct Json {
   enum class Kind { null, boolean, integer, real, string, array, object };
 
@@ -40,6 +43,7 @@ struct Json {
   std::string strings;
 };
 
+// The caller holds the text to a limit on its size.
 Json parse_json(std::string_view text);
 
 // JSON has no number for these, so they are strings.
@@ -111,28 +115,35 @@ class JsonValue {
   std::string path_;
 };
 
-// An object that remembers which of its keys were asked for. It refuses a repeated key.
+// An object. It refuses a repeated key.
 class JsonObject {
  public:
+  using Keys = std::span<const std::string_view>;
+
   explicit JsonObject(JsonValue value);
 
+  // Gives messages another name for it than its path.
+  void rename(std::string name) { value_.path_ = std::move(name); }
   std::string path_of(std::string_view key) const;
 
   // Nothing if the key is missing or null.
-  std::optional<JsonValue> find(std::string_view key);
-  JsonValue at(std::string_view key);
+  std::optional<JsonValue> find(std::string_view key) const;
+  JsonValue at(std::string_view key) const;
   [[noreturn]] static void refuse_missing(const std::string& path);
 
-  // The paths of the keys that nothing asked for.
-  std::vector<std::string> unknown_keys() const;
-  void warn_of_unknown_keys() const;
+  // Both name the nearest known key, and pass a key that is null or begins with "_".
+  void refuse_unknown_keys(Keys known, hipdnnStatus_t status = HIPDNN_STATUS_BAD_PARAM) const;
+  void warn_of_unknown_keys(Keys known) const;
 
  private:
   struct Member {
     std::string_view key;
     uint32_t value;  // its token
-    bool is_asked = false;
   };
+
+  bool is_null(const Member& member) const;
+  bool is_unknown(const Member& member, Keys known) const;
+  std::string unknown_key_message(const Member& member, Keys known) const;
 
   JsonValue value_;
   std::vector<Member> members_;  // sorted by key

@@ -1,7 +1,7 @@
-// The rules of matrix products, plain and grouped.
+// The rules of matmul, plain and grouped.
 #include <algorithm>
 
-#include "graph/requirements.hpp"
+#include "graph/results.hpp"
 
 namespace hipdnn {
 namespace {
@@ -34,6 +34,7 @@ void check_matmul(const Node& node, Strictness strictness) {
                    ", and one must divide the other");
     }
   }
+  infer_shape(node, Matmul::c, c);
   if (strictness == Strictness::runnable) require_dims(node, Matmul::c, c, "the dims of a @ b");
 }
 
@@ -57,7 +58,7 @@ void check_moe_grouped_matmul(const Node& node, Strictness strictness) {
     if (strictness == Strictness::runnable)
       require_dims(node, Op::token_index, Numbers{1, rows, 1}, "an entry for each row of token");
   }
-  require_dims(node, Op::output, Numbers{1, rows, weight[2]});
+  require_shape(node, Op::output, Numbers{1, rows, weight[2]});
 }
 
 void check_moe_grouped_matmul_bwd(const Node& node, Strictness) {
@@ -67,7 +68,8 @@ void check_moe_grouped_matmul_bwd(const Node& node, Strictness) {
   const Numbers& offsets = dims_in_form(node, Op::first_token_offset, "[experts, 1, 1]", {1, 2});
   if (doutput[1] != token[1])
     refuse_dims(node, Op::doutput, concat("have ", token[1], " rows, as token has"));
-  require_dims(node, Op::dweight, Numbers{offsets[0], token[2], doutput[2]}, "[experts, K, N]");
+  require_shape(node, Op::dweight, Numbers{offsets[0], token[2], doutput[2]}, {0, 2, 1},
+                "[experts, K, N]");
 }
 
 }  // namespace hipdnn

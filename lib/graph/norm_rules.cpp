@@ -2,12 +2,10 @@
 
 #include <algorithm>
 
-#include "graph/requirements.hpp"
+#include "graph/results.hpp"
 
 namespace hipdnn {
 namespace {
-
-using TensorFields = std::initializer_list<TensorField>;
 
 DimsView without_leading_ones(DimsView dims) {
   while (!dims.empty() && dims.front() == 1) dims = dims.subspan(1);
@@ -28,9 +26,10 @@ void check_channels(const Node& node, TensorFields like_x, TensorFields per_chan
   require_min_rank(node, Op::x, 2);
   Numbers channels(node.get(Op::x)->rank(), 1);
   channels[1] = node.get(Op::x)->dims[1];
+  const AxisOrder order = axis_order(node, Op::x);
   for (const TensorField field : per_channel)
-    require_dims(node, field, channels, "an entry for each channel of x");
-  for (const TensorField field : like_x) require_dims_of(node, field, Op::x);
+    require_shape(node, field, channels, order, "an entry for each channel of x");
+  for (const TensorField field : like_x) require_copy(node, field, Op::x);
 }
 
 template <class Op>
@@ -60,12 +59,14 @@ int64_t rmsnorm_axes(const Node& node) {
 }
 
 template <class Op>
-void check_statistics(const Node& node, TensorFields statistics) {
+void check_statistics(const Node& node, TensorFields statistics, bool only_infers = false) {
   Numbers rows = node.get(Op::x)->dims;
   std::fill(rows.end() - normalized_axes(node), rows.end(), 1);
   for (const TensorField field : statistics) {
+    infer_shape(node, field, rows, axis_order(node, Op::x));
     const Tensor* tensor = node.get(field);
-    if (tensor && !equal(without_trailing_ones(tensor->dims), without_trailing_ones(rows)))
+    if (!tensor || only_infers) continue;
+    if (!equal(without_trailing_ones(tensor->dims), without_trailing_ones(rows)))
       require_dims(node, field, rows, "x's dims with 1 on the normalized axes");
   }
 }
@@ -144,17 +145,18 @@ void check_layernorm(const Node& node, Strictness strictness) {
   using Op = Layernorm;
   check_layernorm_scale<Op>(node);
   require_dims_of(node, Op::bias, Op::scale);
-  require_dims_of(node, Op::y, Op::x);
+  require_copy(node, Op::y, Op::x);
   require_one_element(node, Op::epsilon);
   // For a scale of lower rank than x, upstream infers statistics that may be too small.
-  if (strictness == Strictness::runnable) check_statistics<Op>(node, {Op::mean, Op::inv_variance});
+  check_statistics<Op>(node, {Op::mean, Op::inv_variance},
+                       /*only_infers=*/strictness == Strictness::valid);
 }
 
 void check_layernorm_backward(const Node& node, Strictness) {
   using Op = LayernormBackward;
   check_layernorm_scale<Op>(node);
-  for (const TensorField field : {Op::dy, Op::dx}) require_dims_of(node, field, Op::x);
-  for (const TensorField field : {Op::dscale, Op::dbias}) require_dims_of(node, field, Op::scale);
+  for (const TensorField field : {Op::dy, Op::dx}) require_copy(node, field, Op::x);
+  for (const TensorField field : {Op::dscale, Op::dbias}) require_copy(node, field, Op::scale);
   require_one_element(node, Op::epsilon);
   check_statistics<Op>(node, {Op::mean, Op::inv_variance});
 }
@@ -163,7 +165,7 @@ void check_rmsnorm(const Node& node, Strictness) {
   using Op = Rmsnorm;
   check_rmsnorm_scale<Op>(node);
   require_dims_of(node, Op::bias, Op::scale);
-  require_dims_of(node, Op::y, Op::x);
+  require_copy(node, Op::y, Op::x);
   require_one_element(node, Op::epsilon);
   check_statistics<Op>(node, {Op::inv_rms});
 }
@@ -171,8 +173,12 @@ void check_rmsnorm(const Node& node, Strictness) {
 void check_rmsnorm_backward(const Node& node, Strictness) {
   using Op = RmsnormBackward;
   check_rmsnorm_scale<Op>(node);
+  infer_copy(node, Op::dx, Op::dy);
   for (const TensorField field : {Op::dy, Op::dx}) require_dims_of(node, field, Op::x);
-  for (const TensorField field : {Op::dscale, Op::dbias}) require_dims_of(node, field, Op::scale);
+  for (const TensorField field : {Op::dscale, Op::dbias}) {
+    require_shape(node, field, node.get(Op::scale)->dims, axis_order(node, Op::scale),
+                  "as scale is");
+  }
   check_statistics<Op>(node, {Op::inv_rms});
 }
 

@@ -12,6 +12,7 @@
 namespace hipdnn {
 
 using TensorField = Field<const Tensor*>;
+using TensorFields = std::initializer_list<TensorField>;
 using DimsView = std::span<const int64_t>;
 
 // Refuses a tensor's dims, as in `x is [2, 3], and must <rule>`.

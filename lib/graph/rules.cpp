@@ -4,24 +4,11 @@
 #include <queue>
 
 #include "graph/codec.hpp"
-#include "graph/operations.hpp"
 #include "graph/rule_table.hpp"
 #include "support/text.hpp"
 
 namespace hipdnn {
 namespace {
-
-void check_tensor(const Tensor& tensor) {
-  const auto refuse = [&](const auto&... parts) { invalid(describe(tensor), ": ", parts...); };
-  for (const int64_t dim : tensor.dims) {
-    if (dim < 1) refuse("its dims are ", list_text(tensor.dims), ", and each must be positive");
-  }
-  if (tensor.alignment < 1) refuse("its alignment is ", tensor.alignment, ", and must be positive");
-  if (tensor.is_by_value() && tensor.is_virtual) refuse("it cannot be both virtual and by value");
-  if (tensor.is_by_value() && !tensor.has_one_element())
-    refuse("it is passed by value, so it must have one element, not ", list_text(tensor.dims));
-  extent_bytes(tensor);
-}
 
 // With strides of 0 the dims can outgrow the memory, and kernels count elements in int64.
 void check_volume(const Tensor& tensor) {
@@ -44,8 +31,9 @@ std::vector<int> find_producers(const Graph& graph, const std::vector<NodePtr>& 
       if (!field.is_output) return;
       int& producer = producers[graph.slot_of(*tensor)];
       if (producer != kNoNode) {
-        invalid_node(*nodes[index], field.name, " is ", describe(*tensor), ", which ",
-                     describe(*nodes[producer]), " already writes; a tensor has one producer");
+        invalid_node(*nodes[index], field.name, " is ", describe(*tensor),
+                     ", which is written twice, here and by ", describe(*nodes[producer]),
+                     "; a tensor has one producer");
       }
       producer = index;
     });
@@ -53,8 +41,42 @@ std::vector<int> find_producers(const Graph& graph, const std::vector<NodePtr>& 
   return producers;
 }
 
-// Of the nodes that are ready, the earliest goes first, so a sorted graph keeps its order.
-std::vector<NodePtr> sorted(const Graph& graph, const std::vector<NodePtr>& nodes) {
+void check_has_output(const std::vector<NodePtr>& nodes) {
+  bool has_output = false;
+  for (const NodePtr& node : nodes) {
+    node->for_each_tensor([&](const FieldSchema& field, const TensorPtr& tensor) {
+      has_output |= field.is_output && !tensor->is_virtual;
+    });
+  }
+  if (!has_output && !nodes.empty()) {
+    invalid(
+        "the graph has no output, since every result is virtual: call set_output(True) on "
+        "one, or in C leave its HIPDNN_ATTR_TENSOR_IS_VIRTUAL false");
+  }
+}
+
+}  // namespace
+
+void check_tensor(const Tensor& tensor) {
+  const auto refuse = [&](const auto&... parts) { invalid(describe(tensor), ": ", parts...); };
+  for (const int64_t dim : tensor.dims) {
+    if (dim < 1) refuse("its dims are ", list_text(tensor.dims), ", and each must be positive");
+  }
+  if (tensor.alignment < 1) refuse("its alignment is ", tensor.alignment, ", and must be positive");
+  if (tensor.is_by_value() && tensor.is_virtual) refuse("it cannot be both virtual and by value");
+  if (tensor.is_by_value() && !tensor.has_one_element())
+    refuse("it is passed by value, so it must have one element, not ", list_text(tensor.dims));
+  extent_bytes(tensor);
+}
+
+void check_custom_op(const Node&, Strictness) {}  // only its engine knows its rules
+
+void apply_rule(const Node& node, Strictness strictness) {
+  kRules[int(node.schema->kind)](node, strictness);
+}
+
+// Of the nodes that are ready, the earliest goes first.
+std::vector<int> execution_order(const Graph& graph, const std::vector<NodePtr>& nodes) {
   const std::vector<int> producers = find_producers(graph, nodes);
   std::vector<std::vector<int>> readers(nodes.size());
   std::vector<int> awaited(nodes.size());
@@ -73,11 +95,11 @@ std::vector<NodePtr> sorted(const Graph& graph, const std::vector<NodePtr>& node
     if (awaited[index] == 0) ready.push(index);
   }
 
-  std::vector<NodePtr> order;
+  std::vector<int> order;
   while (!ready.empty()) {
     const int index = ready.top();
     ready.pop();
-    order.push_back(nodes[index]);
+    order.push_back(index);
     for (const int reader : readers[index]) {
       if (--awaited[reader] == 0) ready.push(reader);
     }
@@ -88,19 +110,16 @@ std::vector<NodePtr> sorted(const Graph& graph, const std::vector<NodePtr>& node
   return order;
 }
 
-}  // namespace
-
-void check_custom_op(const Node&, Strictness) {}  // only its engine knows its rules
-
 std::vector<NodePtr> validate(const Graph& graph, Strictness strictness) {
   for (const TensorPtr& tensor : graph.tensors) {
     check_tensor(*tensor);
     if (strictness == Strictness::runnable) check_volume(*tensor);
   }
-  std::vector<NodePtr> nodes;
-  for (const NodePtr& node : graph.nodes) nodes.push_back(expand_extension(node));
-  nodes = sorted(graph, nodes);
-  for (const NodePtr& node : nodes) kRules[int(node->schema->kind)](*node, strictness);
+  std::vector<NodePtr> expanded, nodes;
+  for (const NodePtr& node : graph.nodes) expanded.push_back(expand_extension(node));
+  for (const int index : execution_order(graph, expanded)) nodes.push_back(expanded[index]);
+  for (const NodePtr& node : nodes) apply_rule(*node, strictness);
+  if (strictness == Strictness::runnable) check_has_output(nodes);
   return nodes;
 }
 

@@ -1,5 +1,6 @@
 // The shape and type rules, in three levels. Each operation has one function for the last two,
-// check_<its name>, which graph/rule_table.hpp declares and a file of its family defines.
+// check_<its name>, which graph/rule_table.hpp declares and a file of its family defines. The
+// same function infers the shapes of the operation's results.
 #pragma once
 
 #include <vector>
@@ -18,8 +19,16 @@ using Rule = void(const Node&, Strictness);
 // Refuses a node that cannot be stored. As upstream does, it leaves shapes unchecked.
 void check_at_finalize(const Node& node);
 
-// Throws invalid() for the first broken rule. Gives the nodes with their extensions expanded, each
-// after the nodes whose outputs it reads.
+// The rules that a complete tensor has of its own, and those of a node's operation.
+void check_tensor(const Tensor& tensor);
+void apply_rule(const Node& node, Strictness strictness);
+
+// Places in `nodes`, each after those whose outputs it reads. Nodes that are already in such an
+// order keep it. Refuses a cycle, and a tensor with two producers.
+std::vector<int> execution_order(const Graph& graph, const std::vector<NodePtr>& nodes);
+
+// Throws invalid() for the first broken rule. Gives the nodes with their extensions expanded, in
+// the order of execution.
 std::vector<NodePtr> validate(const Graph& graph, Strictness strictness);
 
 }  // namespace hipdnn

@@ -84,7 +84,6 @@ void set_stored_value(Tensor& tensor, const ValueMember& member, const Element& 
 
 void TensorTable::add(Tensor tensor, std::optional<int64_t> ragged_offsets_uid,
                       int64_t ragged_multiplier) {
-  check_complete(tensor);
   if (ragged_multiplier != 1) {
     unsupported(describe(tensor), ": ragged_offset_multiplier is ", ragged_multiplier,
                 ", and only 1 is supported; store offsets that count elements");

@@ -1,7 +1,7 @@
 // The rules of convolution and pooling, which both slide a window over the spatial axes.
 #include <algorithm>
 
-#include "graph/requirements.hpp"
+#include "graph/results.hpp"
 
 namespace hipdnn {
 namespace {
@@ -30,6 +30,16 @@ class Windows {
     return list;
   }
 
+  // The positions of each axis that a window of `sizes` covers.
+  std::vector<Wide> spans(DimsView sizes) const {
+    std::vector<Wide> spans(sizes.begin(), sizes.end());
+    if (node_.get(Op::dilation).empty()) return spans;  // pooling's is optional
+    const Numbers& dilation = list(Op::dilation, 1);
+    for (size_t axis = 0; axis < spans.size(); ++axis)
+      spans[axis] = dilation[axis] * (spans[axis] - 1) + 1;
+    return spans;
+  }
+
   // The dims of the result, where the window covers `spans` positions of the spatial axes.
   Numbers result_dims(int64_t channels, const std::vector<Wide>& spans,
                       std::string_view window) const {
@@ -48,21 +58,22 @@ class Windows {
       }
       dims.push_back(int64_t((padded - spans[axis]) / stride[axis] + 1));
     }
-    for (const auto field : {Op::pre_padding, Op::post_padding, Op::stride}) limit(field);
+    for (const auto field : {Op::pre_padding, Op::post_padding, Op::stride, Op::dilation})
+      limit(field);
     return dims;
   }
 
+ private:
   // Kernels multiply these entries by positions, which must not overflow.
   void limit(Field<Numbers> field) const {
     const Numbers& list = node_.get(field);
     if (strictness_ == Strictness::runnable &&
-        *std::max_element(list.begin(), list.end()) > INT32_MAX) {
+        std::ranges::any_of(list, [](int64_t entry) { return entry > INT32_MAX; })) {
       invalid_node(node_, node_.name_of(field), " is ", list_text(list), ", over the limit of ",
                    INT32_MAX);
     }
   }
 
- private:
   const Node& node_;
   Strictness strictness_;
   TensorField image_;
@@ -82,14 +93,11 @@ void check_convolution(const Node& node, Strictness strictness, TensorField imag
     invalid_node(node, "there are ", groups, " groups, which must divide ", w_name, "'s ", w[0],
                  " filters");
   }
-  const Numbers& dilation = windows.list(Op::dilation, 1);
-  std::vector<Wide> spans;
-  for (size_t axis = 0; axis < dilation.size(); ++axis)
-    spans.push_back(Wide(dilation[axis]) * (w[kFirstSpatialAxis + axis] - 1) + 1);
-  require_dims(node, result, windows.result_dims(w[0], spans, concat("the dilated ", w_name)),
-               concat("the convolution of ", x_name, " ", list_text(x), " with ", w_name, " ",
-                      list_text(w)));
-  windows.limit(Op::dilation);
+  const std::vector<Wide> spans = windows.spans(DimsView(w).subspan(kFirstSpatialAxis));
+  require_shape(node, result, windows.result_dims(w[0], spans, concat("the dilated ", w_name)),
+                axis_order(node, image),
+                concat("the convolution of ", x_name, " ", list_text(x), " with ", w_name, " ",
+                       list_text(w)));
 }
 
 bool volume_exceeds(DimsView dims, int64_t limit) {
@@ -102,19 +110,11 @@ template <class Op>
 void check_pooling(const Node& node, Strictness strictness, TensorField image, TensorField result) {
   const Windows<Op> windows(node, strictness, image);
   const Numbers &x = node.get(image)->dims, &window = windows.list(Op::window, 1);
-  std::vector<Wide> spans(window.begin(), window.end());
-  const bool is_dilated = !node.get(Op::dilation).empty();
-  if (is_dilated) {
-    const Numbers& dilation = windows.list(Op::dilation, 1);
-    for (size_t axis = 0; axis < spans.size(); ++axis)
-      spans[axis] = dilation[axis] * (spans[axis] - 1) + 1;
-    windows.limit(Op::dilation);
-  }
-  require_dims(node, result,
-               windows.result_dims(
-                   x[1], spans,
-                   concat(is_dilated ? "the dilated window " : "the window ", list_text(window))),
-               concat("the windows of ", node.name_of(image), " ", list_text(x)));
+  const char* what = node.get(Op::dilation).empty() ? "the window " : "the dilated window ";
+  require_shape(
+      node, result, windows.result_dims(x[1], windows.spans(window), what + list_text(window)),
+      axis_order(node, image), concat("the windows of ", node.name_of(image), " ", list_text(x)));
+  infer_copy(node, Op::index, result);
   if (strictness == Strictness::runnable && volume_exceeds(window, INT32_MAX))
     invalid_node(node, "window is ", list_text(window), ", over the limit of ", INT32_MAX,
                  " positions");
@@ -136,6 +136,22 @@ void check_pooling(const Node& node, Strictness strictness, TensorField image, T
   }
 }
 
+// The dims of the smallest input whose pooling has dy's.
+Numbers unpooled_dims(const Node& node) {
+  using Op = ResampleBwd;
+  const Windows<Op> windows(node, Strictness::valid, Op::dy);
+  const std::vector<Wide> spans = windows.spans(windows.list(Op::window, 1));
+  const Numbers &pre = windows.list(Op::pre_padding, 0), &post = windows.list(Op::post_padding, 0),
+                &stride = windows.list(Op::stride, 1);
+  Numbers dims = node.get(Op::dy)->dims;
+  for (size_t axis = 0; axis < spans.size(); ++axis) {
+    int64_t& size = dims[kFirstSpatialAxis + axis];
+    const Wide covered = Wide(size - 1) * stride[axis] + spans[axis] - pre[axis] - post[axis];
+    size = int64_t(std::clamp<Wide>(covered, 1, INT64_MAX));
+  }
+  return dims;
+}
+
 }  // namespace
 
 void check_conv_fprop(const Node& node, Strictness strictness) {
@@ -145,11 +161,13 @@ void check_conv_fprop(const Node& node, Strictness strictness) {
 
 void check_conv_dgrad(const Node& node, Strictness strictness) {
   using Op = ConvDgrad;
+  infer_shape(node, Op::dx, {}, axis_order(node, Op::dy));
   check_convolution<Op>(node, strictness, Op::dx, Op::w, Op::dy);
 }
 
 void check_conv_wgrad(const Node& node, Strictness strictness) {
   using Op = ConvWgrad;
+  infer_shape(node, Op::dw, {}, axis_order(node, Op::x));
   check_convolution<Op>(node, strictness, Op::x, Op::dw, Op::dy);
 }
 
@@ -164,6 +182,7 @@ void check_resample_fwd(const Node& node, Strictness strictness) {
 
 void check_resample_bwd(const Node& node, Strictness strictness) {
   using Op = ResampleBwd;
+  infer_shape(node, Op::dx, unpooled_dims(node), axis_order(node, Op::dy));
   check_pooling<Op>(node, strictness, Op::dx, Op::dy);
   if (node.get(Op::resample_mode) == ResampleMode::MAXPOOL && !node.get(Op::index))
     invalid_node(node, "index is not set, and MAXPOOL needs the forward pass's");

@@ -57,6 +57,8 @@ bool matches(const Numbers& pattern, const Numbers& sizes) {
 class Rule {
  public:
   explicit Rule(const JsonValue& value) {
+    static constexpr std::string_view kKeys[] = {"op", "engine_name", "tensors"};
+    static constexpr std::string_view kTensorKeys[] = {"dim", "stride"};
     JsonObject rule(value);
     operation_ = our_name(rule.at("op").string());
     engine_id = id_from(rule.at("engine_name").string());
@@ -64,9 +66,9 @@ class Rule {
       JsonObject tensor(item);
       const std::optional<JsonValue> strides = tensor.find("stride");
       inputs_.push_back({tensor.at("dim").integers(), strides ? strides->integers() : Numbers{}});
-      tensor.warn_of_unknown_keys();
+      tensor.warn_of_unknown_keys(kTensorKeys);
     });
-    rule.warn_of_unknown_keys();
+    rule.warn_of_unknown_keys(kKeys);
   }
 
   bool applies_to(const Node& node) const {

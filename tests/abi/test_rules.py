@@ -90,12 +90,13 @@ BREAKS_A_RULE = {
     "2 roles for 3 tensors": lambda: extension(inputs=["q", "k"]),
     "listed only once": lambda: extension(inputs=["q", "k", "k"]),
     '"o", and must be an input': lambda: extension(inputs=["q", "k", "o"]),
-    "v is required": lambda: extension(inputs=["q", "k", "scale"]),
+    "v is not set": lambda: extension(inputs=["q", "k", "scale"]),
     "data.attributes.softcap": lambda: extension({"softcap": "high"}),
     "max_seqlen_q needs cu_seqlens_q": lambda: extension({"max_seqlen_q": 4}),
 }
 
 CANNOT_RUN = {
+    "no output.*set_output": lambda: attention(o=virtual_tensor(3, DIMS)),
     "not overlap": lambda: attention(o=tensor(3, DIMS, strides=[512, 128, 15, 1])),
     r"strides \[0, ": lambda: attention(o=tensor(3, DIMS, strides=[0, 128, 16, 1])),
     r"strides \[-512": lambda: attention(o=tensor(3, DIMS, strides=[-512, 128, 16, 1])),
@@ -174,6 +175,8 @@ def test_unsupported_graph_has_no_engine_and_a_reason(cause):
     [
         (lambda: extension(version=2), "data.version is 2"),
         (lambda: extension({"temperature": 2}), "data.attributes.temperature is unknown"),
+        (lambda: extension({"left_bund": 2}), "left_bund is unknown .the nearest is left_bound"),
+        (lambda: extension(atributes={}), "data.atributes is unknown .the nearest is attributes"),
     ],
 )
 def test_extension_from_a_later_version_is_never_run_as_something_else(graph, cause):
@@ -187,6 +190,7 @@ def test_extension_from_a_later_version_is_never_run_as_something_else(graph, ca
     [
         attention,
         extension,
+        lambda: extension({"_why": "a note", "temperature": None}, _by="me"),
         lambda: broadcast_keys(2**28),
         lambda: paged(SEQ_LEN_KVDESC=tensor(4, [2, 1, 1, 1], "INT32")),
         lambda: attention(STATSDESC=tensor(4, [2, 4, 8])),

@@ -114,6 +114,46 @@ def test_one_attribute_object_serves_many_nodes_which_are_sorted():
     assert (attributes.name, attributes.q) == ("", None)
 
 
+def test_node_that_writes_ragged_offsets_runs_before_the_attention_listed_first():
+    graph = Graph(io_data_type=DataType.FLOAT)
+    offsets = Tensor(name="offsets", data_type=DataType.INT32)
+    q, k, v = (tensor(2, 1, 2, 1, stride=[2, 1, 1, 1], name=name) for name in "qkv")
+    o, _ = graph.sdpa(q, k.set_ragged_offset(offsets), v.set_ragged_offset(offsets))
+    o.set_output(True).set_name("o")
+    negated = tensor(3, 1, 1, 1, data_type=DataType.INT32, name="negated")
+    graph.pointwise(negated, mode=hipdnn.PointwiseMode.NEG, out_0=offsets)
+    plan = graph.build(hipdnn.Handle("cpu"))
+    assert [node.schema.call for node in graph.nodes] == ["pointwise", "sdpa"]
+    zeros, values = np.zeros((2, 1, 2, 1), np.float32), np.float32([1, 2, 4, 8])
+    arrays = {"q": zeros, "k": zeros, "v": values.reshape(zeros.shape)}
+    results = plan({**arrays, "negated": -np.int32([0, 1, 3]).reshape(3, 1, 1, 1)})
+    assert results["o"].ravel().tolist() == [1, 1, 3, 3]
+
+
+def test_sorting_needs_no_shapes_and_uids_follow_the_sorted_order():
+    def unsorted():
+        graph, middle = Graph(io_data_type=DataType.FLOAT), Tensor(is_virtual=True)
+        graph.pointwise(middle, mode=hipdnn.PointwiseMode.EXP, name="second").set_output(True)
+        graph.pointwise(Tensor(), mode=hipdnn.PointwiseMode.NEG, name="first", out_0=middle)
+        return graph
+
+    direct, presorted = unsorted(), unsorted()
+    presorted.topologically_sort_graph()
+    assert [node.name for node in presorted.nodes] == ["first", "second"]
+    for first in (direct.nodes[1], presorted.nodes[0]):
+        first.in_0.set_dim([4]).set_stride([1])
+    assert direct.to_binary() == presorted.to_binary()
+
+
+@pytest.mark.parametrize("value", [np.inf, -np.inf, np.nan, 1e300, 0.1, -0.0])
+def test_a_float_field_is_rounded_to_float32(value):
+    graph = Graph(io_data_type=DataType.FLOAT)
+    graph.pointwise(tensor(4), mode=hipdnn.PointwiseMode.RELU_FWD, relu_upper_clip=value)
+    with np.errstate(over="ignore"):
+        expected = float(np.float32(value))
+    assert repr(Graph.from_json(graph.to_json()).nodes[0].relu_upper_clip) == repr(expected)
+
+
 @pytest.mark.parametrize(
     ("spoil", "message", "code"),
     [
@@ -122,6 +162,12 @@ def test_one_attribute_object_serves_many_nodes_which_are_sorted():
         (lambda node: node.q.set_stride([1]), '"q": strides', ErrorCode.INVALID_VALUE),
         (lambda node: node.q.set_dim([2, 0, 5, 8]), "positive", ErrorCode.INVALID_VALUE),
         (lambda node: node.q.set_uid(2**63), "64 bits", ErrorCode.INVALID_VALUE),
+        (lambda node: node.q.set_dim([1] * 9), '"q".dims: rank 9', ErrorCode.INVALID_VALUE),
+        (
+            lambda node: node.set_sliding_window_length(2**63),
+            '"SdpaFwd_0".left_bound .* 64 bits',
+            ErrorCode.INVALID_VALUE,
+        ),
         (lambda node: node.k.set_dim([2, 2, 5, 8]), "heads", ErrorCode.INVALID_VALUE),
         (lambda node: node.set_q(node.o), "cycle", ErrorCode.INVALID_VALUE),
         (lambda node: node.set_stats(node.o), "written twice", ErrorCode.INVALID_VALUE),
@@ -191,6 +237,10 @@ def test_loading_works_on_the_class_and_in_place(save, load):
 def test_deserialize_tells_json_bytes_from_binary():
     text = attention_graph().to_json()
     assert Graph.deserialize(None, b"\xef\xbb\xbf\r\n" + text.encode()).to_json() == text
+    with pytest.raises(InvalidGraphError, match="UTF-16"):
+        Graph.deserialize(text.encode("utf-16"))
+    with pytest.raises(InvalidGraphError, match="not valid JSON"):
+        Graph.deserialize(b"some other text")
 
 
 @pytest.mark.parametrize("save", ["to_binary", "to_json"])

@@ -87,6 +87,8 @@ CASES = [
         [([2, 6, 6, 6], [216, 36, 6, 1]), None],
     ),
     ("resample_bwd", {"stride": [2, 1], "pre_padding": [1, 0]}, [([2, 6, 12, 8], [576, 96, 8, 1])]),
+    ("resample", {"dilation": [2, 3]}, [([2, 6, 4, 2], [48, 8, 2, 1]), None]),
+    ("resample_bwd", {"dilation": [2, 3]}, [([2, 6, 10, 12], [720, 120, 12, 1])]),
     ("block_scale_quantize", {}, [layout(tensor(2, 64, 32, 32)), layout(tensor(2, 64, 32, 1))]),
     (
         "block_scale_quantize",

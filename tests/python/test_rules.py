@@ -15,6 +15,7 @@ from hipdnn import (
     UnsupportedGraphError,
 )
 from hipdnn.ops import OPERATIONS
+from hipdnn.ops.fields import Role
 
 from .nodes import CHANNELS, IMAGE, STATISTIC, VALID, indices, one_node, tensor
 
@@ -130,6 +131,9 @@ NOT_VALID = [
         {"window": [9, 3]},
         "the window [9, 3] is longer than the padded x on spatial axis 0",
     ),
+    ("resample", {"dilation": [4, 1]}, "the dilated window [3, 3] is longer than the padded x"),
+    ("resample", {"dilation": [1]}, "dilation is [1], and must have 2 entries"),
+    ("resample_bwd", {"dilation": [0, 1]}, "dilation is [0, 1], and must have 2 entries"),
     ("resample", {"index": (2, 6, 6, 6)}, "index has type FLOAT, and must be INT32 or INT8"),
     ("resample_bwd", {"index": indices(2, 6, 6, 6)}, "index is set, but resample_mode is AVGPOOL"),
     ("resample_bwd", MAX_POOLING, "index is not set, and MAXPOOL needs"),
@@ -202,11 +206,31 @@ def test_rule_that_finalizing_applies(call, changes, message):
 @cases(NOT_VALID)
 def test_rule_that_validation_applies(call, changes, message):
     graph, _ = one_node(call, **changes)
-    graph = hipdnn.Graph.from_binary(graph.to_binary())
     with refused(graph, message):
         graph.validate()
     with refused(graph, message):
         plan(graph)
+
+
+def test_graph_that_breaks_a_rule_is_saved_only_if_its_shapes_are_known():
+    graph, y = one_node("conv_fprop", w=(4, 4, 3, 3))
+    with refused(graph, "w has 4 channels"):
+        graph.to_binary()
+    assert y.dim == []
+    y.set_dim([2, 4, 6, 6]).set_stride([144, 36, 6, 1])
+    loaded = hipdnn.Graph.from_binary(graph.to_binary())
+    with refused(loaded, "w has 4 channels"):
+        loaded.validate()
+
+
+def test_graph_with_no_output_gives_its_shapes_but_no_plan():
+    graph, c = one_node("matmul")
+    graph.validate()
+    assert c.dim == [6, 3, 5]
+    for each in (graph, hipdnn.Graph.from_json(graph.to_json())):
+        for attempt in (plan, hipdnn.Graph.build):
+            with pytest.raises(InvalidGraphError, match=r"no output.*set_output"):
+                attempt(each)
 
 
 @cases(NOT_RUNNABLE)
@@ -294,6 +318,7 @@ def test_what_is_missing_has_a_code_of_its_own(call, changes, message):
 )
 def test_what_no_kernel_reads_is_not_ignored(call, changes, reason):
     graph, _ = one_node(call, **changes)
+    next(graph.nodes[0].ports(Role.OUTPUT))[1].set_output(True)
     graph.validate()
     with pytest.raises(UnsupportedGraphError, match=reason):
         graph.build(Handle("cpu"))

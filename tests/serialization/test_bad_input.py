@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import subprocess
 import sys
 from ctypes import c_size_t, create_string_buffer
@@ -94,6 +95,7 @@ def edited(path, value):
         ("tensors.1.virtual", "no", "BAD_PARAM", "true or false"),
         ("tensors.1.value_type", "NONE", "BAD_PARAM", "value_type"),
         ("tensors.1.value_type", "Float32Value", "BAD_PARAM", r"tensors\[1\].value,"),
+        ("tensors.1.value", 0.5, "BAD_PARAM", r"no value for tensors\[1\].value_type"),
         ("tensors.1.ragged_offset_tensor_uid", 1, "BAD_PARAM", "ragged offsets"),
         ("tensors.1.ragged_offset_tensor_uid", 9, "BAD_PARAM", "ragged offsets, uid 9"),
         ("tensors.1.ragged_offset_multiplier", 4, "NOT_SUPPORTED", "multiplier is 4"),
@@ -113,6 +115,34 @@ def edited(path, value):
 def test_bad_json_value_is_refused_with_its_path(path, value, status, cause):
     with refused(status, cause):
         from_json(edited(path, value))
+
+
+@pytest.mark.parametrize(
+    ("path", "nearest"),
+    [
+        ("nodes.0.attributes.attn_scale", "attn_scale_value"),
+        ("nodes.0.attributes.left_bund", "left_bound"),
+        ("nodes.0.attributes.causal", "causal_mask"),
+        ("nodes.0.inputs.seq_len_k_tensor_uid", "seq_len_kv_tensor_uid"),
+        ("nodes.0.outputs.stats_uid", "stats_tensor_uid"),
+        ("nodes.0.paramters", "parameters"),
+        ("nodes.0.attributes.softcap", ""),  # Only a custom op holds an extension field.
+        ("tensors.2.ragged_offset_uid", "ragged_offset_tensor_uid"),
+        ("tensors.2.is_virtual", "virtual"),
+        ("tensors.2.value_bytes", ""),  # Only a draft has it.
+    ],
+)
+def test_unknown_key_is_refused_with_its_path_and_the_nearest_key(path, nearest):
+    shown = re.escape(re.sub(r"\.(\d)", r"[\1]", path))
+    with refused("BAD_PARAM", rf"{shown} is unknown \(the nearest is {nearest}"):
+        from_json(edited(path, 1))
+
+
+@pytest.mark.parametrize(("key", "misspelt"), [("causal_mask", "casual_mask"), ("dims", "dim")])
+def test_misspelt_required_key_is_named_and_not_only_missed(key, misspelt):
+    text = graphs.attention().json().replace(f'"{key}"', f'"{misspelt}"')
+    with refused("BAD_PARAM", rf"{misspelt} is unknown \(the nearest is {key}\)"):
+        from_json(text)
 
 
 @pytest.mark.parametrize(
@@ -159,7 +189,10 @@ SPELLINGS = {
     "doubled key": lambda _: edited("nodes.0.q_tensor_uid", 0),
     "older tensor": lambda _: edited("tensors.0.alignment", ...),
     "multiplier of 1": lambda _: edited("tensors.0.ragged_offset_multiplier", 1),
-    "unknown key": lambda _: edited("tensors.0.colour", "red"),
+    "unknown key at the top": lambda _: edited("colour", "red"),
+    "unknown key that is null": lambda _: edited("nodes.0.inputs.later_tensor_uid", None),
+    "note on a tensor": lambda _: edited("tensors.0._colour", "red"),
+    "note on a node": lambda _: edited("nodes.0.attributes._why", {"any": ["thing"]}),
 }
 
 
@@ -172,18 +205,18 @@ def test_other_spellings_give_the_same_graph(spelling):
 
 
 @pytest.mark.parametrize(("level", "is_logged"), [("WARN", True), ("error", False), ("", False)])
-def test_unknown_key_is_logged_as_a_warning(tmp_path, level, is_logged):
+def test_unknown_key_at_the_top_is_logged_as_a_warning(tmp_path, level, is_logged):
     log = tmp_path / "log"
     log.write_text("earlier\n")
     subprocess.run(
         [sys.executable, "-c", "import sys, c_abi; c_abi.from_json(sys.stdin.read())"],
-        input=json.dumps(edited("nodes.0.attributes.left_bund", 3)).encode(),
+        input=json.dumps(edited("prefered_engine_id", 3)).encode(),
         env={**os.environ, "HIPDNN_LOG_LEVEL": level, "HIPDNN_LOG_FILE": str(log)},
         cwd=Path(c_abi.__file__).parent,
         check=True,
     )
     assert log.read_text().startswith("earlier\n")
-    assert ("nodes[0].attributes.left_bund is unknown" in log.read_text()) == is_logged
+    assert ("prefered_engine_id is unknown" in log.read_text()) == is_logged
 
 
 def test_size_limit():

@@ -93,7 +93,7 @@ def test_nested_dialect_gives_the_same_graph(operation, respell):
     (node,) = document["nodes"]
     values = node | node.get("inputs", {}) | node.get("outputs", {}) | respell
     nested = {key: node[key] for key in ("name", "type", "compute_data_type")}
-    for field in operation.fields():
+    for field in (each for each in operation.fields() if not each.extension):
         group = {"INPUT": "inputs", "OUTPUT": "outputs"}.get(field.role.name, "attributes")
         nested.setdefault(group, {})[field.wire_name] = values[field.wire_name]
     assert from_json(document | {"nodes": [nested]}).binary() == graph.binary()

@@ -17,12 +17,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 from xml.etree import ElementTree
 
-from .._errors import InvalidGraphError
+from .._errors import InvalidGraphError, plain
 from ..ops import Operation
 from ..ops.fields import Role
 from ..ops.tensor import Tensor
-from .validation import sort_nodes
-from .wording import plain, settings_of, tensor_name
+from .lowering import sort_nodes
+from .wording import settings_of, tensor_name
 
 _CHARACTER, _LINE, _PADDING = 7.3, 16, 8  # In pixels, for a monospaced font of 12.
 _ACROSS, _DOWN, _LANE = 20, 44, 10  # Between boxes, rows and lanes.

@@ -19,7 +19,6 @@ from ..ops import (
 )
 from ..ops.fields import Kind
 from ..ops.tensor import Tensor
-from .validation import node_label
 
 # The roles that automatic tensor names do not simply put in upper case.
 _ROLE_NAMES = {"do": "dO", "dq": "dQ", "dk": "dK", "dv": "dV"}
@@ -58,7 +57,7 @@ class GraphOperations(
         for index, (field, tensor) in enumerate(node.ports()):
             if not isinstance(tensor, Tensor):
                 raise TypeError(
-                    f"{node_label(node)}: {field.name} must be a Tensor, such as "
+                    f"{node.label}: {field.name} must be a Tensor, such as "
                     f"Graph.tensor_like makes, not {type(tensor).__name__}"
                 )
             role = _ROLE_NAMES.get(field.name, field.name.upper())

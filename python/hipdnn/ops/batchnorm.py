@@ -18,12 +18,11 @@ from .fields import (
     tensor,
     tensor_list,
 )
-from .inference import infer_copy, infer_shape
 from .methods import GraphMethods, configure
 from .operation import Operation
 
 if TYPE_CHECKING:
-    from hipdnn.ops.tensor import Tensor
+    from .tensor import Tensor
 
 _RUNNING = (
     "prev_running_mean",
@@ -32,11 +31,6 @@ _RUNNING = (
     "next_running_mean",
     "next_running_variance",
 )
-
-
-def _infer_per_channel(x: Tensor, *outputs: Tensor | None) -> None:
-    for output in outputs:
-        infer_shape(output, [size if axis == 1 else 1 for axis, size in enumerate(x.dim)], like=x)
 
 
 @dataclass(kw_only=True, eq=False)
@@ -92,12 +86,6 @@ class BatchnormAttributes(Operation):
         self.prev_running_mean, self.prev_running_variance = mean, variance
         return self.set_momentum(momentum)
 
-    def _infer_shapes(self) -> None:
-        assert self.x is not None
-        infer_copy(self.y, self.x)
-        _infer_per_channel(self.x, self.mean, self.inv_variance)
-        _infer_per_channel(self.x, self.next_running_mean, self.next_running_variance)
-
 
 @dataclass(kw_only=True, eq=False)
 class BatchnormInferenceAttributes(Operation):
@@ -127,9 +115,6 @@ class BatchnormInferenceAttributes(Operation):
     set_scale, get_scale = accessors(scale)
     set_bias, get_bias = accessors(bias)
     set_y, get_y = accessors(y)
-
-    def _infer_shapes(self) -> None:
-        infer_copy(self.y, self.x)
 
 
 @dataclass(kw_only=True, eq=False)
@@ -162,9 +147,6 @@ class BatchnormInferenceAttributesVarianceExt(Operation):
     set_bias, get_bias = accessors(bias)
     set_y, get_y = accessors(y)
     set_epsilon, get_epsilon = accessors(epsilon)
-
-    def _infer_shapes(self) -> None:
-        infer_copy(self.y, self.x)
 
 
 @dataclass(kw_only=True, eq=False)
@@ -209,11 +191,6 @@ class BatchnormBackwardAttributes(Operation):
 
     def set_saved_mean_and_inv_variance(self, mean: Tensor, inv_variance: Tensor) -> Self:
         return self.set_mean(mean).set_inv_variance(inv_variance)
-
-    def _infer_shapes(self) -> None:
-        assert self.x is not None
-        infer_copy(self.dx, self.x)
-        _infer_per_channel(self.x, self.dscale, self.dbias)
 
 
 class BatchnormMethods(GraphMethods):

@@ -18,12 +18,11 @@ from .fields import (
     parameter,
     tensor,
 )
-from .inference import infer_copy, infer_shape, layout_order
 from .methods import GraphMethods, configure
 from .operation import Operation
 
 if TYPE_CHECKING:
-    from hipdnn.ops.tensor import Tensor
+    from .tensor import Tensor
 
 
 @dataclass(kw_only=True, eq=False)
@@ -60,20 +59,6 @@ class BlockScaleQuantizeAttributes(Operation):
     set_axis, get_axis = accessors(axis)
     set_transpose, get_transpose = accessors(transpose)
 
-    def _infer_shapes(self) -> None:
-        assert self.x is not None
-        assert self.block_size is not None
-        order = layout_order(self.x.stride)
-        axis = self.axis if self.axis in order else len(order) - 1
-        if self.transpose:
-            outer = order.index(axis) + 1
-            order = order[outer:] + order[:outer]
-            infer_shape(self.y, self.x.dim, order=order)
-        infer_copy(self.y, self.x)
-        blocks = list(self.x.dim)
-        blocks[axis] = max(blocks[axis] // max(self.block_size, 1), 1)
-        infer_shape(self.scale, blocks, order=order)
-
 
 @dataclass(kw_only=True, eq=False)
 class BlockScaleDequantizeAttributes(Operation):
@@ -108,9 +93,6 @@ class BlockScaleDequantizeAttributes(Operation):
     set_y, get_y = accessors(y)
     set_block_size, get_block_size = accessors(block_size)
     set_is_negative_scale, get_is_negative_scale = accessors(is_negative_scale)
-
-    def _infer_shapes(self) -> None:
-        infer_copy(self.y, self.x)
 
 
 class BlockScaleMethods(GraphMethods):

@@ -6,9 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
-from .enums import (
-    ConvolutionMode,
-)
+from .enums import ConvolutionMode
 from .fields import (
     IN,
     OUT,
@@ -19,12 +17,11 @@ from .fields import (
     parameter,
     tensor,
 )
-from .inference import infer_shape, window_counts
 from .methods import GraphMethods, configure
 from .operation import Operation
 
 if TYPE_CHECKING:
-    from hipdnn.ops.tensor import Tensor
+    from .tensor import Tensor
 
 
 @dataclass(kw_only=True, eq=False)
@@ -78,16 +75,6 @@ class ConvFpropAttributes(_Convolution):
     set_w, get_w = accessors(w)
     set_y, get_y = accessors(y)
 
-    def _infer_shapes(self) -> None:
-        assert self.x is not None
-        assert self.w is not None
-        taps = zip(self.w.dim[2:], self.dilation, strict=False)
-        spans = [dilation * (count - 1) + 1 for count, dilation in taps]
-        spatial = window_counts(
-            self.x.dim[2:], spans, self.pre_padding, self.post_padding, self.stride
-        )
-        infer_shape(self.y, [self.x.dim[0], self.w.dim[0], *spatial], like=self.x)
-
 
 @dataclass(kw_only=True, eq=False)
 class ConvDgradAttributes(_Convolution):
@@ -117,9 +104,6 @@ class ConvDgradAttributes(_Convolution):
     set_w, get_w = accessors(w)
     set_dx, get_dx = accessors(dx)
 
-    def _infer_shapes(self) -> None:
-        infer_shape(self.dx, [], like=self.dy)
-
 
 @dataclass(kw_only=True, eq=False)
 class ConvWgradAttributes(_Convolution):
@@ -148,9 +132,6 @@ class ConvWgradAttributes(_Convolution):
     set_x, get_x = accessors(x)
     set_dy, get_dy = accessors(dy)
     set_dw, get_dw = accessors(dw)
-
-    def _infer_shapes(self) -> None:
-        infer_shape(self.dw, [], like=self.x)
 
 
 class ConvolutionMethods(GraphMethods):

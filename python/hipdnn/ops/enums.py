@@ -6,7 +6,7 @@ import enum
 import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Self, TypeVar
 
 
 @dataclass(frozen=True)
@@ -36,13 +36,18 @@ class WireEnum(enum.Enum):
         """The name in the FlatBuffers schema."""
         return self.spelling().wire_names.get(self.name, self.name)
 
-    @functools.cached_property
+    @property
     def c_name(self) -> str | None:
         """The C enumerator, or None where the C ABI has no such value."""
         spelling = self.spelling()
         return spelling.c_names.get(self.name, spelling.c_pattern.format(self.name))
 
-    @property
+    @classmethod
+    @functools.cache
+    def from_json_name(cls, name: str) -> Self:
+        return next(member for member in cls if member.json_name == name)
+
+    @functools.cached_property
     def json_name(self) -> str:
         spelling = self.spelling()
         return spelling.json_names.get(self.name, spelling.json_case(self.wire_name))

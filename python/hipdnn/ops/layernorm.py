@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import itertools
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 
-from .enums import (
-    NormFwdPhase,
-)
+from .enums import NormFwdPhase
 from .fields import (
     IN,
     OMITTED,
@@ -22,25 +19,11 @@ from .fields import (
     parameter,
     tensor,
 )
-from .inference import infer_copy, infer_shape
 from .methods import GraphMethods, configure
 from .operation import Operation
 
 if TYPE_CHECKING:
-    from hipdnn.ops.tensor import Tensor
-
-
-def _axes_of_scale(x: Tensor, scale: Tensor) -> int:
-    """How many axes the scale covers: all its own, less the 1s that pad it to x's rank."""
-    if len(scale.dim) < len(x.dim):
-        return len(scale.dim)
-    return max(len(list(itertools.dropwhile(lambda size: size == 1, scale.dim))), 1)
-
-
-def _infer_statistic(statistic: Tensor | None, x: Tensor, axes: int) -> None:
-    leading = len(x.dim) - axes
-    dim = [size if axis < leading else 1 for axis, size in enumerate(x.dim)]
-    infer_shape(statistic, dim, like=x)
+    from .tensor import Tensor
 
 
 @dataclass(kw_only=True, eq=False)
@@ -90,15 +73,6 @@ class LayernormAttributes(Operation):
     set_normalized_dim_count, get_normalized_dim_count = accessors(normalized_dim_count)
     set_forward_phase, get_forward_phase = accessors(forward_phase)
 
-    def _infer_shapes(self) -> None:
-        assert self.x is not None
-        assert self.scale is not None
-        if self.normalized_dim_count <= 0:
-            self.normalized_dim_count = _axes_of_scale(self.x, self.scale)
-        infer_copy(self.y, self.x)
-        _infer_statistic(self.mean, self.x, self.normalized_dim_count)
-        _infer_statistic(self.inv_variance, self.x, self.normalized_dim_count)
-
 
 @dataclass(kw_only=True, eq=False)
 class LayernormBackwardAttributes(Operation):
@@ -147,15 +121,6 @@ class LayernormBackwardAttributes(Operation):
     def set_saved_mean_and_inv_variance(self, mean: Tensor, inv_variance: Tensor) -> Self:
         return self.set_mean(mean).set_inv_variance(inv_variance)
 
-    def _infer_shapes(self) -> None:
-        assert self.x is not None
-        assert self.scale is not None
-        if self.normalized_dim_count <= 0:
-            self.normalized_dim_count = _axes_of_scale(self.x, self.scale)
-        infer_copy(self.dx, self.x)
-        infer_copy(self.dscale, self.scale)
-        infer_copy(self.dbias, self.scale)
-
 
 @dataclass(kw_only=True, eq=False)
 class RMSNormAttributes(Operation):
@@ -194,12 +159,6 @@ class RMSNormAttributes(Operation):
     set_bias, get_bias = accessors(bias)
     set_inv_rms, get_inv_rms = accessors(inv_rms)
     set_forward_phase, get_forward_phase = accessors(forward_phase)
-
-    def _infer_shapes(self) -> None:
-        assert self.x is not None
-        assert self.scale is not None
-        infer_copy(self.y, self.x)
-        _infer_statistic(self.inv_rms, self.x, _axes_of_scale(self.x, self.scale))
 
 
 @dataclass(kw_only=True, eq=False)
@@ -241,12 +200,6 @@ class RMSNormBackwardAttributes(Operation):
 
     def get_compute_dbias(self) -> bool:
         return self._compute_dbias or self.dbias is not None
-
-    def _infer_shapes(self) -> None:
-        assert self.scale is not None
-        infer_copy(self.dx, self.dy)
-        infer_shape(self.dscale, self.scale.dim, like=self.scale)
-        infer_shape(self.dbias, self.scale.dim, like=self.scale)
 
 
 class LayernormMethods(GraphMethods):

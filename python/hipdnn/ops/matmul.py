@@ -5,9 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from .enums import (
-    MoeGroupedMatmulMode,
-)
+from .enums import MoeGroupedMatmulMode
 from .fields import (
     IN,
     OMITTED,
@@ -19,12 +17,11 @@ from .fields import (
     parameter,
     tensor,
 )
-from .inference import infer_shape
 from .methods import GraphMethods, configure
 from .operation import Operation
 
 if TYPE_CHECKING:
-    from hipdnn.ops.tensor import Tensor
+    from .tensor import Tensor
 
 
 @dataclass(kw_only=True, eq=False)
@@ -53,12 +50,6 @@ class MatmulAttributes(Operation):
     set_a, get_a = accessors(a)
     set_b, get_b = accessors(b)
     set_c, get_c = accessors(c)
-
-    def _infer_shapes(self) -> None:
-        assert self.a is not None
-        assert self.b is not None
-        batch = map(max, self.a.dim[:-2], self.b.dim[:-2])
-        infer_shape(self.c, [*batch, *self.a.dim[-2:-1], self.b.dim[-1]])
 
 
 @dataclass(kw_only=True, eq=False)
@@ -100,13 +91,6 @@ class MoeGroupedMatmulAttributes(Operation):
     set_mode, get_mode = accessors(mode)
     set_top_k, get_top_k = accessors(top_k)
 
-    def _infer_shapes(self) -> None:
-        assert self.token is not None
-        assert self.weight is not None
-        gathers = self.mode is MoeGroupedMatmulMode.GATHER
-        rows = self.token_index if gathers and self.token_index is not None else self.token
-        infer_shape(self.output, [1, *rows.dim[1:2], self.weight.dim[-1]])
-
 
 @dataclass(kw_only=True, eq=False)
 class MoeGroupedMatmulBwdAttributes(Operation):
@@ -135,13 +119,6 @@ class MoeGroupedMatmulBwdAttributes(Operation):
     set_token, get_token = accessors(token)
     set_first_token_offset, get_first_token_offset = accessors(first_token_offset)
     set_dweight, get_dweight = accessors(dweight)
-
-    def _infer_shapes(self) -> None:
-        assert self.doutput is not None
-        assert self.token is not None
-        assert self.first_token_offset is not None
-        dim = [self.first_token_offset.dim[0], self.token.dim[-1], self.doutput.dim[-1]]
-        infer_shape(self.dweight, dim, order=[0, 2, 1])
 
 
 class MatmulMethods(GraphMethods):

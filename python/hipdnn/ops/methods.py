@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from .operation import Operation
 
 if TYPE_CHECKING:
-    from hipdnn.ops.tensor import Tensor
+    from .tensor import Tensor
 
 _Node = TypeVar("_Node", bound=Operation)
 

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, Self
 
 from .enums import DataType
 from .fields import Field, Kind, Role, Schema, accessors
-from .inference import infer_type
 
 if TYPE_CHECKING:
-    from hipdnn.ops.tensor import Tensor
+    from .tensor import Tensor
 
 
 @dataclass(kw_only=True, eq=False)
@@ -66,11 +65,6 @@ class Operation:
         roles = (Role.INPUT, Role.OUTPUT) if role is None else (role,)
         return tuple(field for field in cls.fields() if field.role in roles)
 
-    @classmethod
-    @functools.cache
-    def _extension_names(cls) -> tuple[str, ...]:
-        return tuple(field.name for field in cls.fields() if field.extension)
-
     def has_unsupported_usage(self) -> bool:
         """Whether a setter that exists only for compatibility with cuDNN was called."""
         return bool(self._unsupported_reason)
@@ -89,18 +83,6 @@ class Operation:
     def fills_outputs(self) -> bool:
         """Whether running it writes every element of its outputs."""
         return True
-
-    def _infer_types(self, default: Callable[[Tensor], DataType]) -> None:
-        """Gives a type to each tensor that has none."""
-        for _, tensor in self.ports():
-            infer_type(tensor, default(tensor))
-
-    def _infer_shapes(self) -> None:
-        """Fills in the outputs' unset dims and strides. Required tensors are set, with dims.
-
-        It judges nothing: from inputs that break a rule it makes any shape, so that the library
-        gets to name the rule.
-        """
 
 
 def tensors_of(nodes: Iterable[Operation]) -> list[Tensor]:

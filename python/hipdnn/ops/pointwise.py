@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import itertools
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from .enums import (
-    PointwiseMode,
-)
+from .enums import PointwiseMode
 from .fields import (
     IN,
     OUT,
@@ -20,12 +17,11 @@ from .fields import (
     parameter,
     tensor,
 )
-from .inference import infer_copy, infer_shape
 from .methods import GraphMethods, configure
 from .operation import Operation
 
 if TYPE_CHECKING:
-    from hipdnn.ops.tensor import Tensor
+    from .tensor import Tensor
 
 
 @dataclass(kw_only=True, eq=False)
@@ -82,15 +78,6 @@ class PointwiseAttributes(Operation):
     set_elu_alpha, get_elu_alpha = accessors(elu_alpha)
     set_softplus_beta, get_softplus_beta = accessors(softplus_beta)
     set_axis, get_axis = accessors(axis)
-
-    def _infer_shapes(self) -> None:
-        assert self.out_0 is not None
-        inputs = [each for _, each in self.ports(IN)]
-        from_last = itertools.zip_longest(*(reversed(each.dim) for each in inputs), fillvalue=1)
-        dim = self.out_0.dim or [max(sizes) for sizes in from_last][::-1]
-        if whole := [each for each in inputs if each.dim == dim]:
-            infer_copy(self.out_0, whole[0])
-        infer_shape(self.out_0, dim)
 
 
 class PointwiseMethods(GraphMethods):

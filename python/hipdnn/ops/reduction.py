@@ -5,9 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from .enums import (
-    ReductionMode,
-)
+from .enums import ReductionMode
 from .fields import (
     DEFAULTED,
     IN,
@@ -20,12 +18,11 @@ from .fields import (
     parameter,
     tensor,
 )
-from .inference import infer_shape
 from .methods import GraphMethods, configure
 from .operation import Operation
 
 if TYPE_CHECKING:
-    from hipdnn.ops.tensor import Tensor
+    from .tensor import Tensor
 
 
 @dataclass(kw_only=True, eq=False)
@@ -54,9 +51,6 @@ class ReductionAttributes(Operation):
     set_y, get_y = accessors(y)
     set_mode, get_mode = accessors(mode)
     set_is_deterministic, get_is_deterministic = accessors(is_deterministic)
-
-    def _infer_shapes(self) -> None:
-        infer_shape(self.y, [], like=self.x)
 
 
 class ReductionMethods(GraphMethods):

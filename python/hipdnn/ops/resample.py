@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 from .enums import (
-    DataType,
     PaddingMode,
     ResampleMode,
 )
@@ -23,12 +22,11 @@ from .fields import (
     parameter,
     tensor,
 )
-from .inference import infer_copy, infer_shape, infer_type, window_counts
 from .methods import GraphMethods, configure
 from .operation import Operation
 
 if TYPE_CHECKING:
-    from hipdnn.ops.tensor import Tensor
+    from .tensor import Tensor
 
 
 @dataclass(kw_only=True, eq=False)
@@ -58,10 +56,6 @@ class _Resample(Operation):
     def set_padding(self, padding: Sequence[int]) -> Self:
         """Pads both ends of each axis alike."""
         return self.set_pre_padding(list(padding)).set_post_padding(list(padding))
-
-    def _spans(self) -> list[int]:
-        dilation = [1] * len(self.window) if self.dilation is None else self.dilation
-        return [step * (size - 1) + 1 for size, step in zip(self.window, dilation, strict=False)]
 
 
 @dataclass(kw_only=True, eq=False)
@@ -98,18 +92,6 @@ class ResampleFwdAttributes(_Resample):
     set_index, get_index = accessors(index)
     set_generate_index, get_generate_index = accessors(generate_index)
 
-    def _infer_types(self, default: Callable[[Tensor], DataType]) -> None:
-        infer_type(self.index, DataType.INT32)
-        super()._infer_types(default)
-
-    def _infer_shapes(self) -> None:
-        assert self.x is not None
-        spatial = window_counts(
-            self.x.dim[2:], self._spans(), self.pre_padding, self.post_padding, self.stride
-        )
-        infer_shape(self.y, [*self.x.dim[:2], *spatial], like=self.x)
-        infer_copy(self.index, self.y)
-
 
 @dataclass(kw_only=True, eq=False)
 class ResampleBwdAttributes(_Resample):
@@ -139,19 +121,6 @@ class ResampleBwdAttributes(_Resample):
     set_dy, get_dy = accessors(dy)
     set_dx, get_dx = accessors(dx)
     set_index, get_index = accessors(index)
-
-    def _infer_types(self, default: Callable[[Tensor], DataType]) -> None:
-        infer_type(self.index, DataType.INT32)
-        super()._infer_types(default)
-
-    def _infer_shapes(self) -> None:
-        assert self.dy is not None
-        lists = self.dy.dim[2:], self._spans(), self.pre_padding, self.post_padding, self.stride
-        spatial = [
-            max((count - 1) * stride + window - pre - post, 1)
-            for count, window, pre, post, stride in zip(*lists, strict=False)
-        ]
-        infer_shape(self.dx, [*self.dy.dim[:2], *spatial], like=self.dy)
 
 
 class ResampleMethods(GraphMethods):

@@ -20,12 +20,11 @@ from .fields import (
     parameter,
     tensor,
 )
-from .inference import infer_shape, infer_type
 from .methods import GraphMethods, configure
 from .operation import Operation
 
 if TYPE_CHECKING:
-    from hipdnn.ops.tensor import Tensor
+    from .tensor import Tensor
 
 
 @dataclass(kw_only=True, eq=False)
@@ -125,18 +124,6 @@ class _SdpaCommon(Operation):
     def fills_outputs(self) -> bool:
         return self.cu_seqlens_q is None and self.cu_seqlens_kv is None
 
-    def _statistics(self) -> tuple[Tensor | None, ...]:
-        """The tensors that default to the type of the sums rather than to the graph's."""
-        raise NotImplementedError
-
-    def _infer_types(self, default: Callable[[Tensor], DataType]) -> None:
-        assert self.q is not None
-        infer_type(self.q, default(self.q))
-        sums = DataType.DOUBLE if self.q.data_type is DataType.DOUBLE else DataType.FLOAT
-        for statistic in self._statistics():
-            infer_type(statistic, sums)
-        super()._infer_types(default)
-
 
 @dataclass(kw_only=True, eq=False)
 class SdpaAttributes(_SdpaCommon):
@@ -218,16 +205,6 @@ class SdpaAttributes(_SdpaCommon):
         if isinstance(first, numbers.Real):
             return self._set_dropout_generator(float(first), second, third)
         return self.set_dropout_mask(first).set_dropout_scale(second)
-
-    def _statistics(self) -> tuple[Tensor | None, ...]:
-        return self.stats, self.max, self.sum_exp
-
-    def _infer_shapes(self) -> None:
-        assert self.q is not None
-        assert self.v is not None
-        infer_shape(self.o, [*self.q.dim[:-1], self.v.dim[-1]])
-        for statistic in self._statistics():
-            infer_shape(statistic, [*self.q.dim[:-1], 1])
 
 
 @dataclass(kw_only=True, eq=False)
@@ -329,21 +306,6 @@ class SdpaBackwardAttributes(_SdpaCommon):
             "Deterministic gradients are a choice of the plan, not of the node: "
             "use Graph.build(deterministic=True)"
         )
-
-    def _statistics(self) -> tuple[Tensor | None, ...]:
-        return self.stats, self.dstats
-
-    def _infer_shapes(self) -> None:
-        pairs = (
-            (self.dq, self.q),
-            (self.dk, self.k),
-            (self.dv, self.v),
-            (self.dbias, self.attn_mask),
-            (self.dsink, self.sink),
-        )
-        for gradient, source in pairs:
-            if source is not None:
-                infer_shape(gradient, source.dim)
 
 
 class SdpaMethods(GraphMethods):

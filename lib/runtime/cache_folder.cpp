@@ -11,6 +11,7 @@
 #include <charconv>
 #include <chrono>
 #include <memory>
+#include <random>
 #include <thread>
 #include <tuple>
 #include <utility>
@@ -28,6 +29,9 @@ constexpr off_t kLargestFileBytes = 256 << 20;  // far past any kernel's, so it 
 // The lock's holder may have been stopped, or have left the lock to a forked child.
 constexpr auto kLongestLockWait = 60s;
 constexpr time_t kAbandonedAfterSeconds = 3600;
+
+// Less the umask. Others may read an entry, as when root fills a container image's cache.
+constexpr mode_t kFolderMode = 0755, kFileMode = 0644, kLockMode = 0600;
 
 constexpr char kSource[] = "source.hip", kBinary[] = "binary", kLog[] = "log",
                kChecksum[] = "checksum";
@@ -47,8 +51,9 @@ std::string checksum_of(const Compilation& compilation) {
 // another user cannot swap it in between.
 class File {
  public:
-  File(const Path& path, int flags) : File(AT_FDCWD, path.c_str(), flags) {}
-  File(const File& folder, const char* name, int flags) : File(folder.number_, name, flags) {}
+  File(const Path& path, int flags, mode_t mode = 0) : File(AT_FDCWD, path.c_str(), flags, mode) {}
+  File(const File& folder, const char* name, int flags, mode_t mode = 0)
+      : File(folder.number_, name, flags, mode) {}
   File(const File&) = delete;
   ~File() {
     if (number_ >= 0) close(number_);
@@ -59,7 +64,8 @@ class File {
   const struct stat& status() const { return status_; }
 
   bool is_own() const { return number_ >= 0 && status_.st_uid == geteuid(); }
-  // An entry is code that we will run, so it must be the user's or root's, and closed to others.
+  // An entry is code that we will run, so it must be the user's or root's, and not writable by
+  // others.
   bool is_trusted() const {
     return (is_own() || (number_ >= 0 && status_.st_uid == 0)) &&
            (status_.st_mode & (S_IWGRP | S_IWOTH)) == 0;
@@ -67,8 +73,8 @@ class File {
 
  private:
   // O_NONBLOCK keeps a pipe in a file's place from hanging us.
-  File(int folder, const char* name, int flags)
-      : number_(openat(folder, name, flags | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0600)) {
+  File(int folder, const char* name, int flags, mode_t mode)
+      : number_(openat(folder, name, flags | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, mode)) {
     if (number_ >= 0 && fstat(number_, &status_) != 0) close(release());
   }
 
@@ -90,7 +96,7 @@ std::string read_file(const File& entry, const char* name) {
 }
 
 bool write_file(const File& entry, const char* name, std::string_view bytes) {
-  const File file(entry, name, O_WRONLY | O_CREAT | O_EXCL);
+  const File file(entry, name, O_WRONLY | O_CREAT | O_EXCL, kFileMode);
   while (file.number() >= 0 && !bytes.empty()) {
     const ssize_t count = write(file.number(), bytes.data(), bytes.size());
     if (count <= 0) return false;
@@ -99,21 +105,31 @@ bool write_file(const File& entry, const char* name, std::string_view bytes) {
   return file.number() >= 0;
 }
 
-// Removes an entry, a draft or a lock. A folder that is not empty afterwards stays: it holds other
-// files, or another process has just put a new entry there.
-bool remove_item(const Path& path) {
-  const File folder(path, O_RDONLY | O_DIRECTORY);
-  for (const char* name : kEntryFiles) {
-    if (folder.number() >= 0 && unlinkat(folder.number(), name, 0) != 0 && errno != ENOENT)
-      return false;
-  }
-  return remove(path.c_str()) == 0 || errno == ENOENT || errno == ENOTEMPTY;
+Path new_draft_name(const Path& entry) {
+  return concat(entry.string(), ".", std::hex, std::random_device()() % 0xf00000 + 0x100000);
 }
 
-void make_private_folder(const Path& folder) {
-  if (mkdir(folder.c_str(), 0700) != 0 && errno == ENOENT && folder.has_parent_path()) {
-    make_private_folder(folder.parent_path());
-    mkdir(folder.c_str(), 0700);
+// Removes an entry, a draft or a lock, with all that is in it. An entry is renamed first, so that
+// its place is free even if some file in it cannot be removed.
+std::error_code remove_item(Path path) {
+  std::error_code error;
+  if (struct stat status; lstat(path.c_str(), &status) == 0 && status.st_uid != geteuid())
+    return std::make_error_code(std::errc::permission_denied);
+  if (!path.has_extension()) {
+    const Path entry = std::exchange(path, new_draft_name(path));
+    std::filesystem::rename(entry, path, error);
+  }
+  if (!error) std::filesystem::remove_all(path, error);
+  // Another process has removed it, or is still writing this draft and will remove it.
+  const bool is_raced =
+      error == std::errc::no_such_file_or_directory || error == std::errc::directory_not_empty;
+  return is_raced ? std::error_code() : error;
+}
+
+void make_folder(const Path& folder) {
+  if (mkdir(folder.c_str(), kFolderMode) != 0 && errno == ENOENT && folder.has_parent_path()) {
+    make_folder(folder.parent_path());
+    mkdir(folder.c_str(), kFolderMode);
   }
 }
 
@@ -131,7 +147,7 @@ bool is_entry_name(std::string_view name) {
          consists_of(name.substr(last + 1), "0123456789abcdef");
 }
 
-// Something in the cache's folder that this user's processes put there.
+// Something in the cache's folder that this user put there, or an entry of root's.
 struct Item {
   Path path;
   bool is_entry;  // else a draft or a lock
@@ -145,7 +161,7 @@ std::optional<Item> item_named(const Path& folder, std::string_view name) {
   if (!is_entry_name(stem) || !(suffix.empty() || is_lock || suffix.size() == kDraftSuffix.size()))
     return std::nullopt;
   const File file(folder / name, O_RDONLY | (is_lock ? 0 : O_DIRECTORY));
-  if (!file.is_own()) return std::nullopt;
+  if (!file.is_own() && !(suffix.empty() && file.is_trusted())) return std::nullopt;
   Item item{folder / name, suffix.empty(), file.status().st_mtim};
   for (const char* part : kEntryFiles) {
     if (struct stat status; fstatat(file.number(), part, &status, AT_SYMLINK_NOFOLLOW) == 0)
@@ -210,11 +226,9 @@ void trim_cache(const Path& folder, uint64_t limit_bytes) {
 void clear_cache(const Path& folder) {
   std::string failure;
   for (const Item& item : items_in(folder)) {
-    // A draft or a lock that stays is in use, and its process will remove it.
-    if (remove_item(item.path) || !item.is_entry) continue;
-    const std::error_code cause(errno, std::generic_category());
-    failure =
-        concat("the kernel cache's entry ", item.path, " cannot be removed: ", cause.message());
+    if (const std::error_code cause = remove_item(item.path))
+      failure =
+          concat("the kernel cache's entry ", item.path, " cannot be removed: ", cause.message());
   }
   if (!failure.empty()) fail(HIPDNN_STATUS_EXECUTION_FAILED, failure);
 }
@@ -250,8 +264,8 @@ std::optional<Compilation> CacheEntry::read() const {
 
 void CacheEntry::lock() {
   if (path_.empty()) return;
-  make_private_folder(path_.parent_path());
-  File file(lock_path_, O_RDWR | O_CREAT);
+  make_folder(path_.parent_path());
+  File file(lock_path_, O_RDWR | O_CREAT, kLockMode);
   if (!file.is_own()) return;
   lock_ = file.release();
   const auto deadline = std::chrono::steady_clock::now() + kLongestLockWait;
@@ -263,9 +277,9 @@ void CacheEntry::lock() {
 bool CacheEntry::write(const Compilation& compilation) const {
   if (path_.empty()) return false;
   const std::string checksum = checksum_of(compilation);
-  make_private_folder(path_.parent_path());  // it may have been deleted during the compile
-  std::string name = concat(path_.string(), kDraftSuffix);
-  if (!mkdtemp(name.data())) return false;
+  make_folder(path_.parent_path());  // it may have been deleted during the compile
+  const Path name = new_draft_name(path_);
+  if (mkdir(name.c_str(), kFolderMode) != 0) return false;
   const File draft(name, O_RDONLY | O_DIRECTORY);
   bool is_written = draft.is_trusted() && write_file(draft, kSource, text_) &&
                     write_file(draft, kBinary, compilation.binary) &&

@@ -37,7 +37,7 @@ class CacheEntry {
   Path source_path() const;
   std::optional<Compilation> read() const;
   // Makes other threads and processes wait until this object is gone, so that one compiles for all.
-  // That only saves work, so a lock that cannot be had is done without.
+  // That only saves work, so it carries on if it cannot get the lock.
   void lock();
   // The entry appears whole or not at all. False when it could not be written.
   bool write(const Compilation& compilation) const;

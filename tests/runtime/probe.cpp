@@ -10,6 +10,7 @@
 #include <iterator>
 
 #include "runtime/cache_folder.hpp"
+#include "runtime/cpus.hpp"
 #include "runtime/device.hpp"
 #include "runtime/kernel_cache.hpp"
 #include "runtime/tensor_map.hpp"
@@ -74,15 +75,18 @@ struct InstantCompiler : Compiler {
   const std::string name = "instant";
 };
 
-// Fetches a kernel for each word on standard input. The word "clear" clears the cache instead.
+// Fetches a kernel for each word on standard input. The word "clear" clears the cache instead,
+// and "nobody" makes root that user.
 void use_cache() {
-  // Root now heeds permissions, as other users do.
+  // Root heeds permissions from here on, as other users do.
   __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
-  __user_cap_data_struct none[2]{};
-  syscall(SYS_capset, &header, none);
+  __user_cap_data_struct capabilities[2]{{1u << CAP_SETUID, 1u << CAP_SETUID, 0}};
+  syscall(SYS_capset, &header, capabilities);
   for (KernelSource source{"probe", ""}; std::cin >> source.text;) {
     if (source.text == "clear") {
       clear_cache(cache_folder());
+    } else if (source.text == "nobody") {
+      if (setuid(65534) != 0) invalid("the user cannot be changed");
     } else if (compile_cached({&source, 1}, named_target("sm_80"), InstantCompiler())[0].binary !=
                InstantCompiler::binary_of(source.text)) {
       invalid("the cache gave a wrong binary");
@@ -107,6 +111,8 @@ int main(int count, char** words) try {
     tensor_map(open_gpu(words[2]));
   } else if (command == "cache") {
     use_cache();
+  } else if (command == "cpu-quota") {
+    std::cout << cpu_quota(words[2]).value_or(0);
   } else if (command == "expand") {
     std::cout << self_contained(read_kernel());
   }

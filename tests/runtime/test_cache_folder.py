@@ -133,9 +133,55 @@ def test_a_read_only_cache_is_still_read(folder):
     assert "cannot be removed: Permission denied" in probe("cache", kernel="clear").stderr
 
 
-def test_entries_are_private_whatever_the_umask(folder):
-    compiles("a", umask=0)
-    assert {path.stat().st_mode & 0o077 for path in (folder, *folder.rglob("*"))} == {0}
+@pytest.mark.parametrize("umask", [0o000, 0o002, 0o022, 0o027, 0o077])
+def test_entries_are_readable_as_the_umask_allows_and_never_writable_by_others(folder, umask):
+    compiles("a", umask=umask)
+    for path in (folder, *folder.rglob("*")):
+        assert path.stat().st_mode & 0o777 == (0o755 if path.is_dir() else 0o644) & ~umask
+
+
+def test_a_cache_that_root_filled_serves_other_users(folder):
+    if os.geteuid() != 0:
+        pytest.skip("needs root, to become another user")
+    compiles("a", umask=0o022)
+    # The folders above it are closed to others, so the probe starts inside.
+    inside = {"cwd": folder, "variables": {"HIPDNN_CACHE_DIR": "."}}
+    assert compiles(["nobody", "a", "b"], **inside) == 1
+    assert "cannot be removed" in probe("cache", kernel="nobody clear", **inside).stderr
+
+
+STRAYS = {
+    "a file": lambda entry: (entry / ".DS_Store").touch(),
+    "a folder": lambda entry: (entry / "old" / "older").mkdir(parents=True),
+    "a link to the outside": lambda entry: (entry / "link").symlink_to(entry.parents[1] / "kept"),
+}
+
+
+@pytest.mark.parametrize("stray", STRAYS)
+def test_a_stray_file_neither_blocks_its_entry_nor_survives_clearing(folder, stray):
+    kept = folder.parent / "kept" / "file"
+    kept.parent.mkdir()
+    kept.touch()
+    compiles("a")
+    (entry,) = folder.iterdir()
+    STRAYS[stray](entry)
+    assert compiles("a") == 0
+    (entry / "binary").write_text("damaged")
+    assert compiles("aa") == 1
+    STRAYS[stray](entry)
+    compiles(["clear"])
+    assert list(folder.iterdir()) == []
+    assert kept.exists()
+
+
+def test_a_stray_file_that_cannot_be_removed_is_reported_and_blocks_nothing(folder):
+    compiles("a")
+    (entry,) = folder.iterdir()
+    (entry / "closed" / "inner").mkdir(parents=True)
+    (entry / "closed").chmod(0o500)
+    for _ in range(2):
+        assert "cannot be removed: Permission denied" in probe("cache", kernel="clear").stderr
+    assert compiles("aa") == 1
 
 
 def replace(path, make):

@@ -1,7 +1,6 @@
 """The disk cache, seen by counting how often fresh processes run the compiler."""
 
 import re
-import stat
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -80,12 +79,6 @@ def test_a_corrupt_entry_is_a_miss_and_is_replaced(cache, name, damage):
     cache.run()
     cache.run()
     assert cache.compiles == 2
-
-
-def test_the_cache_is_private(cache):
-    cache.run()
-    assert stat.S_IMODE(cache.folder.stat().st_mode) == 0o700
-    assert stat.S_IMODE(cache.entry.stat().st_mode) == 0o700
 
 
 def test_an_entry_that_others_can_write_is_not_run(cache):

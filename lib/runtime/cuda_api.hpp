@@ -11,7 +11,7 @@ namespace hipdnn::cuda {
 using Result = int;
 using Address = unsigned long long;
 using Context = struct OpaqueContext*;
-using Module = struct OpaqueModule*;
+using Library = struct OpaqueLibrary*;
 
 constexpr int CUDA_SUCCESS = 0;
 constexpr int CUDA_ERROR_OUT_OF_MEMORY = 2;
@@ -65,9 +65,9 @@ struct Driver {
   HIPDNN_IMPORT(cuGetErrorName, Result(Result, const char**));
   HIPDNN_IMPORT(cuGetErrorString, Result(Result, const char**));
   HIPDNN_IMPORT(cuDeviceGetCount, Result(int*));
-  HIPDNN_IMPORT(cuDeviceGet, Result(int*, int));
   HIPDNN_IMPORT(cuDeviceGetAttribute, Result(int*, int, int));
   HIPDNN_IMPORT(cuDevicePrimaryCtxRetain, Result(Context*, int));
+  HIPDNN_IMPORT(cuDevicePrimaryCtxGetState, Result(int, unsigned*, int*));
   HIPDNN_IMPORT(cuCtxGetCurrent, Result(Context*));
   HIPDNN_IMPORT(cuCtxGetDevice, Result(int*));
   HIPDNN_IMPORT(cuCtxPushCurrent_v2, Result(Context));
@@ -86,10 +86,12 @@ struct Driver {
   HIPDNN_IMPORT(cuEventSynchronize, Result(void*));
   HIPDNN_IMPORT(cuEventElapsedTime, Result(float*, void*, void*));
   HIPDNN_IMPORT(cuEventDestroy_v2, Result(void*));
-  HIPDNN_IMPORT(cuModuleLoadData, Result(Module*, const void*));
-  HIPDNN_IMPORT(cuModuleGetFunction, Result(void**, Module, const char*));
-  HIPDNN_IMPORT(cuFuncGetAttribute, Result(int*, int, void*));
-  HIPDNN_IMPORT(cuFuncSetAttribute, Result(void*, int, int));
+  HIPDNN_IMPORT(cuLibraryLoadData,
+                Result(Library*, const void*, int*, void**, unsigned, int*, void**, unsigned));
+  HIPDNN_IMPORT(cuLibraryGetKernel, Result(void**, Library, const char*));
+  HIPDNN_IMPORT(cuKernelGetAttribute, Result(int*, int, void*, int));
+  HIPDNN_IMPORT(cuKernelSetAttribute, Result(int, int, void*, int));
+  HIPDNN_IMPORT(cuKernelGetFunction, Result(void**, void*));
   HIPDNN_IMPORT(cuLaunchKernelEx, Result(const CUlaunchConfig*, void*, void**, void**));
   HIPDNN_IMPORT(cuTensorMapEncodeTiled,
                 Result(void*, int, uint32_t, void*, const uint64_t*, const uint64_t*,

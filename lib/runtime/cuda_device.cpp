@@ -1,5 +1,9 @@
-// NVIDIA GPUs. We work in each one's primary context, as the CUDA runtime does, so memory and
-// streams are shared with PyTorch, CuPy and JAX.
+// NVIDIA GPUs. Work is queued in the calling thread's context if that is on the GPU, so a null
+// stream means what it means to the caller. Otherwise it is queued in the primary context, which
+// PyTorch, CuPy and JAX also use.
+//
+// Kernels are loaded as libraries, which belong to no context. They therefore run in any context,
+// and survive cudaDeviceReset.
 #include <atomic>
 
 #include "runtime/cuda_api.hpp"
@@ -67,14 +71,16 @@ class CudaEvent final : public Event {
 
 class CudaDevice final : public GpuDevice {
  public:
-  CudaDevice(int ordinal, int device)
-      : GpuDevice(concat("cuda:", ordinal), query_target(device)), ordinal_(ordinal) {
-    check(api_.cuDevicePrimaryCtxRetain(&context_, device), "open the GPU");
-    last_opened_context = context_;
+  // The driver's handle for a device is its ordinal.
+  explicit CudaDevice(int ordinal)
+      : GpuDevice(concat("cuda:", ordinal), query_target(ordinal)), ordinal_(ordinal) {
+    last_opened_context = primary_context();
   }
 
+  bool has_primary_context(Context context) const { return context == primary_; }
+
   void* allocate(size_t bytes) override {
-    const ContextScope scope(context_);
+    const ContextScope scope(primary_context());
     Address address = 0;
     const Result result = api_.cuMemAlloc_v2(&address, std::max<size_t>(bytes, 1));
     if (result == CUDA_ERROR_OUT_OF_MEMORY) {
@@ -87,12 +93,12 @@ class CudaDevice final : public GpuDevice {
 
   void release(void* pointer) override {
     if (!pointer) return;
-    const ContextScope scope(context_);
+    const ContextScope scope(primary_context());
     check(api_.cuMemFree_v2(address_of(pointer)), "free memory");
   }
 
   void copy(void* destination, const void* source, size_t bytes, Stream stream) override {
-    const ContextScope scope(context_);
+    const ContextScope scope(working_context());
     if (bytes > 0) {
       check(api_.cuMemcpyAsync(address_of(destination), address_of(source), bytes, stream),
             "copy memory");
@@ -101,7 +107,7 @@ class CudaDevice final : public GpuDevice {
   }
 
   bool can_access(const void* pointer) override {
-    const ContextScope scope(context_);
+    const ContextScope scope(primary_context());
     int type = 0, managed = 0, ordinal = -1;
     int attributes[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
                         CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
@@ -114,8 +120,12 @@ class CudaDevice final : public GpuDevice {
   }
 
   void synchronize() override {
-    const ContextScope scope(context_);
-    check(api_.cuCtxSynchronize(), "finish the GPU's work");
+    const auto finish = [&](Context context) {
+      const ContextScope scope(context);
+      check(api_.cuCtxSynchronize(), "finish the GPU's work");
+    };
+    finish(primary_context());
+    if (const Context context = working_context(); context != primary_) finish(context);
   }
 
   void launch(Kernel kernel, const LaunchShape& shape, const void* argument, size_t,
@@ -132,7 +142,7 @@ class CudaDevice final : public GpuDevice {
     const CUlaunchConfig config{shape.blocks,       1,      1,          shape.threads, 1, 1,
                                 shape.shared_bytes, stream, attributes, count};
     void* parameters[] = {const_cast<void*>(argument)};
-    const ContextScope scope(context_);
+    const ContextScope scope(working_context());
     const Result result = api_.cuLaunchKernelEx(&config, kernel.function, parameters, nullptr);
     if (result == CUDA_ERROR_OUT_OF_MEMORY) check(result, "launch a kernel");
     if (result != CUDA_SUCCESS) fail_to_launch(shape, describe(result));
@@ -140,12 +150,13 @@ class CudaDevice final : public GpuDevice {
 
   void fill_zero(void* pointer, size_t bytes, Stream stream) override {
     if (bytes == 0) return;
-    const ContextScope scope(context_);
+    const ContextScope scope(working_context());
     check(api_.cuMemsetD8Async(address_of(pointer), 0, bytes, stream), "clear memory");
   }
 
   std::unique_ptr<Event> record_event(Stream stream) override {
-    const ContextScope scope(context_);
+    primary_context();  // an event needs no memory, so it may be the first call after a reset
+    const ContextScope scope(working_context());
     auto event = std::make_unique<CudaEvent>();
     event->record(stream);
     return event;
@@ -155,32 +166,54 @@ class CudaDevice final : public GpuDevice {
   const Compiler& compiler() const override { return nvrtc(driver_version() / 1000); }
 
   Kernel load_binary(const std::string& binary, const std::string& name) override {
-    const ContextScope scope(context_);
-    Module module = nullptr;
-    // Only the message needs the compiler, which a saved plan does without.
-    if (const Result result = api_.cuModuleLoadData(&module, binary.data());
-        result != CUDA_SUCCESS) {
+    const ContextScope scope(primary_context());
+    const auto check_load = [&](Result result) {
+      if (result == CUDA_SUCCESS) return;
+      // Only this message needs the compiler, which a trusted saved plan does without.
       check(result, concat("load ", name, ", built by ", compiler().identity(),
                            ", into a driver of version ", driver_version())
                         .c_str());
-    }
-    Kernel kernel;
-    check(api_.cuModuleGetFunction(&kernel.function, module, name.c_str()),
-          ("find the kernel " + name).c_str());
+    };
+    Library library = nullptr;
+    void *kernel = nullptr, *function = nullptr;
+    check_load(
+        api_.cuLibraryLoadData(&library, binary.data(), nullptr, nullptr, 0, nullptr, nullptr, 0));
+    check_load(api_.cuLibraryGetKernel(&kernel, library, name.c_str()));
     // A launch may ask for only 48 KiB unless the limit is raised.
     int static_bytes = 0;
-    check(api_.cuFuncGetAttribute(&static_bytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES,
-                                  kernel.function),
-          "describe a kernel");
-    check(api_.cuFuncSetAttribute(kernel.function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                                  target().shared_bytes - static_bytes),
-          "raise a kernel's shared memory limit");
-    return kernel;
+    check_load(api_.cuKernelGetAttribute(&static_bytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, kernel,
+                                         ordinal_));
+    check_load(api_.cuKernelSetAttribute(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                         target().shared_bytes - static_bytes, kernel, ordinal_));
+    // Puts the code on the GPU now. The driver would otherwise wait for the first launch.
+    check_load(api_.cuKernelGetFunction(&function, kernel));
+    return {kernel};
+  }
+
+  // It is started again if cudaDeviceReset has destroyed it.
+  Context primary_context() {
+    require_not_forked();
+    unsigned flags = 0;
+    int is_active = 0;
+    check(api_.cuDevicePrimaryCtxGetState(ordinal_, &flags, &is_active), "open the GPU");
+    if (Context context = primary_; !is_active || !context) {
+      check(api_.cuDevicePrimaryCtxRetain(&context, ordinal_), "open the GPU");
+      primary_ = context;
+    }
+    return primary_;
+  }
+
+  Context working_context() {
+    const Context current = current_context();
+    int device = -1;
+    if (current == primary_) return current;
+    return api_.cuCtxGetDevice(&device) == CUDA_SUCCESS && device == ordinal_ ? current
+                                                                              : primary_context();
   }
 
   const Driver& api_ = driver();
   const int ordinal_;
-  Context context_ = nullptr;
+  std::atomic<Context> primary_ = nullptr;
 };
 
 class CudaDriver final : public GpuDriver {
@@ -205,15 +238,20 @@ class CudaDriver final : public GpuDriver {
   }
 
   int current_ordinal() const override {
-    int device = 0;  // the driver's handle for a device is its ordinal
-    if (current_context()) check(driver().cuCtxGetDevice(&device), "read the current GPU");
+    const Context context = current_context();
+    if (!context || count() == 1) return 0;
+    // The driver cannot name the GPU of a context that has been reset.
+    for (int ordinal = 0; ordinal < count(); ++ordinal) {
+      const auto* const gpu = static_cast<const CudaDevice*>(opened(ordinal));
+      if (gpu && gpu->has_primary_context(context)) return ordinal;
+    }
+    int device = 0;
+    check(driver().cuCtxGetDevice(&device), "read the current GPU");
     return device;
   }
 
   std::unique_ptr<Gpu> make_device(int ordinal) const override {
-    int device = 0;
-    check(driver().cuDeviceGet(&device, ordinal), "find the GPU");
-    return std::make_unique<CudaDevice>(ordinal, device);
+    return std::make_unique<CudaDevice>(ordinal);
   }
 };
 

@@ -86,6 +86,11 @@ Gpu& GpuDriver::open(std::optional<int> ordinal) {
   return *devices_[index];
 }
 
+const Gpu* GpuDriver::opened(int ordinal) const {
+  const std::lock_guard lock(mutex_);
+  return devices_[ordinal].get();
+}
+
 void require_not_forked() {
   if (forked.load(std::memory_order_relaxed)) fail_after_fork();
 }

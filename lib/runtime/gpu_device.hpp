@@ -53,12 +53,13 @@ class GpuDriver {
  protected:
   GpuDriver(std::string prefix, int count);
 
+  const Gpu* opened(int ordinal) const;  // null if it has not been opened
   virtual int current_ordinal() const = 0;
   virtual std::unique_ptr<Gpu> make_device(int ordinal) const = 0;
 
  private:
   const std::string prefix_;
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
   std::vector<std::unique_ptr<Gpu>> devices_;
 };
 

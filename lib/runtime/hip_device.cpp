@@ -1,4 +1,5 @@
-// AMD GPUs.
+// AMD GPUs. HIP has one null stream for each GPU, and hipDeviceReset leaves modules loaded, so
+// nothing here depends on a context.
 #include <unistd.h>
 
 #include "runtime/gpu_device.hpp"

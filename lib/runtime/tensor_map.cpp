@@ -41,7 +41,7 @@ TensorMap encoded(const TensorMapSpec& spec, Encode encode) {
   alignas(128) TensorMap map;  // as CUDA 13 declares it
   const ContextScope scope(any_context());
   if (const Result result = encode(&map); result != CUDA_SUCCESS) refuse(spec, result);
-  // The driver sets this bit when the extents cover 128 KiB, and the copy engine may then touch any
+  // The driver sets this bit when the extents cover 128 KiB, and TMA may then touch any
   // of those bytes. NVIDIA's release notes (595.71.05) say to clear it for smaller allocations.
   if (spec.span_bytes < 128 * 1024) map.words[1] &= ~(1ull << 21);
   return map;

@@ -1,4 +1,4 @@
-// Tensor maps, which tell the copy engine of sm_90 and later (TMA) how a tensor lies in memory.
+// Tensor maps, which tell TMA (sm_90 and later) how a tensor lies in memory.
 #pragma once
 
 #include <cstdint>

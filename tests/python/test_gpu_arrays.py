@@ -53,6 +53,25 @@ def test_nothing_moves_between_devices(gpu_device, host):
         attention_graph(host).build(hipdnn.Handle("cpu"))({"q": q, "k": k, "v": v})
 
 
+def test_stream_0_of_a_green_context_keeps_its_order(torch, host, tensors):
+    green_contexts = pytest.importorskip("torch.cuda.green_contexts")
+    if torch.version.hip or not green_contexts.SUPPORTED:
+        pytest.skip("needs PyTorch with green contexts")
+    q, k, v = tensors
+    late = torch.zeros_like(v)
+    hipdnn.sdpa(q, k, late)
+    context = green_contexts.GreenContext.create(num_sms=16, device_id=0)
+    context.set_context()
+    try:
+        torch.cuda._sleep(SLOW_CYCLES)
+        late.copy_(v)
+        o = hipdnn.sdpa(q, k, late).cpu()
+    finally:
+        context.pop_context()
+        torch.cuda.synchronize()
+    assert_close(o.numpy(), attention(*host), TOLERANCE)
+
+
 def test_torch_takes_a_device_array_in_place(torch, gpu_device):
     array = DeviceArray.from_numpy(np.arange(4).astype(ml_dtypes.bfloat16), gpu_device)
     tensor = torch.from_dlpack(array)

@@ -1,4 +1,6 @@
 // A stand-in for libcuda. Like the driver, it refuses most calls from a thread with no context.
+#include <functional>
+#include <utility>
 #include <vector>
 
 #include "api.hpp"
@@ -7,12 +9,29 @@
 using namespace hipdnn::cuda;
 using namespace simulator;
 
-static int primary_contexts[gpu_count] = {0, 1};  // each holds its GPU's ordinal
-static thread_local std::vector<int*> contexts;
+struct SimulatedContext {
+  int gpu;
+  bool is_active = false;
+  std::function<void()> pending = {};  // queued on its null stream, and not yet run
+};
+
+static SimulatedContext primary_contexts[gpu_count] = {{0}, {1}};
+static thread_local std::vector<SimulatedContext*> contexts;
 
 template <class Call>
 static int in_context(Call call) {
-  return contexts.empty() ? status_of("no context is current") : call(*contexts.back());
+  if (contexts.empty()) return status_of("no context is current");
+  return contexts.back()->is_active ? call(contexts.back()->gpu)
+                                    : status_of("context is destroyed");
+}
+
+// Runs after the work that is queued in the current context, but not after any other context's.
+template <class Call>
+static int in_stream_order(Call call) {
+  return in_context([&](int gpu) {
+    if (contexts.back()->pending) std::exchange(contexts.back()->pending, {})();
+    return call(gpu);
+  });
 }
 
 extern "C" {
@@ -22,7 +41,6 @@ int cuDriverGetVersion(int* version) { return give(version, 13000); }
 int cuGetErrorName(int, const char** name) { return give(name, last_failure.c_str()); }
 int cuGetErrorString(int, const char** words) { return give(words, "simulated"); }
 int cuDeviceGetCount(int* count) { return give(count, gpu_count); }
-int cuDeviceGet(int* device, int ordinal) { return give(device, ordinal); }
 
 int cuDeviceGetAttribute(int* value, int attribute, int) {
   const int capability = std::stoi(model().arch.substr(3));
@@ -43,17 +61,21 @@ int cuDeviceGetAttribute(int* value, int attribute, int) {
   return status_of("unknown attribute");
 }
 
-int cuDevicePrimaryCtxRetain(int** context, int gpu) {
+int cuDevicePrimaryCtxRetain(SimulatedContext** context, int gpu) {
+  primary_contexts[gpu].is_active = true;
   return give(context, &primary_contexts[gpu]);
 }
-int cuCtxGetCurrent(int** context) {
+int cuDevicePrimaryCtxGetState(int gpu, unsigned*, int* is_active) {
+  return give(is_active, primary_contexts[gpu].is_active);
+}
+int cuCtxGetCurrent(SimulatedContext** context) {
   return give(context, contexts.empty() ? nullptr : contexts.back());
 }
 int cuCtxGetDevice(int* device) {
   return in_context([&](int gpu) { return give(device, gpu); });
 }
 int cuCtxSynchronize() {
-  return in_context([](int) { return success; });
+  return in_stream_order([](int) { return success; });
 }
 int cuStreamGetId(void* stream, unsigned long long* id) {
   return give(id, reinterpret_cast<unsigned long long>(stream));
@@ -61,18 +83,27 @@ int cuStreamGetId(void* stream, unsigned long long* id) {
 int cuStreamIsCapturing(void*, int* status) { return give(status, 0); }
 int cuStreamSynchronize(void*) { return cuCtxSynchronize(); }
 
-int cuCtxPushCurrent_v2(int* context) {
+int cuCtxPushCurrent_v2(SimulatedContext* context) {
   if (!context) return status_of("not a context");
   contexts.push_back(context);
   return success;
 }
 
-int cuCtxPopCurrent_v2(int** context) {
-  return in_context([&](int) {
-    *context = contexts.back();
-    contexts.pop_back();
-    return success;
-  });
+int cuCtxPopCurrent_v2(SimulatedContext** context) {
+  if (contexts.empty()) return status_of("no context is current");
+  *context = contexts.back();
+  contexts.pop_back();
+  return success;
+}
+
+// For tests. These have names of their own, so that a test can never reach a real driver with them.
+int simulator_push_new_context(int gpu) {
+  return cuCtxPushCurrent_v2(new SimulatedContext{gpu, true});
+}
+int simulator_reset_gpu(int gpu) { return give(&primary_contexts[gpu].is_active, false); }
+int simulator_queue_copy(void* to, const void* from, size_t bytes) {
+  return in_stream_order(
+      [&](int) { return give(&contexts.back()->pending, [=] { copy(to, from, bytes); }); });
 }
 
 int cuMemAlloc_v2(void** pointer, size_t bytes) {
@@ -85,11 +116,11 @@ int cuMemAlloc_v2(void** pointer, size_t bytes) {
 int cuMemFree_v2(void* pointer) { return status_of(release(pointer) ? "" : "not an allocation"); }
 
 int cuMemcpyAsync(void* to, const void* from, size_t bytes, void*) {
-  return in_context([&](int) { return copy(to, from, bytes); });
+  return in_stream_order([&](int) { return copy(to, from, bytes); });
 }
 
 int cuMemsetD8Async(void* pointer, unsigned char value, size_t bytes, void*) {
-  return in_context([&](int) { return fill(pointer, value, bytes); });
+  return in_stream_order([&](int) { return fill(pointer, value, bytes); });
 }
 
 int cuPointerGetAttributes(unsigned count, int* attributes, int** values, const void* pointer) {
@@ -112,23 +143,28 @@ int cuEventSynchronize(void*) { return success; }
 int cuEventElapsedTime(float* time, void* start, void* end) { return elapsed(time, start, end); }
 int cuEventDestroy_v2(void* event) { return destroy_event(event); }
 
-int cuModuleLoadData(void** module, const void* image) {
+int cuLibraryLoadData(void** library, const void* image) {
   if (has_no_room_to("load")) return out_of_memory;
-  return in_context([&](int) {
-    *module = load_module(image);
-    return status_of(*module ? "" : "not a kernel image");
+  *library = load_module(image);
+  return status_of(*library ? "" : "not a kernel image");
+}
+
+int cuLibraryGetKernel(void** kernel, void* library, const char* name) {
+  return get_function(kernel, library, name, -1, 48 << 10);
+}
+
+int cuKernelGetFunction(Function** function, Function* kernel) {
+  return in_context([&](int gpu) {
+    kernel->gpu = gpu;
+    return give(function, kernel);
   });
 }
 
-int cuModuleGetFunction(void** function, void* module, const char* name) {
-  return in_context([&](int gpu) { return get_function(function, module, name, gpu, 48 << 10); });
-}
-
-int cuFuncGetAttribute(int* static_shared_bytes, int, void*) {
+int cuKernelGetAttribute(int* static_shared_bytes, int, void*, int) {
   return give(static_shared_bytes, 0);
 }
 
-int cuFuncSetAttribute(Function* function, int attribute, int value) {
+int cuKernelSetAttribute(int attribute, int value, Function* function, int) {
   if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES ||
       value > model().shared_bytes) {
     return status_of("invalid attribute");
@@ -141,7 +177,7 @@ int cuLaunchKernelEx(const CUlaunchConfig* config, const Function* function, voi
   if (has_no_room_to("launch")) return out_of_memory;
   if (config->numAttrs > 0) return status_of("launch attributes are not simulated");
   const Launch launch{config->gridDimX, config->blockDimX, config->sharedMemBytes, parameters[0]};
-  return in_context([&](int gpu) { return status_of(run(*function, launch, gpu)); });
+  return in_stream_order([&](int gpu) { return status_of(run(*function, launch, gpu)); });
 }
 
 // No simulated kernel reads a tensor map, so it holds only the address.

@@ -9,7 +9,7 @@
 namespace hipdnn {
 namespace {
 
-// A plan's tile and splits are tuned to one shape and one device. The other knobs are promises.
+// A plan's tile and splits suit only one shape and one device. The other knobs must still hold.
 Knobs untuned(Knobs knobs) {
   knobs.tile = knobs.splits = 0;
   return knobs;

@@ -81,7 +81,7 @@ Steps plan_on_hopper(const Request& request) {
       if (first_reason.empty()) first_reason = error.what();
     }
   }
-  // Engines are ranked before the knobs are chosen, so a knob must not lose this one the graph.
+  // Engines are ranked with the default knobs. Other knobs must not make this one refuse later.
   if (!takes_a_node && request.knobs == Knobs{})
     unsupported(first_reason.empty() ? "it has kernels for none of the nodes" : first_reason);
   return plan_remaining_on_gpu(request, std::move(steps));

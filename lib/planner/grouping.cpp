@@ -29,7 +29,7 @@ class Grouping {
         links_(nodes.size()),
         places_(nodes.size()),
         producers_(graph.tensors.size(), kNone),
-        readings_(graph.tensors.size()) {
+        read_counts_(graph.tensors.size()) {
     for (int index = 0; index < std::ssize(nodes); ++index) link(index, families);
   }
 
@@ -85,9 +85,9 @@ class Grouping {
   // A node's tensors, as slots.
   struct Links {
     std::vector<int> inputs;
-    int result = kNone;  // the output that an epilogue can go on from
+    int result = kNone;  // the output that an epilogue can take
     bool is_pointwise = false;
-    bool counts = false;  // GEN_INDEX: its input gives only the shape, and it needs strides
+    bool is_gen_index = false;  // it reads only its input's shape, but takes a tensor slot
     int place = kNone;
   };
 
@@ -110,12 +110,12 @@ class Grouping {
         links.inputs.push_back(slot);
       }
     });
-    for (const int slot : links.inputs) ++readings_[slot];
+    for (const int slot : links.inputs) ++read_counts_[slot];
 
     links.is_pointwise = is_pointwise(node);
     if (links.is_pointwise) {
       links.result = graph_.slot_of(*node.get(Pointwise::out_0));
-      links.counts = node.get(Pointwise::mode) == PointwiseMode::GEN_INDEX;
+      links.is_gen_index = node.get(Pointwise::mode) == PointwiseMode::GEN_INDEX;
     } else if (const Family* family = family_of(node, families); family && family->main_result) {
       links.result = graph_.slot_of(*node.get(*family->main_result));
     }
@@ -123,7 +123,7 @@ class Grouping {
 
   int place_of(int slot) const { return links_[producers_[slot]].place; }
 
-  // Whether all that the node reads from that group is there element for element.
+  // True if the node is pointwise, and reads only main results of its own dims from that group.
   bool may_join(int index, int place) const {
     const Links& links = links_[index];
     return links.is_pointwise && std::ranges::all_of(links.inputs, [&](int slot) {
@@ -135,13 +135,13 @@ class Grouping {
 
   // A result that nothing reads is stored too, so that every kernel has something to write.
   bool is_stored(int slot, const std::vector<int>& members) const {
-    if (!graph_.tensors[slot]->is_virtual || readings_[slot] == 0) return true;
+    if (!graph_.tensors[slot]->is_virtual || read_counts_[slot] == 0) return true;
     int within = 0;
     for (const int member : members) {
       if (links_[member].is_pointwise)
         within += int(std::ranges::count(links_[member].inputs, slot));
     }
-    return within < readings_[slot];
+    return within < read_counts_[slot];
   }
 
   // Nodes that join later can only lower the count of stores, so the answer stays true.
@@ -150,11 +150,11 @@ class Grouping {
     std::vector<int> reads, scalars;
     for (const int member : members) {
       const Links& links = links_[member];
-      tensors += is_stored(links.result, members) + links.counts;
+      tensors += is_stored(links.result, members) + links.is_gen_index;
       if (!links.is_pointwise) continue;
       ++pointwise;
       for (const int slot : links.inputs) {
-        if (links.counts || std::ranges::binary_search(members, producers_[slot])) continue;
+        if (links.is_gen_index || std::ranges::binary_search(members, producers_[slot])) continue;
         add_once(graph_.tensors[slot]->is_by_value() ? scalars : reads, slot);
       }
     }
@@ -165,10 +165,10 @@ class Grouping {
 
   const Graph& graph_;
   const std::span<const NodePtr> nodes_;
-  std::vector<Links> links_;    // for each node
-  std::vector<Place> places_;   // likewise
-  std::vector<int> producers_;  // for each slot, the node that writes it
-  std::vector<int> readings_;   // and how many inputs it is
+  std::vector<Links> links_;      // for each node
+  std::vector<Place> places_;     // likewise
+  std::vector<int> producers_;    // for each slot, the node that writes it
+  std::vector<int> read_counts_;  // for each slot, how many inputs it is
 };
 
 }  // namespace

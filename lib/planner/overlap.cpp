@@ -142,6 +142,10 @@ bool OverlapChecker::is_pointwise_of(const Tensor& output, const Tensor& input) 
 // update of a running statistic. Any other read must be in an earlier step.
 bool OverlapChecker::is_read_too_late(const Tensor& input, const Tensor& output) const {
   const Node* const writer = buffers_[graph_.slot_of(output)].writer;
+  if (schedule_.empty()) {  // in any order, only a sole reader is sure to come before the write
+    const auto reads = [&](const NodePtr& node) { return count_reads(*node, input) > 0; };
+    return std::ranges::count_if(graph_.nodes, reads) > 1;
+  }
   bool is_written = false;
   for (const Group* group : schedule_) {
     const size_t count = group->nodes.size();
@@ -151,10 +155,11 @@ bool OverlapChecker::is_read_too_late(const Tensor& input, const Tensor& output)
       const Node& node = *group->nodes[i];
       const bool is_same_program = at < count && is_pointwise(node) && is_pointwise(*writer) &&
                                    (i < group->prologue_nodes) == (at < group->prologue_nodes);
-      if (!is_same_program && count_reads(node, input) > (i == at && at < count)) return true;
+      const int safe_reads = &node == writer ? 1 : 0;
+      if (!is_same_program && count_reads(node, input) > safe_reads) return true;
     }
   }
-  return is_written && bits_of(output.type) < 8;  // its elements share bytes
+  return bits_of(output.type) < 8;  // its elements share bytes
 }
 
 }  // namespace hipdnn

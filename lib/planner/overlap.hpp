@@ -12,8 +12,8 @@ namespace hipdnn {
 
 class OverlapChecker {
  public:
-  // `schedule` has the groups in the order in which they run. A plugin's plan has none, and the
-  // plugin must get in-place tensors right itself. The graph and the groups outlive this object.
+  // `schedule` has the groups in the order in which they run, or is empty if that is not known.
+  // The graph and the groups outlive this object.
   OverlapChecker(const Graph& graph, size_t workspace_bytes,
                  std::vector<const Group*> schedule = {});
 

@@ -9,8 +9,8 @@
 namespace hipdnn {
 namespace {
 
-// Whether each axis steps over all that the axes with smaller strides span. A ragged tensor's
-// offsets stand in for its first axis.
+// True if no two elements share an address: each stride must clear the span of the smaller ones.
+// A ragged tensor's offsets replace its first axis.
 bool has_distinct_elements(const Tensor& tensor) {
   std::vector<std::pair<int64_t, int64_t>> axes;
   for (size_t axis = tensor.ragged_offsets ? 1 : 0; axis < tensor.rank(); ++axis) {
@@ -53,7 +53,7 @@ void check_runnable(const Graph& graph, std::span<const NodePtr> nodes) {
 
 constexpr size_t kMostKeptPlans = 64;
 
-// Ways to save workspace, from the one that costs the least speed.
+// Settings that need less workspace, fastest first.
 std::vector<Knobs> leaner(Knobs knobs, const Choices& choices) {
   std::vector<Knobs> ways;
   for (knobs.split_cap = choices.automatic_splits / 2; knobs.split_cap > 0; knobs.split_cap /= 2)
@@ -61,7 +61,7 @@ std::vector<Knobs> leaner(Knobs knobs, const Choices& choices) {
   knobs.split_cap = 1;
   knobs.saves_workspace = true;
   ways.push_back(knobs);
-  knobs.deterministic = 1;  // atomic sums are kept in the workspace
+  knobs.deterministic = 1;  // atomic adds need accumulators in the workspace
   ways.push_back(knobs);
   return ways;
 }
@@ -133,7 +133,7 @@ std::vector<Verdict> Planner::ask_engines() {
   for (const Engine& engine : all_engines()) {
     try {
       check_graph();
-      // Some engine is always for another device, and an exception costs more than a plan.
+      // Tested here, since plan() would throw, and an exception takes longer than planning.
       if (engine.runs_on(target_)) {
         verdicts.push_back({&engine, HIPDNN_STATUS_SUCCESS, "", plan(engine)});
       } else {

@@ -17,12 +17,14 @@ const Tensor* normalized_input(const Node& node) {
 struct Traffic {
   static constexpr int kNone = -1;
 
-  std::vector<int> writers;              // for each slot
-  std::vector<int> readings;             // for each slot: by steps other than its writer
-  std::vector<std::vector<int>> takers;  // for each step: the later step, for each such reading
+  std::vector<int> writers;               // for each slot
+  std::vector<int> read_counts;           // for each slot: by steps other than its writer
+  std::vector<std::vector<int>> readers;  // for each step: the step of each such read
 
   Traffic(const Graph& graph, const Steps& steps)
-      : writers(graph.tensors.size(), kNone), readings(graph.tensors.size()), takers(steps.size()) {
+      : writers(graph.tensors.size(), kNone),
+        read_counts(graph.tensors.size()),
+        readers(steps.size()) {
     for (int step = 0; step < std::ssize(steps); ++step) {
       for (const NodePtr& node : steps[step].group.nodes) {
         node->for_each_tensor([&](const FieldSchema& field, const TensorPtr& tensor) {
@@ -36,8 +38,8 @@ struct Traffic {
 
   void read(int slot, int step) {
     if (writers[slot] == kNone || writers[slot] == step) return;
-    ++readings[slot];
-    takers[writers[slot]].push_back(step);
+    ++read_counts[slot];
+    readers[writers[slot]].push_back(step);
   }
 };
 
@@ -50,10 +52,10 @@ void fuse_prologues(const Graph& graph, Steps& steps,
     const Tensor* const x = normalized_input(steps[step].group.head());
     const int slot = x ? graph.slot_of(*x) : 0, source = x ? traffic.writers[slot] : Traffic::kNone;
     if (source == Traffic::kNone) continue;
-    // The source can wait for the norm if x is all that is wanted of it until then.
-    const std::vector<int>& takers = traffic.takers[source];
+    // The source step can move into the norm's kernel if the norm's x is its first use.
+    const std::vector<int>& readers = traffic.readers[source];
     const Group& before = steps[source].group;
-    if (takers[0] != step || (takers.size() > 1 && takers[1] == step) ||
+    if (readers[0] != step || (readers.size() > 1 && readers[1] == step) ||
         before.head().schema->kind != OperationKind::pointwise) {
       continue;
     }
@@ -61,7 +63,7 @@ void fuse_prologues(const Graph& graph, Steps& steps,
     Group joined = steps[step].group;
     joined.nodes.insert(joined.nodes.begin(), before.nodes.begin(), before.nodes.end());
     joined.unstored.insert(joined.unstored.end(), before.unstored.begin(), before.unstored.end());
-    if (x->is_virtual && traffic.readings[slot] == 1) joined.unstored.push_back(slot);
+    if (x->is_virtual && traffic.read_counts[slot] == 1) joined.unstored.push_back(slot);
     joined.prologue_nodes = before.nodes.size();
     joined.prologue_result = x;
     try {

@@ -7,8 +7,8 @@
 namespace hipdnn {
 
 // The plan's graph, with its tensors in the same order. A virtual tensor that has no override
-// follows a tensor that it meets at a pointwise node, if the two had the same dims. The result has
-// not yet passed the rules.
+// takes the new dims of another tensor of a pointwise node, if the two had the same dims. The
+// result is not yet validated.
 std::shared_ptr<const Graph> reshaped(const Plan& plan, std::span<const ShapeOverride> overrides);
 
 }  // namespace hipdnn

@@ -114,7 +114,10 @@ class PluginExecutable final : public Executable {
     }
     const LentStream lent(session_, run.stream);
     if (!run.overrides.empty()) return execute_with_overrides(run);
-    if (overlaps_) overlaps_->check(run);
+    if (const auto slots = overlaps_ ? overlaps_->check(run) : std::vector<int>(); !slots.empty()) {
+      unsupported("an output is in place on ", describe(*graph_->tensors[slots.front()]),
+                  ", which the plugin ", plugin.name, " may still need for another node");
+    }
     plugin.call(plugin.execute, session_.handle(), context_.get(), run.workspace, buffers_.data(),
                 uint32_t(buffers_.size()));
   }

@@ -55,6 +55,17 @@ def valid_calls():
         "hipdnnBackendGetAttribute": ([tensor(1, DIMS), *uid, zero, size, None], [0, 4]),
         "hipdnnBackendExecute": ([handle, plan, c_abi.variant_pack({0: 16})], [0, 1, 2]),
         "hipdnnBackendExecutePointers_ext": ([handle, plan, zero, memory, None, None], [0, 1, 3]),
+        "hipdnnBackendExecuteBuffers_ext": (
+            [handle, plan, zero, memory, None, None, None],
+            [0, 1, 3],
+        ),
+        "hipdnnBackendSetBufferSizes_ext": ([create("VARIANT_PACK"), zero, memory], [0, 2]),
+        "hipdnnBackendDescribeSavedPlan_ext": ([saved, saved_size, zero, size, None], [0, 3]),
+        "hipdnnBackendCreateAndTrustExecutionPlan_ext": (
+            [handle, out, saved, saved_size],
+            [0, 1, 2],
+        ),
+        "hipdnnGetNumThreads_ext": ([size], [0]),
         "hipdnnBackendValidateGraph_ext": ([graph], [0]),
         "hipdnnBackendExplainGraph_ext": ([handle, graph, zero, size, None], [0, 1, 3]),
         "hipdnnBackendGetSerializedBinaryGraph_ext": ([graph, zero, size, None], [0, 2]),

@@ -61,7 +61,7 @@ def test_plan_has_upstreams_layout(plan):
     assert (recipe["version"], bytes(recipe["graph"])) == (1, chain().binary())
 
 
-@pytest.mark.parametrize("how", ["Deserialize", "Rebuild"])
+@pytest.mark.parametrize("how", ["Deserialize", "Rebuild", "Trust"])
 @pytest.mark.parametrize("save", [saved_plan, lambda plan: container(chain(), plan), rewritten])
 def test_loaded_plan_runs_and_saves_the_same_bytes(plan, save, how):
     loaded, arrays = load_plan(Handle(), save(plan), how), random_arrays()

@@ -1,5 +1,6 @@
 """The thread pool, and results at any thread count. A plan reads HIPDNN_NUM_THREADS."""
 
+import ctypes.util
 import os
 import subprocess
 import sys
@@ -45,8 +46,9 @@ def same_bits(first, second):
     return all(first[role].tobytes() == second[role].tobytes() for role in first)
 
 
-def output_of(program, threads):
-    environment = {**os.environ, "HIPDNN_NUM_THREADS": str(threads)}
+def output_of(program, threads, **variables):
+    environment = {**os.environ, "HIPDNN_NUM_THREADS": str(threads), "OMP_NUM_THREADS": ""}
+    environment |= variables
     command = [sys.executable, "-W", "ignore", "-c", PRELUDE + program]
     return subprocess.check_output(command, env=environment, text=True).split()
 
@@ -91,6 +93,65 @@ for count in (1, len(allowed)):
     print(threads() - before + 1 == count)
 """
     assert output_of(program, threads="") == ["True", "True"]
+
+
+def test_each_setting_wins_over_the_next():
+    program = """
+from hipdnn._runtime.threads import local_threads
+os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:1])
+hipdnn.set_num_threads(6)
+with local_threads(7):
+    print(hipdnn.get_num_threads())
+print(hipdnn.get_num_threads())
+hipdnn.set_num_threads(0)
+print(hipdnn.get_num_threads())
+del os.environ["HIPDNN_NUM_THREADS"]
+print(hipdnn.get_num_threads())
+os.environ["OMP_NUM_THREADS"] = "many"
+print(hipdnn.get_num_threads())
+"""
+    assert output_of(program, threads=5, OMP_NUM_THREADS="4,2") == ["7", "6", "5", "4", "1"]
+
+
+def test_one_call_functions_follow_set_num_threads():
+    program = """
+before = threads()
+for count in (1, 3):
+    hipdnn.set_num_threads(count)
+    hipdnn.sdpa(q, q, q)
+    print(threads() - before + 1)
+"""
+    assert output_of(program, threads="") == ["1", "3"]
+
+
+@pytest.mark.parametrize("count", [-1, 1025])
+def test_a_bad_count_is_refused(count):
+    with pytest.raises(hipdnn.InvalidGraphError, match="from 0 to 1024"):
+        hipdnn.set_num_threads(count)
+
+
+@pytest.mark.parametrize("allowed", [1, 2])
+def test_openmp_binding_does_not_narrow_the_cpus_but_taskset_does(allowed):
+    """libgomp pins the main thread when it loads, which is what `import torch` does."""
+    if not ctypes.util.find_library("gomp"):
+        pytest.skip("needs libgomp: install g++")
+    if len(os.sched_getaffinity(0)) < allowed:
+        pytest.skip("needs two CPUs")
+    program = f"""
+import ctypes
+cpus = set(sorted(os.sched_getaffinity(0))[:{allowed}])
+os.sched_setaffinity(0, cpus)
+ctypes.CDLL("libgomp.so.1")
+before = set(os.listdir("/proc/self/task"))
+hipdnn.sdpa(q, q, q)
+workers = set(os.listdir("/proc/self/task")) - before
+print(len(os.sched_getaffinity(0)), len(workers) + 1)
+# A worker narrows its own mask for a moment when it starts on its caller's CPU.
+signal.alarm(10)
+while any(os.sched_getaffinity(int(each)) != cpus for each in workers):
+    os.sched_yield()
+"""
+    assert output_of(program, threads="", OMP_PROC_BIND="close") == ["1", str(allowed)]
 
 
 def test_children_forked_while_the_pool_is_busy_get_their_own():

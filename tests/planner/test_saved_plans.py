@@ -97,8 +97,8 @@ if action == "save":
     graph.build(handle)
     path.write_bytes(graph.to_compiled_plan_binary())
 else:
-    data, trusts = path.read_bytes(), action == "trust"
-    graph = hipdnn.Graph.from_compiled_plan_binary(handle, data, trust_kernels=trusts)
+    options = {} if action == "load" else {"trust_kernels": action == "trust"}
+    graph = hipdnn.Graph.from_compiled_plan_binary(handle, path.read_bytes(), **options)
     if action == "trust" and sys.argv[3:]:
         graph.build(handle)
 
@@ -139,7 +139,7 @@ def test_another_process_runs_it_with_no_compiler_and_an_empty_cache(saved, tmp_
     assert list(tmp_path.iterdir()) == []
 
 
-@pytest.mark.parametrize("action", [["distrust"], ["trust", "then build again"]])
+@pytest.mark.parametrize("action", [["load"], ["distrust"], ["trust", "then build again"]])
 def test_saved_kernels_serve_only_the_plan_that_trusts_them(saved, tmp_path, action):
     path, environment = saved
     environment = environment | NO_COMPILER | {"HIPDNN_CACHE_DIR": str(tmp_path)}
@@ -155,6 +155,23 @@ def test_damaged_kernel_is_replaced(saved, tmp_path):
     data[start : start + 64] = np.random.default_rng(0).bytes(64)
     (tmp_path / "damaged").write_bytes(data)
     assert "damaged kernels" in run_program(environment, "trust", tmp_path / "damaged")
+
+
+def test_by_default_kernels_come_from_the_cache(saved):
+    path, environment = saved
+    assert "compiling" not in run_program(environment, "load", path)
+
+
+def test_a_saved_plan_is_described_without_its_device(saved):
+    described = saved_plans.describe_plan(saved[0].read_bytes())
+    assert described.arch.startswith(("gfx", "sm_"))
+    assert described.kernels > 0
+    graph = built(deterministic=True)
+    for data in (graph.to_compiled_plan_binary(), graph.to_binary(with_plan=True)):
+        plan, knobs = graph.plan, {"deterministic": 1}
+        expected = plan.engine_id, plan.workspace_size, "", knobs, 0, graph.to_json()
+        assert saved_plans.describe_plan(data) == expected
+    assert saved_plans.describe_plan(graph.to_binary()) is None
 
 
 def test_gpus_plan_does_not_load_on_the_cpu(saved):

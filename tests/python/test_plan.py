@@ -1,5 +1,8 @@
 """Building plans, running them, and the stepwise calls."""
 
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
 import hipdnn
 import numpy as np
 import pytest
@@ -46,6 +49,21 @@ def test_a_plan_is_unaffected_by_later_changes_to_its_graph(cpu, arrays):
     plan = graph.build(cpu)
     graph.nodes[0].set_causal_mask(True).q.set_dim([1]).set_is_virtual(True)
     assert_close(plan(arrays)["o"], attention(**arrays))
+
+
+def test_threads_may_build_one_graph(cpu, arrays):
+    def build_and_run(graph, fuse):
+        return graph.build(cpu, fuse=fuse)(arrays)["o"]
+
+    interval, expected = sys.getswitchinterval(), attention(**arrays)
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(6) as pool:
+            for graph in (attention_graph() for _ in range(30)):
+                for o in pool.map(build_and_run, [graph] * 6, [True, False] * 3):
+                    assert_close(o, expected)
+    finally:
+        sys.setswitchinterval(interval)
 
 
 def test_a_runtime_scalar_takes_a_number_and_a_stored_one_takes_none(cpu, arrays):

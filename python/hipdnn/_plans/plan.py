@@ -122,7 +122,7 @@ class Plan:
 
         Every output must be given, and `workspace` is an address.
         """
-        arguments, sizes = self._bind(self._bindings, self._by_key.match(arrays), is_pack=True)
+        arguments, sizes = self._bind(self._bindings, self._by_key.match(arrays), is_pack=False)
         launch, handle = self._launcher.launch, self._launcher.handle
         stream = handle.get_stream()
         return lambda: launch(handle, arguments.pointers, sizes, workspace, stream, False)

@@ -1,0 +1,86 @@
+"""Ragged offsets that point past an array never lead a kernel outside it."""
+
+import hipdnn
+import numpy as np
+import pytest
+from devices import Engine, SimulatedEngine
+from hipdnn import DataType, DeviceArray
+
+from .support import assert_close, attention, attention_graph, qkv
+
+HEADS, WIDTH, LONGEST = 2, 64, 40
+ROW = HEADS * WIDTH
+TOKENS, MARGIN = 50, 200  # The arrays have TOKENS rows, and lie between margins of NaN.
+
+
+class Inner:
+    """The rows of an array between its margins, by DLPack."""
+
+    def __init__(self, whole):
+        self.whole = whole
+
+    def __dlpack__(self, max_version=None, **_):
+        layout = hipdnn._arrays.Layout(DataType.HALF, (TOKENS, ROW), (ROW, 1), self.whole.device)
+        view = layout, self.whole.data_ptr() + 2 * MARGIN * ROW, self.whole
+        return hipdnn._arrays.dlpack.write(view, max_version)
+
+
+def packed_inputs():
+    return [x[0].swapaxes(0, 1) for x in qkv((1, HEADS, TOKENS, WIDTH), np.float16)]
+
+
+def attend(device, engine, starts, interface):
+    """The memory of o, with its margins."""
+    handle, dims = hipdnn.Handle(device), (2, HEADS, LONGEST, WIDTH)
+    strides = [LONGEST * ROW, WIDTH, ROW, 1]
+    graph = attention_graph(qkv(dims, np.float16)).set_override_shape_enabled(True)
+    offsets = graph.tensor(dim=(3, 1, 1, 1), data_type=DataType.INT32)
+    for _, tensor in graph.nodes[0].ports():
+        tensor.set_stride(strides).set_ragged_offset(offsets)
+    plan = graph.build(handle, engine=engine)
+
+    memory = np.full((4, TOKENS + 2 * MARGIN, HEADS, WIDTH), np.nan, np.float16)
+    memory[:3, MARGIN:-MARGIN] = packed_inputs()
+    memory[3] = 7
+    wholes = [DeviceArray.from_numpy(each, device) for each in memory]
+    arrays = dict(zip("qkvo", map(Inner, wholes), strict=True))
+    arrays[offsets] = DeviceArray.from_numpy(ROW * np.int32(starts).reshape(3, 1, 1, 1), device)
+    if interface == "call":
+        plan(arrays)
+    elif interface == "execute":
+        graph.execute(handle, arrays)
+    else:
+        graph.execute(handle, arrays, None, ["q"], [dims], [strides])
+    return wholes[3].numpy()
+
+
+@pytest.fixture(
+    params=[
+        "CPU_ENGINE",
+        "gfx942",
+        pytest.param("GPU_ENGINE", marks=pytest.mark.gpu),
+        pytest.param("HOPPER_ENGINE", marks=pytest.mark.gpu),
+    ]
+)
+def engine(request, simulated):
+    if request.param == "gfx942":
+        return simulated(SimulatedEngine, request.param)
+    if request.param == "CPU_ENGINE":
+        return Engine(request.param, "cpu")
+    device = request.getfixturevalue("gpu_device")
+    answers = attention_graph(qkv((1, 1, 64, WIDTH), np.float16)).explain(hipdnn.Handle(device))
+    if not any(each.supported and each.engine == request.param for each in answers):
+        pytest.skip(f"needs a GPU that {request.param} runs on")
+    return Engine(request.param, device)
+
+
+@pytest.mark.parametrize("interface", ["call", "execute", "override"])
+@pytest.mark.parametrize("starts", [(0, 30, 70), (0, 40, 80), (0, 60, 80), (-20, 10, 45)], ids=str)
+def test_nothing_outside_the_arrays_is_read_or_written(engine, starts, interface):
+    o = engine.call(attend, starts, interface)
+    assert (o[:MARGIN] == 7).all()
+    assert (o[-MARGIN:] == 7).all()
+    assert not np.isnan(o).any()
+    if starts[0] == 0 and starts[1] <= LONGEST:
+        first = [x[: starts[1]].swapaxes(0, 1) for x in packed_inputs()]
+        assert_close(o[MARGIN : MARGIN + starts[1]].swapaxes(0, 1), attention(*first), 3e-3)

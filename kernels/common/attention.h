@@ -1,7 +1,7 @@
 // The arguments of attention, and the index rules that every engine shares. For batch entry b,
 // query head h, query i and key j:
 //
-//   S = softcap(scale * Q K^T) + bias - slope[h] * |j - i - diagonal|, and -inf where j is hidden
+//   S = Q K^T under the score rule (common/score_rule.h), and -inf where j is hidden
 //   P = softmax(S), with exp(sink[h]) added to the denominator
 //   O = (dropout_scale * M o P) V                       stats = log of the denominator
 #pragma once
@@ -18,7 +18,7 @@ enum AttentionFeature : u32 {
   kLengths = 1u << 3,     // lengths_q or lengths_kv
   kPacked = 1u << 4,      // starts_q and starts_kv
   kRagged = 1u << 5,      // some tensor has ragged offsets
-  kBias = 1u << 6,        // additive, or a keep mask when BOOLEAN
+  kBias = 1u << 6,        // additive, unless kKeepMask is set too
   kAlibi = 1u << 7,
   kSoftcap = 1u << 8,
   kSink = 1u << 9,
@@ -33,6 +33,11 @@ enum AttentionFeature : u32 {
   kDbias = 1u << 18,
   kDstats = 1u << 19,
   kDsink = 1u << 20,
+  kKeepMask = 1u << 21,  // the bias is BOOLEAN
+
+  kBand = kLeftBound | kRightBound,
+  kDropout = kDropoutGenerator | kDropoutMask,
+  kRowPlacement = kLengths | kPacked | kRagged,  // these decide where a batch entry's rows are
 };
 
 // A tensor as [batch, head, row, column]. An axis of size 1 has stride 0, so it broadcasts.
@@ -42,7 +47,7 @@ struct TensorArg {
   // If ragged: the element offset of each batch entry, in place of stride[0].
   const void* ragged_offsets;
   i64 ragged_offsets_stride;
-  i64 ragged_limit;      // the largest offset at which one row of every head fits the declared dims
+  i64 ragged_limit;      // the largest offset at which one row of every head fits the buffer
   DataType type;         // UNSET when the node has no such tensor
   DataType ragged_type;  // INT32 or INT64; UNSET when the tensor is not ragged
 
@@ -67,16 +72,19 @@ constexpr int kMaxSeqLen = 1 << 28;
 
 struct AttentionArgs {
   int batch, heads_q, heads_k, heads_v;
-  int seq_len_q, seq_len_kv;  // of the longest batch entry
   int head_dim_qk, head_dim_v;
-  int tokens_q, tokens_kv;  // kPacked: the rows that all batch entries share
+  // The length that work is planned for. A packed sequence may be longer, since max_seqlen is only
+  // a hint: whoever takes one of its tiles then also takes those a planned length further on.
+  int seq_len_q, seq_len_kv;
+  int length_limit_q, length_limit_kv;  // lengths on the device are clamped to these
+  int tokens_q, tokens_kv;  // the rows that packed sequences share; seq_len if they are not packed
 
   // Query i sees keys i + diagonal - left_bound to i + diagonal + right_bound. An open side has
   // a bound of 2 * kMaxSeqLen.
   int left_bound, right_bound;
   bool bottom_right;
 
-  double softcap;
+  double softcap, softcap_inverse;
   ScalarArg scale;
   ScalarArg descale_q, descale_k, descale_v, descale_s, scale_s, scale_o;  // each 1 by default
 
@@ -87,12 +95,16 @@ struct AttentionArgs {
 
   TensorArg q, k, v, o, stats;
   TensorArg bias, dropout_mask, block_mask, sink;  // sink is indexed by stride[1]
+  TensorArg alibi_slopes;                          // absent for the standard slopes
   TensorArg lengths_q, lengths_kv;                 // INT32, one for each batch entry
   TensorArg starts_q, starts_kv;                   // INT32, batch + 1 cumulative lengths
   TensorArg page_table_k, page_table_v;
   Paging paging_k, paging_v;
   TensorArg max, sum_exp, rng_dump, amax_s, amax_o;
   TensorArg d_o, d_stats, dq, dk, dv, d_bias, d_sink;
+
+  // Q holds [stored_batch, heads_q, tokens_q] rows.
+  HIPDNN_INLINE int stored_batch() const { return starts_q.present() ? 1 : batch; }
 };
 
 // The queries or the keys of one batch entry.
@@ -114,7 +126,7 @@ struct Rows {
   }
 };
 
-// Index data comes from the device unchecked, so it is clamped to the declared dims here.
+// Index data comes from the device unchecked, so it is clamped to the tensors here.
 template <u32 kFeatures>
 HIPDNN_INLINE Rows find_rows(int b, int longest, int tokens, const TensorArg& data,
                              const TensorArg& lengths, const TensorArg& starts) {
@@ -145,9 +157,9 @@ struct Sequence {
   // A kernel passes the features it was specialised on, and pays for no others.
   template <u32 kFeatures = ~0u>
   static HIPDNN_INLINE Sequence of(const AttentionArgs& args, int b) {
-    const Rows q = find_rows<kFeatures>(b, args.seq_len_q, args.tokens_q, args.q, args.lengths_q,
-                                        args.starts_q);
-    const Rows kv = find_rows<kFeatures>(b, args.seq_len_kv, args.tokens_kv, args.k,
+    const Rows q = find_rows<kFeatures>(b, args.length_limit_q, args.tokens_q, args.q,
+                                        args.lengths_q, args.starts_q);
+    const Rows kv = find_rows<kFeatures>(b, args.length_limit_kv, args.tokens_kv, args.k,
                                          args.lengths_kv, args.starts_kv);
     return {q, kv, args.bottom_right ? kv.length - q.length : 0, args.left_bound, args.right_bound};
   }
@@ -167,6 +179,24 @@ struct Sequence {
     return {
         kFeatures & kRightBound ? greater(0, first - diagonal - right_bound) : 0,
         kFeatures & kLeftBound ? lesser(q.length - 1, last - diagonal + left_bound) + 1 : q.length};
+  }
+};
+
+// A row of Q as it is stored, as a query of its sequence.
+struct StoredQuery {
+  Rows queries;
+  int index;  // at least queries.length for padding, and for a token that no sequence owns
+
+  template <u32 kFeatures>
+  static HIPDNN_INLINE StoredQuery at(const AttentionArgs& args, int b, int token) {
+    if (kFeatures & kPacked && args.starts_q.present()) {
+      for (int end = args.batch; end - b > 1;) {
+        const int middle = (b + end) / 2;
+        (args.starts_q.index_at(middle) <= token ? b : end) = middle;
+      }
+    }
+    const Rows queries = Sequence::of<kFeatures>(args, b).q;
+    return {queries, token < queries.start ? queries.length : token - queries.start};
   }
 };
 
@@ -194,14 +224,6 @@ HIPDNN_INLINE bool block_kept(const TensorArg& mask, int b, int head, int i, int
   const i64 byte = b * mask.stride[0] + head * mask.stride[1] +
                    i / kBlockMaskTile * mask.stride[2] + tile / 8 * mask.stride[3];
   return static_cast<const u8*>(mask.data)[byte] >> tile % 8 & 1;
-}
-
-// The base-2 logarithm of a head's ALiBi slope. It is exact in float32.
-HIPDNN_INLINE float alibi_slope_log2(int head, int heads) {
-  int power = 1;
-  while (power <= heads / 2) power *= 2;
-  return (head < power ? -8.f * float(head + 1) : -4.f * float(2 * (head - power) + 1)) /
-         float(power);
 }
 
 }  // namespace hipdnn

@@ -95,7 +95,7 @@ struct Elementary {
     return bits_as<V>(lanes);
   }
 
-  // For a b between 1 and 100, which spares a GPU the special cases of a division.
+  // For a b of at least 1, which spares a GPU the special cases of a division.
   static HIPDNN_INLINE V quotient(V a, V b) {
 #if defined(__CUDACC__)
     if constexpr (kFloat) {
@@ -104,6 +104,17 @@ struct Elementary {
     }
 #endif
     return a / b;
+  }
+
+  // a b + c. A scalar is rounded once, whatever the compiler may fuse around it.
+  static HIPDNN_INLINE V multiply_add(V a, V b, V c) {
+#if defined(__CUDACC__)
+    return ::fma(a, b, c);
+#else
+    if constexpr (kCount > 1) return a * b + c;
+    if constexpr (kCount == 1)
+      return kFloat ? T(__builtin_fmaf(a, b, c)) : T(__builtin_fma(a, b, c));
+#endif
   }
 
   // The sum over kFirst <= n <= kLast of Term::at(n) * x^(n - kFirst).
@@ -161,6 +172,12 @@ struct Elementary {
     return (fraction + 1) * power_of_two(half) * power_of_two(n - (half - kRounder) + kRounder);
   }
 
+  // For a normal result. It is exact for a whole x.
+  static HIPDNN_INLINE V exp2(V x) {
+    const V rounded = x + kRounder;
+    return power_of_two(rounded) * exp((x - (rounded - kRounder)) * T(0.6931471805599453));
+  }
+
   // exp(-x^2 / 2). Rounding the square has already lost what exp() would take care to keep.
   static HIPDNN_INLINE V gaussian(V x) {
 #if defined(__CUDACC__)
@@ -199,10 +216,25 @@ struct Elementary {
     return log(sum) + (x - (sum - 1)) / sum;
   }
 
-  static HIPDNN_INLINE V tanh(V x) {
-    const V less_one = expm1(-2 * abs(x));
-    return flipped(quotient(abs(less_one), less_one + 2), sign_of(x));
+  // limit * tanh(x / limit), even where x / limit underflows. `inverse` is 1 / limit.
+  static HIPDNN_INLINE V scaled_tanh(V x, T limit, T inverse) {
+    const V y = x * inverse, square = y * y;
+#if defined(__CUDACC__)
+    if constexpr (kFloat) {  // The hardware's tanh.approx is a thousand times less accurate.
+      float power = y * 2.88539008f;
+      asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(power));
+      // Near 0 the difference below cancels, and a minimax polynomial takes over.
+      const float series = ((0.017256988f * square - 0.05305295f) * square + 0.13325988f) * square;
+      return square < 0.25f ? x * ((series - 0.3333315f) * square + 1)
+                            : limit * (1 - quotient(2, power + 1));
+    }
+#endif
+    const V less_one = expm1(-2 * abs(y));
+    const V far = flipped(quotient(abs(less_one), less_one + 2), sign_of(x)) * limit;
+    return square < T(0x1p-60) ? x : far;
   }
+
+  static HIPDNN_INLINE V tanh(V x) { return scaled_tanh(x, 1, 1); }
 
   // A Chebyshev fit, in y = (x - 3) / (x + 3), of (x + 3) exp(x^2) erfc(x), as far as erfc(x) > 0.
   struct ErfcTerm {

@@ -126,50 +126,30 @@ HIPDNN_INLINE LaneOf<V> reduce_max(V value) {
   return reduce(value, [](auto a, auto b) { return max(a, b); });
 }
 
-// Splits exp(x), for x <= 0, as power * (1 + fraction * series), with `power` a power of two. That
-// is exactly 0 where exp(x) would be subnormal, and for -inf.
-template <class V>
-struct Exponential {
-  V power, fraction, series;
-
-  HIPDNN_INLINE explicit Exponential(V x) {
-    using T = LaneOf<V>;
-    constexpr bool kFloat = sizeof(T) == 4;
-    constexpr int kMantissaBits = kFloat ? 23 : 52, kBias = kFloat ? 127 : 1023;
-    constexpr int kDegree = kFloat ? 6 : 13;  // leaves an error of about one unit in the last place
-    constexpr double kLn2 = 0.693147180559945309417;
-    // Adding this rounds to a whole number, and leaves its biased exponent in the lowest bits.
-    constexpr T kRounder = T((3ull << (kMantissaBits - 1)) + kBias);
-
-    x = max(broadcast(T(-kBias * kLn2)), x);
-    const V rounded = x * T(1 / kLn2) + kRounder;
-    power = V(Vector<BitsOf<T>>(rounded) << kMantissaBits);
-    fraction = x * T(1 / kLn2) - (rounded - kRounder);
-
-    // The Taylor series of (2^fraction - 1) / fraction.
-    double coefficient[kDegree + 1] = {1};
-    HIPDNN_UNROLL
-    for (int n = 1; n <= kDegree; ++n) coefficient[n] = coefficient[n - 1] * kLn2 / n;
-    series = broadcast(T(coefficient[kDegree]));
-    HIPDNN_UNROLL
-    for (int n = kDegree - 1; n >= 1; --n) series = series * fraction + T(coefficient[n]);
-  }
-};
-
-// For x <= 0.
+// For x <= 0. It is exactly 0 where exp(x) would be subnormal, and for -inf.
 template <class V>
 HIPDNN_INLINE V exp(V x) {
-  const Exponential<V> e(x);
-  return e.power * (e.fraction * e.series + 1);
-}
+  using T = LaneOf<V>;
+  constexpr bool kFloat = sizeof(T) == 4;
+  constexpr int kMantissaBits = kFloat ? 23 : 52, kBias = kFloat ? 127 : 1023;
+  constexpr int kDegree = kFloat ? 6 : 13;  // leaves an error of about one unit in the last place
+  constexpr double kLn2 = 0.693147180559945309417;
+  // Adding this rounds to a whole number, and leaves its biased exponent in the lowest bits.
+  constexpr T kRounder = T((3ull << (kMantissaBits - 1)) + kBias);
 
-// Goes through exp(-2 |x|) - 1, which keeps its relative precision near 0.
-template <class V>
-HIPDNN_INLINE V tanh(V x) {
-  const Exponential<V> e(abs(x) * -2);
-  const V less_one = e.power * (e.fraction * e.series) + (e.power - 1);
-  const V negative = less_one / (less_one + 2);
-  return x < 0 ? negative : -negative;
+  x = max(broadcast(T(-kBias * kLn2)), x);
+  const V rounded = x * T(1 / kLn2) + kRounder;
+  const V power = V(Vector<BitsOf<T>>(rounded) << kMantissaBits);
+  const V fraction = x * T(1 / kLn2) - (rounded - kRounder);
+
+  // The Taylor series of 2^fraction.
+  double coefficient[kDegree + 1] = {1};
+  HIPDNN_UNROLL
+  for (int n = 1; n <= kDegree; ++n) coefficient[n] = coefficient[n - 1] * kLn2 / n;
+  V series = broadcast(T(coefficient[kDegree]));
+  HIPDNN_UNROLL
+  for (int n = kDegree - 1; n >= 0; --n) series = series * fraction + T(coefficient[n]);
+  return power * series;
 }
 
 // Interleaves units of kUnit lanes from a and b: the lower or the upper half of each kGroup units.

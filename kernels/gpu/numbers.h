@@ -133,17 +133,6 @@ HIPDNN_INLINE Real abs(Real x) {
   return max(x, -x);
 }
 
-// Near zero 1 - 2 / (exp(2x) + 1) cancels, so a Pade approximant takes over, as far out as it is
-// exact to the last place.
-template <class Real>
-HIPDNN_INLINE Real tanh(Real x) {
-  const Real square = x * x;
-  const bool small = square < Real(sizeof(Real) == 4 ? 1 : 0.0144);
-  const Real inverse =
-      reciprocal(small ? (15 * square + 420) * square + 945 : exp2(x * Real(2 * kLog2E)) + 1);
-  return small ? x - x * square * (14 * square + 315) * inverse : 1 - 2 * inverse;
-}
-
 // Applies `move`, which exchanges 32 bits between lanes, to each word of `value`.
 template <class T, class Move>
 HIPDNN_INLINE T move_words(T value, Move move) {

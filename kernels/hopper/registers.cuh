@@ -14,17 +14,6 @@ HIPDNN_INLINE float fast_exp2(float x) {
   return x;
 }
 
-// Within a few units in the last place. The hardware's tanh.approx is a thousand times worse.
-HIPDNN_INLINE float fast_tanh(float x) {
-  float reciprocal;
-  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(reciprocal) : "f"(1 + fast_exp2(2 * kLog2E * x)));
-  // Near 0 the difference below cancels, and a minimax polynomial takes over.
-  const float square = x * x;
-  const float series = fmaf(fmaf(fmaf(0.017256988f, square, -0.05305295f), square, 0.13325988f),
-                            square, -0.3333315f);
-  return square < 0.25f ? fmaf(x * square, series, x) : 1 - 2 * reciprocal;
-}
-
 // These work on both halves of a word at once.
 HIPDNN_INLINE u32 sum_of_halves(u32 a, u32 b) {
   asm("add.rn.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));

@@ -40,6 +40,19 @@ HIPDNN_INLINE void become_consumer() {
   }
 }
 
+// Runs `produce` on one warp of warpgroup 0, and `consume(index)` on each of the other warpgroups.
+template <int kConsumers, class Produce, class Consume>
+HIPDNN_INLINE void take_roles(Produce produce, Consume consume) {
+  const int warp = uniform(threadIdx.x / 32);
+  if (warp < 4) {
+    become_producer<kConsumers>();
+    if (warp == 0) produce();
+  } else {
+    become_consumer<kConsumers>();
+    consume(warp / 4 - 1);
+  }
+}
+
 // Waits for all threads of the cluster, which then see each other's new mbarriers.
 HIPDNN_INLINE void cluster_sync() {
   asm volatile(
@@ -146,8 +159,8 @@ struct Ring {
   }
 };
 
-// Consumers take turns to issue their matrix products, so that one's arithmetic runs under the
-// products of another. Uses named barriers 1 to kConsumers.
+// Consumers take turns to issue their GEMMs, so that one's arithmetic runs under the
+// GEMMs of another. Uses named barriers 1 to kConsumers.
 template <int kConsumers>
 struct Turns {
   int consumer;

@@ -2,8 +2,8 @@
 // mbarrier.
 #pragma once
 
-#include "hopper/attention/params.h"
-#include "hopper/wgmma.cuh"
+#include "nvidia/params.h"
+#include "nvidia/sync.cuh"
 
 namespace hipdnn::hopper {
 
@@ -29,7 +29,7 @@ HIPDNN_INLINE void prefetch_map(const RowsMap& map) {
 }
 
 // Loads a head's `rows` from `first` on, into each panel of `tile`, `tile_row` rows down.
-template <int kElementBytes, bool kTakesHint = true, class Tile>
+template <int kElementBytes, class Tile>
 HIPDNN_INLINE void load_rows(Tile& tile, const RowsMap& map, const Rows& rows, int head, int first,
                              Mbarrier& barrier, int first_column = 0, int tile_row = 0) {
   const RowsBox box(map, rows, first);
@@ -45,7 +45,7 @@ HIPDNN_INLINE void load_rows(Tile& tile, const RowsMap& map, const Rows& rows, i
             shared_address(tile.panel[panel]) + tile_row * 128),
         "l"(&map), "r"(shared_address(&barrier)), "r"(first_column + panel * 128 / kElementBytes),
         "r"(head), "r"(box.row), "r"(box.end), "r"(kRowsBeforeEnd), "l"(l2_policy(map.l2_use)),
-        "r"(int(kTakesHint && map.l2_use != L2Use::normal))
+        "r"(int(map.l2_use != L2Use::normal))
         : "memory");
   }
 }

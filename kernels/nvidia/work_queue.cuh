@@ -2,7 +2,7 @@
 // tile to the consumers through a small ring.
 #pragma once
 
-#include "hopper/attention/params.h"
+#include "nvidia/params.h"
 #include "nvidia/sync.cuh"
 
 namespace hipdnn::hopper {

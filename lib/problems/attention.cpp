@@ -1,6 +1,7 @@
 #include "problems/attention.hpp"
 
 #include <algorithm>
+#include <cfloat>
 #include <climits>
 #include <cmath>
 
@@ -17,17 +18,11 @@ using ScalarMember = ScalarArg Args::*;
 
 constexpr int kOpenBound = 2 * kMaxSeqLen;
 
+// The features that some engine lacks.
 constexpr std::pair<AttentionFeature, const char*> kFeatureNames[] = {
-    {kLeftBound, "a left bound (sliding window)"},
-    {kRightBound, "a causal mask or right bound"},
-    {kStats, "the stats output"},
-    {kLengths, "per-batch lengths (seq_len_q, seq_len_kv)"},
     {kPacked, "a packed batch (cu_seqlens)"},
     {kRagged, "ragged offsets"},
     {kBias, "a bias (attn_mask)"},
-    {kAlibi, "ALiBi (alibi_mask)"},
-    {kSoftcap, "a soft cap (softcap)"},
-    {kSink, "a sink"},
     {kDropoutGenerator, "dropout"},
     {kDropoutMask, "a dropout_mask"},
     {kPaged, "a paged k or v (page_table)"},
@@ -37,8 +32,6 @@ constexpr std::pair<AttentionFeature, const char*> kFeatureNames[] = {
     {kScales, "an FP8 scale or descale"},
     {kAmax, "the amax_s or amax_o output"},
     {kDbias, "the dbias output"},
-    {kDstats, "dstats"},
-    {kDsink, "the dsink output"},
 };
 
 // How a tensor's axes become the four of a TensorArg.
@@ -85,6 +78,7 @@ class ProblemReader {
     if (problem_.has(kPacked) && problem_.has(kRagged))
       refuse("cu_seqlens and ragged offsets both place the batch entries; give only one");
     check_precision();
+    limit_lengths();
     return std::move(problem_);
   }
 
@@ -94,8 +88,8 @@ class ProblemReader {
     args_.heads_q = limited("q's number of heads", shape_.q[1]);
     args_.heads_k = int(shape_.k[1]);
     args_.heads_v = int(shape_.v[1]);
-    args_.seq_len_q = limited("the length of q", shape_.seq_len_q);
-    args_.seq_len_kv = limited("the length of k and v", shape_.seq_len_kv);
+    args_.tokens_q = args_.seq_len_q = limited("the length of q", shape_.seq_len_q);
+    args_.tokens_kv = args_.seq_len_kv = limited("the length of k and v", shape_.seq_len_kv);
     args_.head_dim_qk = limited("q's head dim", shape_.q[3]);
     args_.head_dim_v = limited("v's head dim", shape_.v[3]);
     limited("the batch times q's heads", shape_.batch * shape_.q[1], INT_MAX);
@@ -124,6 +118,25 @@ class ProblemReader {
       args_.tokens_kv = limited("k's number of tokens", shape_.k[2]);
   }
 
+  // max_seqlen is only a hint, so a packed sequence may be as long as all the tokens, or as the
+  // tensors that have an element for each score.
+  void limit_lengths() {
+    const auto limit = [&](int axis, int& planned, int tokens, int mask_block) {
+      int longest = tokens;
+      bool is_dense = false;
+      for (const TensorArg* tensor : {&args_.bias, &args_.dropout_mask, &args_.block_mask}) {
+        const int step = tensor == &args_.block_mask ? mask_block : 1;
+        if (tensor->stride[axis] != 0) longest = std::min(longest, round_up(planned, step));
+        is_dense |= tensor->present();
+      }
+      if (args_.rng_dump.present() || args_.d_bias.stride[axis] != 0) return planned;
+      planned = is_dense ? longest : std::min(planned, tokens);
+      return longest;
+    };
+    args_.length_limit_q = limit(2, args_.seq_len_q, args_.tokens_q, kBlockMaskTile);
+    args_.length_limit_kv = limit(3, args_.seq_len_kv, args_.tokens_kv, 8 * kBlockMaskTile);
+  }
+
   void read_band() {
     const bool top_left_flag = node_.get(Op::causal_mask);
     const bool bottom_right_flag = node_.get(Op::causal_mask_bottom_right);
@@ -147,12 +160,17 @@ class ProblemReader {
     if (!(args_.softcap >= 0 && std::isfinite(args_.softcap)))
       refuse("softcap is ", args_.softcap, ", and must be positive and finite, or 0 for none");
     use_if(args_.softcap > 0, kSoftcap);
+    args_.softcap_inverse = 1 / std::max<double>(args_.softcap, FLT_MIN);
+
     use_if(node_.get(Op::alibi_mask), kAlibi);
+    require_broadcast(node_, Op::alibi_slopes, Dims4{shape_.batch, shape_.q[1], 1, 1});
+    add_float(&Args::alibi_slopes, Op::alibi_slopes, Layout::broadcast, kAlibi);
 
     require_broadcast(node_, Op::attn_mask, shape_.scores());
     const Tensor* bias = add(&Args::bias, Op::attn_mask, Layout::broadcast, kBias);
     if (bias && !is_float(bias->type) && bias->type != DataType::BOOLEAN)
       refuse("the bias (attn_mask) has type ", bias->type, ", and must be a float type or BOOLEAN");
+    use_if(bias && bias->type == DataType::BOOLEAN, kKeepMask);
 
     if constexpr (kBackward) {
       add_per_head(&Args::sink, Op::sink, kSink);
@@ -277,11 +295,14 @@ class ProblemReader {
       arg.stride[place] = tensor->strides[axis];
     }
     int ragged_slot = -1;
+    int64_t row_span = 0;
     if (tensor->ragged_offsets) {
       if (layout != Layout::rows) refuse(node_.name_of(field), " cannot have ragged offsets");
       ragged_slot = add_ragged_offsets(arg, *tensor, node_.name_of(field));
+      row_span =
+          1 + (tensor->dims[1] - 1) * arg.stride[1] + (tensor->dims.back() - 1) * arg.stride[3];
     }
-    problem_.tensor_slots.push_back({member, graph_.slot_of(*tensor), ragged_slot});
+    problem_.tensor_slots.push_back({member, graph_.slot_of(*tensor), ragged_slot, row_span});
     problem_.features |= feature;
     return tensor;
   }
@@ -393,11 +414,22 @@ AttentionProblem AttentionProblem::from(const Graph& graph, const Node& node) {
                                                   : ProblemReader<SdpaBackward>(graph, node).read();
 }
 
-AttentionArgs AttentionProblem::bind(std::span<void* const> pointers) const {
+AttentionArgs AttentionProblem::bind(const Invocation& invocation) const {
+  const std::span<void* const> pointers = invocation.pointers;
   AttentionArgs bound = args;
-  for (const auto& [field, slot, ragged_slot] : tensor_slots) {
-    (bound.*field).data = pointers[slot];
-    if (ragged_slot >= 0) (bound.*field).ragged_offsets = pointers[ragged_slot];
+  for (const auto& [field, slot, ragged_slot, row_span] : tensor_slots) {
+    TensorArg& tensor = bound.*field;
+    tensor.data = pointers[slot];
+    if (ragged_slot < 0) continue;
+    // A ragged buffer may be smaller than the declared dims. Offsets and lengths stay inside it.
+    tensor.ragged_offsets = pointers[ragged_slot];
+    const i64 room = invocation.size_of(slot) / (bits_of(tensor.type) / 8) - row_span;
+    tensor.ragged_limit = std::min(tensor.ragged_limit, room);
+    const bool has_keys =
+        field == &Args::k || field == &Args::v || field == &Args::dk || field == &Args::dv;
+    int& longest = has_keys ? bound.length_limit_kv : bound.length_limit_q;
+    if (room < (longest - 1) * tensor.stride[2])
+      longest = room < 0 ? 0 : int(room / tensor.stride[2]) + 1;
   }
   for (const auto& [field, slot, on_host] : scalar_slots) {
     if (on_host) {
@@ -409,9 +441,9 @@ AttentionArgs AttentionProblem::bind(std::span<void* const> pointers) const {
   return bound;
 }
 
-void AttentionProblem::require_only(unsigned supported) const {
+void AttentionProblem::require_none(unsigned unsupported_features) const {
   for (const auto& [feature, name] : kFeatureNames) {
-    if (has(feature & ~supported)) unsupported("these kernels do not support ", name);
+    if (has(feature & unsupported_features)) unsupported("these kernels do not support ", name);
   }
 }
 

@@ -1,11 +1,10 @@
 // An attention node as every engine sees it: checked, with defaults, flags and bounds resolved.
 #pragma once
 
-#include <span>
-#include <string>
 #include <vector>
 
-#include "common/attention.h"
+#include "common/score_rule.h"
+#include "runtime/invocation.hpp"
 
 namespace hipdnn {
 
@@ -17,11 +16,12 @@ struct AttentionProblem {
   static AttentionProblem from(const Graph& graph, const Node& node);
 
   // `args` with the pointers of one execution, and the values of its host scalars.
-  AttentionArgs bind(std::span<void* const> pointers) const;
+  AttentionArgs bind(const Invocation& invocation) const;
 
-  // Throws unsupported(), naming the first feature in use that is not in `supported`.
-  void require_only(unsigned supported) const;
+  // Throws unsupported(), naming the first feature in use that is among `unsupported_features`.
+  void require_none(unsigned unsupported_features) const;
   bool has(unsigned feature) const { return (features & feature) != 0; }
+  ScoreTraits score_traits() const { return ScoreTraits::of(features); }
 
   bool backward = false;
   unsigned features = 0;  // AttentionFeature bits
@@ -31,7 +31,8 @@ struct AttentionProblem {
   struct TensorSlot {
     TensorArg AttentionArgs::* field;
     int slot;
-    int ragged_slot;  // -1 when the tensor is not ragged
+    int ragged_slot;   // -1 when the tensor is not ragged
+    int64_t row_span;  // if ragged: the elements from the first to the last of one row of all heads
   };
   struct ScalarSlot {
     ScalarArg AttentionArgs::* field;

@@ -26,6 +26,7 @@ class Case(BriefRepr):
     scalars: str = "value"
     softcap: float | None = None
     alibi: bool = False
+    slopes: str | None = None  # ALiBi with slopes of its own, spelled as the bias: "bh11"
     sink: bool = False
 
     causal: bool = False
@@ -38,6 +39,7 @@ class Case(BriefRepr):
     lengths_kv: tuple | None = None
     # "padded"; "packed" by cu_seqlens; "ragged" by offsets alone; "ragged with lengths".
     batching: str = "padded"
+    hints: tuple | None = None  # max_seqlen_q and max_seqlen_kv, by default `seq`
     page_size: tuple = (None, None)  # of K and V
 
     bias: str | None = None  # a letter for each axis that it has in full, else 1: "b1qk", "k"
@@ -55,6 +57,7 @@ class Case(BriefRepr):
     stats_type: str | None = None
     stats_rank: int = 4
     deterministic: bool = False
+    knobs: dict = field(default_factory=dict)
     attributes: dict = field(default_factory=dict)  # more of them, by the name of the setter
 
     layout: Layout = BHSD  # of Q, K, V, O and their gradients
@@ -149,6 +152,8 @@ def draw_problem(case):
     if case.bias:
         shape = case.score_shape(case.bias)
         p.bias = rng.random(shape) < 0.7 if case.bias_type == "BOOLEAN" else normal("bias", shape)
+    if case.slopes:
+        p.slopes = abs(normal("alibi_slopes", case.score_shape(case.slopes))) / 8
     if case.sink:
         p.sink = 2 * normal("sink", case.score_shape("1h11"))
     if case.block_mask:

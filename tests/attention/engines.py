@@ -59,7 +59,7 @@ def features_of(case):
         "paged": case.paged,
         "bias": case.bias and case.bias_type != "BOOLEAN",
         "boolean bias": case.bias and case.bias_type == "BOOLEAN",
-        "alibi": case.alibi,
+        "alibi": case.alibi or case.slopes,
         "softcap": case.softcap,
         "sink": case.sink,
         "dropout": case.dropout and not case.dropout_mask,

@@ -22,7 +22,7 @@ class Experiment:
     def __init__(self, case):
         self.case = case
         self.problem = draw_problem(case)
-        self.job = Job(case.backward, deterministic=case.deterministic)
+        self.job = Job(case.backward, deterministic=case.deterministic, knobs=case.knobs)
         self.stored = {}
 
         self._add_inputs()
@@ -145,6 +145,8 @@ class Experiment:
             self._add_row_input(role)
         if p.bias is not None:
             p.bias = self.add_input("bias", p.bias)
+        if p.slopes is not None:
+            p.slopes = self.add_input("alibi_slopes", p.slopes)
         if p.sink is not None:
             p.sink = self.add_input("sink" if self.case.backward else "sink_token", p.sink)
         if p.block_mask is not None:
@@ -154,7 +156,8 @@ class Experiment:
 
     def _add_lengths(self):
         case = self.case
-        sides = ("q", "q", case.lengths_q, case.seq[0]), ("kv", "k", case.lengths_kv, case.seq[1])
+        hints = case.hints or case.seq
+        sides = ("q", "q", case.lengths_q, hints[0]), ("kv", "k", case.lengths_kv, hints[1])
         for side, role, lengths, longest in sides:
             paged = case.paged and side == "kv"
             if case.batching == "packed" and not paged:

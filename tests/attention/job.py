@@ -19,6 +19,7 @@ class Job:
     runtime_scalars: dict = field(default_factory=dict)  # scalars passed by host pointer
     attributes: dict = field(default_factory=dict)
     deterministic: bool = False
+    knobs: dict = field(default_factory=dict)
 
     def make_graph(self):
         """The graph, and its tensors by role."""

@@ -24,6 +24,7 @@ class Problem:
     softcap: float | None = None
     bias: np.ndarray | None = None  # additive, or bool where True keeps
     alibi: bool = False
+    slopes: np.ndarray | None = None  # in place of ALiBi's standard ones
     sink: np.ndarray | None = None  # [1, H, 1, 1]
     left: int | None = None
     right: int | None = None
@@ -143,9 +144,9 @@ def _scores(p, q, k):
         capped = np.tanh(scores / sums(p.softcap))
         scores, slope = capped * sums(p.softcap), 1 - capped * capped
     if p.bias is not None and p.bias.dtype != bool:
-        scores += p.bias.astype(sums)
-    if p.alibi:
-        slopes = alibi_slopes(q.shape[1]).reshape(-1, 1, 1)
+        scores = np.where(p.bias == -np.inf, sums(-np.inf), scores + p.bias.astype(sums))
+    if p.alibi or p.slopes is not None:
+        slopes = alibi_slopes(q.shape[1]).reshape(-1, 1, 1) if p.slopes is None else p.slopes
         scores -= (slopes * abs(distance_from_diagonal(p))).astype(sums)
     return np.where(visible(p), scores, sums(-np.inf)), slope
 
@@ -153,6 +154,20 @@ def _scores(p, q, k):
 def _exp_from(values, origin):
     """exp(values - origin), and 0 where the origin is -inf."""
     return np.exp(values - np.where(origin == -np.inf, np.inf, origin))
+
+
+def _sink(p, sums):
+    if p.sink is None:
+        return sums(-np.inf)
+    return np.where(live_rows(p.lengths_q, p.q), p.sink.astype(sums), sums(-np.inf))
+
+
+def _softmax_parts(p, scores):
+    """Each row's largest logit, its exponentials relative to that, and their sum."""
+    sink = _sink(p, scores.dtype.type)
+    peak = np.maximum(scores.max(3, keepdims=True), sink)
+    weights = _exp_from(scores, peak)
+    return peak, weights, weights.sum(3, keepdims=True) + _exp_from(sink, peak)
 
 
 def _largest(array):
@@ -185,13 +200,7 @@ def forward(p, arithmetic=EXACT):
     sums = arithmetic.sums
     q, k, v = _operands(p, sums)
     scores, _ = _scores(p, q, k)
-    sink = sums(-np.inf)
-    if p.sink is not None:
-        sink = np.where(live_rows(p.lengths_q, q), p.sink.astype(sums), sink)
-
-    peak = np.maximum(scores.max(3, keepdims=True), sink)
-    weights = _exp_from(scores, peak)
-    total = weights.sum(3, keepdims=True) + _exp_from(sink, peak)
+    peak, weights, total = _softmax_parts(p, scores)
     divisor = np.where(total == 0, 1, total)
     stats = peak + np.log(divisor)
     amax_s = (weights.max(3, keepdims=True) / divisor).max()
@@ -215,7 +224,7 @@ def forward(p, arithmetic=EXACT):
 
 
 def backward(p, arithmetic=EXACT):
-    """The gradients, from the o and stats given."""
+    """The gradients, from the o given. The weights owe nothing to the rounding of `stats`."""
     sums, heads = arithmetic.sums, p.q.shape[1]
     q, k, v = _operands(p, sums)
     o, do = (_rows(array, p.lengths_q, heads, sums) for array in (p.o, p.do))
@@ -226,7 +235,9 @@ def backward(p, arithmetic=EXACT):
     kept = sums(s) if p.dropout_mask is None else p.dropout_mask.astype(sums) * sums(s)
 
     scores, cap_slope = _scores(p, q, k)
-    probabilities = _exp_from(scores, stats)
+    peak, weights, total = _softmax_parts(p, scores)
+    divisor = np.where(total == 0, 1, total)
+    probabilities = weights / divisor
     delta = (do * o).sum(3, keepdims=True) * sums(s * r) - dstats
     d_probabilities = do @ v.mT * kept
     d_scores = probabilities * (d_probabilities - delta)
@@ -250,7 +261,7 @@ def backward(p, arithmetic=EXACT):
         dbias = _sum_to(arithmetic.operand(d_scores), p.bias.shape)
         results["dbias"] = Result(dbias, term * _largest(_sum_to(squares, p.bias.shape)) ** 0.5)
     if p.sink is not None:
-        share = _exp_from(p.sink.astype(sums), stats)
+        share = _exp_from(_sink(p, sums), peak) / divisor
         size = term * _largest(_sum_to(share * share, p.sink.shape)) ** 0.5
         results["dsink"] = Result(_sum_to(-share * delta, p.sink.shape), size)
     return results

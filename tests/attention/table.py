@@ -43,7 +43,7 @@ def at_shapes(case, shapes=SOME_SHAPES, **changes):
     return [sized(case, seq, layout=layouts[n % 2], **changes) for n, seq in enumerate(shapes)]
 
 
-def crowded(case):
+def many_tiles(case):
     """With more tiles than an H100 has SMs, so that persistent blocks take several."""
     group = case.heads[0] // case.heads[1]
     return sized(case, (200, 140), batch=9, heads=(16, 16 // group, 16 // group))
@@ -111,12 +111,12 @@ def backward(case, *extras):
 
 
 FORWARD = [
-    row("d64", [*tile_edges(PLAIN), crowded(PLAIN)], SMOKE),
+    row("d64", [*tile_edges(PLAIN), many_tiles(PLAIN)], SMOKE),
     row("d64-causal", both_alignments(tile_edges(Case("HALF", causal=True)))),
     row("d96-causal", both_alignments(tile_edges(CAUSAL.but(dtype="BFLOAT16", dim=(96, 96))))),
     row("d96", tile_edges(Case("HALF", dim=(96, 96))), MORE),
     row("d128", tile_edges(Case(dim=(128, 128), scale=0.05))),
-    row("d128-causal", [*both_alignments(tile_edges(CAUSAL)), crowded(CAUSAL)], SMOKE, SIMULATED),
+    row("d128-causal", [*both_alignments(tile_edges(CAUSAL)), many_tiles(CAUSAL)], SMOKE, SIMULATED),
     row("d192-128-causal", both_alignments(tile_edges(PLAIN.but(dim=(192, 128), causal=True)))),
     row("d192-128", at_shapes(Case("HALF", dim=(192, 128))), MORE),
     row("d256", tile_edges(PLAIN.but(dim=(256, 256)))),
@@ -146,7 +146,7 @@ FORWARD = [
     ]),
     row("stats-rank-3", at_shapes(PLAIN.but(stats_rank=3, layouts={"stats": BSHD}))),
     row("float-output-half-stats", at_shapes(PLAIN.but(out_type="FLOAT", stats_type="HALF")), MORE),
-    row("window", [*windows(WINDOW), crowded(WINDOW)], SMOKE),
+    row("window", [*windows(WINDOW), many_tiles(WINDOW)], SMOKE),
     row("left-bound", both_alignments(at_shapes(PLAIN.but(left=40, right=-1))), MORE),
     row("right-bound", both_alignments(at_shapes(CAUSAL.but(causal=False, left=-1, right=70)))),
     row("hints", [
@@ -157,11 +157,11 @@ FORWARD = [
         ]
     ]),
     row("causal-overrides-right-bound", at_shapes(WINDOW.but(causal=True))),
-    row("lengths", [*both_alignments(at_shapes(PADDED)), crowded(PADDED)], SMOKE),
+    row("lengths", [*both_alignments(at_shapes(PADDED)), many_tiles(PADDED)], SMOKE),
     row("one-length", [
         *at_shapes(PADDED.but(lengths_q=None)), *at_shapes(PADDED.but(lengths_kv=None)),
     ]),
-    row("packed", [*both_alignments(at_shapes(PACKED)), crowded(PACKED)], SMOKE),
+    row("packed", [*both_alignments(at_shapes(PACKED)), many_tiles(PACKED)], SMOKE),
     row("ragged", at_shapes(RAGGED)),
     row("ragged-with-lengths", at_shapes(PADDED.but(batching="ragged with lengths")), MORE),
     row("bias", [*bias_shapes(BIASED), sized(BIASED, (320, 448))], SMOKE),
@@ -169,9 +169,12 @@ FORWARD = [
     row("bias-boolean", bias_shapes(BIASED.but(bias_type="BOOLEAN"))),
     row("alibi-softcap-sink", both_alignments(at_shapes(MODIFIED))),
     row("alibi", both_alignments(at_shapes(CAUSAL.but(alibi=True, heads=(12, 4, 4)))), MORE),
+    row("alibi-slopes", both_alignments([
+        case for slopes in ("bh11", "h11") for case in at_shapes(MODIFIED.but(slopes=slopes))
+    ])),
     row("softcap", at_shapes(WINDOW.but(softcap=1.5)), MORE),
     row("sink", at_shapes(PADDED.but(sink=True)), MORE),
-    row("dropout", [*at_shapes(DROPOUT), crowded(DROPOUT)]),
+    row("dropout", [*at_shapes(DROPOUT), many_tiles(DROPOUT)]),
     row("dropout-seeds", [
         DROPOUT.but(scalars=source, dropout_seed=seed, dropout=p)
         for source, seed, p in [
@@ -216,8 +219,16 @@ FORWARD = [
         sized(PAGED.but(dim=(576, 512), heads=(16, 1, 1), batch=2), seq, page_size=(size, size))
         for seq, size in [((1, 9), 16), ((1, 700), 64), ((2, 129), 16), ((1, 300), 1)]
     ]),
-    row("fp8", [*at_shapes(FP8), crowded(FP8)]),
-    row("fp8-without-stats", [*tile_edges(FP8.but(extras=())), crowded(FP8.but(extras=()))]),
+    row("fp8", [*at_shapes(FP8), many_tiles(FP8)]),
+    row("fp8-without-stats", [*tile_edges(FP8.but(extras=())), many_tiles(FP8.but(extras=()))]),
+    *(row(f"fp8-approximate-{name}", [case.but(knobs={"approximate": 1}) for case in cases], MORE)
+      for name, cases in {
+        "stats": at_shapes(FP8),
+        "d128": [*tile_edges(FP8.but(extras=())), many_tiles(FP8.but(extras=()))],
+        "d64-lengths": at_shapes(FP8.but(dim=(64, 64), causal=True, extras=(), **LENGTHS)),
+        "d80-window-sink": windows(FP8.but(dim=(80, 80), sink=True, extras=())),
+        "d256-amax": at_shapes(FP8.but(dim=(256, 256), extras=("amax_s", "amax_o"))),
+    }.items()),
     row("fp8-d80-window-sink", windows(FP8.but(dim=(80, 80), sink=True, extras=())), MORE),
     row("fp8-d64", tile_edges(FP8.but(dim=(64, 64), out_type=None))),
     row("fp8-d256-causal", both_alignments(at_shapes(FP8.but(dim=(256, 256), causal=True)))),
@@ -237,10 +248,10 @@ FORWARD = [
 ]  # fmt: skip
 
 BACKWARD = [
-    row("d64", [*tile_edges(backward(PLAIN)), crowded(backward(PLAIN))]),
+    row("d64", [*tile_edges(backward(PLAIN)), many_tiles(backward(PLAIN))]),
     row("d96", at_shapes(backward(PLAIN.but(dim=(96, 96)))), MORE),
     row("d128-causal", [
-        *both_alignments(tile_edges(backward(CAUSAL))), crowded(backward(CAUSAL)),
+        *both_alignments(tile_edges(backward(CAUSAL))), many_tiles(backward(CAUSAL)),
     ], SMOKE),
     row("d128", at_shapes(backward(PLAIN.but(dim=(128, 128), scale=0.05))), MORE),
     row("d192-128-causal", at_shapes(backward(PLAIN.but(dim=(192, 128), causal=True)))),
@@ -270,13 +281,14 @@ BACKWARD = [
     ]),
     row("window", windows(backward(WINDOW))),
     row("lengths", both_alignments(at_shapes(backward(PADDED))), SMOKE),
-    row("packed", [*at_shapes(backward(PACKED)), crowded(backward(PACKED))]),
+    row("packed", [*at_shapes(backward(PACKED)), many_tiles(backward(PACKED))]),
     row("ragged", at_shapes(backward(RAGGED)), MORE),
     row("bias", bias_shapes(backward(BIASED)), MORE),
     row("dbias", bias_shapes(backward(BIASED, "dbias"))),
     row("dbias-16-bit-lengths", bias_shapes(backward(PADDED, "dbias")), MORE),
     row("bias-boolean", bias_shapes(backward(BIASED.but(bias_type="BOOLEAN"))), MORE),
     row("alibi-softcap-sink", both_alignments(at_shapes(backward(MODIFIED, "dsink", "dstats")))),
+    row("alibi-slopes", at_shapes(backward(MODIFIED.but(slopes="bh11"), "dsink", "dstats"))),
     row("float-gradients", at_shapes(backward(PLAIN.but(out_type="FLOAT"))), MORE),
     row("dstats", at_shapes(backward(CAUSAL, "dstats")), MORE),
     row("dropout", at_shapes(backward(DROPOUT))),

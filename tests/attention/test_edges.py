@@ -10,6 +10,7 @@ import pytest
 from buffers import poison
 
 from attention import table
+from attention.compare import epsilon
 from attention.harness import Experiment
 from attention.storage import BSHD, Layout
 from attention.table import (
@@ -22,6 +23,7 @@ from attention.table import (
     PAGED,
     PLAIN,
     RAGGED,
+    SIMULATED,
     WINDOW,
     sized,
 )
@@ -75,10 +77,123 @@ def test_rows_biased_by_the_most_negative_float_average_v(check, case):
     def mask_as_models_do(p):
         lowest = ml_dtypes.finfo(p.bias.dtype).min
         p.bias[:, :, :5] = p.bias[:, :, 5:9, :200] = p.bias[..., 230:] = lowest
-        if p.do is not None:
-            p.do[:, :, :5] = 0  # such rows' stats have lost the row's length to rounding
 
-    check(case.but(batch=1, seq=(70, 260), edit=mask_as_models_do))
+    shapes = [(70, 260), (6, 4), (2, 1400), (600, 70)]
+    check(*(case.but(batch=1, seq=seq, edit=mask_as_models_do) for seq in shapes))
+
+
+def bias_of_minus_1e9(p):
+    p.bias[:, :, ::3] = -1e9
+
+
+def equal_logits_of_millions(p):
+    p.q[...] = p.k[...] = 1000
+
+
+def random_logits_of_millions(p):
+    p.q *= 1e6
+
+
+def logits_of_thousands(p):
+    p.q[..., 0] = p.k[..., 0] = 200
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        pytest.param(BIASED.but(seq=(7, 4), edit=bias_of_minus_1e9), id="bias", marks=SIMULATED),
+        pytest.param(PLAIN.but(seq=(512, 512), edit=equal_logits_of_millions), id="equal"),
+        pytest.param(FLOAT.but(seq=(512, 512), edit=equal_logits_of_millions), id="equal-float"),
+        pytest.param(PLAIN.but(seq=(1, 1), edit=random_logits_of_millions), id="one key"),
+        pytest.param(FLOAT.but(seq=(1, 1), edit=random_logits_of_millions), id="one key-float"),
+        pytest.param(PLAIN.but(seq=(700, 90), edit=random_logits_of_millions), id="random"),
+        pytest.param(FLOAT.but(seq=(3, 300), edit=random_logits_of_millions), id="random-float"),
+        pytest.param(CAUSAL.but(seq=(90, 130), edit=logits_of_thousands), id="thousands"),
+        pytest.param(
+            sized(PACKED, (130, 90), hints=(2, 2), edit=random_logits_of_millions), id="packed"
+        ),
+        *(
+            pytest.param(
+                PLAIN.but(dim=(dim, dim), batch=1, edit=random_logits_of_millions),
+                id=f"d{dim}",
+                marks=table.MORE,
+            )
+            for dim in (128, 256, 512)
+        ),
+    ],
+)
+def test_backward_weights_sum_to_one_beside_coarse_stats(engine, case):
+    """So dV summed over the keys is dO summed over the queries, however the scores are rounded."""
+    if not engine.affords(case):
+        case = sized(case, (40, 70))
+
+    def edit(p):
+        case.edit(p)
+        if p.do is not None:
+            p.do[...] = 1
+
+    forward = Experiment(case.but(edit=edit))
+    results = forward.outputs(*engine.run(forward))
+    backward = Experiment(table.backward(case.but(edit=edit)))
+    for role in ("o", "stats"):
+        backward.stored[role].write(results[role])
+    dv = backward.outputs(*engine.run(backward))["dv"].astype(np.float64)
+
+    rows = (backward.problem.stats > -np.inf).sum((1, 2, 3))
+    total = np.where(backward.stored["dv"].live, dv, 0).sum((1, 2))
+    expected = np.broadcast_to(rows[:, None], total.shape)
+    np.testing.assert_allclose(total, expected, rtol=2 * epsilon(case.type_of("dv")) + 1e-5)
+
+
+def test_stats_merged_over_more_keys_are_kept_though_coarse(engine):
+    """As ring attention passes them. Here the call has half of each row's weight."""
+
+    def edit(p):
+        p.q[...] = p.k[...] = 16
+        p.do[...] = 1
+
+    experiment = Experiment(table.backward(PLAIN.but(seq=(40, 40), edit=edit)))
+    experiment.stored["stats"].write(experiment.problem.stats + np.float32(np.log(2)))
+    dv = experiment.outputs(*engine.run(experiment))["dv"]
+    np.testing.assert_allclose(dv.astype(np.float64), 0.5, rtol=epsilon(dv.dtype))
+
+
+@pytest.mark.parametrize("hints", [(2, 2), (1, 500), (500, 0), (70, 70)], ids=str)
+def test_max_seqlen_is_only_a_hint(check, hints):
+    check(*(sized(PACKED, seq, hints=hints) for seq in [(4, 4), (200, 140), (20, 700)]))
+
+
+@pytest.mark.more_kernels
+def test_max_seqlen_is_only_a_hint_beside_other_features(engine):
+    paged = PACKED.but(page_size=(32, 32), heads=table.GROUPED, hints=(1, 1))
+    engine.check(sized(paged, (40, 2000)), sized(PACKED, (150, 90), bias="b11k", hints=(3, 90)))
+    engine.check(table.backward(sized(PACKED, (150, 90), hints=(3, 3), deterministic=True)))
+
+
+@pytest.mark.parametrize("garbage", [np.nan, np.inf], ids=str)
+@pytest.mark.parametrize(
+    "case",
+    [
+        pytest.param(BIASED, id="float", marks=SIMULATED),
+        pytest.param(CAUSAL.but(bias="bhqk"), id="half"),
+        pytest.param(BIASED.but(bias_type="BOOLEAN"), id="boolean"),
+        pytest.param(BIASED.but(softcap=5.0), id="softcap", marks=table.MORE),
+    ],
+)
+def test_a_key_that_the_bias_hides_may_hold_anything(engine, direction, case, garbage):
+    def hide(p):
+        p.bias[..., 5::16] = False if p.bias.dtype == bool else -np.inf
+
+    for seq in [(70, 136), (40, 1096)] if engine.affords(case.but(seq=(40, 1096))) else [(70, 72)]:
+        experiment = Experiment(direction(case).but(batch=1, seq=seq, edit=hide, extras=()))
+        keys = experiment.stored["k"]
+        keys.memory[keys.index[:, :, 5::16, ::7]] = garbage
+        experiment.check(*engine.run(experiment))
+
+
+@pytest.mark.parametrize("softcap", [1e37, 3e38, 1e-30])
+def test_extreme_soft_caps(check, softcap):
+    check(MODIFIED.but(softcap=softcap))
 
 
 @pytest.mark.parametrize("sign", [-1, 1], ids=["negative", "positive"])

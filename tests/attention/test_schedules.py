@@ -89,7 +89,12 @@ def test_streams_and_replays_do_not_take_each_others_tiles(torch):
     assert all(torch.equal(result, expected) for result in results)
 
 
-def fp8_attention(torch, arrays, stats, **options):
+@pytest.fixture(params=[0, 1], ids=["default", "approximate"])
+def approximate(request):
+    return request.param
+
+
+def fp8_attention(torch, arrays, stats, approximate, **options):
     """With no splits, which would keep each sum short."""
     graph = hipdnn.Graph(io_data_type=hipdnn.DataType.FLOAT)
     gain = torch.full((1, 1, 1, 1), 256.0, device="cuda")
@@ -100,25 +105,27 @@ def fp8_attention(torch, arrays, stats, **options):
     )
     for output in filter(None, outputs):
         output.set_output(True)
-    return graph.build(hipdnn.Handle("cuda"), knobs={"splits": 1})(given)[outputs[0]]
+    return graph.build(hipdnn.Handle("cuda"), knobs={"splits": 1, "approximate": approximate})(
+        given
+    )[outputs[0]]
 
 
 @pytest.mark.parametrize(("dim", "stats"), [(128, False), (128, True), (256, False)])
 @pytest.mark.parametrize("rise", [0.3, 3, 100])
-def test_a_long_fp8_row_keeps_its_small_terms(torch, dim, stats, rise):
-    """Values of one sign show what FP8 matrix units drop from a sum: a third, at this length."""
+def test_a_long_fp8_row_keeps_its_small_terms(torch, dim, stats, rise, approximate):
+    """Values of one sign show what FP8 tensor cores drop from a sum: a third, at this length."""
     q, k, v = inputs(torch, 1, (2, 2), 200, 30000, dim)
     k = (k * torch.linspace(0, rise, 30000, device="cuda")[:, None]).clamp(-448, 448)
     arrays = [x.to(torch.float8_e4m3fn) for x in (q, k, v + 2)]
     q, k, v = (x.double() for x in arrays)
     exact = (q @ k.mT * dim**-0.5).softmax(-1) @ v
-    error = fp8_attention(torch, arrays, stats) - exact
+    error = fp8_attention(torch, arrays, stats, approximate) - exact
     assert error.norm() <= 2**-4 * exact.norm()  # one rounding to E4M3
 
 
 @pytest.mark.parametrize("dim", [64, 80, 128])
-@pytest.mark.parametrize("scale", [0.1, 2.0**20], ids=["usual", "too large to fold"])
-def test_a_long_fp8_window_starts_and_ends_anywhere(torch, dim, scale):
+@pytest.mark.parametrize("scale", [0.1, 2.0**20], ids=["usual", "too large to fuse"])
+def test_a_long_fp8_window_starts_and_ends_anywhere(torch, dim, scale, approximate):
     """Tiles start at many keys, carry their sums, and load values past the last key."""
     length, left = 6143, 4501
     q, k, v = inputs(torch, 1, (4, 2), length, length, dim)
@@ -128,12 +135,12 @@ def test_a_long_fp8_window_starts_and_ends_anywhere(torch, dim, scale):
     seen = torch.ones(length, length, dtype=torch.bool, device="cuda").tril().triu(-left)
     exact = (q @ k.mT * scale).masked_fill(~seen, -torch.inf).softmax(-1) @ v
     options = {"left_bound": left, "right_bound": 0, "attn_scale_value": scale}
-    error = fp8_attention(torch, arrays, False, **options) - exact
+    error = fp8_attention(torch, arrays, False, approximate, **options) - exact
     assert (error.norm(dim=-1) <= 2**-4 * exact.norm(dim=-1)).all()
 
 
 @pytest.mark.parametrize("stats", [False, True])
-def test_fp8_weights_that_round_to_zero_still_count_in_the_sum(torch, stats):
+def test_fp8_weights_that_round_to_zero_still_count_in_the_sum(torch, stats, approximate):
     """The first key leads by 11.3, and the others, all alike, have a quarter of the weight."""
     q, k, v = inputs(torch, 1, (2, 2), 200, 30000, 128)
     q, k = torch.ones_like(q), torch.zeros_like(k)
@@ -141,4 +148,23 @@ def test_fp8_weights_that_round_to_zero_still_count_in_the_sum(torch, stats):
     arrays = [x.to(torch.float8_e4m3fn) for x in (q, k, v)]
     q, k, v = (x.double() for x in arrays)
     exact = (q @ k.mT * 128**-0.5).softmax(-1) @ v
-    assert (fp8_attention(torch, arrays, stats) - exact).norm() <= 2**-4 * exact.norm()
+    assert (fp8_attention(torch, arrays, stats, approximate) - exact).norm() <= 2**-4 * exact.norm()
+
+
+@pytest.mark.parametrize("stats", [False, True])
+@pytest.mark.parametrize("keys", [128, 2000, 30000])
+@pytest.mark.parametrize("lead", [0, 0.5, 0.75, 1])
+def test_fp8_is_as_accurate_as_a_plain_kernel_by_default(torch, lead, keys, stats):
+    """With even weights, or one key that leads by up to 11.3, and values of one sign."""
+    q, k, v = inputs(torch, 1, (2, 2), 200, keys, 128)
+    q, k = torch.ones_like(q), torch.zeros_like(k)
+    k[:, :, 0] = lead
+    arrays = [x.to(torch.float8_e4m3fn) for x in (q, k, v + 2)]
+    q, k, v = (x.double() for x in arrays)
+    scores = q @ k.mT * 128**-0.5
+    exact = scores.softmax(-1) @ v
+    weights = (scores - scores.amax(-1, keepdim=True)).exp()
+    rounded = (weights * 256).to(torch.float8_e4m3fn).double() / 256
+    plain = (rounded @ v / weights.sum(-1, keepdim=True)).bfloat16()
+    error = fp8_attention(torch, arrays, stats, approximate=0) - exact
+    assert error.norm() <= 2 * (plain - exact).norm()

@@ -20,13 +20,14 @@ HIPDNN_INLINE i64 backward_groups(const AttentionJob& job) {
 }
 
 // Where dQ, dK or dV is kept while it is being summed: in the output if that loses no precision,
-// and else in the workspace, with a slot for each group that is in progress.
+// and else in the workspace, with a slot for each group that is in progress. Packed sequences have
+// no bound but the tokens, so they share one slot with all heads, each in its own rows.
 template <class T>
 class PartialSums {
  public:
   PartialSums() = default;
   PartialSums(Arena& arena, const TensorArg& output, i64 slots, int heads, int rows, int head_dim)
-      : output_(&output), heads_(heads), rows_(rows) {
+      : output_(&output), slots_(slots), heads_(heads), rows_(rows) {
     if (!in_place()) buffer_ = arena.matrix<T>(slots * heads * rows, head_dim);
   }
 
@@ -34,11 +35,12 @@ class PartialSums {
 
   HeadRows of(i64 slot, const Rows& rows, int head) const {
     if (in_place()) return HeadRows(*output_, rows, head);
-    return HeadRows(buffer_.from((slot * heads_ + head % heads_) * rows_));
+    return HeadRows(buffer_.from((slot % slots_ * heads_ + head % heads_) * rows_ + rows.start));
   }
 
  private:
   const TensorArg* output_ = nullptr;
+  i64 slots_ = 0;
   int heads_ = 0, rows_ = 0;
   Matrix<T> buffer_{};
 };
@@ -50,13 +52,11 @@ struct BackwardShared {
 
   BackwardShared(Arena& arena, const AttentionJob& job) : table(arena, job) {
     const AttentionArgs& args = job.args;
-    const int heads = job.tiling.heads;
-    const int queries =
-        args.starts_q.present() ? lesser(args.seq_len_q, args.tokens_q) : args.seq_len_q;
-    const int keys =
-        args.starts_kv.present() ? lesser(args.seq_len_kv, args.tokens_kv) : args.seq_len_kv;
+    const bool is_packed = job.features & kPacked;
+    const int heads = is_packed ? args.heads_q : job.tiling.heads;
+    const int queries = args.tokens_q, keys = args.tokens_kv;
     // Without splits, a group stays with one worker, and a tile's dK and dV are whole when it ends.
-    const i64 groups = backward_groups(job);
+    const i64 groups = is_packed ? 1 : backward_groups(job);
     const i64 query_slots =
         job.tiling.splits > 1 ? groups : lesser<i64>(groups, job.tiling.workers);
     const i64 key_slots = job.tiling.splits > 1 ? groups : 0;
@@ -164,7 +164,7 @@ class BackwardTask {
 
   void run_strip(int head, Range queries, Range tile, WeightedSum<T>& keys) {
     if (!gradients_.compute(head, queries, tile)) return;
-    if (job_.features & kSoftcap) gradients_.undo_cap();
+    gradients_.apply_derivatives();
     const Strip& strip = gradients_.strip;
     const int first = strip.keys.begin - tile.begin, count = size_of(strip.keys);
     gemm({count, args_.head_dim_v, strip.rows}, transposed(gradients_.weights), gradients_.d_o,

@@ -100,8 +100,9 @@ void write_sink_gradient(const AttentionArgs& args, const QueryTable<T>& table, 
     const Rows queries = Sequence::of(args, b).q;
     const QueryTerms<T>* const terms = table.of(queries, head);
     for (int i = 0; i < queries.length; ++i) {
-      if (terms[i].stats == -kInfinity<T>) continue;
-      sum -= __builtin_exp(lesser(sink - terms[i].stats, T(0))) * terms[i].delta;
+      const auto [shift, rest] = terms[i].stats;
+      if (terms[i].sees_keys())
+        sum -= __builtin_exp(lesser(sink - shift - rest, T(0))) * terms[i].delta;
     }
   }
   write_element(head_element(args.d_sink, head), T(sum));

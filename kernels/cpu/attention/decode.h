@@ -1,6 +1,6 @@
-// Attention's two products for a few rows of queries, as in decoding.
+// Attention's two GEMMs for a few rows of queries, as in decoding.
 //
-// Each key is used only a few times, so converting a tile would cost more than the products do, and
+// Each key is used only a few times, so converting a tile would cost more than the GEMMs do, and
 // memory sets the pace. These read K and V where they lie, a chunk of keys at a time, and with each
 // load they prefetch the same place in the next chunk.
 #pragma once

@@ -13,6 +13,7 @@
 // block, and a second phase merges what they found.
 #pragma once
 
+#include "common/row_stats.h"
 #include "cpu/attention/decode.h"
 #include "cpu/attention/scores.h"
 
@@ -226,6 +227,7 @@ class ForwardBlock {
     const Range keys = scratch_.strip.keys;
     const int dim_v = args_.head_dim_v;
     dot_keys(scratch_.scores, scratch_.q, rows_, k, keys, args_.head_dim_qk, scratch_.staging);
+    if (job_.features & kStats && has_coarse_scores()) return attend_tile(softmax, k, v, tile);
     find_weights(softmax, 0);
     weigh_values(scratch_.tile_out, scratch_.scores, rows_, v, keys, dim_v, scratch_.staging);
     if (!all_finite(scratch_.tile_out, rows_, dim_v)) {  // a hidden key may be the cause
@@ -236,7 +238,17 @@ class ForwardBlock {
     for (int r = 0; r < rows_; ++r) add_row(softmax.out[r], scratch_.tile_out[r], dim_v);
   }
 
-  // Turns the strip's products with K into its weights for V.
+  // Backward sums q . k in the order of attend_tile, which shows in scores this large.
+  bool has_coarse_scores() const {
+    V largest{};
+    for (int r = 0; r < rows_; ++r) {
+      for (int c = 0; c < size_of(scratch_.strip.keys); c += kLanes<T>)
+        largest = max(abs(load(scratch_.scores[r] + c)), largest);
+    }
+    return is_coarse(reduce_max(largest), args_.q.type);
+  }
+
+  // Turns the strip of Q K^T into its weights for V.
   void find_weights(const Softmax<T>& softmax, int first) const {
     scores_.adjust(scratch_.scores, scratch_.strip);
     raise_shifts(softmax, first);
@@ -286,7 +298,7 @@ class ForwardBlock {
     }
   }
 
-  // With FP8 inputs, the second product takes its weights in that type too.
+  // With FP8 inputs, the second GEMM takes its weights in that type too.
   void quantize() const {
     const int columns = size_of(scratch_.strip.keys);
     const T scale = value_of<T>(args_.scale_s);

@@ -1,17 +1,14 @@
-// From Q K^T to the scores that softmax sees: the variants and the masks, for both directions.
-//
-// Scores lie in rows of a scratch matrix, one key to a lane. Each variant is a short pass over a
-// row while it is in the first-level cache, and a call that does not use it skips the pass.
+// From Q K^T to the scores that softmax sees: the score rule and the masks, for both directions.
+// Scores lie in rows of a scratch matrix, one key to a lane.
 #pragma once
 
 #include "common/dropout.h"
+#include "common/score_rule.h"
 #include "cpu/attention/tensors.h"
 #include "cpu/gemm/microkernel.h"
 #include "cpu/workspace.h"
 
 namespace hipdnn::cpu::HIPDNN_CPU_ISA {
-
-constexpr u32 kDropout = kDropoutGenerator | kDropoutMask;
 
 // A few queries against the part of a tile of keys that they see.
 struct Strip {
@@ -94,51 +91,33 @@ class Scores {
     return intersection(sequence_.keys_seen_by(query.index, query.index), tile);
   }
 
-  // Turns a strip's scaled products into its scores. Hidden ones, and the padding of each row,
-  // become -inf. If `cap_slopes` has memory, it gets the derivative of the soft cap.
-  void adjust(Matrix<T> scores, const Strip& strip, Matrix<T> cap_slopes = {}) const {
-    const Range keys = strip.keys;
+  // Turns a strip of scale * Q K^T into its scores. Hidden ones, and the padding of each row,
+  // become -inf. If `derivatives` has memory, it gets the score rule's.
+  void adjust(Matrix<T> scores, const Strip& strip, Matrix<T> derivatives = {}) const {
     for (int r = 0; r < strip.rows; ++r) {
-      if (features_ & kSoftcap) cap(scores[r], keys, cap_slopes.data ? cap_slopes[r] : line_);
-      if (features_ & kBias) add_bias(scores[r], strip.queries[r], keys);
-      if (features_ & kAlibi) add_alibi(scores[r], strip.queries[r], keys);
-      hide(scores[r], keys, strip.visible[r]);
+      if (!ScoreTraits::of(features_).only_scales)
+        apply_rule(scores[r], strip.queries[r], strip.keys,
+                   derivatives.data ? derivatives[r] : line_);
+      hide(scores[r], strip.keys, strip.visible[r]);
     }
   }
 
  private:
   using V = Vector<T>;
 
-  void cap(T* row, Range keys, T* slopes) const {
-    const T limit = T(args_.softcap), inverse = T(1 / args_.softcap);
+  void apply_rule(T* row, Query query, Range keys, T* derivatives) const {
+    const auto rule = ScoreRule<T, V, Vector<BitsOf<T>>>::of(args_, features_, 1);
+    const int batch = sequence_.q.batch,
+              first_distance = keys.begin - query.index - sequence_.diagonal;
+    const V slope = rule.slope(args_, batch, query.head);
+    T* const bias = line_;
+    if (features_ & kBias)
+      read_row(bias, score_row(args_.bias, batch, query, keys.begin), size_of(keys));
     for (int c = 0; c < size_of(keys); c += kLanes<T>) {
-      const V squashed = tanh(load(row + c) * inverse);
-      store(row + c, squashed * limit);
-      store(slopes + c, 1 - squashed * squashed);
-    }
-  }
-
-  // A key that the bias hides stays hidden even if its score is NaN.
-  void add_bias(T* row, Query query, Range keys) const {
-    T* const line = line_;
-    read_row(line, score_row(args_.bias, sequence_.q.batch, query, keys.begin), size_of(keys));
-    const bool is_keep_mask = args_.bias.type == DataType::BOOLEAN;
-    const V hidden = broadcast(-kInfinity<T>);
-    for (int c = 0; c < size_of(keys); c += kLanes<T>) {
-      const V bias = load(line + c), score = load(row + c);
-      if (is_keep_mask) {
-        store(row + c, bias == 0 ? hidden : score);
-      } else {
-        store(row + c, bias == hidden ? hidden : score + bias);
-      }
-    }
-  }
-
-  void add_alibi(T* row, Query query, Range keys) const {
-    const T slope = T(__builtin_exp2(alibi_slope_log2(query.head, args_.heads_q)));
-    const int first_distance = keys.begin - query.index - sequence_.diagonal;
-    for (int c = 0; c < size_of(keys); c += kLanes<T>) {
-      store(row + c, load(row + c) - slope * abs(lane_numbers<T>() + T(first_distance + c)));
+      const V distance = lane_numbers<T>() + T(first_distance + c);
+      const auto score = rule(load(row + c), load(bias + c), slope, distance);
+      store(row + c, score.value);
+      store(derivatives + c, score.derivative);
     }
   }
 

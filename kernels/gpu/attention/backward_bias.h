@@ -1,5 +1,5 @@
 // dBias: dS, summed over the axes along which the bias broadcasts. A block owns one kept tile of
-// the BiasGrid and adds up its share of the tiles that fold onto it, in a fixed order. What is left
+// the BiasGrid and adds up its share of the tiles that add to it, in a fixed order. What is left
 // to add, across blocks or within the tile, backward_bias_sum.h adds.
 #pragma once
 
@@ -24,7 +24,7 @@ extern "C" HIPDNN_KERNEL(kThreads, 1) void attention_backward_bias(
   const u64 terms = u64(grid.summed[0]) * grid.summed[1] * grid.summed[2] * grid.summed[3];
 
   QueryTiles& tiles = backward_shared().stages[0];
-  const ScoreRule rule = ScoreRule::of(args);
+  const Rule rule = score_rule(args);
   const Real dropout_scale = args.dropout_scale.as<Real>();
   Scores sum;
   for (u64 term = block_index() % grid.splits; term < terms; term += grid.splits) {

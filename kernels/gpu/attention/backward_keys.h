@@ -5,9 +5,9 @@
 //
 // dK and dV stay in registers. dQ is added atomically to float sums that backward_finish.h rounds.
 // The Config says which of the three a launch computes. With too few tiles of keys to fill the GPU,
-// several blocks share a group's heads, and leave parts of dK and dV for that kernel too.
+// several blocks share a group's heads, and leave partial dK and dV for that kernel too.
 //
-// With two stages, the next queries load during a whole step; with one, during its dQ product.
+// With two stages, the next queries load during a whole step; with one, during its dQ GEMM.
 #pragma once
 
 #include "gpu/attention/gradient.h"
@@ -25,21 +25,19 @@ HIPDNN_INLINE void prefetch(const Meeting& at, int end_head, int stage) {
 HIPDNN_INLINE void add_dq(const Meeting& at) {
   QueryGradient dq;
   dq.add_shared();
-  if (!dq.has_part()) return;
+  if (!dq.has_tile()) return;
   const int query = at.query + dq.row(), column = at.slice * kWidthQk + dq.column();
   sums_at(at.launch.dq_sums, at.sequence.q, at.head, 0, query, column).add_atomically(dq.sum);
 }
 
-extern "C" HIPDNN_KERNEL(kThreads, 1) void attention_backward_keys(
-    const HIPDNN_GRID_CONSTANT BackwardLaunch launch) {
+HIPDNN_INLINE void differentiate_keys(const BackwardLaunch& launch, BlockOrder::Place place,
+                                      const Sequence& sequence, int key) {
   const AttentionArgs& args = launch.args;
-  const auto place = launch.order.place(block_index());
   const int group = Config::with_dk ? launch.key_group.value : launch.value_group.value;
-  const int parts = Config::with_dk ? launch.dk_sums.parts : launch.dv_sums.parts;
-  const int slice = Config::streams ? place.slice / parts : 0, part = place.slice - slice * parts;
-  const int first_head = place.head * group + part * launch.block_heads, key = place.tile * kBlockN;
-  const Sequence sequence = Sequence::of<kFeatures>(args, place.batch);
-  if (kHas<kPacked> && key >= sequence.kv.length) return;
+  const int splits = Config::with_dk ? launch.dk_sums.splits : launch.dv_sums.splits;
+  const int slice = Config::streams ? place.slice / splits : 0,
+            split = place.slice - slice * splits;
+  const int first_head = place.head * group + split * launch.block_heads;
 
   const int last_key = lesser(key + kBlockN, sequence.kv.length) - 1;
   const Range queries = sequence.queries_seeing<kFeatures>(key, last_key);
@@ -52,7 +50,7 @@ extern "C" HIPDNN_KERNEL(kThreads, 1) void attention_backward_keys(
   if (seen) next.load_keys();
   prefetch(next, end_head, 0);
 
-  const ScoreRule rule = ScoreRule::of(args);
+  const Rule rule = score_rule(args);
   const Real dropout_scale = args.dropout_scale.as<Real>();
   Tile<Real, kWarpKeys, kWidthQk> dk;
   Tile<Real, kWarpKeys, kWidthV> dv;
@@ -86,9 +84,9 @@ extern "C" HIPDNN_KERNEL(kThreads, 1) void attention_backward_keys(
     }
   }
 
-  if (parts > 1) {
+  if (splits > 1) {
     const auto sums = [&](const GradientSums& of, int width) {
-      return sums_at(of, sequence.kv, place.head, part, key + warp_index() * kWarpKeys,
+      return sums_at(of, sequence.kv, place.head, split, key + warp_index() * kWarpKeys,
                      slice * width);
     };
     if constexpr (Config::with_dk) sums(launch.dk_sums, kWidthQk).write(dk);
@@ -107,6 +105,14 @@ extern "C" HIPDNN_KERNEL(kThreads, 1) void attention_backward_keys(
                                               place.head, args.head_dim_v),
                key, slice * kWidthV, dv);
   }
+}
+
+extern "C" HIPDNN_KERNEL(kThreads, 1) void attention_backward_keys(
+    const HIPDNN_GRID_CONSTANT BackwardLaunch launch) {
+  const auto place = launch.order.place(block_index());
+  const Sequence sequence = Sequence::of<kFeatures>(launch.args, place.batch);
+  for_own_tiles<kBlockN>(place.tile, launch.order.tiles, sequence.kv.length,
+                         [&](int key) { differentiate_keys(launch, place, sequence, key); });
 }
 
 }  // namespace hipdnn::gpu

@@ -8,9 +8,17 @@ namespace hipdnn::gpu {
 
 constexpr int kRowLanes = 8, kRun = 8;
 
-HIPDNN_INLINE Real statistic(const TensorArg& tensor, const Rows& queries, int head, int i) {
-  return load_element<Real>(tensor.data, tensor.type,
-                            queries.offset<kFeatures>(tensor, head) + i * tensor.stride[2]);
+HIPDNN_INLINE RowTerms find_terms(const BackwardLaunch& launch, const Rows& queries, int head,
+                                  int i, Real delta) {
+  const AttentionArgs& args = launch.args;
+  RowStats<Real> stats{stats_of(args, queries, head, i), 0};
+  if (stats.shift == hidden_score()) return {infinity()};
+  if (is_coarse(stats.shift, Config::q_type)) stats = launch.refined.at<Real>(queries, head, i);
+  if (const TensorArg& d_stats = args.d_stats; kHas<kDstats>) {
+    delta -= load_element<Real>(d_stats.data, d_stats.type,
+                                queries.offset<kFeatures>(d_stats, head) + i * d_stats.stride[2]);
+  }
+  return {stats.shift, stats.rest * Real(kLog2E), delta};
 }
 
 extern "C" HIPDNN_KERNEL(kThreads, 1) void attention_backward_prepare(
@@ -28,28 +36,27 @@ extern "C" HIPDNN_KERNEL(kThreads, 1) void attention_backward_prepare(
                          ? args.dropout_scale.as<Real>() * args.dropout_scale_inv.as<Real>()
                          : 1;
 
-  for (int row = thread_index() / kRowLanes; row < kBlockM; row += kThreads / kRowLanes) {
-    const int i = place.tile * kBlockM + row;
-    Real dot = 0;
-    for (int column = member * kRun; column < args.head_dim_v; column += kRowLanes * kRun) {
-      const auto a = o.read<kRun>(i, column);
-      const auto b = d_o.read<kRun>(i, column);
-      repeat<kRun>([&](int c) {
-        dot += to_real<Real, Config::o_type>(a.at[c]) * to_real<Real, Config::d_o_type>(b.at[c]);
-      });
+  for_own_tiles<kBlockM>(place.tile, launch.order.tiles, queries.length, [&](int first) {
+    for (int row = thread_index() / kRowLanes; row < kBlockM; row += kThreads / kRowLanes) {
+      const int i = first + row;
+      Real dot = 0;
+      for (int column = member * kRun; column < args.head_dim_v; column += kRowLanes * kRun) {
+        const auto a = o.read<kRun>(i, column);
+        const auto b = d_o.read<kRun>(i, column);
+        repeat<kRun>([&](int c) {
+          dot += to_real<Real, Config::o_type>(a.at[c]) * to_real<Real, Config::d_o_type>(b.at[c]);
+        });
+      }
+      dot = team_sum(dot, kRowLanes);
+      if (launch.dq_sums.data && i < queries.length) {
+        auto* sums = reinterpret_cast<LaneOrderSums::Four*>(
+            sums_at(launch.dq_sums, queries, head, 0, i, 0).corner);
+        for (int run = member; run < launch.dq_sums.columns / 4; run += kRowLanes) sums[run] = {};
+      }
+      if (member != 0 || i >= queries.length) continue;
+      row_terms(launch, queries, head)[i] = find_terms(launch, queries, head, i, scale * dot);
     }
-    dot = team_sum(dot, kRowLanes);
-    if (launch.dq_sums.data && i < queries.length) {
-      auto* sums = reinterpret_cast<LaneOrderSums::Four*>(
-          sums_at(launch.dq_sums, queries, head, 0, i, 0).corner);
-      for (int run = member; run < launch.dq_sums.columns / 4; run += kRowLanes) sums[run] = {};
-    }
-    if (member != 0 || i >= queries.length) continue;
-    RowTerms terms{statistic(args.stats, queries, head, i), scale * dot};
-    if (kHas<kDstats>) terms.delta -= statistic(args.d_stats, queries, head, i);
-    if (terms.stats == hidden_score()) terms = {infinity(), 0};
-    row_terms(launch, queries, head)[i] = terms;
-  }
+  });
 }
 
 }  // namespace hipdnn::gpu

@@ -6,14 +6,10 @@
 
 namespace hipdnn::gpu {
 
-extern "C" HIPDNN_KERNEL(kThreads, 1) void attention_backward_queries(
-    const HIPDNN_GRID_CONSTANT BackwardLaunch launch) {
+HIPDNN_INLINE void differentiate_queries(const BackwardLaunch& launch, BlockOrder::Place place,
+                                         const Sequence& sequence, int query) {
   const AttentionArgs& args = launch.args;
-  const auto place = launch.order.place(block_index());
   const int head = place.head, slice = Config::streams ? place.slice : 0;
-  const int query = (launch.order.tiles - 1 - place.tile) * kBlockM;  // later causal rows see more
-  const Sequence sequence = Sequence::of<kFeatures>(args, place.batch);
-
   const int last_query = lesser(query + kBlockM, sequence.q.length) - 1;
   Range keys = sequence.keys_seen_by<kFeatures>(query, last_query);
   if (last_query < query || keys.end <= keys.begin) keys = {0, 0};
@@ -22,7 +18,7 @@ extern "C" HIPDNN_KERNEL(kThreads, 1) void attention_backward_queries(
   Meeting at{launch, sequence, head, query, keys.begin / kBlockN * kBlockN, slice};
   if (at.key < keys.end) at.load_queries(tiles);
 
-  const ScoreRule rule = ScoreRule::of(args);
+  const Rule rule = score_rule(args);
   const Real dropout_scale = args.dropout_scale.as<Real>();
   QueryGradient dq;
   for (; at.key < keys.end; at.key += kBlockN) {
@@ -38,10 +34,20 @@ extern "C" HIPDNN_KERNEL(kThreads, 1) void attention_backward_queries(
   }
 
   dq.sum.scale(rule.scale);
-  write_parts<kBlockM, kWidthQk>(
+  write_warp_tiles<kBlockM, kWidthQk>(
       output_matrix<Config::dq_type>(args.dq, args.starts_q, sequence.q, args.seq_len_q, head,
                                      args.head_dim_qk),
-      query, slice * kWidthQk, dq.sum, {dq.row(), dq.column(), dq.has_part()});
+      query, slice * kWidthQk, dq.sum, {dq.row(), dq.column(), dq.has_tile()});
+}
+
+extern "C" HIPDNN_KERNEL(kThreads, 1) void attention_backward_queries(
+    const HIPDNN_GRID_CONSTANT BackwardLaunch launch) {
+  const auto place = launch.order.place(block_index());
+  const Sequence sequence = Sequence::of<kFeatures>(launch.args, place.batch);
+  const int tiles = launch.order.tiles;
+  // Later causal rows see more keys, so they start first.
+  for_own_tiles<kBlockM>(tiles - 1 - place.tile, tiles, sequence.q.length,
+                         [&](int query) { differentiate_queries(launch, place, sequence, query); });
 }
 
 }  // namespace hipdnn::gpu

@@ -17,7 +17,7 @@ extern "C" HIPDNN_KERNEL(kHelperThreads, 1) void attention_backward_sink(
     const Rows queries = Sequence::of<kFeatures>(args, b).q;
     const RowTerms* terms = row_terms(launch, queries, head);
     for (int i = thread_index(); i < queries.length; i += kHelperThreads) {
-      sum -= exp(sink - terms[i].stats) * terms[i].delta;
+      sum -= exp2((sink - terms[i].shift) * Real(kLog2E) - terms[i].rest_log2) * terms[i].delta;
     }
   }
 

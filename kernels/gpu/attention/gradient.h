@@ -3,10 +3,11 @@
 //   P = exp(scores(Q K^T) - stats)     dS = P o (dropout_scale M o (dO V^T) - delta)
 //
 // Both come out transposed, with the keys split by rows among the warps, so that they are the left
-// factors of dV and dK without leaving the registers.
+// operands of dV and dK without leaving the registers.
 //
 // Head dims wider than the tiles are sliced among blocks. Each block then streams every slice
-// through its tiles, and ends on its own, which is the one that its gradients need.
+// through its tiles, and loads its own again for its gradients. The slices go in one order, so that
+// every block finds the same bits for a score.
 #pragma once
 
 #include "gpu/attention/row_terms.h"
@@ -22,7 +23,7 @@ constexpr bool kNeedsDs = Config::with_dq || Config::with_dk || kHas<kDbias>;
 struct QueryTiles {
   SharedTile<kOperand, kBlockM, kWidthQk> q;
   SharedTile<kOperand, kBlockM, kWidthV> d_o;
-  SharedTile<kReal, 1, 2 * kBlockM> terms;
+  SharedTile<kReal, 1, 4 * kBlockM> terms;
   ScoreTiles extras;
 };
 
@@ -63,24 +64,24 @@ struct Meeting {
     return head_matrix<kType>(tensor, sequence.q, head, columns).only_rows(used.begin, used.end);
   }
 
-  HIPDNN_INLINE void load_k(int part) const {
+  HIPDNN_INLINE void load_k(int its_slice) const {
     const AttentionArgs& args = launch.args;
     const auto k = key_rows<Config::k_type>(args.k, launch.key_head(head), args.head_dim_qk);
-    load<kThreads>(backward_shared().k, k, key, part * kWidthQk);
+    load<kThreads>(backward_shared().k, k, key, its_slice * kWidthQk);
   }
 
-  HIPDNN_INLINE void load_v(int part) const {
+  HIPDNN_INLINE void load_v(int its_slice) const {
     const AttentionArgs& args = launch.args;
     const auto v = key_rows<Config::v_type>(args.v, launch.value_head(head), args.head_dim_v);
-    if constexpr (kNeedsDs) load<kThreads>(backward_shared().v, v, key, part * kWidthV);
+    if constexpr (kNeedsDs) load<kThreads>(backward_shared().v, v, key, its_slice * kWidthV);
   }
 
-  HIPDNN_INLINE void load_q_and_d_o(QueryTiles& tiles, int part) const {
+  HIPDNN_INLINE void load_q_and_d_o(QueryTiles& tiles, int its_slice) const {
     const AttentionArgs& args = launch.args;
     const auto q = query_rows<Config::q_type>(args.q, args.head_dim_qk);
     const auto d_o = query_rows<Config::d_o_type>(args.d_o, args.head_dim_v);
-    load<kThreads>(tiles.q, q, query, part * kWidthQk);
-    load<kThreads>(tiles.d_o, d_o, query, part * kWidthV);
+    load<kThreads>(tiles.q, q, query, its_slice * kWidthQk);
+    load<kThreads>(tiles.d_o, d_o, query, its_slice * kWidthV);
   }
 
   // These three start the loads that differentiate() needs finished.
@@ -94,8 +95,8 @@ struct Meeting {
   HIPDNN_INLINE void load_queries(QueryTiles& tiles) const {
     if constexpr (!Config::streams) load_q_and_d_o(tiles, 0);
     const Matrix<kReal> terms{
-        &row_terms(launch, sequence.q, head)->stats, {0}, 1, 0, 1, 2 * sequence.q.length, true};
-    load<kThreads>(tiles.terms, terms, 0, 2 * query);
+        &row_terms(launch, sequence.q, head)->shift, {0}, 1, 0, 1, 4 * sequence.q.length, true};
+    load<kThreads>(tiles.terms, terms, 0, 4 * query);
   }
 
   HIPDNN_INLINE void load_extras(QueryTiles& tiles) const {
@@ -104,25 +105,27 @@ struct Meeting {
 
   HIPDNN_INLINE int own_key(int r) const { return warp_index() * kWarpKeys + tile_row(r); }
 
+  HIPDNN_INLINE void load_slice(QueryTiles& tiles, int its_slice) const {
+    barrier();  // every warp is done with the last slice
+    load_k(its_slice);
+    load_v(its_slice);
+    load_q_and_d_o(tiles, its_slice);
+    finish_loads();
+  }
+
   // s = K Q^T and dp = V dO^T.
   HIPDNN_INLINE void multiply(QueryTiles& tiles, Scores& s, Scores& dp) const {
     const int slices = Config::streams ? greater(ceil_div(launch.args.head_dim_qk, kWidthQk),
                                                  ceil_div(launch.args.head_dim_v, kWidthV))
                                        : 1;
-    for (int step = 1; step <= slices; ++step) {
-      if constexpr (Config::streams) {
-        barrier();  // every warp is done with the last slice
-        const int part = (slice + step) % slices;
-        load_k(part);
-        load_v(part);
-        load_q_and_d_o(tiles, part);
-        finish_loads();
-      }
+    for (int step = 0; step < slices; ++step) {
+      if constexpr (Config::streams) load_slice(tiles, step);
       multiply_add(s, own_keys(backward_shared().k), tiles.q.view().transposed());
       if constexpr (kNeedsDs) {
         multiply_add(dp, own_keys(backward_shared().v), tiles.d_o.view().transposed());
       }
     }
+    if (Config::streams && slice != slices - 1) load_slice(tiles, slice);
   }
 
   HIPDNN_INLINE bool all_visible() const {
@@ -145,30 +148,46 @@ struct Meeting {
     });
   }
 
-  // Fills p with M o P, and ds with the gradient of the scaled product or, for dBias, of the score.
-  HIPDNN_INLINE void differentiate(QueryTiles& tiles, const ScoreRule& rule, Real dropout_scale,
+  // A key that the bias hides has a dS of 0, but 0 times NaN in K would still spoil dQ. Such a key
+  // shows in its whole row of s. Its row of K then becomes finite, which changes nothing for a
+  // query that sees it: that one's stats are NaN, or its weight for the key is 0.
+  HIPDNN_INLINE void make_keys_finite(const Scores& s) const {
+    repeat<Scores::kOwnRows>([&](int r) {
+      if (s.at[r][0] - s.at[r][0] == 0) return;
+      HIPDNN_NO_UNROLL
+      for (int c = 0; c < kWidthQk; ++c) {
+        using Bits = Unsigned<bits_of(kOperand)>;
+        Stored<kOperand>& element = backward_shared().k.view()(own_key(r), c);
+        const Real value = to_real<Real, kOperand>(element);
+        if (value - value == 0) continue;
+        element = value != value ? 0 : bits_as<Stored<kOperand>>(Bits(bits_as<Bits>(element) - 1));
+      }
+    });
+  }
+
+  // Fills p with M o P, and ds with the gradient of scale * Q K^T or, for dBias, of the score.
+  HIPDNN_INLINE void differentiate(QueryTiles& tiles, const Rule& rule, Real dropout_scale,
                                    Scores& p, Scores& ds) const {
     multiply(tiles, p, ds);
+    if constexpr (kHas<kBias> && Config::with_dq) make_keys_finite(p);
     const auto extras =
         tiles.extras.of_warp([](auto view) { return own_rows<kWarpKeys>(view.transposed()); });
     const RowTerms* own_terms =
         reinterpret_cast<const RowTerms*>(tiles.terms.data) + tile_column(0);
-    const Real slope = alibi_slope(launch.args, head);
+    const Real slope = rule.slope(launch.args, sequence.q.batch, head);
     const int distance = key - query - sequence.diagonal;
     p.for_each([&](int r, int c) {
-      const RowTerms terms = own_terms[column_step(c)];
-      const Score score =
-          rule(p.at[r][c], extras.bias(r, c), slope, distance + own_key(r) - tile_column(c));
-      p.at[r][c] = score.value - terms.stats;
-      // Under a huge bias, forward and backward may round a score far apart. No P exceeds 1.
-      if constexpr (kHas<kBias>) p.at[r][c] = lesser(p.at[r][c], Real(0));
+      const RowTerms& terms = own_terms[column_step(c)];
+      const auto score =
+          rule(p.at[r][c], extras.bias(r, c), slope, Real(distance + own_key(r) - tile_column(c)));
+      p.at[r][c] = score.value - terms.shift;
       Real& dp = ds.at[r][c];
       dp = (kDrops ? dp * dropout_scale * extras.keep(r, c) : dp) - terms.delta;
       if constexpr (!kHas<kDbias>) dp *= score.derivative;
     });
     if (!all_visible()) hide(p);
     p.for_each([&](int r, int c) {
-      p.at[r][c] = exp(p.at[r][c]);
+      p.at[r][c] = exp2(p.at[r][c] * Real(kLog2E) - own_terms[column_step(c)].rest_log2);
       ds.at[r][c] *= p.at[r][c];
       p.at[r][c] *= extras.keep(r, c);
     });
@@ -184,7 +203,7 @@ struct QueryGradient {
 
   Tile<Real, kRows, kColumns> sum;
 
-  static HIPDNN_INLINE bool has_part() { return kWarps == Config::warps || warp_index() < kWarps; }
+  static HIPDNN_INLINE bool has_tile() { return kWarps == Config::warps || warp_index() < kWarps; }
   static HIPDNN_INLINE int row() { return warp_index() / kGridColumns * kRows; }
   static HIPDNN_INLINE int column() { return warp_index() % kGridColumns * kColumns; }
 
@@ -192,8 +211,8 @@ struct QueryGradient {
 
   // Call it after a barrier that follows share().
   HIPDNN_INLINE void add_shared() {
-    if (!has_part()) return;
     BackwardShared& shared = backward_shared();
+    if (!has_tile()) return;
     multiply_add(sum, shared.ds.view().columns_from<kRows>(row()).transposed(),
                  shared.k.view().columns_from<kColumns>(column()));
   }

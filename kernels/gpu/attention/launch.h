@@ -1,7 +1,7 @@
 // What the host passes to the portable attention kernels, and the layouts of their workspaces.
 #pragma once
 
-#include "common/attention.h"
+#include "common/row_stats.h"
 #include "gpu/divisor.h"
 
 namespace hipdnn::gpu {
@@ -52,7 +52,7 @@ struct KeySplit {
   int pack, splits;
   int columns;    // of `outputs`: the head dim, rounded up to four
   int team;       // lanes that merge one run of four columns
-  void* outputs;  // [packed head][split][row][columns]
+  void* outputs;  // [packed head][split][row][columns], with rows for all stored queries
   void* totals;   // [packed head][split][row][2]
 };
 
@@ -80,9 +80,9 @@ struct RowSpace {
   i64 head_rows;
   int entry_rows;  // 0 when batch entries are packed
 
-  static HIPDNN_INLINE RowSpace of(int batch, int longest, const TensorArg& starts, int tokens) {
-    const i64 rows = starts.present() ? tokens : i64(batch) * longest;
-    return {(rows + batch + 1) & ~1ll, starts.present() ? 0 : longest};
+  static HIPDNN_INLINE RowSpace of(const AttentionArgs& args, int tokens) {
+    const i64 rows = i64(args.stored_batch()) * tokens;
+    return {(rows + args.batch + 1) & ~1ll, args.starts_q.present() ? 0 : tokens};
   }
 
   // Every batch entry starts on an even row, which aligns its row terms for wide loads.
@@ -91,16 +91,33 @@ struct RowSpace {
   }
 };
 
-// A gradient that several blocks contribute to, as LaneOrderSums. Each head has `parts` arrays.
+// A gradient that several blocks contribute to, as LaneOrderSums. Each head has `splits` arrays.
 struct GradientSums {
   float* data;  // null when there is no such sum
   RowSpace space;
-  int columns, parts;
+  int columns, splits;
+};
+
+// What backward_stats.h finds. Only the entries of coarse rows are written.
+struct RefinedStats {
+  RowSpace space;
+  void* data;
+
+  template <class T>
+  HIPDNN_INLINE RowStats<T>& at(const Rows& queries, int head, int i) const {
+    return static_cast<RowStats<T>*>(data)[space.first_row(queries, head) + i];
+  }
+};
+
+constexpr int kScannedTiles = 8;
+
+struct StatsLaunch : ForwardLaunch {
+  RefinedStats refined;
 };
 
 struct BackwardLaunch : Launch {
-  RowSpace term_space;
-  void* row_terms;  // (stats, delta) pairs
+  RefinedStats refined;  // its space is that of the row terms too
+  void* row_terms;
   GradientSums dq_sums, dk_sums, dv_sums;
   BiasGrid bias;
   int block_heads;  // the query heads that one block of keys serves

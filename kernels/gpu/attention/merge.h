@@ -13,8 +13,8 @@ extern "C" HIPDNN_KERNEL(kHelperThreads,
                          1) void attention_merge(const HIPDNN_GRID_CONSTANT ForwardLaunch launch) {
   const AttentionArgs& args = launch.args;
   const KeySplit& split = launch.split;
-  const u32 runs = split.columns / 4, rows = split.pack * args.seq_len_q;
-  const u32 teams = args.batch * args.heads_q * args.seq_len_q * runs;
+  const u32 runs = split.columns / 4, rows = split.pack * args.tokens_q;
+  const u32 teams = args.stored_batch() * args.heads_q * args.tokens_q * runs;
 
   // Spare teams repeat the last one's work, since shuffles need every lane.
   const u32 wanted = block_index() * (kHelperThreads / split.team) + thread_index() / split.team;
@@ -32,18 +32,21 @@ extern "C" HIPDNN_KERNEL(kHelperThreads,
 
   Real sums[4] = {};
   for (i64 s = member; s < split.splits; s += split.team) {
-    const RowTotal part = totals[s * rows];
+    const RowTotal partial = totals[s * rows];
     const Elements<kReal, 4> output = outputs[s * rows * runs];
-    const Real weight = weight_of(part.max, total.max);
-    total.sum += weight * part.sum;
+    const Real weight = weight_of(partial.max, total.max);
+    total.sum += weight * partial.sum;
     repeat<4>([&](int c) { sums[c] += weight * output.at[c]; });
   }
   total.sum = team_sum(total.sum, split.team);
   repeat<4>([&](int c) { sums[c] = team_sum(sums[c], split.team); });
 
   const u32 flat_head = packed_head * split.pack + row % split.pack;
-  const int head = flat_head % args.heads_q, i = row / split.pack;
-  const Rows queries = Sequence::of<kFeatures>(args, flat_head / args.heads_q).q;
+  const int head = flat_head % args.heads_q;
+  const StoredQuery query =
+      StoredQuery::at<kFeatures>(args, flat_head / args.heads_q, row / split.pack);
+  const Rows& queries = query.queries;
+  const int i = query.index;
   const bool writes = wanted < teams && member == 0;
   const Real normaliser = finish_row(args, queries, head, i, total, writes && run == 0);
   const auto o = output_matrix<Config::o_type>(args.o, args.starts_q, queries, args.seq_len_q, head,

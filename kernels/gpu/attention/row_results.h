@@ -18,6 +18,13 @@ HIPDNN_INLINE Real weight_of(Real score, Real max) {
   return score == hidden_score() ? 0 : exp(score - max);
 }
 
+HIPDNN_INLINE RowTotal with_sink(const AttentionArgs& args, int head, RowTotal keys) {
+  if (!kHas<kSink>) return keys;
+  const Real sink = load_element<Real>(args.sink.data, args.sink.type, head * args.sink.stride[1]);
+  const Real top = max(keys.max, sink);
+  return {top, keys.sum * weight_of(keys.max, top) + weight_of(sink, top)};
+}
+
 // What multiplies every row's weighted mean of V, up to scale_o.
 HIPDNN_INLINE Real output_scale(const AttentionArgs& args) {
   Real scale = args.dropout_scale.as<Real>();
@@ -39,15 +46,9 @@ HIPDNN_INLINE void write_statistic(const AttentionArgs& args, const TensorArg& t
 // Returns the factor that normalises the weights of query i, which is also its largest probability.
 // Of the lanes that share the row, the one that `writes` stores its statistics.
 HIPDNN_INLINE Real finish_row(const AttentionArgs& args, const Rows& queries, int head, int i,
-                              RowTotal total, bool writes) {
-  Real keys_weight = 1;
-  if constexpr (kHas<kSink>) {
-    const Real sink =
-        load_element<Real>(args.sink.data, args.sink.type, head * args.sink.stride[1]);
-    const Real top = max(total.max, sink);
-    keys_weight = weight_of(total.max, top);
-    total = {top, total.sum * keys_weight + weight_of(sink, top)};
-  }
+                              RowTotal keys, bool writes) {
+  RowTotal total = with_sink(args, head, keys);
+  const Real keys_weight = kHas<kSink> ? weight_of(keys.max, total.max) : 1;
   if (i >= queries.length) total = {hidden_score(), 0};
   const bool empty = total.sum == 0;
 

@@ -1,24 +1,21 @@
-// The variants of attention: everything between Q K^T and the softmax, and dropout after it. Both
-// directions use these, and a variant that a kernel lacks compiles to nothing.
+// The score rule and dropout, over a block's tile of scores. Both directions use these.
 #pragma once
 
 #include "common/dropout.h"
+#include "common/score_rule.h"
 #include "gpu/attention/tensors.h"
 
 namespace hipdnn::gpu {
 
-constexpr bool kAdjustsScores = kHas<kBias | kAlibi | kSoftcap>;
-constexpr bool kDrops = kHas<kDropoutGenerator | kDropoutMask>;
+using Rule = ScoreRule<Real, Real, Unsigned<8 * sizeof(Real)>>;
+constexpr bool kDrops = kHas<kDropout>;
 
 HIPDNN_INLINE Real hidden_score() { return -infinity(); }
 
-HIPDNN_INLINE Real score_scale(const AttentionArgs& args) {
-  const Real scale = args.scale.as<Real>();
-  return kHas<kScales> ? scale * args.descale_q.as<Real>() * args.descale_k.as<Real>() : scale;
-}
-
-HIPDNN_INLINE Real alibi_slope(const AttentionArgs& args, int head) {
-  return kHas<kAlibi> ? exp2(Real(alibi_slope_log2(head, args.heads_q))) : 0;
+HIPDNN_INLINE Rule score_rule(const AttentionArgs& args) {
+  Real scale = args.scale.as<Real>();
+  if (kHas<kScales>) scale = scale * args.descale_q.as<Real>() * args.descale_k.as<Real>();
+  return Rule::of(args, kFeatures, scale);
 }
 
 HIPDNN_INLINE bool block_mask_hides(const AttentionArgs& args, int b, int head, int i, int j) {
@@ -90,37 +87,6 @@ struct ScoreTiles {
         reinterpret_cast<u16&>(keep.view()(i + w % 2 * 8, j + w / 2 * 8)) = u16(pair);
       });
     }
-  }
-};
-
-struct Score {
-  Real value;
-  Real derivative;  // by the scaled product
-};
-
-// Turns an element of Q K^T into a score.
-struct ScoreRule {
-  Real scale, softcap, scale_over_softcap;
-
-  static HIPDNN_INLINE ScoreRule of(const AttentionArgs& args) {
-    const Real scale = score_scale(args), softcap = Real(args.softcap);
-    return {scale, softcap, kHas<kSoftcap> ? scale / softcap : 0};
-  }
-
-  // `distance` is that of the score's key from the diagonal.
-  HIPDNN_INLINE Score operator()(Real product, Real bias, Real slope, int distance) const {
-    Score score{product * scale, 1};
-    if constexpr (kHas<kSoftcap>) {
-      const Real squashed = tanh(product * scale_over_softcap);
-      score = {softcap * squashed, 1 - squashed * squashed};
-    }
-    if constexpr (Config::bias_type == DataType::BOOLEAN) {
-      if (bias == 0) score.value = hidden_score();
-    } else if constexpr (kHas<kBias>) {
-      score.value += bias;
-    }
-    if constexpr (kHas<kAlibi>) score.value -= slope * abs(Real(distance));
-    return score;
   }
 };
 

@@ -10,7 +10,7 @@ constexpr u32 kFeatures = Config::features;
 template <u32 kAnyOf>
 constexpr bool kHas = (kFeatures & kAnyOf) != 0;
 
-// Products take kOperand factors and give Real sums.
+// GEMMs take kOperand operands, and have Real accumulators.
 constexpr DataType kOperand = Config::operand_type;
 constexpr DataType kReal = kOperand == DataType::DOUBLE ? DataType::DOUBLE : DataType::FLOAT;
 using Real = Stored<kReal>;
@@ -18,6 +18,20 @@ using Real = Stored<kReal>;
 constexpr int kThreads = Config::warps * kLanes;
 constexpr int kBlockM = Config::block_m, kBlockN = Config::block_n;  // queries, keys
 constexpr int kWidthQk = Config::width_qk, kWidthV = Config::width_v;
+
+// Calls visit(row) with the first row of a block's tile. A packed sequence has no padding, and may
+// be longer than the grid's `tiles`.
+template <int kTileRows, class Visit>
+HIPDNN_INLINE void for_own_tiles(int tile, int tiles, int length, Visit visit) {
+  if constexpr (kHas<kPacked>) {
+    for (int row = tile * kTileRows; row < length; row += tiles * kTileRows) {
+      visit(row);
+      barrier();  // every warp is done with shared memory
+    }
+  } else {
+    visit(tile * kTileRows);
+  }
+}
 
 // The rows of one head of one batch entry. `columns` is its head dim.
 template <DataType kType>
@@ -66,29 +80,29 @@ struct PackedHeads {
   }
 };
 
-// One part of a head's sums, from (row, column) on.
-HIPDNN_INLINE LaneOrderSums sums_at(const GradientSums& sums, const Rows& rows, int head, int part,
+// One split of a head's accumulators, from (row, column) on.
+HIPDNN_INLINE LaneOrderSums sums_at(const GradientSums& sums, const Rows& rows, int head, int split,
                                     int row, int column) {
-  const i64 first = sums.space.first_row(rows, head * sums.parts + part) + row;
+  const i64 first = sums.space.first_row(rows, head * sums.splits + split) + row;
   return {sums.data + first * sums.columns + column, sums.columns, rows.length - row};
 }
 
 // Where a warp's tile lies within its block's, if it has one.
-struct WarpPart {
+struct WarpPlace {
   int row, column;
   bool exists;
 };
 
 // Results leave through shared memory, so that their stores are wide. This overwrites all of it.
 template <int kBlockRows, int kBlockColumns, DataType kType, int kRows, int kColumns>
-HIPDNN_INLINE void write_parts(const Matrix<kType>& to, int row, int column,
-                               const Tile<Real, kRows, kColumns>& own, WarpPart part) {
+HIPDNN_INLINE void write_warp_tiles(const Matrix<kType>& to, int row, int column,
+                                    const Tile<Real, kRows, kColumns>& own, WarpPlace place) {
   using Staging = SharedTile<kType == kOperand ? kOperand : kReal, kBlockRows, kBlockColumns>;
   auto& staging = shared_memory<Staging, Config::shared_bytes>();
   barrier();  // every warp is done with the old contents
-  if (part.exists) {
-    const auto rows = staging.view().template rows_from<kRows>(part.row);
-    store(rows.template columns_from<kColumns>(part.column), own);
+  if (place.exists) {
+    const auto rows = staging.view().template rows_from<kRows>(place.row);
+    store(rows.template columns_from<kColumns>(place.column), own);
   }
   barrier();
   store<kThreads>(to, row, column, staging);
@@ -98,8 +112,8 @@ HIPDNN_INLINE void write_parts(const Matrix<kType>& to, int row, int column,
 template <DataType kType, int kRows, int kColumns>
 HIPDNN_INLINE void write_rows(const Matrix<kType>& to, int row, int column,
                               const Tile<Real, kRows, kColumns>& own) {
-  write_parts<kRows * Config::warps, kColumns>(to, row, column, own,
-                                               {warp_index() * kRows, 0, true});
+  write_warp_tiles<kRows * Config::warps, kColumns>(to, row, column, own,
+                                                    {warp_index() * kRows, 0, true});
 }
 
 }  // namespace hipdnn::gpu

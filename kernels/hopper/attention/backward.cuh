@@ -4,12 +4,12 @@
 //
 // A block owns 128 rows of two tensors and streams blocks of the other two past them:
 //
-//                owns    streams   scores    products             result
+//                owns    streams   scores    GEMMs                result
 //   key pass     K, V    Q, dO     K Q^T     dK += dS^T Q         dK, dV, and dQ if asked
 //   query pass   Q, dO   K, V      Q K^T     dQ += dS K           dQ
 //
 // Either way the scores come out with the owned rows as their rows, ready to be the left operand of
-// the next product without leaving registers. The names below call the first tensor of each pair
+// the next GEMM without leaving registers. The names below call the first tensor of each pair
 // "a" and the second "b".
 //
 // A key pass that also finds dQ does the least arithmetic: both consumers put dS in shared memory,
@@ -22,6 +22,7 @@
 // older.
 #pragma once
 
+#include "hopper/attention/params.h"
 #include "hopper/attention/scores.cuh"
 #include "nvidia/tma.cuh"
 #include "nvidia/work_queue.cuh"
@@ -40,10 +41,11 @@ constexpr int kWidthA = Config::head_dim_qk, kWidthB = Config::head_dim_v;
 
 // The consumers share dQ^T by columns of K if it has two panels, else by queries. A block of dQ
 // sums is ordered [column / 16][query / 8][lane] float4, as the accumulators are.
-constexpr int kDqWidth = dq_sums_width(Config::head_dim_qk);
+constexpr int kDqWidth = Config::dq_width;
 constexpr int kDqQueries = kDqWidth == 128 ? kBlockN : kBlockN / 2;
 static_assert(!kSumsDq || (kWidthA <= 128 && kDqQueries % 8 == 0));
 constexpr int kDsBarrier = 3;
+constexpr bool kHasDerivative = kTraits.has_derivative;
 
 struct Tile {
   Sequence sequence;
@@ -63,19 +65,20 @@ using OwnedA = SharedTile<kBlockM, kWidthA * 2>;
 using OwnedB = SharedTile<kBlockM, kWidthB * 2>;
 using StreamedA = SharedTile<kBlockN, kWidthA * 2>;
 using StreamedB = SharedTile<kBlockN, kWidthB * 2>;
-using BiasTile = SharedTile<kOwnsKeys ? kBlockN : kBlockM, (kOwnsKeys ? kBlockM : kBlockN) * 2>;
 
 struct alignas(16) QueryTerms {
-  float stats[kBlockN], delta[kBlockN];
+  float shift[kBlockN], stats[kBlockN], delta[kBlockN];
 };
 
 struct Shared {
+  using BiasTile = SharedTile<kOwnsKeys ? kBlockN : kBlockM, (kOwnsKeys ? kBlockM : kBlockN) * 2>;
+
   OwnedA owned_a;
   Buffers<OwnedB, kNeedsDs> owned_b;
   StreamedA a[2];
   StreamedB b[Config::stages_b];
-  Buffers<BiasTile, Config::bias_stages> bias;
   Buffers<SharedTile<kBlockN, kBlockM * 2>, kSumsDq ? 2 : 0> ds;  // [query, key]
+  Buffers<BiasTile, Config::bias_stages> bias;
   Buffers<float4[kDqQueries / 8][32], kSumsDq ? 4 * kConsumers : 0> dq;
   Buffers<QueryTerms, kOwnsKeys ? 2 : 0> terms;
   Ring<1> owned_ring;
@@ -93,8 +96,13 @@ class Producer {
 
   HIPDNN_INLINE void run() {
     for_each_work_item(params.schedule, [&](WorkItem item) {
-      const Tile tile = make_tile(item);
-      if (!uses(kPacked) || tile.first_row < tile.owned().length) load_tile(tile);
+      // A packed sequence may have more tiles than were planned.
+      do {
+        const Tile tile = make_tile(item);
+        if (uses(kPacked) && tile.first_row >= tile.owned().length) return;
+        load_tile(tile);
+        item.tile += params.schedule.tiles_per_line;
+      } while (uses(kPacked));
     });
     shared.work.close(tiles);
   }
@@ -165,6 +173,8 @@ class Producer {
       load_rows<2>(shared.a[stage], streamed_a, rows, head, first, a_filled);
       if constexpr (kOwnsKeys) {
         QueryTerms& terms = shared.terms[stage];
+        load_bytes(terms.shift, stats + (params.scratch.shift - params.scratch.stats),
+                   sizeof terms.shift, a_filled);
         load_bytes(terms.stats, stats, sizeof terms.stats, a_filled);
         load_bytes(terms.delta, stats + (params.scratch.delta - params.scratch.stats),
                    sizeof terms.delta, a_filled);
@@ -181,7 +191,7 @@ class Producer {
     if constexpr (Config::bias_stages > 0) {
       Mbarrier& filled = shared.bias_ring.reserve(blocks);
       if (elected()) {
-        filled.arrive_expecting(sizeof(BiasTile));
+        filled.arrive_expecting(sizeof(Shared::BiasTile));
         load_rows<2>(shared.bias[shared.bias_ring.stage(blocks)], params.bias,
                      {batch, 0, args.seq_len_q}, head, query, filled, key);
       }
@@ -205,7 +215,7 @@ class Consumer {
         args(params.args),
         shared(shared),
         consumer(consumer),
-        scale(args.scale.as<float>()) {}
+        rule(Rule::of(args, Config::features, args.scale.as<float>())) {}
 
   HIPDNN_INLINE void run() {
     for (; shared.work.wait(tiles); ++tiles) {
@@ -242,7 +252,7 @@ class Consumer {
 
   HIPDNN_INLINE void begin_head(const Tile& tile, int head) {
     head_q = head;
-    if (uses(kAlibi)) slope = exp2f(alibi_slope_log2(head, args.heads_q));
+    slope = rule.slope(args, tile.sequence.q.batch, head);
     if (uses(kDropoutGenerator)) dropout = DropoutStream::of(args, tile.sequence.q.batch, head);
     const i64 first_row = params.scratch.first_row(args, tile.sequence.q, head);
     if constexpr (kSumsDq) {
@@ -256,13 +266,14 @@ class Consumer {
       for (int row = 0; row < 2; ++row) {
         const int query = rows_of(tile).index[row];
         const bool exists = query < tile.sequence.q.length;
+        row_shift[row] = exists ? params.scratch.shift[first_row + query] : 0;
         row_stats[row] = exists ? params.scratch.stats[first_row + query] : infinity();
         row_delta[row] = exists ? params.scratch.delta[first_row + query] : 0;
       }
     }
   }
 
-  // Calls visit(value, element, term) with the stats or delta of each score's query.
+  // Calls visit(value, element, term) with one of the QueryTerms of each score's query.
   template <class Visit>
   static HIPDNN_INLINE void each_with_term(Scores& scores, const float* by_column,
                                            const float (&by_row)[2], Visit visit) {
@@ -281,7 +292,7 @@ class Consumer {
     const StreamedA& a = shared.a[shared.a_ring.stage(blocks)];
     const StreamedB& b = shared.b[shared.b_ring.stage(blocks)];
     const QueryTerms* terms = &shared.terms[shared.a_ring.stage(blocks)];
-    Scores s, dp, cap_slope;
+    Scores s, dp, derivatives;
     Fragments<kBlockN / 16> p, ds;
     DropoutMask<kOwnsKeys, kBlockN> mask;
 
@@ -291,8 +302,10 @@ class Consumer {
     if constexpr (kNeedsDs)
       start_product<kType, kStepsB>(dp, shared.owned_b[0].rows(consumer * 64), b.rows(), false);
     if constexpr (uses(kDropoutGenerator)) mask.draw(dropout, rows_of(tile), column);
+    const bool shifts = has_shifts(*terms);
     wait_products<kNeedsDs>(s);
-    find_probabilities(s, cap_slope, tile, column, terms->stats);
+    if constexpr (uses(kBias) && Config::finds_dq) make_keys_finite(s);
+    find_probabilities(s, derivatives, tile, column, *terms, shifts);
 
     if constexpr (kNeedsDs) {
       s.pin();
@@ -307,7 +320,7 @@ class Consumer {
         } else {
           value = probability * (value - delta);
         }
-        if (uses(kSoftcap)) value *= cap_slope.at[element];
+        if (kHasDerivative) value *= derivatives.at[element];
       });
       to_fragments<kType>(ds, dp);
     }
@@ -332,27 +345,52 @@ class Consumer {
     started = true;
   }
 
-  // Turns scores into probabilities.
-  HIPDNN_INLINE void find_probabilities(Scores& s, Scores& cap_slope, const Tile& tile, int column,
-                                        const float* column_stats) {
-    if constexpr (kScoresAreLogits) {
-      scale_scores(s, scale, float(args.softcap),
-                   [&](int element, float t) { cap_slope.at[element] = 1 - t * t; });
+  // A key that the bias hides has a dS of 0, but 0 times NaN in K would still spoil dQ. Such a key
+  // shows in all its scores, and each warp that sees one makes the whole tile of K finite. That
+  // changes nothing for a query that sees the key: its stats are NaN, or its weight for it is 0.
+  HIPDNN_INLINE void make_keys_finite(Scores& s) {
+    float sum = 0;
+    s.each([&](float score, int element) {
+      if (kOwnsKeys ? s.column_of(element) == 0 : s.row_of(element) == 0) sum += score;
+    });
+    if (__all_sync(kAllLanes, sum - sum == 0)) return;
+    constexpr u16 kInfinite = kType == DataType::HALF ? 0x7c00 : 0x7f80;
+    u16* keys = reinterpret_cast<u16*>(kOwnsKeys ? shared.owned_a.panel[0]
+                                                 : shared.a[shared.a_ring.stage(blocks)].panel[0]);
+#pragma unroll 1
+    for (int i = lane_index(); i < (kOwnsKeys ? sizeof(OwnedA) : sizeof(StreamedA)) / 2; i += 32) {
+      if (const u16 key = keys[i]; (key & kInfinite) == kInfinite)
+        keys[i] = (key & 0x7fff) == kInfinite ? key - 1 : 0;
     }
-    if constexpr (Config::bias_stages > 0) {
-      shared.bias_ring.wait(blocks);
-      add_shared_bias<kOwnsKeys>(s, shared.bias[shared.bias_ring.stage(blocks)], consumer * 64);
-      s.pin();
-      shared.bias_ring.release(blocks);
-    } else if constexpr (uses(kBias)) {
-      add_global_bias<kOwnsKeys>(s, args, tile.sequence.q.batch, rows_of(tile), column);
-    }
-    if constexpr (uses(kAlibi))
-      add_alibi<kOwnsKeys>(s, {slope, slope}, tile.sequence.diagonal, rows_of(tile), column);
+    fence_async_shared();
+    __syncwarp();
+  }
 
-    const float to_log2 = kScoresAreLogits ? kLog2E : scale * kLog2E;
-    each_with_term(s, column_stats, row_stats, [&](float& score, int, float stats) {
-      score = fast_exp2(uses(kBias) ? (score - stats) * to_log2 : fmaf(score, to_log2, -stats));
+  // Whether any of the warp's queries has a shift.
+  HIPDNN_INLINE bool has_shifts(const QueryTerms& terms) const {
+    if (!kOwnsKeys) return __any_sync(kAllLanes, row_shift[0] != 0 || row_shift[1] != 0);
+    return __float_as_int(terms.shift[0]) != 0;
+  }
+
+  // Turns scores into probabilities.
+  HIPDNN_INLINE void find_probabilities(Scores& s, Scores& derivatives, const Tile& tile,
+                                        int column, const QueryTerms& terms, bool shifts) {
+    const auto to_logits = [&] {
+      const ScorePlace place{tile.sequence,  rows_of(tile), column,
+                             {slope, slope}, blocks,        consumer * 64};
+      apply_rule<kOwnsKeys>(s, args, rule, shared, place,
+                            [&](int element, float value) { derivatives.at[element] = value; });
+    };
+    if (kScoresAreLogits) to_logits();
+    float to_log2 = kScoresAreLogits ? kLog2E : rule.scale * kLog2E;
+    if (shifts) {
+      if (!kScoresAreLogits) to_logits();
+      to_log2 = kLog2E;
+      each_with_term(s, terms.shift, row_shift,
+                     [](float& score, int, float shift) { score -= shift; });
+    }
+    each_with_term(s, terms.stats, row_stats, [&](float& score, int, float stats) {
+      score = fast_exp2(fmaf(score, to_log2, -stats));
     });
     if (column < unmasked.begin || column + kBlockN > unmasked.end) {
       hide_scores<kOwnsKeys>(s, tile.sequence, rows_of(tile), column, 0);
@@ -405,7 +443,8 @@ class Consumer {
       };
       if constexpr (kFindsDa)
         write_row<kType>(
-            da, row, output(kOwnsKeys ? args.dk : args.dq, Config::head_dim_qk, factor * scale));
+            da, row,
+            output(kOwnsKeys ? args.dk : args.dq, Config::head_dim_qk, factor * rule.scale));
       if constexpr (kFindsDb)
         write_row<kType>(db, row, output(args.dv, Config::head_dim_v, factor));
     }
@@ -415,15 +454,15 @@ class Consumer {
   const AttentionArgs& args;
   Shared& shared;
   const int consumer;
-  const float scale;
+  const Rule rule;
   u32 tiles = 0, blocks = 0;  // done so far
 
   Range unmasked;  // the columns that all of this consumer's rows meet
   int head_q;
   float slope;
   DropoutStream dropout;
-  float row_stats[2], row_delta[2];  // query pass
-  float* dq_sums;                    // this warp's share of the head's first block
+  float row_shift[2], row_stats[2], row_delta[2];  // query pass
+  float* dq_sums;                                  // this warp's share of the head's first block
 
   Accumulator<kWidthA> da;
   Accumulator<kWidthB> db;
@@ -449,14 +488,8 @@ extern "C" __global__ void __launch_bounds__(128 * (kConsumers + 1), 1)
   __syncthreads();
   wait_for_previous_kernel();
 
-  const int warp = uniform(threadIdx.x / 32);
-  if (warp < 4) {
-    become_producer<kConsumers>();
-    if (warp == 0) Producer(params, shared).run();
-  } else {
-    become_consumer<kConsumers>();
-    Consumer(params, shared, warp / 4 - 1).run();
-  }
+  take_roles<kConsumers>([&] { Producer(params, shared).run(); },
+                         [&](int index) { Consumer(params, shared, index).run(); });
 }
 
 }  // namespace hipdnn::hopper

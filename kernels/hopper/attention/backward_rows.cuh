@@ -7,7 +7,7 @@
 
 namespace hipdnn::hopper {
 
-constexpr int kDqWidth = dq_sums_width(Config::head_dim_qk);
+constexpr int kDqWidth = Config::dq_width;
 
 struct QueryBlock {
   Rows queries;
@@ -24,6 +24,17 @@ struct QueryBlock {
     scratch_row = params.scratch.first_row(args, queries, head) + first;
   }
 
+  // Calls visit(block). A packed sequence may have more blocks than were planned.
+  template <class Visit>
+  HIPDNN_INLINE void and_those_past_the_plan(const BackwardRowsParams& params, Visit visit) {
+    const int step = round_up(params.args.seq_len_q, params.scratch.block);
+    do {
+      visit(*this);
+      first += step;
+      scratch_row += step;
+    } while (first < queries.length);
+  }
+
   HIPDNN_INLINE i64 offset(const TensorArg& tensor, int row) const {
     return queries.offset<kPacked>(tensor, head) + (first + row) * tensor.stride[2];
   }
@@ -38,10 +49,8 @@ HIPDNN_INLINE float dot(u32 a, u32 b) {
 }
 
 // Fills the QueryScratch. Four lanes to a query.
-extern "C" __global__ void hipdnn_hopper_attention_prepare(
-    const __grid_constant__ BackwardRowsParams params) {
+HIPDNN_INLINE void prepare(const BackwardRowsParams& params, const QueryBlock& block) {
   const AttentionArgs& args = params.args;
-  const QueryBlock block(params);
   if (block.first >= block.queries.length) return;
 
   const int row = threadIdx.x / 4;
@@ -65,6 +74,7 @@ extern "C" __global__ void hipdnn_hopper_attention_prepare(
     for (int i = 0; i < kDqWidth / 16; ++i) sums[i * blockDim.x + threadIdx.x] = {};
   }
   delta = row_sum(delta);
+  const bool has_shifts = __syncthreads_or(is_coarse(stats, Config::type));
   if (threadIdx.x % 4 != 0) return;
 
   const float kept = __fdividef(1, args.dropout_scale.as<float>());
@@ -74,18 +84,28 @@ extern "C" __global__ void hipdnn_hopper_attention_prepare(
     delta -= kept * load_element<float>(args.d_stats.data, args.d_stats.type,
                                         block.offset(args.d_stats, row));
   }
-  // Huge stats have lost their last bits. Erring upwards keeps every weight finite.
-  stats *= params.stats_unit;
-  if (params.stats_unit != 1 && fabsf(stats) > 0x1p20f) stats += fabsf(stats) * 0x1p-21f;
-  params.scratch.stats[block.scratch_row + row] = sees_keys ? stats : infinity();
+  RowStats<float> split{0, sees_keys ? stats : infinity()};
+  if (is_coarse(stats, Config::type)) {
+    wait_for_previous_kernel();  // gpu/attention/backward_stats.h
+    split = params.refined.at<float>(block.queries, block.head, block.first + row);
+  }
+  params.scratch.shift[block.scratch_row + row] =
+      has_shifts && split.shift == 0 ? -0.f : split.shift;
+  params.scratch.stats[block.scratch_row + row] = split.rest * kLog2E;
   params.scratch.delta[block.scratch_row + row] = sees_keys ? delta : 0;
 }
 
-// Scales the dQ sums and writes them as dQ. One warp to eight queries.
-extern "C" __global__ void hipdnn_hopper_attention_finish_dq(
+extern "C" __global__ void hipdnn_hopper_attention_prepare(
     const __grid_constant__ BackwardRowsParams params) {
+  QueryBlock(params).and_those_past_the_plan(
+      params, [&](const QueryBlock& block) { prepare(params, block); });
+  if (blockIdx.x == gridDim.x - 1)
+    wait_for_previous_kernel();  // so that it ends before this one does
+}
+
+// Scales the dQ sums and writes them as dQ. One warp to eight queries.
+HIPDNN_INLINE void finish_dq(const BackwardRowsParams& params, const QueryBlock& block) {
   const AttentionArgs& args = params.args;
-  const QueryBlock block(params);
   const int row = threadIdx.x / 4, query = block.first + row;
   const bool summed = block.first < block.queries.length, exists = query < block.queries.length;
   const bool written = query < rows_written(args.dq, args.starts_q, block.queries, args.seq_len_q);
@@ -118,6 +138,12 @@ extern "C" __global__ void hipdnn_hopper_attention_finish_dq(
   }
 }
 
+extern "C" __global__ void hipdnn_hopper_attention_finish_dq(
+    const __grid_constant__ BackwardRowsParams params) {
+  QueryBlock(params).and_those_past_the_plan(
+      params, [&](const QueryBlock& block) { finish_dq(params, block); });
+}
+
 // dSink = -sum of exp(sink - stats) delta over a head's queries. One block of 1,024 to a head.
 extern "C" __global__ void hipdnn_hopper_attention_dsink(
     const __grid_constant__ BackwardRowsParams params) {
@@ -130,8 +156,9 @@ extern "C" __global__ void hipdnn_hopper_attention_dsink(
     const Rows queries = Sequence::of<kLengths | kPacked>(args, b).q;
     const i64 first = params.scratch.first_row(args, queries, head);
     for (int i = threadIdx.x; i < queries.length; i += blockDim.x) {
-      sum -= __expf(sink - params.scratch.stats[first + i] / params.stats_unit) *
-             params.scratch.delta[first + i];
+      const QueryScratch& terms = params.scratch;
+      sum -= fast_exp2((sink - terms.shift[first + i]) * kLog2E - terms.stats[first + i]) *
+             terms.delta[first + i];
     }
   }
   auto warp_sum = [](float value) {

@@ -1,6 +1,7 @@
-// FP8 products keep only 13 bits of a sum, and round each term towards zero. Over a long row, terms
-// of one sign would shrink and in the end vanish: by a fifth at 16,384 keys. So an accumulator is
-// emptied from time to time into float32 sums in memory, for which registers have no room.
+// FP8 tensor cores keep only 13 bits of an accumulator, and round each term towards zero. Over a
+// long row, terms of one sign would shrink and in the end vanish: by a fifth at 16,384 keys. So an
+// accumulator is emptied from time to time into float32 sums in memory, for which registers have no
+// room.
 #pragma once
 
 #include "hopper/wgmma.cuh"

@@ -7,14 +7,17 @@
 // Overlap. In each step a consumer starts S = Q K^T for one block and O += P V for the block
 // before, then does the softmax of S while that and the others' products run. Steps run on across
 // tiles: the first step of a tile carries the last product of the one before, and writes its
-// output. Consumers take turns to start their products, so the matrix units always have one's work.
+// output. Consumers take turns to start their products, so the tensor cores always have one's work.
 //
 // Most of a long row's blocks need no mask and neither open nor close a tile. They take a quick
 // step with nothing else in it: while a product runs, other instructions issue only about once in
 // four cycles, so with FP8 or narrow heads every one saved there shows in the time.
 //
+// FP8. Q K^T is an FP8 GEMM. P V is a HALF one, since FP8 tensor cores drop the small terms of a
+// sum, unless the knob `approximate` is on.
+//
 // Shared memory. Q for each consumer, and a ring each of K, V and bias blocks. O needs none, but
-// for the sums that FP8 carries.
+// for what an FP8 P V carries.
 //
 // Barriers. Every buffer is a Ring. Its items are numbered by the step that uses them, counting
 // through all of a block's tiles, so V's item n holds the keys of K's item n - 1. With
@@ -27,14 +30,14 @@
 namespace hipdnn::hopper {
 
 constexpr int kDepthSteps = (Config::head_dim_qk * kElementBytes + 31) / 32;
-constexpr int kKeySteps = kBlockN * kElementBytes / 32;
+constexpr int kKeySteps = kBlockN * bits_of(kValueType) / 256;
 constexpr int kSignBarrier = 1 + kConsumers;
 
-// FP8 sums are carried every 2,048 keys or so. Equal terms then lose 3%, about as much as rounding
-// the weights adds. Twice as often they would lose 1.2%, and an H100 would take 5% longer.
+// An FP8 accumulator of O is carried every 2,048 keys or so. Equal terms then lose 3%, about as
+// much as rounding the weights adds. Twice as often they would lose 1.2%, and an H100 would take 5%
+// longer.
 constexpr int kCarryBlocks = 2048 / kBlockN;
-static_assert(!Config::quick_steps ||
-              !uses(kBias | kAlibi | kSoftcap | kBlockMask | kDropoutGenerator | kAmax));
+static_assert(!Config::quick_steps || !(kScoresAreLogits || uses(kBlockMask | kDropout | kAmax)));
 
 class Consumer {
  public:
@@ -42,8 +45,8 @@ class Consumer {
       : params(params),
         args(params.args),
         shared(shared),
-        row_group(consumer / kSharers),
-        share(consumer % kSharers),
+        row_group(consumer / kColumnSplits),
+        column_split(consumer % kColumnSplits),
         turns(consumer) {
     scale = args.scale.as<float>();
     if (uses(kDropoutGenerator)) value_scale = args.dropout_scale.as<float>();
@@ -82,6 +85,8 @@ class Consumer {
  private:
   using Scores = Accumulator<kBlockN>;
 
+  HIPDNN_INLINE Rule rule() const { return Rule::of(args, Config::features, scale); }
+
   // A row that no (query, head) pair fills gets a query past every end.
   HIPDNN_INLINE LaneRows rows_of(const Tile& tile) const {
     LaneRows rows;
@@ -106,10 +111,10 @@ class Consumer {
     unmasked = tile.sequence.keys_seen_by<Config::features>(first + params.queries_per_consumer - 1,
                                                             first);
     unmasked = {uniform(unmasked.begin), uniform(lesser(unmasked.end, end))};
-    if constexpr (uses(kAlibi)) {
+    if constexpr (kScoresAreLogits) {
       const LaneRows rows = rows_of(tile);
       for (int row = 0; row < 2; ++row)
-        slope[row] = exp2f(alibi_slope_log2(rows.head[row], args.heads_q));
+        slope[row] = rule().slope(args, tile.sequence.q.batch, rows.head[row]);
     }
     if constexpr (uses(kDropoutGenerator))
       dropout = DropoutStream::of(args, tile.sequence.q.batch, tile.head);
@@ -126,11 +131,12 @@ class Consumer {
   HIPDNN_INLINE void apply_sign_of_scale(QueryTile& queries) const {
     u32* words = reinterpret_cast<u32*>(&queries);
 #pragma unroll 1
-    for (u32 i = share * 128 + threadIdx.x % 128; i < sizeof queries / 4; i += kSharers * 128) {
+    for (u32 i = column_split * 128 + threadIdx.x % 128; i < sizeof queries / 4;
+         i += kColumnSplits * 128) {
       words[i] = scale == 0 ? 0 : words[i] ^ (is_fp8(kType) ? 0x80808080 : 0x80008000);
     }
     fence_async_shared();
-    barrier_sync(kSignBarrier + row_group, kSharers * 128);
+    barrier_sync(kSignBarrier + row_group, kColumnSplits * 128);
   }
 
   HIPDNN_INLINE void start_scores_product(Scores& s) {
@@ -139,14 +145,13 @@ class Consumer {
                                       shared.k[shared.k_ring.stage(blocks)].rows(), false);
   }
 
-  template <bool kTransposed>
-  HIPDNN_INLINE void start_values_product(const ValuesOf<kTransposed> (&buffers)[Config::stages],
-                                          bool adds) {
-    const auto& values = buffers[shared.v_ring.stage(blocks)];
-    if constexpr (kTransposed) {
-      start_product<kType, kKeySteps>(o, p, values.rows(), adds);
+  template <class Buffer>
+  HIPDNN_INLINE void start_values_product(const Buffer (&buffers)[Config::stages], bool adds) {
+    const Buffer& values = buffers[shared.v_ring.stage(blocks)];
+    if constexpr (is_fp8(kValueType)) {
+      start_product<kValueType, kKeySteps>(o, p, values.rows(), adds);
     } else {
-      start_product<kType, kKeySteps>(o, p, values.columns(share * kWidthO / 64), adds);
+      start_product<kValueType, kKeySteps>(o, p, values.columns(column_split * kWidthO / 64), adds);
     }
   }
 
@@ -164,7 +169,7 @@ class Consumer {
   HIPDNN_INLINE void take_quick_steps() {
     if (uses(kLeftBound) && key < unmasked.begin) return;
     int count = (lesser(unmasked.end, end - 1) - key) / kBlockN;
-    if (is_fp8(kType)) count = lesser(count, blocks_before_carry());
+    if (is_fp8(kValueType)) count = lesser(count, blocks_before_carry());
     if (count <= 0) return;
     key += count * kBlockN;
     softmax.prepare_guesses();
@@ -189,9 +194,10 @@ class Consumer {
     }
     wait_products<0>(o, p, s);
     shared.ring_of_values().release(blocks);
-    if constexpr (Config::rough_weights) {
+    if constexpr (Config::approximates_exp) {
       u32 exponents[kBlockN / 4];
-      if (softmax.try_rough_exponents(s, exponents)) return softmax.rough_weights(exponents, p);
+      if (softmax.try_fixed_point_exponents(s, exponents))
+        return softmax.approximate_weights(exponents, p);
     } else {
       if (softmax.try_weights(s, p)) return;
     }
@@ -200,7 +206,7 @@ class Consumer {
     softmax.raise_reference(s, correction);
     softmax.exponentiate(s);
     softmax.prepare_guesses();
-    to_fragments<kType>(p, s);
+    to_fragments<kValueType>(p, s);
     scale_output(correction);
     o.pin();
   }
@@ -237,7 +243,7 @@ class Consumer {
 
     wait_products<0>(o, p);
     shared.ring_of_values().release(blocks);
-    to_fragments<kType>(p, s);
+    to_fragments<kValueType>(p, s);
     if (opens_tile) {
       if (tiles > 1) write_output(tiles - 2);
     } else if (corrects) {
@@ -262,7 +268,7 @@ class Consumer {
   }
 
   HIPDNN_INLINE bool carry_if_due() {
-    if (!is_fp8(kType) || key >= end || blocks_before_carry() > 0) return false;
+    if (!is_fp8(kValueType) || key >= end || blocks_before_carry() > 0) return false;
     if (has_carried) carried().add_to(o);
     carried().store(o);
     has_carried = true;
@@ -276,18 +282,11 @@ class Consumer {
   }
 
   HIPDNN_INLINE void adjust_scores(Scores& s, const Tile& tile) {
-    if constexpr (kScoresAreLogits) scale_scores(s, scale, float(args.softcap), [](int, float) {});
-    if constexpr (Config::bias_stages > 0) {
-      shared.bias_ring.wait(blocks);
-      add_shared_bias<false>(s, shared.bias[shared.bias_ring.stage(blocks)], row_group * 64);
-      s.pin();
-      shared.bias_ring.release(blocks);
-    } else if constexpr (uses(kBias)) {
-      add_global_bias<false>(s, args, tile.sequence.q.batch, rows_of(tile), key);
+    if constexpr (kScoresAreLogits) {
+      const ScorePlace place{tile.sequence,        rows_of(tile), key,
+                             {slope[0], slope[1]}, blocks,        row_group * 64};
+      apply_rule<false>(s, args, rule(), shared, place, [](int, float) {});
     }
-    if constexpr (uses(kAlibi))
-      add_alibi<false>(s, slope, tile.sequence.diagonal, rows_of(tile), key);
-
     if (key + kBlockN > unmasked.end || (uses(kLeftBound) && key < unmasked.begin)) {
       Sequence sequence = tile.sequence;
       sequence.kv.length = end;
@@ -305,8 +304,9 @@ class Consumer {
     HIPDNN_UNROLL
     for (int row = 0; row < 2; ++row) {
       const int query = rows.index[row], head = rows.head[row];
-      const i64 place = (i64(queries.batch) * args.heads_q + tile.head) * args.seq_len_q +
-                        i64(query) * params.packed_heads + (head - tile.head);
+      const i64 line = (uses(kPacked) ? 0 : i64(queries.batch) * args.heads_q) + tile.head;
+      const i64 token = (uses(kPacked) ? queries.start : 0) + query;
+      const i64 place = line * args.tokens_q + token * params.packed_heads + (head - tile.head);
       visit(row,
             tile.split >= 0
                 ? (tile.split * params.split_rows + place - params.first_split_row) * width
@@ -319,7 +319,7 @@ class Consumer {
   HIPDNN_INLINE void write_stats(u32 number) {
     const Tile& tile = shared.work[number];
     const LaneRows rows = rows_of(tile);
-    float stats[2];
+    RowSum sums[2];
     HIPDNN_UNROLL
     for (int row = 0; row < 2; ++row) {
       float sink = -infinity();
@@ -328,16 +328,22 @@ class Consumer {
                                    rows.head[row] * args.sink.stride[1]);
       OnlineSoftmax::Total total = softmax.total(row, sink);
 
-      if (uses(kLengths) && rows.index[row] >= tile.sequence.q.length) total = {-infinity(), 0};
-      stats[row] = total.stats;
+      if (uses(kLengths) && rows.index[row] >= tile.sequence.q.length)
+        total = {{-infinity(), 0}, 0};
+      sums[row] = total.denominator;
       factor[row] = total.factor * value_scale;
       if (uses(kAmax) && rows.index[row] < tile.sequence.q.length)
         largest_weight = fmaxf(largest_weight, total.factor);
     }
-    float* data = tile.split >= 0 ? params.partial_stats : static_cast<float*>(args.stats.data);
-    if (!data || share != 0) return;
+    if ((tile.split < 0 && !args.stats.data) || column_split != 0) return;
     each_output_row(tile, args.stats, 1, [&](int row, i64 offset, bool written) {
-      if (written && lane_index() % 4 == 0) __stwb(data + offset, stats[row]);
+      if (!written || lane_index() % 4 != 0) return;
+      const auto [logit, sum] = sums[row];
+      if (tile.split >= 0) {
+        __stwb(reinterpret_cast<float2*>(params.partial_sums) + offset, {logit, sum});
+      } else {
+        __stwb(static_cast<float*>(args.stats.data) + offset, logit + __logf(sum));
+      }
     });
   }
 
@@ -346,8 +352,8 @@ class Consumer {
     has_carried = false;
     const Tile& tile = shared.work[number];
     each_output_row(tile, args.o, Config::head_dim_v, [&](int row, i64 offset, bool written) {
-      const int columns = written ? Config::head_dim_v - share * kWidthO : 0;
-      offset += share * kWidthO;
+      const int columns = written ? Config::head_dim_v - column_split * kWidthO : 0;
+      offset += column_split * kWidthO;
       if (tile.split >= 0) {
         write_row<DataType::FLOAT>(
             o, row, {params.partial_o + offset, columns, factor[row] * output_scale});
@@ -374,9 +380,10 @@ class Consumer {
   const ForwardParams& params;
   const AttentionArgs& args;
   Shared& shared;
-  const int row_group, share;
-  // Rough weights leave the matrix units so little to hide that waiting for a turn only delays.
-  const Turns<Config::rough_weights ? 1 : kConsumers> turns;
+  const int row_group, column_split;
+  // Approximate exponentials leave the tensor cores so little to hide that waiting for a turn only
+  // delays.
+  const Turns<Config::approximates_exp ? 1 : kConsumers> turns;
   float scale, value_scale = 1, output_scale = 1;
   float largest_weight = 0, largest_output = 0;
   u32 tiles = 0;   // opened so far
@@ -402,8 +409,8 @@ extern "C" __global__ void __launch_bounds__(128 * (kConsumers + 1), 1)
   if (threadIdx.x == 0) {
     prefetch_map(params.q);
     prefetch_map(params.k);
-    if (!is_fp8(kType)) prefetch_map(params.v);
-    for (auto& ring : shared.q_ring) ring.init(4 * kSharers);
+    if (!is_fp8(kValueType)) prefetch_map(params.v);
+    for (auto& ring : shared.q_ring) ring.init(4 * kColumnSplits);
     shared.k_ring.init(4 * kConsumers, kOneRing ? 2 : 1);
     shared.v_ring.init(4 * kConsumers);
     shared.bias_ring.init(4 * kConsumers);
@@ -414,14 +421,8 @@ extern "C" __global__ void __launch_bounds__(128 * (kConsumers + 1), 1)
   __syncthreads();
   let_next_kernel_start();
 
-  const int warp = uniform(threadIdx.x / 32);
-  if (warp < 4) {
-    become_producer<kConsumers>();
-    if (warp == 0) Producer(params, shared).run();
-  } else {
-    become_consumer<kConsumers>();
-    Consumer(params, shared, warp / 4 - 1).run();
-  }
+  take_roles<kConsumers>([&] { Producer(params, shared).run(); },
+                         [&](int index) { Consumer(params, shared, index).run(); });
 }
 
 }  // namespace hipdnn::hopper

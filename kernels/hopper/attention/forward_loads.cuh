@@ -1,18 +1,20 @@
-// The producer's side of attention_forward.cuh: what a tile is, what shared memory holds, and the
+// The producer's side of forward.cuh: what a tile is, what shared memory holds, and the
 // loads that fill it.
 #pragma once
 
+#include "gpu/numbers.h"
 #include "hopper/attention/carried_sums.cuh"
+#include "hopper/attention/params.h"
 #include "hopper/attention/scores.cuh"
 #include "nvidia/tma.cuh"
 #include "nvidia/work_queue.cuh"
 
 namespace hipdnn::hopper {
 
-constexpr DataType kType = Config::type;
+constexpr DataType kType = Config::type, kValueType = Config::value_type;  // of Q K^T, and of P V
 constexpr int kElementBytes = bits_of(kType) / 8;
 constexpr int kConsumers = Config::consumers, kBlockN = Config::block_n;
-constexpr int kSharers = Config::sharers, kRowGroups = kConsumers / kSharers;
+constexpr int kColumnSplits = Config::column_splits, kRowGroups = kConsumers / kColumnSplits;
 constexpr int kWidthO = Config::width_o;  // one consumer's columns, padded
 constexpr bool kOneRing = Config::one_ring;
 
@@ -47,16 +49,13 @@ struct Tile {
 
 using QueryTile = SharedTile<64, Config::head_dim_qk * kElementBytes>;
 using KeyTile = SharedTile<kBlockN, Config::head_dim_qk * kElementBytes>;
-using BiasTile = SharedTile<64 * kRowGroups, kBlockN * 2>;
-
 // FP8 values come transposed.
-template <bool kTransposed>
-struct ValuesOf : SharedTile<kBlockN, kWidthO * kSharers * 2> {};
-template <>
-struct ValuesOf<true> : StripedTile<kWidthO, kBlockN> {};
-using ValueTile = ValuesOf<is_fp8(kType)>;
+using ValueTile = gpu::Choose<is_fp8(kValueType), StripedTile<kWidthO, kBlockN>,
+                              SharedTile<kBlockN, kWidthO * kColumnSplits * 2>>;
 
 struct Shared {
+  using BiasTile = SharedTile<64 * kRowGroups, kBlockN * 2>;
+
   QueryTile q[kRowGroups][Config::query_stages];
   KeyTile k[Config::stages];
   ValueTile v[Config::stages];
@@ -78,8 +77,13 @@ class Producer {
 
   HIPDNN_INLINE void run() {
     for_each_work_item(params.schedule, [&](WorkItem item) {
-      const Tile tile = make_tile(item);
-      if (tile.first_query < tile.queries_written(args)) load_tile(tile);
+      // A packed sequence may have more tiles than were planned.
+      do {
+        const Tile tile = make_tile(item);
+        if (tile.first_query >= tile.queries_written(args)) return;
+        load_tile(tile);
+        item.tile += params.schedule.tiles_per_line;
+      } while (uses(kPacked));
     });
     shared.work.close(tiles);
     load_pending_values(shared.v);
@@ -124,44 +128,16 @@ class Producer {
     }
     int key = tile.keys.begin;
     do {
-      load_block(shared.k, shared.k_ring, params.k, {rows, head_k, key}, args.page_table_k,
-                 args.paging_k, params.page_rows_k);
+      load_block<kElementBytes>(shared.k, shared.k_ring, params.k, {rows, head_k, key},
+                                args.page_table_k, args.paging_k, params.page_rows_k);
       load_pending_values(shared.v);
       if (key == tile.keys.begin) load_queries(tile);
       load_bias(tile, key);
       pending_values = {rows, head_v, key};
       ++blocks;
       key = tile.kept_from(args, key + kBlockN);
-      if (is_fp8(kType) && kOneRing) key = load_fp8_blocks({rows, head_k, key});
     } while (key < rows.length);
     ++tiles;
-  }
-
-  // Loads the rest of a tile, and gives the key after it. This takes a third of the instructions of
-  // the loop above, and under FP8 products every instruction delays a consumer.
-  HIPDNN_INLINE int load_fp8_blocks(Block keys) {
-    if (blocks == 1) wait_for_previous_kernel();
-    const u8* strips = strips_of(pending_values);
-#pragma unroll 1
-    for (; keys.first < keys.rows.length;
-         keys.first += kBlockN, strips += sizeof(ValueTile), ++blocks) {
-      const u32 stage = shared.k_ring.stage(blocks);
-      Mbarrier& filled = shared.k_ring.reserve(blocks);
-      if (elected()) {
-        filled.arrive_expecting(sizeof(KeyTile));
-        load_rows<1, false>(shared.k[stage], params.k, keys.rows, keys.head, keys.first, filled);
-        filled.arrive_expecting(sizeof(ValueTile));
-        load_bytes(&shared.v[stage], strips, sizeof(ValueTile), filled);
-      }
-      __syncwarp();
-    }
-    pending_values.first = keys.first - kBlockN;
-    return keys.first;
-  }
-
-  HIPDNN_INLINE const u8* strips_of(const Block& block) const {
-    const i64 line = i64(block.rows.batch) * args.heads_v + block.head;
-    return params.value_strips + (line * params.padded_keys + block.first) * kWidthO;
   }
 
   HIPDNN_INLINE void load_queries(const Tile& tile) {
@@ -182,33 +158,35 @@ class Producer {
       Mbarrier& filled = shared.bias_ring.reserve(blocks);
       if (elected()) {
         const Rows rows{tile.sequence.q.batch, 0, args.seq_len_q};
-        filled.arrive_expecting(sizeof(BiasTile));
+        filled.arrive_expecting(sizeof(Shared::BiasTile));
         load_rows<2>(shared.bias[shared.bias_ring.stage(blocks)], params.bias, rows, tile.head,
                      tile.first_query, filled, key);
       }
     }
   }
 
-  template <bool kTransposed>
-  HIPDNN_INLINE void load_pending_values(ValuesOf<kTransposed> (&buffers)[Config::stages]) {
+  template <class Buffer>
+  HIPDNN_INLINE void load_pending_values(Buffer (&buffers)[Config::stages]) {
     auto& ring = shared.ring_of_values();
     const Block& block = pending_values;
+    if (is_fp8(kType) && blocks == 1) wait_for_previous_kernel();  // which converts V
     if (blocks == 0) {
       if (elected()) ring.filled[0].arrive();
-    } else if constexpr (kTransposed) {
-      if (blocks == 1) wait_for_previous_kernel();  // which transposes V
+    } else if constexpr (is_fp8(kValueType)) {
+      const i64 line = i64(block.rows.batch) * args.heads_v + block.head;
+      const u8* strips = params.value_strips + (line * params.padded_keys + block.first) * kWidthO;
       Mbarrier& filled = ring.reserve(blocks);
       if (elected()) {
-        filled.arrive_expecting(sizeof(ValueTile));
-        load_bytes(&buffers[ring.stage(blocks)], strips_of(block), sizeof(ValueTile), filled);
+        filled.arrive_expecting(sizeof(Buffer));
+        load_bytes(&buffers[ring.stage(blocks)], strips, sizeof(Buffer), filled);
       }
     } else {
-      load_block(buffers, ring, params.v, block, args.page_table_v, args.paging_v,
-                 params.page_rows_v);
+      load_block<2>(buffers, ring, params.v, block, args.page_table_v, args.paging_v,
+                    params.page_rows_v);
     }
   }
 
-  template <class Buffer>
+  template <int kBytes, class Buffer>
   HIPDNN_INLINE void load_block(Buffer (&buffers)[Config::stages], Ring<Config::stages>& ring,
                                 const RowsMap& map, Block block, const TensorArg& page_table,
                                 Paging paging, int page_rows) {
@@ -232,8 +210,7 @@ class Producer {
     Mbarrier& filled = ring.reserve(blocks);
     if (uses(kPaged) ? buffer_row < kBlockN : elected()) {
       if (buffer_row == 0) filled.arrive_expecting(sizeof(Buffer));
-      load_rows<kElementBytes>(buffer, map, block.rows, block.head, block.first, filled, 0,
-                               buffer_row);
+      load_rows<kBytes>(buffer, map, block.rows, block.head, block.first, filled, 0, buffer_row);
     }
     __syncwarp();
   }

@@ -3,14 +3,17 @@
 #pragma once
 
 #include "common/dropout.h"
+#include "common/score_rule.h"
 #include "hopper/registers.cuh"
 
 namespace hipdnn::hopper {
 
 constexpr bool uses(u32 features) { return (Config::features & features) != 0; }
 
+using Rule = ScoreRule<float, float, u32>;
+constexpr ScoreTraits kTraits = ScoreTraits::of(Config::features);
 // Otherwise scores stay unscaled until the FMA that feeds exp2.
-constexpr bool kScoresAreLogits = uses(kBias | kAlibi | kSoftcap);
+constexpr bool kScoresAreLogits = !kTraits.only_scales;
 
 // Where a lane's two rows of a score tile lie in the problem.
 struct LaneRows {
@@ -39,75 +42,91 @@ HIPDNN_INLINE void hide_scores(Accumulator<kN>& scores, const Sequence& sequence
   });
 }
 
-// Scales the scores and caps them. `on_tanh(element, t)` sees each tanh, for the cap's derivative.
-template <int kN, class OnTanh>
-HIPDNN_INLINE void scale_scores(Accumulator<kN>& scores, float scale, float softcap,
-                                OnTanh on_tanh) {
-  const float inner = uses(kSoftcap) ? __fdividef(scale, softcap) : scale;
-  scores.each([&](float& score, int element) {
-    score *= inner;
-    if constexpr (uses(kSoftcap)) {
-      score = fast_tanh(score);
-      on_tanh(element, score);
-      score *= softcap;
-    }
-  });
-}
+// A 16-bit bias in shared memory, as a [queries, keys] tile in which the warpgroup's rows (or
+// columns, if kTransposed) start at `first_row`. Elements must be read in order.
+template <bool kTransposed, class Tile>
+struct SharedBias {
+  const Tile& tile;
+  int first_row;
+  u32 words[4];
 
-template <bool kTransposed, int kN>
-HIPDNN_INLINE void add_alibi(Accumulator<kN>& scores, const float (&slope)[2], int diagonal,
-                             const LaneRows& rows, int first_column) {
-  const int origin = first_column + first_lane_column() + (kTransposed ? diagonal : -diagonal);
-  const float distance[2] = {float(origin - rows.index[0]), float(origin - rows.index[1])};
-  scores.each([&](float& score, int element) {
-    const int row = scores.row_of(element);
-    score -= slope[row] * fabsf(distance[row] + scores.column_of(element));
-  });
-}
-
-// Adds a 16-bit bias from a [queries, keys] tile in shared memory, in which the warpgroup's rows
-// (or columns, if kTransposed) start at `first_row`.
-template <bool kTransposed, int kN, class Tile>
-HIPDNN_INLINE void add_shared_bias(Accumulator<kN>& scores, const Tile& bias, int first_row) {
-  HIPDNN_UNROLL
-  for (int piece = 0; piece < kN / 16; ++piece) {
-    u32 words[4];
-    load_piece<kTransposed>(words, bias, first_row + first_warp_row(), piece * 16);
-    HIPDNN_UNROLL
-    for (int i = 0; i < 8; ++i)
-      scores.at[piece * 8 + i] += unpack<Config::bias_type>(words[i / 2], i % 2);
+  HIPDNN_INLINE float operator()(int element) {
+    if (element % 8 == 0)
+      load_piece<kTransposed>(words, tile, first_row + first_warp_row(), element / 8 * 16);
+    return unpack<Config::bias_type>(words[element % 8 / 2], element % 2);
   }
-}
+};
 
-// Applies a bias that TMA cannot load, element by element. Indices past the end are clamped: those
+// A bias that TMA cannot load, read element by element. Indices past the end are clamped: those
 // scores are hidden afterwards.
-template <bool kTransposed, int kN>
-HIPDNN_INLINE void add_global_bias(Accumulator<kN>& scores, const AttentionArgs& args, int batch,
-                                   const LaneRows& rows, int first_column) {
-  const TensorArg& bias = args.bias;
-  const int last_row = (kTransposed ? args.seq_len_kv : args.seq_len_q) - 1;
-  const int last_column = (kTransposed ? args.seq_len_q : args.seq_len_kv) - 1;
+template <bool kTransposed>
+struct GlobalBias {
+  static constexpr int kBytes = bits_of(Config::bias_type) / 8;
   const u8* line[2];
-  constexpr int kBytes = bits_of(Config::bias_type) / 8;
-  HIPDNN_UNROLL
-  for (int row = 0; row < 2; ++row) {
-    line[row] = static_cast<const u8*>(bias.data) +
-                kBytes * (batch * bias.stride[0] + rows.head[row] * bias.stride[1] +
-                          lesser(rows.index[row], last_row) * bias.stride[kTransposed ? 3 : 2]);
-  }
-  const int column_stride = int(bias.stride[kTransposed ? 2 : 3]);
-  scores.each([&](float& score, int element) {
-    const int column =
-        lesser(first_column + first_lane_column() + scores.column_of(element), last_column);
-    const u8* address = line[scores.row_of(element)] + i64(column) * column_stride * kBytes;
-    if constexpr (Config::bias_type == DataType::BOOLEAN) {
-      if (!__ldg(address)) score = -infinity();
-    } else if constexpr (Config::bias_type == DataType::FLOAT) {
-      score += __ldg(reinterpret_cast<const float*>(address));
-    } else {
-      score += unpack<Config::bias_type>(__ldg(reinterpret_cast<const u16*>(address)), 0);
+  int first_column, last_column, column_stride;
+
+  HIPDNN_INLINE GlobalBias(const AttentionArgs& args, int batch, const LaneRows& rows, int column)
+      : first_column(column + first_lane_column()),
+        last_column((kTransposed ? args.seq_len_q : args.seq_len_kv) - 1),
+        column_stride(int(args.bias.stride[kTransposed ? 2 : 3])) {
+    const TensorArg& bias = args.bias;
+    const int last_row = (kTransposed ? args.seq_len_kv : args.seq_len_q) - 1;
+    HIPDNN_UNROLL
+    for (int row = 0; row < 2; ++row) {
+      line[row] = static_cast<const u8*>(bias.data) +
+                  kBytes * (batch * bias.stride[0] + rows.head[row] * bias.stride[1] +
+                            lesser(rows.index[row], last_row) * bias.stride[kTransposed ? 3 : 2]);
     }
-  });
+  }
+
+  HIPDNN_INLINE float operator()(int element) const {
+    const int column = lesser(first_column + Accumulator<8>::column_of(element), last_column);
+    const u8* address =
+        line[Accumulator<8>::row_of(element)] + i64(column) * column_stride * kBytes;
+    if constexpr (!uses(kBias)) return 0;
+    if constexpr (kBytes == 1) return __ldg(address) ? 1.f : 0.f;
+    if constexpr (kBytes == 4) return __ldg(reinterpret_cast<const float*>(address));
+    return unpack<Config::bias_type>(__ldg(reinterpret_cast<const u16*>(address)), 0);
+  }
+};
+
+// Where a warpgroup's tile of scores lies, and what the score rule needs there.
+struct ScorePlace {
+  const Sequence& sequence;
+  LaneRows rows;
+  int first_column;
+  float slope[2];
+  u32 block;      // the bias's item in its ring
+  int first_row;  // of the warpgroup in that item
+};
+
+// Applies the score rule. `shared` has the bias and its ring, if TMA loads it.
+// `on_derivative(element, derivative)` sees each derivative.
+template <bool kTransposed, int kN, class Shared, class OnDerivative>
+HIPDNN_INLINE void apply_rule(Accumulator<kN>& scores, const AttentionArgs& args, const Rule& rule,
+                              Shared& shared, const ScorePlace& at, OnDerivative on_derivative) {
+  const int diagonal = at.sequence.diagonal;
+  const int origin = at.first_column + first_lane_column() + (kTransposed ? diagonal : -diagonal);
+  const float distance[2] = {float(origin - at.rows.index[0]), float(origin - at.rows.index[1])};
+  const auto apply = [&](auto bias) {
+    scores.each([&](float& value, int element) {
+      const int row = scores.row_of(element);
+      const auto score =
+          rule(value, bias(element), at.slope[row], distance[row] + scores.column_of(element));
+      value = score.value;
+      on_derivative(element, score.derivative);
+    });
+  };
+  if constexpr (Config::bias_stages > 0) {
+    shared.bias_ring.wait(at.block);
+    using Tile = typename Shared::BiasTile;
+    apply(
+        SharedBias<kTransposed, Tile>{shared.bias[shared.bias_ring.stage(at.block)], at.first_row});
+    scores.pin();
+    shared.bias_ring.release(at.block);
+  } else {
+    apply(GlobalBias<kTransposed>(args, at.sequence.q.batch, at.rows, at.first_column));
+  }
 }
 
 // Calls visit(element, kept) for each of a lane's draws in a tile that starts at multiples of 16.
@@ -129,7 +148,7 @@ HIPDNN_INLINE void for_each_draw(const DropoutStream& stream, const LaneRows& ro
   }
 }
 
-// Which of a lane's scores dropout keeps, drawn ahead while their product runs.
+// Which of a lane's scores dropout keeps, drawn ahead while their GEMM runs.
 template <bool kTransposed, int kN>
 class DropoutMask {
  public:
@@ -143,7 +162,7 @@ class DropoutMask {
         const u32 other = __shfl_xor_sync(kAllLanes, word, 4);
         word = __byte_perm(word, other, lane_index() / 4 % 2 ? 0x3276 : 0x5410);
       }
-      asm volatile("" : "+r"(word)::"memory");  // keeps the drawing ahead of the product's wait
+      asm volatile("" : "+r"(word)::"memory");  // keeps the drawing ahead of the GEMM's wait
     }
   }
 

@@ -1,5 +1,7 @@
 #include "engines/cpu/attention/step.hpp"
 
+#include <algorithm>
+
 #include "engines/cpu/attention/tiling.hpp"
 #include "engines/cpu/isa.hpp"
 #include "runtime/thread_pool.hpp"
@@ -7,13 +9,6 @@
 
 namespace hipdnn::cpu {
 namespace {
-
-constexpr unsigned kSharedFeatures = kLeftBound | kRightBound | kStats | kLengths | kPacked |
-                                     kRagged | kBias | kAlibi | kSoftcap | kSink |
-                                     kDropoutGenerator | kDropoutMask;
-constexpr unsigned kForwardFeatures =
-    kSharedFeatures | kPaged | kBlockMask | kMaxOrSumExp | kRngDump | kScales | kAmax;
-constexpr unsigned kBackwardFeatures = kSharedFeatures | kDbias | kDstats | kDsink;
 
 // Scratch rows are indexed by int, and hold a whole head.
 constexpr int kMaxHeadDim = 1 << 20;
@@ -32,11 +27,20 @@ class AttentionStep : public Step {
   }
 
   void run(const Invocation& invocation) const override {
-    kernel_.run({problem_.bind(invocation.pointers), problem_.features, tiling_},
-                invocation.workspace);
+    AttentionJob job{problem_.bind(invocation), problem_.features, tiling_};
+    if (problem_.has(kPacked)) cover_packed_queries(job);
+    kernel_.run(job, invocation.workspace);
   }
 
  private:
+  // The CPU can read the lengths, so it makes tasks for any queries past max_seqlen_q. Splits of
+  // the forward pass have no workspace for those.
+  void cover_packed_queries(AttentionJob& job) const {
+    for (int b = 0; b < job.args.batch; ++b)
+      job.args.seq_len_q = std::max(job.args.seq_len_q, Sequence::of(job.args, b).q.length);
+    if (!problem_.backward && job.args.seq_len_q > problem_.args.seq_len_q) job.tiling.splits = 1;
+  }
+
   AttentionProblem problem_;
   AttentionKernel kernel_;
   AttentionTiling tiling_;
@@ -46,7 +50,6 @@ class AttentionStep : public Step {
 
 std::unique_ptr<Step> plan_attention(const AttentionProblem& problem, const Knobs& knobs) {
   const AttentionArgs& args = problem.args;
-  problem.require_only(problem.backward ? kBackwardFeatures : kForwardFeatures);
   if (const int head_dim = greater(args.head_dim_qk, args.head_dim_v); head_dim > kMaxHeadDim) {
     unsupported("the head dim is ", head_dim, ", and at most ", kMaxHeadDim, " is supported");
   }

@@ -9,7 +9,7 @@ namespace {
 // These were tuned on a Zen 4 core at lengths from 200 to 2,000. Halving any costs up to 4%.
 // Strips are a multiple of the micro-kernel's 6 rows, and short ones hug a causal mask's diagonal.
 constexpr int kForwardStripRows = 24;
-constexpr int kBackwardStripRows = 48;  // also the depth of the products for dK and dV
+constexpr int kBackwardStripRows = 48;  // also the depth of the GEMMs for dK and dV
 constexpr int kMostBlockRows = 768;
 constexpr int kMostTileKeys = 512;
 constexpr i64 kTileBytes = 640 << 10;  // K, V, dK and dV of a tile, in the second-level cache
@@ -44,7 +44,7 @@ int useful_threads(const AttentionProblem& problem, int threads) {
 int tile_keys(const AttentionProblem& problem, i64 bytes_per_key, int most) {
   int keys = problem.has(kBlockMask) ? std::min(most, kBlockMaskTile) : most;
   while (keys > kFewestTileKeys && keys * bytes_per_key > kTileBytes) keys /= 2;
-  return std::min(keys, ceil_div(problem.args.seq_len_kv, kKeyAlignment) * kKeyAlignment);
+  return std::min(keys, round_up(problem.args.seq_len_kv, kKeyAlignment));
 }
 
 // The knob's candidates are `widest`, then the powers of two below it.
@@ -89,8 +89,8 @@ AttentionTiling forward_tiling(const AttentionProblem& problem, int element_byte
   const i64 blocks = std::max(fewest_blocks, std::min(most_blocks, ceil_div(wanted_tasks, groups)));
   const int step = kForwardStripRows / std::gcd(kForwardStripRows, tiling.heads);
   const int even_share = int(ceil_div<i64>(args.seq_len_q, blocks));
-  tiling.block_queries = std::min(
-      {ceil_div(even_share, step) * step, limits.block_rows / tiling.heads, args.seq_len_q});
+  tiling.block_queries =
+      std::min({round_up(even_share, step), limits.block_rows / tiling.heads, args.seq_len_q});
   if (by_mask_block) tiling.block_queries = kBlockMaskTile;
   tiling.strip_rows = std::min(kForwardStripRows, tiling.heads * tiling.block_queries);
 

@@ -18,7 +18,7 @@ struct KeysPass {
 
 // Sums in the workspace, and the launch that turns them into a gradient.
 struct SummedGradient {
-  GradientSums sums{.parts = 1};
+  GradientSums sums{.splits = 1};
   size_t offset = 0;
   Pass finish;
 
@@ -29,10 +29,10 @@ struct SummedGradient {
   }
 };
 
-class BackwardStep final : public PassStep {
+class BackwardStep final : public RefineStatsStep {
  public:
   BackwardStep(const AttentionProblem& problem, const Target& target, const Knobs& knobs)
-      : PassStep(problem, target) {
+      : RefineStatsStep(problem, target) {
     const bool atomic_dq = !knobs.deterministic && sums_in_float();
     plan_row_terms();
     if (args_.heads_k == args_.heads_v && holds_dk_and_dv(config_for(0), head_dims(), target)) {
@@ -49,8 +49,9 @@ class BackwardStep final : public PassStep {
   void run(const Invocation& invocation) const override {
     std::byte* workspace = invocation.workspace;
     const Stream stream = invocation.stream;
-    BackwardLaunch argument{bind(invocation),  query_space_,      workspace + terms_offset_,
-                            dq_.in(workspace), dk_.in(workspace), dv_.in(workspace),
+    RefineStatsStep::run(invocation);
+    BackwardLaunch argument{bind(invocation),  results_in(workspace), workspace + terms_offset_,
+                            dq_.in(workspace), dk_.in(workspace),     dv_.in(workspace),
                             bias_grid_};
     if (bias_sum_.shape.blocks > 0) argument.bias.partials = workspace + partials_offset_;
     launch(prepare_, argument, stream);
@@ -89,8 +90,7 @@ class BackwardStep final : public PassStep {
 
   // For the kernels that are built on gpu/attention/gradient.h.
   Config gradient_config(Gradients wanted, unsigned more_features = 0) const {
-    Config config =
-        with_input_types(config_for(kRowFeatures | kScoreFeatures | more_features), args_);
+    Config config = with_input_types(config_for(kScoreFeatures | kDropout | more_features), args_);
     config.d_o_type = args_.d_o.type;
     config.with_dq = wanted.dq;
     config.with_dk = wanted.dk;
@@ -103,11 +103,13 @@ class BackwardStep final : public PassStep {
   }
 
   void plan_row_terms() {
-    Config config = config_for(kRowFeatures | kDstats);
+    Config config = config_for(kRowPlacement | kDstats);
+    config.q_type = args_.q.type;
+    config.stats_type = args_.stats.type;
     config.o_type = args_.o.type;
     config.d_o_type = args_.d_o.type;
     config.block_m = 32;
-    terms_offset_ = reserve(args_.heads_q * query_space_.head_rows * 2 * config.real_bytes());
+    terms_offset_ = reserve(args_.heads_q * query_space_.head_rows * 4 * config.real_bytes());
     prepare_ = tile_pass("backward_prepare", config, query_grid(config, 1));
   }
 
@@ -118,16 +120,16 @@ class BackwardStep final : public PassStep {
 
     // Two rounds of blocks leave room to even out a causal mask's long and short tiles.
     const i64 blocks = i64(countable(i64(args_.batch) * heads)) * tiles;
-    const i64 most_parts = sums_in_float() ? group : 1;
+    const i64 most_splits = sums_in_float() ? group : 1;
     const i64 filling = ceil_div(2 * concurrent_blocks(config, target_), blocks);
     const int block_heads =
-        ceil_div(group, choices.splits(knobs, most_parts, std::min(filling, most_parts)));
-    const int parts = ceil_div(group, block_heads);
+        ceil_div(group, choices.splits(knobs, most_splits, std::min(filling, most_splits)));
+    const int splits = ceil_div(group, block_heads);
 
     const i64 row_bytes = (i64(args_.head_dim_qk) + args_.head_dim_v) * bits_of(args_.q.type) / 8 +
                           (wanted.dq ? args_.head_dim_qk * sizeof(float) : 0);
-    const Grid grid{args_.batch, heads, tiles, slices(config) * parts,
-                    row_bytes * args_.seq_len_q * parts};
+    const Grid grid{args_.batch, heads, tiles, slices(config) * splits,
+                    row_bytes * args_.seq_len_q * splits};
     keys_.push_back({tile_pass("backward_keys", config, grid), block_heads});
 
     const int columns_qk = slices(config) * config.width_qk;
@@ -137,19 +139,19 @@ class BackwardStep final : public PassStep {
                       args_.seq_len_q, true);
     }
     if (wanted.dk && sums_in_float()) {
-      dk_ = plan_sums({nullptr, key_space_, columns_qk, parts}, args_.dk.type, heads,
-                      args_.seq_len_kv, parts > 1);
+      dk_ = plan_sums({nullptr, key_space_, columns_qk, splits}, args_.dk.type, heads,
+                      args_.seq_len_kv, splits > 1);
     }
     if (wanted.dv && sums_in_float()) {
-      dv_ = plan_sums({nullptr, key_space_, columns_v, parts}, args_.dv.type, heads,
-                      args_.seq_len_kv, parts > 1);
+      dv_ = plan_sums({nullptr, key_space_, columns_v, splits}, args_.dv.type, heads,
+                      args_.seq_len_kv, splits > 1);
     }
   }
 
   // The kernel is named even if this shape has no use for it, so that the next one finds it.
   SummedGradient plan_sums(const GradientSums& sums, DataType type, int heads, int rows,
                            bool used) {
-    Config config = config_for(kRowFeatures);
+    Config config = config_for(kRowPlacement);
     config.dq_type = type;
     config.width_qk = sums.columns % 64 == 0 ? 64 : 32;
     config.shared_bytes = staging_bytes(config, type, config.block_m, config.width_qk);
@@ -157,7 +159,8 @@ class BackwardStep final : public PassStep {
         "backward_finish", config,
         {args_.batch, heads, ceil_div(rows, config.block_m), sums.columns / config.width_qk});
     if (!used) return {};
-    return {sums, reserve(sizeof(float) * heads * sums.parts * sums.space.head_rows * sums.columns),
+    return {sums,
+            reserve(sizeof(float) * heads * sums.splits * sums.space.head_rows * sums.columns),
             finish};
   }
 
@@ -198,15 +201,12 @@ class BackwardStep final : public PassStep {
   }
 
   void plan_sink() {
-    Config config = config_for(kRowFeatures);
+    Config config = config_for(kRowPlacement);
     config.shared_bytes = kHelperThreads / target_.lanes * config.real_bytes();
     sink_ = helper_pass("backward_sink", config, args_.heads_q);
   }
 
-  const RowSpace query_space_ =
-      RowSpace::of(args_.batch, args_.seq_len_q, args_.starts_q, args_.tokens_q);
-  const RowSpace key_space_ =
-      RowSpace::of(args_.batch, args_.seq_len_kv, args_.starts_kv, args_.tokens_kv);
+  const RowSpace key_space_ = RowSpace::of(args_, args_.tokens_kv);
   Pass prepare_, queries_, bias_, bias_sum_, sink_;
   std::vector<KeysPass> keys_;
   SummedGradient dq_, dk_, dv_;

@@ -12,7 +12,7 @@ namespace hipdnn::gpu {
 struct Config {
   unsigned features = 0;  // AttentionFeature bits
 
-  DataType operand_type = DataType::FLOAT;  // of the factors of every matrix product
+  DataType operand_type = DataType::FLOAT;  // of every GEMM
   // Types in memory. One that a kernel never touches keeps its default.
   DataType q_type = DataType::FLOAT, k_type = DataType::FLOAT, v_type = DataType::FLOAT;
   DataType o_type = DataType::FLOAT, stats_type = DataType::FLOAT, d_o_type = DataType::FLOAT;
@@ -22,13 +22,14 @@ struct Config {
 
   int warps = 4;
 
-  int block_m = 64, block_n = 64;   // queries and keys in a tile
-  int width_qk = 32, width_v = 32;  // columns in a tile
-  int stages = 1;                   // backward: buffers for tiles of queries
-  bool streams = false;             // a head dim that a product sums over is wider than its tile
-  bool sliced = false;              // forward: V is wider than its tile
-  bool crowded = false;             // forward: the tiles leave few registers free
-  bool splits_keys = false;         // forward: the decoding schedule
+  int block_m = 64, block_n = 64;    // queries and keys in a tile
+  int width_qk = 32, width_v = 32;   // columns in a tile
+  int stages = 1;                    // backward: buffers for tiles of queries
+  bool streams = false;              // a head dim that a GEMM reduces over is wider than its tile
+  bool sliced = false;               // forward: V is wider than its tile
+  bool few_spare_registers = false;  // forward
+  bool stats_only = false;           // forward, without V
+  bool splits_keys = false;          // forward: the decoding schedule
   bool with_dq = false, with_dk = false, with_dv = false;
   int shared_bytes = 0;
 

@@ -33,7 +33,7 @@ class ForwardStep final : public PassStep {
       amax_ = helper_pass("amax", config_for(0), 1);
     }
     if (problem.has(kRngDump)) {
-      rng_dump_ = helper_pass("rng_dump", config_for(kDropoutGenerator | kDropoutMask),
+      rng_dump_ = helper_pass("rng_dump", config_for(kDropout),
                               i64(args_.batch) * args_.heads_q * args_.seq_len_q);
     }
   }
@@ -60,7 +60,7 @@ class ForwardStep final : public PassStep {
   }
 
   Config loop_config(unsigned more_features) const {
-    const unsigned features = kRowFeatures | kScoreFeatures | kPaged | kBlockMask | kScales;
+    const unsigned features = kScoreFeatures | kDropout | kPaged | kBlockMask | kScales;
     return with_input_types(config_for(features | more_features), args_);
   }
 
@@ -80,7 +80,7 @@ class ForwardStep final : public PassStep {
   }
 
   Config merge_config() const {
-    return with_result_types(config_for(kRowFeatures | kResultFeatures));
+    return with_result_types(config_for(kRowPlacement | kResultFeatures));
   }
 
   void plan_whole_rows(const Knobs& knobs) {
@@ -106,15 +106,17 @@ class ForwardStep final : public PassStep {
     const i64 heads = countable(i64(args_.batch) * args_.heads_q) / pack;
 
     // As many splits as fill the GPU once.
-    const i64 room = concurrent_blocks(config, target_) / (heads * tiles * slices);
+    const i64 stored_rows = countable(i64(args_.stored_batch()) * args_.heads_q * args_.tokens_q);
+    const i64 all_tiles = std::max(heads * tiles, stored_rows / config.block_m);
+    const i64 room = concurrent_blocks(config, target_) / (all_tiles * slices);
     const i64 keys =
         std::min<i64>(args_.seq_len_kv, i64(args_.left_bound) + args_.right_bound + rows);
     const i64 most_splits = keys / kLeastSplitKeys;
     const int splits = choices.splits(knobs, most_splits, clamped(room, 1ll, most_splits));
 
-    split_ = {pack, splits, ceil_div(args_.head_dim_v, 4) * 4, team_for(splits)};
-    const i64 teams = countable(heads * rows * (split_.columns / 4));
-    const size_t column_bytes = size_t(heads) * splits * rows * config.real_bytes();
+    split_ = {pack, splits, round_up(args_.head_dim_v, 4), team_for(splits)};
+    const i64 teams = countable(stored_rows * (split_.columns / 4));
+    const size_t column_bytes = stored_rows * splits * config.real_bytes();
     outputs_offset_ = reserve(column_bytes * split_.columns);
     totals_offset_ = reserve(column_bytes * 2);
     forward_ =

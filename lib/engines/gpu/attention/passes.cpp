@@ -65,7 +65,7 @@ Pass PassStep::helper_pass(std::string_view name, const Config& config, i64 bloc
 }
 
 Launch PassStep::bind(const Invocation& invocation) const {
-  return {.args = problem_.bind(invocation.pointers),
+  return {.args = problem_.bind(invocation),
           .key_group = Divisor::of(args_.heads_q / args_.heads_k),
           .value_group = Divisor::of(args_.heads_q / args_.heads_v)};
 }
@@ -85,8 +85,23 @@ int PassStep::team_for(i64 terms) const {
 
 size_t PassStep::reserve(size_t bytes) {
   const size_t offset = workspace_size_;
-  workspace_size_ += ceil_div(bytes, size_t{256}) * 256;
+  workspace_size_ += round_up(bytes, size_t{256});
   return offset;
+}
+
+RefineStatsStep::RefineStatsStep(const AttentionProblem& problem, const Target& target)
+    : PassStep(problem, target) {
+  Config config = with_input_types(config_for(kScoreFeatures | kSink), args_);
+  config.stats_type = args_.stats.type;
+  config = with_stats_tiles(config, args_.head_dim_qk, target);
+  reserve(args_.heads_q * query_space_.head_rows * 2 * config.real_bytes());
+  const int blocks = ceil_div(args_.seq_len_q, kScannedTiles * config.block_m);
+  refine_ = tile_pass("backward_stats", config, {args_.batch, args_.heads_q, blocks});
+}
+
+void RefineStatsStep::run(const Invocation& invocation) const {
+  StatsLaunch argument{{bind(invocation)}, results_in(invocation.workspace)};
+  launch(refine_, argument, invocation.stream);
 }
 
 Config with_input_types(Config config, const AttentionArgs& args) {

@@ -79,14 +79,27 @@ class PassStep : public Step {
   size_t workspace_size_ = 0;
 };
 
-// The features that decide where a batch entry's rows are.
-constexpr unsigned kRowFeatures = kLengths | kPacked | kRagged;
-// The features that decide a score and its dropout.
-constexpr unsigned kScoreFeatures =
-    kLeftBound | kRightBound | kBias | kAlibi | kSoftcap | kDropoutGenerator | kDropoutMask;
+// The features that decide a score.
+constexpr unsigned kScoreFeatures = kRowPlacement | kBand | kScoreRuleFeatures;
 
 // `config` with the types of Q, K, V, the bias and the dropout mask.
 Config with_input_types(Config config, const AttentionArgs& args);
+
+// The launch of gpu/attention/backward_stats.h, with which backward starts on every GPU engine.
+class RefineStatsStep : public PassStep {
+ public:
+  RefineStatsStep(const AttentionProblem& problem, const Target& target);
+
+  void run(const Invocation& invocation) const override;
+  // Its results lie at the start of the workspace.
+  RefinedStats results_in(std::byte* workspace) const { return {query_space_, workspace}; }
+
+ protected:
+  const RowSpace query_space_ = RowSpace::of(args_, args_.tokens_q);
+
+ private:
+  Pass refine_;
+};
 
 enum class Decoding { never, where_it_pays };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <initializer_list>
 
+#include "common/score_rule.h"
 #include "support/error.hpp"
 
 namespace hipdnn::gpu {
@@ -14,14 +15,15 @@ int tile_bytes(DataType type, int rows, int columns, bool used = true) {
 }
 
 int extras_bytes(const Config& c) {
-  const bool bias = c.features & kBias, drops = c.features & (kDropoutGenerator | kDropoutMask);
+  const bool bias = c.features & kBias, drops = c.features & kDropout;
   return tile_bytes(c.bias_type, c.block_m, c.block_n, bias) +
          tile_bytes(c.mask_type, c.block_m, c.block_n, drops);
 }
 
 int forward_bytes(const Config& c) {
   const int loop = tile_bytes(c.operand_type, c.block_m + c.block_n, c.width_qk) +
-                   tile_bytes(c.operand_type, c.block_n, c.width_v) + extras_bytes(c);
+                   tile_bytes(c.operand_type, c.block_n, c.width_v, !c.stats_only) +
+                   extras_bytes(c);
   const DataType output = c.splits_keys ? DataType::UNSET : c.o_type;
   return std::max(loop, staging_bytes(c, output, c.block_m, c.width_v));
 }
@@ -30,7 +32,7 @@ int backward_bytes(const Config& c) {
   const DataType type = c.operand_type;
   const bool needs_v = c.with_dq || c.with_dk || c.features & kDbias;
   const int stage = tile_bytes(type, c.block_m, c.width_qk) +
-                    tile_bytes(type, c.block_m, c.width_v) + 2 * c.block_m * c.real_bytes() + 16 +
+                    tile_bytes(type, c.block_m, c.width_v) + 4 * c.block_m * c.real_bytes() + 16 +
                     extras_bytes(c);
   const int loop = tile_bytes(type, c.block_n, c.width_qk) +
                    tile_bytes(type, c.block_n, c.width_v, needs_v) +
@@ -41,25 +43,20 @@ int backward_bytes(const Config& c) {
 }
 
 // Head dims are rounded up to few enough widths that kernels are shared.
-int padded(int head_dim) {
-  const int step = head_dim <= 128 ? 32 : 64;
-  return ceil_div(head_dim, step) * step;
-}
+int padded(int head_dim) { return round_up(head_dim, head_dim <= 128 ? 32 : 64); }
 
 // The width of a tile over `head_dim` columns, cut into equal slices of at most `limit`.
 int slice_width(int head_dim, int limit) {
   return padded(ceil_div(head_dim, ceil_div(head_dim, limit)));
 }
 
-// The widest sums that a warp keeps for 16 rows: 128 registers in each of 32 lanes.
-int widest_sums(const Config& c) { return 1024 / c.real_bytes(); }
+// The widest accumulator that a warp keeps for 16 rows: 128 registers in each of 32 lanes.
+int widest_accumulator(const Config& c) { return 1024 / c.real_bytes(); }
 
-bool on_matrix_units(const Config& c) { return bits_of(c.operand_type) == 16; }
+bool on_tensor_cores(const Config& c) { return bits_of(c.operand_type) == 16; }
 
-// These features need registers for every score, which the largest tiles leave no room for.
-bool touches_scores(const Config& c) {
-  return c.features & (kBias | kAlibi | kSoftcap | kDropoutGenerator | kDropoutMask) ||
-         is_fp8(c.q_type);
+bool needs_registers(const Config& c) {
+  return ScoreTraits::of(c.features).needs_registers || is_fp8(c.q_type);
 }
 
 struct Shape {
@@ -91,11 +88,11 @@ Config fit_forward(Config c, HeadDims dims, std::initializer_list<Shape> shapes,
                    const Target& target) {
   for (const int limit : {576, 128, 64}) {
     c.width_qk = slice_width(dims.qk, limit);
-    c.width_v = slice_width(dims.v, std::min(limit, widest_sums(c)));
+    c.width_v = slice_width(dims.v, std::min(limit, widest_accumulator(c)));
     c.streams = dims.qk > c.width_qk;
     c.sliced = dims.v > c.width_v;
     if (!fit(c, shapes, forward_bytes, target)) continue;
-    c.crowded = c.block_m / c.warps == 32 && c.width_v == 128;
+    c.few_spare_registers = c.block_m / c.warps == 32 && c.width_v == 128;
     return c;
   }
   refuse(target);
@@ -105,9 +102,9 @@ Config fit_forward(Config c, HeadDims dims, std::initializer_list<Shape> shapes,
 // NVIDIA GPUs take the same ones, unless they spill or leave room for only four warps.
 Shape best_forward_shape(const Config& c, HeadDims dims, const Target& target) {
   const int width = padded(std::max(dims.qk, dims.v));
-  if (!on_matrix_units(c)) return {4, 64, width <= 128 && c.real_bytes() == 4 ? 32 : 16};
+  if (!on_tensor_cores(c)) return {4, 64, width <= 128 && c.real_bytes() == 4 ? 32 : 16};
   if (target.platform == Platform::hip) return {4, 64, target.lanes == 64 ? 64 : 32};
-  if (touches_scores(c)) return {4, 64, dims.v <= 128 ? 64 : 32};
+  if (needs_registers(c)) return {4, 64, dims.v <= 128 ? 64 : 32};
   const bool sm_8x = target.arch.starts_with("sm_8");
   if (width <= 64) return {4, 128, sm_8x ? 64 : 128};  // 327, and 289 with 64 keys
   if (target.shared_bytes < 128 * 1024) return {8, 128, width <= 128 ? 64 : 32};
@@ -116,13 +113,15 @@ Shape best_forward_shape(const Config& c, HeadDims dims, const Target& target) {
 }
 
 Shape best_backward_shape(const Config& c, const Target& target) {
-  if (!on_matrix_units(c)) return {4, 16, 64};
+  if (!on_tensor_cores(c)) return {4, 16, 64};
   if (target.platform == Platform::hip) return {4, 32, 64};
   if (!c.with_dk && !c.with_dv) return {4, 64, 64};
-  const int sums = (c.with_dk ? c.width_qk : 0) + (c.with_dv ? c.width_v : 0);
-  if (sums <= 128 && !touches_scores(c)) return {4, 32, 128, 2};  // 299, and 216 with eight warps
-  const bool crowded = sums > 256 || (sums > 128 && (touches_scores(c) || target.arch == "sm_80"));
-  return {8, crowded ? 32 : 64, 128, 2};  // 256, and 238 with four warps
+  const int columns = (c.with_dk ? c.width_qk : 0) + (c.with_dv ? c.width_v : 0);
+  if (columns <= 128 && !needs_registers(c))
+    return {4, 32, 128, 2};  // 299, and 216 with eight warps
+  const bool few_spare_registers =
+      columns > 256 || (columns > 128 && (needs_registers(c) || target.arch == "sm_80"));
+  return {8, few_spare_registers ? 32 : 64, 128, 2};  // 256, and 238 with four warps
 }
 
 }  // namespace
@@ -166,19 +165,26 @@ std::vector<Config> forward_tiles(const Config& c, HeadDims dims, const Target& 
 
 Config with_decoding_tiles(Config c, HeadDims dims, int rows, const Target& target) {
   c.splits_keys = true;
-  const int block_n = on_matrix_units(c) ? 32 : 16;
+  const int block_n = on_tensor_cores(c) ? 32 : 16;
   if (rows <= kMostRowsOfOneWarp)
     return fit_forward(c, dims, {{1, 16, block_n}, {1, 16, 16}}, target);
   return fit_forward(c, dims, {{4, 64, block_n}, {4, 64, 16}, {2, 32, 16}}, target);
 }
 
+Config with_stats_tiles(Config c, int head_dim_qk, const Target& target) {
+  c.stats_only = true;
+  return fit_forward(c, {head_dim_qk, 1}, {{4, 64, on_tensor_cores(c) ? 32 : 16}, {2, 32, 16}},
+                     target);
+}
+
 bool holds_dk_and_dv(const Config& c, HeadDims dims, const Target& target) {
-  const int columns = slice_width(dims.qk, widest_sums(c)) + slice_width(dims.v, widest_sums(c));
+  const int columns =
+      slice_width(dims.qk, widest_accumulator(c)) + slice_width(dims.v, widest_accumulator(c));
   return columns * c.real_bytes() * 16 / target.lanes <= 160 * 4;
 }
 
 Config with_backward_tiles(Config c, HeadDims dims, const Target& target) {
-  for (const int limit : {widest_sums(c), 128, 64, 32}) {
+  for (const int limit : {widest_accumulator(c), 128, 64, 32}) {
     c.width_qk = slice_width(dims.qk, limit);
     c.width_v = slice_width(dims.v, limit);
     c.streams = dims.qk > c.width_qk || dims.v > c.width_v;

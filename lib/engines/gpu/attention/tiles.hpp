@@ -13,7 +13,7 @@ struct HeadDims {
   int qk, v;
 };
 
-// The type that products take their factors in. It holds every value of Q, K and V exactly.
+// The type of every GEMM's operands. It holds every value of Q, K and V exactly.
 DataType operand_type(const AttentionArgs& args);
 
 // Every one that fits, the fastest that we know first.
@@ -21,6 +21,8 @@ std::vector<Config> forward_tiles(const Config& config, HeadDims dims, const Tar
 constexpr int kMostRowsOfOneWarp = 16;
 // `rows` is the number of queries in all the heads that are packed together.
 Config with_decoding_tiles(Config config, HeadDims dims, int rows, const Target& target);
+
+Config with_stats_tiles(Config config, int head_dim_qk, const Target& target);
 
 // Whether a warp's registers hold dK and dV at once.
 bool holds_dk_and_dv(const Config& config, HeadDims dims, const Target& target);

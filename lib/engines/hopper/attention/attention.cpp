@@ -11,12 +11,10 @@
 namespace hipdnn::hopper {
 namespace {
 
-constexpr unsigned kBothDirections = kLeftBound | kRightBound | kLengths | kPacked | kBias |
-                                     kAlibi | kSoftcap | kSink | kDropoutGenerator;
-constexpr unsigned kForward = kBothDirections | kStats | kPaged | kBlockMask;
-constexpr unsigned kForwardFp8 =
-    kLeftBound | kRightBound | kLengths | kAlibi | kSoftcap | kSink | kStats | kScales | kAmax;
-constexpr unsigned kBackward = kBothDirections | kDstats | kDsink;
+// The features that are left to the portable kernels.
+constexpr unsigned kLacking = kRagged | kDropoutMask | kMaxOrSumExp | kRngDump | kDbias;
+constexpr unsigned kLackingInFp8 = kPacked | kBias | kDropoutGenerator | kPaged | kBlockMask;
+constexpr unsigned kLackingIn16Bits = kScales | kAmax;
 
 // The tensors that move 16 bytes at a time.
 struct RowTensor {
@@ -95,13 +93,13 @@ void AttentionStep::load_own(Gpu& gpu, std::span<const Kernel> kernels) {
 }
 
 bool AttentionStep::try_to_run(const Invocation& invocation) const {
-  const AttentionArgs args = problem_.bind(invocation.pointers);
+  const AttentionArgs args = problem_.bind(invocation);
   uintptr_t address_bits =
       loads_bias_by_tma(problem_) ? reinterpret_cast<uintptr_t>(args.bias.data) : 0;
   for (const RowTensor& tensor : kRowTensors)
     address_bits |= reinterpret_cast<uintptr_t>((args.*tensor.field).data);
   if (address_bits % 16 != 0) return false;
-  launch(args, invocation.workspace, invocation.stream);
+  launch(args, invocation);
   return true;
 }
 
@@ -116,9 +114,7 @@ LaunchShape AttentionStep::persistent_shape(int tiles, int consumers,
 std::unique_ptr<Step> plan_attention(const AttentionProblem& problem, const Target& target,
                                      const Knobs& knobs) {
   check_types(problem);
-  problem.require_only(problem.backward              ? kBackward
-                       : is_fp8(problem.args.q.type) ? kForwardFp8
-                                                     : kForward);
+  problem.require_none(kLacking | (is_fp8(problem.args.q.type) ? kLackingInFp8 : kLackingIn16Bits));
   check_layouts(problem);
   return (problem.backward ? plan_backward : plan_forward)(problem, target, knobs);
 }

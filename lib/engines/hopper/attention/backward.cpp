@@ -1,7 +1,8 @@
 // Plans and launches kernels/hopper/attention/backward.cuh and the kernels around it.
 #include <algorithm>
-#include <numbers>
+#include <numeric>
 
+#include "engines/gpu/attention/passes.hpp"
 #include "engines/hopper/attention/layout.hpp"
 #include "engines/hopper/attention/step.hpp"
 #include "engines/hopper/attention/tile_counters.hpp"
@@ -29,7 +30,8 @@ using Route = std::vector<Pass>;
 
 std::vector<Route> routes_of(const AttentionProblem& problem, const Knobs& knobs) {
   const int widest = std::max(problem.args.head_dim_qk, problem.args.head_dim_v);
-  const bool needs_registers = problem.has(kSoftcap | kBias | kDropoutGenerator | kAlibi);
+  const ScoreTraits traits = problem.score_traits();
+  const bool needs_registers = traits.needs_registers;
   std::vector<Route> routes;
   const int padded_qk = round_up(problem.args.head_dim_qk, 64),
             padded_v = round_up(problem.args.head_dim_v, 64);
@@ -39,14 +41,14 @@ std::vector<Route> routes_of(const AttentionProblem& problem, const Knobs& knobs
                {.finds_dq = true, .block_n = padded_qk <= 192 ? 96 : 64}}};
   } else if (widest > 128) {
     // dK and dV together would take all of a thread's registers.
-    const int block_n = problem.has(kSoftcap | kBias | kDropoutGenerator) ? 48 : 64;
+    const int block_n = traits.is_expensive ? 48 : 64;
     routes = {{{.finds_dk = true, .block_n = block_n, .stages_b = 1},
                {.finds_dv = true},
                {.finds_dq = true, .block_n = block_n, .stages_b = 1}}};
   } else {
     // On an H100 at 4k and head dim 128, blocks of 80 queries gave 593 TFLOP/s and 64 gave 547.
     int block_n = widest <= 64 ? (needs_registers ? 96 : 128) : (needs_registers ? 64 : 80);
-    if (problem.has(kSoftcap) || (problem.has(kBias) && !loads_bias_by_tma(problem)))
+    if (traits.has_derivative || (problem.has(kBias) && !loads_bias_by_tma(problem)))
       block_n = widest <= 64 ? 64 : 48;
     routes = {{{.finds_dk = true, .finds_dv = true, .block_n = block_n},
                {.finds_dq = true, .block_n = needs_registers ? 64 : 128}}};
@@ -60,9 +62,9 @@ std::vector<Route> routes_of(const AttentionProblem& problem, const Knobs& knobs
   return routes;
 }
 
-// Summing dQ in the key pass saves two products of seven, but zeroing and converting the sums costs
+// Summing dQ in the key pass saves two GEMMs of seven, but zeroing and converting the sums costs
 // the same however few keys a query sees. On an H100 the two break even at about 1,000 keys; the
-// figure is halved for scores that are dear to recompute.
+// figure is halved for scores that are expensive to recompute.
 size_t choose_route(const AttentionProblem& problem, const Target& target,
                     const std::vector<Route>& routes) {
   const Sequence longest{
@@ -73,7 +75,7 @@ size_t choose_route(const AttentionProblem& problem, const Target& target,
       .right_bound = problem.args.right_bound};
   const int middle = longest.q.length / 2;
   const Range keys = longest.keys_seen_by(middle, middle);
-  const int break_even = problem.has(kSoftcap | kBias | kDropoutGenerator) ? 500 : 1000;
+  const int break_even = problem.score_traits().is_expensive ? 500 : 1000;
   // A few tiles of unequal length drift apart over a group's heads, and the sums then overflow L2.
   const double tiles =
       double(problem.args.batch) * problem.args.heads_k * problem.args.seq_len_kv / kBlockM;
@@ -89,14 +91,21 @@ class BackwardStep : public AttentionStep {
         routes_(routes_of(problem, knobs)),
         route_(choices.tile(knobs, routes_.size(),
                             knobs.saves_workspace ? 0 : choose_route(problem, target, routes_))),
-        passes_(routes_[route_]) {
+        passes_(routes_[route_]),
+        refine_(problem, target) {
     const AttentionArgs& args = problem.args;
     if (args.heads_k != args.heads_v) unsupported("backward needs as many heads in k as in v");
+    if (problem.has(kDstats) && args.dropout_scale.present())
+      unsupported("dstats would be divided by dropout_scale, which may be 0");
     for (const TensorArg* tensor : {&args.q, &args.d_o}) query_rows(args, 0, 0).check(*tensor);
     for (const TensorArg* tensor : {&args.k, &args.v}) key_rows(args, 0, 0, 0).check(*tensor);
     if (loads_bias_by_tma(problem)) bias_rows(args, 0).check(args.bias);
     for (size_t earlier = 0; earlier < route_; ++earlier) first_pass_ += routes_[earlier].size();
-    const int block = passes_[0].block_n, blocks = ceil_div(args.seq_len_q, block);
+    // Each block of queries that a key pass streams lies within one block of the scratch.
+    int block = 1;
+    for (const Pass& pass : passes_)
+      block = pass.owns_keys() ? std::lcm(block, pass.block_n) : block;
+    const int blocks = ceil_div(args.seq_len_q, block);
     if (double(args.batch) * args.heads_q * blocks > 1 << 30)
       unsupported("attention has more than 2^30 tiles of work");
     query_blocks_ = unsigned(args.batch * args.heads_q * blocks);
@@ -104,8 +113,7 @@ class BackwardStep : public AttentionStep {
     scratch_.rows_per_head =
         int64_t(block) *
         (args.starts_q.present() ? args.tokens_q / block + args.batch + 1 : args.batch * blocks);
-    // A pass with another block size may load, and then hide, terms past the last block.
-    scratch_rows_ = size_t(scratch_.rows_per_head) * args.heads_q + 2 * kBlockM;
+    scratch_rows_ = size_t(scratch_.rows_per_head) * args.heads_q;
     for (const Pass& pass : passes_)
       schedules_.push_back(make_schedule(problem, target, work_of(pass)));
   }
@@ -113,8 +121,9 @@ class BackwardStep : public AttentionStep {
  private:
   enum { kPrepare, kFinishDq, kDsinkKernel, kFirstPass };
 
+  // The workspace holds refined stats, and then the QueryScratch.
   size_t own_workspace_size() const override {
-    return scratch_rows_ * (2 + dq_width()) * sizeof(float);
+    return refine_.workspace_size() + scratch_rows_ * (3 + dq_floats()) * sizeof(float);
   }
 
   std::vector<KernelSource> own_sources() const override {
@@ -124,6 +133,7 @@ class BackwardStep : public AttentionStep {
                                  .set("type", args.q.type)
                                  .set("head_dim_qk", args.head_dim_qk)
                                  .set("head_dim_v", args.head_dim_v)
+                                 .set("dq_width", dq_width_)
                                  .including("hopper/attention/backward_rows.cuh");
     std::vector<KernelSource> sources{{"hipdnn_hopper_attention_prepare", rows},
                                       {"hipdnn_hopper_attention_finish_dq", rows},
@@ -131,23 +141,30 @@ class BackwardStep : public AttentionStep {
     for (const Route& route : routes_) {
       for (const Pass& pass : route) sources.push_back(source_of(pass));
     }
+    sources.push_back(refine_.sources().front());
     return sources;
   }
 
-  void launch(const AttentionArgs& args, std::byte* workspace, Stream stream) const override {
-    BackwardRowsParams rows{.scratch = scratch_,
-                            .stats_unit = problem_.has(kBias) ? 1 : std::numbers::log2e_v<float>,
+  void load_own(Gpu& gpu, std::span<const Kernel> kernels) override {
+    AttentionStep::load_own(gpu, kernels);
+    refine_.load(gpu, kernels.last(1));
+  }
 
-                            .args = args};
-    float* floats = reinterpret_cast<float*>(workspace);
+  void launch(const AttentionArgs& args, const Invocation& invocation) const override {
+    const Stream stream = invocation.stream;
+    BackwardRowsParams rows{scratch_, refine_.results_in(invocation.workspace), args};
+    float* floats = reinterpret_cast<float*>(invocation.workspace + refine_.workspace_size());
     if (passes_[0].sums_dq()) rows.scratch.dq_sums = floats;
-    rows.scratch.stats = floats + scratch_rows_ * dq_width();
+    rows.scratch.shift = floats + scratch_rows_ * dq_floats();
+    rows.scratch.stats = rows.scratch.shift + scratch_rows_;
     rows.scratch.delta = rows.scratch.stats + scratch_rows_;
 
-    LaunchShape by_query_block{.blocks = query_blocks_, .threads = 4u * scratch_.block};
+    // The search for coarse stats runs under the next kernel, which waits for it only in such rows.
+    refine_.run(invocation);
+    const LaunchShape by_query_block{
+        .blocks = query_blocks_, .threads = 4u * scratch_.block, .overlaps_previous = true};
     gpu_->launch(kernels_[kPrepare], by_query_block, rows, stream);
     for (size_t i = 0; i < passes_.size(); ++i) launch_pass(i, rows, stream);
-    by_query_block.overlaps_previous = true;
     if (passes_[0].sums_dq()) gpu_->launch(kernels_[kFinishDq], by_query_block, rows, stream);
     if (problem_.has(kDsink)) {
       gpu_->launch(kernels_[kDsinkKernel], {.blocks = unsigned(rows.args.heads_q), .threads = 1024},
@@ -155,9 +172,7 @@ class BackwardStep : public AttentionStep {
     }
   }
 
-  int dq_width() const {
-    return passes_[0].sums_dq() ? dq_sums_width(problem_.args.head_dim_qk) : 0;
-  }
+  int dq_floats() const { return passes_[0].sums_dq() ? dq_width_ : 0; }
 
   TiledLines work_of(const Pass& pass) const {
     const AttentionArgs& args = problem_.args;
@@ -170,17 +185,18 @@ class BackwardStep : public AttentionStep {
     }
     return {.heads = args.heads_k,
             .tiles_per_line = ceil_div(args.seq_len_kv, kBlockM),
-            .streamed_bytes_per_line = (row_bytes + 4 * dq_width()) * args.seq_len_q * group,
+            .streamed_bytes_per_line = (row_bytes + 4 * dq_floats()) * args.seq_len_q * group,
             .rows_are_queries = false};
   }
 
   KernelSource source_of(const Pass& pass) const {
     const AttentionArgs& args = problem_.args;
     std::set<int> widths{pass.block_n, args.head_dim_qk, args.head_dim_v};
-    if (pass.sums_dq() && args.head_dim_qk <= 64) widths.insert(pass.block_n / 2);
+    if (pass.sums_dq() && dq_width_ == 64) widths.insert(pass.block_n / 2);
     const ConfigText config =
         attention_config(problem_, target_)
             .set("key_alignment", problem_.has(kDropoutGenerator) || pass.bias_stages > 0 ? 16 : 1)
+            .set("dq_width", dq_width_)
             .set("finds_dq", pass.finds_dq)
             .set("finds_dk", pass.finds_dk)
             .set("finds_dv", pass.finds_dv)
@@ -215,6 +231,8 @@ class BackwardStep : public AttentionStep {
   const std::vector<Route> routes_;
   const size_t route_;
   const Route& passes_;
+  gpu::RefineStatsStep refine_;
+  const int dq_width_ = problem_.args.head_dim_qk > 64 ? 128 : 64;  // of a query's dQ accumulator
   size_t first_pass_ = kFirstPass;
   std::vector<Schedule> schedules_;
   QueryScratch scratch_{};

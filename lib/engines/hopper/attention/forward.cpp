@@ -16,7 +16,7 @@ class ForwardStep : public AttentionStep {
  public:
   ForwardStep(const AttentionProblem& problem, const Target& target, const Knobs& knobs)
       : AttentionStep(problem, target, knobs),
-        variants_(forward_variants(problem)),
+        variants_(forward_variants(problem, knobs)),
         partition_(choose_partition(problem, target, variants_, knobs, choices)),
         tiles_(variants_[partition_.variant]) {
     const AttentionArgs& args = problem.args;
@@ -32,11 +32,11 @@ class ForwardStep : public AttentionStep {
          .streamed_bytes_per_line = ceil_div<int64_t>(kv_bytes * args.heads_k, heads)});
     dynamic_ = is_dynamic(problem, target, schedule_);
     if (partition_.splits > 1) {
-      const int64_t line_rows = int64_t(args.seq_len_q) * partition_.packed_heads;
+      const int64_t line_rows = int64_t(args.tokens_q) * partition_.packed_heads;
       const int tile_rows = tiles_.block_m() / 64 * (64 - 64 % partition_.packed_heads);
       first_split_row_ = partition_.whole_tiles / partition_.tiles_per_line * line_rows +
                          int64_t(partition_.whole_tiles % partition_.tiles_per_line) * tile_rows;
-      split_rows_ = int(args.batch * heads * line_rows - first_split_row_);
+      split_rows_ = int(args.stored_batch() * heads * line_rows - first_split_row_);
     }
 
     // TMA is slow to fill in rows that do not exist, so a box has no more than there are queries.
@@ -51,34 +51,37 @@ class ForwardStep : public AttentionStep {
       k_.l2_use = v_.l2_use = is_short ? L2Use::evict_first : L2Use::evict_unchanged;
     }
     if (is_fp8(args.v.type)) {
-      if (knobs.saves_workspace) unsupported("FP8 values are transposed in the workspace");
+      if (knobs.saves_workspace) unsupported("FP8 values are converted in the workspace");
       if (reads_once && args.seq_len_q * partition_.packed_heads < 64)
-        unsupported("transposing FP8 values does not pay for so few queries");
+        unsupported("converting FP8 values does not pay for so few queries");
       // The last block may start at any strip.
-      padded_keys_ = round_up(args.seq_len_kv + tiles_.block_n - 16, kTransposedKeys);
-      transposed_bytes_ = size_t(args.batch) * args.heads_v * args.head_dim_v * padded_keys_;
-      if (!tiles_.carries_in_shared)
+      padded_keys_ = round_up(args.seq_len_kv + tiles_.block_n - 16, kConvertedKeys);
+      converted_bytes_ = size_t(args.batch) * args.heads_v * args.head_dim_v * padded_keys_ *
+                         bits_of(tiles_.value_type) / 8;
+      if (transposes_values() && !tiles_.carries_in_shared)
         carried_floats_ = size_t(std::min(schedule_.total, target.multiprocessors)) *
                           tiles_.block_m() * tiles_.width_o;
     }
     q_.check(args.q);
     k_.check(args.k);
-    if (transposed_bytes_ == 0) v_.check(args.v);
+    if (!transposes_values()) v_.check(values(args, nullptr));
     if (tiles_.bias_stages > 0) bias_rows(args, 0).check(args.bias);
   }
 
  private:
-  enum { kTranspose, kMerge, kFirstVariant };
+  enum { kConvert, kMerge, kFirstVariant };
 
-  // The workspace holds transposed values, carried O, partial O and partial stats.
+  // The workspace holds converted values, carried O, partial O and its denominators.
   size_t own_workspace_size() const override {
-    return transposed_bytes_ +
-           (carried_floats_ + partial_rows() * (problem_.args.head_dim_v + 1)) * sizeof(float);
+    return converted_bytes_ +
+           (carried_floats_ + partial_rows() * (problem_.args.head_dim_v + 2)) * sizeof(float);
   }
 
   std::vector<KernelSource> own_sources() const override {
     const std::string helpers = "#include \"hopper/attention/forward_helpers.cuh\"\n";
-    std::vector<KernelSource> sources{{"hipdnn_hopper_transpose_values", helpers},
+    const char* convert =
+        transposes_values() ? "hipdnn_hopper_transpose_values" : "hipdnn_hopper_widen_values";
+    std::vector<KernelSource> sources{{convert, helpers},
                                       {"hipdnn_hopper_attention_merge", helpers}};
     for (const ForwardTiles& tiles : variants_) sources.push_back(source_of(tiles));
     return sources;
@@ -90,7 +93,7 @@ class ForwardStep : public AttentionStep {
                                   .set("output_type", args.o.type)
                                   .set("key_alignment", key_alignment(tiles))
                                   .set("consumers", tiles.consumers)
-                                  .set("sharers", tiles.sharers)
+                                  .set("column_splits", tiles.column_splits)
                                   .set("block_n", tiles.block_n)
                                   .set("width_o", tiles.width_o)
                                   .set("stages", tiles.stages)
@@ -98,16 +101,22 @@ class ForwardStep : public AttentionStep {
                                   .set("query_stages", tiles.query_stages)
                                   .set("bias_stages", tiles.bias_stages)
                                   .set("quick_steps", tiles.quick_steps)
-                                  .set("rough_weights", tiles.rough_weights)
+                                  .set("value_type", tiles.value_type)
+                                  .set("approximates_exp", tiles.approximates_exp)
                                   .set("carries_in_shared", tiles.carries_in_shared);
+    const std::string wgmma = tiles.value_type == args.q.type
+                                  ? wgmma_text(args.q.type, {tiles.block_n, tiles.width_o})
+                                  : wgmma_text(args.q.type, {tiles.block_n}) +
+                                        wgmma_text(tiles.value_type, {tiles.width_o});
     return {"hipdnn_hopper_attention_forward",
-            wgmma_text(args.q.type, {tiles.block_n, tiles.width_o}) +
-                config.including("hopper/attention/forward.cuh"),
+            wgmma + config.including("hopper/attention/forward.cuh"),
             unsigned(target_.shared_bytes)};
   }
 
-  void launch(const AttentionArgs& args, std::byte* workspace, Stream stream) const override {
-    u8* strips = reinterpret_cast<u8*>(workspace);
+  void launch(const AttentionArgs& args, const Invocation& invocation) const override {
+    std::byte* const workspace = invocation.workspace;
+    const Stream stream = invocation.stream;
+    u8* converted = reinterpret_cast<u8*>(workspace);
     ForwardParams params{.q = q_.map(args.q),
                          .k = k_.map(args.k),
                          .schedule = schedule_,
@@ -118,30 +127,31 @@ class ForwardStep : public AttentionStep {
                          .page_rows_v = v_.box_rows,
                          .first_split_row = first_split_row_,
                          .split_rows = split_rows_,
-                         .value_strips = strips,
+                         .value_strips = converted,
                          .padded_keys = padded_keys_,
                          .args = args};
-    if (transposed_bytes_ == 0) params.v = v_.map(args.v);
+    if (!transposes_values()) params.v = v_.map(values(args, converted));
     if (tiles_.bias_stages > 0) params.bias = bias_rows(args, tiles_.block_m()).map(args.bias);
     if (dynamic_) params.schedule.counter = tile_counter_for(stream);
-    float* floats = reinterpret_cast<float*>(workspace + transposed_bytes_);
+    float* floats = reinterpret_cast<float*>(workspace + converted_bytes_);
     params.carried_o = floats;
     if (split_rows_ > 0) {
       params.partial_o = floats + carried_floats_;
-      params.partial_stats = params.partial_o + partial_rows() * args.head_dim_v;
+      params.partial_sums =
+          reinterpret_cast<RowSum*>(params.partial_o + partial_rows() * args.head_dim_v);
     }
 
     for (const TensorArg* amax : {&args.amax_s, &args.amax_o}) {
       if (amax->present()) gpu_->fill_zero(amax->data, sizeof(float), stream);
     }
-    if (transposed_bytes_ > 0) {
-      gpu_->launch(kernels_[kTranspose],
-                   {.blocks = unsigned(transposed_bytes_ / args.head_dim_v / kTransposedKeys),
+    if (converted_bytes_ > 0) {
+      gpu_->launch(kernels_[kConvert],
+                   {.blocks = unsigned(args.batch * args.heads_v * (padded_keys_ / kConvertedKeys)),
                     .threads = 128},
-                   TransposeParams{strips, padded_keys_, args}, stream);
+                   ConvertParams{converted, padded_keys_, args}, stream);
     }
     gpu_->launch(kernels_[kFirstVariant + partition_.variant],
-                 persistent_shape(schedule_.total, tiles_.consumers, transposed_bytes_ > 0), params,
+                 persistent_shape(schedule_.total, tiles_.consumers, converted_bytes_ > 0), params,
                  stream);
     if (split_rows_ > 0) {
       // Few rows spread over the multiprocessors. Many share blocks, which take time to start.
@@ -153,6 +163,17 @@ class ForwardStep : public AttentionStep {
                     .overlaps_previous = true},
                    params, stream);
     }
+  }
+
+  bool transposes_values() const { return is_fp8(tiles_.value_type); }
+
+  // V as TMA reads it. `converted` is where its HALF copy lies, if it has one.
+  TensorArg values(const AttentionArgs& args, u8* converted) const {
+    if (converted_bytes_ == 0) return args.v;
+    const i64 head_stride = i64(padded_keys_) * args.head_dim_v;
+    return {.data = converted,
+            .stride = {args.heads_v * head_stride, head_stride, args.head_dim_v, 1},
+            .type = DataType::HALF};
   }
 
   size_t partial_rows() const { return size_t(split_rows_) * partition_.splits; }
@@ -170,9 +191,8 @@ class ForwardStep : public AttentionStep {
   // Blocks of keys start at a multiple of this.
   int key_alignment(const ForwardTiles& tiles) const {
     if (problem_.has(kBlockMask | kPaged)) return tiles.block_n;
-    return problem_.has(kDropoutGenerator) || tiles.bias_stages > 0 || is_fp8(problem_.args.v.type)
-               ? 16
-               : 1;
+    return problem_.has(kDropoutGenerator) || tiles.bias_stages > 0 || is_fp8(tiles.value_type) ? 16
+                                                                                                : 1;
   }
 
   const std::vector<ForwardTiles> variants_;
@@ -180,7 +200,7 @@ class ForwardStep : public AttentionStep {
   const ForwardTiles tiles_;
   Schedule schedule_;
   bool dynamic_;
-  size_t transposed_bytes_ = 0, carried_floats_ = 0;
+  size_t converted_bytes_ = 0, carried_floats_ = 0;
   int64_t first_split_row_ = 0;
   int split_rows_ = 0, padded_keys_ = 0;
   RowsLayout q_, k_, v_;

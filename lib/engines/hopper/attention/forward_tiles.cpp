@@ -12,6 +12,10 @@ namespace {
 
 constexpr int kMostSplits = 128;
 
+double stored_rows(const AttentionArgs& args) {
+  return double(args.stored_batch()) * args.heads_q * args.tokens_q;
+}
+
 double tile_count(const AttentionArgs& args, const Partition& partition) {
   return double(args.batch) * (args.heads_q / partition.packed_heads) * partition.tiles_per_line;
 }
@@ -29,14 +33,14 @@ double cost_of(const AttentionProblem& problem, const Target& target, const Forw
   // Opening a tile takes about half a step; writing and merging its float32 rows, four.
   const bool split = partition.splits > 1;
   const double whole = std::ceil(keys / tiles.block_n) * step + 0.5;
-  const double part =
+  const double one_split =
       std::ceil(keys / tiles.block_n / partition.splits) * step + 0.5 + (split ? 4 * fill : 0);
   const double wholes_each = partition.whole_tiles / target.multiprocessors;
-  const double parts_each = (tile_count(args, partition) - partition.whole_tiles) *
-                            partition.splits / target.multiprocessors;
+  const double splits_each = (tile_count(args, partition) - partition.whole_tiles) *
+                             partition.splits / target.multiprocessors;
   // The second term prefers, of two that finish together, the one that reads K and V less often.
-  return wholes_each * whole + std::ceil(parts_each) * part +
-         0.25 * (wholes_each * whole + parts_each * part) + (split ? 2 : 0);
+  return wholes_each * whole + std::ceil(splits_each) * one_split +
+         0.25 * (wholes_each * whole + splits_each * one_split) + (split ? 2 : 0);
 }
 
 // Of the variants from `first` to before `end`.
@@ -67,7 +71,9 @@ Partition cheapest_partition(const AttentionProblem& problem, const Target& targ
 
       // Splits cost memory for each row, so only a few tiles are ever split.
       const double count = tile_count(args, partition);
-      const double most_splits = std::min(4 * target.multiprocessors / count, double(kMostSplits));
+      const double stored_tiles = stored_rows(args) / variants[variant].block_m();
+      const double most_splits =
+          std::min(4 * target.multiprocessors / std::max(count, stored_tiles), double(kMostSplits));
       for (partition.splits = 2; partition.splits <= most_splits; ++partition.splits)
         consider(partition, 0.97);
       if (!has_even_tiles(problem) || count < target.multiprocessors || count > 1 << 30) continue;
@@ -81,70 +87,85 @@ Partition cheapest_partition(const AttentionProblem& problem, const Target& targ
   return best;
 }
 
+// A kernel for head dims up to `qk` and `v`. For each number of consumers, the first row that fits
+// is compiled.
+struct Row {
+  int qk, v;
+  int consumers, block_n, stages, query_stages;
+  double step_time;
+  bool one_ring = false;
+  int column_splits = 1;
+};
+
+// A third consumer hides more of the softmax. A lone one is 1 to 4% faster for a few queries, as in
+// decoding. Blocks of 80 keys at head dim 256, and 176 at 128, measured no faster on an H100.
+// clang-format off
+constexpr Row kRows[] = {
+  // qk    v  consumers block_n stages query_stages step_time one_ring column_splits
+    { 64,  64,    2,      128,    4,       2,         1.00},
+    {192, 128,    2,      128,    2,       1,         1.00},
+    {256, 256,    2,       64,    2,       1,         1.00},
+    {576, 512,    2,       32,    2,       1,         1.00,    false,       2},
+    { 64,  64,    3,      128,    4,       2,         1.25,    true},
+    { 96,  96,    3,       96,    2,       2,         1.30},
+    {128, 128,    3,       80,    4,       1,         1.43},
+    { 64,  64,    1,      128,    2,       2,         0.80},
+    {192, 128,    1,      128,    2,       1,         0.80},
+    {256, 256,    1,       64,    2,       1,         0.80},
+};
+
+// For an FP8 P V. Only the very first row that fits is compiled.
+constexpr Row kFp8Rows[] = {
+    {128,  64,    3,      128,    4,       2,         1.25,    true},
+    {128,  96,    3,       96,    4,       2,         1.25,    true},
+    {128, 128,    3,       96,    4,       1,         1.25,    true},
+    {128, 128,    2,      128,    3,       2,         1.00},
+    {256, 128,    2,      128,    2,       1,         1.00},
+    {256, 256,    2,       64,    2,       1,         1.00},
+};
+// clang-format on
+
+bool suits_three_consumers(const AttentionProblem& problem, const Row& row, bool is_fp8_gemm) {
+  if (problem.score_traits().needs_registers || problem.has(kSink | kAmax | kBlockMask | kPaged))
+    return false;
+  // At head dim 128 the taller tiles waste more along a band's edge than they gain.
+  return is_fp8_gemm || row.qk < 128 || !problem.has(kBand);
+}
+
 }  // namespace
 
-std::vector<ForwardTiles> forward_variants(const AttentionProblem& problem) {
+std::vector<ForwardTiles> forward_variants(const AttentionProblem& problem, const Knobs& knobs) {
   const AttentionArgs& args = problem.args;
-  const int widest = std::max(args.head_dim_qk, args.head_dim_v);
-  ForwardTiles tiles{.width_o = args.head_dim_v,
-                     .bias_stages = loads_bias_by_tma(problem) ? 2 : 0,
-                     .quick_steps = !problem.has(kBias | kAlibi | kSoftcap | kBlockMask |
-                                                 kDropoutGenerator | kAmax)};
-  const bool needs_registers =
-      problem.has(kBias | kDropoutGenerator | kAlibi | kSoftcap | kSink | kAmax);
-  if (is_fp8(args.q.type)) {
-    tiles.carries_in_shared = args.head_dim_v <= 128;
-    tiles.rough_weights = widest <= 128 && args.q.type == DataType::FP8_E4M3 && tiles.quick_steps &&
-                          !problem.has(kStats);
-    if (args.head_dim_v > 128) tiles.block_n = 64;
-    if (widest <= 128) {
-      tiles.stages = 3;
-      tiles.query_stages = needs_registers || args.head_dim_v <= 96 ? 2 : 1;
-      if (!needs_registers) {
-        tiles.consumers = 3;
-        tiles.stages = 4;
-        tiles.one_ring = true;
-        tiles.block_n = args.head_dim_v <= 64 ? 128 : 96;
-        tiles.step_time = 1.25;
-      }
-    }
-    return {tiles};
-  }
-  if (widest > 256) {
-    tiles.sharers = 2;
-    tiles.width_o = round_up(args.head_dim_v / 2, 64);
-    tiles.block_n = 32;
-    return {tiles};
-  }
+  const DataType value_type =
+      is_fp8(args.q.type) && !knobs.approximate ? DataType::HALF : args.q.type;
+  const bool is_fp8_gemm = is_fp8(value_type);
+  const bool is_plain =
+      problem.score_traits().only_scales && !problem.has(kBlockMask | kDropout | kAmax);
 
-  // Blocks of 80 keys at head dim 256, and 176 at 128, measured no faster on an H100.
-  if (args.head_dim_qk > 192 || args.head_dim_v > 128) tiles.block_n = 64;
-  if (widest <= 64) {
-    tiles.query_stages = 2;
-    tiles.stages = 4;
+  std::vector<ForwardTiles> variants;
+  for (const Row& row : is_fp8_gemm ? std::span<const Row>(kFp8Rows) : kRows) {
+    if (args.head_dim_qk > row.qk || args.head_dim_v > row.v) continue;
+    if (row.consumers == 3 && !suits_three_consumers(problem, row, is_fp8_gemm)) continue;
+    if (!variants.empty() && (is_fp8_gemm || variants.back().consumers == row.consumers)) continue;
+    const bool would_spill = row.consumers == 3 && !is_fp8_gemm &&
+                             problem.has(row.qk == 64 ? kLeftBound | kLengths : kLeftBound);
+    variants.push_back({
+        .consumers = row.consumers,
+        .column_splits = row.column_splits,
+        .block_n = row.block_n,
+        .width_o = row.column_splits == 1 ? args.head_dim_v : round_up(args.head_dim_v / 2, 64),
+        .stages = row.stages,
+        .one_ring = row.one_ring,
+        .query_stages = row.query_stages,
+        .bias_stages = loads_bias_by_tma(problem) ? 2 : 0,
+        .quick_steps = is_plain && !would_spill,
+        .value_type = value_type,
+        .approximates_exp =
+            value_type == DataType::FP8_E4M3 && row.qk <= 128 && is_plain && !problem.has(kStats),
+        .carries_in_shared = is_fp8_gemm && row.v <= 128,
+        .step_time = row.step_time,
+    });
   }
-  std::vector<ForwardTiles> variants{tiles};
-
-  // A third consumer hides more of the softmax. At head dim 128 that gains less than its taller
-  // tiles waste along a band's edge.
-  if (!needs_registers && !problem.has(kBlockMask | kPaged) &&
-      widest <= (problem.has(kLeftBound | kRightBound) ? 96 : 128)) {
-    ForwardTiles& three = variants.emplace_back(tiles);
-    three.consumers = 3;
-    three.block_n = widest <= 64 ? 128 : widest <= 96 ? 96 : 80;
-    three.step_time = widest <= 64 ? 1.25 : widest <= 96 ? 1.3 : 1.43;
-    three.query_stages = widest <= 96 ? 2 : 1;
-    three.stages = three.block_n == 96 ? 2 : 4;
-    three.one_ring = widest <= 64;
-    // These would then spill.
-    if (problem.has(widest <= 64 ? kLeftBound | kLengths : kLeftBound)) three.quick_steps = false;
-  }
-
-  // For a few queries, as in decoding, which one consumer does 1 to 4% faster than two.
-  tiles.consumers = 1;
-  tiles.stages = 2;
-  tiles.step_time = 0.8;
-  variants.push_back(tiles);
   return variants;
 }
 
@@ -157,11 +178,10 @@ Partition choose_partition(const AttentionProblem& problem, const Target& target
   if (variant != partition.variant)
     partition = cheapest_partition(problem, target, variants, variant, variant + 1);
 
-  const double rows = double(args.batch) * args.heads_q * args.seq_len_q;
   const double most =
       problem.has(kAmax)
           ? 1
-          : std::min<double>({kMostSplits, (1 << 30) / rows,
+          : std::min<double>({kMostSplits, (1 << 30) / stored_rows(args),
                               std::ceil(double(args.seq_len_kv) / variants[variant].block_n)});
   partition.splits = choices.splits(knobs, int(most), partition.splits);
   if (partition.splits == knobs.splits) partition.whole_tiles = 0;

@@ -12,7 +12,7 @@ namespace hipdnn::hopper {
 // What a kernel is compiled for.
 struct ForwardTiles {
   int consumers = 2;
-  int sharers = 1;  // consumers that share 64 rows, each taking width_o of O's columns
+  int column_splits = 1;  // consumers that share 64 rows, each taking width_o of O's columns
   int block_n = 128;
   int width_o = 0;
   int stages = 2;
@@ -20,17 +20,18 @@ struct ForwardTiles {
   int query_stages = 1;
   int bias_stages = 0;
   bool quick_steps = false;
-  // FP8. Rough weights are quicker to find, and too rough for stats.
-  bool rough_weights = false, carries_in_shared = false;
+  DataType value_type = DataType::UNSET;  // of P V
+  // For an FP8 P V. The approximate exponentials are quicker, and too coarse for stats.
+  bool approximates_exp = false, carries_in_shared = false;
   // The time for 128 keys, if it is 1 for two consumers. It was measured on an H100.
   double step_time = 1;
 
-  int block_m() const { return 64 * consumers / sharers; }
+  int block_m() const { return 64 * consumers / column_splits; }
 };
 
 // The kernels for a problem's types, head dims and features. All are compiled together, so that no
 // later batch size or length has to wait for one.
-std::vector<ForwardTiles> forward_variants(const AttentionProblem& problem);
+std::vector<ForwardTiles> forward_variants(const AttentionProblem& problem, const Knobs& knobs);
 
 // How one shape is run. Packing heads fills tiles that have few queries, and splitting keys fills
 // the GPU when there are few tiles, or few left for the last wave.

@@ -11,8 +11,6 @@ namespace {
 constexpr uint64_t kLargestExtent = 0x7fff0000;
 constexpr int64_t kLargestStrideBytes = int64_t(1) << 34;
 
-constexpr unsigned kBand = kLeftBound | kRightBound;
-
 // The rest are read from the arguments at run time, so they share a kernel.
 constexpr unsigned kSpecialised = ~(kStats | kDstats | kDsink);
 
@@ -61,13 +59,11 @@ RowsMap RowsLayout::map(const TensorArg& tensor) const {
 }
 
 RowsLayout query_rows(const AttentionArgs& args, int columns, int box_rows) {
-  return {columns, args.heads_q, args.batch,
-          args.starts_q.present() ? args.tokens_q : args.seq_len_q, box_rows};
+  return {columns, args.heads_q, args.batch, args.tokens_q, box_rows};
 }
 
 RowsLayout key_rows(const AttentionArgs& args, int heads, int columns, int box_rows) {
-  return {columns, heads, args.batch, args.starts_kv.present() ? args.tokens_kv : args.seq_len_kv,
-          box_rows};
+  return {columns, heads, args.batch, args.tokens_kv, box_rows};
 }
 
 RowsLayout bias_rows(const AttentionArgs& args, int box_rows) {

@@ -10,7 +10,9 @@ class AttentionStep : public StepWithFallback {
  protected:
   AttentionStep(const AttentionProblem& problem, const Target& target, const Knobs& knobs);
 
-  virtual void launch(const AttentionArgs& args, std::byte* workspace, Stream stream) const = 0;
+  virtual void launch(const AttentionArgs& args, const Invocation& invocation) const = 0;
+
+  void load_own(Gpu& gpu, std::span<const Kernel> kernels) override;
 
   // One persistent block on each multiprocessor.
   LaunchShape persistent_shape(int tiles, int consumers, bool overlaps_previous) const;
@@ -21,7 +23,6 @@ class AttentionStep : public StepWithFallback {
   std::vector<Kernel> kernels_;  // those of own_sources()
 
  private:
-  void load_own(Gpu& gpu, std::span<const Kernel> kernels) final;
   bool try_to_run(const Invocation& invocation) const final;
 };
 

@@ -349,7 +349,8 @@ def test_recipes_compose_into_one_graph():
     *operands, scale_tensor = given
     (y,) = convolution.conv(graph, convolution.ConvSettings(activation="relu"), *operands)
     (y,) = pooling.max_pool(graph, pooling.PoolSettings(2, 2), y)
-    (y,) = norms.layer_norm(graph, norms.NormSettings(), y, scale_tensor, recipe.constant(graph, 1))
+    epsilon = recipe.constant(graph, 1)
+    (y,) = norms.layer_norm(graph, norms.NormSettings(), x=y, scale=scale_tensor, epsilon=epsilon)
     y.set_output(True)
     plan = graph.build(hipdnn.Handle("cpu"))
     inputs = [each for each in graph.get_tensors_by_uid().values() if recipe.base_of(each) in given]

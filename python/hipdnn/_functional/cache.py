@@ -65,10 +65,11 @@ def run(
             if array is not None:
                 arrays[name] = array
     arguments = Arguments(arrays)
-    form = recipe, tuple(arrays), tuple(arguments.layouts), tuple(scalars), chosen_threads()
-    key: Any = *form, type(settings), *settings
+    layouts, threads = tuple(arguments.layouts), chosen_threads()
+    form = recipe, tuple(arrays), layouts, tuple(scalars), threads, type(settings)
+    key: Any = form + settings
     try:
-        call = cached_call(*key, **options)
+        call = cached_call(*key, **options) if options else cached_call(*key)
     except TypeError:
         call = None
     if call is None:  # A setting cannot be hashed, or has the wrong type. The recipe names it.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
 from typing import Any, Unpack
 
@@ -21,8 +20,6 @@ from .windows import Sizes
 
 # As `Sizes`, where an axis may also have a pair: (before, after).
 Padding = int | Sequence[int | Sequence[int]]
-
-_SEQUENCES = (tuple, list, np.ndarray)
 
 
 def conv(
@@ -103,7 +100,7 @@ def matmul(
         residual: An array with the result's dims.
         activation: "relu", "gelu", "gelu_tanh", "silu", "sigmoid" or "tanh".
     """
-    settings, optional = MatmulSettings(activation=activation), {"bias": bias, "residual": residual}
+    settings, optional = MatmulSettings(activation), {"bias": bias, "residual": residual}
     return run(gemm.matmul, settings, {"a": a, "b": b}, optional, options=options)[0]
 
 
@@ -121,7 +118,7 @@ def matmul_backward(
 
     da and db have the dims, type and axis order of a and b. dbias has b's type.
     """
-    settings = MatmulSettings(return_da, return_db, return_dbias)
+    settings = MatmulSettings(return_da=return_da, return_db=return_db, return_dbias=return_dbias)
     return tuple(run(gemm.matmul_backward, settings, {"a": a, "b": b, "dc": dc}, options=options))
 
 
@@ -144,7 +141,8 @@ def layer_norm(
             normalized axes, and are float32, or float64 if an input is.
     """
     settings, arrays = NormSettings(return_stats), {"x": x, "scale": scale}
-    results = run(norms.layer_norm, settings, arrays, {"bias": bias}, _epsilon(epsilon), options)
+    scalars = {"epsilon": non_negative("epsilon", epsilon)}
+    results = run(norms.layer_norm, settings, arrays, {"bias": bias}, scalars, options)
     return tuple(results) if return_stats else results[0]
 
 
@@ -178,7 +176,8 @@ def rms_norm(
     The arguments are those of `layer_norm`. With `return_stats` it returns (y, inv_rms).
     """
     settings, arrays = NormSettings(return_stats), {"x": x, "scale": scale}
-    results = run(norms.rms_norm, settings, arrays, {"bias": bias}, _epsilon(epsilon), options)
+    scalars = {"epsilon": non_negative("epsilon", epsilon)}
+    results = run(norms.rms_norm, settings, arrays, {"bias": bias}, scalars, options)
     return tuple(results) if return_stats else results[0]
 
 
@@ -221,7 +220,8 @@ def batch_norm(
     """
     arrays = {"x": x, "scale": scale, "bias": bias, "mean": mean, "variance": variance}
     settings, optional = NormSettings(activation=activation), {"residual": residual}
-    return run(norms.batch_norm, settings, arrays, optional, _epsilon(epsilon), options)[0]
+    scalars = {"epsilon": non_negative("epsilon", epsilon)}
+    return run(norms.batch_norm, settings, arrays, optional, scalars, options)[0]
 
 
 def batch_norm_training(
@@ -243,7 +243,10 @@ def batch_norm_training(
     """
     arrays = {"x": x, "scale": scale, "bias": bias}
     running = {"running_mean": running_mean, "running_variance": running_variance}
-    scalars = {**_epsilon(epsilon), "momentum": non_negative("momentum", momentum)}
+    scalars = {
+        "epsilon": non_negative("epsilon", epsilon),
+        "momentum": non_negative("momentum", momentum),
+    }
     return tuple(run(norms.batch_norm_training, NormSettings(), arrays, running, scalars, options))
 
 
@@ -330,10 +333,6 @@ def avg_pool_backward(
     return run(pooling.avg_pool_backward, settings, {"x": x, "dy": dy}, options=options)[0]
 
 
-def _epsilon(value: float) -> dict[str, float]:
-    return {"epsilon": non_negative("epsilon", value)}
-
-
 def _windows(
     window: Any, stride: Any, padding: Any, dilation: Any = 1
 ) -> tuple[Sizes, Sizes, Sizes, Sizes, Sizes]:
@@ -343,20 +342,23 @@ def _windows(
 
 def _geometry(stride: Any, padding: Any, dilation: Any) -> tuple[Sizes, Sizes, Sizes, Sizes]:
     """The stride, the padding before and after, and the dilation, as settings hold them."""
-    before = after = padding
-    if isinstance(padding, _SEQUENCES):
+    if type(stride) is type(padding) is type(dilation) is int:
+        return stride, padding, padding, dilation
+    try:
+        before = after = integers("padding", padding)
+    except InvalidGraphError:
         before, after = _sides(padding)
     return integers("stride", stride), before, after, integers("dilation", dilation)
 
 
 def _sides(padding: Any) -> tuple[Sizes, Sizes]:
-    if isinstance(padding, np.ndarray) and not padding.ndim:
-        return padding.item(), padding.item()
-    pairs = [each if isinstance(each, _SEQUENCES) else (each, each) for each in padding]
+    pairs = [
+        each if isinstance(each, (tuple, list, np.ndarray)) else (each, each) for each in padding
+    ]
     try:
         before, after = zip(*pairs, strict=True)
-        return tuple(map(operator.index, before)), tuple(map(operator.index, after))
-    except (TypeError, ValueError):
+        return integers("padding", before), integers("padding", after)
+    except ValueError:
         raise InvalidGraphError(
             "padding must be an integer, or for each spatial axis an integer or a pair "
             f"(before, after), not {padding!r}"

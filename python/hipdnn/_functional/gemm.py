@@ -25,11 +25,11 @@ from .recipe import (
 
 
 class MatmulSettings(NamedTuple):
+    activation: Activation | None = None
+    transposed: bool = False  # b and db are [..., N, K], as a linear layer's weight is.
     return_da: bool = True
     return_db: bool = True
     return_dbias: bool = False
-    transposed: bool = False  # b and db are [..., N, K], as a linear layer's weight is.
-    activation: Activation | None = None
 
 
 def matmul(

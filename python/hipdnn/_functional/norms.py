@@ -35,7 +35,7 @@ class NormSettings(NamedTuple):
 class _Rows:
     """The tensors of a normalization over the last axes. They share a rank, with a leading axis."""
 
-    def __init__(self, graph: Graph, x: Tensor, scale: Tensor, **others: Tensor | None) -> None:
+    def __init__(self, graph: Graph, x: Tensor, scale: Tensor, **others: Tensor) -> None:
         require_floats(x, scale, *others.values())
         require_rank(scale, 1, "the last dims of x")
         self.axes = len(scale.dim)
@@ -45,9 +45,8 @@ class _Rows:
         rank = max(len(x.dim), self.axes + 1)
         self.tensors: dict[str, Any] = {"x": with_rank(x, rank), "scale": with_rank(scale, rank)}
         for name, tensor in others.items():
-            if tensor is not None:
-                require_dims(tensor, *expected.get(name, (statistic, "as the forward pass gave")))
-                self.tensors[name] = with_rank(tensor, rank)
+            require_dims(tensor, *expected.get(name, (statistic, "as the forward pass gave")))
+            self.tensors[name] = with_rank(tensor, rank)
         self._rank, self._accumulator = len(x.dim), graph.compute_data_type
 
     def forward_results(self, y: Tensor, *statistics: Tensor | None) -> list[Tensor]:
@@ -68,15 +67,11 @@ def _phase(settings: NormSettings) -> NormFwdPhase:
 
 
 def layer_norm(
-    graph: Graph,
-    settings: NormSettings,
-    x: Tensor,
-    scale: Tensor,
-    epsilon: Tensor,
-    bias: Tensor | None = None,
+    graph: Graph, settings: NormSettings, epsilon: Tensor, **tensors: Tensor
 ) -> list[Tensor]:
-    rows = _Rows(graph, x, scale, bias=bias)
-    if bias is None:  # The node requires one.
+    """Takes x, scale and perhaps bias."""
+    rows = _Rows(graph, **tensors)
+    if "bias" not in tensors:  # The node requires one.
         rows.tensors["bias"] = zeros(graph, rows.tensors["scale"].dim)
     results = graph.layernorm(
         **rows.tensors,

@@ -188,10 +188,8 @@ def integers(name: str, value: Any) -> Any:
     """A sequence as a tuple of integers, which can be a setting. The recipe checks other values."""
     if type(value) is int:
         return value
-    if isinstance(value, np.ndarray):
-        value = value.tolist()
     if not isinstance(value, (tuple, list)):
-        return value
+        return integers(name, value.tolist()) if isinstance(value, np.ndarray) else value
     try:
         return tuple(map(operator.index, value))
     except TypeError:

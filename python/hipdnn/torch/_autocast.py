@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import threading
 import weakref
 from collections.abc import Sequence
@@ -12,7 +11,7 @@ import torch
 from torch import Tensor
 
 from .._arrays import torch_private
-from ._operators import ORDINARY_TYPES
+from ._operators import ORDINARY_TYPES, Operator
 
 _ELIGIBLE = torch.float32, torch.float16, torch.bfloat16
 
@@ -30,9 +29,12 @@ def autocast_down(*tensors: Any) -> Sequence[Any]:
     if not torch_private.is_any_autocast_enabled() or not _is_autocast(tensors[0]):
         return tensors
     dtype = torch.get_autocast_dtype(tensors[0].device.type)
-    return [
-        _cast_weight(each, dtype) if _is_weight(each) else _cast(each, dtype) for each in tensors
-    ]
+    reuses = (
+        not torch.compiler.is_compiling()
+        and torch.is_autocast_cache_enabled()
+        and not torch.is_inference_mode_enabled()
+    )
+    return [(_cast_once if reuses and _is_weight(t) else _cast)(t, dtype) for t in tensors]
 
 
 def autocast_up(name: str, *tensors: Any) -> Sequence[Any]:
@@ -48,48 +50,37 @@ def _is_autocast(tensor: Tensor) -> bool:
 
 
 def _cast(tensor: Tensor | None, dtype: torch.dtype) -> Tensor | None:
-    return tensor.to(dtype) if tensor is not None and tensor.dtype in _ELIGIBLE else tensor
+    return tensor.to(dtype=dtype) if tensor is not None and tensor.dtype in _ELIGIBLE else tensor
 
 
 def _is_weight(tensor: Any) -> bool:
     """Whether autocast would cast this tensor only once in a region."""
     return (
-        not torch.compiler.is_compiling()
-        and type(tensor) in ORDINARY_TYPES
+        type(tensor) in ORDINARY_TYPES
         and tensor.requires_grad
         and tensor.is_leaf
         and tensor.dtype == torch.float32
-        and torch.is_autocast_cache_enabled()
-        and not torch.is_inference_mode_enabled()
         and not tensor.is_inference()
     )
 
 
-class _Region(dict[object, tuple[Tensor, int, Tensor]]):
+class _Region(dict[object, tuple[Tensor, object, Tensor]]):
     """Each weight that was cast in one outermost autocast region, with its version and its cast."""
 
 
 _local = threading.local()
 
 
-def _cast_weight(weight: Tensor, dtype: torch.dtype) -> Tensor:
+def _cast_once(weight: Any, dtype: torch.dtype) -> Tensor | None:
     region = _local.region() if hasattr(_local, "region") else None
     if region is None:
         region = _open_region(weight)
-    key, version = (id(weight), dtype, torch.is_grad_enabled()), torch_private.version(weight)
-    found = region.get(key)
-    if found is not None and found[1] == version:
-        return found[2]
-    cast = weight.to(dtype)
-    if cast.grad_fn is not None:  # A fused optimizer changes the weights but not their versions.
-        cast.grad_fn.register_prehook(functools.partial(_forget_casts, weakref.ref(region)))
-    region[key] = weight, version, cast
-    return cast
-
-
-def _forget_casts(reference: weakref.ref[_Region], gradients: object) -> None:
-    if (region := reference()) is not None:
-        region.clear()
+    key = id(weight), dtype, torch.is_grad_enabled()
+    # A fused optimizer changes the weights but not PyTorch's count. It follows a backward pass.
+    version = torch_private.version(weight), Operator.backward_calls
+    if key not in region or region[key][1] != version:
+        region[key] = weight, version, weight.to(dtype=dtype)
+    return region[key][2]
 
 
 def _open_region(weight: Tensor) -> _Region:
@@ -97,8 +88,8 @@ def _open_region(weight: Tensor) -> _Region:
 
     An empty tensor owns it. Autocast casts that tensor here, and so keeps it until the region ends.
     """
-    region, nothing = _Region(), weight.new_empty((0, 0))
-    owner: Any = weight.new_empty(0, requires_grad=True)
+    region, nothing = _Region(), torch.empty((0, 0), dtype=torch.float32, device=weight.device)
+    owner: Any = nothing.new_empty(0, requires_grad=True)
     owner.region = region
     with torch.enable_grad():
         torch.addmm(owner, nothing, nothing)

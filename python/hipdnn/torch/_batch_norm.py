@@ -26,9 +26,8 @@ def batch_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """`torch.nn.functional.batch_norm`. Training updates the running statistics in place."""
-    require_dense(input=input, weight=weight, bias=bias)
-    require_dense(running_mean=running_mean, running_var=running_var)
-    if input.shape == (0,):  # PyTorch takes this for a batch with no channels.
+    require_dense(input=input, weight=weight, bias=bias, mean=running_mean, var=running_var)
+    if input.dim() == 1 and not input.numel():  # PyTorch takes this for a batch with no channels.
         others = running_mean, running_var, weight, bias, training, momentum, eps
         return batch_norm(input.unsqueeze(1).expand(0, 0), *others).reshape(0)
     if input.dim() < 2:
@@ -37,8 +36,8 @@ def batch_norm(
         raise InvalidGraphError("running_mean and running_var must be given together")
     if running_mean is None and not training:
         raise InvalidGraphError("running_mean and running_var are needed unless training is True")
-    running = [each for each in (running_mean, running_var) if each is not None]
-    if any(each.requires_grad for each in running):
+    running = () if running_mean is None or running_var is None else (running_mean, running_var)
+    if running and (running[0].requires_grad or running[1].requires_grad):
         raise InvalidGraphError("running_mean and running_var have no gradients: detach them")
     x = in_format_of(input, input)
     scale = (x if bias is None else bias).new_ones(x.shape[1]) if weight is None else weight

@@ -30,7 +30,6 @@ from ._tensors import (
     per_axis,
     plan_options,
     require_dense,
-    require_type_of_input,
     with_batch,
 )
 
@@ -137,9 +136,8 @@ def _conv(
     output_padding: tuple[int, ...] | None = None,
 ) -> Tensor:
     """Transposed if it has an `output_padding`."""
-    require_dense(input=input, weight=weight, bias=bias)
     input, weight, bias = autocast_down(input, weight, bias)
-    require_type_of_input(input, weight=weight, bias=bias)
+    require_dense(input.dtype, input=input, weight=weight, bias=bias)
     x, w, transposed = with_batch(input, axes), weight.shape, output_padding is not None
     if len(w) != axes + 2 or groups < 1 or x.shape[1] != (w[0] if transposed else w[1] * groups):
         form = "[C, K / groups, ...]" if transposed else "[K, C / groups, ...]"

@@ -20,16 +20,15 @@ from ._operators import (
     saved_operands,
     where_wanted,
 )
-from ._tensors import empty_like, plan_options, require_dense, require_type_of_input, with_real_rows
+from ._tensors import empty_like, plan_options, require_dense, with_real_rows
 
 _SETTINGS = MatmulSettings(transposed=True)
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`torch.nn.functional.linear`. The bias broadcasts to the result."""
-    require_dense(input=input, weight=weight, bias=bias)
     input, weight, bias = autocast_down(input, weight, bias)
-    require_type_of_input(input, weight=weight, bias=bias)
+    require_dense(input.dtype, input=input, weight=weight, bias=bias)
     x, w = input.shape, weight.shape
     if len(w) not in (1, 2) or not x or x[-1] != w[-1]:
         raise InvalidGraphError(
@@ -38,7 +37,7 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         )
     if len(w) == 1:
         weight = weight.unsqueeze(0)
-    if bias is not None and (len(w) == 1 or bias.shape != w[:1]):
+    if bias is not None and (len(w) == 1 or bias.shape != (w[0],)):
         bias = _row_or_matrix(bias, x[:-1], w[:-1])
     if len(x) == len(w) == 2:
         return _FORWARD(input, weight, bias)[0]
@@ -67,7 +66,10 @@ def _forward(x: Tensor, w: Tensor, bias: Tensor | None) -> list[Tensor]:
 
 
 def _backward(dy: Tensor, x: Tensor, w: Tensor, wanted: tuple[bool, bool, bool]) -> list[Tensor]:
-    settings, arrays = MatmulSettings(*wanted, True), {"a": x, "b": w, "dc": with_real_rows(dy)}
+    settings, arrays = (
+        MatmulSettings(None, True, *wanted),
+        {"a": x, "b": w, "dc": with_real_rows(dy)},
+    )
     return run(matmul_backward, settings, arrays, options=plan_options())
 
 

@@ -46,6 +46,8 @@ class Operator:
     `flops` takes the arguments with dims for tensors, and answers PyTorch's `FlopCounterMode`.
     """
 
+    backward_calls = 0  # Of all operators. Weights may have been updated since it last changed.
+
     def __init__(
         self,
         name: str,
@@ -116,6 +118,7 @@ def _autograd_function(name: str, compute: Kernel, derivative: Derivative) -> An
         return tuple(results)
 
     def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
+        Operator.backward_calls += 1
         if all(each is None for each in given):
             return (None,) * (derivative.inputs + 1)
         return *derivative.gradients(ctx, [*map(_in_memory, given)]), None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -12,6 +12,7 @@ from .._errors import InvalidGraphError
 from .._functional import pooling
 from .._functional.cache import run
 from .._functional.pooling import PoolSettings
+from .._functional.recipe import Recipe
 from .._functional.windows import Sizes
 from ._autocast import autocast_up
 from ._operators import Derivative, Operator, needs_gradient
@@ -179,7 +180,7 @@ def _describe(x: Tensor, *fields: Any) -> list[Tensor]:
     return [empty_like(x, settings.result_dims(x.shape), dtype) for dtype in dtypes]
 
 
-def _register(recipe: Callable[..., Any], backward_recipe: Callable[..., Any]) -> Operator:
+def _register(recipe: Recipe, backward_recipe: Recipe) -> Operator:
     """The forward operator of a kind of pooling. It has a backward one."""
 
     def forward(x: Tensor, *fields: Any) -> list[Tensor]:

@@ -11,13 +11,11 @@ from torch import Tensor
 from .._errors import InvalidGraphError
 from .._functional import norms
 from .._functional.cache import run
+from .._functional.recipe import Recipe
 from .._functional.windows import Sizes
 from ._autocast import autocast_up
-from ._operators import Derivative, Operator
+from ._operators import Derivative, Operator, where_wanted
 from ._tensors import empty_like, plan_options, require_dense, sum_dtype
-
-_WITH_STATS = norms.NormSettings(return_stats=True)
-_WITH_DBIAS = norms.NormSettings(return_dbias=True)
 
 
 def layer_norm(
@@ -41,7 +39,9 @@ def rms_norm(
     require_dense(input=input, weight=weight)
     input, weight = autocast_up("rms_norm", input, weight)
     eps = torch.finfo(sum_dtype(input)).eps if eps is None else eps
-    return _RMS_NORM(input.contiguous(), _scale(input, normalized_shape, weight, None), eps)[0]
+    return _RMS_NORM(input.contiguous(), _scale(input, normalized_shape, weight, None), None, eps)[
+        0
+    ]
 
 
 def _scale(input: Tensor, shape: Sizes, weight: Tensor | None, bias: Tensor | None) -> Tensor:
@@ -61,67 +61,45 @@ def _scale(input: Tensor, shape: Sizes, weight: Tensor | None, bias: Tensor | No
     return weight
 
 
-def _layer_norm(x: Tensor, scale: Tensor, bias: Tensor | None, eps: float) -> list[Tensor]:
-    arrays, scalars = {"x": x, "scale": scale}, {"epsilon": eps}
-    return run(norms.layer_norm, _WITH_STATS, arrays, {"bias": bias}, scalars, plan_options())
+def _register(recipe: Recipe, backward_recipe: Recipe, *statistics: str) -> Operator:
+    """The forward operator of a norm that has these statistics. It has a backward one."""
+    with_stats, tensors = norms.NormSettings(return_stats=True), ("x", "scale", *statistics)
+
+    def forward(x: Tensor, scale: Tensor, bias: Tensor | None, eps: float) -> list[Tensor]:
+        arrays = {"x": x, "scale": scale}
+        return run(recipe, with_stats, arrays, {"bias": bias}, {"epsilon": eps}, plan_options())
+
+    def describe(x: Tensor, scale: Tensor, bias: Tensor | None, eps: float) -> list[Tensor]:
+        dims, dtype = (*x.shape[: -scale.dim()], *[1] * scale.dim()), sum_dtype(x, scale, bias)
+        return [empty_like(x), *(x.new_empty(dims, dtype=dtype) for _ in statistics)]
+
+    def backward(dy: Tensor, *others: Any) -> list[Tensor]:
+        arrays = dict(zip(tensors, others, strict=False), dy=dy.contiguous())
+        settings = norms.NormSettings(return_dbias=others[-1])
+        return run(backward_recipe, settings, arrays, options=plan_options())
+
+    def describe_backward(dy: Tensor, x: Tensor, scale: Tensor, *others: Any) -> list[Tensor]:
+        return [empty_like(each) for each in (x, scale, scale)[: 2 + others[-1]]]
+
+    def save(ctx: Any, arguments: Sequence[Any], results: Sequence[Tensor]) -> None:
+        ctx.mark_non_differentiable(*results[1:])
+        ctx.save_for_backward(*arguments[:2], *results[1:])
+
+    def gradients(ctx: Any, given: Sequence[Tensor]) -> Sequence[Tensor | None]:
+        with_dbias = ctx.needs_input_grad[2]
+        results = backward_operator(given[0], *ctx.saved_tensors, with_dbias)
+        return where_wanted((True, True, with_dbias), results)
+
+    saved = ", ".join(f"Tensor {name}" for name in tensors)
+    backward_operator = Operator(
+        backward_recipe.__name__,
+        f"Tensor dy, {saved}, bool with_dbias",
+        backward,
+        describe_backward,
+    )
+    parameters = "Tensor x, Tensor scale, Tensor? bias, float eps"
+    return Operator(recipe.__name__, parameters, forward, describe, Derivative(3, save, gradients))
 
 
-def _layer_norm_backward(
-    dy: Tensor, x: Tensor, scale: Tensor, mean: Tensor, inv_variance: Tensor
-) -> list[Tensor]:
-    dy = dy.contiguous()
-    arrays = {"x": x, "scale": scale, "dy": dy, "mean": mean, "inv_variance": inv_variance}
-    return run(norms.layer_norm_backward, _WITH_DBIAS, arrays, options=plan_options())
-
-
-def _rms_norm(x: Tensor, scale: Tensor, eps: float) -> list[Tensor]:
-    arrays, scalars = {"x": x, "scale": scale}, {"epsilon": eps}
-    return run(norms.rms_norm, _WITH_STATS, arrays, scalars=scalars, options=plan_options())
-
-
-def _rms_norm_backward(dy: Tensor, x: Tensor, scale: Tensor, inv_rms: Tensor) -> list[Tensor]:
-    arrays = {"x": x, "scale": scale, "dy": dy.contiguous(), "inv_rms": inv_rms}
-    return run(norms.rms_norm_backward, _WITH_STATS, arrays, options=plan_options())
-
-
-def _describe(statistics: int, x: Tensor, scale: Tensor, bias: Tensor | None) -> list[Tensor]:
-    dims, dtype = (*x.shape[: -scale.dim()], *[1] * scale.dim()), sum_dtype(x, scale, bias)
-    return [empty_like(x), *(x.new_empty(dims, dtype=dtype) for _ in range(statistics))]
-
-
-def _save(ctx: Any, arguments: Sequence[Any], results: Sequence[Tensor]) -> None:
-    ctx.mark_non_differentiable(*results[1:])
-    ctx.save_for_backward(*arguments[:2], *results[1:])
-
-
-def _layer_norm_gradients(ctx: Any, given: Sequence[Tensor]) -> Sequence[Tensor | None]:
-    dx, dscale, dbias = _LAYER_NORM_BACKWARD(given[0], *ctx.saved_tensors)
-    return dx, dscale, dbias if ctx.needs_input_grad[2] else None
-
-
-_LAYER_NORM = Operator(
-    "layer_norm",
-    "Tensor x, Tensor scale, Tensor? bias, float eps",
-    _layer_norm,
-    lambda x, scale, bias, eps: _describe(2, x, scale, bias),
-    Derivative(3, _save, _layer_norm_gradients),
-)
-_LAYER_NORM_BACKWARD: Operator = Operator(
-    "layer_norm_backward",
-    "Tensor dy, Tensor x, Tensor scale, Tensor mean, Tensor inv_variance",
-    _layer_norm_backward,
-    lambda dy, x, scale, *_: list(map(empty_like, (x, scale, scale))),
-)
-_RMS_NORM = Operator(
-    "rms_norm",
-    "Tensor x, Tensor scale, float eps",
-    _rms_norm,
-    lambda x, scale, eps: _describe(1, x, scale, None),
-    Derivative(2, _save, lambda ctx, given: _RMS_NORM_BACKWARD(given[0], *ctx.saved_tensors)),
-)
-_RMS_NORM_BACKWARD: Operator = Operator(
-    "rms_norm_backward",
-    "Tensor dy, Tensor x, Tensor scale, Tensor inv_rms",
-    _rms_norm_backward,
-    lambda dy, x, scale, _: [empty_like(x), empty_like(scale)],
-)
+_LAYER_NORM = _register(norms.layer_norm, norms.layer_norm_backward, "mean", "inv_variance")
+_RMS_NORM = _register(norms.rms_norm, norms.rms_norm_backward, "inv_rms")

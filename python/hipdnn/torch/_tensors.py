@@ -18,18 +18,15 @@ _INTEGERS = int, torch.SymInt  # A symbolic one is left to vary.
 CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
-def require_dense(**tensors: Any) -> None:
-    """Refuses what has no dims and strides. It passes over None, and whatever is no tensor."""
+def require_dense(dtype: torch.dtype | None = None, /, **tensors: Any) -> None:
+    """Refuses a tensor with no strides, or not of input's `dtype` if that is given."""
     for name, tensor in tensors.items():
-        if isinstance(tensor, Tensor) and (tensor.layout != torch.strided or tensor.is_nested):
-            kind = "nested" if tensor.is_nested else tensor.layout
-            raise UnsupportedGraphError(f"{name} is {kind}, but must be a dense tensor")
-
-
-def require_type_of_input(input: Tensor, **others: Tensor | None) -> None:
-    for name, other in others.items():
-        if other is not None and other.dtype != input.dtype:
-            raise InvalidGraphError(f"{name} is {other.dtype}, but input is {input.dtype}")
+        if tensor is not None and isinstance(tensor, Tensor):
+            if tensor.layout is not torch.strided or tensor.is_nested:
+                kind = "nested" if tensor.is_nested else tensor.layout
+                raise UnsupportedGraphError(f"{name} is {kind}, but must be a dense tensor")
+            if dtype is not None and tensor.dtype is not dtype:
+                raise InvalidGraphError(f"{name} is {tensor.dtype}, but input is {dtype}")
 
 
 def sum_dtype(*tensors: Tensor | None) -> torch.dtype:
@@ -77,7 +74,8 @@ def with_real_rows(gradient: Tensor) -> Tensor:
 def with_batch(input: Tensor, axes: int) -> Tensor:
     """[N, C, ...] for an input with `axes` spatial axes, which may lack N."""
     batched = input.unsqueeze(0) if input.dim() == axes + 1 else input
-    if batched.dim() != axes + 2 or 0 in batched.shape[1:]:
+    dims = batched.shape
+    if len(dims) != axes + 2 or (0 in dims and 0 in dims[1:]):
         raise InvalidGraphError(
             f"input has dims {list(input.shape)}, but must be [N, C, ...] or [C, ...] with "
             f"{axes} spatial axes, and only N may be 0"

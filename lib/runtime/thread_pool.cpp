@@ -183,15 +183,10 @@ int default_count() {
   return int(std::min<long>(count > 0 ? count : usable_cpu_count(), kMaxThreads));
 }
 
-}  // namespace
-
-void set_thread_count(int64_t count) { chosen_count = checked_count(count); }
-void set_local_thread_count(int64_t count) { local_count = checked_count(count); }
-
-int thread_count() {
-  if (const int count = local_count ? local_count : chosen_count.load()) return count;
+// 0 if it is not set.
+int environment_count() {
   const char* setting = std::getenv("HIPDNN_NUM_THREADS");
-  if (!setting || !*setting) return default_count();
+  if (!setting || !*setting) return 0;
   const std::string_view text = setting;
   int count = 0;
   const auto parsed = std::from_chars(text.data(), text.data() + text.size(), count);
@@ -200,6 +195,17 @@ int thread_count() {
             kMaxThreads);
   }
   return count;
+}
+
+}  // namespace
+
+void set_thread_count(int64_t count) { chosen_count = checked_count(count); }
+void set_local_thread_count(int64_t count) { local_count = checked_count(count); }
+
+int thread_count() {
+  const int chosen = chosen_count, own = chosen ? chosen : environment_count();
+  if (local_count) return own ? std::min(local_count, own) : local_count;
+  return own ? own : default_count();
 }
 
 void parallel_for(int64_t tasks, int workers, TaskFunction function, const void* context) {

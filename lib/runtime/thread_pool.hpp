@@ -10,7 +10,7 @@ namespace hipdnn {
 // invalid() for a bad HIPDNN_NUM_THREADS.
 int thread_count();
 
-// A count of 0 unsets each. The local one is the calling thread's, and wins.
+// A count of 0 unsets each. The local one is the calling thread's.
 void set_thread_count(int64_t count);
 void set_local_thread_count(int64_t count);
 

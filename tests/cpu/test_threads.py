@@ -100,8 +100,9 @@ def test_each_setting_wins_over_the_next():
 from hipdnn._runtime.threads import local_threads
 os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:1])
 hipdnn.set_num_threads(6)
-with local_threads(7):
-    print(hipdnn.get_num_threads())
+for count in (3, 7):
+    with local_threads(count):
+        print(hipdnn.get_num_threads())
 print(hipdnn.get_num_threads())
 hipdnn.set_num_threads(0)
 print(hipdnn.get_num_threads())
@@ -110,7 +111,7 @@ print(hipdnn.get_num_threads())
 os.environ["OMP_NUM_THREADS"] = "many"
 print(hipdnn.get_num_threads())
 """
-    assert output_of(program, threads=5, OMP_NUM_THREADS="4,2") == ["7", "6", "5", "4", "1"]
+    assert output_of(program, threads=5, OMP_NUM_THREADS="4,2") == ["3", "6", "6", "5", "4", "1"]
 
 
 def test_one_call_functions_follow_set_num_threads():

@@ -76,6 +76,8 @@ class Torch(ArrayLibrary):
     """Every lookup here is in a dictionary: this is the path whose host time matters most."""
 
     def __init__(self) -> None:
+        from . import torch_private as private  # It imports PyTorch.
+
         self._torch = torch = sys.modules["torch"]
         self._dtypes = {
             data_type: getattr(torch, dtype.name)
@@ -86,17 +88,9 @@ class Torch(ArrayLibrary):
         self._is_grad_enabled = torch.is_grad_enabled
         self._device_names: dict[Any, str] = {}
         self._indices: dict[str, int | None] = {}
-        self._current_index: Any = getattr(torch._C, "_cuda_getDevice", None)
-        # The allocators of PyTorch's compiled code, which take half the usual time. The GPU's
-        # uses the current device.
-        quick = getattr(getattr(torch._C, "_dynamo", None), "guards", None)
-        self._empty_on_cpu = getattr(quick, "_empty_strided_cpu", None)
-        self._empty_on_gpu = getattr(quick, "_empty_strided_cuda", None)
-        self._raw_stream = getattr(
-            torch._C,
-            "_cuda_getCurrentRawStream",
-            lambda index: torch.cuda.current_stream(index).cuda_stream,
-        )
+        self._current_index, self._raw_stream = private.current_device, private.raw_stream
+        self._empty_on_cpu = private.empty_strided_cpu
+        self._empty_on_gpu = private.empty_strided_gpu
 
     def _name_device(self, device: Any, label: str) -> str:
         if device.type == "cpu":
@@ -155,14 +149,11 @@ class Torch(ArrayLibrary):
         data_type, dim, stride, device = layout
         dtype, index = self._dtypes[data_type], self._indices[device]
         if index is None:
-            empty = self._empty_on_cpu
+            array = self._empty_on_cpu(dim, stride, dtype)
+        elif index == self._current_index():
+            array = self._empty_on_gpu(dim, stride, dtype)
         else:
-            empty = self._empty_on_gpu if index == self._current_index() else None
-        if empty is None:
-            place = "cpu" if index is None else index
-            array = self._torch.empty_strided(dim, stride, dtype=dtype, device=place)
-        else:
-            array = empty(dim, stride, dtype)
+            array = self._torch.empty_strided(dim, stride, dtype=dtype, device=index)
         if fill is not None:
             array.fill_(fill)
         return array, array.data_ptr()

@@ -35,7 +35,10 @@ def chosen_threads() -> int:
 
 @contextlib.contextmanager
 def local_threads(count: int) -> Iterator[None]:
-    """Gives the plans that this thread builds meanwhile `count` threads, unless that is 0."""
+    """Gives the plans that this thread builds meanwhile `count` threads, unless that is 0.
+
+    `set_num_threads` and HIPDNN_NUM_THREADS still cap it.
+    """
     check(lib.hipdnnSetLocalNumThreads_ext(count))
     try:
         yield

@@ -231,7 +231,7 @@ MISUSES = {
     ),
     "missing tensor": (
         "BAD_PARAM",
-        "q is required",
+        "q is not set",
         lambda: create("OPERATION_SDPA_FWD").finalize(),
     ),
     "missing compute type": (

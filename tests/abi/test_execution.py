@@ -12,6 +12,8 @@ import numpy as np
 import pytest
 from c_abi import Handle, best_plan, graph_of, open_tensor, refused, sdpa, tensor, virtual_tensor
 
+from abi.parts import open_pack
+
 DIMS = [2, 2, 9, 8]
 NULL_POINTER = "BAD_PARAM_NULL_POINTER"
 
@@ -251,3 +253,18 @@ def test_gpu_plan_refuses_host_memory_and_a_cpu_handle(gpu_device):
         c_abi.execute(handle, plan, addresses(arrays))
     with refused("BAD_PARAM", f"built for {gpu_device}.*on cpu"):
         execute_on_host(plan, addresses(arrays))
+
+
+def test_buffer_sizes_match_the_packs_uids_and_are_not_negative():
+    def set_sizes(pack, *sizes):
+        array = (ctypes.c_int64 * len(sizes))(*sizes)
+        c_abi.call("hipdnnBackendSetBufferSizes_ext", pack, c_size_t(len(sizes)), array)
+        return pack
+
+    pack = open_pack({0: 64, 1: 128})
+    with refused("BAD_PARAM", "negative"):
+        set_sizes(pack, 8, -1)
+    with refused("BAD_PARAM", "2 uids but 1 sizes"):
+        set_sizes(pack, 8).finalize()
+    with refused("NOT_INITIALIZED", "already finalized"):
+        set_sizes(set_sizes(pack, 8, 8).finalize(), 8, 8)

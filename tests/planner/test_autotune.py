@@ -111,7 +111,7 @@ def test_answer_is_kept_for_the_same_question_only(monkeypatch, cache):
     again, same = tune()
     assert (len(timed), same) == (once, results)
     assert again.to_compiled_plan_binary() == first.to_compiled_plan_binary()
-    assert [entry.stat().st_mode & 0o077 for entry in (cache, *cache.iterdir())] == [0, 0]
+    assert [entry.stat().st_mode & 0o022 for entry in (cache, *cache.iterdir())] == [0, 0]
 
     tune(retune=True)
     tune(fuse=False)

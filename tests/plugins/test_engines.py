@@ -61,6 +61,16 @@ def test_the_plugin_gets_the_graph_and_the_pack(abi, probe):
     assert plugin.calls("ExecuteOpGraph") == ["ExecuteOpGraph 1 256"] * 2
 
 
+def test_overlapping_buffers_never_reach_a_plugin(abi, probe):
+    plugin = probe()
+    handle = abi.handle_with(plugin)
+    plan = abi.best_plan(handle, abi.custom_graph())
+    for pointers, workspace in (({1: 64, 2: 68}, 256), (POINTERS, 60)):
+        with abi.refused("BAD_PARAM", "share memory"):
+            abi.execute(handle, plan, pointers, workspace)
+    assert plugin.calls("ExecuteOpGraph") == []
+
+
 def test_work_goes_to_the_stream_of_the_executing_handle(abi, probe):
     plugin = probe()
     planning, other = abi.handle_with(plugin), abi.Handle()

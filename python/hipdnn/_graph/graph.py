@@ -37,10 +37,7 @@ from .._plans.saved_plans import (
 from .._runtime.handle import Handle, require_handle
 from .._runtime.plugins import engine_name_to_id
 from ..backend import Attribute, AttributeType, Descriptor, check, lib
-from ..ops import (
-    DataType,
-    Operation,
-)
+from ..ops import DataType, Operation
 from ..ops.fields import accessors
 from ..ops.operation import tensors_of
 from ..ops.shapes import packed_strides
@@ -170,9 +167,10 @@ class Graph(GraphOperations, StepwiseCalls):
     def _finalize(self, handle: Handle) -> Progress:
         if not self.nodes:
             raise InvalidGraphError("the graph has no operations")
-        descriptor = finalize_graph(handle, self._lower(sort=True))
-        bindings = Bindings(self.nodes, handle.device)
-        return Progress(self._state(), FinalizedGraph(handle, descriptor, bindings))
+        with self._lowering:
+            descriptor = finalize_graph(handle, self._lower(sort=True))
+            bindings = Bindings(self.nodes, handle.device)
+            return Progress(self._state(), FinalizedGraph(handle, descriptor, bindings))
 
     @property
     def descriptor(self) -> Descriptor:

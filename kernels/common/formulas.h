@@ -109,8 +109,10 @@ struct RealFormulas {
       return (k * a > 0 ? a : V{}) + M::log1p(M::exp(-M::abs(k * a))) / k;
     if constexpr (kFormula == F::SOFTPLUS_BWD) return a * sigmoid(k * b);
     if constexpr (kFormula == F::SWISH_FWD) return a * sigmoid(k * a);
-    if constexpr (kFormula == F::SWISH_BWD)
-      return a * (sigmoid(k * b) + k * b * sigmoid_slope(k * b));
+    if constexpr (kFormula == F::SWISH_BWD) {
+      const V u = M::clamp(k * b, -800, 800);  // the slope is flat beyond, and k b may overflow
+      return a * (sigmoid(u) + u * sigmoid_slope(u));
+    }
     if constexpr (kFormula == F::GELU_FWD) return a * normal_distribution(a);
     if constexpr (kFormula == F::GELU_BWD)
       return a * (normal_distribution(b) + b * M::gaussian(b) * T(0.3989422804014327));

@@ -174,7 +174,7 @@ Problem row_norm_backward(const Work& work, const Operand& mean, const Operand& 
     sweep->add(kInvVariance, inv_variance, 0, leading);
   }
   rows.has_result = true;
-  rows.args.is_centered = std::is_same_v<Op, LayernormBackward>;
+  rows.args.is_centered = columns.args.is_centered = std::is_same_v<Op, LayernormBackward>;
   rows.add(kScale, input(work, Op::scale), leading, x.rank);
   columns.add(kDscale, side_output(work, Op::dscale), leading, x.rank);
   columns.add(kDbias, side_output(work, Op::dbias), leading, x.rank);

@@ -43,9 +43,20 @@ HIPDNN_INLINE void quantize(const Run<Device>& run) {
 
 template <class Device, class Value = typename Device::Value>
 HIPDNN_INLINE void dequantize(const Run<Device>& run) {
-  Value scales = scales_of(run);
-  if (run.args.is_negative_scale) scales = run.device.exp2(Value{} - scales);
-  run.emit(read<kX>(run.device, run.lanes(kX)) * scales);
+  Value y = read<kX>(run.device, run.lanes(kX)), scales = scales_of(run);
+  if (run.args.is_negative_scale) {
+    // 2^-scale may be out of range where y is not, so it is applied in up to three factors.
+    const Value limit = Device::broadcast(sizeof(typename Device::Real) == 4 ? 126 : 1021);
+    Value exponent = Value{} - scales;
+    scales = Device::broadcast(1);
+    HIPDNN_NO_UNROLL
+    for (int factor = 0; factor < 3 && run.any(exponent); ++factor) {
+      const Value step = each(Greatest{}, each(Least{}, exponent, limit), Value{} - limit);
+      y = y * run.device.exp2(step);
+      exponent = exponent - step;
+    }
+  }
+  run.emit(y * scales);
 }
 
 }  // namespace hipdnn::sweep

@@ -10,85 +10,108 @@
 #pragma once
 
 #include "common/reduce/piece.h"
+#include "common/reduce/rescale.h"
 
 namespace hipdnn::sweep {
 
 template <class Value>
 struct Moments {
-  Value mean, squares;  // the sum of (x - mean)^2
+  Value mean;
+  Value squares, scale;  // the sum of ((x - mean) scale)^2, for a scale from rescale.h
 };
 
 template <class Value>
 struct Statistics {
   Value mean, inv_variance;
 
-  HIPDNN_INLINE Value normalized(const Value& x) const { return (x - mean) * inv_variance; }
+  // x - mean may overflow, and half of it cannot. The halving joins a fused multiply-add.
+  template <class Piece>
+  HIPDNN_INLINE Value normalized(const Piece& piece, const Value& x) const {
+    const bool halves = piece.device.is_centered();
+    const Value half = Piece::broadcast(halves ? 0.5f : 1), two = Piece::broadcast(halves ? 2 : 1);
+    return (x * half - mean * half) * (inv_variance * two);
+  }
 };
 
-// The parts that a split leaves.
-enum { kPartSize, kPartMean, kPartSquares };
+// The partial results of a split. Unlike the variance, half the standard deviation cannot overflow.
+enum { kPartSize, kPartMean, kPartHalfDeviation };
 enum { kPartDy, kPartDyXhat };
 
-// One over a count. A product with it is much quicker than a quotient in each lane.
-template <class Piece, class Count>
-HIPDNN_INLINE typename Piece::Value share_of(const Piece&, Count count) {
-  using Real = typename Piece::Real;
-  return Piece::broadcast(Real(1) / Real(count));
-}
+// A rough mean, and the sums of the distances from it and of their squares.
+template <class Value>
+struct RoughMoments {
+  Value mean, distances, squares;
+};
 
-// From the sums of the distances from a rough mean, and of their squares.
+// Of x times `scale`.
 template <class Piece, class Value>
-HIPDNN_INLINE Moments<Value> corrected(const Piece& piece, const Value& rough,
-                                       const Pack<Value, 2>& sums, const Value& share) {
-  if (!piece.device.is_centered()) return {Value{}, sums.at[1]};
-  const Value error = sums.at[0] * share;
-  return {rough + error, each(Greatest{}, sums.at[1] - error * sums.at[0], Value{})};
-}
-
-template <class Piece, class Value = typename Piece::Value>
-HIPDNN_INLINE Moments<Value> measure(const Piece& piece) {
-  const auto x = [&](const auto& at) { return Pack<Value, 1>{{load<kX>(piece, at)}}; };
+HIPDNN_INLINE RoughMoments<Value> measure(const Piece& piece, const Value& scale) {
+  const auto x = [&](const auto& at) { return Pack<Value, 1>{{load<kX>(piece, at) * scale}}; };
   const auto& sample = piece.sample();
-  const Value rough = piece.device.is_centered()
-                          ? sample.fold(Add{}, 0, x).at[0] * share_of(piece, sample.size())
-                          : Value{};
-  const auto distances = [&](const auto& at) {
-    const Value distance = load<kX>(piece, at) - rough;
+  const Value mean = piece.device.is_centered()
+                         ? sample.fold(Add{}, 0, x).at[0] * share_of(piece, sample.size())
+                         : Value{};
+  const Pack<Value, 2> sums = piece.fold(Add{}, 0, [&](const auto& at) {
+    const Value distance = x(at).at[0] - mean;
     return Pack<Value, 2>{{distance, distance * distance}};
-  };
-  return corrected(piece, rough, piece.fold(Add{}, 0, distances), share_of(piece, piece.size()));
+  });
+  return {mean, sums.at[0], sums.at[1]};
 }
 
-// The same two passes, over the splits.
-template <class Piece, class Value = typename Piece::Value>
-HIPDNN_INLINE Moments<Value> merge_moments(const Piece& piece) {
-  const Value share = share_of(piece, piece.group_size());
-  const auto sum = [&](i64 split) {
-    return Pack<Value, 1>{{piece.part(kPartSize, split) * piece.part(kPartMean, split)}};
-  };
-  const Value rough = piece.fold_splits(Add{}, 0, sum).at[0] * share;
-  const auto distances = [&](i64 split) {
-    const Value distance = piece.part(kPartMean, split) - rough;
-    const Value weighted = piece.part(kPartSize, split) * distance;
-    return Pack<Value, 2>{{weighted, piece.part(kPartSquares, split) + weighted * distance}};
-  };
-  return corrected(piece, rough, piece.fold_splits(Add{}, 0, distances), share);
-}
-
+// The same two passes, over the splits' partial results.
 template <class Piece, class Value>
-HIPDNN_INLINE Value inverse_deviation(const Piece& piece, const Value& variance) {
-  const Value epsilon = Piece::broadcast(piece.args.epsilon.template as<typename Piece::Real>());
-  return Piece::broadcast(1) / piece.device.sqrt(variance + epsilon);
+HIPDNN_INLINE RoughMoments<Value> merge_moments(const Piece& piece, const Value& scale) {
+  const auto own_mean = [&](i64 split) { return piece.part(kPartMean, split) * scale; };
+  const auto sum = [&](i64 split) {
+    return Pack<Value, 1>{{piece.part(kPartSize, split) * own_mean(split)}};
+  };
+  const Value mean = piece.fold_splits(Add{}, 0, sum).at[0] * share_of(piece, piece.group_size());
+  const Pack<Value, 2> sums = piece.fold_splits(Add{}, 0, [&](i64 split) {
+    const Value size = piece.part(kPartSize, split), distance = own_mean(split) - mean;
+    const Value deviation = piece.part(kPartHalfDeviation, split) * (scale + scale);
+    return Pack<Value, 2>{{size * distance, size * (deviation * deviation + distance * distance)}};
+  });
+  return {mean, sums.at[0], sums.at[1]};
 }
 
-// The running variance is the unbiased one.
+// `share` is one over the number of elements.
+template <class Piece, class Value>
+HIPDNN_INLINE Moments<Value> find_moments(const Piece& piece, const Value& share,
+                                          const Value& epsilon) {
+  const auto corrected = [&](const Piece& piece, const Value& scale) -> Moments<Value> {
+    const auto rough = piece.device.stage() == Stage::merge_moments ? merge_moments(piece, scale)
+                                                                    : measure(piece, scale);
+    if (!piece.device.is_centered()) return {Value{}, rough.squares, scale};
+    const Value error = rough.distances * share;
+    const Value squares = each(Greatest{}, rough.squares - error * rough.distances, Value{});
+    // With no variance only epsilon is left, and a scale would make it underflow.
+    const Value kept = each([](auto sum, auto scale, auto one) { return sum == 0 ? one : scale; },
+                            squares, scale, Piece::broadcast(1));
+    return {(rough.mean + error) * inverse_of<Piece>(scale), squares, kept};
+  };
+  const auto choose_scale = [&](const Moments<Value>& moments) {
+    const Value variance = moments.squares * share + epsilon;
+    // Under a large mean a tiny variance is exactly 0, and scaling up would overflow.
+    const Value size =
+        each([](auto square, auto variance) { return square < 1 ? variance : square; },
+             moments.mean * moments.mean, variance);
+    return piece.per_group(down_if_overflowed<Piece>(variance, up_if_underflowed<Piece>(size)));
+  };
+  const auto [mean, squares, scale] = in_range<Piece>(piece, corrected, choose_scale);
+  return {piece.per_group(mean), piece.per_group(squares), piece.per_group(scale)};
+}
+
+// The running variance is the unbiased one. The next statistics may lie where the previous ones do:
+// one thread of one launch stores each element, after it has loaded it.
 template <class Piece, class Value>
 HIPDNN_INLINE void update_running(const Piece& piece, const Moments<Value>& moments) {
   const auto momentum = piece.args.momentum.template as<typename Piece::Real>();
   const Value old = Piece::broadcast(1 - momentum), fresh = Piece::broadcast(momentum);
   const Value variance = moments.squares / Piece::broadcast(piece.args.grouping.group_size - 1);
+  const Value unscale = inverse_of<Piece>(moments.scale);
   store<kNextMean>(piece, old * load<kPrevMean>(piece) + fresh * moments.mean);
-  store<kNextVariance>(piece, old * load<kPrevVariance>(piece) + fresh * variance);
+  store<kNextVariance>(piece,
+                       old * load<kPrevVariance>(piece) + fresh * variance * unscale * unscale);
 }
 
 // The statistics as given, or as an earlier stage left them, or else measured and then stored.
@@ -96,26 +119,31 @@ template <class Piece, class Value = typename Piece::Value>
 HIPDNN_INLINE Statistics<Value> find_statistics(const Piece& piece) {
   const auto& device = piece.device;
   const Stage stage = piece.device.stage();
-  if (has<kVariance>(device)) {
-    return {load<kMean>(piece), inverse_deviation(piece, load<kVariance>(piece))};
-  }
   if (has<kInvVariance>(device)) {
     return {has<kMean>(device) ? load<kMean>(piece) : Value{}, load<kInvVariance>(piece)};
   }
-  if (stage > Stage::merge_moments) {
+  if (stage > Stage::merge_moments && !has<kVariance>(device)) {
     return {piece.total(kTotalMean), piece.total(kTotalInvVariance)};
   }
 
-  const Moments<Value> moments =
-      stage == Stage::merge_moments ? merge_moments(piece) : measure(piece);
+  const Value epsilon = Piece::broadcast(piece.args.epsilon.template as<typename Piece::Real>());
+  const auto inverse_deviation = [&](const Value& variance, const Value& scale) {
+    return scale / piece.device.sqrt(variance + epsilon * scale * scale);
+  };
+  if (has<kVariance>(device)) {
+    return {load<kMean>(piece), inverse_deviation(load<kVariance>(piece), Piece::broadcast(1))};
+  }
+  const Value share =
+      share_of(piece, stage == Stage::merge_moments ? piece.group_size() : piece.size());
+  const Moments<Value> moments = find_moments(piece, share, epsilon);
   if (stage == Stage::split_moments) {
     piece.set_part(kPartSize, Piece::broadcast(piece.size()));
     piece.set_part(kPartMean, moments.mean);
-    piece.set_part(kPartSquares, moments.squares);
+    const Value half = piece.device.sqrt(moments.squares * share * Piece::broadcast(0.25f));
+    piece.set_part(kPartHalfDeviation, half * inverse_of<Piece>(moments.scale));
     return {};
   }
-  const Value share = share_of(piece, piece.group_size());
-  const Value inv_variance = inverse_deviation(piece, moments.squares * share);
+  const Value inv_variance = inverse_deviation(moments.squares * share, moments.scale);
   store<kSavedMean>(piece, moments.mean);
   store<kSavedInvVariance>(piece, inv_variance);
   if (has<kNextMean>(device)) update_running(piece, moments);
@@ -159,15 +187,18 @@ HIPDNN_INLINE constexpr bool emits(Stage stage) {
 
 template <bool kPerChannel, class Piece, class Value = typename Piece::Value>
 HIPDNN_INLINE void normalize(const Piece& piece) {
-  const Statistics<Value> statistics = find_statistics(piece);
+  const auto [mean, inv_variance] = find_statistics(piece);
+  const Statistics<Value> statistics{piece.per_group(mean), piece.per_group(inv_variance)};
   if (!emits(piece.device.stage())) return;
   if constexpr (kPerChannel) {
-    const Value factor = statistics.inv_variance * load<kScale>(piece), bias = load<kBias>(piece);
-    piece.emit(
-        [&](const auto& at) { return (load<kX>(piece, at) - statistics.mean) * factor + bias; });
+    // The product of inv_variance and the scale could underflow, so they are applied in turn.
+    const Value scale = load<kScale>(piece), bias = load<kBias>(piece);
+    piece.emit([&](const auto& at) {
+      return statistics.normalized(piece, load<kX>(piece, at)) * scale + bias;
+    });
   } else {
     piece.emit([&](const auto& at) {
-      const Value y = statistics.normalized(load<kX>(piece, at)) * load<kScale>(piece, at);
+      const Value y = statistics.normalized(piece, load<kX>(piece, at)) * load<kScale>(piece, at);
       return has<kBias>(piece.device) ? y + load<kBias>(piece, at) : y;
     });
   }
@@ -182,7 +213,9 @@ HIPDNN_INLINE void input_gradient(const Piece& piece, const Statistics<Value>& s
   const auto g = [&](const auto& at) {
     return kPerChannel ? load<kDy>(piece, at) : load<kDy>(piece, at) * load<kScale>(piece, at);
   };
-  const auto xhat = [&](const auto& at) { return statistics.normalized(load<kX>(piece, at)); };
+  const auto xhat = [&](const auto& at) {
+    return statistics.normalized(piece, load<kX>(piece, at));
+  };
   const Pack<Value, 2> sums = find_sums(piece, [&](const auto& at) -> Pack<Value, 2> {
     const Value term = g(at);
     return {{term, term * xhat(at)}};
@@ -191,7 +224,8 @@ HIPDNN_INLINE void input_gradient(const Piece& piece, const Statistics<Value>& s
 
   const Value share = share_of(piece, piece.group_size());
   const Value offset = piece.device.is_centered() ? sums.at[0] * share : Value{};
-  const Value slope = sums.at[1] * share;
+  // Sums that have overflowed make dx NaN. An infinity could pass for a result.
+  const Value slope = sums.at[1] * share + ((offset - offset) + (sums.at[1] - sums.at[1]));
   const Value factor =
       kPerChannel ? statistics.inv_variance * load<kScale>(piece) : statistics.inv_variance;
   piece.emit([&](const auto& at) { return factor * (g(at) - offset - xhat(at) * slope); });
@@ -202,7 +236,7 @@ template <class Piece, class Place, class Value>
 HIPDNN_INLINE Pack<Value, 2> parameter_terms(const Piece& piece, const Place& at,
                                              const Statistics<Value>& statistics) {
   const Value dy = load<kDy>(piece, at);
-  return {{dy, dy * statistics.normalized(load<kX>(piece, at))}};
+  return {{dy, dy * statistics.normalized(piece, load<kX>(piece, at))}};
 }
 
 // dscale and dbias of a row norm. Its groups are the columns, so the statistics vary within one.

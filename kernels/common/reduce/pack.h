@@ -14,6 +14,7 @@
 //   read_real, write_real     likewise for the workspace
 //   member, team, is_across   which of the threads that share a tile this is
 //   fold_lanes, fold_team     combine a pack's lanes, and a team's packs, in a fixed order
+//   any, any_team             whether some lane is not 0, and whether some team says so
 //   emit                      hands lanes of the main result to the epilogue
 //
 // run.h lists the rest.

@@ -81,6 +81,8 @@ class Piece {
 
   // The part of the piece from which to estimate a mean.
   HIPDNN_INLINE const Piece& sample() const { return *this; }
+  // The same piece, for the rare second attempt of rescale.h.
+  HIPDNN_INLINE const Piece& for_retry() const { return *this; }
 
   HIPDNN_INLINE i64 group_size() const { return grouping_.group_size; }
   // The elements that the piece has of each group.
@@ -111,6 +113,16 @@ class Piece {
       cascade.add(terms(split));
     }
     return device.fold_team(combine, cascade.totals());
+  }
+
+  // Tells the compiler that lanes of one group are equal, so that they share a register.
+  HIPDNN_INLINE Value per_group(const Value& value) const {
+    return across() ? value : Device::first_lane(value);
+  }
+  // Whether a value is not 0 for some group. Teams that share a shuffle or a barrier all call this,
+  // and get one answer.
+  HIPDNN_INLINE bool any(const Value& value) const {
+    return device.any_team(Device::any(Device::between(0, groups_, value, Value{})));
   }
 
   template <Role kRole>
@@ -237,6 +249,13 @@ class Piece {
     if (leads()) device.write_real(plane_data(plane), groups_, value);
   }
 };
+
+// One over a count. A product with it is much quicker than a quotient in each lane.
+template <class Piece, class Count>
+HIPDNN_INLINE typename Piece::Value share_of(const Piece&, Count count) {
+  using Real = typename Piece::Real;
+  return Piece::broadcast(Real(1) / Real(count));
+}
 
 // These spare the routines the keyword `template`.
 template <Role kRole, class Piece, class... Where>

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/reduce/piece.h"
+#include "common/reduce/rescale.h"
 
 namespace hipdnn::sweep {
 
@@ -33,61 +34,94 @@ template <class Piece, class Value>
 HIPDNN_INLINE Value finished(const Piece& piece, const Value& total) {
   using Real = typename Piece::Real;
   const Args& args = piece.args;
-  if constexpr (Real(0.5) != 0) {
-    switch (piece.device.fold().finish) {
-      case Fold::Finish::mean:
-        return total / Piece::broadcast(Real(args.grouping.group_size));
-      case Fold::Finish::root:
-        return piece.device.sqrt(total);
-      case Fold::Finish::block_scale: {
-        const DataType type = piece.device.template type<kReduced>();
-        return piece.device.for_each_group(
-            total, [&](Real magnitude) { return scale_for(magnitude, args.largest, type); });
-      }
-      case Fold::Finish::none:
-        break;
+  switch (piece.device.fold().finish) {
+    case Fold::Finish::mean:
+      return total / Piece::broadcast(Real(args.grouping.group_size));
+    case Fold::Finish::root:
+      return piece.device.sqrt(total);
+    case Fold::Finish::block_scale: {
+      const DataType type = piece.device.template type<kReduced>();
+      return piece.device.for_each_group(
+          total, [&](Real magnitude) { return scale_for(magnitude, args.largest, type); });
     }
+    case Fold::Finish::none:
+      break;
   }
   return total;
 }
 
-template <class Piece, class Combine>
+// The partial results of a split. Only a floating-point sum has a scale.
+enum { kPartTotal, kPartScale };
+
+// Combines the group's terms, or in a merge its splits' totals.
+template <class Piece, class Combine, class Term, class Partial>
 HIPDNN_INLINE typename Piece::Value combined(const Piece& piece, Combine combine,
-                                             typename Piece::Real identity) {
+                                             typename Piece::Real identity, Term term,
+                                             Partial partial) {
   using One = Pack<typename Piece::Value, 1>;
   if (piece.device.stage() == Stage::merge_sums) {
-    const auto part = [&](i64 split) { return One{{piece.part(0, split)}}; };
-    return piece.fold_splits(combine, identity, part).at[0];
+    return piece.fold_splits(combine, identity, [&](i64 split) { return One{{partial(split)}}; })
+        .at[0];
   }
-  const auto term = [&](const auto& place) {
-    return One{{term_of(piece.device.fold().term, load<kX>(piece, place))}};
-  };
-  return piece.fold(combine, identity, term).at[0];
+  return piece
+      .fold(combine, identity, [&](const auto& at) { return One{{term(load<kX>(piece, at))}}; })
+      .at[0];
 }
 
-template <class Piece>
+// The sum of the terms of x times a scale from rescale.h, and that scale.
+template <class Piece, class Value = typename Piece::Value>
+HIPDNN_INLINE Pack<Value, 2> scaled_sum(const Piece& piece) {
+  const Fold::Term kind = piece.device.fold().term;
+  const bool squares = kind == Fold::Term::square;
+  const auto sum = [&](const Piece& piece, const Value& scale) {
+    const auto term = [&](const Value& x) { return term_of(kind, x * scale); };
+    const auto partial = [&](i64 split) {
+      const Value ratio = scale * inverse_of<Piece>(piece.part(kPartScale, split));
+      const Value total = piece.part(kPartTotal, split) * ratio;
+      return squares ? total * ratio : total;
+    };
+    return Pack<Value, 2>{{combined(piece, Add{}, 0, term, partial), scale}};
+  };
+  return in_range<Piece>(piece, sum, [&](const Pack<Value, 2>& plain) {
+    const Value &total = plain.at[kPartTotal],
+                share = share_of(piece, piece.args.grouping.group_size);
+    return piece.per_group(down_if_overflowed<Piece>(
+        total, squares ? up_if_underflowed<Piece>(total * share) : Piece::broadcast(1)));
+  });
+}
+
+template <class Piece, class Value = typename Piece::Value>
 HIPDNN_INLINE void reduce(const Piece& piece) {
   using Real = typename Piece::Real;
-  Real lowest, highest;
-  if constexpr (Real(0.5) == 0) {
-    highest = 0x7fffffffffffffff;
-    lowest = -highest - 1;
+  constexpr bool kIsInteger = Real(0.5) == 0;
+  const Fold fold = piece.device.fold();
+  const bool is_split = piece.device.stage() == Stage::split_sums;
+  const auto with = [&](auto combine, Real identity) {
+    return combined(
+        piece, combine, identity, [&](const Value& x) { return term_of(fold.term, x); },
+        [&](i64 split) { return piece.part(kPartTotal, split); });
+  };
+
+  Value total, scale = Piece::broadcast(1);
+  Real highest = Real(0x7fffffffffffffff);
+  if constexpr (!kIsInteger) highest = bits_as<float>(0x7f800000u);
+  if (fold.combine == Fold::Combine::multiply) {
+    total = with(Multiply{}, 1);
+  } else if (fold.combine == Fold::Combine::least) {
+    total = with(Least{}, highest);
+  } else if (fold.combine == Fold::Combine::greatest) {
+    total = with(Greatest{}, -highest - 1);
+  } else if constexpr (kIsInteger) {
+    total = with(Add{}, 0);
   } else {
-    highest = bits_as<float>(0x7f800000u);
-    lowest = -highest;
+    const Pack<Value, 2> sum = scaled_sum(piece);
+    total = sum.at[kPartTotal], scale = sum.at[kPartScale];
+    if (is_split) piece.set_part(kPartScale, scale);
   }
 
-  const Fold::Combine combine = piece.device.fold().combine;
-  const auto total = combine == Fold::Combine::add        ? combined(piece, Add{}, 0)
-                     : combine == Fold::Combine::multiply ? combined(piece, Multiply{}, 1)
-                     : combine == Fold::Combine::least    ? combined(piece, Least{}, highest)
-                                                          : combined(piece, Greatest{}, lowest);
-  if (piece.device.stage() == Stage::split_sums) {
-    piece.set_part(0, total);
-  } else {
-    const auto result = finished(piece, total);
-    has<kReduced>(piece.device) ? store<kReduced>(piece, result) : piece.emit_groups(result);
-  }
+  if (is_split) return piece.set_part(kPartTotal, total);
+  if constexpr (!kIsInteger) total = finished(piece, total) * inverse_of<Piece>(scale);
+  has<kReduced>(piece.device) ? store<kReduced>(piece, total) : piece.emit_groups(total);
 }
 
 }  // namespace hipdnn::sweep

@@ -5,6 +5,7 @@
 // every position exactly.
 #pragma once
 
+#include "common/reduce/rescale.h"
 #include "common/reduce/run.h"
 
 namespace hipdnn::sweep {
@@ -79,52 +80,72 @@ HIPDNN_INLINE void for_each_tap(const Run<Device>& run, const Tap<Index>& outer,
   }
 }
 
-template <class Device, class Value = typename Device::Value, class Index = typename Device::Index>
-HIPDNN_INLINE void pool(const Run<Device>& run) {
-  using Real = typename Device::Real;
-  constexpr Real kPadding = -1, kNothing = -2;  // in place of a position
-  const Pooling pooling = run.device.pooling();
-  const auto along = run.window(run.pack_axis());
-  const Index stride = run.stride(kX) * along.stride;
-  const Value one = Device::broadcast(1), infinity = Device::broadcast(bits_as<float>(0x7f800000u));
-  const Value spacing = Device::broadcast(along.stride * along.plane_stride);
-
-  Value result = is_max(pooling) ? Value{} - infinity : Value{}, elements{};
-  Value winner = Device::broadcast(kNothing);
+// Calls visit(tap, its elements of x), which are 0 where the tap is padding.
+template <class Device, class Visit, class Index = typename Device::Index>
+HIPDNN_INLINE void for_each_tap(const Run<Device>& run, Visit visit) {
+  const Index stride = run.stride(kX) * run.window(run.pack_axis()).stride;
   for_each_tap<Run<Device>::kFirstAxis>(
       run, Tap<Index>{0, 0, 0, run.count}, [&](const Tap<Index>& tap) {
-        Value x =
-            read<kX>(run.device, {tap.offset + tap.first * stride, stride, tap.first, tap.end, 1});
-        if (!is_max(pooling)) {
-          result = result + x;
-          elements = elements + Device::between(tap.first, tap.end, one, Value{});
-          return;
-        }
-        if (pooling == Pooling::max) x = Device::between(tap.first, tap.end, x, Value{} - infinity);
-        if (has<kIndex>(run.device)) {
-          const Value lanes = Device::lane_numbers() - Device::broadcast(tap.first);
-          const Index first_position = tap.position + tap.first * along.stride * along.plane_stride;
-          const Value position = Device::between(
-              tap.first, tap.end, Device::broadcast(first_position) + lanes * spacing,
-              Device::broadcast(pooling == Pooling::max ? kNothing : kPadding));
-          const auto choose = [=](auto winner, auto position, auto best, auto x) {
-            const auto wins = (winner == kNothing) | (x > best) | (x != x);
-            return wins ? position : winner;
-          };
-          winner = each(choose, winner, position, result, x);
-        }
-        result = each(Greatest{}, result, x);
+        visit(tap, read<kX>(run.device,
+                            {tap.offset + tap.first * stride, stride, tap.first, tap.end, 1}));
       });
+}
+
+// As in PyTorch, the index names the first of equal values, and the last of several NaNs.
+template <class Device, class Value = typename Device::Value, class Index = typename Device::Index>
+HIPDNN_INLINE Value max_pool(const Run<Device>& run) {
+  using Real = typename Device::Real;
+  constexpr Real kPadding = -1, kNothing = -2;  // in place of a position
+  const bool skips_padding = run.device.pooling() == Pooling::max;
+  const auto along = run.window(run.pack_axis());
+  const Value lowest = Device::broadcast(-bits_as<float>(0x7f800000u));
+  const Value spacing = Device::broadcast(along.stride * along.plane_stride);
+
+  Value result = lowest, winner = Device::broadcast(kNothing);
+  for_each_tap(run, [&](const Tap<Index>& tap, Value x) {
+    if (skips_padding) x = Device::between(tap.first, tap.end, x, lowest);
+    if (has<kIndex>(run.device)) {
+      const Value lanes = Device::lane_numbers() - Device::broadcast(tap.first);
+      const Index first_position = tap.position + tap.first * along.stride * along.plane_stride;
+      const Value position =
+          Device::between(tap.first, tap.end, Device::broadcast(first_position) + lanes * spacing,
+                          Device::broadcast(skips_padding ? kNothing : kPadding));
+      const auto choose = [=](auto winner, auto position, auto best, auto x) {
+        return ((winner == kNothing) | (x > best) | (x != x)) ? position : winner;
+      };
+      winner = each(choose, winner, position, result, x);
+    }
+    result = each(Greatest{}, result, x);
+  });
 
   if (has<kIndex>(run.device)) {
     run.device.template write<kIndex>(run.lanes(kIndex),
                                       each(Greatest{}, winner, Device::broadcast(kPadding)));
   }
-  if (!is_max(pooling)) {
-    result = result / (pooling == Pooling::mean_of_window ? Device::broadcast(window_volume(run))
-                                                          : each(Greatest{}, elements, one));
-  }
-  run.emit(result);
+  return result;
+}
+
+template <class Device, class Value = typename Device::Value, class Index = typename Device::Index>
+HIPDNN_INLINE Value average_pool(const Run<Device>& run) {
+  const Value one = Device::broadcast(1);
+  const auto average = [&](const Run<Device>& run, const Value& scale) {
+    Value sum{}, elements{};
+    for_each_tap(run, [&](const Tap<Index>& tap, const Value& x) {
+      sum = sum + x * scale;
+      elements = elements + Device::between(tap.first, tap.end, one, Value{});
+    });
+    const Value count = run.device.pooling() == Pooling::mean_of_window
+                            ? Device::broadcast(window_volume(run))
+                            : each(Greatest{}, elements, one);
+    return sum / count * inverse_of<Device>(scale);
+  };
+  return in_range<Device>(run, average,
+                          [&](const Value& y) { return down_if_overflowed<Device>(y, one); });
+}
+
+template <class Device>
+HIPDNN_INLINE void pool(const Run<Device>& run) {
+  run.emit(is_max(run.device.pooling()) ? max_pool(run) : average_pool(run));
 }
 
 // One of the windows that hold each of some lanes.
@@ -213,23 +234,31 @@ HIPDNN_INLINE void pool_gradient(const Run<Device>& run) {
     }
   }
 
-  Value dx{};
-  for_each_cover<Run<Device>::kFirstAxis>(
-      run, Cover<Index>{0, 0, 0, run.count, 0, 1}, [&](const Cover<Index>& cover) {
-        Value dy =
-            read<kDy>(run.device, {cover.dy_offset, run.stride(kDy), cover.first, cover.end, step});
-        if (has<kIndex>(run.device)) {
-          const Value index = read<kIndex>(
-              run.device, {cover.index_offset, run.stride(kIndex), cover.first, cover.end, step});
-          dy = each([](auto dy, auto a, auto b) { return a == b ? dy : 0; }, dy, index, position);
-        } else if (pooling == Pooling::mean_of_elements) {
-          const Value elements = each(Least{}, before, Device::broadcast(cover.tap)) +
-                                 each(Least{}, after, Device::broadcast(along.size - cover.tap));
-          dy = dy / (elements * Device::broadcast(cover.elements));
-        }
-        dx = dx + dy;
-      });
-  run.emit(pooling == Pooling::mean_of_window ? dx / Device::broadcast(window_volume(run)) : dx);
+  const auto gradient = [&](const Run<Device>& run, const Value& scale) {
+    Value dx{};
+    for_each_cover<Run<Device>::kFirstAxis>(
+        run, Cover<Index>{0, 0, 0, run.count, 0, 1}, [&](const Cover<Index>& cover) {
+          Value dy = read<kDy>(run.device,
+                               {cover.dy_offset, run.stride(kDy), cover.first, cover.end, step});
+          if (has<kIndex>(run.device)) {
+            const Value index = read<kIndex>(
+                run.device, {cover.index_offset, run.stride(kIndex), cover.first, cover.end, step});
+            dy = each([](auto dy, auto a, auto b) { return a == b ? dy : 0; }, dy, index, position);
+          } else if (pooling == Pooling::mean_of_elements) {
+            const Value elements = each(Least{}, before, Device::broadcast(cover.tap)) +
+                                   each(Least{}, after, Device::broadcast(along.size - cover.tap));
+            dy = dy / (elements * Device::broadcast(cover.elements));
+          }
+          dx = dx + dy * scale;
+        });
+    if (pooling == Pooling::mean_of_window) dx = dx / Device::broadcast(window_volume(run));
+    return dx * inverse_of<Device>(scale);
+  };
+  // Only a sum that is divided afterwards overflows where its result does not.
+  run.emit(in_range<Device>(run, gradient, [&](const Value& dx) {
+    const Value one = Device::broadcast(1);
+    return pooling == Pooling::mean_of_window ? down_if_overflowed<Device>(dx, one) : one;
+  }));
 }
 
 }  // namespace hipdnn::sweep

@@ -155,6 +155,7 @@ class SweepDevice {
     for (Vector<T>& part : result.at) part = HIPDNN_CPU_ISA::broadcast(value);
     return result;
   }
+  static HIPDNN_INLINE Value first_lane(const Value& value) { return broadcast(value.at[0][0]); }
   static HIPDNN_INLINE Value lane_numbers() {
     Value result;
     for (int v = 0; v < kPackVectors; ++v) {
@@ -247,6 +248,13 @@ class SweepDevice {
   static HIPDNN_INLINE Totals fold_team(Combine, const Totals& totals) {
     return totals;
   }
+
+  static HIPDNN_INLINE bool any(const Value& value) {
+    auto found = value.at[0] != 0;
+    for (int v = 1; v < kPackVectors; ++v) found |= value.at[v] != 0;
+    return reduce(found, [](auto a, auto b) { return a | b; }) != 0;
+  }
+  static constexpr bool any_team(bool own) { return own; }
 
   HIPDNN_INLINE void emit(i64 row, i64 column, int count, const Value& value) {
     store_pack(result_.append(row, column, count, across_ ? column : 0, across_ ? count : columns_),

@@ -87,6 +87,8 @@ class DirectPiece : public sweep::Piece<DirectDevice<kAcross>> {
     return sample;
   }
 
+  HIPDNN_INLINE const DirectPiece& for_retry() const { return *this; }
+
   // Runs of eight packs are the first level of the cascade.
   template <class Combine, class Terms>
   HIPDNN_INLINE auto fold(Combine combine, float identity, Terms terms) const {

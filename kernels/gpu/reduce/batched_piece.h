@@ -65,9 +65,19 @@ class BatchedPiece : public sweep::Piece<SweepDevice> {
     BatchedPiece sample = *this;
     static_assert(Config::depth <= sweep::kMostSampleRatio);
     if (Config::holds_rows) sample.depth_ = 1;
-    const u32 sampled = ceil_div<u32>(batches(), sweep::kMostSampleRatio);
-    sample.end_ = begin_ + lesser(steps(), sampled * sample.depth_ * device.team());
+    const u32 batch_steps = (Config::holds_rows ? 1 : Config::depth) * device.team();
+    const u32 sampled =
+        Config::holds_rows ? 1
+                           : ceil_div<u32>(ceil_div(steps(), batch_steps), sweep::kMostSampleRatio);
+    sample.end_ = begin_ + lesser(steps(), sampled * batch_steps);
     return sample;
+  }
+
+  // It adds in the same order, but loads one pack at a time, which leaves registers for the scales.
+  HIPDNN_INLINE BatchedPiece for_retry() const {
+    BatchedPiece retry = *this;
+    if (!Config::holds_rows) retry.depth_ = 1;
+    return retry;
   }
 
   HIPDNN_INLINE u32 group_size() const {
@@ -157,7 +167,7 @@ class BatchedPiece : public sweep::Piece<SweepDevice> {
 
   HIPDNN_INLINE bool is_aligned() const { return Config::width == 1 || device.launch.is_plain; }
   HIPDNN_INLINE u32 steps() const { return u32(end_ - begin_); }
-  HIPDNN_INLINE u32 batch_steps() const { return Config::depth * device.team(); }
+  HIPDNN_INLINE u32 batch_steps() const { return depth_ * device.team(); }
   HIPDNN_INLINE u32 batches() const {
     return Config::holds_rows ? 1 : ceil_div(steps(), batch_steps());
   }

@@ -40,6 +40,7 @@ class SweepDevice {
   static HIPDNN_INLINE Value broadcast(Real value) {
     return make([=](int) { return value; });
   }
+  static HIPDNN_INLINE Value first_lane(const Value& value) { return broadcast(value.at[0]); }
   static HIPDNN_INLINE Value lane_numbers() {
     return make([](int lane) { return Real(lane); });
   }
@@ -174,6 +175,33 @@ class SweepDevice {
       values.at[v] = make([&](int lane) { return totals.at[v * kGroups + lane % kGroups]; });
     }
     return values;
+  }
+
+  static HIPDNN_INLINE bool any(const Value& value) {
+    bool found = false;
+    for (const Real lane : value.at) found |= lane != 0;
+    return found;
+  }
+
+  // `own` is the same throughout a team. The answer covers the teams of a warp, or of the whole
+  // block if fold_team() has barriers.
+  template <class Flag>
+  HIPDNN_INLINE bool any_team(Flag own) const {
+    const u32 span = spacing() * team();
+    u32 found = own;
+    HIPDNN_UNROLL
+    for (u32 apart = 1; apart < kLanes; apart *= 2) {
+      if (apart < spacing() || apart >= span) found |= shuffle_xor(found, apart);
+    }
+    if (greater<u32>(spacing(), kLanes) < span && team() < kSweepThreads) {
+      auto& shared =
+          shared_memory<Values<Flag, ceil_div(kSweepThreads, kLanes)>, Config::shared_bytes>();
+      if (lane_index() == 0) shared.at[warp_index()] = found;
+      barrier();  // all have written
+      for (const Flag other : shared.at) found |= other;
+      barrier();  // all have read, before the next fold writes
+    }
+    return found;
   }
 
   HIPDNN_INLINE void emit([[maybe_unused]] i64 row, [[maybe_unused]] i64 column,

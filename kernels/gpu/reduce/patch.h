@@ -161,6 +161,14 @@ class Patch {
     };
   }
 
+  // The element at a place in the source, or 0 outside.
+  template <DataType kType>
+  HIPDNN_INLINE float load_one(const PatchLaunch::Tensor& tensor, const Point& place) const {
+    const auto* const data = static_cast<const Unsigned<bits_of(kType)>*>(tensor.data);
+    return has_source(place) ? float(held_value<kType>(*address(data, tensor, in_source(place))))
+                             : 0;
+  }
+
   // Calls visit(place) for the start of each pack that the result has.
   template <class Visit>
   HIPDNN_INLINE void for_each_pack(Visit visit) const {

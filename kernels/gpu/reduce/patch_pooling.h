@@ -10,6 +10,7 @@ using sweep::Pooling;
 
 constexpr Pooling kPooling = Pooling(Config::pooling);
 constexpr bool kIsMax = sweep::is_max(kPooling);
+constexpr bool kDividesSum = Config::is_forward ? !kIsMax : kPooling == Pooling::mean_of_window;
 constexpr int kTaps = Config::taps;
 constexpr bool kHasIndex = Config::index_type != DataType::UNSET;
 
@@ -54,12 +55,15 @@ HIPDNN_INLINE float maximum(const Patch& patch, const Source& x, const Point& wi
   return best;
 }
 
+HIPDNN_INLINE float divisor(const Patch& patch, const Point& window) {
+  return kPooling == Pooling::mean_of_window ? kTaps : patch.elements_in(patch.in_result(window));
+}
+
 template <class Source>
 HIPDNN_INLINE float mean(const Patch& patch, const Source& x, const Point& window) {
   float sum = 0;
   unrolled<kTaps>([&](int tap) { sum += x(element_at(window, tap)); });
-  return sum /
-         (kPooling == Pooling::mean_of_window ? kTaps : patch.elements_in(patch.in_result(window)));
+  return sum / divisor(patch, window);
 }
 
 template <class Source, class Index>
@@ -80,6 +84,33 @@ HIPDNN_INLINE float gradient(const Patch& patch, const Source& dy, const Index& 
   return kPooling == Pooling::mean_of_window ? dx / kTaps : dx;
 }
 
+// Averages whose sums overflowed are taken again: see common/reduce/rescale.h. This loads its
+// elements afresh, so that the usual path need not keep them in registers.
+HIPDNN_INLINE void redo_overflowed(const Patch& patch, const PatchLaunch& launch,
+                                   const Point& start, float (&values)[Config::width]) {
+  float zero = 0;
+  unrolled<Config::width>([&](int lane) { zero += values[lane] * 0; });
+  if (__builtin_expect(zero == 0, true)) return;
+
+  HIPDNN_NO_UNROLL
+  for (int lane = 0; lane < Config::width; ++lane) {
+    const Point place = start.moved(lane);
+    float sum = 0;
+    HIPDNN_NO_UNROLL
+    for (int tap = 0; tap < kTaps; ++tap) {
+      Point source = element_at(place, tap);
+      if (!Config::is_forward && !find_window(place, tap, source)) continue;
+      sum +=
+          patch.load_one<Config::source_type>(launch.source, source) * sweep::Scales<float>::kDown;
+    }
+    // Rotating the values keeps them in registers, where an index would not.
+    const float plain = values[0],
+                rescaled = sum / divisor(patch, place) * sweep::Scales<float>::kUp;
+    unrolled<Config::width - 1>([&](int next) { values[next] = values[next + 1]; });
+    values[Config::width - 1] = plain * 0 == 0 ? plain : rescaled;
+  }
+}
+
 // The host writes the entry point, which is named after the routine.
 HIPDNN_INLINE void pool_patches(const PatchLaunch& launch) {
   const u32 number = u32(block_index()) * PatchLaunch::kThreads + thread_index();
@@ -98,6 +129,7 @@ HIPDNN_INLINE void pool_patches(const PatchLaunch& launch) {
                      : kIsMax            ? maximum(patch, source, place, winners[lane])
                                          : mean(patch, source, place);
     });
+    if constexpr (kDividesSum) redo_overflowed(patch, launch, start, values);
     if (Config::is_forward && kHasIndex) patch.write_index<kIndexType>(start, winners);
     patch.emit(start, values);
   });

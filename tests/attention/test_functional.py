@@ -227,7 +227,7 @@ def test_gpt2_gradients(call, gpt2):
 @pytest.mark.parametrize(
     ("options", "names"),
     [
-        ({"dropout_p": 1.0, "seed": 1}, "dropout"),
+        ({"dropout_p": 1.5, "seed": 1}, "dropout"),
         ({"dropout_p": -0.5, "seed": 1}, "dropout"),
         ({"softcap": -1.0}, "softcap"),
         ({"bias": np.zeros((3, 1, 1, 47), np.float32)}, "bias"),

@@ -108,7 +108,7 @@ def test_a_call_can_be_captured_in_a_graph(torch, host, tensors, queries):
     with torch.cuda.graph(graph):
         o = hipdnn.sdpa(static, k, v)
     static.copy_(q[:, :, :queries])
-    hipdnn._functional.calls._prepare.cache_clear()  # A replay must not need the plan.
+    hipdnn._functional.cache.cached_call.cache_clear()  # A replay must not need the plan.
     graph.replay()
     assert_close(o.cpu(), attention(host[0][:, :, :queries], *host[1:]), TOLERANCE)
 

@@ -6,7 +6,7 @@ import hipdnn
 import numpy as np
 import pytest
 from hipdnn import InvalidGraphError, UnsupportedGraphError
-from hipdnn._functional.calls import PLAN_CACHE_SIZE, _prepare
+from hipdnn._functional.cache import PLAN_CACHE_SIZE, cached_call
 
 from .support import DIM, assert_close, attention, qkv, random, run_python
 
@@ -15,10 +15,14 @@ def int32(*values):
     return np.array(values, np.int32)
 
 
+def packed(*starts):
+    return {"cu_seqlens_q": int32(*starts), "cu_seqlens_kv": int32(*starts)}
+
+
 @pytest.fixture
 def plans_built():
-    _prepare.cache_clear()
-    return lambda: _prepare.cache_info().misses
+    cached_call.cache_clear()
+    return lambda: cached_call.cache_info().misses
 
 
 def test_each_result_nests_its_axes_as_its_input_does():
@@ -60,22 +64,126 @@ def test_a_page_table_serves_both_pools():
     assert_close(o, attention(q, *gathered))
 
 
-@pytest.mark.parametrize(("batch", "queries", "keys"), [(0, 5, 4), (2, 0, 4), (2, 5, 0)])
-def test_empty_batches_and_sequences(batch, queries, keys):
-    q, k, v = random(batch, 3, queries, 8), random(batch, 3, keys, 8), random(batch, 3, keys, 4)
-    o, stats = hipdnn.sdpa(q, k, v, return_stats=True)
-    np.testing.assert_array_equal(o, np.zeros((batch, 3, queries, 4)))
-    np.testing.assert_array_equal(stats, np.full((batch, 3, queries, 1), -np.inf))
-    for gradient, source in zip(hipdnn.sdpa_backward(q, k, v, o, o, stats), (q, k, v), strict=True):
-        np.testing.assert_array_equal(gradient, np.zeros_like(source))
+@pytest.mark.parametrize(
+    ("batch", "heads", "queries", "keys"), [(0, 3, 5, 4), (2, 0, 5, 4), (2, 3, 0, 4), (2, 3, 5, 0)]
+)
+def test_empty_batches_heads_and_sequences(batch, heads, queries, keys):
+    q, k = random(batch, heads, queries, 8), random(batch, heads, keys, 8)
+    v, bias = random(batch, heads, keys, 4), random(queries, keys)
+    o, stats = hipdnn.sdpa(q, k, v, bias=bias, return_stats=True)
+    np.testing.assert_array_equal(o, np.zeros((batch, heads, queries, 4), "f4"), strict=True)
+    np.testing.assert_array_equal(stats, np.full((batch, heads, queries, 1), -np.inf))
+    gradients = hipdnn.sdpa_backward(q, k, v, o, o, stats, bias=bias, return_dbias=True)
+    for gradient, source in zip(gradients, (q, k, v, bias), strict=True):
+        np.testing.assert_array_equal(gradient, np.zeros_like(source), strict=True)
+
+
+@pytest.mark.parametrize(("tokens", "starts"), [(0, [0]), (0, [0, 0, 0]), (4, [0])])
+def test_a_packed_batch_with_no_sequences_or_no_tokens(tokens, starts):
+    x, options = random(tokens, 3, 8), packed(*starts)
+    o, stats = hipdnn.sdpa(x, x, x, return_stats=True, **options)
+    np.testing.assert_array_equal(stats, np.full((tokens, 3, 1), -np.inf, "f4"), strict=True)
+    for result in (o, *hipdnn.sdpa_backward(x, x, x, o, x, stats, **options)):
+        np.testing.assert_array_equal(result, np.zeros_like(x), strict=True)
+
+
+@pytest.mark.parametrize(("qk_features", "v_features"), [(0, 4), (8, 0), (0, 0)])
+def test_no_features(qk_features, v_features):
+    q, k, _ = qkv((2, 3, 5, qk_features), np.float64)
+    _, do, v = qkv((2, 3, 5, v_features), np.float64)
+    bias, dstats = random(5, 5).astype(np.float64), np.ones((2, 3, 5, 1))
+    scores = q @ k.swapaxes(2, 3) * 0.5 + bias
+    expected_stats = np.log(np.exp(scores).sum(3, keepdims=True))
+    p = np.exp(scores - expected_stats)
+    ds = p * (do @ v.swapaxes(2, 3) - (do * (p @ v)).sum(3, keepdims=True) + dstats)
+    expected = p @ v, expected_stats, ds @ k * 0.5, ds.swapaxes(2, 3) @ q * 0.5
+    expected += p.swapaxes(2, 3) @ do, ds.sum((0, 1))
+
+    options = {"scale": 0.5, "bias": bias}
+    o, stats = hipdnn.sdpa(q, k, v, return_stats=True, **options)
+    gradients = hipdnn.sdpa_backward(
+        q, k, v, o, do, stats, dstats=dstats, return_dbias=True, **options
+    )
+    for result, answer in zip((o, stats, *gradients), expected, strict=True):
+        np.testing.assert_allclose(result, answer, atol=1e-12, strict=True)
+    assert hipdnn.sdpa(q, k, v).shape == v.shape
+
+
+@pytest.mark.parametrize("dropout_p", [1, 1.0, 1 - 1e-9])
+def test_dropping_every_weight(dropout_p):
+    arrays = qkv()
+    o, stats = hipdnn.sdpa(*arrays, dropout_p=dropout_p, return_stats=True)
+    np.testing.assert_array_equal(o, np.zeros(DIM))
+    assert_close(stats, hipdnn.sdpa(*arrays, return_stats=True)[1])
+    do = random(*DIM)
+    gradients = hipdnn.sdpa_backward(*arrays, o, do, stats, dropout_p=dropout_p)
+    np.testing.assert_array_equal(gradients, np.zeros((3, *DIM)))
+    found = hipdnn.sdpa_backward(*arrays, o, do, stats, dstats=stats, dropout_p=dropout_p)
+    assert_close(found[0], hipdnn.sdpa_backward(*arrays, o, 0 * do, stats, dstats=stats)[0])
+
+
+@pytest.mark.parametrize("hints", [(None, None), (0, 0), (2, 4), (4, 2), (1, 1), (2**40, 2**62)])
+def test_the_longest_lengths_are_only_hints(hints):
+    (q, k, v), spans = qkv((304, 3, 8)), (slice(0, 4), slice(4, 304))
+    options = packed(0, 4, 304) | {"max_seqlen_q": hints[0], "max_seqlen_kv": hints[1]}
+    o, stats = hipdnn.sdpa(q, k, v, causal=True, return_stats=True, **options)
+    gradients = hipdnn.sdpa_backward(q, k, v, o, q, stats, causal=True, **options)
+    for span in spans:
+        alone = [x[span].swapaxes(0, 1)[None] for x in (q, k, v)]
+        its_o, its_stats = hipdnn.sdpa(*alone, causal=True, return_stats=True)
+        assert_close(its_o, attention(*alone, causal=True))
+        its_gradients = hipdnn.sdpa_backward(*alone, its_o, alone[0], its_stats, causal=True)
+        expected = its_o, its_stats, *its_gradients
+        for result, answer in zip((o, stats, *gradients), expected, strict=True):
+            assert_close(result[span].swapaxes(0, 1)[None], answer)
+
+
+@pytest.mark.parametrize("dim", [(3,), (2, 3), (1, 3), (2, 3, 1, 1)])
+def test_alibi_slopes(dim):
+    arrays, slopes = qkv(), np.abs(random(*dim))
+    bias = -slopes.reshape(-1, 3, 1, 1) * np.abs(np.arange(5) - np.arange(5)[:, None])
+    results = []
+    for options in ({"alibi_slopes": slopes}, {"bias": bias}):
+        o, stats = hipdnn.sdpa(*arrays, return_stats=True, **options)
+        results.append([o, stats, *hipdnn.sdpa_backward(*arrays, o, o, stats, **options)])
+    for result, expected in zip(*results, strict=True):
+        assert_close(result, expected)
+
+
+@pytest.mark.parametrize(
+    ("valid", "lookalike"),
+    [
+        ({"causal": True}, {"causal": 1.0}),
+        ({"alibi": False}, {"alibi": 0.0}),
+        ({"window": (2, 1)}, {"window": (2.0, 1)}),
+        ({"deterministic": True}, {"deterministic": 1.0}),
+        ({"approximate": True}, {"approximate": 1.0}),
+        ({"dropout_p": 0.5, "seed": 2}, {"dropout_p": 0.5, "seed": 2.0}),
+        ({"max_seqlen_q": 2}, {"max_seqlen_q": 2.0}),
+    ],
+    ids=str,
+)
+def test_a_warm_cache_refuses_what_a_cold_one_does(plans_built, valid, lookalike):
+    arrays, options = qkv((5, 3, 8)), packed(0, 2, 5)
+    for _ in ("cold", "warm"):
+        with pytest.raises(InvalidGraphError, match=[*lookalike][-1]):
+            hipdnn.sdpa(*arrays, **options, **lookalike)
+        hipdnn.sdpa(*arrays, **options, **valid)
+
+
+@pytest.mark.parametrize("window", [[2, 1], np.array([2, 1]), (np.int8(2), np.array(1)), (2, True)])
+def test_a_window_is_any_two_integers(window):
+    expected = hipdnn.sdpa(*qkv(), bias=np.tri(5, k=1, dtype=bool) & ~np.tri(5, k=-3, dtype=bool))
+    assert_close(hipdnn.sdpa(*qkv(), window=window), expected)
 
 
 @pytest.mark.parametrize(
     ("dims", "message"),
     [
-        ([(2, 3, 5, 0)] * 3, "q is empty"),
-        ([(2, 0, 5, 8)] * 3, "q is empty"),
-        ([DIM, (2, 3, 0, 8), (2, 3, 1, 8)], "k is empty"),
+        ([(2, 3, 5, 0), DIM, DIM], "head dim"),
+        ([(2, 3, 5, 0), (2, 3, 5, 1), DIM], "head dim"),
+        ([DIM, (2, 0, 5, 8), (2, 0, 5, 8)], "heads"),
+        ([DIM, (2, 3, 0, 8), (2, 3, 1, 8)], "length"),
         ([(2, 3, 0, 8), (2, 2, 5, 8), DIM], "heads"),
         ([(3, 5, 8), DIM, DIM], r"q has dims \[3, 5, 8\], but must have rank 4"),
         ([(), DIM, DIM], "q has dims"),
@@ -91,7 +199,7 @@ def test_bad_shapes_are_refused(dims, message):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"dropout_p": 1.0, "seed": 1}, "dropout_p must be"),
+        ({"dropout_p": 1.5, "seed": 1}, "dropout_p must be"),
         ({"dropout_p": 0.1}, "dropout_p needs a seed"),
         ({"dropout_p": 0.1, "seed": 0.5}, "seed must be an integer"),
         ({"dropout_p": 0.1, "seed": 1, "offset": 2**64}, "offset must be an integer"),
@@ -101,7 +209,7 @@ def test_bad_shapes_are_refused(dims, message):
         ({"scale": random(2)}, "scale has dims .* one element"),
         ({"window": 3}, "window must be"),
         ({"window": (-2, 0)}, "window must be"),
-        ({"window": np.array([1, 1])}, "window must be"),
+        ({"window": np.array([1.0, 1.0])}, "window must be"),
         ({"causal": "yes"}, "causal must be"),
         ({"causal": np.ones((5, 5), bool)}, "causal must be"),
         ({"alignment": "left"}, "alignment must be"),
@@ -112,7 +220,8 @@ def test_bad_shapes_are_refused(dims, message):
         ({"seq_len_kv": np.array([1, 2], np.int64)}, "seq_len_kv"),
         ({"page_table": int32([0], [1])}, "page_table needs seq_len_kv"),
         ({"cu_seqlens_q": int32(0, 5), "max_seqlen_q": 5}, "cu_seqlens_kv"),
-        ({"cu_seqlens_q": int32(0, 5), "cu_seqlens_kv": int32(0, 5)}, "max_seqlen_q"),
+        ({"alibi_slopes": random(2)}, "alibi_slopes"),
+        ({"alibi_slopes": random(1, 1, 3)}, r"alibi_slopes .* \[Hq\] or \[B, Hq\]"),
         ({"max_seqlen_kv": 5}, "cu_seqlens_kv"),
     ],
 )
@@ -208,7 +317,7 @@ def test_the_cache_is_bounded(plans_built):
     q, k = random(1, 1, 1, 1), random(1, 1, PLAN_CACHE_SIZE + 8, 1)
     for keys in range(1, k.shape[2] + 1):
         hipdnn.sdpa(q, k[:, :, :keys], k[:, :, :keys])
-    assert (plans_built(), _prepare.cache_info().currsize) == (k.shape[2], PLAN_CACHE_SIZE)
+    assert (plans_built(), cached_call.cache_info().currsize) == (k.shape[2], PLAN_CACHE_SIZE)
 
 
 def test_many_threads_on_a_cold_cache(plans_built):
@@ -218,7 +327,7 @@ def test_many_threads_on_a_cold_cache(plans_built):
 
     with ThreadPoolExecutor(16) as pool:
         list(pool.map(call, range(128)))
-    assert _prepare.cache_info().currsize == 4
+    assert cached_call.cache_info().currsize == 4
 
 
 def test_a_child_forked_while_other_threads_run_and_plan():

@@ -184,7 +184,7 @@ REFUSALS = [
     ("attention", {"scale": leaf(1)}, UnsupportedGraphError, "scale has no gradient"),
     ("attention", {"window": 3}, InvalidGraphError, "window must be"),
     ("attention", {"dropout_p": 0.1, "seed": 2**64}, InvalidGraphError, "seed must be"),
-    ("scaled_dot_product_attention", {"dropout_p": 1.0}, InvalidGraphError, "dropout_p"),
+    ("scaled_dot_product_attention", {"dropout_p": 1.5}, InvalidGraphError, "dropout_p"),
     ("scaled_dot_product_attention", {"query": leaf(2, 4, 5, 64)}, InvalidGraphError, "enable_gqa"),
     (
         "flash_attn_func",

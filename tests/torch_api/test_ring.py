@@ -67,18 +67,35 @@ def compare(
         )
 
 
+def compare_large_scores(group, dtype, size_of_q, causal):
+    """Each score that is not hidden is the same, and so large that stats cannot count the keys."""
+    rank, size = distributed.get_rank(group), distributed.get_world_size(group)
+    torch.manual_seed(0)
+    q = torch.full((1, 2, 6 * size, 16), size_of_q, dtype=dtype)
+    v, do = torch.randn(2, *q.shape).to(dtype)
+    weights = torch.ones(6 * size, 6 * size, dtype=torch.float64)
+    weights = torch.nn.functional.normalize(weights.tril() if causal else weights, 1)
+    expected = weights @ v.double(), weights.T @ do.double()
+
+    q, v, do = (shard_of(x, rank, size, False) for x in (q, v, do))
+    o = ours.ring_attention(q, q, v.requires_grad_(), causal=causal, group=group)
+    for result, answer in zip((o, *torch.autograd.grad(o, v, do)), expected, strict=True):
+        error = (result - shard_of(answer, rank, size, False)).abs().max()
+        assert error <= TOLERANCES[dtype] * answer.abs().max(), (size, dtype, size_of_q, causal)
+
+
 def scores_at_each_step(q):
     """How many scores this rank computes in each call of the kernel."""
     from hipdnn.torch import _ring
 
-    counts = []
+    counts, run = [], _ring.run_attention
 
-    def counting(q, k, v, causal, **options):
-        counts.append(q.shape[2] * k.shape[2] // (2 if causal else 1))
-        return hipdnn.sdpa(q, k, v, causal=causal, **options)
+    def counting(recipe, arrays, results, options):
+        counts.append(arrays["q"].shape[2] * arrays["k"].shape[2] // (1 + options["causal"]))
+        return run(recipe, arrays, results, options)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_ring, "sdpa", counting)
+        patch.setattr(_ring, "run_attention", counting)
         ours.ring_attention(q, q, q, causal=True)
     return counts
 
@@ -94,6 +111,8 @@ def work(rank, folder):
         compare(group, torch.float64, 6, True, zigzag=True, scale=0.7, softcap=2.0)
         compare(group, torch.float32, 5, False, keys=9)
         compare(group, torch.bfloat16, 70, True)
+        for dtype, size_of_q, causal in itertools.product(TOLERANCES, (1e3, 1e9), (False, True)):
+            compare_large_scores(group, dtype, size_of_q, causal)
 
     q = torch.randn(1, 1, 8, 4)
     with pytest.raises(hipdnn.InvalidGraphError, match="every rank needs the same dims"):

@@ -26,6 +26,9 @@ below_autograd = _C._AutoDispatchBelowAutograd
 is_any_autocast_enabled = _C._is_any_autocast_enabled
 is_zero_tensor = torch.Tensor._is_zerotensor
 
+# `Tensor.as_subclass` makes a view, and `torch.compile` then reads that view's base.
+make_subclass = torch.Tensor._make_subclass
+
 
 def has_autocast_rule(name: str, device_type: str) -> bool:
     key = f"Autocast{device_type.upper()}"

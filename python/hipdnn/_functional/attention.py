@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+import math
+import operator
 from collections.abc import Mapping
-from typing import Any, Literal, TypedDict, Unpack
+from typing import Any, Literal, Unpack
 
-from .attention_plan import ARRAY_OPTIONS, SCALAR_OPTIONS, prepare
-from .calls import NUMBERS, run
+from .._errors import InvalidGraphError
+from . import attention_recipe, cache
+from .attention_recipe import SCALAR_OPTIONS, TENSOR_OPTIONS, Settings
+from .builder import PlanOptions
+from .recipe import Recipe, is_integer
+
+_SETTING_NAMES = frozenset(Settings._fields) - {"results"}
 
 
-class SdpaOptions(TypedDict, total=False):
+class SdpaOptions(PlanOptions, total=False):
     """The keywords that `sdpa` and `sdpa_backward` share. None means that one is not given."""
 
     scale: Any
@@ -20,6 +27,7 @@ class SdpaOptions(TypedDict, total=False):
     seq_len_q: Any
     seq_len_kv: Any
     alibi: bool | None
+    alibi_slopes: Any
     sink: Any
     softcap: float | None
     dropout_p: float | None
@@ -30,8 +38,6 @@ class SdpaOptions(TypedDict, total=False):
     cu_seqlens_kv: Any
     max_seqlen_q: int | None
     max_seqlen_kv: int | None
-    deterministic: bool | None
-    engine: str | None
 
 
 def sdpa(
@@ -58,21 +64,26 @@ def sdpa(
             or windowed call with Sq != Skv must give it.
         seq_len_q, seq_len_kv: int32 [B], the rows of each batch entry that are not padding.
         alibi: Add the ALiBi bias, with its standard slopes.
+        alibi_slopes: float32 or float64 [Hq] or [B, Hq], to add the ALiBi bias with these slopes:
+            -slope * (the key's distance from the diagonal).
         sink: [Hq], a logit for each head that joins the softmax's denominator.
-        softcap: c, to replace each scaled product s with c * tanh(s / c), before the bias.
+        softcap: c, to replace each scaled dot product s with c * tanh(s / c), before the bias.
         dropout_p: The probability of dropping a weight. It needs `seed`.
         seed, offset: Integers or one-element int64 arrays, which decide the dropout mask. The
             offset defaults to 0.
         page_table: int32 [B, T]; k and v are then pools [pages, H, page_size, D]. Forward only.
         cu_seqlens_q, cu_seqlens_kv: int32 [B + 1], where each sequence of a packed batch begins. q,
             k, v, o and stats are then [tokens, H, D].
-        max_seqlen_q, max_seqlen_kv: The length of the longest packed sequence, or more.
+        max_seqlen_q, max_seqlen_kv: The length of the longest packed sequence. They are hints for
+            speed, which never change the result.
         deterministic: Give bit-identical results from run to run.
+        approximate: Let a kernel use a coarser formula, such as FP8's approximate exponentials.
         engine: The only engine to try, such as "GPU_ENGINE".
     """
+    arrays = {"q": q, "k": k, "v": v}
     if return_stats:
-        return tuple(_run({"q": q, "k": k, "v": v}, ("o", "stats"), options))
-    return _run({"q": q, "k": k, "v": v}, ("o",), options)[0]
+        return tuple(run_attention(attention_recipe.sdpa, arrays, ("o", "stats"), options))
+    return run_attention(attention_recipe.sdpa, arrays, ("o",), options)[0]
 
 
 def sdpa_backward(
@@ -101,18 +112,61 @@ def sdpa_backward(
     arrays = {"q": q, "k": k, "v": v, "o": o, "do": do, "stats": stats}
     if dstats is not None:
         arrays["dstats"] = dstats
-    outputs = ("dq", "dk", "dv") + ("dbias",) * bool(return_dbias) + ("dsink",) * bool(return_dsink)
-    return tuple(_run(arrays, outputs, options))
+    results = ("dq", "dk", "dv") + ("dbias",) * bool(return_dbias) + ("dsink",) * bool(return_dsink)
+    return tuple(run_attention(attention_recipe.sdpa_backward, arrays, results, options))
 
 
-def _run(arrays: dict[str, Any], outputs: tuple[str, ...], options: Mapping[str, Any]) -> list[Any]:
-    """Sorts the options into what decides the plan and what is only bound to it, and runs it."""
-    scalars, settings = {}, []
+def run_attention(
+    recipe: Recipe, arrays: dict[str, Any], results: tuple[str, ...], options: Mapping[str, Any]
+) -> list[Any]:
+    """Sorts the options into settings, run-time scalars, arrays and plan options, and runs."""
+    settings: dict[str, Any] = {}
+    scalars, plan_options = {}, {}
     for name, value in options.items():
-        if name in SCALAR_OPTIONS and isinstance(value, NUMBERS):
-            scalars[name] = value
-        elif name not in ARRAY_OPTIONS:
-            settings.append((name, tuple(value) if isinstance(value, list) else value))
-        elif value is not None:
-            arrays[name] = value
-    return run(prepare, arrays, scalars, tuple(settings), outputs)
+        if name in _SETTING_NAMES:
+            settings[name] = window_bounds(value) if name == "window" else value
+        elif name in SCALAR_OPTIONS and isinstance(value, cache.NUMBERS):
+            scalars[name] = scalar_value(name, value)
+        elif name in TENSOR_OPTIONS:
+            if value is not None:
+                arrays[name] = value
+        elif name in PlanOptions.__annotations__:
+            plan_options[name] = value
+        else:
+            raise unknown_option(name)
+    return cache.run(
+        recipe, Settings(results, **settings), arrays, scalars=scalars, options=plan_options
+    )
+
+
+def scalar_value(name: str, value: Any) -> float:
+    """A scale that is finite, or a seed or offset as a signed 64-bit integer."""
+    if name == "scale":
+        if not math.isfinite(value):
+            raise InvalidGraphError(f"scale must be finite, not {value}")
+        return float(value)
+    if not (type(value) is int or is_integer(value)) or not -(2**63) <= int(value) < 2**64:
+        raise InvalidGraphError(f"{name} must be an integer that fits 64 bits, not {value}")
+    return int(value) - 2**64 if value >= 2**63 else int(value)
+
+
+def window_bounds(window: Any, integers: tuple[type, ...] = (int,)) -> tuple[int, int] | None:
+    """`Settings.window`, from any pair of integers or Nones. It converts all but `integers`."""
+    if window is None:
+        return None
+    try:
+        left, right = window
+        if type(left) not in integers:
+            left = -1 if left is None else operator.index(left)
+        if type(right) not in integers:
+            right = -1 if right is None else operator.index(right)
+    except (TypeError, ValueError):
+        raise InvalidGraphError(
+            f"window must be (left, right), each an integer or None, not {window!r}"
+        ) from None
+    return left, right
+
+
+def unknown_option(name: str) -> TypeError:
+    known = ", ".join(sorted(SdpaOptions.__annotations__))
+    return TypeError(f"{name!r} is not an option of attention, which has: {known}")

@@ -1,144 +1,119 @@
-"""`attention`, and the operators behind every form of attention."""
+"""`attention`, and the operators behind every form of attention.
+
+An operator takes its tensors, then the scale as a number, the plan options and the settings. Their
+names and types come from `PlanOptions` and `Settings`, so a new option needs no change here.
+"""
 
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal
+from typing import Any, Unpack, get_type_hints
 
 import torch
 from torch import Tensor
+from torch.utils.flop_counter import register_flop_formula
 
-from .._arrays import Layout
-from .._errors import InvalidGraphError, UnsupportedGraphError
-from .._functional import attention_plan, calls
+from .._errors import UnsupportedGraphError
+from .._functional import attention_recipe, cache
+from .._functional.attention import SdpaOptions, scalar_value, unknown_option, window_bounds
+from .._functional.attention_recipe import DIFFERENTIABLE_OPTIONS, TENSOR_OPTIONS, Settings
+from .._functional.builder import PlanOptions
+from .._functional.recipe import Recipe
+from ._autocast import autocast_down
 from ._operators import Derivative, Operator, needs_gradient, where_wanted
-from ._tensors import autocast_down, empty_like, sum_dtype, with_real_rows
+from ._tensors import empty_like, plan_options, require_dense, sum_dtype, with_real_rows
 
-# The operators take their tensors and then the settings, in these orders.
-_OPTIONAL_TENSORS = (
-    *("bias", "sink", "scale", "seq_len_q", "seq_len_kv", "page_table"),
-    *("cu_seqlens_q", "cu_seqlens_kv", "seed", "offset"),
-)
-_SETTINGS = {
-    "scale_value": "float?",
-    "causal": "bool?",
-    "left": "SymInt?",
-    "right": "SymInt?",
-    "alignment": "str?",
-    "alibi": "bool?",
-    "softcap": "float?",
-    "dropout_p": "float?",
-    "max_seqlen_q": "SymInt?",
-    "max_seqlen_kv": "SymInt?",
-    "deterministic": "bool?",
-    "engine": "str?",
+_SCHEMA_TYPES = {
+    bool | None: "bool?",
+    int | None: "SymInt?",
+    float | None: "float?",
+    str | None: "str?",
+    tuple[int, int] | None: "SymInt[]?",
 }
+_PLAN_OPTIONS = tuple(PlanOptions.__annotations__)
+_VALUE_TYPES = {"scale": float | None} | get_type_hints(PlanOptions) | get_type_hints(Settings)
+del _VALUE_TYPES["results"]
+_VALUE_POSITIONS = {name: position for position, name in enumerate(_VALUE_TYPES)}
+_FIRST_SETTING = 1 + len(_PLAN_OPTIONS)
+_INTEGERS = int, torch.SymInt  # A symbolic one is left to vary.
 
 
 def attention(
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    *,
-    return_stats: bool = False,
-    scale: float | Tensor | None = None,
-    bias: Tensor | None = None,
-    causal: bool | None = None,
-    window: tuple[int | None, int | None] | None = None,
-    alignment: Literal["top_left", "bottom_right"] | None = None,
-    seq_len_q: Tensor | None = None,
-    seq_len_kv: Tensor | None = None,
-    alibi: bool | None = None,
-    sink: Tensor | None = None,
-    softcap: float | None = None,
-    dropout_p: float | None = None,
-    seed: int | Tensor | None = None,
-    offset: int | Tensor | None = None,
-    page_table: Tensor | None = None,
-    cu_seqlens_q: Tensor | None = None,
-    cu_seqlens_kv: Tensor | None = None,
-    max_seqlen_q: int | None = None,
-    max_seqlen_kv: int | None = None,
-    deterministic: bool | None = None,
-    engine: str | None = None,
+    q: Tensor, k: Tensor, v: Tensor, *, return_stats: bool = False, **options: Unpack[SdpaOptions]
 ) -> Any:
     """`hipdnn.sdpa` with autograd, on q, k and v of dims [B, H, S, D]. Its options are the same.
 
     Gradients flow from o and stats to q, k, v, `bias` and `sink`. Dropout with no `seed` draws one
     from PyTorch's generator for q's device.
     """
+    require_dense(q=q, k=k, v=v)
     q, k, v = autocast_down(q, k, v)
-    scale_tensor = None
-    if scale is not None and isinstance(scale, Tensor):
-        scale_tensor, scale = scale, None
-        if needs_gradient([scale_tensor]):
-            raise UnsupportedGraphError("scale has no gradient: to learn it, multiply q by it")
-    left = right = None
-    if window is not None:
-        if not isinstance(window, (tuple, list)) or len(window) != 2:
-            raise InvalidGraphError(f"window must be (left, right), not {window!r}")
-        left, right = window
-    if dropout_p:
-        # Drawn on the device, so that each replay of a CUDA graph has a new one.
-        seed = torch.randint(2**62, (1,), device=q.device) if seed is None else seed
-        seed, offset = _on_device("seed", seed, q), _on_device("offset", offset, q)
+    values: list[Any] = [None] * len(_VALUE_POSITIONS)
+    tensors: dict[str, Any] = {}
+    for name, value in options.items():
+        if name not in _VALUE_POSITIONS and name not in TENSOR_OPTIONS:
+            raise unknown_option(name)
+        if value is None:
+            continue
+        if name not in _VALUE_POSITIONS or (name == "scale" and isinstance(value, Tensor)):
+            tensors[name] = value
+        else:
+            position = _VALUE_POSITIONS[name]
+            values[position] = window_bounds(value, _INTEGERS) if name == "window" else value
+
+    if tensors or options.get("dropout_p"):
+        optional = _optional_tensors(q, tensors, bool(options.get("dropout_p")))
+        with_stats = bool(return_stats) or needs_gradient((q, k, v, *tensors.values()))
+        results = _GENERAL(q, k, v, *optional, *values, with_stats)
     else:
-        seed = offset = None
-    with_stats = bool(return_stats) or needs_gradient((q, k, v, bias, sink))
-    settings = (
-        scale, causal, left, right, alignment, alibi, softcap, dropout_p,
-        max_seqlen_q, max_seqlen_kv, deterministic, engine, with_stats,
-    )  # fmt: skip
-    optional = (
-        bias, sink, scale_tensor, seq_len_q, seq_len_kv, page_table,
-        cu_seqlens_q, cu_seqlens_kv, seed, offset,
-    )  # fmt: skip
-    for tensor in optional:
-        if tensor is not None:
-            results = _GENERAL(q, k, v, *optional, *settings)
-            break
-    else:
-        results = _PLAIN(q, k, v, *settings)
+        results = _PLAIN(q, k, v, *values, bool(return_stats) or needs_gradient((q, k, v)))
     return tuple(results) if return_stats else results[0]
 
 
-def _on_device(name: str, value: int | Tensor | None, q: Tensor) -> Tensor | None:
+def _optional_tensors(q: Tensor, tensors: dict[str, Any], has_dropout: bool) -> list[Tensor | None]:
+    """The general operator's tensors after q, k and v."""
+    require_dense(**tensors)
+    for name, tensor in tensors.items():
+        if name not in DIFFERENTIABLE_OPTIONS and needs_gradient([tensor]):
+            raise UnsupportedGraphError(
+                f"{name} has no gradient: to learn it, make it a factor of q or of the bias"
+            )
+    seed, offset = tensors.pop("seed", None), tensors.pop("offset", None)
+    if has_dropout:
+        # Drawn on the device, so that each replay of a CUDA graph has a new one.
+        seed = torch.randint(2**62, (1,), device=q.device) if seed is None else seed
+        tensors.update(seed=_on_device("seed", seed, q), offset=_on_device("offset", offset, q))
+    return [tensors.get(name) for name in TENSOR_OPTIONS]
+
+
+def _on_device(name: str, value: Any, q: Tensor) -> Tensor | None:
     if value is None or isinstance(value, Tensor):
         return value
-    if isinstance(value, float) or not -(2**63) <= value < 2**64:
-        raise InvalidGraphError(f"{name} must be an integer that fits 64 bits, not {value}")
-    return q.new_full((1,), value - 2**64 if value >= 2**63 else value, dtype=torch.int64)
+    return q.new_full((1,), scalar_value(name, value), dtype=torch.int64)
 
 
-def _run(arrays: dict[str, Tensor], settings: Sequence[Any], outputs: tuple[str, ...]) -> list[Any]:
-    scalars = {} if settings[0] is None else {"scale": settings[0]}
-    always_deterministic = torch.are_deterministic_algorithms_enabled()
-    return calls.run(_prepare, arrays, scalars, settings[1:], always_deterministic, outputs)
-
-
-def _prepare(
-    inputs: dict[str, Layout],
-    scalars: tuple[str, ...],
-    settings: tuple[Any, ...],
-    always_deterministic: bool,
-    outputs: tuple[str, ...],
-) -> calls.Call:
-    options = dict(zip(list(_SETTINGS)[1:], settings, strict=True))
-    options["window"] = options.pop("left"), options.pop("right")
-    if always_deterministic:
-        options["deterministic"] = True
-    return attention_plan.prepare(inputs, scalars, tuple(options.items()), outputs)
+def _run(
+    recipe: Recipe, arrays: dict[str, Tensor], values: Sequence[Any], results: tuple[str, ...]
+) -> list[Tensor]:
+    scalars = {} if values[0] is None else {"scale": scalar_value("scale", values[0])}
+    options: Any = plan_options()
+    for position, name in enumerate(_PLAN_OPTIONS, 1):
+        if values[position]:
+            options[name] = values[position]
+    settings = Settings(results, *values[_FIRST_SETTING:])
+    return cache.run(recipe, settings, arrays, scalars=scalars, options=options)
 
 
 def _register(name: str, optional: tuple[str, ...]) -> Operator:
     """The forward operator that takes q, k, v and these tensors. It has a backward one."""
-    count, with_gradients = 3 + len(optional), 3 + len(optional[:2])
+    count, differentiable = 3 + len(optional), 3 + len(optional[: len(DIFFERENTIABLE_OPTIONS)])
     parameters = ", ".join(
         [
             "Tensor q, Tensor k, Tensor v",
-            *(f"Tensor? {each}" for each in optional),
-            *(f"{kind} {each}" for each, kind in _SETTINGS.items()),
+            *(f"Tensor? {each}_tensor" for each in optional),
+            *(f"{_SCHEMA_TYPES[kind]} {each}" for each, kind in _VALUE_TYPES.items()),
         ]
     )
 
@@ -150,8 +125,8 @@ def _register(name: str, optional: tuple[str, ...]) -> Operator:
         return arrays
 
     def forward(*arguments: Any) -> list[Tensor]:
-        outputs = ("o", "stats") if arguments[-1] else ("o",)
-        return _run(named(arguments), arguments[count:-1], outputs)
+        results = ("o", "stats") if arguments[-1] else ("o",)
+        return _run(attention_recipe.sdpa, named(arguments), arguments[count:-1], results)
 
     def backward(
         o: Tensor, do: Tensor, stats: Tensor, dstats: Tensor | None, *arguments: Any
@@ -159,8 +134,8 @@ def _register(name: str, optional: tuple[str, ...]) -> Operator:
         arrays = named(arguments) | {"o": o, "do": with_real_rows(do), "stats": stats}
         if dstats is not None:
             arrays["dstats"] = dstats
-        outputs = tuple(f"d{each}" for each in _differentiated(arguments[-1]))
-        return _run(arrays, arguments[count:-1], outputs)
+        results = tuple(f"d{each}" for each in _differentiated(arguments[-1]))
+        return _run(attention_recipe.sdpa_backward, arrays, arguments[count:-1], results)
 
     def describe_backward(*arguments: Any) -> list[Tensor]:
         arrays = named(arguments[4:])
@@ -170,14 +145,14 @@ def _register(name: str, optional: tuple[str, ...]) -> Operator:
         if not arguments[-1]:  # The call was traced when nothing required grad.
             results = operator(*arguments[:-1], True)
         ctx.save_for_backward(*results, *arguments[:count])
-        ctx.settings = arguments[count:-1]
+        ctx.values = [tuple(each) if type(each) is list else each for each in arguments[count:-1]]
 
     def gradients(ctx: Any, given: Sequence[Any]) -> Sequence[Tensor | None]:
         o, stats, *tensors = ctx.saved_tensors
         do = torch.zeros_like(o) if given[0] is None else given[0]
         dstats = given[1] if len(given) > 1 else None
-        wanted = (True, True, True, *ctx.needs_input_grad[3:with_gradients])
-        results = backward_operator(o, do, stats, dstats, *tensors, *ctx.settings, wanted)
+        wanted = (True, True, True, *ctx.needs_input_grad[3:differentiable])
+        results = backward_operator(o, do, stats, dstats, *tensors, *ctx.values, wanted)
         return where_wanted(wanted, results)
 
     backward_operator = Operator(
@@ -186,8 +161,16 @@ def _register(name: str, optional: tuple[str, ...]) -> Operator:
         backward,
         describe_backward,
     )
-    derivative = Derivative(with_gradients, save, gradients)
+    derivative = Derivative(differentiable, save, gradients)
     operator = Operator(name, f"{parameters}, bool with_stats", forward, _describe, derivative)
+
+    # Forward has one GEMM of q's head dim and one of v's. Backward has three and two.
+    register_flop_formula(getattr(torch.ops.hipdnn, name), get_raw=True)(
+        lambda *arguments, **_: _flops(named(arguments), 1, 1)
+    )
+    register_flop_formula(getattr(torch.ops.hipdnn, f"{name}_backward"), get_raw=True)(
+        lambda *arguments, **_: _flops(named(arguments[4:]), 3, 2)
+    )
     return operator
 
 
@@ -197,9 +180,25 @@ def _describe(q: Tensor, k: Tensor, v: Tensor, *others: Any) -> list[Tensor]:
 
 
 def _differentiated(wanted: Sequence[bool]) -> Iterator[str]:
-    return itertools.compress(("q", "k", "v", "bias", "sink"), wanted)
+    return itertools.compress(("q", "k", "v", *DIFFERENTIABLE_OPTIONS), wanted)
+
+
+def _flops(tensors: dict[str, Tensor], qk_gemms: int, v_gemms: int) -> int:
+    """Counts as PyTorch does for its own attention: a score that a mask hides is counted too."""
+    q, k, v = tensors["q"], tensors["k"], tensors["v"]
+    rows, starts = math.prod(q.shape[:-1]), tensors.get("cu_seqlens_kv")
+    if "page_table" in tensors:
+        scores = rows * math.prod(tensors["page_table"].shape[1:]) * k.shape[2]
+    elif starts is None:
+        scores = rows * k.shape[2]
+    elif type(starts) is not Tensor or starts.is_meta:  # With no data, take equal lengths.
+        scores = rows * k.shape[0] // max(len(starts) - 1, 1)
+    else:
+        queries, keys = (each.flatten().diff().long() for each in (tensors["cu_seqlens_q"], starts))
+        scores = q.shape[1] * int((queries * keys).sum())
+    return 2 * scores * (qk_gemms * q.shape[-1] + v_gemms * v.shape[-1])  # type: ignore[no-any-return]
 
 
 # Most calls have no optional tensor, and passing None for each would cost them 3 us.
 _PLAIN = _register("attention", ())
-_GENERAL = _register("general_attention", _OPTIONAL_TENSORS)
+_GENERAL = _register("general_attention", TENSOR_OPTIONS)

@@ -3,6 +3,9 @@
 Queries stay put while keys and values go round the ring, and the partial results merge by their
 stats. For a causal mask the sequence is cut into 2N chunks, of which rank r takes r and 2N - 1 - r.
 In that zigzag order, every rank computes half a block at every step.
+
+A large stats has no bits left for the logarithm of a row's sum. So where the scores may be large,
+the blocks merge by their maxima and sums, and each block's gradients come from its own stats.
 """
 
 from __future__ import annotations
@@ -15,8 +18,10 @@ from torch import Tensor, distributed
 from torch.autograd.function import once_differentiable
 
 from .._errors import InvalidGraphError
-from .._functional.attention import sdpa, sdpa_backward
-from ._tensors import autocast_down, plan_options, sum_dtype
+from .._functional import attention_recipe
+from .._functional.attention import run_attention, sdpa_backward
+from ._autocast import autocast_down
+from ._tensors import plan_options, require_dense, sum_dtype
 
 _ALL = slice(None)
 
@@ -43,6 +48,7 @@ def ring_attention(
         zigzag: Rank r holds chunks r and 2N - 1 - r of 2N equal ones, and so does its result. A
             causal call then need not bring the shards into that order and back.
     """
+    require_dense(q=q, k=k, v=v)
     q, k, v = autocast_down(q, k, v)
     ring = _Ring(group)
     _check(ring, q, k, v, causal, zigzag)
@@ -50,7 +56,8 @@ def ring_attention(
     reorders = causal and not zigzag and ring.size > 1
     if reorders:
         q, k, v = _Reorder.apply(ring, True, q, k, v)
-    o: Tensor = _RingAttention.apply(q, k, v, ring, bool(causal), options)
+    is_large = ring.size > 1 and _may_lose_bits(ring, q, k, scale)
+    o: Tensor = _RingAttention.apply(q, k, v, ring, bool(causal), is_large, options)
     return _Reorder.apply(ring, False, o)[0] if reorders else o
 
 
@@ -135,6 +142,16 @@ def _check(ring: _Ring, q: Tensor, k: Tensor, v: Tensor, causal: bool, zigzag: b
         )
 
 
+def _may_lose_bits(ring: _Ring, q: Tensor, k: Tensor, scale: float | None) -> bool:
+    """Whether the rounding of some score's stats could show in a result of q's type."""
+    if q.dtype not in (torch.float16, torch.bfloat16) or not (q.numel() and k.numel()):
+        return True
+    norms = [torch.linalg.vector_norm(x.detach(), dim=3, dtype=torch.float32).max() for x in (q, k)]
+    distributed.all_reduce(norms[1], distributed.ReduceOp.MAX, ring.group)
+    largest_score = norms[0] * norms[1] * (q.shape[3] ** -0.5 if scale is None else abs(scale))
+    return not largest_score * torch.finfo(torch.float32).eps < torch.finfo(q.dtype).eps / 4
+
+
 def _chunk_length(chunk: int, shard_length: int) -> int:
     """Of an odd shard's two chunks, the second is the longer."""
     return (shard_length + chunk % 2) // 2
@@ -186,20 +203,38 @@ def _block(rank: int, source: int, length: int, causal: bool) -> tuple[Any, Any,
 class _RingAttention(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(
-        ctx: Any, q: Tensor, k: Tensor, v: Tensor, ring: _Ring, causal: bool, options: Any
+        ctx: Any,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        ring: _Ring,
+        causal: bool,
+        is_large: bool,
+        options: dict[str, Any],
     ) -> Tensor:
         o = q.new_zeros((*q.shape[:3], v.shape[3]), dtype=sum_dtype(q))
-        stats = o.new_full((*q.shape[:3], 1), -torch.inf)
+        # A row's sum of exponentials is sum_exp * exp(maximum).
+        maximum, sum_exp = o.new_full((*q.shape[:3], 1), -torch.inf), o.new_zeros((*q.shape[:3], 1))
+        results = ("o", "stats", "max", "sum_exp") if is_large else ("o", "stats")
+        ctx.block_statistics = {}
         for source, (their_k, their_v) in ring.visit(k, v):
             rows, keys, is_cut = _block(ring.rank, source, q.shape[2], causal)
-            inputs = q[rows], their_k[keys], their_v[keys]
-            if inputs[0].numel() and inputs[1].numel():
-                part, part_stats = sdpa(*inputs, return_stats=True, causal=is_cut, **options)
-                share = torch.sigmoid(part_stats - stats[rows])
+            inputs = {"q": q[rows], "k": their_k[keys], "v": their_v[keys]}
+            if inputs["q"].shape[2] and inputs["k"].shape[2]:
+                block_options = options | plan_options() | {"causal": is_cut}
+                part, *statistics = run_attention(
+                    attention_recipe.sdpa, inputs, results, block_options
+                )
+                its_maximum, its_sum = statistics[1:] if is_large else (statistics[0], 1)
+                highest = torch.maximum(maximum[rows], its_maximum)
+                its_sum = its_sum * (its_maximum - highest).exp()
+                sum_exp[rows].mul_((maximum[rows] - highest).exp()).add_(its_sum)
+                maximum[rows], share = highest, its_sum / sum_exp[rows]
                 o[rows].mul_(1 - share).addcmul_(share, part)
-                stats[rows] = torch.logaddexp(stats[rows], part_stats)
+                if is_large:
+                    ctx.block_statistics[source] = statistics
         o = o.to(q.dtype)
-        ctx.save_for_backward(q, k, v, o, stats)
+        ctx.save_for_backward(q, k, v, o, maximum, sum_exp)
         ctx.settings = ring, causal, options
         return o
 
@@ -208,17 +243,23 @@ class _RingAttention(torch.autograd.Function):  # type: ignore[misc]
     def backward(ctx: Any, do: Tensor) -> tuple[Tensor | None, ...]:
         """With the merged o and stats, each block's gradients are its terms of the whole ones.
 
+        A block's own stats give the same terms, if `do` is multiplied by its share of each row.
         The sums of dk and dv follow their keys round the ring one step behind, and end at home.
         """
-        (q, k, v, o, stats), (ring, causal, options) = ctx.saved_tensors, ctx.settings
+        (q, k, v, o, maximum, sum_exp), (ring, causal, options) = ctx.saved_tensors, ctx.settings
+        stats = maximum + sum_exp.log()
         dq, *sums = (x.new_zeros(x.shape, dtype=stats.dtype) for x in (q, k, v))
         do, transfer = do.contiguous(), _Transfer([], [], sums)
         for source, (their_k, their_v) in ring.visit(k, v):
             rows, keys, is_cut = _block(ring.rank, source, q.shape[2], causal)
             inputs = q[rows], their_k[keys], their_v[keys]
             terms: Sequence[Tensor] = ()
-            if inputs[0].numel() and inputs[1].numel():
+            if inputs[0].shape[2] and inputs[1].shape[2]:
                 saved = o[rows], do[rows], stats[rows].contiguous()
+                if source in ctx.block_statistics:
+                    its_stats, its_maximum, its_sum = ctx.block_statistics[source]
+                    share = (its_maximum - maximum[rows]).exp() * its_sum / sum_exp[rows]
+                    saved = o[rows], (do[rows] * share).to(do.dtype), its_stats
                 term, *terms = sdpa_backward(
                     *inputs, *saved, causal=is_cut, **options, **plan_options()
                 )
@@ -228,4 +269,4 @@ class _RingAttention(torch.autograd.Function):  # type: ignore[misc]
                 total[keys] += term
             transfer = ring.pass_on(arrived)
         dk, dv = transfer.wait()
-        return dq.to(q.dtype), dk.to(k.dtype), dv.to(v.dtype), None, None, None
+        return dq.to(q.dtype), dk.to(k.dtype), dv.to(v.dtype), None, None, None, None

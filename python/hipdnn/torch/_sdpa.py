@@ -11,6 +11,7 @@ from torch import Tensor
 
 from .._errors import InvalidGraphError
 from ._attention import attention
+from ._tensors import require_dense
 
 
 def scaled_dot_product_attention(
@@ -36,6 +37,8 @@ def scaled_dot_product_attention(
     elif attn_mask is not None and attn_mask.dim() == 0:
         attn_mask = attn_mask.unsqueeze(0)
 
+    if query.is_nested or key.is_nested or value.is_nested:
+        require_dense(query=query, key=key, value=value)
     q, k, v = query.shape, key.shape, value.shape
     leading = None
     if not (
@@ -43,6 +46,7 @@ def scaled_dot_product_attention(
         and q[0] == k[0] == v[0]
         and (enable_gqa or q[1] == k[1] == v[1])
     ):
+        require_dense(query=query, key=key, value=value, attn_mask=attn_mask)
         leading = _leading_dims(q, k, v, enable_gqa)
         query = _with_one_batch_axis(query.expand(*leading, -1, -1), leading)
         key, value = _with_one_batch_axis(key, leading), _with_one_batch_axis(value, leading)

@@ -15,9 +15,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
+from torch.fx.node import map_aggregate
 from transformers import masking_utils
 
+from ..._arrays import torch_private
 from .packing import keep_samples_apart
 
 NOT_ON_HIPDNN = "a layer that does not use Transformers' attention interface does not run on hipdnn"
@@ -57,8 +58,7 @@ class BandMask(Tensor):  # type: ignore[misc]
         if name in ("contiguous", "detach"):
             return args[0]
         if name in _METADATA_METHODS or name.startswith(("is_", "_is_")):
-            with torch._C.DisableTorchFunctionSubclass():
-                result = function(*args, **kwargs)
+            result = super().__torch_function__(function, (), args, kwargs)
             if result is args[0] or not isinstance(result, Tensor):
                 return result
         warnings.warn(
@@ -66,7 +66,9 @@ class BandMask(Tensor):  # type: ignore[misc]
             + NOT_ON_HIPDNN,
             stacklevel=2,
         )
-        args, kwargs = tree_map_only(BandMask, lambda mask: mask.dense(), (args, kwargs))
+        args, kwargs = map_aggregate(
+            (args, kwargs), lambda each: each.dense() if isinstance(each, BandMask) else each
+        )
         return function(*args, **kwargs)
 
 
@@ -132,7 +134,7 @@ def make_mask(**arguments: Any) -> Any:
     size = arguments["batch_size"], 1, arguments["q_length"], arguments["kv_length"]
     # NaN, so that code which bypasses __torch_function__ cannot take the memory for a valid mask.
     blank = torch.full((), torch.nan, dtype=arguments.get("dtype"), device=arguments.get("device"))
-    mask = Tensor._make_subclass(BandMask, blank.expand(size))
+    mask = torch_private.make_subclass(BandMask, blank.expand(size))
     mask.band, mask.dense = band, functools.cache(dense)
     return mask
 

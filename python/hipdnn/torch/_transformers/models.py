@@ -32,7 +32,7 @@ def watch_models() -> None:
     def choose_and_prepare(model: Any, *arguments: Any, **keywords: Any) -> Any:
         chosen = choose(model, *arguments, **keywords)
         if chosen == "hipdnn":
-            _prepare(type(model))
+            _prepare(model.__class__)
         return chosen
 
     PreTrainedModel.get_correct_attn_implementation = choose_and_prepare

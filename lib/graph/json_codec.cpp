@@ -17,33 +17,32 @@ namespace {
 
 DataType read_type(const JsonValue& json) { return DataType(json.member_of(data_type_enum())); }
 
-Uuid read_uuid(const JsonValue& json) {
-  const std::string text = json.string();
-  const auto refuse = [&] { json.refuse(concat("a UUID: ", kUuidPattern, " in hexadecimal")); };
-  if (text.size() != kUuidPattern.size()) refuse();
-  Uuid id;
-  size_t at = 0;
-  for (uint8_t& byte : id) {
-    if (kUuidPattern[at] == '-' && text[at++] != '-') refuse();
-    const char* digits = &text[at];
-    if (std::from_chars(digits, digits + 2, byte, 16).ptr != digits + 2) refuse();
-    at += 2;
+// Nothing unless the text is pairs of hexadecimal digits.
+std::optional<std::string> bytes_of_hex(std::string_view text) {
+  if (text.size() % 2 != 0) return std::nullopt;
+  std::string bytes;
+  for (const char* digits = text.data(); digits != text.data() + text.size(); digits += 2) {
+    uint8_t byte = 0;
+    if (std::from_chars(digits, digits + 2, byte, 16).ptr != digits + 2) return std::nullopt;
+    bytes += char(byte);
   }
-  return id;
+  return bytes;
 }
 
 std::string read_hex(const JsonValue& json) {
-  const std::string text = json.string();
-  std::string bytes(text.size() / 2, 0);
-  bool is_hex = text.size() % 2 == 0;
-  for (size_t at = 0; is_hex && at < bytes.size(); ++at) {
-    const char* digits = &text[2 * at];
-    uint8_t byte = 0;
-    is_hex = std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2;
-    bytes[at] = char(byte);
-  }
-  if (!is_hex) json.refuse("pairs of hexadecimal digits");
-  return bytes;
+  std::optional<std::string> bytes = bytes_of_hex(json.string());
+  if (!bytes) json.refuse("pairs of hexadecimal digits");
+  return std::move(*bytes);
+}
+
+Uuid read_uuid(const JsonValue& json) {
+  std::string digits = json.string();
+  std::erase(digits, '-');
+  Uuid id{};
+  bytes_of_hex(digits).value_or("").copy(reinterpret_cast<char*>(id.data()), id.size());
+  if (!equal_ignoring_case(uuid_text(id), json.string()))
+    json.refuse("a UUID: xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx in hexadecimal");
+  return id;
 }
 
 // Any field but a tensor or a list of them.

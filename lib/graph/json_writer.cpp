@@ -27,13 +27,7 @@ std::string string_json(std::string_view text, JsonDialect dialect) {
 // For our own words, which need no escapes.
 std::string word_json(std::string_view word) { return std::string("\"").append(word) + '"'; }
 
-std::string hex_json(std::string_view bytes) {
-  std::string text = "\"";
-  for (const uint8_t byte : bytes)
-    text += {"0123456789abcdef"[byte >> 4], "0123456789abcdef"[byte & 15]};
-  return text + '"';
-}
-
+std::string hex_json(std::string_view bytes) { return word_json(hex_text(bytes)); }
 std::string integer_json(int64_t value) { return std::to_string(value); }
 std::string boolean_json(bool value) { return value ? "true" : "false"; }
 

@@ -34,16 +34,8 @@ Numbers packed_strides(const Numbers& dims, AxisOrder order) {
   return strides;
 }
 
-// Whether the strides are positive and give each element a place of its own.
 bool is_writable(const Tensor& tensor) {
-  AxisOrder axes = row_major(tensor.rank());
-  std::ranges::sort(axes, {}, [&](size_t axis) { return tensor.strides[axis]; });
-  Wide span = 1;
-  for (const size_t axis : axes) {
-    if (tensor.strides[axis] < (tensor.dims[axis] > 1 ? span : 1)) return false;
-    span += Wide(tensor.strides[axis]) * (tensor.dims[axis] - 1);
-  }
-  return true;
+  return std::ranges::min(tensor.strides) > 0 && has_distinct_elements(tensor, 0);
 }
 
 }  // namespace

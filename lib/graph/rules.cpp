@@ -1,5 +1,6 @@
 #include "graph/rules.hpp"
 
+#include <algorithm>
 #include <functional>
 #include <queue>
 
@@ -67,6 +68,20 @@ void check_tensor(const Tensor& tensor) {
   if (tensor.is_by_value() && !tensor.has_one_element())
     refuse("it is passed by value, so it must have one element, not ", list_text(tensor.dims));
   extent_bytes(tensor);
+}
+
+bool has_distinct_elements(const Tensor& tensor, size_t first_axis) {
+  std::vector<std::pair<int64_t, int64_t>> axes;
+  for (size_t axis = first_axis; axis < tensor.rank(); ++axis) {
+    if (tensor.dims[axis] > 1) axes.emplace_back(tensor.strides[axis], tensor.dims[axis]);
+  }
+  std::sort(axes.begin(), axes.end());
+  __int128 span = 1;
+  for (const auto& [stride, size] : axes) {
+    if (stride < span) return false;
+    span += __int128(stride) * (size - 1);
+  }
+  return true;
 }
 
 void check_custom_op(const Node&, Strictness) {}  // only its engine knows its rules

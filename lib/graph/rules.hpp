@@ -23,6 +23,9 @@ void check_at_finalize(const Node& node);
 void check_tensor(const Tensor& tensor);
 void apply_rule(const Node& node, Strictness strictness);
 
+// Whether each axis from `first_axis` on steps over all that those with smaller strides span.
+bool has_distinct_elements(const Tensor& tensor, size_t first_axis);
+
 // Places in `nodes`, each after those whose outputs it reads. Nodes that are already in such an
 // order keep it. Refuses a cycle, and a tensor with two producers.
 std::vector<int> execution_order(const Graph& graph, const std::vector<NodePtr>& nodes);

@@ -29,14 +29,16 @@ Element converted(const Element& element, DataType from, DataType to) {
 
 }  // namespace
 
+std::string hex_text(std::string_view bytes) {
+  constexpr char kDigits[] = "0123456789abcdef";
+  std::string text;
+  for (const uint8_t byte : bytes) text += {kDigits[byte >> 4], kDigits[byte & 15]};
+  return text;
+}
+
 std::string uuid_text(const Uuid& id) {
-  std::string text(kUuidPattern);
-  size_t at = 0;
-  for (const uint8_t byte : id) {
-    at += text[at] == '-';
-    text[at++] = "0123456789abcdef"[byte >> 4];
-    text[at++] = "0123456789abcdef"[byte & 15];
-  }
+  std::string text = hex_text(std::string(id.begin(), id.end()));
+  for (const size_t dash : {8, 13, 18, 23}) text.insert(dash, "-");
   return text;
 }
 

@@ -18,8 +18,8 @@ struct ApiVersion {
 ApiVersion required_version(const Graph& graph);
 void check_readable(ApiVersion version);
 
-// How JSON spells a graph's id.
-constexpr std::string_view kUuidPattern = "xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx";
+// How JSON spells a draft's bytes, and a graph's id.
+std::string hex_text(std::string_view bytes);
 std::string uuid_text(const Uuid& id);
 
 // A member of the union that holds a by-value tensor's element.

@@ -1,4 +1,4 @@
-"""Matrix products: plain, and grouped for a mixture of experts."""
+"""Matmul: plain, and grouped for a mixture of experts."""
 
 from __future__ import annotations
 
@@ -125,7 +125,7 @@ class MatmulMethods(GraphMethods):
     def matmul(
         self, a: Tensor, b: Tensor, attributes: MatmulAttributes | None = None, **fields: Any
     ) -> Tensor:
-        """The matrix product a @ b."""
+        """Multiplies matrices: a @ b."""
         node = configure(MatmulAttributes, attributes, fields, a=a, b=b)
         return self._add(node, "c")[0]
 

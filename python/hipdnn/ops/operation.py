@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 class Operation:
     """The attributes of an operation. A graph keeps a copy of them as its node.
 
-    Setters return the object and check nothing: `Graph.validate` does that.
+    Setters return the object and check nothing: `Graph.validate` does that. The operation's rules,
+    and the inference of its results' shapes, are in the library: see lib/graph/rules.hpp.
     """
 
     schema: ClassVar[Schema]
@@ -76,9 +77,6 @@ class Operation:
     def _latch_unsupported(self, reason: str) -> Self:
         self._unsupported_reason = self._unsupported_reason or reason
         return self
-
-    def _fills_outputs(self) -> bool:
-        return self.fills_outputs()
 
     def fills_outputs(self) -> bool:
         """Whether running it writes every element of its outputs."""

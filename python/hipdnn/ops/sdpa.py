@@ -129,9 +129,11 @@ class _SdpaCommon(Operation):
 class SdpaAttributes(_SdpaCommon):
     """o = softmax(scale * q k^T + bias) v, with dims in [batch, head, sequence, feature] order.
 
-    `stats` is the log of each row's sum of exponentials, which the backward pass needs. A node that
-    sets `softcap` or a packed batch (`cu_seqlens_*`, `max_seqlen_*`) is saved as the custom op
-    `hipdnn.sdpa`, since AMD's formats have no place for those fields.
+    `stats` is the log of each row's sum of exponentials, which the backward pass needs.
+    `alibi_slopes` broadcasts to [batch, heads, 1, 1], and gives ALiBi the caller's own slopes.
+
+    A node that sets `softcap`, `alibi_slopes` or a packed batch (`cu_seqlens_*`, `max_seqlen_*`) is
+    saved as the custom op `hipdnn.sdpa`, since AMD's formats have no place for those fields.
     """
 
     schema = Schema(
@@ -212,8 +214,8 @@ class SdpaBackwardAttributes(_SdpaCommon):
     """The gradients of attention, from the forward pass's `o` and `stats` and the gradient `do`.
 
     `dstats` is the gradient that reaches `stats`. `dsink` receives the gradient of `sink`. A node
-    that sets one of these three, `softcap` or a packed batch is saved as the custom op
-    `hipdnn.sdpa_backward`, since AMD's formats have no place for those fields.
+    that sets one of these three, or an extension field that the forward pass has too, is saved as
+    the custom op `hipdnn.sdpa_backward`.
     """
 
     schema = Schema(

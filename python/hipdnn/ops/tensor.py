@@ -148,16 +148,6 @@ class Tensor:
 
     def validate(self) -> None:
         """Raises `InvalidGraphError` unless the description is complete and consistent."""
-        self._check_complete()
-        if min(self.dim) < 1:
-            raise InvalidGraphError(f"{self.label}: dims {self.dim} must all be positive")
-        if self.is_virtual and self.get_is_pass_by_value():
-            raise InvalidGraphError(f"{self.label} cannot be both virtual and passed by value")
-        if self.alignment < 1:
-            raise InvalidGraphError(f"{self.label}: alignment {self.alignment} must be positive")
-
-    def _check_complete(self) -> None:
-        """Checks what a tensor descriptor needs."""
         if not isinstance(self.data_type, DataType):
             raise InvalidGraphError(f"{self.label}: {self.data_type!r} is not a DataType")
         if self.data_type is DataType.NOT_SET:
@@ -172,6 +162,12 @@ class Tensor:
             raise InvalidGraphError(
                 f"{self.label}: strides {self.stride} must be as many as the dims {self.dim}"
             )
+        if min(self.dim) < 1:
+            raise InvalidGraphError(f"{self.label}: dims {self.dim} must all be positive")
+        if self.is_virtual and self.get_is_pass_by_value():
+            raise InvalidGraphError(f"{self.label} cannot be both virtual and passed by value")
+        if self.alignment < 1:
+            raise InvalidGraphError(f"{self.label}: alignment {self.alignment} must be positive")
 
     def _label(self) -> str:
         return self.label

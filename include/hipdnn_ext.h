@@ -159,9 +159,9 @@ HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnBackendSetBufferSizes_ext(hipdnnBacke
                                                                      const int64_t* sizes);
 
 /* The number of threads for CPU plans that are made from now on. It is the first that is set of:
- * the calling thread's local count, the process's count, HIPDNN_NUM_THREADS and OMP_NUM_THREADS.
- * Otherwise it is the number of CPUs that the affinity mask and the cgroup's quota allow. A count
- * of 0 unsets one. */
+ * the process's count, HIPDNN_NUM_THREADS and OMP_NUM_THREADS, or else the CPUs that the affinity
+ * mask and the cgroup's quota allow. A local count replaces it for the calling thread, but never
+ * exceeds either of the first two. A count of 0 unsets one. */
 HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnGetNumThreads_ext(int64_t* count);
 HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnSetNumThreads_ext(int64_t count);
 HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnSetLocalNumThreads_ext(int64_t count);

@@ -5,7 +5,6 @@ hipdnn_ext.h gives the format. Only Python's types are checked here: the library
 
 from __future__ import annotations
 
-import functools
 import json
 import math
 import numbers
@@ -16,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._errors import InvalidGraphError
-from ..ops import DataType, Operation
+from ..ops import OPERATIONS, DataType, Operation
 from ..ops.fields import Field, Kind, Need
 from ..ops.tensor import DEFAULT_ALIGNMENT, Tensor, convert_scalar
 
@@ -69,18 +68,19 @@ def _encoding(field: Field) -> _Encoding:
     return _Encoding(f"a {field.enum.__name__}", field.enum, operator.attrgetter("json_name"))
 
 
-@functools.cache
-def _rows(cls: type[Operation]) -> list[tuple[str, object, str, _Encoding]]:
-    """For each field: its name, the value that a draft leaves out, its key and its encoding."""
-    return [
-        (
-            field.name,
-            None if field.need is not Need.DEFAULT else False if field.kind is Kind.BOOL else ...,
-            field.wire_name,
-            _encoding(field),
-        )
-        for field in cls.fields()
+def _omitted(field: Field) -> object:
+    """The value that a draft leaves out. None is no value for a field that has a default."""
+    if field.need is not Need.DEFAULT:
+        return None
+    return False if field.kind is Kind.BOOL else object()
+
+
+_FIELDS = {
+    cls.schema.table: [
+        (field.name, _omitted(field), field.wire_name, _encoding(field)) for field in cls.fields()
     ]
+    for cls in OPERATIONS
+}
 
 
 def type_name(owner: object, name: str, label: str) -> str:
@@ -105,7 +105,7 @@ def _describe_node(node: Operation) -> Draft:
         "name": node.name,
         "compute_data_type": type_name(node, "compute_data_type", node.label),
     }
-    for name, omitted, key, encoding in _rows(type(node)):
+    for name, omitted, key, encoding in _FIELDS[node.schema.table]:
         if (value := getattr(node, name)) is omitted:
             continue
         try:

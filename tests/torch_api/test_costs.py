@@ -1,8 +1,10 @@
 """The functions keep, cast and count no more than PyTorch's do, and use its number of threads."""
 
+import subprocess
+import sys
+import textwrap
 import weakref
 
-import hipdnn
 import pytest
 
 from .calls import EXAMPLES, F, assert_same, check, constant, leaf, ours, torch
@@ -140,16 +142,16 @@ def test_flops_are_counted_as_pytorchs_are(name, changes, labels):
     assert counts(ours) == counts(F)
 
 
-def test_plans_have_pytorchs_number_of_threads(monkeypatch):
-    asked, build = [], hipdnn._functional.builder.build_launcher
-
-    def spy(*arguments):
-        asked.append(arguments[-1])
-        return build(*arguments)
-
-    monkeypatch.setattr(hipdnn._functional.builder, "build_launcher", spy)
-    hipdnn._functional.cache.cached_call.cache_clear()
-    for threads in (1, 3, 1):
-        torch.set_num_threads(threads)
-        EXAMPLES["linear"].run()
-    assert asked == [1, 1, 3, 3]
+def test_calls_use_pytorchs_number_of_threads(monkeypatch):
+    script = """
+        import os, torch, hipdnn.torch
+        x = torch.zeros(512, 512)
+        for threads in (1, 3):
+            torch.set_num_threads(threads)
+            before = len(os.listdir("/proc/self/task"))
+            hipdnn.torch.linear(x, x)
+            print(len(os.listdir("/proc/self/task")) - before)
+    """
+    monkeypatch.delenv("HIPDNN_NUM_THREADS", raising=False)
+    started = subprocess.check_output([sys.executable, "-c", textwrap.dedent(script)], text=True)
+    assert started.split() == ["0", "2"]

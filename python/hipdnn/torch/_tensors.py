@@ -12,7 +12,6 @@ from torch import Tensor
 from .._errors import InvalidGraphError, UnsupportedGraphError
 from .._functional.builder import PlanOptions
 from ..ops.shapes import dense_strides
-from ._autocast import autocast_down as autocast_down
 
 _INTEGERS = int, torch.SymInt  # A symbolic one is left to vary.
 CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}

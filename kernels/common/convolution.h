@@ -6,7 +6,7 @@
 //   data gradient    x[n, g, c, t] += sum over k     of y[n, g, k, o] * w[g, k, c, r]
 //   filter gradient  w[g, k, c, r]  = sum over n, o of  y[n, g, k, o] * x[n, g, c, t]
 //
-// A gradient goes by the name of its tensor. Positions outside x count as 0.
+// A gradient has the name of its tensor: x stands for dx too. Positions outside x count as 0.
 #pragma once
 
 #include "common/data_type.h"
@@ -21,8 +21,9 @@ constexpr int kSpatialAxes = 3;
 // Sizes, padding included, and the products of the spatial sizes are at most this.
 constexpr int kMaxConvolutionSize = 1 << 30;
 
-// Along one axis, a run of positions of the result that all use the same taps of the filter.
-struct Sweep {
+// How the filter slides along one axis, over a run of the result's positions that all use the same
+// taps: the whole forward pass, or one phase of the data gradient.
+struct AxisGeometry {
   int positions, first, step;     // position p of the run is first + p * step in the result
   int taps, first_tap, tap_step;  // tap j is first_tap + j * tap_step in the filter; may be none
   int origin, stride, dilation;   // see source()
@@ -41,8 +42,13 @@ struct ConvolutionAxis {
   // has a negative dilation, so no kernel needs to know the mode.
   int origin, stride, dilation;
 
+  // Whether output position p reads input position p alone.
+  HIPDNN_INLINE constexpr bool is_pointwise() const {
+    return filter == 1 && stride == 1 && input == output;
+  }
+
   // The whole of y. The filter gradient uses it too.
-  HIPDNN_INLINE constexpr Sweep forward() const {
+  HIPDNN_INLINE constexpr AxisGeometry forward() const {
     return {output, 0, 1, filter, 0, 1, origin, stride, dilation, input};
   }
 
@@ -50,7 +56,7 @@ struct ConvolutionAxis {
   // Each phase is a convolution of y with stride 1, which multiplies no zeros from between them.
   HIPDNN_INLINE constexpr int phases() const { return lesser(stride, input); }
 
-  HIPDNN_INLINE constexpr Sweep backward(int phase) const {
+  HIPDNN_INLINE constexpr AxisGeometry backward(int phase) const {
     int divisor = stride;  // the greatest one that the stride and the dilation share
     for (int other = greater(dilation, -dilation); other != 0;) {
       const int remainder = divisor % other;

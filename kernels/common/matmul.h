@@ -7,7 +7,7 @@
 
 namespace hipdnn {
 
-// The rows, columns and depth of a product, and the number of them in a batch, are at most this.
+// The rows, columns and depth of a GEMM, and the number of them in a batch, are at most this.
 constexpr int kMaxMatmulSize = 1 << 30;
 
 struct MatrixArg {
@@ -22,7 +22,7 @@ struct BatchAxis {
   i64 a_stride, b_stride;
 };
 
-// Where the operands of one product start, in elements.
+// Where the operands of one GEMM start, in elements.
 struct MatrixOffsets {
   i64 a, b;
 };

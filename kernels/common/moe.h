@@ -4,8 +4,9 @@
 //   forward   output[destination(r), :] = token[source(r), :] weight[e]
 //   backward  weight[e] += token[r, :]^T output[r, :]
 //
-// A gradient goes by the name of its tensor. Rows of the output that nothing writes are 0. Offsets
-// and indices come from the device unchecked, so they are clamped to the declared dims here.
+// A gradient has the name of its tensor: x stands for dx too. Rows of the output that nothing
+// writes are 0. Offsets and indices come from the device unchecked, so they are clamped to the
+// declared dims here.
 #pragma once
 
 #include "common/matmul.h"

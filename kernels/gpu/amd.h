@@ -1,6 +1,6 @@
 // What gpu/target.h asks for, on MFMA (gfx90a, gfx942, gfx950) and WMMA (gfx1100, gfx1201).
 //
-// These instructions give each lane part of one column of their result. We swap the factors, which
+// These instructions give each lane part of one column of their result. Swapping the operands
 // transposes it: a lane then has part of one row, as it does in an operand.
 #pragma once
 
@@ -99,7 +99,7 @@ struct Fragment {
 };
 
 // kLaneDepth consecutive elements of one row. gfx1201 numbers the depth in another order, which
-// changes no sum, since it does so in both factors.
+// changes no sum, since it does so in both operands.
 typedef short Operand __attribute__((vector_size(2 * kLaneDepth)));
 
 template <Side, int kOuterStride, int kDepthStride>
@@ -190,7 +190,7 @@ HIPDNN_INLINE void multiply_add(Fragment& c, const Operand& a, const Operand& b)
 #endif
   }
 #if defined(__AMDGCN__)
-  // LLVM would sink a WMMA to where its sums are used, and spill the operands that wait for it.
+  // LLVM would sink a WMMA to where its result is used, and spill the operands that wait for it.
   if constexpr (kLanes == 32) asm volatile("" : "+v"(sums));
 #endif
   HIPDNN_UNROLL

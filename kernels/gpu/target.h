@@ -4,7 +4,7 @@
 //   Fragments  A warp holds a 16 x 16 Fragment, each lane kLaneRows x kLaneColumns of it. The lanes
 //              that share a row are its peers, kPeerStride apart. fragment_row and fragment_column
 //              say which elements a lane has.
-//   Products   A 16 x 16 Operand is indexed [outer][depth]. load_operand and to_operand make one,
+//   MMA        A 16 x 16 Operand is indexed [outer][depth]. load_operand and to_operand make one,
 //              and multiply_add(c, a, b) adds a b^T to c.
 //   Copies     start_copy moves 16 bytes, or zeros, to shared memory. They are there after the
 //              copy's commit() and then wait_for_copies(). A pipeline calls close_copy_group(), and
@@ -19,7 +19,7 @@ namespace hipdnn::gpu {
 
 constexpr int kFragment = 16;
 
-// Which factor of a product an operand is.
+// Which operand of a GEMM an operand is.
 enum class Side { left, right };
 
 }  // namespace hipdnn::gpu

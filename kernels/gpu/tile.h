@@ -1,5 +1,6 @@
-// Tiles in a warp's registers and in a block's shared memory, and their products. HALF and BFLOAT16
-// multiply on the matrix units; FLOAT and DOUBLE multiply at their own precision, lane by lane.
+// Tiles in a warp's registers and in a block's shared memory, and GEMMs over them. HALF and
+// BFLOAT16 multiply on the tensor cores; FLOAT and DOUBLE multiply at their own precision, lane by
+// lane.
 #pragma once
 
 #include "gpu/numbers.h"
@@ -102,7 +103,7 @@ struct SharedView {
     return SharedView<kType, kRows, kCount, kRowStride, kColumnStride>{&(*this)(0, column)};
   }
 
-  // Fragment (m, n) as one factor of a product.
+  // Fragment (m, n) as one operand of a GEMM.
   template <Side kSide>
   HIPDNN_INLINE Operand operand(int m, int n) const {
     constexpr int kOuterStride = kSide == Side::left ? kRowStride : kColumnStride;
@@ -147,7 +148,7 @@ HIPDNN_INLINE void store(View to, const Tile<T, kRows, kColumns>& tile) {
   });
 }
 
-// sum += A b on the matrix units, where left(m, k) gives A's operands.
+// sum += A b on the tensor cores, where left(m, k) gives A's operands.
 template <int kRows, int kColumns, class Left, class View>
 HIPDNN_INLINE void multiply_operands(Tile<float, kRows, kColumns>& sum, Left left, View b) {
   HIPDNN_UNROLL
@@ -168,7 +169,7 @@ HIPDNN_INLINE void multiply_operands(Tile<float, kRows, kColumns>& sum, Left lef
   }
 }
 
-// sum += a b, with both factors in shared memory.
+// sum += a b, with both operands in shared memory.
 template <class T, int kRows, int kColumns, class ViewA, class ViewB>
 HIPDNN_INLINE void multiply_add(Tile<T, kRows, kColumns>& sum, ViewA a, ViewB b) {
   static_assert(ViewA::rows == kRows && ViewA::columns == ViewB::rows &&
@@ -214,7 +215,7 @@ HIPDNN_INLINE void multiply_add(Tile<T, kRows, kColumns>& sum, const Tile<T, kRo
   }
 }
 
-// How `warps` warps share a product of m x n fragments: as a grid of this many rows and columns,
+// How `warps` warps share a GEMM of m x n fragments: as a grid of this many rows and columns,
 // chosen for the least work in each. Warps beyond the grid stay idle.
 struct WarpGrid {
   int rows, columns;

@@ -1,4 +1,4 @@
-// Tiles in shared memory, and a warpgroup's asynchronous matrix products over them.
+// Tiles in shared memory, and a warpgroup's asynchronous GEMMs over them.
 #pragma once
 
 #include "common/data_type.h"
@@ -11,13 +11,13 @@ namespace hipdnn::hopper {
 template <DataType kType, int kN>
 struct Wgmma;
 
-// A matrix in shared memory as wgmma reads it: kTransposed if the product sums over its rows.
+// A matrix in shared memory as wgmma reads it: kTransposed if the depth runs over its rows.
 template <bool kTransposed, int kPanelBytes>
 struct SharedOperand {
   static constexpr bool transposed = kTransposed;
   u32 address;
 
-  // The descriptor of the `step`th 32 bytes of the sum.
+  // The descriptor of the `step`th 32 bytes of the depth.
   HIPDNN_INLINE u64 operator[](int step) const {
     constexpr u32 kPanelPitch = kPanelBytes / 16 << 16;
     constexpr u64 kEightRowPitchAndSwizzle = u64(1024 / 16) << 32 | u64(1) << 62;
@@ -33,11 +33,12 @@ struct alignas(1024) SharedTile {
   static constexpr int kPanels = (kRowBytes + 127) / 128, kPanelBytes = kRows * 128;
   u8 panel[kPanels][kPanelBytes];
 
-  // The operand that sums along each row, from `first_row` on.
+  // The operand whose depth runs along each row, from `first_row` on.
   HIPDNN_INLINE SharedOperand<false, kPanelBytes> rows(int first_row = 0) const {
     return {shared_address(this) + first_row * 128};
   }
-  // The operand that sums down each column, from panel `first_panel` on. For 16-bit types only.
+  // The operand whose depth runs down each column, from panel `first_panel` on. For 16-bit types
+  // only.
   HIPDNN_INLINE SharedOperand<true, kPanelBytes> columns(int first_panel = 0) const {
     return {shared_address(this) + first_panel * kPanelBytes};
   }
@@ -63,7 +64,7 @@ struct alignas(128) StripedTile {
     }
   };
 
-  // The operand that sums along each row.
+  // The operand whose depth runs along each row.
   HIPDNN_INLINE Operand rows() const { return {shared_address(this)}; }
 };
 
@@ -125,7 +126,7 @@ HIPDNN_INLINE void start_product(Accumulator<kN>& d, const A& a, const B& b, boo
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
-// Waits until at most the latest kPending products are running. `finished` are their predecessors'
+// Waits until at most the latest kPending GEMMs are running. `finished` are their predecessors'
 // registers.
 template <int kPending, class... Registers>
 HIPDNN_INLINE void wait_products(Registers&... finished) {

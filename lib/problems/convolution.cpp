@@ -78,7 +78,7 @@ ConvolutionProblem::ConvolutionProblem(const Work& work) {
     y = work.operand(ConvWgrad::dy);
   }
   rank = greater(x.rank, y.rank);
-  sum_type = sum_type_of(work, x.present() ? x : y, w.present() ? w : y);
+  accumulator_type = accumulator_type_of(work, x.present() ? x : y, w.present() ? w : y);
   args.x = tensor_of(x);
   args.w = tensor_of(w);
   args.y = tensor_of(y);
@@ -92,14 +92,15 @@ ConvolutionArgs ConvolutionProblem::bind(const Invocation& invocation) const {
   return bound;
 }
 
-Sweep ConvolutionProblem::sweep(int axis, int phase) const {
-  Sweep sweep = is_data_gradient() ? args.axis[axis].backward(phase) : args.axis[axis].forward();
-  if (sweep.dilation > 0) return sweep;
-  sweep.origin += (sweep.taps - 1) * sweep.dilation;
-  sweep.first_tap += (sweep.taps - 1) * sweep.tap_step;
-  sweep.dilation = -sweep.dilation;
-  sweep.tap_step = -sweep.tap_step;
-  return sweep;
+AxisGeometry ConvolutionProblem::geometry(int axis, int phase) const {
+  AxisGeometry along =
+      is_data_gradient() ? args.axis[axis].backward(phase) : args.axis[axis].forward();
+  if (along.dilation > 0) return along;
+  along.origin += (along.taps - 1) * along.dilation;
+  along.first_tap += (along.taps - 1) * along.tap_step;
+  along.dilation = -along.dilation;
+  along.tap_step = -along.tap_step;
+  return along;
 }
 
 size_t ConvolutionProblem::workspace_budget() const {

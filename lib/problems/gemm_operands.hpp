@@ -1,4 +1,4 @@
-// What matmul, convolution and the grouped matmul all ask of their two factors.
+// What matmul, convolution and the grouped matmul all ask of their two operands.
 #pragma once
 
 #include "common/matmul.h"
@@ -6,10 +6,10 @@
 
 namespace hipdnn {
 
-// The narrowest type that the sums may have: DOUBLE if a factor or the compute type is, INT32 under
-// an integer compute type, and otherwise FLOAT. Throws unsupported() for INT64 factors, and for an
-// integer compute type with floating-point factors.
-DataType sum_type_of(const Work& work, const Operand& a, const Operand& b);
+// The narrowest type that the accumulators may have: DOUBLE if an operand or the compute type is,
+// INT32 under an integer compute type, and otherwise FLOAT. Throws unsupported() for INT64
+// operands, and for an integer compute type with floating-point operands.
+DataType accumulator_type_of(const Work& work, const Operand& a, const Operand& b);
 
 // Throws unsupported() for a size over the limit.
 int limited_size(const char* what, i64 size, int limit = kMaxMatmulSize);

@@ -38,7 +38,7 @@ MatmulProblem::MatmulProblem(const Work& work)
 }
 
 MatmulProblem::MatmulProblem(const Work& work, const Operand& left, const Operand& right)
-    : a(left), b(right), sum_type(sum_type_of(work, a, b)) {
+    : a(left), b(right), accumulator_type(accumulator_type_of(work, a, b)) {
   const int rank = a.rank;
   args.rows = limited_size("the number of a's rows", a.dims[rank - 2]);
   args.depth = limited_size("the number of a's columns", a.dims[rank - 1]);

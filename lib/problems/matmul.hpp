@@ -6,7 +6,7 @@
 
 namespace hipdnn {
 
-// Turns the last batch axis into rows, if that is the same product.
+// Turns the last batch axis into rows, if that is the same GEMM.
 bool fold_last_batch_axis(MatmulArgs& args);
 
 // The arguments of c^T = b^T a^T.
@@ -23,12 +23,12 @@ struct MatmulProblem {
   MatmulArgs bind(const Invocation& invocation) const;
 
   Operand a, b;
-  DataType sum_type;           // see sum_type_of()
+  DataType accumulator_type;   // see accumulator_type_of()
   MatmulArgs args{};           // complete but for pointers
   Axes row_axes, column_axes;  // for Fusion::over()
 
  protected:
-  // With these in place of the node's factors, and no batch axis folded.
+  // With these in place of the node's operands, and no batch axis folded.
   MatmulProblem(const Work& work, const Operand& left, const Operand& right);
 };
 

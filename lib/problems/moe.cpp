@@ -29,7 +29,7 @@ MoeProblem::MoeProblem(const Work& work)
     if (args.routing != MoeRouting::none) token_index = work.operand(Op::token_index);
     if (args.routing == MoeRouting::scatter) token_ks = work.operand(Op::token_ks);
   }
-  sum_type = sum_type_of(work, token, backward ? output : weight);
+  accumulator_type = accumulator_type_of(work, token, backward ? output : weight);
 
   args.tokens = limited_size("the number of tokens", token.dims[1]);
   args.output_rows = backward ? args.tokens : limited_size("the output's length", result->dims[1]);

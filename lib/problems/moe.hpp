@@ -18,8 +18,8 @@ struct MoeProblem {
   const Tensor* result;
   Operand token, weight, output;  // the result is not present()
   Operand first_token_offset, token_index, token_ks;
-  DataType sum_type;  // see sum_type_of()
-  MoeArgs args{};     // complete but for pointers
+  DataType accumulator_type;  // see accumulator_type_of()
+  MoeArgs args{};             // complete but for pointers
 };
 
 }  // namespace hipdnn

@@ -64,7 +64,7 @@ DIRECT = {
     "half": [layer([3, 64, 13, 11], 64, 3, LAST.but(dtype="HALF", out_type="FLOAT"), pre=1)],
 }  # fmt: skip
 
-# Some pass copies a factor of these.
+# Some pass copies an operand of these.
 STAGED = {
     "channels first": [
         layer([5, 72, 13, 11], 56, 3, FIRST, pre=1),
@@ -224,10 +224,10 @@ def test_fused_nodes(hopper, call):
 @pytest.mark.parametrize(
     "tile", [pytest.param(n, marks=() if n < 3 else pytest.mark.full) for n in range(11)]
 )
-def test_tiles_sharing_and_splits(hopper, call, tile):
-    """The knob `tile` has a value for each way that two blocks can share a tile's factors."""
+def test_tiles_multicast_and_splits(hopper, call, tile):
+    """The knob `tile` has a value for each tile under each kind of multicast."""
     batch = 40 if call == "conv_wgrad" else 5  # or two parts would pass the limit on workspace
     cases = [layer([batch, 136, 15, 13], 264, 3, pre=1, stride=2)(call) for _ in range(3)]
-    for sharing, case in enumerate(cases):
-        case.knobs = {"tile": 1 + 3 * tile + sharing, "splits": 1 + sharing % 2}
+    for multicast, case in enumerate(cases):
+        case.knobs = {"tile": 1 + 3 * tile + multicast, "splits": 1 + multicast % 2}
     check(hopper, *cases)

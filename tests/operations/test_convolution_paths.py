@@ -52,7 +52,7 @@ def test_depthwise(engine, topic):
 
 
 @on_devices("groups", [1, 8], gpu=2, simulated=1, full=1)
-def test_a_filter_gradient_in_many_parts(engine, groups):
+def test_a_filter_gradient_in_many_splits(engine, groups):
     check(engine, nodes.convolution("conv_wgrad", LAST, [6, 8, 40, 40], 8, 3, pre=1, groups=groups))
 
 

@@ -12,7 +12,7 @@ from operations.hopper import kernels_of, sources_of
 
 BF16, HALF = Style("BFLOAT16"), Style("HALF")
 FP8 = Style("FP8_E4M3", "FP8_E5M2", "FLOAT")
-COPY = "hipdnn_hopper_copy_factor"
+COPY = "hipdnn_hopper_copy_operand"
 
 
 def matmul(style, m, n, k, *batches, transposed="", **knobs):
@@ -37,21 +37,21 @@ def lay_out(tensor, transposed, multiple):
 
 
 def scaled(m, n, k, a=None, b=None, y="BFLOAT16", batch=(), transposed="b", **knobs):
-    """`a` and `b` are what add_dequantize takes after the dims, if that factor is quantized."""
+    """`a` and `b` are what add_dequantize takes after the dims, if that operand is quantized."""
     case = Case(Style(y if y != "FLOAT" else "BFLOAT16", out_type="FLOAT"))
-    factors = []
+    operands = []
     for name, dims, how in ("a", [*batch, m, k], a), ("b", [*[1] * len(batch), k, n], b):
         if how:
-            factor = nodes.add_dequantize(case, name, dims, *how)
-            factor.set_data_type(DataType[y])
+            operand = nodes.add_dequantize(case, name, dims, *how)
+            operand.set_data_type(DataType[y])
             lay_out(case.graph.nodes[-1].x, name in transposed, 32)
             if y == "FLOAT":
                 case.values[name] = small_integers
         else:
-            factor = case.input(name, dims)
-            lay_out(factor, name in transposed, 32)
-        factors.append(factor)
-    case.output(case.graph.matmul(*factors), "c", [*batch, m, n])
+            operand = case.input(name, dims)
+            lay_out(operand, name in transposed, 32)
+        operands.append(operand)
+    case.output(case.graph.matmul(*operands), "c", [*batch, m, n])
     case.knobs = knobs
     return case
 
@@ -162,7 +162,7 @@ def test_others_are_left_to_the_portable_kernels(case):
     assert kernels_of(case)[0] == "GPU_ENGINE"
 
 
-def test_a_dequantized_factor_with_another_reader_is_stored():
+def test_a_dequantized_operand_with_another_reader_is_stored():
     case = scaled(128, 128, 128, b=MX_B)
     fused_kernels = kernels_of(case)[1]
     b = case.graph.nodes[0].y
@@ -172,7 +172,7 @@ def test_a_dequantized_factor_with_another_reader_is_stored():
     assert kernels > fused_kernels
 
 
-def test_only_factors_that_tma_cannot_load_are_copied():
+def test_only_operands_that_tma_cannot_load_are_copied():
     assert COPY not in kernels_of(matmul(FP8, 128, 128, 128, transposed="b"))[1]
     assert COPY in kernels_of(matmul(FP8, 128, 128, 128))[1]
     assert COPY not in kernels_of(scaled(128, 128, 128, b=MX_B))[1]

@@ -1,17 +1,17 @@
-// Convolution with so few channels in each group that a matrix product would leave its vectors
-// empty. Here each lane is a group.
+// Convolution with so few channels in each group that a GEMM would leave its vectors empty. Here
+// each lane is a group.
 //
 // A tile is a few lines of positions, for a block of groups. The window of the source that it reads
 // is first copied to scratch memory, groups innermost and padding included. Every term of the
 // filter is then a fixed distance from a position's corner, whatever the layout, type or geometry.
 #pragma once
 
-#include "cpu/convolution/patches.h"
-#include "cpu/gemm/product.h"
+#include "cpu/convolution/im2col.h"
+#include "cpu/gemm/gemm.h"
 
 namespace hipdnn::cpu::HIPDNN_CPU_ISA {
 
-constexpr int kStripPixels = 8;  // whose sums are in registers together
+constexpr int kStripPixels = 8;  // whose accumulators are in registers together
 
 template <class T>
 struct DepthwiseShared {
@@ -55,16 +55,16 @@ using DepthwiseWorkspace =
 // taken from each group of `channels`.
 template <class T>
 void read_box(Matrix<T> to, ConvolutionTensor tensor, i64 batch, Span groups, int channel,
-              int channels, const Sweeps& box, Matrix<T> staging) {
+              int channels, const Geometry& box, Matrix<T> staging) {
   const i64 offset =
       batch * tensor.strides[0] + (groups.first * channels + channel) * tensor.strides[1];
   const bool channels_last = has_channels_last(tensor);
   tensor.strides[1] *= channels;
-  Patches<T>(tensor, offset, groups.count, channels_last, box)
+  Im2col<T>(tensor, offset, groups.count, channels_last, box)
       .read_rows(to, {0, box.positions()}, {0, groups.count}, staging);
 }
 
-HIPDNN_INLINE Sweep box_side(int first, int count, int extent) {
+HIPDNN_INLINE AxisGeometry box_side(int first, int count, int extent) {
   return {.positions = count, .taps = 1, .origin = first, .stride = 1, .extent = extent};
 }
 
@@ -73,7 +73,7 @@ class DepthwiseTile {
  public:
   // Of each batch entry and phase. The first phase has the most positions.
   static i64 count(const DepthwiseJob& job) {
-    const auto [depth, height, width] = Sweeps::of(job.args, job.pass, 0).along;
+    const auto [depth, height, width] = Geometry::of(job.args, job.pass, 0).along;
     return i64(depth.positions) * ceil_div(height.positions, job.tiling.height) *
            ceil_div(width.positions, job.tiling.width);
   }
@@ -81,12 +81,12 @@ class DepthwiseTile {
   // Tiles are numbered by batch entry, then by position, and then by phase.
   DepthwiseTile(const DepthwiseJob& job, const DepthwiseScratch<T>& scratch, i64 index, Span groups)
       : job_(job), scratch_(scratch), direction_(job.args, job.pass), groups_(groups) {
-    sweeps_ = Sweeps::of(job.args, job.pass, int(take(index, direction_.phases)));
-    const Sweeps largest = Sweeps::of(job.args, job.pass, 0);
+    geometry_ = Geometry::of(job.args, job.pass, int(take(index, direction_.phases)));
+    const Geometry largest = Geometry::of(job.args, job.pass, 0);
     const int sides[kSpatialAxes] = {1, job.tiling.height, job.tiling.width};
     for (int a = kSpatialAxes - 1; a >= 0; --a) {
       const i64 block = take(index, ceil_div(largest.along[a].positions, sides[a]));
-      positions_[a] = block_of(block, sides[a], sweeps_.along[a].positions);
+      positions_[a] = block_of(block, sides[a], geometry_.along[a].positions);
     }
     batch_ = index;
   }
@@ -95,11 +95,11 @@ class DepthwiseTile {
     const auto& [depth, height, width] = positions_;
     if (depth.count == 0 || height.count == 0 || width.count == 0) return;
     read_window();
-    const PixelWriter<T> writer(job_, sweeps_);
-    const int line_pixels = sweeps_.along[2].positions;
+    const PixelWriter<T> writer(job_, geometry_);
+    const int line_pixels = geometry_.along[2].positions;
     const int lines_together = width.count == line_pixels ? height.count : 1;
     const i64 first_line =
-        (batch_ * sweeps_.along[0].positions + depth.first) * sweeps_.along[1].positions +
+        (batch_ * geometry_.along[0].positions + depth.first) * geometry_.along[1].positions +
         height.first;
     for (int output = 0; output < direction_.outputs; ++output) {
       const Matrix<T> weights =
@@ -119,7 +119,7 @@ class DepthwiseTile {
   void add_filter_gradient(Matrix<T> sums) {
     read_window();
     const ConvolutionArgs& args = job_.args;
-    Sweeps box;
+    Geometry box;
     for (int a = 0; a < kSpatialAxes; ++a)
       box.along[a] = box_side(int(positions_[a].first), positions_[a].count, args.axis[a].output);
     for (int output = 0; output < args.filters; ++output) {
@@ -133,28 +133,28 @@ class DepthwiseTile {
   // Fills the window, and lists the terms.
   void read_window() {
     term_count_ = 0;
-    if (sweeps_.taps() == 0) return;
+    if (geometry_.taps() == 0) return;
     int lowest[kSpatialAxes];  // the tap that lies first in the source
     for (int a = 0; a < kSpatialAxes; ++a) {
-      const Sweep& sweep = sweeps_.along[a];
-      lowest[a] = sweep.dilation < 0 ? sweep.taps - 1 : 0;
-      const int first = sweep.source(int(positions_[a].first), lowest[a]);
-      const int last = sweep.source(int(positions_[a].first) + positions_[a].count - 1,
-                                    sweep.taps - 1 - lowest[a]);
-      window_.along[a] = box_side(first, last - first + 1, sweep.extent);
+      const AxisGeometry& along = geometry_.along[a];
+      lowest[a] = along.dilation < 0 ? along.taps - 1 : 0;
+      const int first = along.source(int(positions_[a].first), lowest[a]);
+      const int last = along.source(int(positions_[a].first) + positions_[a].count - 1,
+                                    along.taps - 1 - lowest[a]);
+      window_.along[a] = box_side(first, last - first + 1, along.extent);
     }
     for (int input = 0; input < direction_.inputs; ++input) {
       read_box(scratch_.window.from(input * window_.positions()), direction_.source, batch_,
                groups_, input, direction_.inputs, window_, scratch_.staging);
-      for (int tap = 0; tap < sweeps_.taps(); ++tap) {
-        const int width = sweeps_.along[2].taps, height = sweeps_.along[1].taps;
-        const int along[kSpatialAxes] = {tap / width / height, tap / width % height, tap % width};
+      for (int tap = 0; tap < geometry_.taps(); ++tap) {
+        const int width = geometry_.along[2].taps, height = geometry_.along[1].taps;
+        const int tap_at[kSpatialAxes] = {tap / width / height, tap / width % height, tap % width};
         int pixel = input, filter_row = input;
         for (int a = 0; a < kSpatialAxes; ++a) {
-          const Sweep& sweep = sweeps_.along[a];
-          pixel = pixel * window_.along[a].positions + (along[a] - lowest[a]) * sweep.dilation;
+          const AxisGeometry& along = geometry_.along[a];
+          pixel = pixel * window_.along[a].positions + (tap_at[a] - lowest[a]) * along.dilation;
           filter_row =
-              filter_row * job_.args.axis[a].filter + sweep.first_tap + along[a] * sweep.tap_step;
+              filter_row * job_.args.axis[a].filter + along.first_tap + tap_at[a] * along.tap_step;
         }
         scratch_.terms[term_count_++] = {int(pixel * scratch_.window.stride), filter_row};
       }
@@ -163,8 +163,8 @@ class DepthwiseTile {
 
   // A row for the corner of each position in line h.
   Matrix<T> corners(int h) const {
-    return {scratch_.window[i64(h) * sweeps_.along[1].stride * window_.along[2].positions],
-            scratch_.window.stride * sweeps_.along[2].stride};
+    return {scratch_.window[i64(h) * geometry_.along[1].stride * window_.along[2].positions],
+            scratch_.window.stride * geometry_.along[2].stride};
   }
 
   template <int kPixels>
@@ -173,27 +173,27 @@ class DepthwiseTile {
     const int term_count = term_count_, groups = groups_.count;
     for (; pixels >= kPixels; pixels -= kPixels, to = to.from(kPixels), from = from.from(kPixels)) {
       for (int g = 0; g < groups; g += kLanes<T>) {
-        Vector<T> sum[kPixels] = {};
+        Vector<T> accumulators[kPixels] = {};
         for (int t = 0; t < term_count; ++t) {
           const Vector<T> weight = load(weights[terms[t].filter_row] + g);
           const Matrix<T> values = from.from(0, terms[t].window_offset + g);
           HIPDNN_UNROLL
-          for (int p = 0; p < kPixels; ++p) sum[p] += load(values[p]) * weight;
+          for (int p = 0; p < kPixels; ++p) accumulators[p] += load(values[p]) * weight;
         }
         HIPDNN_UNROLL
-        for (int p = 0; p < kPixels; ++p) store(to[p] + g, sum[p]);
+        for (int p = 0; p < kPixels; ++p) store(to[p] + g, accumulators[p]);
       }
     }
     if constexpr (kPixels > 1) compute_line<kPixels / 2>(to, from, weights, pixels);
   }
 
-  // Adds the tile's share to the sums of `count` terms, kTerms at a time.
+  // Adds the tile's contribution to the sums of `count` terms, kTerms at a time.
   template <int kTerms>
   void add_terms(Matrix<T> sums, const Term* terms, int count) const {
     const int height = positions_[1].count, width = positions_[2].count;
     for (; count >= kTerms; count -= kTerms, terms += kTerms) {
       for (int g = 0; g < groups_.count; g += kLanes<T>) {
-        Vector<T> sum[kTerms] = {};
+        Vector<T> accumulators[kTerms] = {};
         for (int h = 0; h < height; ++h) {
           const Matrix<T> values = corners(h).from(0, g),
                           gradients = scratch_.tile.from(h * width, g);
@@ -201,13 +201,13 @@ class DepthwiseTile {
             const Vector<T> gradient = load(gradients[p]);
             HIPDNN_UNROLL
             for (int t = 0; t < kTerms; ++t)
-              sum[t] += load(values[p] + terms[t].window_offset) * gradient;
+              accumulators[t] += load(values[p] + terms[t].window_offset) * gradient;
           }
         }
         HIPDNN_UNROLL
         for (int t = 0; t < kTerms; ++t) {
           T* const to = sums[terms[t].filter_row] + g;
-          store(to, load(to) + sum[t]);
+          store(to, load(to) + accumulators[t]);
         }
       }
     }
@@ -218,7 +218,7 @@ class DepthwiseTile {
   const DepthwiseScratch<T>& scratch_;
   const Direction direction_;
   const Span groups_;
-  Sweeps sweeps_, window_{};
+  Geometry geometry_, window_{};
   i64 batch_;
   Span positions_[kSpatialAxes];
   int term_count_;

@@ -19,8 +19,8 @@
 namespace hipdnn::cpu::HIPDNN_CPU_ISA {
 
 constexpr int kPoints = 16, kTaps = 9;
-// The channels of the filter that a task transforms, and those that a product sums at once.
-constexpr int kFilterChannels = 64, kProductChannels = 128;
+// The channels of the filter that a task transforms, and those that a GEMM sums at once.
+constexpr int kFilterChannels = 64, kGemmChannels = 128;
 
 // Applies transform(in, out), from kIn vectors to kOut, along both axes of a square.
 template <int kIn, int kOut, class Read, class Transform, class Write>
@@ -53,7 +53,7 @@ struct WinogradFilter {
       : channels(int(job.shape.depth / kTaps)),
         panels(ceil_div(job.shape.columns, job.tiling.panel_columns)),
         width(job.tiling.panel_columns),
-        data(arena.array<float>(job.shape.products * panels * kPoints * channels * width)) {}
+        data(arena.array<float>(job.shape.gemms * panels * kPoints * channels * width)) {}
 
   Matrix<float> at(i64 group, i64 panel, int point) const {
     return {data + ((group * panels + panel) * kPoints + point) * channels * width, width};
@@ -61,12 +61,12 @@ struct WinogradFilter {
 };
 
 struct WinogradScratch {
-  int point_stride;        // in a row of `inputs`
-  Matrix<float> taps;      // terms x outputs, for the filter's transform
-  Matrix<float> window;    // pixels x channels, with the padding
-  Matrix<float> inputs;    // tiles x [point, channel]
-  Matrix<float> products;  // tiles x [point, output]
-  Matrix<float> outputs;   // pixels x outputs
+  int point_stride;       // in a row of `inputs`
+  Matrix<float> taps;     // terms x outputs, for the filter's transform
+  Matrix<float> window;   // pixels x channels, with the padding
+  Matrix<float> inputs;   // tiles x [point, channel]
+  Matrix<float> points;   // tiles x [point, output]
+  Matrix<float> outputs;  // pixels x outputs
   Matrix<float> staging;
 
   WinogradScratch(Arena& arena, const WinogradJob& job) {
@@ -78,33 +78,33 @@ struct WinogradScratch {
     taps = arena.matrix<float>(kTaps * kFilterChannels, width + kLanes<float>);
     window = arena.matrix<float>(window_pixels, channels + kLanes<float>);
     inputs = arena.matrix<float>(tiles, kPoints * point_stride);
-    products = arena.matrix<float>(tiles, kPoints * width);
+    points = arena.matrix<float>(tiles, kPoints * width);
     outputs = arena.matrix<float>(4 * tiles + 1, width);
-    staging = arena.matrix<float>(kThinRows,
+    staging = arena.matrix<float>(kGemvRows,
                                   greater(window_pixels, kTaps * kFilterChannels) + kLanes<float>);
   }
 };
 
 using WinogradWorkspace = Workspace<WinogradFilter, WinogradScratch, WinogradJob, KeepSubnormals>;
 
-inline void transform_filter(const ConvolutionProduct<float>& product, const WinogradFilter& filter,
+inline void transform_filter(const ConvolutionGemm<float>& problem, const WinogradFilter& filter,
                              int panel, Span channels, const WinogradScratch& scratch) {
-  const Span outputs = block_of(panel, filter.width, product.direction.outputs);
-  const bool channels_last = product.job.layout.source_channels_last;
+  const Span outputs = block_of(panel, filter.width, problem.direction.outputs);
+  const bool channels_last = problem.job.layout.source_channels_last;
   if (channels_last) {
     for (int tap = 0; tap < kTaps; ++tap) {
-      product.b.read_rows(scratch.taps.from(tap * channels.count),
+      problem.b.read_rows(scratch.taps.from(tap * channels.count),
                           {tap * filter.channels + channels.first, channels.count}, outputs,
                           scratch.staging);
     }
   } else {
-    product.b.read_rows(scratch.taps, {channels.first * kTaps, channels.count * kTaps}, outputs,
+    problem.b.read_rows(scratch.taps, {channels.first * kTaps, channels.count * kTaps}, outputs,
                         scratch.staging);
   }
 
   // With a dilation of -1, the last tap meets the first pixel.
   const auto tap_at = [&](int axis, int i) {
-    return product.sweeps.along[axis].dilation < 0 ? 2 - i : i;
+    return problem.geometry.along[axis].dilation < 0 ? 2 - i : i;
   };
   for (int c = 0; c < channels.count; ++c) {
     for (int k = 0; k < outputs.count; k += kLanes<float>) {
@@ -119,7 +119,7 @@ inline void transform_filter(const ConvolutionProduct<float>& product, const Win
             u[0] = g[0], u[1] = ends + g[1] * 0.5f, u[2] = ends - g[1] * 0.5f, u[3] = g[2];
           },
           [&](int row, int column, auto u) {
-            store(filter.at(product.group, panel, row * 4 + column)[channels.first + c] + k, u);
+            store(filter.at(problem.group, panel, row * 4 + column)[channels.first + c] + k, u);
           });
     }
   }
@@ -128,22 +128,23 @@ inline void transform_filter(const ConvolutionProduct<float>& product, const Win
 // Some lines of tiles, which are numbered through the whole batch, and the same tiles of each.
 class WinogradBlock {
  public:
-  WinogradBlock(const ConvolutionProduct<float>& product, Span lines, Span tiles,
+  WinogradBlock(const ConvolutionGemm<float>& problem, Span lines, Span tiles,
                 const WinogradScratch& scratch)
-      : product_(product),
+      : problem_(problem),
         scratch_(scratch),
         lines_(lines),
         tiles_(tiles),
-        height_(product.sweeps.along[1].positions),
+        height_(problem.geometry.along[1].positions),
         image_lines_(ceil_div(height_, 2)),
-        width_(lesser(2 * tiles.count, product.sweeps.along[2].positions - 2 * int(tiles.first))) {}
+        width_(
+            lesser(2 * tiles.count, problem.geometry.along[2].positions - 2 * int(tiles.first))) {}
 
   void transform_inputs() const {
-    const int channels = product_.direction.inputs, width = 2 * tiles_.count + 2;
-    Sweeps padded = product_.sweeps;
-    for (Sweep& sweep : padded.along) {
-      sweep.origin = lesser(sweep.origin, sweep.source(0, sweep.taps - 1));
-      sweep.taps = 1;
+    const int channels = problem_.direction.inputs, width = 2 * tiles_.count + 2;
+    Geometry padded = problem_.geometry;
+    for (AxisGeometry& along : padded.along) {
+      along.origin = lesser(along.origin, along.source(0, along.taps - 1));
+      along.taps = 1;
     }
     padded.along[1].positions = 2 * image_lines_ + 2;
     padded.along[2].positions = width;
@@ -151,9 +152,9 @@ class WinogradBlock {
     const auto top_of = [&](int line) {
       return 2 * (lines_.first + line + (lines_.first + line) / image_lines_) * width;
     };
-    const ConvolutionTensor& source = product_.direction.source;
-    Patches<float>(source, i64(product_.group) * channels * source.strides[1], channels,
-                   product_.job.layout.source_channels_last, padded)
+    const ConvolutionTensor& source = problem_.direction.source;
+    Im2col<float>(source, i64(problem_.group) * channels * source.strides[1], channels,
+                  problem_.job.layout.source_channels_last, padded)
         .read_rows(scratch_.window,
                    {top_of(0), int(top_of(lines_.count - 1) - top_of(0)) + 4 * width},
                    {0, channels}, scratch_.staging);
@@ -177,11 +178,11 @@ class WinogradBlock {
 
   void multiply(const WinogradFilter& filter, int panel, int outputs) const {
     for (int point = 0; point < kPoints; ++point) {
-      for (int c = 0; c < filter.channels; c += kProductChannels) {
-        gemm({lines_.count * tiles_.count, outputs, lesser(kProductChannels, filter.channels - c)},
+      for (int c = 0; c < filter.channels; c += kGemmChannels) {
+        gemm({lines_.count * tiles_.count, outputs, lesser(kGemmChannels, filter.channels - c)},
              plain(scratch_.inputs.from(0, point * scratch_.point_stride + c)),
-             filter.at(product_.group, panel, point).from(c),
-             scratch_.products.from(0, point * filter.width),
+             filter.at(problem_.group, panel, point).from(c),
+             scratch_.points.from(0, point * filter.width),
              c == 0 ? Output::kOverwrite : Output::kAccumulate);
       }
     }
@@ -205,7 +206,7 @@ class WinogradBlock {
             scratch_.outputs[row <= has_second_row && column < width_ ? top + row * width_ + column
                                                                       : pixels];
       }
-      const float* const from = scratch_.products[index];
+      const float* const from = scratch_.points[index];
       for (int k = 0; k < outputs.count; k += kLanes<float>) {
         transform_square<4, 2>(
             [=](int row, int column) { return load(from + (row * 4 + column) * panel_width + k); },
@@ -214,11 +215,11 @@ class WinogradBlock {
       }
     });
 
-    Sweeps own = product_.sweeps;
+    Geometry own = problem_.geometry;
     own.along[2].first = 2 * int(tiles_.first);
     own.along[2].positions = width_;
-    outputs.first += product_.group * product_.direction.outputs;
-    PixelWriter<float>(product_.job, own)
+    outputs.first += problem_.group * problem_.direction.outputs;
+    PixelWriter<float>(problem_.job, own)
         .store({first, pixels}, outputs, 1, scratch_.outputs, scratch_.staging);
   }
 
@@ -230,7 +231,7 @@ class WinogradBlock {
     }
   }
 
-  const ConvolutionProduct<float>& product_;
+  const ConvolutionGemm<float>& problem_;
   const WinogradScratch& scratch_;
   const Span lines_, tiles_;
   const int height_, image_lines_;  // of the result, in pixels and in tiles
@@ -240,8 +241,7 @@ class WinogradBlock {
 inline void run_winograd(const WinogradJob& job, std::byte* memory) {
   const WinogradWorkspace workspace(job, memory);
   const WinogradFilter& filter = workspace.shared;
-  const i64 groups = job.shape.products,
-            channel_blocks = ceil_div(filter.channels, kFilterChannels);
+  const i64 groups = job.shape.gemms, channel_blocks = ceil_div(filter.channels, kFilterChannels);
   workspace.run(groups * filter.panels * channel_blocks, [&](i64 task, int,
                                                              const WinogradScratch& scratch) {
     const Span channels = block_of(take(task, channel_blocks), kFilterChannels, filter.channels);
@@ -249,9 +249,9 @@ inline void run_winograd(const WinogradJob& job, std::byte* memory) {
     transform_filter({job, task}, filter, panel, channels, scratch);
   });
 
-  const Sweeps sweeps = Sweeps::of(job.args, job.pass, 0);
-  const i64 lines = i64(job.args.batch) * ceil_div(sweeps.along[1].positions, 2);
-  const int tiles = ceil_div(sweeps.along[2].positions, 2),
+  const Geometry geometry = Geometry::of(job.args, job.pass, 0);
+  const i64 lines = i64(job.args.batch) * ceil_div(geometry.along[1].positions, 2);
+  const int tiles = ceil_div(geometry.along[2].positions, 2),
             task_panels = job.tiling.block_columns / filter.width;
   const i64 line_blocks = ceil_div<i64>(lines, job.tile_lines),
             tile_blocks = ceil_div(tiles, job.line_tiles);
@@ -262,8 +262,8 @@ inline void run_winograd(const WinogradJob& job, std::byte* memory) {
         const Span own_tiles = block_of(take(task, tile_blocks), job.line_tiles, tiles);
         const Span own_lines = block_of(take(task, line_blocks), job.tile_lines, lines);
         const Span panels = block_of(take(task, panel_blocks), task_panels, filter.panels);
-        const ConvolutionProduct<float> product(job, task);
-        const WinogradBlock block(product, own_lines, own_tiles, scratch);
+        const ConvolutionGemm<float> problem(job, task);
+        const WinogradBlock block(problem, own_lines, own_tiles, scratch);
         block.transform_inputs();
         for (int panel = int(panels.first); panel < panels.first + panels.count; ++panel) {
           const Span outputs = block_of(panel, filter.width, job.shape.columns);

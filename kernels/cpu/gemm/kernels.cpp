@@ -10,29 +10,28 @@
 namespace hipdnn::cpu::HIPDNN_CPU_ISA {
 
 template <class Job, class T>
-WorkspaceBytes measure_products(const Job& job) {
-  return ProductWorkspace<T>::measure(job);
+WorkspaceBytes measure_gemms(const Job& job) {
+  return GemmWorkspace<T>::measure(job);
 }
 
 template <class T>
-constexpr TypedProductKernels kTypedProductKernels = {
+constexpr TypedGemmKernels kTypedGemmKernels = {
     .element_bytes = sizeof(T),
     .lanes = kLanes<T>,
     .micro_rows = kMicroRows,
     .micro_vectors = kMicroVectors,
-    .matmul = {measure_products<MatmulJob, T>, run_products<T, MatmulProduct<T>>},
-    .convolution = {measure_products<ConvolutionJob, T>, run_products<T, ConvolutionProduct<T>>},
-    .filter_gradient = {measure_products<ConvolutionJob, T>,
-                        run_products<T, FilterGradientProduct<T>>},
+    .matmul = {measure_gemms<MatmulJob, T>, run_gemms<T, MatmulGemm<T>>},
+    .convolution = {measure_gemms<ConvolutionJob, T>, run_gemms<T, ConvolutionGemm<T>>},
+    .filter_gradient = {measure_gemms<ConvolutionJob, T>, run_gemms<T, FilterGradientGemm<T>>},
     .depthwise = {DepthwiseWorkspace<T>::measure, run_depthwise<T>},
     .depthwise_filter_gradient = {DepthwiseWorkspace<T>::measure, run_depthwise_filter_gradient<T>},
-    .moe = {measure_products<MoeJob, T>, run_moe<T>},
-    .moe_backward = {measure_products<MoeJob, T>, run_products<T, MoeBackwardProduct<T>>},
+    .moe = {measure_gemms<MoeJob, T>, run_moe<T>},
+    .moe_backward = {measure_gemms<MoeJob, T>, run_gemms<T, MoeBackwardGemm<T>>},
 };
 
 extern const ProductKernels kProductKernels = {
-    .in_float = kTypedProductKernels<float>,
-    .in_double = kTypedProductKernels<double>,
+    .in_float = kTypedGemmKernels<float>,
+    .in_double = kTypedGemmKernels<double>,
     .winograd = {WinogradWorkspace::measure, run_winograd}};
 
 }  // namespace hipdnn::cpu::HIPDNN_CPU_ISA

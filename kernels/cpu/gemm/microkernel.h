@@ -1,4 +1,4 @@
-// The product of matrices that fit in cache, C = A B or C += A B, blocked for the registers.
+// The GEMM of matrices that fit in cache, C = A B or C += A B, blocked for the registers.
 //
 // A micro-kernel keeps 6 rows of C, each a few vectors wide, in registers. At each step it loads a
 // row of B and broadcasts a column of A. So A may have any strides, while B and C need contiguous
@@ -38,7 +38,7 @@ enum class Output { kOverwrite, kAccumulate };
 
 // Adds a column of A, which a_at(row) gives, times a row of B.
 template <int kRows, int kVectors, class T, class AAt>
-HIPDNN_INLINE void add_outer_product(Vector<T> (&sum)[kRows][kVectors], const AAt& a_at,
+HIPDNN_INLINE void add_outer_product(Vector<T> (&accumulators)[kRows][kVectors], const AAt& a_at,
                                      const T* b) {
   Vector<T> b_row[kVectors];
   HIPDNN_UNROLL
@@ -47,29 +47,30 @@ HIPDNN_INLINE void add_outer_product(Vector<T> (&sum)[kRows][kVectors], const AA
   for (int r = 0; r < kRows; ++r) {
     const Vector<T> a_element = broadcast(a_at(r));
     HIPDNN_UNROLL
-    for (int v = 0; v < kVectors; ++v) sum[r][v] += a_element * b_row[v];
+    for (int v = 0; v < kVectors; ++v) accumulators[r][v] += a_element * b_row[v];
   }
 }
 
 // Adding C last, rather than starting from it, keeps long sums accurate.
 template <int kRows, int kVectors, class T>
-HIPDNN_INLINE void store_sums(Matrix<T> c, const Vector<T> (&sum)[kRows][kVectors], Output output) {
+HIPDNN_INLINE void store_accumulators(Matrix<T> c, const Vector<T> (&accumulators)[kRows][kVectors],
+                                      Output output) {
   HIPDNN_UNROLL
   for (int r = 0; r < kRows; ++r, c.data += c.stride) {
     HIPDNN_UNROLL
     for (int v = 0; v < kVectors; ++v) {
       T* const to = c.data + v * kLanes<T>;
-      store(to, output == Output::kAccumulate ? load(to) + sum[r][v] : sum[r][v]);
+      store(to, output == Output::kAccumulate ? load(to) + accumulators[r][v] : accumulators[r][v]);
     }
   }
 }
 
 template <int kRows, int kVectors, class T>
 HIPDNN_INLINE void micro_kernel(int depth, Strided<T> a, Matrix<T> b, Matrix<T> c, Output output) {
-  Vector<T> sum[kRows][kVectors] = {};
+  Vector<T> accumulators[kRows][kVectors] = {};
   for (int k = 0; k < depth; ++k, a.data += a.column_stride, b.data += b.stride)
-    add_outer_product(sum, [a](int r) { return a.data[r * a.row_stride]; }, b.data);
-  store_sums(c, sum, output);
+    add_outer_product(accumulators, [a](int r) { return a.data[r * a.row_stride]; }, b.data);
+  store_accumulators(c, accumulators, output);
 }
 
 // Every row of A against a panel of B that is `vectors` wide, which stays in the first-level cache.
@@ -112,14 +113,14 @@ void gemm_in_halves(GemmShape shape, Strided<T> a, Matrix<T> b, Matrix<T> c) {
   gemm({shape.rows, shape.columns, shape.depth - half}, a, b.from(half), c, Output::kAccumulate);
 }
 
-// The product of gemm, slowly, except that a 0 in A cancels an infinity or a NaN in B.
+// The GEMM of gemm, slowly, except that a 0 in A cancels an infinity or a NaN in B.
 template <class T>
 void gemm_skipping_zeros(GemmShape shape, Strided<T> a, Matrix<T> b, Matrix<T> c, Output output) {
   for (int r = 0; r < shape.rows; ++r) {
     if (output == Output::kOverwrite) fill_row(c[r], shape.columns, T(0));
     for (int k = 0; k < shape.depth; ++k) {
-      const T factor = a.data[r * a.row_stride + k * a.column_stride];
-      if (factor != 0) add_row(c[r], b[k], shape.columns, factor);
+      const T a_element = a.data[r * a.row_stride + k * a.column_stride];
+      if (a_element != 0) add_row(c[r], b[k], shape.columns, a_element);
     }
   }
 }

@@ -1,14 +1,14 @@
-// The grouped matmul and its backward: a product for each group, whose size the offsets give. A
-// group of a few rows, as when generating text, makes thin tiles that stream its expert once.
+// The grouped matmul and its backward: a GEMM for each group, whose size the offsets give. A group
+// of a few rows, as when generating text, runs as a GEMV, which reads its expert once.
 #pragma once
 
-#include "cpu/gemm/product.h"
+#include "cpu/gemm/gemm.h"
 
 namespace hipdnn::cpu::HIPDNN_CPU_ISA {
 
 // The tokens of a group.
 template <class T>
-class RoutedTokens final : public Source<T> {
+class RoutedTokens final : public GemmOperand<T> {
  public:
   RoutedTokens(const MoeArgs& args, int first) : args_(args), first_(first) {}
 
@@ -27,10 +27,10 @@ class RoutedTokens final : public Source<T> {
 };
 
 template <class T>
-struct MoeProduct {
+struct MoeGemm {
   using Job = MoeJob;
 
-  MoeProduct(const Job& job, i64 index) : job(job), index(int(index)) {}
+  MoeGemm(const Job& job, i64 index) : job(job), index(int(index)) {}
 
   void store(Span rows, Span columns, Matrix<T> values, Matrix<T>) const {
     const int together = args.routing == MoeRouting::scatter ? 1 : rows.count;
@@ -47,8 +47,8 @@ struct MoeProduct {
   const GroupRows group = args.rows_of(index);
   const int rows = group.count, depth = args.depth;
   const RoutedTokens<T> a{args, group.first};
-  const Grid<T> b =
-      grid_of<T>(args.weight, args.expert_stride*(index % args.experts), depth, args.columns);
+  const StridedOperand<T> b = strided_operand<T>(
+      args.weight, args.expert_stride*(index % args.experts), depth, args.columns);
 };
 
 template <class T>
@@ -57,7 +57,7 @@ void run_moe(const MoeJob& job, std::byte* memory) {
   const MoeArgs& args = job.args;
   const int unwritten =
       args.routing == MoeRouting::scatter ? args.output_rows : args.rows_of(0).first;
-  const ProductTiling& tiling = job.tiling;
+  const GemmTiling& tiling = job.tiling;
   const auto store_zeros = [&](i64 task, int, const TileScratch<T>& scratch) {
     const Span rows = block_of(task, tiling.block_rows, unwritten);
     fill_row(scratch.c[0], tiling.block_columns, T(0));
@@ -66,16 +66,16 @@ void run_moe(const MoeJob& job, std::byte* memory) {
       store_result(job.result, {rows.first, column, rows.count, count}, scratch.c[0], 0);
     }
   };
-  ProductWorkspace<T>(job, memory).run(ceil_div(unwritten, tiling.block_rows), store_zeros);
-  run_products<T, MoeProduct<T>>(job, memory);
+  GemmWorkspace<T>(job, memory).run(ceil_div(unwritten, tiling.block_rows), store_zeros);
+  run_gemms<T, MoeGemm<T>>(job, memory);
 }
 
 // One of token and output is transposed to give the rows, and the group's rows are the depth.
 template <class T>
-struct MoeBackwardProduct {
+struct MoeBackwardGemm {
   using Job = MoeJob;
 
-  MoeBackwardProduct(const Job& job, i64 index) : job(job), index(index) {}
+  MoeBackwardGemm(const Job& job, i64 index) : job(job), index(index) {}
 
   void store(Span rows, Span columns, Matrix<T> values, Matrix<T>) const {
     store_stacked(job, index, rows, columns, values);
@@ -87,13 +87,13 @@ struct MoeBackwardProduct {
   const i64 rows = job.shape.rows, depth = group.count;
   const MatrixArg& left = job.transposed ? job.args.output : job.args.token;
   const MatrixArg& right = job.transposed ? job.args.token : job.args.output;
-  const Grid<T> a{left.data,
-                  left.type,
-                  i64(group.first) * left.row_stride,
-                  {rows, left.column_stride},
-                  {depth, left.row_stride}};
-  const Grid<T> b =
-      grid_of<T>(right, i64(group.first) * right.row_stride, depth, job.shape.columns);
+  const StridedOperand<T> a{left.data,
+                            left.type,
+                            i64(group.first) * left.row_stride,
+                            {rows, left.column_stride},
+                            {depth, left.row_stride}};
+  const StridedOperand<T> b =
+      strided_operand<T>(right, i64(group.first) * right.row_stride, depth, job.shape.columns);
 };
 
 }  // namespace hipdnn::cpu::HIPDNN_CPU_ISA

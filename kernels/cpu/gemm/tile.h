@@ -1,20 +1,20 @@
-// One tile of a product, c = a b, blocked for the caches on top of cpu/gemm/microkernel.h.
+// One tile of a GEMM, c = a b, blocked for the caches on top of cpu/gemm/microkernel.h.
 //
 // For each block of the depth, b is packed into panels, each as wide as the micro-kernel and
 // contiguous. The micro-kernel only broadcasts from a, so it reads a's rows where they lie if it
-// can, and otherwise from a copy in a's own order. A thin tile packs nothing of b, and reads it
-// once.
+// can, and otherwise from a copy in a's own order. A tile of few rows runs as a GEMV, which packs
+// nothing of b and reads it once.
 #pragma once
 
 #include "cpu/gemm/kernels.h"
 #include "cpu/gemm/microkernel.h"
-#include "cpu/gemm/source.h"
+#include "cpu/gemm/operand.h"
 #include "cpu/workspace.h"
 
 namespace hipdnn::cpu::HIPDNN_CPU_ISA {
 
-// A thin tile takes this much of the depth at once: a page of each of b's columns.
-constexpr int kThinDepth = 1024;
+// A GEMV takes this much of the depth at once: a page of each of b's columns.
+constexpr int kGemvDepth = 1024;
 
 // b, packed: panel p holds `width` columns from p * width on.
 template <class T>
@@ -33,14 +33,14 @@ template <class T>
 struct TileScratch {
   Matrix<T> a, a_transposed;  // the same memory
   RowPieces<T> a_pieces;
-  Matrix<T> thin_a;
+  Matrix<T> gemv_a;
   Panels<T> b;
   Matrix<T> c;
-  Matrix<T> staging;  // a row for each lane, and at least kThinRows
+  Matrix<T> staging;  // a row for each lane, and at least kGemvRows
 
-  TileScratch(Arena& arena, const ProductJob& job) {
-    const ProductTiling& tiling = job.tiling;
-    const int thin_depth = int(lesser<i64>(kThinDepth, job.shape.depth));
+  TileScratch(Arena& arena, const GemmJob& job) {
+    const GemmTiling& tiling = job.tiling;
+    const int gemv_depth = int(lesser<i64>(kGemvDepth, job.shape.depth));
     Arena other = arena;
     a = arena.matrix<T>(tiling.block_rows, tiling.block_depth + kLanes<T>);
     a_transposed = other.matrix<T>(tiling.block_depth, tiling.block_rows + kLanes<T>);
@@ -48,15 +48,15 @@ struct TileScratch {
     const int pieces = RowPieces<T>::most_for(tiling.block_depth);
     a_pieces = {arena.matrix<const T*>(pieces, tiling.block_rows), arena.array<int>(pieces),
                 arena.array<T>(tiling.block_depth)};
-    thin_a = arena.matrix<T>(lesser(kThinRows, tiling.block_rows), thin_depth + kLanes<T>);
+    gemv_a = arena.matrix<T>(lesser(kGemvRows, tiling.block_rows), gemv_depth + kLanes<T>);
 
-    const bool packs_b = !tiling.shares_b && tiling.block_rows > kThinRows;
+    const bool packs_b = !tiling.shares_b && tiling.block_rows > kGemvRows;
     b = {arena.array<T>(packs_b ? i64(tiling.block_depth) * tiling.block_columns : 0),
          tiling.panel_columns, tiling.block_depth};
     c = arena.matrix<T>(tiling.block_rows, tiling.block_columns);
     const int longest = greater(greater(tiling.block_rows, tiling.block_columns),
-                                greater(tiling.block_depth, thin_depth));
-    staging = arena.matrix<T>(kThinRows, longest + kLanes<T>);
+                                greater(tiling.block_depth, gemv_depth));
+    staging = arena.matrix<T>(kGemvRows, longest + kLanes<T>);
   }
 };
 
@@ -70,10 +70,11 @@ struct Tile {
 };
 
 template <class T>
-void pack_panels(Panels<T> to, const Source<T>& b, Span depth, Span columns, Matrix<T> staging) {
+void pack_panels(Panels<T> to, const GemmOperand<T>& b, Span depth, Span columns,
+                 Matrix<T> staging) {
   if (b.lines_are_rows) {
-    for (int k = 0; k < depth.count; k += kThinRows) {
-      const Span lines = depth.part(k, kThinRows);
+    for (int k = 0; k < depth.count; k += kGemvRows) {
+      const Span lines = depth.part(k, kGemvRows);
       const Matrix<T> from = b.view(staging, lines, columns);
       for (int c = 0; c < columns.count; c += to.width)
         copy_block(to.at(k, c), from.from(0, c), lines.count, columns.part(c, to.width).count);
@@ -94,15 +95,15 @@ __attribute__((noinline)) void gemm_pieces(int first_row, int rows, int vectors,
       return gemm_pieces<kRows, kVectors - 1>(first_row, rows, vectors, pieces, a, b, c, output);
   }
   for (; first_row + kRows <= rows; first_row += kRows) {
-    Vector<T> sum[kRows][kVectors] = {};
+    Vector<T> accumulators[kRows][kVectors] = {};
     const T* b_row = b.data;
     for (int piece = 0; piece < pieces; ++piece) {
       const T* const* const starts = a.starts[piece] + first_row;
       const i64 length = a.lengths[piece];
       for (i64 k = 0; k < length; ++k, b_row += b.stride)
-        add_outer_product(sum, [=](int r) { return starts[r][k]; }, b_row);
+        add_outer_product(accumulators, [=](int r) { return starts[r][k]; }, b_row);
     }
-    store_sums(c.from(first_row), sum, output);
+    store_accumulators(c.from(first_row), accumulators, output);
   }
   if constexpr (kRows > 1) {
     if (first_row < rows)
@@ -112,8 +113,8 @@ __attribute__((noinline)) void gemm_pieces(int first_row, int rows, int vectors,
 
 // `packed` is the whole of b, or null.
 template <class T>
-void multiply_packed(const TileScratch<T>& scratch, const Source<T>& a, const Source<T>& b,
-                     Panels<T> packed, const Tile& tile, int block_depth) {
+void multiply_packed(const TileScratch<T>& scratch, const GemmOperand<T>& a,
+                     const GemmOperand<T>& b, Panels<T> packed, const Tile& tile, int block_depth) {
   fill_row(scratch.a_pieces.zeros, block_depth, T(0));
   for (i64 k = tile.depth_begin; k < tile.depth_end; k += block_depth) {
     const Span depth = tile.depth_from(k, block_depth);
@@ -146,19 +147,19 @@ template <int kRows, class T>
 __attribute__((noinline)) void add_dots(int rows, int depth, Matrix<T> a, const T* const* b,
                                         Matrix<T> c) {
   for (; rows >= kRows; rows -= kRows, a = a.from(kRows), c = c.from(kRows)) {
-    Vector<T> sum[kRows][kDotColumns] = {};
+    Vector<T> accumulators[kRows][kDotColumns] = {};
     for (int k = 0; k < depth; k += kLanes<T>) {
       HIPDNN_UNROLL
       for (int j = 0; j < kDotColumns; ++j) {
         const Vector<T> column = load(b[j] + k);
         HIPDNN_UNROLL
-        for (int r = 0; r < kRows; ++r) sum[r][j] += load(a[r] + k) * column;
+        for (int r = 0; r < kRows; ++r) accumulators[r][j] += load(a[r] + k) * column;
       }
     }
     HIPDNN_UNROLL
     for (int r = 0; r < kRows; ++r) {
       HIPDNN_UNROLL
-      for (int j = 0; j < kDotColumns; ++j) c[r][j] += reduce_sum(sum[r][j]);
+      for (int j = 0; j < kDotColumns; ++j) c[r][j] += reduce_sum(accumulators[r][j]);
     }
   }
   if constexpr (kRows > 1) {
@@ -167,18 +168,18 @@ __attribute__((noinline)) void add_dots(int rows, int depth, Matrix<T> a, const 
 }
 
 template <class T>
-void multiply_thin(const TileScratch<T>& scratch, const Source<T>& a, const Source<T>& b,
+void multiply_gemv(const TileScratch<T>& scratch, const GemmOperand<T>& a, const GemmOperand<T>& b,
                    const Tile& tile) {
   const int rows = tile.rows.count;
   zero_block(scratch.c, rows, round_up(tile.columns.count, kDotColumns));
-  for (i64 first = tile.depth_begin; first < tile.depth_end; first += kThinDepth) {
-    const Span depth = tile.depth_from(first, kThinDepth);
-    zero_block(scratch.thin_a.from(0, depth.count), rows, 1);
-    a.read_rows(scratch.thin_a, tile.rows, depth, scratch.staging);
+  for (i64 first = tile.depth_begin; first < tile.depth_end; first += kGemvDepth) {
+    const Span depth = tile.depth_from(first, kGemvDepth);
+    zero_block(scratch.gemv_a.from(0, depth.count), rows, 1);
+    a.read_rows(scratch.gemv_a, tile.rows, depth, scratch.staging);
     if (b.lines_are_rows) {
-      for (int k = 0; k < depth.count; k += kThinRows) {
-        const Span lines = depth.part(k, kThinRows);
-        gemm({rows, tile.columns.count, lines.count}, plain(scratch.thin_a.from(0, k)),
+      for (int k = 0; k < depth.count; k += kGemvRows) {
+        const Span lines = depth.part(k, kGemvRows);
+        gemm({rows, tile.columns.count, lines.count}, plain(scratch.gemv_a.from(0, k)),
              b.view(scratch.staging, lines, tile.columns), scratch.c, Output::kAccumulate);
       }
     } else {
@@ -187,7 +188,7 @@ void multiply_thin(const TileScratch<T>& scratch, const Source<T>& a, const Sour
         const Matrix<T> from = b.view(scratch.staging, lines, depth);
         const T* columns[kDotColumns];
         for (int j = 0; j < kDotColumns; ++j) columns[j] = from[lesser(j, lines.count - 1)];
-        add_dots<kDotRows>(rows, depth.count, scratch.thin_a, columns, scratch.c.from(0, c));
+        add_dots<kDotRows>(rows, depth.count, scratch.gemv_a, columns, scratch.c.from(0, c));
       }
     }
   }
@@ -195,12 +196,12 @@ void multiply_thin(const TileScratch<T>& scratch, const Source<T>& a, const Sour
 
 // Leaves the tile in scratch.c.
 template <class T>
-void multiply(const TileScratch<T>& scratch, const Source<T>& a, const Source<T>& b,
+void multiply(const TileScratch<T>& scratch, const GemmOperand<T>& a, const GemmOperand<T>& b,
               Panels<T> packed, const Tile& tile, int block_depth) {
   if (tile.depth_begin >= tile.depth_end) {
     zero_block(scratch.c, tile.rows.count, tile.columns.count);
-  } else if (tile.rows.count <= kThinRows && !packed.data) {
-    multiply_thin(scratch, a, b, tile);
+  } else if (tile.rows.count <= kGemvRows && !packed.data) {
+    multiply_gemv(scratch, a, b, tile);
   } else {
     multiply_packed(scratch, a, b, packed, tile, block_depth);
   }

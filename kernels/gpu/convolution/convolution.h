@@ -1,5 +1,5 @@
-// Convolution, and each phase of its data gradient, as an implicit product for each group: pixels
-// by filters, summed over terms.
+// Convolution, and each phase of its data gradient, as an implicit GEMM for each group: pixels by
+// filters, summed over terms.
 #pragma once
 
 #include "gpu/convolution/windows.h"
@@ -10,7 +10,7 @@ namespace hipdnn::gpu {
 extern "C" HIPDNN_KERNEL(kThreads,
                          1) void convolution(const HIPDNN_GRID_CONSTANT ConvolutionLaunch launch) {
   const BlockTile tile = BlockTile::of(launch);
-  const int group = tile.product;
+  const int group = tile.gemm;
   multiply_tile(
       launch, tile, {launch.pixels.count, launch.filters, launch.terms.count},
       Windows<false>{launch, group}, Filters<false>{launch, group},

@@ -1,5 +1,5 @@
-// The filter gradient of a depthwise convolution. A thread sums one piece of a run of channels over
-// some of its block's share of the strips. Each share is one part for sum_parts.h.
+// The filter gradient of a depthwise convolution. Each block takes one split of the strips, and
+// split_k.h adds the splits. A thread accumulates one piece of the filter, for a run of channels.
 #pragma once
 
 #include "gpu/convolution/strips.h"
@@ -21,15 +21,15 @@ HIPDNN_INLINE Gradients load_strip(const DepthwiseLaunch& launch, int channel, c
 
 extern "C" HIPDNN_KERNEL(kDirectThreads, Config::resident_blocks) void depthwise_filter_gradient(
     const HIPDNN_GRID_CONSTANT DepthwiseLaunch launch) {
-  const Parts& parts = launch.parts;
-  const u32 outer = block_index() / launch.row_tiles, part = outer / launch.column_tiles;
+  const SplitK& split_k = launch.split_k;
+  const u32 outer = block_index() / launch.row_tiles, split = outer / launch.column_tiles;
   const ThreadPlace place = ThreadPlace::of(launch, outer % launch.column_tiles);
   const int number = block_index() % launch.row_tiles * launch.piece_threads + place.piece_thread;
   const bool has_piece = place.takes_part(launch) && number < launch.pieces.count;
   const Point piece = piece_of(launch, number);
 
-  RunValues sums[kPiece] = {};
-  const int begin = part * parts.depth, end = lesser(begin + parts.depth, launch.strips.count);
+  RunValues accumulators[kPiece] = {};
+  const int begin = split * split_k.depth, end = lesser(begin + split_k.depth, launch.strips.count);
   HIPDNN_NO_UNROLL
   for (int k = begin + place.strip_thread; k < end && has_piece; k += launch.strip_threads.value) {
     const Point strip = strip_of(launch, k);
@@ -41,24 +41,25 @@ extern "C" HIPDNN_KERNEL(kDirectThreads, Config::resident_blocks) void depthwise
       const RunValues gradient = gradients.values(p);
       repeat<kPiece>([&](int j) {
         const RunValues met = line.values(p * kStep + j);
-        repeat<kRun>([&](int c) { sums[j].at[c] += met.at[c] * gradient.at[c]; });
+        repeat<kRun>([&](int c) { accumulators[j].at[c] += met.at[c] * gradient.at[c]; });
       });
     });
   }
 
-  // The threads that share a piece leave their sums here, and then take turns at its taps.
+  // Adds up the threads that have the same piece. Each of them then finishes some of its taps.
   auto& shared = shared_memory<RunValues[kPiece][kDirectThreads], Config::shared_bytes>();
-  repeat<kPiece>([&](int j) { shared[j][thread_index()] = sums[j]; });
+  repeat<kPiece>([&](int j) { shared[j][thread_index()] = accumulators[j]; });
   barrier();
-  const int sharers = launch.strip_threads.value, apart = launch.channel_threads.value;
-  const int first_sharer = thread_index() - place.strip_thread * apart;
-  for (int j = place.strip_thread; has_piece && j < taps_in(launch, piece); j += sharers) {
+  const int threads = launch.strip_threads.value, apart = launch.channel_threads.value;
+  const int first_thread = thread_index() - place.strip_thread * apart;
+  for (int j = place.strip_thread; has_piece && j < taps_in(launch, piece); j += threads) {
     RunValues total = {};
-    for (int sharer = 0; sharer < sharers; ++sharer)
-      repeat<kRun>([&](int c) { total.at[c] += shared[j][first_sharer + sharer * apart].at[c]; });
+    for (int thread = 0; thread < threads; ++thread)
+      repeat<kRun>([&](int c) { total.at[c] += shared[j][first_thread + thread * apart].at[c]; });
     const int column = launch.result.offset(piece) + j * launch.result.at[kStripAxis];
     repeat<kRun>([&](int c) {
-      static_cast<Sum*>(parts.sums)[parts.offset(part, place.channel + c, column)] = total.at[c];
+      static_cast<Accumulator*>(
+          split_k.partials)[split_k.offset(split, place.channel + c, column)] = total.at[c];
     });
   }
 }

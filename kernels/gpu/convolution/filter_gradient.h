@@ -1,4 +1,4 @@
-// The filter gradient as an implicit product for each group: filters by terms, summed over pixels.
+// The filter gradient as an implicit GEMM for each group: filters by terms, summed over pixels.
 #pragma once
 
 #include "gpu/convolution/windows.h"
@@ -9,7 +9,7 @@ namespace hipdnn::gpu {
 extern "C" HIPDNN_KERNEL(kThreads, 1) void filter_gradient(
     const HIPDNN_GRID_CONSTANT ConvolutionLaunch launch) {
   const BlockTile tile = BlockTile::of(launch);
-  const int group = tile.product;
+  const int group = tile.gemm;
   multiply_tile(launch, tile, {launch.filters, launch.terms.count, launch.pixels.count},
                 Filters<true>{launch, group}, Windows<true>{launch, group},
                 [&](int filter) { return group * launch.filters + filter; });

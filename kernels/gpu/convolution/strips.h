@@ -6,12 +6,12 @@
 
 namespace hipdnn::gpu {
 
-using Sum = Stored<Config::sum_type>;
+using Accumulator = Stored<Config::accumulator_type>;
 
 // A thread's neighbouring channels. More than 1 only when each group has one filter too, and the
 // source's channels are contiguous.
 constexpr int kRun = Config::run;
-using RunValues = Values<Sum, kRun>;
+using RunValues = Values<Accumulator, kRun>;
 
 // Position p of a strip meets tap j of a piece in element p * kStep + j of their line.
 constexpr int kStripAxis = Config::strip_axis, kPiece = Config::piece, kStep = Config::step;
@@ -47,10 +47,10 @@ HIPDNN_INLINE Point piece_of(const DepthwiseLaunch& launch, int index) {
 
 // The last strip, and the last piece, may be short.
 HIPDNN_INLINE int positions_in(const DepthwiseLaunch& launch, const Point& strip) {
-  return lesser<int>(kStrip, launch.sweeps[kStripAxis].positions - strip.at[kStripAxis]);
+  return lesser<int>(kStrip, launch.geometry[kStripAxis].positions - strip.at[kStripAxis]);
 }
 HIPDNN_INLINE int taps_in(const DepthwiseLaunch& launch, const Point& piece) {
-  return lesser<int>(kPiece, launch.sweeps[kStripAxis].taps - piece.at[kStripAxis]);
+  return lesser<int>(kPiece, launch.geometry[kStripAxis].taps - piece.at[kStripAxis]);
 }
 
 // Runs of channels as memory holds them, so that their loads are in flight until values() is
@@ -87,7 +87,7 @@ struct Runs {
   HIPDNN_INLINE RunValues values(int i) const {
     const auto codes = bits_as<Values<Code, kRun>>(at[i]);
     RunValues run;
-    repeat<kRun>([&](int c) { run.at[c] = Sum(held_value<kType>(codes.at[c])); });
+    repeat<kRun>([&](int c) { run.at[c] = Accumulator(held_value<kType>(codes.at[c])); });
     return run;
   }
 };
@@ -98,23 +98,23 @@ using Line = Runs<Config::source_type, kLine>;
 HIPDNN_INLINE Line load_line(const DepthwiseLaunch& launch, int filter, const Point& strip,
                              const Point& piece) {
   const i64* const strides = launch.source.strides;
-  i64 offset = strip.lead * strides[0] + launch.sharers.quotient(filter) * strides[1];
+  i64 offset = strip.lead * strides[0] + launch.channel_multiplier.quotient(filter) * strides[1];
   bool inside = true;
   repeat<Config::axes>([&](int index) {
     const int axis = kSpatialAxes - 1 - index;
-    const int position = launch.sweeps[axis].source(strip.at[axis], piece.at[axis]);
+    const int position = launch.geometry[axis].source(strip.at[axis], piece.at[axis]);
     offset += position * strides[2 + axis];
-    inside &= axis == kStripAxis || launch.sweeps[axis].contains(position);
+    inside &= axis == kStripAxis || launch.geometry[axis].contains(position);
   });
 
-  const Sweep& sweep = launch.sweeps[kStripAxis];
-  const u32 first = sweep.source(strip.at[kStripAxis], piece.at[kStripAxis]);
-  const u32 pitch = kPiece > 1 ? 1 : sweep.stride;
+  const AxisGeometry& along = launch.geometry[kStripAxis];
+  const u32 first = along.source(strip.at[kStripAxis], piece.at[kStripAxis]);
+  const u32 pitch = kPiece > 1 ? 1 : along.stride;
   const int length =
       inside ? (positions_in(launch, strip) - 1) * kStep + taps_in(launch, piece) : 0;
   Line line;
   line.load<(kRun > 1)>(launch.source, offset, pitch * strides[2 + kStripAxis], launch.aligned,
-                        [&](int i) { return (i < length) & sweep.contains(first + i * pitch); });
+                        [&](int i) { return (i < length) & along.contains(first + i * pitch); });
   return line;
 }
 

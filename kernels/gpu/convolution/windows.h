@@ -1,4 +1,4 @@
-// The two tensors of a convolution as factors, with no copy of either: see factor.h.
+// The two tensors of a convolution as operands, with no copy of either: see gpu/gemm/operand.h.
 #pragma once
 
 #include "gpu/gemm/launch.h"
@@ -32,8 +32,8 @@ struct Windows {
     const Point point = pixel_of(launch, index);
     WindowPlace place{group * launch.source.group_stride + launch.source.pixel.offset(point)};
     repeat<Config::axes>([&](int axis) {
-      const Sweep& sweep = launch.sweeps[kFirstAxis + axis];
-      place.at[axis] = sweep.origin + point.at[kFirstAxis + axis] * sweep.stride;
+      const AxisGeometry& along = launch.geometry[kFirstAxis + axis];
+      place.at[axis] = along.origin + point.at[kFirstAxis + axis] * along.stride;
     });
     return place;
   }
@@ -42,7 +42,7 @@ struct Windows {
     const Point point = term_of(launch, index);
     WindowPlace place{launch.source.term.offset(point)};
     repeat<Config::axes>([&](int axis) {
-      place.at[axis] = point.at[kFirstAxis + axis] * launch.sweeps[kFirstAxis + axis].dilation;
+      place.at[axis] = point.at[kFirstAxis + axis] * launch.geometry[kFirstAxis + axis].dilation;
     });
     return place;
   }
@@ -53,7 +53,7 @@ struct Windows {
   HIPDNN_INLINE bool exists(const WindowPlace& a, const WindowPlace& b) const {
     bool inside = true;
     repeat<Config::axes>([&](int axis) {
-      inside &= launch.sweeps[kFirstAxis + axis].contains(a.at[axis] + b.at[axis]);
+      inside &= launch.geometry[kFirstAxis + axis].contains(a.at[axis] + b.at[axis]);
     });
     return inside;
   }
@@ -64,14 +64,13 @@ template <bool kDepthIsPixels>
 struct Filters {
   const ConvolutionLaunch& launch;
   int group;
-  const void* data = launch.filtered.data;
+  const void* data = launch.other.data;
 
   HIPDNN_INLINE Place outer(int filter) const {
-    return {group * launch.filtered.group_stride + filter * launch.filtered.filter_stride};
+    return {group * launch.other.group_stride + filter * launch.other.filter_stride};
   }
   HIPDNN_INLINE Place depth(int k) const {
-    return {
-        launch.filtered.depth.offset(kDepthIsPixels ? pixel_of(launch, k) : term_of(launch, k))};
+    return {launch.other.depth.offset(kDepthIsPixels ? pixel_of(launch, k) : term_of(launch, k))};
   }
   HIPDNN_INLINE bool exists(Place, Place) const { return true; }
 };

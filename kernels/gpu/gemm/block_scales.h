@@ -1,4 +1,4 @@
-// The scales of a matmul whose factors are dequantized as they are read.
+// The scales of a matmul whose operands are dequantized as they are read.
 #pragma once
 
 #include "common/element.h"
@@ -7,7 +7,7 @@
 
 namespace hipdnn::gpu {
 
-// Element [outer][depth] of a factor has the scale at the sum of the two offsets.
+// Element [outer][depth] of an operand has the scale at the sum of the two offsets.
 struct BlockScale {
   const void* data;
   i64 outer_stride, depth_stride;
@@ -24,7 +24,7 @@ struct BlockScale {
 
 struct BlockScales {
   BlockScale a, b;
-  MatmulArgs matrices;  // whose offsets() says where each product's scales start
+  MatmulArgs matrices;  // whose offsets() says where each GEMM's scales start
 };
 
 template <class Launch>

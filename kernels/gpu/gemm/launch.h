@@ -13,38 +13,39 @@ constexpr int kDirectThreads = 256;
 // The columns of a result that one thread hands to the epilogue at once.
 constexpr int kResultRun = 8;
 
-// Long sums are cut into parts, which sum_parts.h adds in a fixed order.
-struct Parts {
-  void* sums;  // [part][row][column], where the rows of all products follow each other
+// Split-K cuts the depth into `count` splits, so that a GEMM with few tiles fills the GPU. Each
+// split leaves partial sums in the workspace, and split_k.h adds them in a fixed order.
+struct SplitK {
+  void* partials;  // [split][row][column], where the rows of all GEMMs follow each other
   int count;
-  int depth;  // the terms in each part
+  int depth;  // of each split
   i64 rows;
   int columns;
 
   HIPDNN_INLINE int row_runs() const { return ceil_div(columns, kResultRun); }
-  HIPDNN_INLINE i64 offset(int part, i64 row, int column) const {
-    return (part * rows + row) * row_runs() * kResultRun + column;
+  HIPDNN_INLINE i64 offset(int split, i64 row, int column) const {
+    return (split * rows + row) * row_runs() * kResultRun + column;
   }
 };
 
-// What every kernel gets. The tile counts are those of one product.
-struct ProductLaunch {
+// What every kernel gets. The tile counts are those of one GEMM.
+struct GemmLaunch {
   EpilogueArgs epilogue;
-  Parts parts;
+  SplitK split_k;
   u32 row_tiles, column_tiles;
-  bool aligned;            // both factors start on a chunk boundary
+  bool aligned;            // both operands start on a chunk boundary
   bool stores_by_columns;  // the result's rows lie closer together than its columns
 };
 
-struct SumPartsLaunch : ProductLaunch {
-  int team;  // lanes that share one run's parts
+struct SplitKLaunch : GemmLaunch {
+  int team;  // lanes that add one run's splits together
 };
 
-struct MatmulLaunch : ProductLaunch {
+struct MatmulLaunch : GemmLaunch {
   MatmulArgs args;
 };
 
-struct MoeLaunch : ProductLaunch {
+struct MoeLaunch : GemmLaunch {
   MoeArgs args;
 };
 
@@ -89,14 +90,14 @@ struct PointStrides {
   }
 };
 
-// One Sweep along each axis. The data gradient is a launch for each phase, with y as the source,
-// and with channels and filters in each other's place.
-struct ConvolutionLaunch : ProductLaunch {
+// One AxisGeometry along each axis. The data gradient is a launch for each phase, with y as the
+// source, and with channels and filters in each other's place.
+struct ConvolutionLaunch : GemmLaunch {
   int groups, filters;
-  Sweep sweeps[kSpatialAxes];
+  AxisGeometry geometry[kSpatialAxes];
   Numbering pixels, terms;
 
-  // The factor that the filter slides over.
+  // The operand that the filter slides over.
   struct Source {
     const void* data;
     i64 group_stride;
@@ -104,11 +105,11 @@ struct ConvolutionLaunch : ProductLaunch {
   } source;
 
   // The other one: w with terms as its depth, or in the filter gradient y with pixels.
-  struct Filtered {
+  struct Other {
     const void* data;
     i64 group_stride, filter_stride;
     PointStrides depth;
-  } filtered;
+  } other;
 
   PointStrides result_row;  // of a pixel
 };

@@ -31,8 +31,8 @@ extern "C" HIPDNN_KERNEL(kThreads, 1) void moe(const HIPDNN_GRID_CONSTANT MoeLau
   const MatrixArg& weight = args.weight;
   multiply_tile(launch, tile, {rows.count, args.columns, args.depth},
                 RoutedTokens{args.token.data, args, rows.first},
-                StridedFactor{weight.data, group % args.experts * args.expert_stride,
-                              weight.column_stride, weight.row_stride},
+                StridedOperand{weight.data, group % args.experts * args.expert_stride,
+                               weight.column_stride, weight.row_stride},
                 [&](int row) { return args.destination(rows.first + row); });
 }
 

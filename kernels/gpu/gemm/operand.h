@@ -1,6 +1,6 @@
-// Brings the factors of a product into shared memory. A factor is indexed [outer][depth], where
+// Brings the operands of a GEMM into shared memory. An operand is indexed [outer][depth], where
 // `outer` is the result's row on the left and its column on the right. Each operation describes its
-// factors by a struct with these members:
+// operands by a struct with these members:
 //
 //   data                     the tensor
 //   outer(i), depth(k)       places, whose two `offset`s add up to that of element [i][k]
@@ -31,7 +31,7 @@ HIPDNN_INLINE AnyPlace pinned(AnyPlace place) {
   return place;
 }
 
-struct StridedFactor {
+struct StridedOperand {
   const void* data;
   i64 origin, outer_stride, depth_stride;
 
@@ -50,11 +50,11 @@ HIPDNN_INLINE Stored<kTo> read_as(const void* data, i64 offset) {
   }
 }
 
-// Element [outer][depth] of a factor. One that is not simply read has an overload.
-template <DataType kTo, DataType kFrom, class Factor, class Outer, class Depth>
-HIPDNN_INLINE Stored<kTo> read_element(const Factor& factor, const Outer& outer,
+// Element [outer][depth] of an operand. One that is not simply read has an overload.
+template <DataType kTo, DataType kFrom, class GemmOperand, class Outer, class Depth>
+HIPDNN_INLINE Stored<kTo> read_element(const GemmOperand& operand, const Outer& outer,
                                        const Depth& depth) {
-  return read_as<kTo, kFrom>(factor.data, outer.offset + depth.offset);
+  return read_as<kTo, kFrom>(operand.data, outer.offset + depth.offset);
 }
 
 // A copy of one element through a register.
@@ -70,7 +70,7 @@ struct ElementCopy {
 // memory does, along the depth or across it, and are copied in pieces: whole chunks if the strides
 // allow it, and else single elements.
 template <DataType kType, DataType kFrom, int kOuter, int kDepth, bool kAlongDepth, bool kInChunks,
-          int kThreads, class Factor>
+          int kThreads, class GemmOperand>
 struct Loader {
   static constexpr int kLines = kAlongDepth ? kOuter : kDepth;
   static constexpr int kLength = kAlongDepth ? kDepth : kOuter;
@@ -86,17 +86,17 @@ struct Loader {
   using Shared = SharedTile<kType, kLines, kLength>;
   using ChunkCopy = Choose<kType == kFrom, Copy, Conversion<kType, kFrom>>;
 
-  const Factor factor;
+  const GemmOperand operand;
   const int first, end;  // the outer indices that exist
-  decltype(factor.outer(0)) outer_places[kOuterPlaces];
+  decltype(operand.outer(0)) outer_places[kOuterPlaces];
   Choose<kInChunks, ChunkCopy, ElementCopy<kType>> copies[kOuterPlaces][kDepthPlaces];
 
-  // Past the end it repeats the last piece, whose products nothing stores.
-  HIPDNN_INLINE Loader(const Factor& of, int first_outer, int end_outer)
-      : factor(of), first(first_outer), end(end_outer) {
+  // Past the end it repeats the last piece, whose results are never stored.
+  HIPDNN_INLINE Loader(const GemmOperand& of, int first_outer, int end_outer)
+      : operand(of), first(first_outer), end(end_outer) {
     repeat<kOuterPlaces>([&](int o) {
       outer_places[o] =
-          pinned(factor.outer(lesser(first + own_outer(o), end - (kAlongDepth ? 1 : kPiece))));
+          pinned(operand.outer(lesser(first + own_outer(o), end - (kAlongDepth ? 1 : kPiece))));
     });
   }
 
@@ -123,16 +123,16 @@ struct Loader {
     if (!takes_part()) return;
     repeat<kDepthPlaces>([&](int d) {
       const int k = depth + own_depth(d);
-      const auto place = factor.depth(k);
+      const auto place = operand.depth(k);
       repeat<kOuterPlaces>([&](int o) {
-        const bool exists = (k < end_depth) & factor.exists(outer_places[o], place);
+        const bool exists = (k < end_depth) & operand.exists(outer_places[o], place);
         Stored<kType>* shared = &view(tile)(own_outer(o), own_depth(d));
         if constexpr (kInChunks) {
-          const auto* global = static_cast<const Stored<kFrom>*>(factor.data) +
+          const auto* global = static_cast<const Stored<kFrom>*>(operand.data) +
                                (outer_places[o].offset + place.offset);
           copies[o][d] = start_chunk<kType, kFrom>(shared, global, exists);
         } else {
-          copies[o][d] = {exists ? read_element<kType, kFrom>(factor, outer_places[o], place)
+          copies[o][d] = {exists ? read_element<kType, kFrom>(operand, outer_places[o], place)
                                  : Stored<kType>(0),
                           shared};
         }
@@ -152,10 +152,10 @@ struct Loader {
     for (u32 element = thread_index(); element < kOuter * kDepth; element += kThreads) {
       const int line = element / kLength, along = element % kLength;
       const int k = depth + (kAlongDepth ? along : line);
-      const auto outer = factor.outer(lesser(first + (kAlongDepth ? line : along), end - 1));
-      const auto place = factor.depth(k);
-      const bool exists = k < end_depth && factor.exists(outer, place);
-      tile.view()(line, along) = exists ? read_element<kType, kFrom>(factor, outer, place) : 0;
+      const auto outer = operand.outer(lesser(first + (kAlongDepth ? line : along), end - 1));
+      const auto place = operand.depth(k);
+      const bool exists = k < end_depth && operand.exists(outer, place);
+      tile.view()(line, along) = exists ? read_element<kType, kFrom>(operand, outer, place) : 0;
     }
   }
 };

@@ -1,4 +1,4 @@
-// A factor whose elements are multiplied by the scales of their blocks, one by one as they load.
+// An operand whose elements are multiplied by the scales of their blocks, one by one as they load.
 #pragma once
 
 #include "gpu/gemm/block_scales.h"
@@ -17,34 +17,34 @@ struct ScaledPlace {
 };
 
 template <DataType kScale>
-struct ScaledFactor : StridedFactor {
+struct ScaledOperand : StridedOperand {
   const BlockScale& scale;
   i64 scale_origin;
 
   HIPDNN_INLINE ScaledPlace outer(int i) const {
-    return {StridedFactor::outer(i).offset, scale_origin + scale.outer_offset(i)};
+    return {StridedOperand::outer(i).offset, scale_origin + scale.outer_offset(i)};
   }
   HIPDNN_INLINE ScaledPlace depth(int k) const {
-    return {StridedFactor::depth(k).offset, scale.depth_offset(k)};
+    return {StridedOperand::depth(k).offset, scale.depth_offset(k)};
   }
   HIPDNN_INLINE bool exists(ScaledPlace, ScaledPlace) const { return true; }
 };
 
 template <DataType kTo, DataType kFrom, DataType kScale>
-HIPDNN_INLINE Stored<kTo> read_element(const ScaledFactor<kScale>& factor, const ScaledPlace& outer,
-                                       const ScaledPlace& depth) {
-  const u64 code = load_code(factor.scale.data, kScale, outer.scale_offset + depth.scale_offset);
-  const float value = read_as<DataType::FLOAT, kFrom>(factor.data, outer.offset + depth.offset);
-  return from_real<kTo>(value * multiplier_of<kScale>(factor.scale, code));
+HIPDNN_INLINE Stored<kTo> read_element(const ScaledOperand<kScale>& operand,
+                                       const ScaledPlace& outer, const ScaledPlace& depth) {
+  const u64 code = load_code(operand.scale.data, kScale, outer.scale_offset + depth.scale_offset);
+  const float value = read_as<DataType::FLOAT, kFrom>(operand.data, outer.offset + depth.offset);
+  return from_real<kTo>(value * multiplier_of<kScale>(operand.scale, code));
 }
 
-// The factor as it is if kScale is UNSET.
+// The operand as it is if kScale is UNSET.
 template <DataType kScale>
-HIPDNN_INLINE auto with_scale(const StridedFactor& factor, const BlockScale& scale, i64 origin) {
+HIPDNN_INLINE auto with_scale(const StridedOperand& operand, const BlockScale& scale, i64 origin) {
   if constexpr (kScale == DataType::UNSET) {
-    return factor;
+    return operand;
   } else {
-    return ScaledFactor<kScale>{factor, scale, origin};
+    return ScaledOperand<kScale>{operand, scale, origin};
   }
 }
 

@@ -1,5 +1,5 @@
-// Adds the parts of a result in a fixed order, and hands it to the epilogue. With no parts, the
-// result is zeros.
+// Adds split-K's partial sums in a fixed order, and hands the result to the epilogue. With no
+// splits, the result is zeros.
 #pragma once
 
 #include "gpu/epilogue.h"
@@ -9,28 +9,28 @@
 namespace hipdnn::gpu {
 
 extern "C" HIPDNN_KERNEL(kDirectThreads,
-                         1) void split_k(const HIPDNN_GRID_CONSTANT SumPartsLaunch launch) {
-  using Sum = Stored<Config::sum_type>;
-  using Run = Elements<Config::sum_type, kResultRun>;
-  const Parts& parts = launch.parts;
+                         1) void split_k(const HIPDNN_GRID_CONSTANT SplitKLaunch launch) {
+  using Accumulator = Stored<Config::accumulator_type>;
+  using Run = Elements<Config::accumulator_type, kResultRun>;
+  const SplitK& split_k = launch.split_k;
   const u32 team = launch.team, member = thread_index() % team;
   const u64 run = u64(block_index()) * (kDirectThreads / team) + thread_index() / team;
-  const i64 row = run / parts.row_runs();
-  const int column = run % parts.row_runs() * kResultRun;
+  const i64 row = run / split_k.row_runs();
+  const int column = run % split_k.row_runs() * kResultRun;
 
 #if defined(__CUDACC__) && __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");  // see LaunchShape::overlaps_previous
 #endif
-  Sum totals[kResultRun] = {};
-  for (int part = member; part < (row < parts.rows ? parts.count : 0); part += team) {
-    const Run sums = reinterpret_cast<const Run&>(
-        static_cast<const Sum*>(parts.sums)[parts.offset(part, row, column)]);
-    repeat<kResultRun>([&](int c) { totals[c] += sums.at[c]; });
+  Accumulator totals[kResultRun] = {};
+  for (int split = member; split < (row < split_k.rows ? split_k.count : 0); split += team) {
+    const Run partials = reinterpret_cast<const Run&>(
+        static_cast<const Accumulator*>(split_k.partials)[split_k.offset(split, row, column)]);
+    repeat<kResultRun>([&](int c) { totals[c] += partials.at[c]; });
   }
   repeat<kResultRun>([&](int c) { totals[c] = team_sum(totals[c], team); });
-  if (row >= parts.rows || member != 0) return;
+  if (row >= split_k.rows || member != 0) return;
   Epilogue::store(launch.epilogue, Epilogue::row(launch.epilogue, row), column, totals,
-                  lesser(kResultRun, parts.columns - column));
+                  lesser(kResultRun, split_k.columns - column));
 }
 
 }  // namespace hipdnn::gpu

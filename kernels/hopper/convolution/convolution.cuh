@@ -1,4 +1,4 @@
-// Convolution, and all phases of its data gradient, as implicit products: pixels by filters, summed
+// Convolution, and all phases of its data gradient, as implicit GEMMs: pixels by filters, summed
 // over taps and channels.
 #pragma once
 
@@ -48,7 +48,7 @@ struct HalvedCorner {
   }
 };
 
-struct WindowFactor {
+struct WindowOperand {
   const ConvolutionLaunch& launch;
 
   HIPDNN_INLINE void prefetch() const { prefetch_map(launch.windows.map); }
@@ -72,11 +72,12 @@ struct WindowFactor {
 };
 
 template <class Outer>
-HIPDNN_INLINE u32 bytes_of_slab(const WindowFactor& factor, const Outer&) {
-  return factor.launch.windows.slab_bytes;
+HIPDNN_INLINE u32 bytes_of_slab(const WindowOperand& operand, const Outer&) {
+  return operand.launch.windows.slab_bytes;
 }
 
-// What short lines never overwrite is part of the sum, so it must be zeros.
+// A bundle of under 64 channels fills only the start of each line. wgmma reads the rest too, so it
+// must hold zeros.
 HIPDNN_INLINE void clear_stages_of_windows() {
   extern __shared__ __align__(1024) u8 gemm_shared_bytes[];
   auto& stages = reinterpret_cast<GemmShared*>(gemm_shared_bytes)->a;
@@ -85,7 +86,7 @@ HIPDNN_INLINE void clear_stages_of_windows() {
   fence_async_shared();
 }
 
-struct WeightFactor {
+struct WeightOperand {
   const ConvolutionLaunch& launch;
 
   struct Depth {
@@ -112,12 +113,12 @@ struct WeightFactor {
 
 struct ConvolutionTiles {
   const ConvolutionLaunch& launch;
-  WindowFactor a{launch};
-  WeightFactor b{launch};
+  WindowOperand a{launch};
+  WeightOperand b{launch};
 
   HIPDNN_INLINE ConvolutionWork work(const Tile& tile) const {
     ConvolutionWork work{{launch.windows.pixels.count, 0, int(launch.channel_slabs.value)},
-                         tile.product};
+                         tile.gemm};
     for_each_axis([&](int axis) {
       if constexpr (Config::has_phases) {
         work.phases |= launch.phase_counts[axis].remainder(work.bundle) << 8 * axis;
@@ -144,15 +145,15 @@ struct ConvolutionTiles {
   }
 };
 
-// One output's sum over the share's K steps, from the channels of its own group alone.
+// One output's sum over the tile's K steps, from the channels of its own group alone.
 HIPDNN_INLINE float sum_in_group(const ConvolutionTiles& tiles, const ConvolutionWork& work,
-                                 const Share& share, int pixel, int filter) {
+                                 const ConsumerTile& tile, int pixel, int filter) {
   const GroupedOperands& operands = tiles.launch.grouped;
   const Corner corner = Corner::of(tiles.launch.windows, pixel);
   const int group_start = operands.group_filters.quotient(filter) * operands.group_channels;
   float sum = 0;
   HIPDNN_NO_UNROLL
-  for (int step = share.first_step; step < share.first_step + share.steps && !isnan(sum); ++step) {
+  for (int step = tile.first_step; step < tile.first_step + tile.steps && !isnan(sum); ++step) {
     const Term term = tiles.a.depth(work, step);
     gpu::Point point{u32(corner.image)};
     bool is_inside = true;
@@ -169,8 +170,8 @@ HIPDNN_INLINE float sum_in_group(const ConvolutionTiles& tiles, const Convolutio
     const int end = lesser(group_start + operands.group_channels - channel, kStepDepth);
     HIPDNN_NO_UNROLL
     for (int c = greater(group_start - channel, 0); c < end; ++c) {
-      sum += unpack<kOperand>(source[c], 0) *
-             unpack<kOperand>(weights[(channel + c) * operands.channel_stride], 0);
+      sum += unpack<kOperandType>(source[c], 0) *
+             unpack<kOperandType>(weights[(channel + c) * operands.channel_stride], 0);
     }
   }
   return sum;
@@ -179,28 +180,30 @@ HIPDNN_INLINE float sum_in_group(const ConvolutionTiles& tiles, const Convolutio
 // Keeps an infinity or a NaN in its own group. With Config::mixes_groups a slab holds other groups'
 // channels too, under weights of zero, and zero times such a value is NaN. That leaves no finite
 // accumulator in the pixel's row, so testing one column finds it.
-HIPDNN_INLINE void correct(Sums& sums, const ConvolutionTiles& tiles, const ConvolutionWork& work,
-                           const Share& share) {
+HIPDNN_INLINE void correct(Accumulators& accumulators, const ConvolutionTiles& tiles,
+                           const ConvolutionWork& work, const ConsumerTile& tile) {
   if constexpr (!Config::mixes_groups) return;
   bool is_spoilt = false;
   HIPDNN_UNROLL
   for (int s = 0; s < kConsumerSlabs; ++s) {
-    const bool was_loaded = share.row + s * kSlab < work.rows && share.column < work.columns;
-    is_spoilt |= was_loaded & !isfinite(sums[s].at[0] + sums[s].at[2]);
+    const bool was_loaded = tile.row + s * kSlab < work.rows && tile.column < work.columns;
+    is_spoilt |= was_loaded & !isfinite(accumulators[s].at[0] + accumulators[s].at[2]);
   }
   if (!__any_sync(kAllLanes, is_spoilt)) return;
 
   // Registers cannot be indexed, so the accumulators rotate through the first place.
   using Slab = Accumulator<kBlockN>;
   constexpr int kCount = kConsumerSlabs * Slab::kSize;
-  const auto at = [&](int i) -> float& { return sums[i / Slab::kSize].at[i % Slab::kSize]; };
+  const auto at = [&](int i) -> float& {
+    return accumulators[i / Slab::kSize].at[i % Slab::kSize];
+  };
   HIPDNN_NO_UNROLL
   for (int i = 0; i < kCount; ++i) {
-    const int pixel = share.row + i / Slab::kSize * kSlab + lane_row(Slab::row_of(i));
-    const int filter = share.column + first_lane_column() + Slab::column_of(i % Slab::kSize);
+    const int pixel = tile.row + i / Slab::kSize * kSlab + lane_row(Slab::row_of(i));
+    const int filter = tile.column + first_lane_column() + Slab::column_of(i % Slab::kSize);
     float sum = at(0);
     if (isnan(sum) && pixel < work.rows && filter < work.columns)
-      sum = sum_in_group(tiles, work, share, pixel, filter);
+      sum = sum_in_group(tiles, work, tile, pixel, filter);
     __syncwarp();
     HIPDNN_UNROLL
     for (int next = 1; next < kCount; ++next) at(next - 1) = at(next);

@@ -1,5 +1,5 @@
-// The filter gradient as implicit products: filters by terms, summed over pixels. Each tap's
-// channels fill whole slabs of terms. The sums are left in parts, for filter_sum.cuh.
+// The filter gradient as implicit GEMMs: filters by terms, summed over pixels. Each tap's channels
+// fill whole slabs of terms. It always leaves split-K partial sums, which filter_split_k.cuh adds.
 #pragma once
 
 #include "hopper/convolution/windows.cuh"
@@ -11,7 +11,7 @@ struct FilterGradientWork : Extent {
   int bundle;
 };
 
-struct GradientFactor {
+struct GradientOperand {
   const FilterGradientLaunch& launch;
 
   HIPDNN_INLINE void prefetch() const { prefetch_map(launch.gradients); }
@@ -24,7 +24,7 @@ struct GradientFactor {
   }
 };
 
-struct WindowFactor {
+struct WindowOperand {
   const FilterGradientLaunch& launch;
 
   HIPDNN_INLINE void prefetch() const { prefetch_map(launch.windows.map); }
@@ -46,20 +46,20 @@ struct WindowFactor {
   }
 };
 
-HIPDNN_INLINE u32 bytes_of_slab(const WindowFactor& factor, const Term&) {
-  return factor.launch.windows.slab_bytes;
+HIPDNN_INLINE u32 bytes_of_slab(const WindowOperand& operand, const Term&) {
+  return operand.launch.windows.slab_bytes;
 }
 
 struct FilterGradientTiles {
   const FilterGradientLaunch& launch;
-  GradientFactor a{launch};
-  WindowFactor b{launch};
+  GradientOperand a{launch};
+  WindowOperand b{launch};
 
   HIPDNN_INLINE FilterGradientWork work(const Tile& tile) const {
-    const int filters = launch.filters - tile.product * launch.bundle_filters;
+    const int filters = launch.filters - tile.gemm * launch.bundle_filters;
     return {{lesser(launch.bundle_filters, filters), launch.slabs.count * kSlab,
              ceil_div(launch.windows.pixels.count, kStepDepth)},
-            tile.product};
+            tile.gemm};
   }
   HIPDNN_INLINE int result_row(const FilterGradientWork& work, int filter) const {
     return work.bundle * launch.bundle_filters + filter;

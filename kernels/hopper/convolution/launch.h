@@ -6,8 +6,8 @@
 
 namespace hipdnn::hopper {
 
-// Along each axis. The copy engine takes no longer step, and a data gradient has a phase for each
-// position of its stride.
+// The longest strides along each axis: of TMA's im2col mode, and of a data gradient, which has a
+// phase for each position of its stride.
 constexpr int kMostStride = 8, kMostPhases = 16;
 
 // The source as a matrix of pixels and terms, which an im2col load gathers. Pixel p starts at
@@ -24,11 +24,11 @@ struct WindowMap {
 // One phase of the data gradient along one axis, or the whole of the forward pass.
 struct Phase {
   int positions;
-  int first_row;  // its share of the result's row, for position 0
+  int first_row;  // what this axis adds to the result's row at position 0
   int taps;
   gpu::Divisor tap_divisor;
   int offset;               // of its first tap in a window
-  int first_tap, tap_step;  // its shares of a tap's number in the weights
+  int first_tap, tap_step;  // what it adds to a tap's index in the weights
 };
 
 // Both operands as plain arrays, for a kernel that recomputes an output from its own group's terms.
@@ -41,8 +41,8 @@ struct GroupedOperands {
   int group_channels;
 };
 
-// A product for each bundle and phase, of pixels by filters. A step is a slab of channels at one
-// tap. The data gradient has y as its source, and channels and filters in each other's place.
+// A GEMM for each bundle and phase, of pixels by filters. A step is a slab of channels at one tap.
+// The data gradient has y as its source, and channels and filters in each other's place.
 struct ConvolutionLaunch : GemmLaunch {
   WindowMap windows;
   SlabMap weights;  // a matrix of filters and channels for each tap and bundle
@@ -56,7 +56,7 @@ struct ConvolutionLaunch : GemmLaunch {
   GroupedOperands grouped;
 };
 
-// A product for each bundle, of filters by terms. A step is a slab of pixels.
+// A GEMM for each bundle, of filters by terms. A step is a slab of pixels.
 struct FilterGradientLaunch : GemmLaunch {
   WindowMap windows;
   SlabMap gradients;     // y, as a matrix of filters and pixels
@@ -73,17 +73,17 @@ struct PlanesLaunch : GemmLaunch {
 
 constexpr int kHelperThreads = 256;
 
-// Adds the parts of a FilterGradientLaunch, and picks out the terms that are weights.
-struct FilterSumLaunch {
+// Adds the splits of a FilterGradientLaunch, and keeps only the columns that are weights.
+struct FilterSplitKLaunch {
   EpilogueArgs epilogue;
-  gpu::Parts parts;
+  gpu::SplitK split_k;
   gpu::Numbering runs;       // of one filter's weights: the lead is a run of channels
   gpu::Divisor filter_runs;  // their count
-  gpu::PointStrides column;  // of a run in the parts, for the first group of a bundle
+  gpu::PointStrides column;  // of a run in the partial sums, for the first group of a bundle
   gpu::Divisor group_filters, bundle_groups;
   int group_channels;
   int total_runs;
-  int team;  // lanes that share one run's parts
+  int team;  // lanes that add one run's splits together
 };
 
 // Copies images of 16-bit elements, with any strides, to packed pixels of `pitch` channels. All

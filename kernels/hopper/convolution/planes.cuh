@@ -1,6 +1,6 @@
 // A filter of one tap over channels-first images, each of which is a matrix of channels and pixels.
-// Going forward or back, each image is a product with w. The filter gradient is one product, whose
-// sum runs through all images.
+// Going forward or back, each image is a GEMM with w. The filter gradient is one GEMM, whose depth
+// runs through all images.
 #pragma once
 
 #include "hopper/convolution/launch.h"
@@ -13,7 +13,7 @@ struct PlanesWork : Extent {
 };
 
 template <bool kAlongDepth, bool kIsImages>
-struct PlanesFactor {
+struct PlanesOperand {
   const SlabMap& map;
   const gpu::Divisor& image_steps;
 
@@ -36,11 +36,11 @@ struct PlanesFactor {
 
 struct PlanesTiles {
   const PlanesLaunch& launch;
-  PlanesFactor<Config::a_along_depth, Config::a_is_images> a{launch.a, launch.image_steps};
-  PlanesFactor<Config::b_along_depth, true> b{launch.b, launch.image_steps};
+  PlanesOperand<Config::a_along_depth, Config::a_is_images> a{launch.a, launch.image_steps};
+  PlanesOperand<Config::b_along_depth, true> b{launch.b, launch.image_steps};
 
   HIPDNN_INLINE PlanesWork work(const Tile& tile) const {
-    return {{launch.rows, launch.columns, launch.steps}, tile.product};
+    return {{launch.rows, launch.columns, launch.steps}, tile.gemm};
   }
   HIPDNN_INLINE int result_row(const PlanesWork& work, int row) const {
     return work.image * launch.rows + row;

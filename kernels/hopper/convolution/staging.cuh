@@ -1,4 +1,4 @@
-// Copies a convolution's factors to the workspace, where TMA cannot read them as they lie: see
+// Copies a convolution's operands to the workspace, where TMA cannot read them as they lie: see
 // StagingCopy. It needs no shared memory to transpose. Where channels come first, each half of a
 // warp reads a whole sector from one channel, and each pair of lanes writes a whole sector of one
 // pixel.

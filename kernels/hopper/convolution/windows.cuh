@@ -1,6 +1,5 @@
 // Loads of a convolution's windows, by TMA in its im2col mode. A slab is 64 channels of 64 pixels
-// at one tap. The copy engine itself goes on into the next row and image, and reads padding as
-// zeros.
+// at one tap. TMA itself goes on into the next row and image, and reads padding as zeros.
 #pragma once
 
 #include "hopper/convolution/launch.h"
@@ -47,7 +46,7 @@ struct Term {
       "[%0], [%1, {%5, " position ", %6}], [%2], {" tap "}, %4;\n"                               \
       "@!both cp.async.bulk.tensor." rank ".shared::cluster.global.im2col"                       \
       ".mbarrier::complete_tx::bytes [%0], [%1, {%5, " position ", %6}], [%2], {" tap "}; }"     \
-      :: "r"(to.address), "l"(&windows.map), "r"(to.barrier), "r"(int(to.is_shared)),            \
+      :: "r"(to.address), "l"(&windows.map), "r"(to.barrier), "r"(int(to.is_multicast)),         \
          "h"(kBothBlocks), "r"(term.channel), "r"(corner.image),                                 \
          "r"(corner.at[2]), "r"(corner.at[1]), "r"(corner.at[0]),                                \
          "h"(term.offsets[2]), "h"(term.offsets[1]), "h"(term.offsets[0])                        \

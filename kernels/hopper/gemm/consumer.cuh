@@ -1,4 +1,4 @@
-// The ring of stages, and a consumer's products over them. See gemm.cuh.
+// The ring of stages, and a consumer's main loop over them. See gemm.cuh.
 #pragma once
 
 #include "hopper/gemm/results.cuh"
@@ -6,22 +6,22 @@
 
 namespace hipdnn::hopper {
 
-constexpr DataType kOperand = Config::operand_type;
+constexpr DataType kOperandType = Config::operand_type;
 constexpr int kBlockM = Config::block_m, kBlockN = Config::block_n;
-constexpr int kStepDepth = kStepBytes * 8 / bits_of(kOperand);
+constexpr int kStepDepth = kStepBytes * 8 / bits_of(kOperandType);
 constexpr int kInstructions = kStepBytes / 32;  // for one step of one slab
 constexpr int kConsumers = Config::consumers;
 constexpr int kTileConsumers = Config::alternate ? 1 : kConsumers;
 constexpr int kConsumerSlabs = kBlockM / kSlab / kTileConsumers;
 
 // A narrower a stays so in shared memory, and its slabs' lines are shorter.
-constexpr bool kWidensA = bits_of(Config::a_type) < bits_of(kOperand);
-constexpr int kLineBytesOfA = kStepBytes * bits_of(Config::a_type) / bits_of(kOperand);
+constexpr bool kWidensA = bits_of(Config::a_type) < bits_of(kOperandType);
+constexpr int kLineBytesOfA = kStepBytes * bits_of(Config::a_type) / bits_of(kOperandType);
 
-using Sums = Accumulator<kBlockN>[kConsumerSlabs];
+using Accumulators = Accumulator<kBlockN>[kConsumerSlabs];
 
 template <int kOuter, bool kAlongDepth, int kLineBytes>
-struct alignas(1024) FactorStage {
+struct alignas(1024) OperandStage {
   static constexpr int kSlabs = kOuter / kSlab;
   u8 slabs[kSlabs][kSlab * kLineBytes];
 
@@ -32,9 +32,9 @@ struct alignas(1024) FactorStage {
 };
 
 struct GemmShared {
-  FactorStage<kBlockM, Config::a_along_depth, kLineBytesOfA> a[Config::stages];
-  FactorStage<kBlockN, Config::b_along_depth, kStepBytes> b[Config::stages];
-  Patch::Storage patches[4 * kConsumers];
+  OperandStage<kBlockM, Config::a_along_depth, kLineBytesOfA> a[Config::stages];
+  OperandStage<kBlockN, Config::b_along_depth, kStepBytes> b[Config::stages];
+  EpilogueTile::Storage epilogue_tiles[4 * kConsumers];
   // A step's depth is cut into Config::a_scales equal spans, each with a scale for every row.
   Buffers<float[kBlockM], Config::stages * Config::a_scales> a_scales;
   alignas(8) Buffers<float[kBlockN], Config::stages * Config::b_scales> b_scales;
@@ -44,59 +44,61 @@ struct GemmShared {
 struct Consumer {
   GemmShared& shared;
   const u32 blocks;      // in the cluster
-  const int first_slab;  // of its share of a tile
+  const int first_slab;  // of its rows of a tile
 
-  // Sums `steps` items from `first` on. It calls all_started() when the matrix units can take on
-  // another consumer's products.
+  // Accumulates `steps` K steps, from ring item `first` on. It calls all_started() when the tensor
+  // cores are free for another consumer.
   template <class Callback>
-  HIPDNN_INLINE void multiply(Sums& sums, u32 first, int steps, Callback all_started) const {
+  HIPDNN_INLINE void multiply(Accumulators& accumulators, u32 first, int steps,
+                              Callback all_started) const {
     if constexpr (kWidensA) {
-      clear(sums);
-      if (steps > 0) add_widened(sums, first, first + steps);
+      clear(accumulators);
+      if (steps > 0) add_widened(accumulators, first, first + steps);
       all_started();
-    } else if constexpr (is_fp8(kOperand)) {
-      clear(sums);
+    } else if constexpr (is_fp8(kOperandType)) {
+      clear(accumulators);
       HIPDNN_NO_UNROLL
-      for (u32 item = first; item != first + steps; ++item) add_fp8_step(sums, item);
+      for (u32 item = first; item != first + steps; ++item) add_fp8_step(accumulators, item);
       all_started();
     } else if (steps == 0) {
       all_started();
-      clear(sums);
+      clear(accumulators);
     } else {
-      start(sums, first, false);
+      start(accumulators, first, false);
       HIPDNN_NO_UNROLL
       for (u32 item = first + 1; item != first + steps; ++item) {
-        start(sums, item, true);
+        start(accumulators, item, true);
         wait_products<kConsumerSlabs>();
         release(item - 1);
       }
       all_started();
-      finish(sums);
+      finish(accumulators);
       release(first + steps - 1);
     }
   }
 
  private:
-  HIPDNN_INLINE void start(Sums& sums, u32 item, bool accumulate) const {
+  HIPDNN_INLINE void start(Accumulators& accumulators, u32 item, bool accumulate) const {
     const u32 stage = shared.ring.stage(item);
     shared.ring.wait(item);
     HIPDNN_UNROLL
     for (int s = 0; s < kConsumerSlabs; ++s) {
-      start_product<kOperand, kInstructions>(sums[s], shared.a[stage].from_slab(first_slab + s),
-                                             shared.b[stage].from_slab(0), accumulate);
+      start_product<kOperandType, kInstructions>(accumulators[s],
+                                                 shared.a[stage].from_slab(first_slab + s),
+                                                 shared.b[stage].from_slab(0), accumulate);
     }
   }
 
-  static HIPDNN_INLINE void finish(Sums& sums) {
+  static HIPDNN_INLINE void finish(Accumulators& accumulators) {
     wait_products<0>();
     HIPDNN_UNROLL
-    for (auto& slab : sums) slab.pin();
+    for (auto& slab : accumulators) slab.pin();
   }
 
   // Plain zeros would be hoisted out of their branch, into every tile's path.
-  static HIPDNN_INLINE void clear(Sums& sums) {
+  static HIPDNN_INLINE void clear(Accumulators& accumulators) {
     HIPDNN_UNROLL
-    for (auto& slab : sums)
+    for (auto& slab : accumulators)
       slab.each([](float& value, int) { asm volatile("mov.b32 %0, 0;" : "=f"(value)); });
   }
 
@@ -112,18 +114,19 @@ struct Consumer {
     return shared.a_scales[span][slab * kSlab + lane_row(row)];
   }
 
-  // The matrix units keep only about 14 bits of a sum of FP8 products, so each step's is added to
-  // the total here, and scaled on the way. That runs under the other consumer's products.
+  // The tensor cores accumulate FP8 in only about 14 bits. So each K step starts from zero, and its
+  // result is scaled and added to float32 accumulators here. That overlaps the other consumer's
+  // wgmma.
   template <int kSlabs>
-  HIPDNN_INLINE void add_fp8_step(Accumulator<kBlockN> (&sums)[kSlabs], u32 item) const {
+  HIPDNN_INLINE void add_fp8_step(Accumulator<kBlockN> (&accumulators)[kSlabs], u32 item) const {
     const u32 stage = shared.ring.stage(item);
     shared.ring.wait(item);
     HIPDNN_UNROLL
     for (int s = 0; s < kSlabs; ++s) {
       const int slab = first_slab + s;
       Accumulator<kBlockN> step;
-      start_product<kOperand, kInstructions>(step, shared.a[stage].from_slab(slab),
-                                             shared.b[stage].from_slab(0), false);
+      start_product<kOperandType, kInstructions>(step, shared.a[stage].from_slab(slab),
+                                                 shared.b[stage].from_slab(0), false);
       const float a[] = {scale_of_a(stage, slab, 0, 0), scale_of_a(stage, slab, 1, 0)};
       float b[kBlockN / 8][2];
       HIPDNN_UNROLL
@@ -133,10 +136,10 @@ struct Consumer {
       }
       wait_products<0>(step);
       if (s == kSlabs - 1) release(item);
-      sums[s].each([&](float& value, int i) {
+      accumulators[s].each([&](float& value, int i) {
         value += step.at[i] * (a[step.row_of(i)] * b[i / 4][i % 2]);
       });
-      sums[s].pin();
+      accumulators[s].pin();
     }
   }
 
@@ -167,21 +170,22 @@ struct Consumer {
       const int row = i % 2, depth = i / 2 * 8;
       const u32 codes =
           codes_of_a(shared.a[stage].slabs[first_slab], lane_row(row), depth + first_lane_column());
-      a.at[i / 4][i % 4] = widen_pair<kOperand, Config::a_type, Config::a_scale_fits>(
+      a.at[i / 4][i % 4] = widen_pair<kOperandType, Config::a_type, Config::a_scale_fits>(
           codes, scale_of_a(stage, first_slab, row, depth));
     }
     a.pin();
   }
 
-  // Each item is widened under the products of the one before.
+  // Widening each K step overlaps the wgmma of the one before.
   template <int kSlabs>
-  HIPDNN_INLINE void add_widened(Accumulator<kBlockN> (&sums)[kSlabs], u32 item, u32 end) const {
+  HIPDNN_INLINE void add_widened(Accumulator<kBlockN> (&accumulators)[kSlabs], u32 item,
+                                 u32 end) const {
     static_assert(kSlabs == 1);
     const auto step = [&](Fragments<kInstructions>& a, Fragments<kInstructions>& next) {
       const auto b = shared.b[shared.ring.stage(item)].from_slab(0);
-      start_product<kOperand, kInstructions>(sums[0], a, b, true);
+      start_product<kOperandType, kInstructions>(accumulators[0], a, b, true);
       if (item + 1 != end) widen(next, item + 1);
-      wait_products<0>(sums[0], a);
+      wait_products<0>(accumulators[0], a);
       release(item);
       return ++item != end;
     };

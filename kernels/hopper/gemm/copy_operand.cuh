@@ -1,4 +1,4 @@
-// Copies a factor that the main loop cannot load into dense rows of its operand type, each along
+// Copies an operand that the main loop cannot load into dense rows of its operand type, each along
 // the depth. So it may transpose, gather, widen and dequantize. A block takes one square.
 #pragma once
 
@@ -8,24 +8,24 @@
 
 namespace hipdnn::hopper {
 
-struct GatheredFactor : gpu::StridedFactor {
+struct GatheredOperand : gpu::StridedOperand {
   const CopyLaunch& launch;
 
   HIPDNN_INLINE gpu::Place outer(int i) const {
-    return StridedFactor::outer(clamped(launch.index[i], 0, launch.source_rows - 1));
+    return StridedOperand::outer(clamped(launch.index[i], 0, launch.source_rows - 1));
   }
 };
 
-template <class Factor>
-HIPDNN_INLINE void copy_square(const CopyLaunch& launch, const Factor& factor, int matrix,
+template <class GemmOperand>
+HIPDNN_INLINE void copy_square(const CopyLaunch& launch, const GemmOperand& operand, int matrix,
                                int first_row, int first_term) {
   constexpr int kSide = Config::side, kChunk = gpu::Matrix<Config::to>::kChunk;
   using Loader = gpu::Loader<Config::to, Config::from, kSide, kSide, Config::along_depth,
-                             Config::in_chunks, CopyLaunch::kThreads, Factor>;
+                             Config::in_chunks, CopyLaunch::kThreads, GemmOperand>;
   using Chunk = gpu::Elements<Config::to, kChunk>;
   __shared__ typename Loader::Shared square;
   const MatmulArgs& args = launch.args;
-  Loader loader(factor, first_row, args.rows);
+  Loader loader(operand, first_row, args.rows);
   loader.start(square, first_term, args.depth);
   loader.commit();
   gpu::finish_loads();
@@ -46,15 +46,15 @@ template <bool kGathers>
 HIPDNN_INLINE auto source_of(const CopyLaunch& launch, int matrix) {
   const MatrixArg& a = launch.args.a;
   const MatrixOffsets origins = launch.args.offsets(matrix);
-  const gpu::StridedFactor factor{a.data, origins.a, a.row_stride, a.column_stride};
+  const gpu::StridedOperand operand{a.data, origins.a, a.row_stride, a.column_stride};
   if constexpr (kGathers) {
-    return GatheredFactor{factor, launch};
+    return GatheredOperand{operand, launch};
   } else {
-    return gpu::with_scale<Config::scale_type>(factor, launch.scale, origins.b);
+    return gpu::with_scale<Config::scale_type>(operand, launch.scale, origins.b);
   }
 }
 
-extern "C" __global__ __launch_bounds__(CopyLaunch::kThreads) void hipdnn_hopper_copy_factor(
+extern "C" __global__ __launch_bounds__(CopyLaunch::kThreads) void hipdnn_hopper_copy_operand(
     const __grid_constant__ CopyLaunch launch) {
   let_next_kernel_start();
   const u32 across = ceil_div(launch.args.depth, Config::side);

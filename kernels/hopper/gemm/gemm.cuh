@@ -1,35 +1,35 @@
-// The main loop of every matrix product on Hopper. Persistent blocks take tiles of
+// The main loop of every GEMM on Hopper. Persistent blocks take tiles of
 //
 //   result[i][j] = sum over k of a[i][k] b[j][k]
 //
-// Roles. In warpgroup 0, one warp loads a and another b, a step of the sum at a time, into a ring
-// of stages. The other warpgroups multiply. They either split each tile's rows among them, or with
-// Config::alternate take whole tiles in turn, so that one's epilogue runs under the other's
-// products.
+// Roles. In warpgroup 0, one warp loads a and another b, one K step at a time, into a ring of
+// stages. The other warpgroups multiply. They either split each tile's rows among them, or with
+// Config::alternate take whole tiles in turn, so that one's epilogue overlaps the other's main loop
+// (ping-pong).
 //
-// A kernel calls multiply_tiles with a problem, which says where the factors and the result lie:
+// A kernel calls multiply_tiles with a problem, which says where the operands and the result lie:
 //
 //   work(tile)              an Extent, or a struct derived from it. It may move tile.row
 //   result_row(work, i)     the epilogue's row for row i, or kNoRow
-//   a, b                    the factors, each with these members:
+//   a, b                    the operands, each with these members:
 //     prefetch()              fetches its tensor maps
 //     outer(work, i)          what it needs to know of the slab from row, or column, i on
-//     depth(work, step)       likewise of one step of the sum
+//     depth(work, step)       likewise of one K step
 //     load(to, outer, depth)  starts to copy that slab: see slabs.cuh
 //
 // A slab is 64 lines of 128 swizzled bytes. With Config::a_along_depth a line of a is one row of
-// the result, and otherwise, for 16-bit types only, one term of the sum. What lies past the rows or
-// the columns may be anything. Terms past the depth must be zeros.
+// the result, and otherwise, for 16-bit types only, one index of the depth. What lies past the rows
+// or the columns may be anything. Terms past the depth must be zeros.
 //
 // Barriers. A stage is filled when each producer has arrived and its bytes are in. It is freed when
-// every warp that multiplies it has arrived, in both blocks if they share a factor.
+// every warp that multiplies it has arrived, in both blocks under multicast.
 #pragma once
 
 #include "hopper/gemm/consumer.cuh"
 #include "hopper/gemm/slabs.cuh"
 
 namespace hipdnn::gpu {
-struct Program;  // the epilogue, which a kernel with Config::only_parts lacks
+struct Program;  // the epilogue, which a kernel with Config::only_partials lacks
 }
 
 namespace hipdnn::hopper {
@@ -42,11 +42,11 @@ constexpr int kProducerRegisters = kConsumers == 3    ? 32
                                                       : 56;
 
 struct Tile {
-  int product, part;
+  int gemm, split;
   int row, column;  // its first
 };
 
-// The sizes of one product. A tile that starts past its rows is passed over.
+// The sizes of one GEMM. A tile that starts past its rows is passed over.
 struct Extent {
   int rows, columns;
   int steps;              // with none, the result is zeros
@@ -54,18 +54,17 @@ struct Extent {
 };
 
 HIPDNN_INLINE u32 cluster_size(const TileOrder& order) {
-  return order.sharing == Sharing::none ? 1 : 2;
+  return order.multicast == Multicast::none ? 1 : 2;
 }
 
 HIPDNN_INLINE Tile tile_at(const TileOrder& order, u32 index) {
-  const u32 outer = order.product_tiles.quotient(index),
-            tile = order.product_tiles.remainder(index);
+  const u32 outer = order.gemm_tiles.quotient(index), tile = order.gemm_tiles.remainder(index);
   const u32 band = order.band_tiles.quotient(tile), within = order.band_tiles.remainder(tile);
   const gpu::Divisor rows = band == order.last_band ? order.last_band_rows : order.band_rows;
   u32 row = band * order.band_rows.value + rows.remainder(within), column = rows.quotient(within);
-  if (order.sharing == Sharing::a) column = 2 * column + blockIdx.x % 2;
-  if (order.sharing == Sharing::b) row = 2 * row + blockIdx.x % 2;
-  return {int(order.parts.quotient(outer)), int(order.parts.remainder(outer)), int(row * kBlockM),
+  if (order.multicast == Multicast::a) column = 2 * column + blockIdx.x % 2;
+  if (order.multicast == Multicast::b) row = 2 * row + blockIdx.x % 2;
+  return {int(order.splits.quotient(outer)), int(order.splits.remainder(outer)), int(row * kBlockM),
           int(column * kBlockN)};
 }
 
@@ -79,66 +78,66 @@ HIPDNN_INLINE void for_each_tile(const GemmLaunch& launch, const Problem& proble
   for (u32 index = blockIdx.x >> shift; index < order.total; index += gridDim.x >> shift) {
     Tile tile = tile_at(order, index);
     const auto work = problem.work(tile);
-    const int rows_before = order.sharing == Sharing::b ? blockIdx.x % 2 * kBlockM : 0;
+    const int rows_before = order.multicast == Multicast::b ? blockIdx.x % 2 * kBlockM : 0;
     if (tile.row - rows_before >= work.rows) continue;
-    const int first_step = tile.part * launch.parts.depth;
-    visit(tile, work, first_step, clamped(work.steps - first_step, 0, launch.parts.depth));
+    const int first_step = tile.split * launch.split_k.depth;
+    visit(tile, work, first_step, clamped(work.steps - first_step, 0, launch.split_k.depth));
   }
 }
 
-// What a load brings. A factor that leaves out lines past its end has an overload.
-template <class Factor, class Outer>
-HIPDNN_INLINE u32 bytes_of_slab(const Factor&, const Outer&) {
+// The bytes that one load delivers. An operand that loads less than a whole slab overloads this.
+template <class GemmOperand, class Outer>
+HIPDNN_INLINE u32 bytes_of_slab(const GemmOperand&, const Outer&) {
   return kSlabBytes;
 }
 
-// One thread loads all of a factor, or every other slab if the cluster shares it.
-template <Sharing kWhich, class Problem, class Factor, class Stage>
-HIPDNN_INLINE void produce(const GemmLaunch& launch, const Problem& problem, const Factor& factor,
-                           Stage* stages, Ring<Config::stages>& ring) {
-  constexpr bool kIsA = kWhich == Sharing::a;
-  const bool is_shared = launch.order.sharing == kWhich;
+// One thread loads all of an operand, or every other slab if it is multicast.
+template <Multicast kWhich, class Problem, class GemmOperand, class Stage>
+HIPDNN_INLINE void produce(const GemmLaunch& launch, const Problem& problem,
+                           const GemmOperand& operand, Stage* stages, Ring<Config::stages>& ring) {
+  constexpr bool kIsA = kWhich == Multicast::a;
+  const bool is_multicast = launch.order.multicast == kWhich;
   const bool is_read_once = kIsA ? launch.reads_a_once : launch.reads_b_once;
   u32 item = 0;
   for_each_tile(launch, problem, [&](Tile tile, const auto& work, int first_step, int steps) {
-    decltype(factor.outer(work, 0)) outers[Stage::kSlabs];
+    decltype(operand.outer(work, 0)) outers[Stage::kSlabs];
     u32 bytes = 0, own_slabs = 0;
     HIPDNN_UNROLL
     for (int s = 0; s < Stage::kSlabs; ++s) {
       const int first = (kIsA ? tile.row : tile.column) + s * kSlab;
-      outers[s] = factor.outer(work, first);
+      outers[s] = operand.outer(work, first);
       if (first >= (kIsA ? work.rows : work.columns)) continue;
-      bytes += bytes_of_slab(factor, outers[s]);
-      if (!is_shared || s % 2 == blockIdx.x % 2) own_slabs |= 1 << s;
+      bytes += bytes_of_slab(operand, outers[s]);
+      if (!is_multicast || s % 2 == blockIdx.x % 2) own_slabs |= 1 << s;
     }
     HIPDNN_NO_UNROLL
     for (int step = first_step; step < first_step + steps; ++step, ++item) {
-      const auto depth = factor.depth(work, step);
+      const auto depth = operand.depth(work, step);
       Mbarrier& filled = ring.reserve(item);
       filled.arrive_expecting(bytes);
       HIPDNN_UNROLL
       for (int s = 0; s < Stage::kSlabs; ++s) {
         const u32 address = shared_address(stages[ring.stage(item)].slabs[s]);
         if (own_slabs >> s & 1)
-          factor.load({address, shared_address(&filled), is_shared, is_read_once}, outers[s],
-                      depth);
+          operand.load({address, shared_address(&filled), is_multicast, is_read_once}, outers[s],
+                       depth);
       }
     }
   });
   // The other block's consumers arrive on this block's barriers, so it must outlive them.
-  if (launch.order.sharing == Sharing::none) return;
+  if (launch.order.multicast == Multicast::none) return;
   for (int stage = 0; stage < Config::stages; ++stage) ring.reserve(item + stage);
 }
 
-// What one consumer has summed: 64 rows of each slab from `row` on, over a range of K steps.
-struct Share {
+// The corner of one consumer's rows of a tile, and the K steps that it has accumulated.
+struct ConsumerTile {
   int row, column;
   int first_step, steps;
 };
 
 // A problem may overload this, to correct the accumulators before they are stored.
 template <class Problem, class Work>
-HIPDNN_INLINE void correct(Sums&, const Problem&, const Work&, const Share&) {}
+HIPDNN_INLINE void correct(Accumulators&, const Problem&, const Work&, const ConsumerTile&) {}
 
 template <class Problem>
 HIPDNN_INLINE void consume(const GemmLaunch& launch, const Problem& problem, GemmShared& shared,
@@ -146,7 +145,7 @@ HIPDNN_INLINE void consume(const GemmLaunch& launch, const Problem& problem, Gem
   const Consumer consumer{shared, cluster_size(launch.order),
                           Config::alternate ? 0 : index * kConsumerSlabs};
   const Turns<Config::alternate ? kConsumers : 1> turns(Config::alternate ? index : 0);
-  const Patch patch(shared.patches[threadIdx.x / 32 - 4]);
+  const EpilogueTile epilogue_tile(shared.epilogue_tiles[threadIdx.x / 32 - 4]);
   u32 next_item = 0, tiles = 0;
   for_each_tile(launch, problem, [&](Tile tile, const auto& work, int first_step, int steps) {
     const u32 first_item = next_item;
@@ -160,18 +159,19 @@ HIPDNN_INLINE void consume(const GemmLaunch& launch, const Problem& problem, Gem
     const Columns columns{work.result_column + tile.column,
                           lesser(work.columns - tile.column, kBlockN)};
     RowVectors vectors;
-    if constexpr (!Config::only_parts)
+    if constexpr (!Config::only_partials)
       vectors = start_reads<gpu::Program, kConsumerSlabs>(launch.epilogue, result_row, columns);
 
-    Sums sums;
+    Accumulators accumulators;
     turns.take();
-    consumer.multiply(sums, first_item, steps, [&] { turns.pass(); });
-    correct(sums, problem, work,
+    consumer.multiply(accumulators, first_item, steps, [&] { turns.pass(); });
+    correct(accumulators, problem, work,
             {tile.row + consumer.first_slab * kSlab, tile.column, first_step, steps});
-    if (Config::only_parts || launch.parts.sums) {
-      store_part(launch.parts, tile.part, sums, result_row, columns);
-    } else if constexpr (!Config::only_parts) {
-      store_results<gpu::Program>(launch.epilogue, vectors, patch, sums, result_row, columns);
+    if (Config::only_partials || launch.split_k.partials) {
+      store_partials(launch.split_k, tile.split, accumulators, result_row, columns);
+    } else if constexpr (!Config::only_partials) {
+      store_results<gpu::Program>(launch.epilogue, vectors, epilogue_tile, accumulators, result_row,
+                                  columns);
     }
   });
 }
@@ -188,21 +188,21 @@ HIPDNN_INLINE void multiply_tiles(const GemmLaunch& launch, const Problem& probl
   if (warp == 2 && elected())
     shared.ring.init(4 * kTileConsumers * cluster_size(launch.order), 2 + kScaleWarps);
   __syncthreads();
-  if (launch.order.sharing != Sharing::none) cluster_sync();
+  if (launch.order.multicast != Multicast::none) cluster_sync();
   wait_for_previous_kernel();
   let_next_kernel_start();
 
   if (warp < 4) {
     become_producer<kConsumers, kProducerRegisters>();
     if (warp == 0 && elected())
-      produce<Sharing::a>(launch, problem, problem.a, shared.a, shared.ring);
+      produce<Multicast::a>(launch, problem, problem.a, shared.a, shared.ring);
     if (warp == 1 && elected())
-      produce<Sharing::b>(launch, problem, problem.b, shared.b, shared.ring);
+      produce<Multicast::b>(launch, problem, problem.b, shared.b, shared.ring);
     if constexpr (Config::a_scales > 0) {
-      if (warp == 2) problem.template load_scales<Sharing::a>(shared.a_scales, shared.ring);
+      if (warp == 2) problem.template load_scales<Multicast::a>(shared.a_scales, shared.ring);
     }
     if constexpr (Config::b_scales > 0) {
-      if (warp == 3) problem.template load_scales<Sharing::b>(shared.b_scales, shared.ring);
+      if (warp == 3) problem.template load_scales<Multicast::b>(shared.b_scales, shared.ring);
     }
   } else {
     become_consumer<kConsumers, kProducerRegisters>();

@@ -7,8 +7,8 @@
 
 namespace hipdnn::hopper {
 
-// A factor is loaded in slabs: kSlab rows or columns of the result, by one step of the sum. A step
-// is 128 bytes deep.
+// An operand is loaded in slabs: kSlab rows or columns of the result, by one K step. A K step is
+// 128 bytes deep.
 constexpr int kSlab = 64, kStepBytes = 128, kSlabBytes = kSlab * kStepBytes;
 
 // A tensor map whose box is one slab, with the 128-byte swizzle.
@@ -16,30 +16,30 @@ struct alignas(64) SlabMap {
   u64 tensor_map[16];
 };
 
-// The two blocks of a cluster take neighbouring tiles, and each loads half of the factor that they
-// share for both.
-enum class Sharing : int { none, a, b };
+// Which operand TMA multicasts. The two blocks of a cluster take neighbouring tiles, and each loads
+// half of that operand for both.
+enum class Multicast : int { none, a, b };
 
 // The order in which clusters take tiles. They go down a band of rows before they go across, so
-// that those that run together share both factors in L2. All counts are of clusters' tiles.
+// that those that run together share both operands in L2. All counts are of clusters' tiles.
 struct TileOrder {
   u32 total;
-  gpu::Divisor product_tiles, parts, band_tiles;
+  gpu::Divisor gemm_tiles, splits, band_tiles;
   gpu::Divisor band_rows, last_band_rows;
   u32 last_band;
-  Sharing sharing;
+  Multicast multicast;
 };
 
-// Each kernel's argument derives from this, which Gemm::launch fills in.
+// The base of each kernel's argument. Gemm::launch fills it in.
 struct GemmLaunch {
   EpilogueArgs epilogue;
-  gpu::Parts parts;  // with no `sums` if the kernel finishes; its depth counts steps
+  gpu::SplitK split_k;  // `partials` is null without splits; `depth` counts K steps
   TileOrder order;
   bool reads_a_once, reads_b_once;
 };
 
-// A factor's matrices. The last axes of its map are those of the batch, innermost first, along
-// which each matrix serves `repeats` of the `sizes` products.
+// An operand's matrices. The last axes of its map are those of the batch, innermost first, along
+// which each matrix serves `repeats` of the `sizes` GEMMs.
 struct MatricesMap {
   static constexpr int kBatchAxes = 3;
   SlabMap map;
@@ -84,7 +84,7 @@ struct MoeBackwardLaunch : GemmLaunch {
 struct CopyLaunch {
   static constexpr int kThreads = 256;
 
-  MatmulArgs args;  // the factor is its a, and the batch strides of its b are the scales'
+  MatmulArgs args;  // the operand is its a, and the batch strides of its b are the scales'
   gpu::BlockScale scale;
   IndexList index;  // to gather by
   int source_rows;  // that it picks among

@@ -1,4 +1,4 @@
-// Matmul: one product for each matrix of c. If its factors have block scales, warps 2 and 3 of the
+// Matmul: one GEMM for each matrix of c. If its operands have block scales, warps 2 and 3 of the
 // producer bring those into the stages, as floats.
 #pragma once
 
@@ -42,16 +42,16 @@ struct MatmulTiles {
   MatricesOfB b{launch.b};
 
   HIPDNN_INLINE MatrixWork work(const Tile& tile) const {
-    return {{launch.rows, launch.columns, ceil_div(launch.depth, kStepDepth)}, tile.product};
+    return {{launch.rows, launch.columns, ceil_div(launch.depth, kStepDepth)}, tile.gemm};
   }
   HIPDNN_INLINE int result_row(const MatrixWork& work, int row) const {
     return work.matrix * launch.rows + row;
   }
 
   // A whole warp calls this. Each lane has every 32nd row, or column.
-  template <Sharing kWhich, class Stages>
+  template <Multicast kWhich, class Stages>
   HIPDNN_INLINE void load_scales(Stages& stages, Ring<Config::stages>& ring) const {
-    constexpr bool kIsA = kWhich == Sharing::a;
+    constexpr bool kIsA = kWhich == Multicast::a;
     constexpr DataType kType = kIsA ? Config::a_scale_type : Config::b_scale_type;
     constexpr int kSpans = kIsA ? Config::a_scales : Config::b_scales;
     constexpr int kOwn = (kIsA ? kBlockM : kBlockN) / 32;

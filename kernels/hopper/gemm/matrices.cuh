@@ -1,4 +1,4 @@
-// A factor that is one matrix of a batch.
+// An operand that is one matrix of a batch.
 #pragma once
 
 #include "hopper/gemm/gemm.cuh"
@@ -10,7 +10,7 @@ struct MatrixWork : Extent {
 };
 
 template <bool kAlongDepth, int kBits>
-struct MatrixFactor {
+struct MatrixOperand {
   const MatricesMap& matrices;
 
   struct Outer {
@@ -36,8 +36,9 @@ struct MatrixFactor {
     return kAlongDepth && outer.first >= matrices.short_from;
   }
 
-  friend HIPDNN_INLINE u32 bytes_of_slab(const MatrixFactor& factor, const Outer& outer) {
-    return (factor.is_short(outer) ? factor.matrices.short_lines : kSlab) * kStepDepth * kBits / 8;
+  friend HIPDNN_INLINE u32 bytes_of_slab(const MatrixOperand& operand, const Outer& outer) {
+    return (operand.is_short(outer) ? operand.matrices.short_lines : kSlab) * kStepDepth * kBits /
+           8;
   }
 
   // The map of a 4-bit type counts bytes.
@@ -48,7 +49,7 @@ struct MatrixFactor {
   }
 };
 
-using MatricesOfA = MatrixFactor<Config::a_along_depth, bits_of(Config::a_type)>;
-using MatricesOfB = MatrixFactor<Config::b_along_depth, bits_of(kOperand)>;
+using MatricesOfA = MatrixOperand<Config::a_along_depth, bits_of(Config::a_type)>;
+using MatricesOfB = MatrixOperand<Config::b_along_depth, bits_of(kOperandType)>;
 
 }  // namespace hipdnn::hopper

@@ -1,4 +1,4 @@
-// The gradient of the experts' weights: one product for each expert, whose depth is its rows. A
+// The gradient of the experts' weights: one GEMM for each expert, whose depth is its rows. A
 // RowsMap cuts the loads off after the last of them.
 #pragma once
 
@@ -11,7 +11,7 @@ struct ExpertWork : Extent {
   Rows tokens;
 };
 
-struct GroupFactor {
+struct GroupOperand {
   const RowsMap& map;
 
   HIPDNN_INLINE void prefetch() const { prefetch_map(map); }
@@ -26,12 +26,12 @@ struct GroupFactor {
 
 struct ExpertTiles {
   const MoeBackwardLaunch& launch;
-  GroupFactor a{launch.a}, b{launch.b};
+  GroupOperand a{launch.a}, b{launch.b};
 
   HIPDNN_INLINE ExpertWork work(const Tile& tile) const {
-    const GroupRows tokens = launch.args.rows_of(tile.product);
+    const GroupRows tokens = launch.args.rows_of(tile.gemm);
     return {{launch.rows, launch.columns, ceil_div(tokens.count, kStepDepth)},
-            tile.product,
+            tile.gemm,
             {0, tokens.first, tokens.count}};
   }
   HIPDNN_INLINE int result_row(const ExpertWork& work, int row) const {

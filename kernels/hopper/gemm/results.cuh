@@ -1,9 +1,9 @@
-// How a warp's sums reach memory. It has 16 rows of each slab, and passes them through its patch.
-// From there each lane takes neighbouring columns through the epilogue, so that the warp's loads
-// and stores are whole lines.
+// How a warp's accumulators reach memory. It has 16 rows of each slab, and passes them through its
+// EpilogueTile. From there each lane takes neighbouring columns through the epilogue, so that the
+// warp's loads and stores are whole lines.
 #pragma once
 
-#include "hopper/gemm/patch.cuh"
+#include "hopper/gemm/epilogue_tile.cuh"
 
 namespace hipdnn::hopper {
 
@@ -46,7 +46,7 @@ struct RowVectors {
   uint2 words[kMaxEpilogueTensors][sizeof(float)];
 };
 
-// A load in the epilogue would wait behind its stores. So before a tile's products, this loads the
+// A load in the epilogue would wait behind its stores. So before a tile's main loop, this loads the
 // row vectors, and brings the warp's rows of the other inputs into L2.
 template <class Program, int kSlabs, class ResultRow>
 HIPDNN_INLINE RowVectors start_reads(const EpilogueArgs& args, ResultRow result_row,
@@ -68,7 +68,7 @@ HIPDNN_INLINE RowVectors start_reads(const EpilogueArgs& args, ResultRow result_
 
   HIPDNN_NO_UNROLL
   for (int slab = 0; slab < (reads_rows ? kSlabs : 0); ++slab) {
-    const int own_row = result_row(slab, lane_index() % Patch::kRows);
+    const int own_row = result_row(slab, lane_index() % EpilogueTile::kRows);
     if (own_row == kNoRow) continue;
     const auto row = gpu::EpilogueOf<Program>::row(args, own_row);
     HIPDNN_UNROLL
@@ -77,8 +77,8 @@ HIPDNN_INLINE RowVectors start_reads(const EpilogueArgs& args, ResultRow result_
       const u8* const first = static_cast<const u8*>(args.tensors[t].data) +
                               (row.at[t] + columns.first) * read_bytes(t);
       constexpr int kSector = 32;
-      for (int byte = lane_index() / Patch::kRows * kSector; byte < columns.count * read_bytes(t);
-           byte += 2 * kSector)
+      for (int byte = lane_index() / EpilogueTile::kRows * kSector;
+           byte < columns.count * read_bytes(t); byte += 2 * kSector)
         asm volatile("prefetch.global.L2 [%0];" ::"l"(first + byte));
     }
   }
@@ -86,9 +86,9 @@ HIPDNN_INLINE RowVectors start_reads(const EpilogueArgs& args, ResultRow result_
   return vectors;
 }
 
-// What gpu::Run is for one run in any layout, this is for the same run of kRows rows, with no
-// branch: in each tensor it is either contiguous and aligned, or one element. A run outside the
-// result reads one inside it, and writes nothing.
+// A gpu::Run with no branches, over the same columns of kRows rows. In each tensor a run is either
+// contiguous and aligned, or one element. A run outside the result reads one inside it, and writes
+// nothing.
 template <int kRows, int kTensors>
 struct AlignedRuns : gpu::Run<kRows * kResultRun, 1> {
   static constexpr int kCount = kRows * kResultRun;
@@ -182,8 +182,8 @@ struct AlignedRuns : gpu::Run<kRows * kResultRun, 1> {
   }
 };
 
-// Takes patches of the same 16 rows through the epilogue, eight lanes to a row. Each lane finds
-// where row lane % 16 lies, and tells the others.
+// Takes tiles of the same 16 rows through the epilogue, eight lanes to a row. Each lane finds where
+// row lane % 16 lies, and tells the others.
 template <class Program>
 struct AlignedRows {
   static constexpr int kTensors = Program::kTensors, kRows = Config::runs_at_once;
@@ -200,7 +200,7 @@ struct AlignedRows {
     static_assert(kResultRun == 1 << 3);
   }
 
-  HIPDNN_INLINE void finish(Patch patch, int across, Columns columns,
+  HIPDNN_INLINE void finish(EpilogueTile epilogue_tile, int across, Columns columns,
                             const RowVectors& vectors) const {
     const u32 lane = lane_index(), run = lane % 8;
     const int tile_run = across * 8 + run;
@@ -208,7 +208,7 @@ struct AlignedRows {
     const int row_run = u32(columns.first) / kResultRun + (has_columns ? tile_run : 0);
     const u32 own_rows = has_columns ? existing >> lane / 8 : 0;
     HIPDNN_NO_UNROLL
-    for (int first = 0; first < Patch::kRows; first += 4 * kRows) {
+    for (int first = 0; first < EpilogueTile::kRows; first += 4 * kRows) {
       AlignedRuns<kRows, kTensors> runs{{args}, vectors, tile_run};
       StagedRun staged[kRows];
       HIPDNN_UNROLL
@@ -221,7 +221,7 @@ struct AlignedRows {
               __shfl_sync(kAllLanes, own_offsets[t], row) + (is_contiguous(t) ? row_run : 0);
         }
         runs.exists[r] = own_rows >> (first + 4 * r) & 1;
-        staged[r] = patch.run(row, run);
+        staged[r] = epilogue_tile.run(row, run);
       }
       if constexpr (Config::only_stores) {
         HIPDNN_UNROLL
@@ -246,18 +246,19 @@ struct AnyRows {
   HIPDNN_INLINE AnyRows(const EpilogueArgs& args, int own_row)
       : args(args), exists(own_row != kNoRow), row(Epilogue::row(args, greater(own_row, 0))) {}
 
-  HIPDNN_INLINE void finish(Patch patch, int across, Columns columns, const RowVectors&) const {
+  HIPDNN_INLINE void finish(EpilogueTile epilogue_tile, int across, Columns columns,
+                            const RowVectors&) const {
     const int first = columns.first + across * kSlab;
     const int end = lesser(kSlab, columns.count - across * kSlab);
     if constexpr (Config::lanes_take_columns) {
       const int column = 2 * lane_index();
       HIPDNN_NO_UNROLL
-      for (int r = 0; r < Patch::kRows; ++r) {
+      for (int r = 0; r < EpilogueTile::kRows; ++r) {
         typename Epilogue::Row its;
         HIPDNN_UNROLL
         for (int t = 0; t < Program::kTensors; ++t)
           its.at[t] = __shfl_sync(kAllLanes, row.at[t], r);
-        const float2 pair = patch.pair(r, lane_index());
+        const float2 pair = epilogue_tile.pair(r, lane_index());
         const int count = __shfl_sync(kAllLanes, exists, r) ? lesser(2, end - column) : 0;
         const float values[] = {pair.x, pair.y};
         Epilogue::store(args, its, first + column, values, count);
@@ -266,7 +267,7 @@ struct AnyRows {
       HIPDNN_NO_UNROLL
       for (int column = lane_index() / 16 * kResultRun; exists && column < end;
            column += 2 * kResultRun) {
-        const StagedRun staged[] = {patch.run(lane_index() % 16, column / kResultRun)};
+        const StagedRun staged[] = {epilogue_tile.run(lane_index() % 16, column / kResultRun)};
         Epilogue::store(args, row, first + column, values_of(staged).at,
                         lesser(kResultRun, end - column));
       }
@@ -276,45 +277,46 @@ struct AnyRows {
 
 // result_row(slab, i) is the epilogue's row for the warp's row i of that slab, or kNoRow.
 template <class Program, int kSlabs, int kN, class ResultRow>
-HIPDNN_INLINE void store_results(const EpilogueArgs& args, const RowVectors& vectors, Patch patch,
-                                 const Accumulator<kN> (&sums)[kSlabs], ResultRow result_row,
-                                 Columns columns) {
-  constexpr int kRowPatches = kN / kSlab;
+HIPDNN_INLINE void store_results(const EpilogueArgs& args, const RowVectors& vectors,
+                                 EpilogueTile epilogue_tile,
+                                 const Accumulator<kN> (&accumulators)[kSlabs],
+                                 ResultRow result_row, Columns columns) {
+  constexpr int kColumnTiles = kN / kSlab;
   // These loops stay rolled so that there is one copy of the epilogue. Registers cannot be indexed,
   // so only the choice among them is unrolled.
   HIPDNN_NO_UNROLL
   for (int slab = 0; slab < kSlabs; ++slab) {
-    const int own_row = result_row(slab, lane_index() % Patch::kRows);
+    const int own_row = result_row(slab, lane_index() % EpilogueTile::kRows);
     if (__all_sync(kAllLanes, own_row == kNoRow)) continue;
     const gpu::Choose<Config::in_runs, AlignedRows<Program>, AnyRows<Program>> rows(args, own_row);
     HIPDNN_NO_UNROLL
     for (int across = 0; across * kSlab < columns.count; ++across) {
-      __syncwarp();  // the last patch has been read
-      const u32 chosen = 1 << (slab * kRowPatches + across);
+      __syncwarp();  // the last tile has been read
+      const u32 chosen = 1 << (slab * kColumnTiles + across);
       HIPDNN_UNROLL
-      for (int p = 0; p < kSlabs * kRowPatches; ++p) {
-        if (chosen >> p & 1) patch.put(sums[p / kRowPatches], p % kRowPatches);
+      for (int p = 0; p < kSlabs * kColumnTiles; ++p) {
+        if (chosen >> p & 1) epilogue_tile.put(accumulators[p / kColumnTiles], p % kColumnTiles);
       }
       __syncwarp();
-      rows.finish(patch, across, columns, vectors);
+      rows.finish(epilogue_tile, across, columns, vectors);
     }
   }
 }
 
-// Leaves the sums in the workspace, for sum_parts.h. Four lanes fill a sector.
+// Leaves partial sums in the workspace, for split_k.h. Four lanes fill a sector.
 template <int kSlabs, int kN, class ResultRow>
-HIPDNN_INLINE void store_part(const gpu::Parts& parts, int part,
-                              const Accumulator<kN> (&sums)[kSlabs], ResultRow result_row,
-                              Columns columns) {
+HIPDNN_INLINE void store_partials(const gpu::SplitK& split_k, int split,
+                                  const Accumulator<kN> (&accumulators)[kSlabs],
+                                  ResultRow result_row, Columns columns) {
   HIPDNN_UNROLL
   for (int half = 0; half < 2 * kSlabs; ++half) {
     const int row = result_row(half / 2, lane_index() / 4 + half % 2 * 8);
     if (row == kNoRow) continue;
-    float* const to = static_cast<float*>(parts.sums) +
-                      parts.offset(part, row, columns.first + first_lane_column());
+    float* const to = static_cast<float*>(split_k.partials) +
+                      split_k.offset(split, row, columns.first + first_lane_column());
     HIPDNN_UNROLL
     for (int column = 0; column < kN; column += 8) {
-      const float* const pair = sums[half / 2].at + column / 2 + half % 2 * 2;
+      const float* const pair = accumulators[half / 2].at + column / 2 + half % 2 * 2;
       if (column < columns.count - first_lane_column())
         *reinterpret_cast<float2*>(to + column) = {pair[0], pair[1]};
     }

@@ -1,4 +1,4 @@
-// Loads of one slab of a factor, by TMA.
+// Loads of one slab of an operand, by TMA.
 #pragma once
 
 #include "hopper/gemm/launch.h"
@@ -6,11 +6,11 @@
 
 namespace hipdnn::hopper {
 
-// Where a slab goes. All that bytes_of_slab() counts must arrive, as zeros where the factor has
+// Where a slab goes. All that bytes_of_slab() counts must arrive, as zeros where the operand has
 // none.
 struct Destination {
   u32 address, barrier;  // in shared memory
-  bool is_shared;        // with the other block of the cluster, at the same addresses
+  bool is_multicast;     // to the other block of the cluster, at the same addresses
   bool is_read_once;     // by the whole launch, so that L2 need not keep it
 };
 
@@ -32,7 +32,7 @@ HIPDNN_INLINE void load_box(const Destination& to, const Map& map, int c0, int c
       "l"(&map), "r"(to.barrier), "r"(c0), "r"(c1), "r"(c2), "r"(c3), "r"(c4), "h"(kBothBlocks), \
       "l"(l2_policy(L2Use::evict_first))                                                         \
       : "memory")
-  if (to.is_shared) {
+  if (to.is_multicast) {
     HIPDNN_LOAD_BOX(".multicast::cluster", ", %8");
   } else if (to.is_read_once) {
     HIPDNN_LOAD_BOX(".L2::cache_hint", ", %9");

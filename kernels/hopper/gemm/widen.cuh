@@ -9,11 +9,11 @@ namespace hipdnn::hopper {
 // a b + c for both halves, rounded once.
 template <DataType kType>
 HIPDNN_INLINE u32 multiply_add_pair(u32 a, float b, float c) {
-  const u32 factors = pack<kType>(b, b), terms = pack<kType>(c, c);
+  const u32 multipliers = pack<kType>(b, b), addends = pack<kType>(c, c);
   if constexpr (kType == DataType::HALF) {
-    asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(factors), "r"(terms));
+    asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(multipliers), "r"(addends));
   } else {
-    asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(factors), "r"(terms));
+    asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(multipliers), "r"(addends));
   }
   return a;
 }

@@ -1,4 +1,5 @@
 sources += files('families.cpp', 'isa.cpp', 'pointwise.cpp')
 subdir('attention')
+subdir('convolution')
 subdir('gemm')
 subdir('reduce')

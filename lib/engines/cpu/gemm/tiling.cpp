@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
 
 namespace hipdnn::cpu {
 namespace {
@@ -17,61 +16,42 @@ struct BlockLimits {
 };
 constexpr BlockLimits kWithOwnB{512, 1024, 1024};  // each task packs b, so it needs many rows
 constexpr BlockLimits kWithSharedB{384, 1024, 1024};
-constexpr BlockLimits kThin{kThinRows, 8192, 1024};
+constexpr BlockLimits kForGemv{kGemvRows, 8192, 1024};
 
 constexpr double kMostSharedBytes = 8 << 20;
 
-// The same for a depthwise tile. With 144 channels last, a block of 48 groups ran at 0.7 of the
-// speed of a block of them all.
-constexpr int kWindowBytes = 512 << 10, kGroupBlockBytes = 1024;
-
-// Channels times filters of a group. At 4 x 4, a group in each lane is four times as fast as
-// matrix products.
-constexpr int kMostDepthwisePairs = 16;
-
-// A Winograd task has about this many tiles, which share each panel of the filter that it reads.
-constexpr int kWinogradTiles = 96;
-constexpr int kLeastWinogradChannels = 32, kLeastWinogradPixels = 192;
-// These bound the workspace: a task has 16 values for each tile and channel.
-constexpr int kMostWinogradChannels = 1024;
-constexpr double kMostWinogradFilterBytes = 64 << 20;
+}  // namespace
 
 int workers_for(double multiply_adds, int threads) {
   return int(std::clamp(multiply_adds / kWorkPerWorker, 1.0, double(threads)));
 }
 
-// The size of each of `parts` equal blocks, in whole steps.
-int block_size(i64 size, i64 parts, int step) {
-  return int(ceil_div<i64>(ceil_div(size, parts), step) * step);
-}
+int block_size(i64 size, i64 count, int step) { return int(round_up(ceil_div(size, count), step)); }
 
 int even_blocks(i64 size, i64 largest, int step) {
   return block_size(size, ceil_div(size, largest), step);
 }
 
-// Whether the last round of tasks leaves little of the workers' time unused.
 bool is_balanced(double tasks, int workers) {
   return tasks >= 0.9 * std::ceil(tasks / workers) * workers;
 }
 
-}  // namespace
-
-ProductTiling choose_product_tiling(const ProductShape& shape, const ProductShape& expected,
-                                    const TypedProductKernels& kernels, int threads) {
-  const auto [products, rows, depth, columns] = expected;
-  const bool is_thin = shape.rows <= kThinRows;
-  ProductTiling tiling{.splits = 1};
+GemmTiling choose_gemm_tiling(const GemmBatch& shape, const GemmBatch& expected,
+                              const TypedGemmKernels& kernels, int threads) {
+  const auto [gemms, rows, depth, columns] = expected;
+  const bool is_gemv = shape.rows <= kGemvRows;
+  GemmTiling tiling{.splits = 1};
   // However few the rows, reading b takes as long as several would.
-  tiling.workers = workers_for(double(products) * double(std::max<i64>(rows, 8)) * double(depth) *
+  tiling.workers = workers_for(double(gemms) * double(std::max<i64>(rows, 8)) * double(depth) *
                                    std::max(columns, kernels.lanes),
                                threads);
   tiling.panel_columns = even_blocks(columns, kernels.micro_vectors * kernels.lanes, kernels.lanes);
 
-  const double packed_bytes = double(shape.products) * double(shape.depth) * kernels.element_bytes *
+  const double packed_bytes = double(shape.gemms) * double(shape.depth) * kernels.element_bytes *
                               block_size(columns, 1, tiling.panel_columns);
   tiling.shares_b = rows > kWithOwnB.rows && packed_bytes <= kMostSharedBytes;
-  const BlockLimits& most = is_thin ? kThin : tiling.shares_b ? kWithSharedB : kWithOwnB;
-  tiling.block_rows = even_blocks(shape.rows, most.rows, is_thin ? 1 : kernels.micro_rows);
+  const BlockLimits& most = is_gemv ? kForGemv : tiling.shares_b ? kWithSharedB : kWithOwnB;
+  tiling.block_rows = even_blocks(shape.rows, most.rows, is_gemv ? 1 : kernels.micro_rows);
   tiling.block_columns =
       even_blocks(columns, most.column_bytes / kernels.element_bytes, tiling.panel_columns);
   tiling.block_depth =
@@ -83,11 +63,11 @@ ProductTiling choose_product_tiling(const ProductShape& shape, const ProductShap
   for (;;) {
     const i64 row_blocks = ceil_div<i64>(rows, tiling.block_rows);
     const int column_blocks = ceil_div(columns, tiling.block_columns);
-    if (is_balanced(double(products) * double(row_blocks) * column_blocks * tiling.splits,
+    if (is_balanced(double(gemms) * double(row_blocks) * column_blocks * tiling.splits,
                     tiling.workers))
       break;
     const int tile_rows = int(std::min<i64>(rows, tiling.block_rows));
-    const bool may_cut_rows = tile_rows > 2 * kThinRows;
+    const bool may_cut_rows = tile_rows > 2 * kGemvRows;
     const bool may_cut_columns = tiling.block_columns > tiling.panel_columns;
     if (may_split && depth / tiling.splits > 4 * std::max({tile_rows, tiling.block_columns, 64})) {
       ++tiling.splits;
@@ -100,128 +80,6 @@ ProductTiling choose_product_tiling(const ProductShape& shape, const ProductShap
     } else {
       break;
     }
-  }
-  return tiling;
-}
-
-std::optional<WinogradJob> choose_winograd_tiling(const ConvolutionJob& direct,
-                                                  const TypedProductKernels& kernels) {
-  const ConvolutionArgs& args = direct.args;
-  const ConvolutionAxis &depth = args.axis[0], &height = args.axis[1], &width = args.axis[2];
-  const auto is_plain = [](const ConvolutionAxis& axis) {
-    return axis.filter == 3 && axis.stride == 1 && std::abs(axis.dilation) == 1;
-  };
-  const double filter_bytes = 16.0 * args.groups * args.channels * args.filters * sizeof(float);
-  if (direct.pass == ConvolutionPass::filter_gradient || kernels.element_bytes != sizeof(float) ||
-      depth.input > 1 || depth.output > 1 || depth.filter > 1 || depth.origin != 0 ||
-      !is_plain(height) || !is_plain(width) ||
-      std::min(args.channels, args.filters) < kLeastWinogradChannels ||
-      std::max(args.channels, args.filters) > kMostWinogradChannels ||
-      filter_bytes > kMostWinogradFilterBytes) {
-    return std::nullopt;
-  }
-
-  const auto tiles_on = [&](const ConvolutionAxis& axis) {
-    return ceil_div(direct.pass == ConvolutionPass::forward ? axis.output : axis.input, 2);
-  };
-  const i64 lines = i64(args.batch) * tiles_on(height);
-  const int columns = direct.shape.columns;
-  WinogradJob job{direct};
-  ProductTiling& tiling = job.tiling;
-  job.line_tiles = even_blocks(tiles_on(width), kWinogradTiles, 1);
-  job.tile_lines = even_blocks(lines, ceil_div(kWinogradTiles, job.line_tiles), 1);
-  tiling.block_columns = block_size(columns, 1, tiling.panel_columns);
-
-  // Cutting the columns repeats the transform of the inputs, and cutting the lines reads the filter
-  // again.
-  const auto tasks = [&] {
-    return double(args.groups) * double(ceil_div<i64>(lines, job.tile_lines)) *
-           ceil_div(tiles_on(width), job.line_tiles) * ceil_div(columns, tiling.block_columns);
-  };
-  while (!is_balanced(tasks(), tiling.workers)) {
-    const int tiles = job.tile_lines * job.line_tiles;
-    const bool may_cut_lines = job.tile_lines > 1 && tiles > 2 * kThinRows;
-    if (tiling.block_columns > tiling.panel_columns &&
-        (tiling.block_columns > 2 * tiles || !may_cut_lines)) {
-      tiling.block_columns =
-          even_blocks(columns, tiling.block_columns - tiling.panel_columns, tiling.panel_columns);
-    } else if (may_cut_lines) {
-      job.tile_lines = even_blocks(lines, job.tile_lines - 1, 1);
-    } else {
-      break;
-    }
-  }
-  tiling.workers = int(std::min<double>(tiling.workers, tasks()));
-  return job;
-}
-
-bool is_faster(const WinogradJob& job) {
-  const ConvolutionAxis &height = job.args.axis[1], &width = job.args.axis[2];
-  return job.shape.rows >= kLeastWinogradPixels &&
-         std::min({height.input, height.output, width.input, width.output}) > 3;
-}
-
-std::optional<DepthwiseTiling> choose_depthwise_tiling(const ConvolutionArgs& args,
-                                                       ConvolutionPass pass,
-                                                       const TypedProductKernels& kernels,
-                                                       int threads) {
-  const bool backward = pass == ConvolutionPass::data_gradient;
-  const int inputs = backward ? args.filters : args.channels;
-  if (i64(args.channels) * args.filters > kMostDepthwisePairs ||
-      args.groups <= std::max(args.channels, args.filters))
-    return std::nullopt;
-
-  const auto positions = [&](int a) {
-    return backward ? args.axis[a].backward(0).positions : args.axis[a].output;
-  };
-  const auto window_side = [&](int a, int count) {
-    const ConvolutionAxis& axis = args.axis[a];
-    const i64 reach = i64(axis.filter - 1) * std::abs(axis.dilation);
-    return double(backward ? count + reach / axis.stride
-                           : i64(count - 1) * axis.stride + reach + 1);
-  };
-  DepthwiseTiling tiling{.splits = 1};
-  const auto window_pixels = [&] {
-    return window_side(0, 1) * window_side(1, tiling.height) * window_side(2, tiling.width);
-  };
-  const auto fits = [&] {
-    return window_pixels() * inputs * tiling.block_groups * kernels.element_bytes <= kWindowBytes;
-  };
-
-  // Where channels are last, a wide block reads and writes memory in longer runs.
-  const bool channels_last = has_channels_last(backward ? args.y : args.x);
-  const int most_groups = channels_last ? kGroupBlockBytes / kernels.element_bytes : kernels.lanes;
-  tiling.block_groups = even_blocks(args.groups, most_groups, kernels.lanes);
-  tiling.height = even_blocks(positions(1), 64, 1);
-  tiling.width = even_blocks(positions(2), 1024, 1);
-  while (!fits()) {
-    if (tiling.height > 8) {
-      tiling.height = ceil_div(tiling.height, 2);
-    } else if (tiling.block_groups > kernels.lanes) {
-      tiling.block_groups = block_size(tiling.block_groups, 2, kernels.lanes);
-    } else if (tiling.width > 16) {
-      tiling.width = ceil_div(tiling.width, 2);
-    } else if (tiling.height > 1) {
-      tiling.height = ceil_div(tiling.height, 2);
-    } else {
-      return std::nullopt;
-    }
-  }
-
-  // With no reuse of a loaded value, a multiply-add costs several of a matrix product's.
-  tiling.workers = workers_for(8.0 * args.batch * args.output_positions() * args.groups *
-                                   args.channels * args.filters * args.taps(),
-                               threads);
-  const int blocks = ceil_div(args.groups, tiling.block_groups);
-  const auto tasks = [&] {
-    return double(blocks) * args.batch * positions(0) * ceil_div(positions(1), tiling.height) *
-           ceil_div(positions(2), tiling.width);
-  };
-  while (tiling.height > 2 && !is_balanced(tasks(), tiling.workers))
-    tiling.height = ceil_div(tiling.height, 2);
-  tiling.window_pixels = int(window_pixels());
-  if (pass == ConvolutionPass::filter_gradient) {
-    while (!is_balanced(double(blocks) * tiling.splits, tiling.workers)) ++tiling.splits;
   }
   return tiling;
 }

@@ -1,27 +1,21 @@
-// Cuts matrix products and depthwise convolutions into tasks for the CPU.
+// Cuts GEMMs into tasks for the CPU.
 #pragma once
-
-#include <optional>
 
 #include "cpu/gemm/kernels.h"
 
 namespace hipdnn::cpu {
 
-// `expected` is what the products will likely come to, where the shape only bounds them.
-ProductTiling choose_product_tiling(const ProductShape& shape, const ProductShape& expected,
-                                    const TypedProductKernels& kernels, int threads);
+int workers_for(double multiply_adds, int threads);
+// Whether the last round of tasks leaves little of the workers' time unused.
+bool is_balanced(double tasks, int workers);
 
-// Nothing if the convolution is better run as matrix products.
-std::optional<DepthwiseTiling> choose_depthwise_tiling(const ConvolutionArgs& args,
-                                                       ConvolutionPass pass,
-                                                       const TypedProductKernels& kernels,
-                                                       int threads);
+// The size of each of `count` equal blocks, as a multiple of `step`.
+int block_size(i64 size, i64 count, int step);
+// The same, for as few blocks as keep them within `largest`.
+int even_blocks(i64 size, i64 largest, int step);
 
-// Nothing unless Winograd's algorithm applies, and has channels enough to pay for its transforms.
-std::optional<WinogradJob> choose_winograd_tiling(const ConvolutionJob& direct,
-                                                  const TypedProductKernels& kernels);
-
-// Whether it also has pixels enough to pay for the transform of the filter.
-bool is_faster(const WinogradJob& job);
+// `expected` has the likely sizes, where `shape` has only upper bounds.
+GemmTiling choose_gemm_tiling(const GemmBatch& shape, const GemmBatch& expected,
+                              const TypedGemmKernels& kernels, int threads);
 
 }  // namespace hipdnn::cpu

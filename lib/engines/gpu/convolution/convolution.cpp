@@ -1,4 +1,6 @@
-// Convolution and its two gradients as implicit products.
+// Convolution and its two gradients as implicit GEMMs, which copy no windows. A data gradient is
+// one launch for each phase of its stride. A filter gradient uses split-K. No tile depends on the
+// batch.
 #include "engines/gpu/convolution/convolution.hpp"
 
 #include <algorithm>
@@ -15,10 +17,10 @@ Dimensions joined(Dimensions inner, const Dimensions& outer) {
   return inner;
 }
 
-class ConvolutionStep final : public ProductStep {
+class ConvolutionStep final : public GemmStep {
  public:
   ConvolutionStep(const ConvolutionProblem& problem, const Work& work)
-      : ProductStep(work.target, problem.sum_type), problem_(problem) {
+      : GemmStep(work.target, problem.accumulator_type), problem_(problem) {
     const Fusion& fusion = *work.fusion;
     if (is_filter_gradient()) {
       epilogue_ = fusion.over(
@@ -29,7 +31,7 @@ class ConvolutionStep final : public ProductStep {
     }
 
     // No phase has more pixels than the first.
-    plan_product(phase(0), work.knobs);
+    plan_gemm(phase(0), work.knobs);
     blocks_for(phase(0), copies_);
   }
 
@@ -38,10 +40,10 @@ class ConvolutionStep final : public ProductStep {
     for (int number = 0; number < (is_data_gradient() ? args_.phases() : 1); ++number) {
       ConvolutionLaunch argument = phase(number);
       argument.source.data = source(bound).data;
-      argument.filtered.data = filtered(bound).data;
-      bind(argument, invocation, argument.source.data, argument.filtered.data);
+      argument.other.data = other(bound).data;
+      bind(argument, invocation, argument.source.data, argument.other.data);
       launch(argument, blocks_for(argument, copies_), invocation.stream);
-      sum_parts(argument, invocation.stream);
+      reduce_splits(argument, invocation.stream);
     }
   }
 
@@ -49,18 +51,18 @@ class ConvolutionStep final : public ProductStep {
   bool is_data_gradient() const { return problem_.is_data_gradient(); }
   bool is_filter_gradient() const { return problem_.is_filter_gradient(); }
 
-  // These four are named as in ConvolutionLaunch.
+  // These are named as in ConvolutionLaunch.
   const ConvolutionTensor& source(const ConvolutionArgs& of) const { return problem_.source(of); }
-  const ConvolutionTensor& filtered(const ConvolutionArgs& of) const { return problem_.other(of); }
+  const ConvolutionTensor& other(const ConvolutionArgs& of) const { return problem_.other(of); }
   int channels() const { return problem_.source_channels(); }
-  int filters() const { return problem_.slid_channels(); }
+  int filters() const { return problem_.result_channels(); }
 
   // The terms are numbered in the order that the source has them.
   bool channels_last() const { return has_channels_last(source(args_)); }
 
   // The argument of one launch, but for its pointers.
   ConvolutionLaunch phase(int number) const {
-    const i64 *from = source(args_).strides, *other = filtered(args_).strides;
+    const i64 *from = source(args_).strides, *strides = other(args_).strides;
     ConvolutionLaunch launch = unbound_;
     launch.groups = args_.groups;
     launch.filters = filters();
@@ -71,29 +73,29 @@ class ConvolutionStep final : public ProductStep {
                      .term = {.lead = from[1]}};
     // The axes of w, and of y, that number the result's channels and the depth's leads.
     const int filter_axis = problem_.pass == ConvolutionPass::forward ? 0 : 1;
-    launch.filtered = {.group_stride = args_.filters * other[is_filter_gradient() ? 1 : 0],
-                       .filter_stride = other[filter_axis],
-                       .depth = {.lead = other[1 - filter_axis]}};
+    launch.other = {.group_stride = args_.filters * strides[is_filter_gradient() ? 1 : 0],
+                    .filter_stride = strides[filter_axis],
+                    .depth = {.lead = strides[1 - filter_axis]}};
 
     i64 pitch = 1;  // between the result's rows along this axis
     for (int index = kSpatialAxes - 1; index >= 0; --index) {
       const ConvolutionAxis& axis = args_.axis[index];
-      const Sweep sweep =
+      const AxisGeometry along =
           is_data_gradient() ? axis.backward(number % axis.phases()) : axis.forward();
       number /= axis.phases();
-      launch.sweeps[index] = sweep;
-      launch.pixels.count *= sweep.positions;
-      launch.pixels.sizes[index] = Divisor::of(sweep.positions);
-      launch.terms.count *= sweep.taps;
-      launch.terms.sizes[index] = Divisor::of(std::max(sweep.taps, 1));
+      launch.geometry[index] = along;
+      launch.pixels.count *= along.positions;
+      launch.pixels.sizes[index] = Divisor::of(along.positions);
+      launch.terms.count *= along.taps;
+      launch.terms.sizes[index] = Divisor::of(std::max(along.taps, 1));
 
-      launch.source.pixel.origin += sweep.origin * from[2 + index];
-      launch.source.pixel.at[index] = sweep.stride * from[2 + index];
-      launch.source.term.at[index] = sweep.dilation * from[2 + index];
-      launch.filtered.depth.origin += sweep.first_tap * other[2 + index];
-      launch.filtered.depth.at[index] = sweep.tap_step * other[2 + index];
-      launch.result_row.origin += sweep.first * pitch;
-      launch.result_row.at[index] = sweep.step * pitch;
+      launch.source.pixel.origin += along.origin * from[2 + index];
+      launch.source.pixel.at[index] = along.stride * from[2 + index];
+      launch.source.term.at[index] = along.dilation * from[2 + index];
+      launch.other.depth.origin += along.first_tap * strides[2 + index];
+      launch.other.depth.at[index] = along.tap_step * strides[2 + index];
+      launch.result_row.origin += along.first * pitch;
+      launch.result_row.at[index] = along.step * pitch;
       pitch *= is_data_gradient() ? axis.input : axis.output;
     }
     launch.result_row.lead = pitch;
@@ -111,21 +113,20 @@ class ConvolutionStep final : public ProductStep {
     Dimensions dimensions;
     for (int index = kSpatialAxes - 1; index >= 0; --index) {
       const ConvolutionAxis& axis = args_.axis[index];
-      const bool is_plain = axis.filter == 1 && axis.stride == 1 && axis.input == axis.output;
       const int extent = is_data_gradient() ? axis.output : axis.input;
       dimensions.push_back(
-          {of_taps ? axis.filter : extent, source(args_).strides[2 + index], !is_plain});
+          {of_taps ? axis.filter : extent, source(args_).strides[2 + index], !axis.is_pointwise()});
     }
     return dimensions;
   }
 
-  // The other factor's. A phase of the data gradient skips some of the taps.
-  Dimensions filtered_axes() const {
+  // The other operand's. A phase of the data gradient skips some of the taps.
+  Dimensions other_axes() const {
     Dimensions dimensions;
     for (int index = kSpatialAxes - 1; index >= 0; --index) {
       const ConvolutionAxis& axis = args_.axis[index];
       dimensions.push_back({is_filter_gradient() ? axis.output : axis.filter,
-                            filtered(args_).strides[2 + index],
+                            other(args_).strides[2 + index],
                             is_data_gradient() && axis.filter > 1});
     }
     return dimensions;
@@ -139,45 +140,45 @@ class ConvolutionStep final : public ProductStep {
     return channels_last() ? joined({channel}, taps) : joined(taps, {channel});
   }
 
-  Dimensions filtered_depth(const ConvolutionLaunch& first) const {
-    const i64 lead = first.filtered.depth.lead;
-    return is_filter_gradient() ? joined(filtered_axes(), {{args_.batch, lead}})
-                                : terms({channels(), lead}, filtered_axes());
+  Dimensions other_depth(const ConvolutionLaunch& first) const {
+    const i64 lead = first.other.depth.lead;
+    return is_filter_gradient() ? joined(other_axes(), {{args_.batch, lead}})
+                                : terms({channels(), lead}, other_axes());
   }
 
-  void plan_product(const ConvolutionLaunch& first, Knobs knobs) {
-    FactorLayout windows{source(args_).type,
-                         source_pixels(),
-                         terms({channels(), first.source.term.lead}, source_axes(true)),
-                         {{args_.groups, first.source.group_stride}}};
+  void plan_gemm(const ConvolutionLaunch& first, Knobs knobs) {
+    OperandLayout windows{source(args_).type,
+                          source_pixels(),
+                          terms({channels(), first.source.term.lead}, source_axes(true)),
+                          {{args_.groups, first.source.group_stride}}};
     windows.has_large_places = problem_.rank == 5;
-    const FactorLayout other{filtered(args_).type,
-                             {{filters(), first.filtered.filter_stride}},
-                             filtered_depth(first),
-                             {{args_.groups, first.filtered.group_stride}}};
+    const OperandLayout filters_layout{other(args_).type,
+                                       {{filters(), first.other.filter_stride}},
+                                       other_depth(first),
+                                       {{args_.groups, first.other.group_stride}}};
     copies_ = args_.groups;
 
     if (!is_filter_gradient()) {
-      const Gemm gemm(windows, other, sum_type_, kAnyRows, filters(), target_);
+      const Gemm gemm(windows, filters_layout, accumulator_type_, kAnyRows, filters(), target_);
       use_kernel("convolution/convolution", gemm, with_geometry(gemm.config()));
       tile_pixels_ = gemm.block_m;
       unbound_.column_tiles = ceil_div(filters(), gemm.block_n);
       return;
     }
 
-    // The depth grows with the batch, so even a single part goes through the workspace.
+    // A single split goes through the workspace too, so that no batch size needs another kernel.
     std::swap(windows.outer, windows.depth);
     const GemmShape shape{args_.groups, filters(), first.terms.count, first.pixels.count};
-    Gemm gemm(other, windows, sum_type_, shape.rows, shape.columns, target_);
-    gemm.in_parts = true;
-    knobs.split_cap = std::min<i64>(
-        knobs.split_cap, most_parts(problem_, shape.products * shape.rows, shape.columns));
-    const Parts parts = gemm.parts_for(shape, target_, knobs, choices);
-    use_parts(parts);
+    Gemm gemm(filters_layout, windows, accumulator_type_, shape.rows, shape.columns, target_);
+    gemm.always_splits = true;
+    knobs.split_cap = std::min<i64>(knobs.split_cap,
+                                    most_splits(problem_, shape.gemms * shape.rows, shape.columns));
+    const SplitK split_k = gemm.split_k_for(shape, target_, knobs, choices);
+    use_split_k(split_k);
     use_kernel("convolution/filter_gradient", gemm, with_geometry(gemm.config()));
     unbound_.row_tiles = ceil_div(shape.rows, gemm.block_m);
     unbound_.column_tiles = ceil_div(shape.columns, gemm.block_n);
-    copies_ *= parts.count;
+    copies_ *= split_k.count;
   }
 
   const ConvolutionProblem problem_;
@@ -189,9 +190,9 @@ class ConvolutionStep final : public ProductStep {
 
 }  // namespace
 
-int most_parts(const ConvolutionProblem& problem, i64 rows, int columns) {
-  const Parts parts{.rows = rows, .columns = columns};
-  const size_t bytes = parts.offset(1, 0, 0) * (bits_of(real_type(problem.sum_type)) / 8);
+int most_splits(const ConvolutionProblem& problem, i64 rows, int columns) {
+  const SplitK split_k{.rows = rows, .columns = columns};
+  const size_t bytes = split_k.offset(1, 0, 0) * (bits_of(real_type(problem.accumulator_type)) / 8);
   return int(clamped<size_t>(problem.workspace_budget() / bytes, 1, INT_MAX));
 }
 

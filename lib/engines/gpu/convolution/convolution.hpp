@@ -10,9 +10,10 @@ inline bool is_depthwise(const ConvolutionArgs& args) {
   return args.channels == 1 && args.groups > 1;
 }
 
-// How many parts of this size the workspace's budget holds: at least one.
-int most_parts(const ConvolutionProblem& problem, i64 rows, int columns);
+// How many splits of this size the workspace's budget holds: at least one.
+int most_splits(const ConvolutionProblem& problem, i64 rows, int columns);
 
+std::unique_ptr<Step> plan_convolution(const Work& work);  // and both of its gradients
 std::unique_ptr<Step> plan_depthwise(const ConvolutionProblem& problem, const Work& work);
 
 }  // namespace hipdnn::gpu

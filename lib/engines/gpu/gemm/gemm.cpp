@@ -14,14 +14,15 @@ constexpr int kChunkBytes = 16;
 
 int bytes_of(DataType type) { return bits_of(type) / 8; }
 
-DataType value_type(const FactorLayout& layout) {
+DataType value_type(const OperandLayout& layout) {
   return layout.scaled_type == DataType::UNSET ? layout.type : layout.scaled_type;
 }
 
-// The narrowest type that holds both factors exactly.
-DataType operand_type_of(DataType a, DataType b, DataType sum_type) {
+// The narrowest type that holds both operands exactly. The 16-bit types multiply on tensor cores.
+// FLOAT multiplies in full float32, never in TF32.
+DataType operand_type_of(DataType a, DataType b, DataType accumulator_type) {
   const auto either_is = [&](DataType type) { return a == type || b == type; };
-  if (real_type(sum_type) == DataType::DOUBLE) return DataType::DOUBLE;
+  if (real_type(accumulator_type) == DataType::DOUBLE) return DataType::DOUBLE;
   if (bits_of(a) > 16 || bits_of(b) > 16 || either_is(DataType::FP8_E8M0)) return DataType::FLOAT;
   if (!either_is(DataType::BFLOAT16)) return DataType::HALF;
   return either_is(DataType::HALF) ? DataType::FLOAT : DataType::BFLOAT16;
@@ -37,7 +38,10 @@ std::pair<i64, i64> spacing(const Dimensions& dimensions) {
   return {LLONG_MAX, 0};
 }
 
-Gemm::Reading reading_of(const FactorLayout& layout, DataType operand_type) {
+// An operand in whole, aligned 16-byte runs loads 16 bytes at a time. Others load element by
+// element: for example three-channel images, and channels-first images under a filter of several
+// taps.
+Gemm::Reading reading_of(const OperandLayout& layout, DataType operand_type) {
   const bool along_depth = spacing(layout.depth) <= spacing(layout.outer);
   Dimensions others = along_depth ? layout.outer : layout.depth;
   others.insert(others.end(), layout.others.begin(), layout.others.end());
@@ -70,25 +74,26 @@ bool has_aligned_runs(DataType type, int length, const Dimensions& along,
          std::ranges::all_of(others, keeps_alignment);
 }
 
-DataType real_type(DataType sum_type) {
-  return sum_type == DataType::FLOAT ? DataType::FLOAT : DataType::DOUBLE;
+DataType real_type(DataType accumulator_type) {
+  return accumulator_type == DataType::FLOAT ? DataType::FLOAT : DataType::DOUBLE;
 }
 
-Gemm::Gemm(const FactorLayout& left, const FactorLayout& right, DataType sum_type, int rows,
-           int columns, const Target& target)
-    : operand_type(operand_type_of(value_type(left), value_type(right), sum_type)),
+Gemm::Gemm(const OperandLayout& left, const OperandLayout& right, DataType accumulator_type,
+           int rows, int columns, const Target& target)
+    : operand_type(operand_type_of(value_type(left), value_type(right), accumulator_type)),
       a(reading_of(left, operand_type)),
       b(reading_of(right, operand_type)) {
   const bool is_double = operand_type == DataType::DOUBLE, is_16_bit = bits_of(operand_type) == 16;
   const auto side = [&](int size) {
-    return size <= kThinRows ? kThinRows : size <= 64 || is_double ? 64 : 128;
+    return size <= kLeastTileSide ? kLeastTileSide : size <= 64 || is_double ? 64 : 128;
   };
   block_m = side(rows);
   block_n = side(columns);
 
-  // Copies that bypass the registers leave room for deeper tiles, and for more sums in each warp.
-  const auto is_copied = [&](const Reading& factor) {
-    return factor.in_chunks && factor.type == operand_type;
+  // Copies that bypass the registers leave room for deeper tiles, and for more accumulators in each
+  // warp.
+  const auto is_copied = [&](const Reading& operand) {
+    return operand.in_chunks && operand.type == operand_type;
   };
   const bool is_asynchronous =
       target.platform == Platform::cuda && is_16_bit && is_copied(a) && is_copied(b);
@@ -96,29 +101,29 @@ Gemm::Gemm(const FactorLayout& left, const FactorLayout& right, DataType sum_typ
   block_k = is_asynchronous && !left.has_large_places ? 64 : is_16_bit ? 32 : 16;
   warps = is_large && !is_asynchronous && target.lanes == 32 ? 8 : 4;
 
-  const auto factor_bytes = [&](const Reading& factor, int outer) {
-    return factor.along_depth ? tile_bytes(operand_type, outer, block_k)
-                              : tile_bytes(operand_type, block_k, outer);
+  const auto operand_bytes = [&](const Reading& operand, int outer) {
+    return operand.along_depth ? tile_bytes(operand_type, outer, block_k)
+                               : tile_bytes(operand_type, block_k, outer);
   };
-  const int stage_bytes = factor_bytes(a, block_m) + factor_bytes(b, block_n);
+  const int stage_bytes = operand_bytes(a, block_m) + operand_bytes(b, block_n);
   // A third stage must leave room for a second block on the multiprocessor.
   stages = is_asynchronous && 2 * 3 * stage_bytes <= target.shared_bytes ? 3 : 2;
   shared_bytes =
-      std::max(stages * stage_bytes, tile_bytes(real_type(sum_type), block_m / 2, block_n));
+      std::max(stages * stage_bytes, tile_bytes(real_type(accumulator_type), block_m / 2, block_n));
 }
 
-Parts Gemm::parts_for(const GemmShape& shape, const Target& target, const Knobs& knobs,
-                      Choices& choices) const {
+SplitK Gemm::split_k_for(const GemmShape& shape, const Target& target, const Knobs& knobs,
+                         Choices& choices) const {
   const i64 resident =
       clamped(target.shared_bytes / shared_bytes, 1, block_m * block_n > 128 * 32 ? 2 : 4);
-  const i64 room = resident * target.multiprocessors / shape.products /
-                   ceil_div(shape.rows, block_m) / ceil_div(shape.columns, block_n);
-  const i64 most = shape.depth / kLeastPartDepth;
+  const i64 room = resident * target.multiprocessors / shape.gemms / ceil_div(shape.rows, block_m) /
+                   ceil_div(shape.columns, block_n);
+  const i64 most = shape.depth / kLeastSplitDepth;
   const int wanted = choices.splits(knobs, most, clamped<i64>(room, 1, most));
-  const int depth = ceil_div(ceil_div(shape.depth, block_k), wanted) * block_k;
+  const int depth = round_up(ceil_div(shape.depth, wanted), block_k);
   return {.count = (shape.depth - 1) / depth + 1,
           .depth = depth,
-          .rows = shape.products * shape.rows,
+          .rows = shape.gemms * shape.rows,
           .columns = shape.columns};
 }
 
@@ -129,7 +134,7 @@ ConfigText Gemm::config() const {
   text.set("b_type", b.type).set("b_along_depth", b.along_depth).set("b_in_chunks", b.in_chunks);
   text.set("block_m", block_m).set("block_n", block_n).set("block_k", block_k);
   text.set("warps", warps).set("stages", stages).set("shared_bytes", shared_bytes);
-  return text.set("in_parts", in_parts).set("may_split", may_split);
+  return text.set("always_splits", always_splits).set("may_split", may_split);
 }
 
 }  // namespace hipdnn::gpu

@@ -1,4 +1,4 @@
-// Chooses how the main loop of gpu/gemm/gemm.h reads its factors and tiles its result.
+// Chooses how the main loop of gpu/gemm/gemm.h reads its operands and tiles its result.
 #pragma once
 
 #include <vector>
@@ -18,11 +18,11 @@ struct Dimension {
 // Innermost first.
 using Dimensions = std::vector<Dimension>;
 
-// The dimensions that a factor's outer and depth indices run over.
-struct FactorLayout {
+// The dimensions that an operand's outer and depth indices run over.
+struct OperandLayout {
   DataType type;
   Dimensions outer, depth;
-  Dimensions others = {};                  // those that tell one product's factor from another's
+  Dimensions others = {};                  // those that tell one GEMM's operand from another's
   bool has_large_places = false;           // a thread has registers for only half as many
   DataType scaled_type = DataType::UNSET;  // holds its values, if it is scaled as it is read
 };
@@ -31,11 +31,11 @@ struct FactorLayout {
 // wherever it lies in the `others`.
 bool has_aligned_runs(DataType type, int length, const Dimensions& along, const Dimensions& others);
 
-// Sums of INT32 are made in doubles, which hold them exactly.
-DataType real_type(DataType sum_type);
+// INT32 accumulates in doubles, which hold it exactly.
+DataType real_type(DataType accumulator_type);
 
 struct GemmShape {
-  i64 products;
+  i64 gemms;
   int rows, columns, depth;
 };
 
@@ -46,12 +46,12 @@ struct Gemm {
   };
 
   // The tile is chosen for `rows` and `columns`.
-  Gemm(const FactorLayout& left, const FactorLayout& right, DataType sum_type, int rows,
+  Gemm(const OperandLayout& left, const OperandLayout& right, DataType accumulator_type, int rows,
        int columns, const Target& target);
 
-  // The parts, perhaps only one, into which the depth must be cut to fill the GPU.
-  Parts parts_for(const GemmShape& shape, const Target& target, const Knobs& knobs,
-                  Choices& choices) const;
+  // Splits the depth as far as it takes to fill the GPU, which may be not at all.
+  SplitK split_k_for(const GemmShape& shape, const Target& target, const Knobs& knobs,
+                     Choices& choices) const;
 
   ConfigText config() const;
 
@@ -60,16 +60,16 @@ struct Gemm {
   int block_m, block_n, block_k;
   int warps, stages;
   int shared_bytes;
-  bool in_parts = false;   // always
-  bool may_split = false;  // if the launch has several parts
+  bool always_splits = false;  // always
+  bool may_split = false;      // if the launch has several splits
 };
 
-// A shorter part costs more in partial sums than it gains in parallelism.
-constexpr int kLeastPartDepth = 512;
+// A shorter split costs more in partial sums than it gains in parallelism.
+constexpr int kLeastSplitDepth = 512;
 
 // A tile size that suits any number of rows, for those that grow with the batch.
 constexpr int kAnyRows = 128;
 // The smallest side of a tile.
-constexpr int kThinRows = 32;
+constexpr int kLeastTileSide = 32;
 
 }  // namespace hipdnn::gpu

@@ -12,24 +12,24 @@ using Dequantize = BlockScaleDequantize;
 using Nodes = std::span<const NodePtr>;
 using Port = Field<const Tensor*>;
 
-const Node* dequantization_of(const Work& work, Nodes dequantizations, Port factor) {
+const Node* dequantization_of(const Work& work, Nodes dequantizations, Port port) {
   for (const NodePtr& node : dequantizations) {
-    if (node->get(Dequantize::y) == work.node.get(factor)) return node.get();
+    if (node->get(Dequantize::y) == work.node.get(port)) return node.get();
   }
   return nullptr;
 }
 
-Operand stored_factor(const Work& work, Nodes dequantizations, Port factor) {
-  const Node* const node = dequantization_of(work, dequantizations, factor);
-  return node ? Operand(work.graph, node->get(Dequantize::x)) : work.operand(factor);
+Operand stored_operand(const Work& work, Nodes dequantizations, Port port) {
+  const Node* const node = dequantization_of(work, dequantizations, port);
+  return node ? Operand(work.graph, node->get(Dequantize::x)) : work.operand(port);
 }
 
 // `depth_axis` counts from the last.
-ScaledMatmul::Scale scale_of(const Work& work, Nodes dequantizations, Port factor,
+ScaledMatmul::Scale scale_of(const Work& work, Nodes dequantizations, Port port,
                              size_t depth_axis) {
   using enum DataType;
-  const Node* const node = dequantization_of(work, dequantizations, factor);
-  const Tensor& y = *work.node.get(factor);
+  const Node* const node = dequantization_of(work, dequantizations, port);
+  const Tensor& y = *work.node.get(port);
   if (!node) return {.value_type = y.type};
 
   ScaledMatmul::Scale scale{.tensor = Operand(work.graph, node->get(Dequantize::scale)),
@@ -63,8 +63,8 @@ ScaledMatmul::Scale scale_of(const Work& work, Nodes dequantizations, Port facto
 }  // namespace
 
 ScaledMatmul::ScaledMatmul(const Work& work, Nodes dequantizations)
-    : MatmulProblem(work, stored_factor(work, dequantizations, Matmul::a),
-                    stored_factor(work, dequantizations, Matmul::b)),
+    : MatmulProblem(work, stored_operand(work, dequantizations, Matmul::a),
+                    stored_operand(work, dequantizations, Matmul::b)),
       a_scale(scale_of(work, dequantizations, Matmul::a, 0)),
       b_scale(scale_of(work, dequantizations, Matmul::b, 1)),
       scale_args_(args) {

@@ -7,14 +7,14 @@
 
 namespace hipdnn::gpu {
 
-// Its a and b are the tensors in memory, which for a scaled factor is the quantized one.
+// Its a and b are the tensors in memory, which for a scaled operand is the quantized one.
 struct ScaledMatmul : MatmulProblem {
   struct Scale {
-    Operand tensor;                        // not present() for a factor that is read as it is
+    Operand tensor;                        // not present() for an operand that is read as it is
     int outer_block = 1, depth_block = 1;  // kMaxMatmulSize for a block that spans its axis
     bool is_negative = false;
     bool rounds = false;  // the scaled values, to 16 bits
-    DataType value_type;  // holds the factor's values, once scaled, exactly
+    DataType value_type;  // holds the operand's values, once scaled, exactly
   };
 
   // Throws unsupported() for a dequantization that is wider than FLOAT, or whose blocks span
@@ -30,7 +30,7 @@ struct ScaledMatmul : MatmulProblem {
   Scale a_scale, b_scale;
 
  private:
-  MatmulArgs scale_args_{};  // the scales, laid out as if they were the factors
+  MatmulArgs scale_args_{};  // the scales, laid out as if they were the operands
 };
 
 // This stands in for Hopper's kernels, and so compiles the same one at every size.

@@ -7,11 +7,11 @@
 
 namespace hipdnn::gpu {
 
-size_t ProductStep::workspace_size() const {
-  return parts_ ? parts_->offset(parts_->count, 0, 0) * (bits_of(sum_type_) / 8) : 0;
+size_t GemmStep::workspace_size() const {
+  return split_k_ ? split_k_->offset(split_k_->count, 0, 0) * (bits_of(accumulator_type_) / 8) : 0;
 }
 
-std::vector<KernelSource> ProductStep::sources() const {
+std::vector<KernelSource> GemmStep::sources() const {
   const std::string epilogue = epilogue_.gpu_text();
   const auto source = [&](const std::string& name, const ConfigText& config,
                           unsigned shared_bytes) {
@@ -19,66 +19,68 @@ std::vector<KernelSource> ProductStep::sources() const {
                         epilogue + config.including("gpu/" + name + ".h"), shared_bytes};
   };
   std::vector sources{source(name_, config_, shared_bytes_)};
-  if (parts_ || compiles_sum_)
-    sources.push_back(source("gemm/split_k", ConfigText().set("sum_type", sum_type_), 0));
-  for (const auto& [config, shared_bytes] : spares_)
+  if (split_k_ || precompiles_split_k_)
+    sources.push_back(
+        source("gemm/split_k", ConfigText().set("accumulator_type", accumulator_type_), 0));
+  for (const auto& [config, shared_bytes] : precompiled_)
     sources.push_back(source(name_, config, shared_bytes));
   return sources;
 }
 
-void ProductStep::load(Gpu& gpu, std::span<const Kernel> kernels) {
+void GemmStep::load(Gpu& gpu, std::span<const Kernel> kernels) {
   gpu_ = &gpu;
   kernels_.assign(kernels.begin(), kernels.end());
 }
 
-void ProductStep::use_kernel(std::string name, ConfigText config, int threads, int shared_bytes) {
+void GemmStep::use_kernel(std::string name, ConfigText config, int threads, int shared_bytes) {
   name_ = std::move(name);
   config_ = std::move(config);
   threads_ = threads;
   shared_bytes_ = shared_bytes;
 }
 
-void ProductStep::use_kernel(std::string name, const Gemm& gemm, ConfigText config) {
+void GemmStep::use_kernel(std::string name, const Gemm& gemm, ConfigText config) {
   use_kernel(std::move(name), std::move(config), gemm.warps * target_.lanes, gemm.shared_bytes);
 }
 
-void ProductStep::spare_kernel(ConfigText config, int shared_bytes) {
-  spares_.emplace_back(std::move(config), shared_bytes);
+void GemmStep::precompile_kernel(ConfigText config, int shared_bytes) {
+  precompiled_.emplace_back(std::move(config), shared_bytes);
 }
 
-void ProductStep::use_parts(const Parts& parts) {
-  parts_ = parts;
-  team_ = int(std::bit_floor(u32(clamped(parts.count / 8, 1, target_.lanes))));
-  sum_blocks_ = countable(ceil_div<i64>(parts.rows * parts.row_runs(), kDirectThreads / team_),
-                          kDirectThreads);
+void GemmStep::use_split_k(const SplitK& split_k) {
+  split_k_ = split_k;
+  team_ = int(std::bit_floor(u32(clamped(split_k.count / 8, 1, target_.lanes))));
+  split_k_blocks_ = countable(
+      ceil_div<i64>(split_k.rows * split_k.row_runs(), kDirectThreads / team_), kDirectThreads);
 }
 
-u32 ProductStep::countable(i64 blocks, int threads) const {
+u32 GemmStep::countable(i64 blocks, int threads) const {
   const i64 limit =
       target_.platform == Platform::hip ? UINT_MAX / threads : INT_MAX;  // HIP counts threads
   if (blocks > limit) {
-    unsupported("this product needs ", blocks, " blocks in one GPU launch, and the limit is ",
-                limit, ": split the batch");
+    unsupported("this GEMM needs ", blocks, " blocks in one GPU launch, and the limit is ", limit,
+                ": split the batch");
   }
   return u32(blocks);
 }
 
-u32 ProductStep::blocks_for(const ProductLaunch& tiles, i64 copies) const {
+u32 GemmStep::blocks_for(const GemmLaunch& tiles, i64 copies) const {
   return countable(countable(i64(tiles.row_tiles) * tiles.column_tiles, threads_) * copies,
                    threads_);
 }
 
-void ProductStep::bind(ProductLaunch& argument, const Invocation& invocation, const void* a,
-                       const void* b) const {
+void GemmStep::bind(GemmLaunch& argument, const Invocation& invocation, const void* a,
+                    const void* b) const {
   argument.epilogue = epilogue_.bind(invocation);
-  argument.parts = parts_.value_or(Parts{});
-  argument.parts.sums = invocation.workspace;
+  argument.split_k = split_k_.value_or(SplitK{});
+  argument.split_k.partials = invocation.workspace;
   argument.aligned = (reinterpret_cast<uintptr_t>(a) | reinterpret_cast<uintptr_t>(b)) % 16 == 0;
 }
 
-void ProductStep::sum_parts(const ProductLaunch& argument, Stream stream) const {
-  if (!parts_) return;
-  gpu_->launch(kernels_[1], {sum_blocks_, kDirectThreads}, SumPartsLaunch{argument, team_}, stream);
+void GemmStep::reduce_splits(const GemmLaunch& argument, Stream stream) const {
+  if (!split_k_) return;
+  gpu_->launch(kernels_[1], {split_k_blocks_, kDirectThreads}, SplitKLaunch{argument, team_},
+               stream);
 }
 
 bool is_innermost(const Fusion& fusion, const Axes& axes) {

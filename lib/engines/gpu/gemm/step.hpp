@@ -1,4 +1,4 @@
-// What the steps of the matrix products share: one main kernel, and perhaps sum_parts beside it.
+// The base of the portable GEMM steps: one main kernel, and perhaps the split-K kernel.
 #pragma once
 
 #include <optional>
@@ -9,41 +9,40 @@
 
 namespace hipdnn::gpu {
 
-class ProductStep : public Step {
+class GemmStep : public Step {
  public:
   size_t workspace_size() const final;
   std::vector<KernelSource> sources() const final;
   void load(Gpu& gpu, std::span<const Kernel> kernels) final;
 
  protected:
-  ProductStep(const Target& target, DataType sum_type)
-      : target_(target), sum_type_(real_type(sum_type)) {}
+  GemmStep(const Target& target, DataType accumulator_type)
+      : target_(target), accumulator_type_(real_type(accumulator_type)) {}
 
   // The name "x/y" stands for the kernel y, in gpu/x/y.h.
   void use_kernel(std::string name, ConfigText config, int threads, int shared_bytes = 0);
   void use_kernel(std::string name, const Gemm& gemm, ConfigText config);
-  // Adds the kernel that sums these.
-  void use_parts(const Parts& parts);
+  // Adds the kernel that reduces the splits.
+  void use_split_k(const SplitK& split_k);
   // These are compiled but not launched, so that another size finds its kernels in the cache.
-  void spare_kernel(ConfigText config, int shared_bytes);  // a variant of the main one
-  void spare_sum_of_parts() { compiles_sum_ = true; }
+  void precompile_kernel(ConfigText config, int shared_bytes);  // a variant of the main one
+  void precompile_split_k() { precompiles_split_k_ = true; }
 
   // A grid with one block for each tile, so many times over. Throws unsupported() for too many.
-  u32 blocks_for(const ProductLaunch& tiles, i64 copies) const;
+  u32 blocks_for(const GemmLaunch& tiles, i64 copies) const;
 
   // Fills in what depends on one execution's pointers.
-  void bind(ProductLaunch& argument, const Invocation& invocation, const void* a,
-            const void* b) const;
+  void bind(GemmLaunch& argument, const Invocation& invocation, const void* a, const void* b) const;
 
   template <class Argument>
   void launch(const Argument& argument, u32 blocks, Stream stream) const {
     gpu_->launch(kernels_[0], {blocks, threads_, shared_bytes_}, argument, stream);
   }
-  // Does nothing unless use_parts() was called.
-  void sum_parts(const ProductLaunch& argument, Stream stream) const;
+  // Does nothing unless use_split_k() was called.
+  void reduce_splits(const GemmLaunch& argument, Stream stream) const;
 
   const Target target_;
-  const DataType sum_type_;
+  const DataType accumulator_type_;
   Epilogue epilogue_;
 
  private:
@@ -53,12 +52,12 @@ class ProductStep : public Step {
   ConfigText config_;
   unsigned threads_ = 0, shared_bytes_ = 0;
 
-  std::vector<std::pair<ConfigText, unsigned>> spares_;
+  std::vector<std::pair<ConfigText, unsigned>> precompiled_;
 
-  std::optional<Parts> parts_;
-  bool compiles_sum_ = false;
+  std::optional<SplitK> split_k_;
+  bool precompiles_split_k_ = false;
   int team_ = 1;
-  u32 sum_blocks_ = 0;
+  u32 split_k_blocks_ = 0;
 
   Gpu* gpu_ = nullptr;
   std::vector<Kernel> kernels_;

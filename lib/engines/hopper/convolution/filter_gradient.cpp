@@ -1,4 +1,4 @@
-// See kernels/hopper/convolution/filter_gradient.cuh and filter_sum.cuh.
+// See kernels/hopper/convolution/filter_gradient.cuh and filter_split_k.cuh.
 #include <bit>
 
 #include "engines/hopper/convolution/step.hpp"
@@ -26,15 +26,15 @@ class FilterGradientStep final : public ConvolutionStep {
     unbound_.bundle_filters = windows_.bundle_groups() * args_.filters;
     unbound_.slabs = {windows_.channel_slabs(), Divisor::of(windows_.channel_slabs())};
     for (int axis = 0; axis < kSpatialAxes; ++axis) {
-      unbound_.slabs.sizes[axis] = Divisor::of(windows_.sweep(axis).taps);
-      unbound_.slabs.count *= windows_.sweep(axis).taps;
+      unbound_.slabs.sizes[axis] = Divisor::of(windows_.geometry(axis).taps);
+      unbound_.slabs.count *= windows_.geometry(axis).taps;
     }
 
     const int terms = limited_size("the number of terms", i64(unbound_.slabs.count) * kSlab);
     use_gemm({.name = "convolution/filter_gradient",
               .a_along_depth = false,
               .b_along_depth = false,
-              .shape = {.products = windows_.bundles(),
+              .shape = {.gemms = windows_.bundles(),
                         .rows = unbound_.bundle_filters,
                         .columns = terms,
                         .steps = ceil_div(windows_.pixels(), kSlab),
@@ -42,44 +42,44 @@ class FilterGradientStep final : public ConvolutionStep {
                         .b_rereads = windows_.rereads()},
               .result_rows = unbound_.filters,
               .result_columns = terms,
-              .only_parts = true},
+              .only_partials = true},
              work);
-    plan_sum(work.target);
+    plan_reduction(work.target);
   }
 
  private:
-  void plan_sum(const Target& target) {
-    sum_.parts = gemm_->parts(nullptr);
-    sum_.group_filters = Divisor::of(args_.filters);
-    sum_.bundle_groups = Divisor::of(windows_.bundle_groups());
-    sum_.group_channels = args_.channels;
-    sum_.runs = {args_.channels / run_ * args_.taps(), Divisor::of(args_.channels / run_)};
-    sum_.filter_runs = Divisor::of(sum_.runs.count);
-    sum_.total_runs =
-        limited_size("the number of weights", i64(unbound_.filters) * sum_.runs.count);
+  void plan_reduction(const Target& target) {
+    reduction_.split_k = gemm_->split_k(nullptr);
+    reduction_.group_filters = Divisor::of(args_.filters);
+    reduction_.bundle_groups = Divisor::of(windows_.bundle_groups());
+    reduction_.group_channels = args_.channels;
+    reduction_.runs = {args_.channels / run_ * args_.taps(), Divisor::of(args_.channels / run_)};
+    reduction_.filter_runs = Divisor::of(reduction_.runs.count);
+    reduction_.total_runs =
+        limited_size("the number of weights", i64(unbound_.filters) * reduction_.runs.count);
 
-    sum_.column.lead = run_;
+    reduction_.column.lead = run_;
     i64 pitch = windows_.channel_slabs() * kSlab;
     for (int axis = kSpatialAxes - 1; axis >= 0; --axis) {
       // The terms have their taps in the order of the source, which reverses a flipped filter.
-      const Sweep sweep = problem_.sweep(axis);
+      const AxisGeometry along = problem_.geometry(axis);
       const i64 step = axis == 2 && windows_.folded_pitch() ? windows_.folded_pitch() : pitch;
-      sum_.runs.sizes[axis] = Divisor::of(sweep.taps);
-      sum_.column.origin += sweep.first_tap * step;
-      sum_.column.at[axis] = sweep.tap_step * step;
-      pitch *= windows_.sweep(axis).taps;
+      reduction_.runs.sizes[axis] = Divisor::of(along.taps);
+      reduction_.column.origin += along.first_tap * step;
+      reduction_.column.at[axis] = along.tap_step * step;
+      pitch *= windows_.geometry(axis).taps;
     }
 
-    const int spare_lanes = 1024 * target.multiprocessors / sum_.total_runs;
-    sum_.team = int(
-        std::bit_floor(u32(clamped(spare_lanes, 1, std::min(sum_.parts.count, kMostTeamLanes)))));
+    const int spare_lanes = 1024 * target.multiprocessors / reduction_.total_runs;
+    reduction_.team = int(std::bit_floor(
+        u32(clamped(spare_lanes, 1, std::min(reduction_.split_k.count, kMostTeamLanes)))));
   }
 
   std::optional<KernelSource> last_source() const override {
     const ConfigText config = ConfigText().set("run", run_);
     return KernelSource{
-        "hipdnn_hopper_filter_sum",
-        epilogue_.gpu_text() + config.including("hopper/convolution/filter_sum.cuh")};
+        "hipdnn_hopper_filter_split_k",
+        epilogue_.gpu_text() + config.including("hopper/convolution/filter_split_k.cuh")};
   }
 
   void multiply(const void* source, const void* gradients, const Invocation& invocation,
@@ -89,9 +89,9 @@ class FilterGradientStep final : public ConvolutionStep {
     argument.gradients = gradients_.map(gradients);
     gemm_->launch(argument, invocation, workspace);
 
-    FilterSumLaunch sum = sum_;
+    FilterSplitKLaunch sum = reduction_;
     sum.epilogue = epilogue_.bind(invocation);
-    sum.parts = gemm_->parts(workspace);
+    sum.split_k = gemm_->split_k(workspace);
     const u32 blocks = ceil_div(sum.total_runs, kHelperThreads / sum.team);
     gpu_->launch(kernels_.back(),
                  {.blocks = blocks, .threads = kHelperThreads, .overlaps_previous = true}, sum,
@@ -102,7 +102,7 @@ class FilterGradientStep final : public ConvolutionStep {
   const int run_ = args_.channels % 4 == 0 ? 4 : 1;
   SlabLayout gradients_{};
   FilterGradientLaunch unbound_{};
-  FilterSumLaunch sum_{};
+  FilterSplitKLaunch reduction_{};
 };
 
 }  // namespace

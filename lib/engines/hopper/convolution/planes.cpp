@@ -1,22 +1,22 @@
 // A filter of one tap over channels-first images: see kernels/hopper/convolution/planes.cuh.
 #include <algorithm>
 
-#include "engines/gpu/gemm/step.hpp"
+#include "engines/gpu/convolution/convolution.hpp"
 #include "engines/hopper/convolution/step.hpp"
 
 namespace hipdnn::hopper {
 namespace {
 
 // Null unless each channel's pixels are contiguous, and start on a chunk.
-std::optional<SlabLayout> planes_of(const Images& images, DataType type, bool sums_over_pixels) {
+std::optional<SlabLayout> planes_of(const Images& images, DataType type, bool depth_is_pixels) {
   const std::optional<Images::Axis> plane = images.pixels(false);
   if (!plane || plane->stride != 1 || !images.channels.is_steppable() ||
       !images.batch.is_steppable())
     return std::nullopt;
   const SlabLayout::Axis pixels{plane->size, 1},
       channels{images.channels.size, images.channels.stride};
-  SlabLayout layout = sums_over_pixels ? SlabLayout::of_matrix(type, channels, pixels)
-                                       : SlabLayout::of_matrix(type, pixels, channels);
+  SlabLayout layout = depth_is_pixels ? SlabLayout::of_matrix(type, channels, pixels)
+                                      : SlabLayout::of_matrix(type, pixels, channels);
   layout.axes[2] = {images.batch.size, images.batch.stride};
   return layout;
 }
@@ -32,7 +32,7 @@ std::optional<SlabLayout> matrix_of_weights(const ConvolutionProblem& problem) {
                                     : SlabLayout::of_matrix(type, filters, channels);
 }
 
-// `a` is the other factor, and `b` the source.
+// `a` is the other operand, and `b` the source.
 class PlanesStep final : public StepWithFallback {
  public:
   PlanesStep(const ConvolutionProblem& problem, const SlabLayout& a, const SlabLayout& b,
@@ -53,8 +53,8 @@ class PlanesStep final : public StepWithFallback {
     const ConvolutionArgs& args = problem_.args;
     GemmShape shape = problem_.is_filter_gradient()
                           ? GemmShape{1, args.filters, args.channels, args.batch * image_steps()}
-                          : GemmShape{args.batch, problem_.slid_channels(), args.input_positions(),
-                                      image_steps()};
+                          : GemmShape{args.batch, problem_.result_channels(),
+                                      args.input_positions(), image_steps()};
     shape.batch = GemmShape::Batch::steps;
     shape.workspace_limit = problem_.workspace_budget();
     return shape;
@@ -71,7 +71,7 @@ class PlanesStep final : public StepWithFallback {
             .shape = shape(),
             .epilogue =
                 of_weights ? fusion.over({0}, {1}) : fusion.over({0, 1}, problem_.spatial_axes()),
-            .result_rows = shape().products * shape().rows,
+            .result_rows = shape().gemms * shape().rows,
             .result_columns = shape().columns};
   }
 
@@ -99,11 +99,9 @@ class PlanesStep final : public StepWithFallback {
 
 std::unique_ptr<Step> try_planes(const ConvolutionProblem& problem, const Work& work) {
   const ConvolutionArgs& args = problem.args;
-  const auto keeps_pixels = [](const ConvolutionAxis& axis) {
-    return axis.filter == 1 && axis.stride == 1 && axis.input == axis.output;
-  };
   const bool of_weights = problem.is_filter_gradient();
-  if (args.groups > 1 || !std::ranges::all_of(args.axis, keeps_pixels)) return nullptr;
+  if (args.groups > 1 || !std::ranges::all_of(args.axis, &ConvolutionAxis::is_pointwise))
+    return nullptr;
   if (!of_weights && !gpu::is_innermost(*work.fusion, problem.spatial_axes())) return nullptr;
 
   const DataType type = problem.source(args).type;

@@ -13,8 +13,8 @@ class SlidingStep final : public ConvolutionStep {
   SlidingStep(const ConvolutionProblem& problem, const Work& work)
       : ConvolutionStep(problem, work) {
     unbound_.channel_slabs = Divisor::of(windows_.channel_slabs());
-    unbound_.filters = args_.groups * problem_.slid_channels();
-    unbound_.bundle_filters = windows_.bundle_groups() * problem_.slid_channels();
+    unbound_.filters = args_.groups * problem_.result_channels();
+    unbound_.bundle_filters = windows_.bundle_groups() * problem_.result_channels();
     plan_weights();
     describe_operands();
 
@@ -29,7 +29,7 @@ class SlidingStep final : public ConvolutionStep {
                      .epilogue = work.fusion->over(problem_.spatial_axes({0}), {1}),
                      .result_rows = args_.batch * unbound_.result_row.lead,
                      .result_columns = unbound_.filters};
-    gemm.config.set("has_phases", shape.products > windows_.bundles());
+    gemm.config.set("has_phases", shape.gemms > windows_.bundles());
     gemm.config.set("mixes_groups", windows_.mixes_groups());
     use_gemm(std::move(gemm), work);
   }
@@ -63,7 +63,7 @@ class SlidingStep final : public ConvolutionStep {
                         .filter_stride = other_.batch.stride,
                         .tap_stride = weights_.axes[2].stride,
                         .channel_stride = other_.channels.stride,
-                        .group_filters = Divisor::of(problem_.slid_channels()),
+                        .group_filters = Divisor::of(problem_.result_channels()),
                         .group_channels = problem_.source_channels()};
     for (int axis = 0; axis < kSpatialAxes; ++axis) {
       unbound_.grouped.pixel.at[axis] = source.space[axis].stride;
@@ -71,7 +71,7 @@ class SlidingStep final : public ConvolutionStep {
     }
   }
 
-  // The copy can be read in whole slabs, which is quicker than having TMA fill them.
+  // The copy is padded to whole slabs, which is quicker than TMA's own zero fill.
   void stage_weights(i64 group_stride, int width, int depth) {
     const int folded_pitch = windows_.folded_pitch();
     StagedForm form{.pitch = folded_pitch != 0 ? folded_pitch : depth,
@@ -80,7 +80,7 @@ class SlidingStep final : public ConvolutionStep {
                     .group_stride = group_stride,
                     .blank_images = width - unbound_.bundle_filters};
     if (folded_pitch != 0) {  // a folded row has its taps in the order of the source
-      const Sweep row = problem_.sweep(2);
+      const AxisGeometry row = problem_.geometry(2);
       form.columns = round_up(ceil_div(depth, folded_pitch), kSlab / std::gcd(folded_pitch, kSlab));
       form.origin = row.first_tap * other_.space[2].stride;
       other_.space[2] = {row.taps, other_.space[2].stride * row.tap_step};
@@ -96,23 +96,23 @@ class SlidingStep final : public ConvolutionStep {
       const int phases = problem_.phases(axis);
       int most_taps = 1;
       for (int number = 0; number < phases; ++number) {
-        const Sweep sweep = windows_.sweep(axis, number);
+        const AxisGeometry along = windows_.geometry(axis, number);
         unbound_.phases[axis][number] = {
-            .positions = sweep.positions,
-            .first_row = sweep.first * row_pitch,
-            .taps = sweep.taps,
-            .tap_divisor = Divisor::of(std::max(sweep.taps, 1)),
-            .offset = sweep.origin - windows_.lower(axis),
-            .first_tap = sweep.first_tap * tap_pitch,
-            .tap_step = sweep.taps > 1 ? sweep.tap_step * tap_pitch : 0};
-        most_taps = std::max(most_taps, sweep.taps);
+            .positions = along.positions,
+            .first_row = along.first * row_pitch,
+            .taps = along.taps,
+            .tap_divisor = Divisor::of(std::max(along.taps, 1)),
+            .offset = along.origin - windows_.lower(axis),
+            .first_tap = along.first_tap * tap_pitch,
+            .tap_step = along.taps > 1 ? along.tap_step * tap_pitch : 0};
+        most_taps = std::max(most_taps, along.taps);
       }
       unbound_.phase_counts[axis] = Divisor::of(phases);
-      unbound_.result_row.at[axis] = i64(windows_.sweep(axis).step) * row_pitch;
-      row_pitch *= problem_.slid_positions(axis);
+      unbound_.result_row.at[axis] = i64(windows_.geometry(axis).step) * row_pitch;
+      row_pitch *= problem_.result_positions(axis);
       tap_pitch *= other_.space[axis].size;
 
-      shape.products *= phases;
+      shape.gemms *= phases;
       shape.steps *= most_taps;
       shape.fill *= std::min(1.0, double(other_.space[axis].size) / (phases * most_taps));
     }

@@ -43,7 +43,7 @@ Images weights_of(const ConvolutionArgs& args) {
   return weights;
 }
 
-Images Staging::add(int factor, const Images& source, StagedForm form) {
+Images Staging::add(int operand, const Images& source, StagedForm form) {
   const int channels = source.channels.size * form.bundle_groups;
   if (form.pitch == 0) form.pitch = round_up(channels, kChunk);
   const int images = limited_size(
@@ -52,7 +52,7 @@ Images Staging::add(int factor, const Images& source, StagedForm form) {
 
   Images staged{{images}, {channels, 1}, source.space, bytes_};
   if (form.columns != 0) staged.space[2].size = form.columns;
-  StagingCopy& copy = unbound_.copies[factor];
+  StagingCopy& copy = unbound_.copies[operand];
   copy.strides = {.origin = form.origin, .lead = source.batch.stride};
   int pixels = 1;
   for (int axis = kSpatialAxes - 1; axis >= 0; --axis) {
@@ -85,8 +85,8 @@ Images Staging::add(int factor, const Images& source, StagedForm form) {
       limited_size("the blocks of a copy",
                    ceil_div<i64>(copy.pixels.count, block_pixels) * copy.piece_tiles.value);
 
-  offsets_[factor] = bytes_;
-  bytes_ += ceil_div<size_t>(sizeof(u16) * images * staged.batch.stride, 256) * 256;
+  offsets_[operand] = bytes_;
+  bytes_ += aligned_up(sizeof(u16) * images * staged.batch.stride);
   return staged;
 }
 
@@ -94,14 +94,14 @@ KernelSource Staging::source() {
   return {"hipdnn_hopper_staging", "#include \"hopper/convolution/staging.cuh\"\n"};
 }
 
-void Staging::run(Gpu& gpu, Kernel kernel, std::array<const void*, 2> factors,
+void Staging::run(Gpu& gpu, Kernel kernel, std::array<const void*, 2> operands,
                   const Invocation& invocation) const {
   StagingLaunch argument = unbound_;
   u32 blocks = 0;
-  for (int factor = 0; factor < 2; ++factor) {
-    StagingCopy& copy = argument.copies[factor];
-    copy.from = static_cast<const u16*>(factors[factor]);
-    copy.to = reinterpret_cast<u16*>(invocation.workspace + offsets_[factor]);
+  for (int operand = 0; operand < 2; ++operand) {
+    StagingCopy& copy = argument.copies[operand];
+    copy.from = static_cast<const u16*>(operands[operand]);
+    copy.to = reinterpret_cast<u16*>(invocation.workspace + offsets_[operand]);
     blocks += copy.blocks;
   }
   gpu.launch(kernel, {blocks, kHelperThreads}, argument, invocation.stream);

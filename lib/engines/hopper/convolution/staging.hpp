@@ -1,4 +1,5 @@
-// Puts a convolution's factors where TMA can read them: see kernels/hopper/convolution/staging.cuh.
+// Puts a convolution's operands where TMA can read them: see
+// kernels/hopper/convolution/staging.cuh.
 #pragma once
 
 #include <array>
@@ -12,7 +13,7 @@ namespace hipdnn::hopper {
 // TMA's strides are multiples of so many 16-bit elements.
 constexpr int kChunk = 8;
 
-// A factor of 16-bit elements. Weights are an image for each filter.
+// An operand of 16-bit elements. Weights are an image for each filter.
 struct Images {
   struct Axis {
     int size;
@@ -55,17 +56,17 @@ struct StagedForm {
   int blank_images = 0;  // that follow
 };
 
-// At most one copy of each of the two factors, in one launch. They lie at the workspace's start.
+// At most one copy of each of the two operands, in one launch. They lie at the workspace's start.
 class Staging {
  public:
-  // The copy of factor 0 or 1.
-  Images add(int factor, const Images& source, StagedForm form = {});
+  // The copy of operand 0 or 1.
+  Images add(int operand, const Images& source, StagedForm form = {});
 
   size_t workspace_size() const { return bytes_; }
   bool is_needed() const { return bytes_ > 0; }
   static KernelSource source();
 
-  void run(Gpu& gpu, Kernel kernel, std::array<const void*, 2> factors,
+  void run(Gpu& gpu, Kernel kernel, std::array<const void*, 2> operands,
            const Invocation& invocation) const;
 
  private:

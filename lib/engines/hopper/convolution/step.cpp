@@ -51,10 +51,10 @@ std::unique_ptr<Step> plan_convolution(const Work& work) {
   const ConvolutionProblem problem(work);
   const DataType type = problem.source(problem.args).type;
   if ((type != DataType::HALF && type != DataType::BFLOAT16) ||
-      problem.other(problem.args).type != type || problem.sum_type != DataType::FLOAT)
-    unsupported("the factors must both be HALF or both BFLOAT16, with FLOAT sums");
+      problem.other(problem.args).type != type || problem.accumulator_type != DataType::FLOAT)
+    unsupported("the operands must both be HALF or both BFLOAT16, with FLOAT accumulators");
   if (gpu::is_depthwise(problem.args))
-    unsupported("a depthwise convolution has no product for the matrix units");
+    unsupported("a depthwise convolution has no GEMM for the tensor cores");
   if (std::unique_ptr<Step> step = try_planes(problem, work)) return step;
   return (problem.is_filter_gradient() ? plan_filter_gradient : plan_sliding)(problem, work);
 }

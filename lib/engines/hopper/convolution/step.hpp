@@ -1,4 +1,14 @@
-// What the Hopper steps of convolution share: perhaps a staging kernel, and then the main loop.
+// Convolution and both gradients on Hopper's GEMM main loop, for HALF and BFLOAT16. TMA gathers
+// each tap's windows in its im2col mode.
+//
+//   sliding.cpp          The forward pass, and all phases of the data gradient in one launch.
+//   filter_gradient.cpp  The filter gradient, with split-K over the pixels.
+//   planes.cpp           One tap over channels-first images: a GEMM for each image, with no copy.
+//   staging.hpp          First copies other channels-first operands, and those with odd strides.
+//   windows.hpp          Few channels, and narrow groups.
+//
+// The portable kernels take depthwise convolution, geometries beyond TMA's limits (windows.cpp),
+// copies that exceed the workspace's budget, and pointers that are not aligned to 16 bytes.
 #pragma once
 
 #include <optional>
@@ -13,8 +23,8 @@ class ConvolutionStep : public StepWithFallback {
  protected:
   ConvolutionStep(const ConvolutionProblem& problem, const Work& work);
 
-  // Call it once both factors are staged. It fills in the types, the axes and the workspace's
-  // limit, and throws unsupported() if the copies and the parts exceed that.
+  // Call it once both operands are staged. It fills in the types, the axes and the workspace's
+  // limit, and throws unsupported() if the copies and the partial sums exceed that.
   void use_gemm(GemmProblem gemm, const Work& work);
 
   // The kernel that follows the main loop, if there is one. It is the last of kernels_.
@@ -28,7 +38,7 @@ class ConvolutionStep : public StepWithFallback {
   const DataType type_ = problem_.source(args_).type;
   Staging staging_;
   const Windows windows_{problem_, staging_};
-  Images other_{};  // staged as factor 1
+  Images other_{};  // staged as operand 1
   std::optional<Gemm> gemm_;
 
   Gpu* gpu_ = nullptr;

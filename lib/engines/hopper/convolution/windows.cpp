@@ -13,19 +13,21 @@ namespace {
 
 using gpu::Divisor;
 
-// What an im2col map holds, by its number of spatial axes: its corners lie within half of this from
-// the image's, and a tap less than this far into a window.
+// The limits of a TMA im2col map, by its number of spatial axes. Its corners must lie within half
+// of this from the image's, and a tap less than this far into a window.
 constexpr int kReach[] = {0, 65535, 255, 31};
 
-// The number that loads the fewest slabs. Each bundle must start on a chunk of x and of y.
+// The number of groups that loads the fewest slabs. Each bundle must start on a chunk of x and of
+// y.
 int groups_in_a_bundle(const ConvolutionProblem& problem) {
   const int groups = problem.args.groups;
   int best = 0;
   double least = INFINITY;
   for (int joined = 1; joined <= std::min(groups, kSlab); ++joined) {
-    const int depth = joined * problem.source_channels(), width = joined * problem.slid_channels();
+    const int depth = joined * problem.source_channels(),
+              width = joined * problem.result_channels();
     const bool is_aligned = depth % kChunk == 0 && width % kChunk == 0 &&
-                            groups * problem.slid_channels() % kChunk == 0;
+                            groups * problem.result_channels() % kChunk == 0;
     if (joined < groups && !is_aligned) continue;
     const double slabs = double(ceil_div(groups, joined)) * ceil_div(depth, kSlab) *
                          (ceil_div(width, kSlab) + ceil_div(width, 4 * kSlab));
@@ -37,21 +39,21 @@ int groups_in_a_bundle(const ConvolutionProblem& problem) {
   return best;
 }
 
-// A single tap that meets no padding sees an image of only the positions that it visits. So a copy
-// can leave out the others.
+// Whether the filter is one tap that meets no padding. The source can then be read as a smaller
+// image, of only the positions that the tap visits.
 bool only_samples(const ConvolutionProblem& problem, int axis) {
-  const Sweep sweep = problem.sweep(axis);
-  return !problem.is_data_gradient() && sweep.taps == 1 && sweep.origin == 0 &&
-         sweep.contains(sweep.source(sweep.positions - 1, 0));
+  const AxisGeometry along = problem.geometry(axis);
+  return !problem.is_data_gradient() && along.taps == 1 && along.origin == 0 &&
+         along.contains(along.source(along.positions - 1, 0));
 }
 
 // The copy's rows, and the windows in them, must start on chunks.
 int pitch_if_folded(const ConvolutionProblem& problem) {
-  return round_up(problem.source_channels(), problem.sweep(2).stride % 2 == 0 ? 4 : kChunk);
+  return round_up(problem.source_channels(), problem.geometry(2).stride % 2 == 0 ? 4 : kChunk);
 }
 
 bool is_worth_folding(const ConvolutionProblem& problem, const Images& source) {
-  const Sweep row = problem.sweep(2);
+  const AxisGeometry row = problem.geometry(2);
   if (problem.args.groups > 1 || problem.phases(2) > 1 || row.dilation != 1) return false;
   const i64 pitch = pitch_if_folded(problem);
   if (row.taps == 1 || row.taps * pitch > kMaxConvolutionSize) return false;
@@ -60,9 +62,9 @@ bool is_worth_folding(const ConvolutionProblem& problem, const Images& source) {
   if (!source.is_readable()) return saved_in_a_row > 0;
 
   // On an H100 one step of one pixel takes at least as long as copying four elements.
-  double saved = 4.0 * saved_in_a_row * ceil_div(problem.slid_channels(), kSlab) / row.stride;
+  double saved = 4.0 * saved_in_a_row * ceil_div(problem.result_channels(), kSlab) / row.stride;
   for (const int axis : {0, 1}) saved *= problem.args.axis[axis].filter;
-  for (const int axis : {0, 1}) saved /= problem.sweep(axis).stride;
+  for (const int axis : {0, 1}) saved /= problem.geometry(axis).stride;
   return saved > pitch;
 }
 
@@ -74,7 +76,7 @@ Windows::Windows(const ConvolutionProblem& problem, Staging& staging)
       images_(images_of(problem.args, problem.is_data_gradient())) {
   unbound_.bundle_channels = bundle_groups_ * problem.source_channels();
   for (int axis = 0; axis < kSpatialAxes; ++axis) {
-    const Sweep given = problem.sweep(axis);
+    const AxisGeometry given = problem.geometry(axis);
     if (only_samples(problem, axis))
       images_.space[axis] = {given.positions, given.stride * images_.space[axis].stride};
   }
@@ -89,7 +91,7 @@ Windows::Windows(const ConvolutionProblem& problem, Staging& staging)
 }
 
 void Windows::fold(Staging& staging) {
-  const Sweep row = problem_.sweep(2);
+  const AxisGeometry row = problem_.geometry(2);
   folded_pitch_ = pitch_if_folded(problem_);
   const int columns = round_up((row.positions - 1) * row.stride + row.taps, 2);
   images_ = staging.add(0, images_,
@@ -98,8 +100,8 @@ void Windows::fold(Staging& staging) {
   images_.space[2] = {row.positions, i64(row.stride) * folded_pitch_};
 }
 
-Sweep Windows::sweep(int axis, int phase) const {
-  const Sweep given = problem_.sweep(axis, phase);
+AxisGeometry Windows::geometry(int axis, int phase) const {
+  const AxisGeometry given = problem_.geometry(axis, phase);
   const bool is_folded = folded_pitch_ != 0 && axis == 2;
   if (!is_folded && !only_samples(problem_, axis)) return given;
   return {given.positions, given.first, given.step, 1, 0, 1, 0, 1, 1, given.positions};
@@ -107,14 +109,15 @@ Sweep Windows::sweep(int axis, int phase) const {
 
 void Windows::plan_walk(int axis) {
   // No phase has more positions than the first.
-  const int positions = sweep(axis).positions, stride = positions > 1 ? sweep(axis).stride : 1;
+  const int positions = geometry(axis).positions,
+            stride = positions > 1 ? geometry(axis).stride : 1;
   if (stride > kMostStride) unsupported("a stride is more than ", kMostStride);
   if (problem_.phases(axis) > kMostPhases) unsupported("a stride is more than ", kMostPhases);
 
   int lower = INT_MAX, last = INT_MIN;
   unbound_.dilation[axis] = 1;
   for (int phase = 0; phase < problem_.phases(axis); ++phase) {
-    const Sweep each = sweep(axis, phase);
+    const AxisGeometry each = geometry(axis, phase);
     if (each.taps == 0) continue;
     lower = std::min(lower, each.origin);
     last = std::max(last, each.source(0, each.taps - 1));
@@ -142,7 +145,7 @@ void Windows::plan_walk(int axis) {
 
 double Windows::rereads() const {
   double count = double(problem_.args.taps());
-  for (int axis = 0; axis < kSpatialAxes; ++axis) count /= problem_.sweep(axis).stride;
+  for (int axis = 0; axis < kSpatialAxes; ++axis) count /= problem_.geometry(axis).stride;
   return std::max(1.0, count);
 }
 

@@ -2,6 +2,7 @@
 // most of a slab empty are widened in one of two ways:
 //
 //   bundles  Narrow groups are joined, as one group whose weights are zeros between its members.
+//            correct() in convolution.cuh keeps a NaN or an infinity inside its own group.
 //   folding  A row of the filter over few channels is one tap over many. The source is copied with
 //            the padding of its rows written out, and its windows are read as overlapping pixels.
 #pragma once
@@ -13,8 +14,8 @@ namespace hipdnn::hopper {
 
 class Windows {
  public:
-  // Adds the source to `staging`, as factor 0, if it needs a copy. Throws unsupported() for a
-  // geometry that the copy engine cannot walk.
+  // Adds the source to `staging`, as operand 0, if it needs a copy. Throws unsupported() for a
+  // geometry that TMA cannot walk.
   Windows(const ConvolutionProblem& problem, Staging& staging);
 
   int bundle_groups() const { return bundle_groups_; }
@@ -32,7 +33,7 @@ class Windows {
   int bundle_channels() const { return unbound_.bundle_channels; }
   int channel_slabs() const { return ceil_div(bundle_channels(), kSlab); }
   int pixels() const { return unbound_.pixels.count; }
-  Sweep sweep(int axis, int phase = 0) const;
+  AxisGeometry geometry(int axis, int phase = 0) const;
   int lower(int axis) const { return unbound_.lower[axis]; }
   // How often the windows of all phases hold each pixel of the source.
   double rereads() const;

@@ -16,37 +16,37 @@ using gpu::Divisor;
 
 GemmProblem checked(GemmProblem problem) {
   GemmShape& shape = problem.shape;
-  const double most_tiles = double(shape.products) * (shape.rows / kSlab + shape.row_groups + 2) *
+  const double most_tiles = double(shape.gemms) * (shape.rows / kSlab + shape.row_groups + 2) *
                             (shape.columns / kSlab + 2);
   if (problem.result_rows > INT_MAX || most_tiles > INT_MAX || shape.row_groups > 1 << 20)
     unsupported("the result has too many rows, tiles or groups");
-  // Parts are stored in pairs of columns.
+  // Partial sums are stored in pairs of columns.
   if (shape.columns % 2 != 0 && shape.columns != problem.result_columns) shape.may_split = false;
-  const i64 part_bytes =
-      gpu::Parts{.rows = problem.result_rows, .columns = problem.result_columns}.offset(1, 0, 0) *
+  const i64 split_bytes =
+      gpu::SplitK{.rows = problem.result_rows, .columns = problem.result_columns}.offset(1, 0, 0) *
       sizeof(float);
-  shape.most_parts =
-      shape.may_split ? int(clamped<i64>(shape.workspace_limit / part_bytes, 1, shape.steps)) : 1;
+  shape.most_splits =
+      shape.may_split ? int(clamped<i64>(shape.workspace_limit / split_bytes, 1, shape.steps)) : 1;
   return problem;
 }
 
 TileOrder order_of(const GemmShape& shape, const GemmChoices& choices, const Target& target) {
-  const int cluster_m = choices.tile().block_m * (choices.sharing == Sharing::b ? 2 : 1);
-  const int cluster_n = choices.tile().block_n * (choices.sharing == Sharing::a ? 2 : 1);
+  const int cluster_m = choices.tile().block_m * (choices.multicast == Multicast::b ? 2 : 1);
+  const int cluster_n = choices.tile().block_n * (choices.multicast == Multicast::a ? 2 : 1);
   const int rows = shape.row_tiles(cluster_m), columns = ceil_div(shape.columns, cluster_n);
   // The tiles that run together read least if they form a square.
   const double area =
       double(target.multiprocessors) * choices.tile().block_m * choices.tile().block_n;
   const int band = clamped(int(std::sqrt(area) / cluster_m + 0.5), 1, rows);
   const int bands = ceil_div(rows, band);
-  return {.total = u32(shape.products * choices.parts * rows * columns),
-          .product_tiles = Divisor::of(rows * columns),
-          .parts = Divisor::of(choices.parts),
+  return {.total = u32(shape.gemms * choices.splits * rows * columns),
+          .gemm_tiles = Divisor::of(rows * columns),
+          .splits = Divisor::of(choices.splits),
           .band_tiles = Divisor::of(band * columns),
           .band_rows = Divisor::of(band),
           .last_band_rows = Divisor::of(rows - (bands - 1) * band),
           .last_band = u32(bands - 1),
-          .sharing = choices.sharing};
+          .multicast = choices.multicast};
 }
 
 }  // namespace
@@ -100,17 +100,17 @@ Gemm::Gemm(GemmProblem problem, const Work& work, Choices& choices)
               ResultAccess(problem_.epilogue, problem_.shape.columns)},
       choices_(choose_tiles(problem_.shape, format_, target_, work.knobs, choices)) {
   const GemmShape& shape = problem_.shape;
-  unbound_.parts = {.count = choices_.parts,
-                    .depth = ceil_div(shape.steps, choices_.parts),
-                    .rows = problem_.result_rows,
-                    .columns = problem_.result_columns};
+  unbound_.split_k = {.count = choices_.splits,
+                      .depth = ceil_div(shape.steps, choices_.splits),
+                      .rows = problem_.result_rows,
+                      .columns = problem_.result_columns};
   unbound_.order = order_of(shape, choices_, target_);
 
-  // Weights that pass through L2 once are evicted first. That spares what else it holds, and gains
-  // 10% on an H200, but would cost those small enough to stay there their place.
+  // Weights that are read once are evicted from L2 first, which gains 10% on an H200. Weights small
+  // enough to stay in L2 get no such hint.
   const auto is_streamed = [&](int size) {
     const double bytes = double(size) * shape.steps * kStepBytes;
-    return shape.products == 1 && bytes > 0.5 * target_.l2_bytes && bytes < 4.0 * target_.l2_bytes;
+    return shape.gemms == 1 && bytes > 0.5 * target_.l2_bytes && bytes < 4.0 * target_.l2_bytes;
   };
   using enum GemmShape::Batch;
   unbound_.reads_a_once =
@@ -119,21 +119,21 @@ Gemm::Gemm(GemmProblem problem, const Work& work, Choices& choices)
 }
 
 size_t Gemm::workspace_size() const {
-  const bool has_parts = choices_.parts > 1 || problem_.only_parts;
-  return has_parts ? unbound_.parts.offset(choices_.parts, 0, 0) * sizeof(float) : 0;
+  const bool has_partials = choices_.splits > 1 || problem_.only_partials;
+  return has_partials ? unbound_.split_k.offset(choices_.splits, 0, 0) * sizeof(float) : 0;
 }
 
-gpu::Parts Gemm::parts(std::byte* workspace) const {
-  gpu::Parts parts = unbound_.parts;
-  if (workspace_size() > 0) parts.sums = workspace;
-  return parts;
+gpu::SplitK Gemm::split_k(std::byte* workspace) const {
+  gpu::SplitK split_k = unbound_.split_k;
+  if (workspace_size() > 0) split_k.partials = workspace;
+  return split_k;
 }
 
 std::vector<KernelSource> Gemm::sources() const {
   std::vector<KernelSource> sources;
   for (const GemmTile& tile : choices_.tiles) sources.push_back(source_of(tile));
-  if (sums_parts()) {
-    const ConfigText config = ConfigText().set("sum_type", DataType::FLOAT);
+  if (reduces_splits()) {
+    const ConfigText config = ConfigText().set("accumulator_type", DataType::FLOAT);
     sources.push_back(
         {"split_k", problem_.epilogue.gpu_text() + config.including("gpu/gemm/split_k.h")});
   }
@@ -156,9 +156,10 @@ KernelSource Gemm::source_of(const GemmTile& tile) const {
   config.set("contiguous", results.contiguous).set("only_stores", results.only_stores);
   config.set("lanes_take_columns", results.lanes_take_columns);
   config.set("read_bytes", results.read_bytes).set("row_vectors", results.row_vectors);
-  config.set("runs_at_once", tile.runs_at_once(format_)).set("only_parts", problem_.only_parts);
+  config.set("runs_at_once", tile.runs_at_once(format_))
+      .set("only_partials", problem_.only_partials);
   return {"hipdnn_hopper_" + problem_.name.substr(problem_.name.rfind('/') + 1),
-          (problem_.only_parts ? "" : problem_.epilogue.gpu_text()) +
+          (problem_.only_partials ? "" : problem_.epilogue.gpu_text()) +
               wgmma_text(operand_type, {tile.block_n}, problem_.b_type) +
               config.including("hopper/" + problem_.name + ".cuh"),
           unsigned(target_.shared_bytes)};
@@ -181,9 +182,9 @@ void Gemm::launch(GemmLaunch& argument, size_t bytes, const Invocation& invocati
                   std::byte* workspace) const {
   argument = unbound_;
   argument.epilogue = problem_.epilogue.bind(invocation);
-  argument.parts = parts(workspace);
-  if (problem_.clears_result) sum_parts(argument, 0, invocation.stream);
-  const u32 cluster = choices_.sharing == Sharing::none ? 1 : 2;
+  argument.split_k = split_k(workspace);
+  if (problem_.clears_result) reduce_splits(argument, 0, invocation.stream);
+  const u32 cluster = choices_.multicast == Multicast::none ? 1 : 2;
   gpu_->launch(
       kernels_[choices_.chosen],
       {.blocks = cluster * std::min(argument.order.total, target_.multiprocessors / cluster),
@@ -192,16 +193,16 @@ void Gemm::launch(GemmLaunch& argument, size_t bytes, const Invocation& invocati
        .cluster = cluster,
        .overlaps_previous = true},
       &argument, bytes, invocation.stream);
-  if (choices_.parts > 1 && !problem_.only_parts)
-    sum_parts(argument, choices_.parts, invocation.stream);
+  if (choices_.splits > 1 && !problem_.only_partials)
+    reduce_splits(argument, choices_.splits, invocation.stream);
 }
 
-// The sum of no parts is zeros.
-void Gemm::sum_parts(const GemmLaunch& argument, int parts, Stream stream) const {
-  gpu::SumPartsLaunch sum{{argument.epilogue, argument.parts}};
-  sum.parts.count = parts;
-  sum.team = int(std::bit_floor(u32(clamped(parts / 8, 1, 32))));
-  const i64 runs = sum.parts.rows * sum.parts.row_runs();
+// With no splits, it writes zeros.
+void Gemm::reduce_splits(const GemmLaunch& argument, int splits, Stream stream) const {
+  gpu::SplitKLaunch sum{{argument.epilogue, argument.split_k}};
+  sum.split_k.count = splits;
+  sum.team = int(std::bit_floor(u32(clamped(splits / 8, 1, 32))));
+  const i64 runs = sum.split_k.rows * sum.split_k.row_runs();
   gpu_->launch(kernels_.back(),
                {.blocks = unsigned(ceil_div<i64>(runs, gpu::kDirectThreads / sum.team)),
                 .threads = gpu::kDirectThreads,

@@ -10,7 +10,7 @@
 
 namespace hipdnn::hopper {
 
-// The terms of the sum in one step.
+// The depth of one K step, in elements.
 inline int step_depth(DataType type) { return kStepBytes * 8 / bits_of(type); }
 
 inline bool is_wgmma_fp8(DataType type) {
@@ -25,7 +25,7 @@ struct SlabLayout {
   };
 
   // A matrix for load_matrix_slab(), whose slabs lie along its depth if that axis is contiguous.
-  // Its type may be narrower than that of the products.
+  // Its type may be narrower than the one that wgmma reads.
   static SlabLayout of_matrix(DataType type, Axis outer, Axis depth,
                               DataType operand_type = DataType::HALF);
 
@@ -49,15 +49,15 @@ struct GemmProblem {
   Epilogue epilogue;
   i64 result_rows;             // of the epilogue
   int result_columns;          // likewise
-  bool only_parts = false;     // the caller finishes from parts(), and gives no epilogue
-  bool clears_result = false;  // first, since the products may leave rows out
+  bool only_partials = false;  // the caller reduces split_k(), and gives no epilogue
+  bool clears_result = false;  // first, since the GEMMs may leave rows out
 
   int a_scales = 0, b_scales = 0;  // for each step: see consumer.cuh
   bool a_scale_fits = false;       // b's type holds each of them exactly
   int b_scale_columns = 1;         // that share one
 };
 
-// One launch of the main loop, and of the kernel that adds its parts if the sum is split.
+// One launch of the main loop, and of the split-K kernel if the depth is split.
 class Gemm {
  public:
   // Throws unsupported() for sizes past 2^31.
@@ -68,12 +68,12 @@ class Gemm {
 
   size_t workspace_size() const;
   std::vector<KernelSource> sources() const;
-  size_t kernel_count() const { return choices_.tiles.size() + sums_parts(); }
+  size_t kernel_count() const { return choices_.tiles.size() + reduces_splits(); }
   // Takes the first kernel_count() of `kernels`.
   void load(Gpu& gpu, std::span<const Kernel> kernels);
 
-  // The sums that launch() leaves in this workspace.
-  gpu::Parts parts(std::byte* workspace) const;
+  // The partial sums that launch() leaves in this workspace.
+  gpu::SplitK split_k(std::byte* workspace) const;
 
   // Whether the epilogue's pointers are aligned as the kernel was compiled to expect.
   bool accepts(const Invocation& invocation) const;
@@ -88,10 +88,10 @@ class Gemm {
   void launch(GemmLaunch& argument, size_t bytes, const Invocation& invocation,
               std::byte* workspace) const;
   KernelSource source_of(const GemmTile& tile) const;
-  bool sums_parts() const {
-    return (problem_.shape.may_split && !problem_.only_parts) || problem_.clears_result;
+  bool reduces_splits() const {
+    return (problem_.shape.may_split && !problem_.only_partials) || problem_.clears_result;
   }
-  void sum_parts(const GemmLaunch& argument, int parts, Stream stream) const;
+  void reduce_splits(const GemmLaunch& argument, int splits, Stream stream) const;
 
   const GemmProblem problem_;
   const Target target_;

@@ -1,4 +1,15 @@
-// Plans and launches kernels/hopper/gemm/matmul.cuh.
+// Plans and launches kernels/hopper/gemm/matmul.cuh. Method decides how each operand is read:
+//
+//   HALF or BFLOAT16         In place, transposed or batched in any way.
+//   FP8 on both sides        By an FP8 wgmma. One that is not contiguous along the depth is first
+//                            transposed into the workspace. Block scales apply to the accumulators,
+//                            if each block is a multiple of 128 deep and the values stay FLOAT.
+//   4 or 8 bits beside 16    Widened and scaled in registers, on its way to wgmma.
+//   Other scaled operands    Dequantized into the workspace: a second one, FP6, or blocks that are
+//                            not a multiple of 16 deep.
+//   Strides TMA cannot use   Copied into the workspace, if the GEMM is large.
+//
+// The portable kernels take all else, and pointers that are not aligned to 16 bytes.
 #include <numeric>
 
 #include "engines/gpu/gemm/scaled_matmul.hpp"
@@ -13,18 +24,18 @@ namespace {
 using gpu::ScaledMatmul;
 using Scale = ScaledMatmul::Scale;
 
-// The terms that one wgmma of a 16-bit type sums.
+// The depth of one wgmma on a 16-bit type.
 constexpr int kInstructionDepth = 16;
 
-// Whether FP8 products, scaled after each step, give what the graph asks for.
-bool can_scale_sums(const Operand& factor, const Scale& scale) {
-  if (!is_wgmma_fp8(factor.type)) return false;
+// Whether an FP8 wgmma, scaled after each K step, gives what the graph asks for.
+bool can_scale_accumulators(const Operand& operand, const Scale& scale) {
+  if (!is_wgmma_fp8(operand.type)) return false;
   return !scale.tensor.present() ||
-         (!scale.rounds && scale.depth_block % step_depth(factor.type) == 0);
+         (!scale.rounds && scale.depth_block % step_depth(operand.type) == 0);
 }
 
-bool can_widen_in_registers(const Operand& factor, const Scale& scale) {
-  return (bits_of(factor.type) == 4 || bits_of(factor.type) == 8) &&
+bool can_widen_in_registers(const Operand& operand, const Scale& scale) {
+  return (bits_of(operand.type) == 4 || bits_of(operand.type) == 8) &&
          (!scale.tensor.present() || scale.depth_block % kInstructionDepth == 0);
 }
 
@@ -34,47 +45,48 @@ bool fits(DataType other, DataType type) {
          (bits_of(other) <= 8 && (other != DataType::FP8_E8M0 || type == DataType::BFLOAT16));
 }
 
-// The 16-bit type that holds the values of both factors exactly.
+// The 16-bit type that holds the values of both operands exactly.
 DataType shared_type(const ScaledMatmul& problem) {
   const DataType a = problem.a_scale.value_type, b = problem.b_scale.value_type;
   for (const DataType type : {a, b}) {
     if (bits_of(type) == 16 && fits(a, type) && fits(b, type)) return type;
   }
   unsupported(
-      "the factors must both be FP8_E4M3 or FP8_E5M2, or one must be HALF or BFLOAT16 and "
+      "the operands must both be FP8_E4M3 or FP8_E5M2, or one must be HALF or BFLOAT16 and "
       "the other fit that type");
 }
 
-// Which way round the kernel has the product, and what it does with each factor.
+// Whether the kernel computes c or its transpose, and how it reads each operand.
 struct Method : ScaledMatmul {
   Method(const ScaledMatmul& problem, const Work& work) : ScaledMatmul(problem) {
-    if (sum_type != DataType::FLOAT) unsupported("the sums must be FLOAT");
-    in_fp8 = can_scale_sums(a, a_scale) && can_scale_sums(b, b_scale);
+    if (accumulator_type != DataType::FLOAT) unsupported("the accumulators must be FLOAT");
+    in_fp8 = can_scale_accumulators(a, a_scale) && can_scale_accumulators(b, b_scale);
     operand_type = in_fp8 ? a.type : shared_type(*this);
 
-    // Only the kernel's a can pass through registers, and b is the likelier to be the weights.
-    // Otherwise the result's innermost axis becomes the columns, along which it is stored.
+    // wgmma takes only its a from registers, so an operand that is widened must become a. The
+    // graph's b goes first, since it is more likely the weights. With nothing to widen, the
+    // result's innermost axis becomes the columns.
     const bool widens_b = !in_fp8 && can_widen_in_registers(b, b_scale);
     widens_a = widens_b || (!in_fp8 && can_widen_in_registers(a, a_scale));
     is_transposed = widens_a ? widens_b : !gpu::is_innermost(*work.fusion, column_axes);
     if (is_transposed) transpose();
   }
 
-  Factor factor(bool is_a) const {
+  GemmOperand operand(bool is_a) const {
     const Scale& scale = is_a ? a_scale : b_scale;
     const MatmulArgs side = is_a ? args : transposed(args);
-    std::optional<FactorCopy> copy;
+    std::optional<OperandCopy> copy;
     if (!in_fp8 && !(is_a && widens_a) && (scale.tensor.present() || side.a.type != operand_type)) {
       const gpu::BlockScales both = scales();
       copy = {operand_type, scale.tensor.type, is_a ? both.a : both.b,
               is_a ? both.matrices : transposed(both.matrices)};
     }
-    // Smaller products with odd strides are not worth compiling for. The rows may be a batch.
+    // Smaller GEMMs with odd strides are not worth compiling for. The rows may be a batch.
     const bool is_large = i64(is_transposed ? args.rows : args.columns) * args.depth >= 1 << 20;
     return {is_a != is_transposed ? "a" : "b", side, operand_type, copy, is_large && !widens_a};
   }
 
-  // For each step, of the factor that the main loop scales.
+  // For each step, of the operand that the main loop scales.
   int scale_count(const Scale& scale, bool is_in_main_loop) const {
     const int depth = step_depth(operand_type);
     return is_in_main_loop && scale.tensor.present() ? depth / std::gcd(depth, scale.depth_block)
@@ -85,15 +97,16 @@ struct Method : ScaledMatmul {
   bool in_fp8, widens_a, is_transposed;
 };
 
-// Such copies pay only at some sizes. At the others the portable kernels run, at their best.
-bool copies_only_for_layout(const Method& method, const Factor& a, const Factor& b) {
+// Such copies pay only at some sizes. At the others the portable kernels run, with their own choice
+// of tile.
+bool copies_only_for_layout(const Method& method, const GemmOperand& a, const GemmOperand& b) {
   return (a.is_copied() || b.is_copied()) && !method.is_scaled() && !method.widens_a;
 }
 
 class MatmulStep final : public StepWithFallback {
  public:
   template <class Plan>
-  MatmulStep(const Method& method, const Factor& a, const Factor& b, Plan plan_portable,
+  MatmulStep(const Method& method, const GemmOperand& a, const GemmOperand& b, Plan plan_portable,
              const Work& work)
       : StepWithFallback(plan_portable, work),
         method_(method),
@@ -168,7 +181,7 @@ class MatmulStep final : public StepWithFallback {
   }
 
   const Method method_;
-  Factor a_, b_;
+  GemmOperand a_, b_;
   Gemm gemm_;
   bool declines_;  // the portable kernel runs, but the same kernels are compiled at every size
 };
@@ -179,7 +192,7 @@ std::unique_ptr<Step> plan_scaled_matmul(const Work& work,
                                          std::span<const NodePtr> dequantizations) {
   const ScaledMatmul problem(work, dequantizations);
   const Method method(problem, work);
-  const Factor a = method.factor(true), b = method.factor(false);
+  const GemmOperand a = method.operand(true), b = method.operand(false);
   const auto plan_portable = [&](const Work& its) {
     return copies_only_for_layout(method, a, b) ? gpu::plan_matmul(its)
                                                 : gpu::plan_fallback_matmul(problem, its);

@@ -1,4 +1,6 @@
-// Plans and launches the grouped matmul of a mixture of experts, and its weights' gradient.
+// Plans and launches the grouped matmul of a mixture of experts, and its weights' gradient. Going
+// forward, one warp first lists the groups' tiles. Tokens that are gathered or transposed are
+// copied into order, and the epilogue scatters rows.
 #include "problems/moe.hpp"
 
 #include "engines/gpu/gemm/step.hpp"
@@ -11,12 +13,12 @@
 namespace hipdnn::hopper {
 namespace {
 
-Factor tokens_of(const MoeArgs& args) {
-  std::optional<FactorCopy> copy;
+GemmOperand tokens_of(const MoeArgs& args) {
+  std::optional<OperandCopy> copy;
   const bool gathers = args.routing == MoeRouting::gather;
   // A load must start on 16 bytes along the contiguous axis, and a group may start at any token.
   if (gathers || args.token.column_stride != 1)
-    copy = FactorCopy{.type = args.token.type, .gathered_from = gathers ? args.tokens : 0};
+    copy = OperandCopy{.type = args.token.type, .gathered_from = gathers ? args.tokens : 0};
   return {
       "token",
       {.rows = gathers ? args.rows : args.tokens, .depth = args.depth, .batch = 1, .a = args.token},
@@ -24,7 +26,7 @@ Factor tokens_of(const MoeArgs& args) {
       copy};
 }
 
-Factor weights_of(const MoeArgs& args) {
+GemmOperand weights_of(const MoeArgs& args) {
   const MatmulArgs experts{.columns = args.columns,
                            .depth = args.depth,
                            .batch = args.experts,
@@ -36,8 +38,9 @@ Factor weights_of(const MoeArgs& args) {
 
 class ForwardStep final : public StepWithFallback {
  public:
-  // Where copying the weights does not pay, the portable kernels run, at their best.
-  ForwardStep(const MoeProblem& problem, const Factor& weights, const Work& work)
+  // Where copying the weights does not pay, the portable kernels run, with their own choice of
+  // tile.
+  ForwardStep(const MoeProblem& problem, const GemmOperand& weights, const Work& work)
       : StepWithFallback(weights.is_copied() ? gpu::plan_moe : gpu::plan_fallback_moe, work),
         problem_(problem),
         tokens_(tokens_of(problem.args)),
@@ -56,12 +59,12 @@ class ForwardStep final : public StepWithFallback {
             .b_type = weights_.type(),
             .a_along_depth = tokens_.along_depth(),
             .b_along_depth = weights_.along_depth(),
-            .shape = {.products = 1,
+            .shape = {.gemms = 1,
                       .rows = args.output_rows,
                       .columns = args.columns,
                       .steps = ceil_div(args.depth, step_depth(tokens_.type())),
                       .may_split = false,
-                      .may_share_b = false,
+                      .may_multicast_b = false,
                       .row_groups = lesser(args.groups + 2, args.output_rows)},
             .epilogue = Fusion(work.graph, *problem_.result).over({0, 1}, {2}),
             .result_rows = args.output_rows,
@@ -110,7 +113,7 @@ class ForwardStep final : public StepWithFallback {
   }
 
   const MoeProblem problem_;
-  Factor tokens_, weights_;
+  GemmOperand tokens_, weights_;
   Gemm gemm_;
   bool declines_;  // the portable kernel runs, but the same kernels are compiled at every size
 
@@ -159,7 +162,7 @@ class BackwardStep final : public StepWithFallback {
             .b_type = b.tensor.type,
             .a_along_depth = false,
             .b_along_depth = false,
-            .shape = {.products = args.groups,
+            .shape = {.gemms = args.groups,
                       .rows = a.layout.columns,
                       .columns = b.layout.columns,
                       .steps = ceil_div(args.tokens, kSlab),
@@ -198,10 +201,10 @@ std::unique_ptr<Step> plan_moe(const Work& work) {
   const DataType other = problem.backward ? problem.output.type : problem.weight.type;
   const bool is_16_bit = bits_of(token) == 16 && other == token;
   const bool is_fp8 = !problem.backward && is_wgmma_fp8(token) && is_wgmma_fp8(other);
-  if (problem.sum_type != DataType::FLOAT || !(is_16_bit || is_fp8)) {
+  if (problem.accumulator_type != DataType::FLOAT || !(is_16_bit || is_fp8)) {
     unsupported(
-        "the sums must be FLOAT, and the factors both HALF or both BFLOAT16, or going "
-        "forward FP8_E4M3 or FP8_E5M2");
+        "the accumulators must be FLOAT, and the operands both HALF or both BFLOAT16, "
+        "or going forward FP8_E4M3 or FP8_E5M2");
   }
   if (!problem.backward)
     return std::make_unique<ForwardStep>(problem, weights_of(problem.args), work);

@@ -14,12 +14,12 @@ SlabLayout layout_of(const MatmulArgs& args, DataType operand_type) {
 
 }  // namespace
 
-Factor::Factor(std::string_view name, MatmulArgs args, DataType operand_type,
-               std::optional<FactorCopy> copy, bool copies_odd_strides) {
+GemmOperand::GemmOperand(std::string_view name, MatmulArgs args, DataType operand_type,
+                         std::optional<OperandCopy> copy, bool copies_odd_strides) {
   const SlabLayout given = layout_of(args, operand_type);
   if (!copy &&
       ((is_fp8(operand_type) && !given.along_depth) || (copies_odd_strides && !given.suits_tma())))
-    copy = FactorCopy{is_fp8(operand_type) ? args.a.type : operand_type};
+    copy = OperandCopy{is_fp8(operand_type) ? args.a.type : operand_type};
   if (copy) plan_copy(args, *copy);
   layout_ = layout_of(args, operand_type);
   plan_batch(args);
@@ -28,18 +28,18 @@ Factor::Factor(std::string_view name, MatmulArgs args, DataType operand_type,
   unbound_.short_from = unbound_.short_lines > 0 ? args.rows - unbound_.short_lines : INT_MAX;
 }
 
-void Factor::plan_copy(MatmulArgs& args, const FactorCopy& copy) {
+void GemmOperand::plan_copy(MatmulArgs& args, const OperandCopy& copy) {
   const int bytes = bits_of(copy.type) / 8, chunk = 16 / bytes;
   const bool is_scaled = copy.scale_type != DataType::UNSET, gathers = copy.gathered_from > 0;
   CopyLaunch launch{.args = args,
                     .scale = copy.scale,
                     .source_rows = copy.gathered_from,
-                    .pitch = ceil_div(args.depth, chunk) * chunk};
+                    .pitch = round_up(args.depth, chunk)};
 
-  // Each matrix is copied once, however many products read it.
+  // Each matrix is copied once, however many GEMMs read it.
   gpu::Dimensions others;
   i64 matrices = 1;
-  if (double(args.batch) * args.rows * launch.pitch > 1e18) unsupported("a factor is too large");
+  if (double(args.batch) * args.rows * launch.pitch > 1e18) unsupported("an operand is too large");
   for (int axis = args.batch_axes - 1; axis >= 0; --axis) {
     BatchAxis& along = args.batch_axis[axis];
     const i64 scale_stride = is_scaled ? copy.scale_matrices.batch_axis[axis].a_stride : 0;
@@ -62,15 +62,15 @@ void Factor::plan_copy(MatmulArgs& args, const FactorCopy& copy) {
   copy_config_.set("in_chunks", in_chunks).set("side", side);
 
   const i64 blocks = matrices * ceil_div(args.rows, side) * ceil_div(args.depth, side);
-  if (blocks > INT_MAX) unsupported("a factor is too large");
+  if (blocks > INT_MAX) unsupported("an operand is too large");
   copy_blocks_ = unsigned(blocks);
   copy_bytes_ = aligned_up(matrices * args.rows * launch.pitch * bytes);
   copy_ = launch;
   args.a = {.row_stride = launch.pitch, .column_stride = 1, .type = copy.type};
 }
 
-// Batch axes that the factor steps through evenly become one axis of its map.
-void Factor::plan_batch(const MatmulArgs& args) {
+// Batch axes that the operand steps through evenly become one axis of its map.
+void GemmOperand::plan_batch(const MatmulArgs& args) {
   std::vector<BatchAxis> axes;  // innermost first
   for (int index = args.batch_axes - 1; index >= 0; --index) {
     BatchAxis axis = args.batch_axis[index];
@@ -84,7 +84,7 @@ void Factor::plan_batch(const MatmulArgs& args) {
     }
   }
   if (axes.size() > MatricesMap::kBatchAxes)
-    unsupported("a factor has more than ", MatricesMap::kBatchAxes,
+    unsupported("an operand has more than ", MatricesMap::kBatchAxes,
                 " batch axes that do not merge");
   axes.resize(MatricesMap::kBatchAxes, {1, 1, 1, 0, 0});
 
@@ -97,20 +97,21 @@ void Factor::plan_batch(const MatmulArgs& args) {
   }
 }
 
-void Factor::add_sources(std::vector<KernelSource>& sources) const {
+void GemmOperand::add_sources(std::vector<KernelSource>& sources) const {
   if (!copy_) return;
   sources.push_back(
-      {"hipdnn_hopper_copy_factor", copy_config_.including("hopper/gemm/copy_operand.cuh")});
+      {"hipdnn_hopper_copy_operand", copy_config_.including("hopper/gemm/copy_operand.cuh")});
 }
 
-std::span<const Kernel> Factor::load(Gpu& gpu, std::span<const Kernel> kernels) {
+std::span<const Kernel> GemmOperand::load(Gpu& gpu, std::span<const Kernel> kernels) {
   if (!copy_) return kernels;
   gpu_ = &gpu;
   kernel_ = kernels.front();
   return kernels.subspan(1);
 }
 
-MatricesMap Factor::prepare(const Pointers& pointers, std::byte* workspace, Stream stream) const {
+MatricesMap GemmOperand::prepare(const Pointers& pointers, std::byte* workspace,
+                                 Stream stream) const {
   if (copy_) {
     CopyLaunch argument = *copy_;
     argument.args.a.data = pointers.data;

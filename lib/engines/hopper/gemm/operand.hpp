@@ -1,4 +1,4 @@
-// A batch of matrices as a factor of the main loop: where they lie, or a copy in the workspace.
+// A batch of matrices as an operand of the main loop: where they lie, or a copy in the workspace.
 #pragma once
 
 #include <optional>
@@ -7,8 +7,8 @@
 
 namespace hipdnn::hopper {
 
-// What hopper/gemm/copy_operand.cuh makes of a factor.
-struct FactorCopy {
+// What hopper/gemm/copy_operand.cuh makes of an operand.
+struct OperandCopy {
   DataType type;
   DataType scale_type = DataType::UNSET;
   gpu::BlockScale scale{};
@@ -16,13 +16,13 @@ struct FactorCopy {
   int gathered_from = 0;        // the number of rows, if an index list picks among them
 };
 
-class Factor {
+class GemmOperand {
  public:
-  // The a of `args`, whose products have `operand_type`. It is copied if `copy` says how, and if it
-  // is of FP8 and not contiguous along the depth. Strides that TMA cannot follow make it a copy
-  // too, or else throw unsupported(), about `name`.
-  Factor(std::string_view name, MatmulArgs args, DataType operand_type,
-         std::optional<FactorCopy> copy = std::nullopt, bool copies_odd_strides = false);
+  // The a of `args`, for a wgmma on `operand_type`. It is copied to the workspace if `copy` says
+  // how, or if it is FP8 and not contiguous along the depth. With strides that TMA cannot follow,
+  // it is copied if `copies_odd_strides`. Otherwise this throws unsupported(), about `name`.
+  GemmOperand(std::string_view name, MatmulArgs args, DataType operand_type,
+              std::optional<OperandCopy> copy = std::nullopt, bool copies_odd_strides = false);
 
   DataType type() const { return layout_.type; }
   bool along_depth() const { return layout_.along_depth; }
@@ -33,7 +33,7 @@ class Factor {
 
   size_t workspace_size() const { return copy_bytes_; }  // a multiple of 256
   void add_sources(std::vector<KernelSource>& sources) const;
-  // Gives the kernels that it leaves.
+  // Takes its kernel from the front, if it has one, and returns the rest.
   std::span<const Kernel> load(Gpu& gpu, std::span<const Kernel> kernels);
 
   struct Pointers {
@@ -46,7 +46,7 @@ class Factor {
 
  private:
   // Makes `args` describe the copy.
-  void plan_copy(MatmulArgs& args, const FactorCopy& copy);
+  void plan_copy(MatmulArgs& args, const OperandCopy& copy);
   void plan_batch(const MatmulArgs& args);
 
   SlabLayout layout_;
@@ -60,8 +60,8 @@ class Factor {
   Kernel kernel_;
 };
 
-// Copying a factor only to change its layout pays if the other factor has at least so many rows or
-// columns.
+// Copying an operand only to change its layout pays if the other operand has at least so many rows
+// or columns.
 constexpr int kLeastReuseOfCopy = 64;
 
 }  // namespace hipdnn::hopper

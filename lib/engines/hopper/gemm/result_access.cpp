@@ -23,7 +23,7 @@ bool has_countable_runs(const EpilogueArgs& layout, const i64* strides) {
 
 }  // namespace
 
-ResultAccess::ResultAccess(const Epilogue& epilogue, int product_columns) {
+ResultAccess::ResultAccess(const Epilogue& epilogue, int gemm_columns) {
   constexpr int kMostVectorRegisters = 16;
   const EpilogueArgs& layout = epilogue.layout();
   const std::span<const Instruction> program = epilogue.program();
@@ -32,7 +32,7 @@ ResultAccess::ResultAccess(const Epilogue& epilogue, int product_columns) {
   const DataType type = program.front().type;
   staged_type = type == DataType::HALF || type == DataType::BFLOAT16 ? type : DataType::FLOAT;
   only_stores = program.size() == 2 && type == staged_type;
-  in_runs = layout.column_axes == 1 && product_columns % gpu::kResultRun == 0;
+  in_runs = layout.column_axes == 1 && gemm_columns % gpu::kResultRun == 0;
   if (!only_stores) instructions = 2 * int(program.size());
   run_registers = only_stores ? bits_of(staged_type) / 4 : 10;
 
@@ -66,8 +66,8 @@ ResultAccess::ResultAccess(const Epilogue& epilogue, int product_columns) {
     }
   }
   if (in_runs) return;
-  lanes_take_columns = product_columns > 2 * gpu::kResultRun &&
-                       layout.tensors[program.back().operand].strides[0] == 1;
+  lanes_take_columns =
+      gemm_columns > 2 * gpu::kResultRun && layout.tensors[program.back().operand].strides[0] == 1;
   contiguous = read_bytes = row_vectors = 0;
   instructions += 16;
 }

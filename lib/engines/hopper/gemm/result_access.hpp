@@ -1,4 +1,4 @@
-// How a kernel's results reach its epilogue: the host's side of hopper/gemm/results.cuh.
+// How accumulators reach the epilogue: the host's side of hopper/gemm/results.cuh.
 #pragma once
 
 #include "program/epilogue.hpp"
@@ -7,7 +7,7 @@ namespace hipdnn::hopper {
 
 struct ResultAccess {
   ResultAccess() = default;  // for a plain store of 16 bits
-  ResultAccess(const Epilogue& epilogue, int product_columns);
+  ResultAccess(const Epilogue& epilogue, int gemm_columns);
 
   DataType staged_type = DataType::HALF;  // FLOAT, or the result's own 16-bit type
   bool only_stores = false;               // the staged values, as they are

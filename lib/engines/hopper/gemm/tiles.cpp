@@ -14,13 +14,13 @@ constexpr GemmTile k128x128InTurn{128, 128, 2, true}, k128x192InTurn{128, 192, 2
     k64x128InTurn{64, 128, 2, true}, k256x64InTurn{256, 64, 2, true},
     k128x64InTurn{128, 64, 2, true};
 
-// The knob `tile` numbers these, each with every kind of sharing.
+// The knob `tile` numbers these, each with every kind of multicast.
 constexpr GemmTile kPlainTiles[] = {k128x256,       k256x128,      k128x128InTurn, k64x256InTurn,
                                     k192x128,       k64x128InTurn, k256x64InTurn,  k128x64InTurn,
                                     k128x192InTurn, k192x192,      k64x192InTurn};
-constexpr GemmTile kFp8Tiles[] = {k128x128, k256x128};  // whose steps need sums of their own
+constexpr GemmTile kFp8Tiles[] = {k128x128, k256x128};  // which need two sets of accumulators
 constexpr GemmTile kWideningTiles[] = {k128x256, k128x128, k128x64};
-constexpr Sharing kSharings[] = {Sharing::none, Sharing::a, Sharing::b};
+constexpr Multicast kMulticasts[] = {Multicast::none, Multicast::a, Multicast::b};
 
 std::span<const GemmTile> all_tiles(const GemmFormat& format) {
   if (format.widens_a()) return kWideningTiles;
@@ -28,7 +28,7 @@ std::span<const GemmTile> all_tiles(const GemmFormat& format) {
   return kPlainTiles;
 }
 
-// Those that the cost model chooses among, and that are therefore compiled.
+// The tiles that the cost model chooses among. A plan compiles them all, which is at most four.
 std::vector<GemmTile> usual_tiles(const GemmShape& shape, const GemmFormat& format) {
   using enum GemmShape::Batch;
   if (bits_of(format.a_type) < 16) return {all_tiles(format).begin(), all_tiles(format).end()};
@@ -54,23 +54,23 @@ double overlapped(double a, double b, double c) {
 
 struct Candidate {
   GemmTile tile;
-  Sharing sharing;
-  int parts;
+  Multicast multicast;
+  int splits;
 };
 
 double cycles(const GemmShape& shape, const GemmFormat& format, const Candidate& candidate,
               const Target& target) {
-  const auto [tile, sharing, parts] = candidate;
+  const auto [tile, multicast, splits] = candidate;
   const ResultAccess& results = format.results;
-  const int pair_m = sharing == Sharing::b ? 2 : 1, pair_n = sharing == Sharing::a ? 2 : 1;
+  const int pair_m = multicast == Multicast::b ? 2 : 1, pair_n = multicast == Multicast::a ? 2 : 1;
   const double row_tiles = shape.row_groups > 0
                                ? double(shape.rows) / tile.block_m + shape.row_groups / 2.0
                                : shape.row_tiles(tile.block_m * pair_m) * pair_m;
-  const double tiles = double(shape.products) * parts * row_tiles * pair_n *
+  const double tiles = double(shape.gemms) * splits * row_tiles * pair_n *
                        ceil_div(shape.columns, tile.block_n * pair_n);
   const double waves = std::ceil(tiles * shape.fill / target.multiprocessors);
   const double busy = tiles * shape.fill / waves;
-  const double steps = ceil_div(shape.steps, parts * std::max(shape.step_groups, 1));
+  const double steps = ceil_div(shape.steps, splits * std::max(shape.step_groups, 1));
 
   const int rows = std::min(tile.block_m, shape.rows),
             columns = std::min(tile.block_n, shape.columns);
@@ -79,7 +79,7 @@ double cycles(const GemmShape& shape, const GemmFormat& format, const Candidate&
   // Even with no cluster, neighbouring blocks that ask for the same lines of b share the reads.
   // Not so for split lines: a cluster took 3000 x 5000 x 1000 from 78 to 59 us on an H100.
   const bool reads_b_together =
-      sharing == Sharing::none && shape.may_share_b && row_tiles > 1 && !shape.splits_lines;
+      multicast == Multicast::none && shape.may_multicast_b && row_tiles > 1 && !shape.splits_lines;
   const double b_share = reads_b_together ? kReadTogether : 1.0 / pair_m;
   const double step = overlapped(tile.block_m * tile.block_n / 32.0,
                                  (a_bytes / pair_n + b_bytes * b_share) * busy / kL2Rate,
@@ -87,46 +87,46 @@ double cycles(const GemmShape& shape, const GemmFormat& format, const Candidate&
   const double loop = step * steps;
   const double finish =
       rows * columns *
-      (parts > 1 ? sizeof(float) / kStoreRate
-                 : std::max(results.bytes / kStoreRate, results.instructions / 128.0));
+      (splits > 1 ? sizeof(float) / kStoreRate
+                  : std::max(results.bytes / kStoreRate, results.instructions / 128.0));
   const double working = tile.alternate ? waves * std::max(loop, (loop + finish) / 2) + finish
                                         : waves * (loop + finish);
 
-  const double elements = double(shape.products) * shape.rows * shape.columns * shape.fill;
-  const double factor_bytes = double(shape.products) * shape.steps * shape.fill /
-                              std::max(shape.step_groups, 1) *
-                              (shape.rows * a_line / shape.a_rereads +
-                               double(shape.columns) * kStepBytes / shape.b_rereads);
-  const double streaming = (factor_bytes + elements * results.bytes) / kMemoryRate;
+  const double elements = double(shape.gemms) * shape.rows * shape.columns * shape.fill;
+  const double operand_bytes = double(shape.gemms) * shape.steps * shape.fill /
+                               std::max(shape.step_groups, 1) *
+                               (shape.rows * a_line / shape.a_rereads +
+                                double(shape.columns) * kStepBytes / shape.b_rereads);
+  const double streaming = (operand_bytes + elements * results.bytes) / kMemoryRate;
   const double adding =
-      parts > 1 ? kSecondKernel + elements * parts * sizeof(float) / kMemoryRate : 0;
+      splits > 1 ? kSecondKernel + elements * splits * sizeof(float) / kMemoryRate : 0;
   return std::max(working, streaming) + kUnhidden * std::min(working, streaming) + adding +
-         (sharing == Sharing::none ? 0 : kCluster);
+         (multicast == Multicast::none ? 0 : kCluster);
 }
 
 // A cluster needs two tiles, and two slabs to share between its blocks.
-bool can_pay(const GemmShape& shape, const GemmTile& tile, Sharing sharing) {
-  if (sharing == Sharing::a) return shape.columns > tile.block_n && tile.block_m > kSlab;
-  if (sharing == Sharing::b) return shape.row_tiles(tile.block_m) > 1 && tile.block_n > kSlab;
+bool can_pay(const GemmShape& shape, const GemmTile& tile, Multicast multicast) {
+  if (multicast == Multicast::a) return shape.columns > tile.block_n && tile.block_m > kSlab;
+  if (multicast == Multicast::b) return shape.row_tiles(tile.block_m) > 1 && tile.block_n > kSlab;
   return true;
 }
 
-// The cheapest of `tiles` and `sharings`, with the sum in `parts` if that is not 0.
+// The cheapest of `tiles` and `multicasts`. With `splits` 0, it chooses those too.
 Candidate cheapest(const GemmShape& shape, const GemmFormat& format,
-                   std::span<const GemmTile> tiles, std::span<const Sharing> sharings, int parts,
-                   const Target& target) {
+                   std::span<const GemmTile> tiles, std::span<const Multicast> multicasts,
+                   int splits, const Target& target) {
   Candidate best{};
   double least = INFINITY;
   for (const GemmTile& tile : tiles) {
     const i64 count =
-        shape.products * shape.row_tiles(tile.block_m) * ceil_div(shape.columns, tile.block_n);
+        shape.gemms * shape.row_tiles(tile.block_m) * ceil_div(shape.columns, tile.block_n);
     const int most =
-        parts > 0 ? parts
-                  : int(clamped<i64>(2 * target.multiprocessors / count, 1, shape.most_parts));
-    for (int each = std::max(parts, 1); each <= most; ++each) {
-      for (const Sharing sharing : sharings) {
-        if (sharings.size() > 1 && !can_pay(shape, tile, sharing)) continue;
-        const Candidate candidate{tile, sharing, each};
+        splits > 0 ? splits
+                   : int(clamped<i64>(2 * target.multiprocessors / count, 1, shape.most_splits));
+    for (int each = std::max(splits, 1); each <= most; ++each) {
+      for (const Multicast multicast : multicasts) {
+        if (multicasts.size() > 1 && !can_pay(shape, tile, multicast)) continue;
+        const Candidate candidate{tile, multicast, each};
         const double cost = cycles(shape, format, candidate, target);
         if (cost >= least) continue;
         least = cost;
@@ -141,17 +141,18 @@ Candidate cheapest(const GemmShape& shape, const GemmFormat& format,
 
 int GemmTile::stages(const GemmFormat& format, const Target& target) const {
   constexpr int kBarrierBytes = 1024, kMostStages = 16;
-  const int patch_bytes = consumers * 64 * kSlab * bits_of(format.results.staged_type) / 8;
+  const int epilogue_bytes = consumers * 64 * kSlab * bits_of(format.results.staged_type) / 8;
   const int a_line = kStepBytes * bits_of(format.a_type) / bits_of(format.b_type);
   const int stage_bytes = block_m * (a_line + format.a_scales * int(sizeof(float))) +
                           block_n * (kStepBytes + format.b_scales * int(sizeof(float)));
-  return std::min(kMostStages, (target.shared_bytes - patch_bytes - kBarrierBytes) / stage_bytes);
+  return std::min(kMostStages,
+                  (target.shared_bytes - epilogue_bytes - kBarrierBytes) / stage_bytes);
 }
 
 int GemmTile::runs_at_once(const GemmFormat& format) const {
   constexpr int kForAddresses = 24;
   const int all = consumers == 3 ? 160 : format.has_scales() ? 208 : 232;
-  const int free = all - sum_registers() - kForAddresses - format.results.tile_registers;
+  const int free = all - accumulator_registers() - kForAddresses - format.results.tile_registers;
   const int runs = free / std::max(format.results.run_registers, 1);
   return runs >= 4 ? 4 : runs >= 2 ? 2 : 1;
 }
@@ -159,22 +160,24 @@ int GemmTile::runs_at_once(const GemmFormat& format) const {
 GemmChoices choose_tiles(const GemmShape& shape, const GemmFormat& format, const Target& target,
                          const Knobs& knobs, Choices& choices) {
   std::vector<GemmTile> tiles = usual_tiles(shape, format);
-  std::span<const Sharing> sharings = std::span(kSharings).first(shape.may_share_b ? 3 : 2);
+  std::span<const Multicast> multicasts =
+      std::span(kMulticasts).first(shape.may_multicast_b ? 3 : 2);
   const std::span<const GemmTile> all = all_tiles(format);
-  const size_t count = all.size() * sharings.size();
+  const size_t count = all.size() * multicasts.size();
   if (const size_t asked = choices.tile(knobs, count, count); asked < count) {
-    tiles = {all[asked / sharings.size()]};
-    sharings = sharings.subspan(asked % sharings.size(), 1);
+    tiles = {all[asked / multicasts.size()]};
+    multicasts = multicasts.subspan(asked % multicasts.size(), 1);
   }
 
-  // Parts change the order of the sum, so what is fused after it has no say in their number.
+  // Split-K changes the order of summation. It is chosen without the epilogue, so that fusion
+  // changes no bit of the result.
   GemmFormat unfused = format;
   unfused.results = {};
-  const int parts = choices.splits(knobs, shape.most_parts,
-                                   cheapest(shape, unfused, tiles, sharings, 0, target).parts);
-  const Candidate best = cheapest(shape, format, tiles, sharings, parts, target);
+  const int splits = choices.splits(knobs, shape.most_splits,
+                                    cheapest(shape, unfused, tiles, multicasts, 0, target).splits);
+  const Candidate best = cheapest(shape, format, tiles, multicasts, splits, target);
   const int chosen = int(std::ranges::find(tiles, best.tile) - tiles.begin());
-  return {std::move(tiles), chosen, parts, best.sharing};
+  return {std::move(tiles), chosen, splits, best.multicast};
 }
 
 }  // namespace hipdnn::hopper

@@ -10,25 +10,25 @@
 
 namespace hipdnn::hopper {
 
-// One product's sizes. Where products differ, these are the largest.
+// One GEMM's sizes. Where GEMMs differ, these are the largest.
 struct GemmShape {
   enum class Batch { rows, columns, steps };
 
-  i64 products;
+  i64 gemms;
   int rows, columns, steps;
   // The size that grows with the batch. The kernels that are compiled depend on neither it nor the
-  // number of products, so that a new batch size only chooses among them again.
+  // number of GEMMs, so that a new batch size only chooses among them again.
   Batch batch = Batch::rows;
-  bool may_split = true;    // each element of the result is in exactly one product
-  bool may_share_b = true;  // a product's neighbouring tiles of rows read the same b
-  double fill = 1;          // the share of products x rows x steps that is real work
-  double a_rereads = 1;     // how often the factor's slabs repeat each element in memory
+  bool may_split = true;        // each element of the result is in exactly one GEMM
+  bool may_multicast_b = true;  // a GEMM's neighbouring tiles of rows read the same b
+  double fill = 1;              // the share of GEMMs x rows x steps that is real work
+  double a_rereads = 1;         // how often the operand's slabs repeat each element in memory
   double b_rereads = 1;
   // If not 0, so many groups share the rows, or the steps, in a way that only the device knows.
   int row_groups = 0, step_groups = 0;
   i64 workspace_limit = LLONG_MAX;  // in bytes, for splitting
-  bool splits_lines = false;        // a factor's slabs straddle L2's lines of 128 bytes
-  int most_parts = 1;               // which Gemm works out from may_split and the limit
+  bool splits_lines = false;        // an operand's slabs straddle L2's lines of 128 bytes
+  int most_splits = 1;              // which Gemm works out from may_split and the limit
 
   // Each group may end in a tile that it does not fill.
   int row_tiles(int block_m) const {
@@ -53,7 +53,9 @@ struct GemmTile {
 
   bool operator==(const GemmTile&) const = default;
 
-  int sum_registers() const { return block_m * block_n / 128 / (alternate ? 1 : consumers); }
+  int accumulator_registers() const {
+    return block_m * block_n / 128 / (alternate ? 1 : consumers);
+  }
   int stages(const GemmFormat& format, const Target& target) const;
   int runs_at_once(const GemmFormat& format) const;  // that a lane takes through the epilogue
 };
@@ -61,8 +63,8 @@ struct GemmTile {
 struct GemmChoices {
   std::vector<GemmTile> tiles;  // all are compiled
   int chosen;
-  int parts;
-  Sharing sharing;
+  int splits;
+  Multicast multicast;
 
   const GemmTile& tile() const { return tiles[chosen]; }
 };

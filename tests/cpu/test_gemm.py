@@ -1,4 +1,4 @@
-"""Products large enough to be cut up: into blocks, panels, splits of the depth, and tiles.
+"""GEMMs large enough to be cut up: into blocks, panels, splits of the depth, and tiles.
 
 A plan reads the instruction set and the number of threads, and both change where the cuts fall.
 """
@@ -85,9 +85,9 @@ def test_winograd(engine, call, name):
     check(engine, *cases)
 
 
-def ones_but_for(value):
+def flat_but_for(value):
     def values(rng, dims):
-        array = np.ones(dims)
+        array = np.full(dims, 1.1)
         array[0, 0, 5, 8] = value
         return array
 
@@ -109,9 +109,9 @@ def sparse(rng, dims):
 
 
 UNEVEN = {
-    "1e4": (ones_but_for(1e4 / 3), identity),
-    "1e8": (ones_but_for(1e8), identity),
-    "inf": (ones_but_for(np.inf), lambda rng, dims: np.ones(dims)),
+    "1e4": (flat_but_for(1e4), identity),
+    "1e8": (flat_but_for(1e8), identity),
+    "inf": (flat_but_for(np.inf), lambda rng, dims: np.ones(dims)),
     "1e38": (lambda rng, dims: np.full(dims, 1e38), lambda rng, dims: np.full(dims, 1 / 288)),
     "sparse": (sparse, of_every_size),
 }
@@ -150,7 +150,7 @@ def test_only_the_approximate_knob_allows_winograd(knobs, is_exact):
     case = uneven_case("conv_fprop", "1e8")
     case.knobs = knobs
     y = results_of(Engine("CPU_ENGINE", "cpu"), case)["y"]
-    assert np.array_equal(y, case.values["x"](None, y.shape)) == is_exact
+    assert np.array_equal(y, case.values["x"](None, y.shape).astype(y.dtype)) == is_exact
 
 
 def test_groups_of_very_different_sizes(engine):

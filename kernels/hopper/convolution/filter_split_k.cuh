@@ -1,5 +1,6 @@
-// Adds the parts of a filter gradient in a fixed order, and hands them to the epilogue. It passes
-// over the terms that only fill a slab, and those where a filter met another group's channels.
+// Adds a filter gradient's split-K partial sums in a fixed order, and hands them to the epilogue.
+// It skips the columns that only pad a slab, and those that pair a filter with another group's
+// channels.
 #pragma once
 
 #include "gpu/epilogue.h"
@@ -10,13 +11,13 @@ namespace hipdnn::hopper {
 
 constexpr int kRun = Config::run;  // neighbouring channels
 
-struct alignas(4 * kRun) RunOfSums {
+struct alignas(4 * kRun) PartialRun {
   float at[kRun];
 };
 
-extern "C" __global__ __launch_bounds__(kHelperThreads) void hipdnn_hopper_filter_sum(
-    const __grid_constant__ FilterSumLaunch launch) {
-  const gpu::Parts& parts = launch.parts;
+extern "C" __global__ __launch_bounds__(kHelperThreads) void hipdnn_hopper_filter_split_k(
+    const __grid_constant__ FilterSplitKLaunch launch) {
+  const gpu::SplitK& split_k = launch.split_k;
   const int warp_runs = 32 / launch.team, member = lane_index() / warp_runs;
   const u32 warp = blockIdx.x * (kHelperThreads / 32) + threadIdx.x / 32;
   const u32 index = warp * warp_runs + lane_index() % warp_runs;
@@ -31,11 +32,11 @@ extern "C" __global__ __launch_bounds__(kHelperThreads) void hipdnn_hopper_filte
   let_next_kernel_start();
   float totals[kRun] = {};
 #pragma unroll 4
-  for (int part = member; part < (exists ? parts.count : 0); part += launch.team) {
-    const RunOfSums sums = reinterpret_cast<const RunOfSums&>(
-        static_cast<const float*>(parts.sums)[parts.offset(part, filter, column)]);
+  for (int split = member; split < (exists ? split_k.count : 0); split += launch.team) {
+    const PartialRun partials = reinterpret_cast<const PartialRun&>(
+        static_cast<const float*>(split_k.partials)[split_k.offset(split, filter, column)]);
     HIPDNN_UNROLL
-    for (int c = 0; c < kRun; ++c) totals[c] += sums.at[c];
+    for (int c = 0; c < kRun; ++c) totals[c] += partials.at[c];
   }
   HIPDNN_UNROLL
   for (float& total : totals) total = gpu::team_sum(total, launch.team, warp_runs);

@@ -1,5 +1,5 @@
-// A warp's own piece of shared memory, through which 16 x 64 of its sums at a time change from the
-// accumulator's layout to runs of neighbouring columns.
+// A warp's 16 x 64 tile of shared memory. Results enter it in the accumulator's layout, and leave
+// it as runs of neighbouring columns.
 #pragma once
 
 #include "gpu/epilogue.h"
@@ -14,7 +14,7 @@ using gpu::kResultRun;
 constexpr DataType kStaged = Config::staged_type;
 using StagedRun = gpu::Words<gpu::Unsigned<bits_of(kStaged)>, kResultRun>;
 
-struct Patch {
+struct EpilogueTile {
   static constexpr int kRows = 16, kRowBytes = kSlab * bits_of(kStaged) / 8;
   struct alignas(kRowBytes) Storage {
     u8 bytes[kRows * kRowBytes];
@@ -22,7 +22,7 @@ struct Patch {
   u32 address;
 
   // Pinned, or the compiler would work the address out again, slowly, at each use.
-  HIPDNN_INLINE explicit Patch(Storage& storage) : address(shared_address(&storage)) {
+  HIPDNN_INLINE explicit EpilogueTile(Storage& storage) : address(shared_address(&storage)) {
     asm volatile("" : "+r"(address));
   }
 
@@ -37,14 +37,14 @@ struct Patch {
 
   // Stores the 64 columns from `kSlab * across` on.
   template <int kN>
-  HIPDNN_INLINE void put(const Accumulator<kN>& sums, int across) const {
+  HIPDNN_INLINE void put(const Accumulator<kN>& accumulators, int across) const {
     const u32 lane = lane_index();
-    const auto sum = [&](int i) { return sums.at[across * kSlab / 2 + i]; };
+    const auto sum = [&](int i) { return accumulators.at[across * kSlab / 2 + i]; };
     if constexpr (kStaged == DataType::FLOAT) {
       const u32 first = chunk_address(lane / 4, lane % 4 / 2) + lane % 2 * 8;
       HIPDNN_UNROLL
       for (int i = 0; i < kSlab / 2; i += 2) {
-        const u32 to = (first ^ swizzled(0, i / 4 * 2)) + sums.row_of(i) * 8 * kRowBytes;
+        const u32 to = (first ^ swizzled(0, i / 4 * 2)) + accumulators.row_of(i) * 8 * kRowBytes;
         asm volatile("st.shared.v2.f32 [%0], {%1, %2};" ::"r"(to), "f"(sum(i)), "f"(sum(i + 1))
                      : "memory");
       }

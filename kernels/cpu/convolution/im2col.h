@@ -1,11 +1,11 @@
-// The two ends of a convolution's product: the patches of its source, read as a matrix that never
-// exists whole, and the way from its tiles to the result. A pixel is a batch entry and a position
-// on each sweep, and a term is a channel and a tap on each.
+// The input and the output of a convolution's GEMM. Im2col reads the source as a matrix of pixels x
+// terms, without ever storing all of it. PixelWriter hands finished tiles to the epilogue. A pixel
+// is a batch entry and a position, and a term is a channel and a tap.
 #pragma once
 
+#include "cpu/convolution/jobs.h"
 #include "cpu/epilogue.h"
-#include "cpu/gemm/kernels.h"
-#include "cpu/gemm/source.h"
+#include "cpu/gemm/operand.h"
 
 namespace hipdnn::cpu::HIPDNN_CPU_ISA {
 
@@ -14,20 +14,20 @@ struct Pixel {
   int position[kSpatialAxes];
 };
 
-// A sweep of each axis. Pixels and taps are numbered in row-major order.
-struct Sweeps {
-  Sweep along[kSpatialAxes];
+// The geometry of one phase, on every axis. Pixels and taps are numbered in row-major order.
+struct Geometry {
+  AxisGeometry along[kSpatialAxes];
 
   // Only the data gradient has more than one phase.
-  static Sweeps of(const ConvolutionArgs& args, ConvolutionPass pass, int phase) {
-    Sweeps sweeps;
+  static Geometry of(const ConvolutionArgs& args, ConvolutionPass pass, int phase) {
+    Geometry geometry;
     for (int a = kSpatialAxes - 1; a >= 0; phase /= args.axis[a--].phases()) {
       const ConvolutionAxis& axis = args.axis[a];
-      sweeps.along[a] = pass == ConvolutionPass::data_gradient
-                            ? axis.backward(phase % axis.phases())
-                            : axis.forward();
+      geometry.along[a] = pass == ConvolutionPass::data_gradient
+                              ? axis.backward(phase % axis.phases())
+                              : axis.forward();
     }
-    return sweeps;
+    return geometry;
   }
 
   int positions() const { return along[0].positions * along[1].positions * along[2].positions; }
@@ -42,30 +42,30 @@ struct Sweeps {
 
 // The positions among first..first + count - 1, counted from `first`, at which a tap meets the
 // source and not its padding.
-HIPDNN_INLINE Span positions_inside(const Sweep& sweep, int tap, int first, int count) {
-  const int start = sweep.source(first, tap);
+HIPDNN_INLINE Span positions_inside(const AxisGeometry& along, int tap, int first, int count) {
+  const int start = along.source(first, tap);
   const auto first_at = [&](i64 source) {
     return source <= start ? 0
-                           : int(lesser<i64>(count, ceil_div<i64>(source - start, sweep.stride)));
+                           : int(lesser<i64>(count, ceil_div<i64>(source - start, along.stride)));
   };
   const int begin = first_at(0);
-  return {begin, first_at(sweep.extent) - begin};
+  return {begin, first_at(along.extent) - begin};
 }
 
 // Pixels x terms. Each run of pixels along the last axis gives a block of the source for each tap.
 template <class T>
-class Patches final : public Source<T> {
+class Im2col final : public GemmOperand<T> {
  public:
   // `offset` leads to the first of the channels. See ConvolutionLayout for the order of the terms.
-  Patches(const ConvolutionTensor& tensor, i64 offset, int channels, bool channels_last,
-          const Sweeps& sweeps)
-      : tensor_(tensor), offset_(offset), channels_(channels), sweeps_(sweeps) {
+  Im2col(const ConvolutionTensor& tensor, i64 offset, int channels, bool channels_last,
+         const Geometry& geometry)
+      : tensor_(tensor), offset_(offset), channels_(channels), geometry_(geometry) {
     this->lines_are_rows = channels_last;
   }
 
   void read(Matrix<T> to, Span lines, Span part) const override {
     const bool by_pixels = this->lines_are_rows;
-    const int joined = by_pixels && joins_taps() ? sweeps_.along[2].taps : 1;
+    const int joined = by_pixels && joins_taps() ? geometry_.along[2].taps : 1;
     for_each_run(by_pixels ? lines : part, joined,
                  [&](int p, const Pixel& pixel, int run, bool is_edge) {
                    by_pixels ? read_by_pixels(to.from(p), pixel, run, part, is_edge ? 1 : joined)
@@ -75,7 +75,7 @@ class Patches final : public Source<T> {
 
   int point_at(const RowPieces<T>& pieces, Span pixels, Span terms,
                Matrix<T> spare) const override {
-    const int joined = joins_taps() ? sweeps_.along[2].taps : 1, piece = joined * channels_;
+    const int joined = joins_taps() ? geometry_.along[2].taps : 1, piece = joined * channels_;
     if (!this->lines_are_rows || tensor_.type != kTypeOf<T> || tensor_.strides[1] != 1 ||
         piece < RowPieces<T>::kShortest) {
       return 0;
@@ -109,9 +109,9 @@ class Patches final : public Source<T> {
   // With taps joined, the pixels at which only some of those meet padding are runs of their own.
   template <class Visit>
   void for_each_run(Span pixels, int joined, const Visit& visit) const {
-    const Sweep& width = sweeps_.along[2];
+    const AxisGeometry& width = geometry_.along[2];
     for (int p = 0, count; p < pixels.count; p += count) {
-      Pixel pixel = sweeps_.pixel(pixels.first + p);
+      Pixel pixel = geometry_.pixel(pixels.first + p);
       const int first = pixel.position[2];
       count = lesser(pixels.count - p, width.positions - first);
       int cuts[] = {0, 0, count, count};
@@ -134,7 +134,7 @@ class Patches final : public Source<T> {
   };
 
   Reach reach(const Pixel& pixel, int count, int tap) const {
-    const auto& [depth, height, width] = sweeps_.along;
+    const auto& [depth, height, width] = geometry_.along;
     const int line = tap / width.taps, last_tap = tap % width.taps;
     const int d = depth.source(pixel.position[0], line / height.taps);
     const int h = height.source(pixel.position[1], line % height.taps);
@@ -147,11 +147,11 @@ class Patches final : public Source<T> {
             offset_ + pixel.batch * strides[0] + d * strides[2] + h * strides[3] + w * strides[4]};
   }
 
-  i64 pixel_stride() const { return sweeps_.along[2].stride * tensor_.strides[4]; }
+  i64 pixel_stride() const { return geometry_.along[2].stride * tensor_.strides[4]; }
 
   // A line for each term. The channels of a tap are every taps()-th line.
   void read_by_terms(Matrix<T> to, const Pixel& pixel, int count, Span terms) const {
-    const int taps = sweeps_.taps();
+    const int taps = geometry_.taps();
     for (int line = 0; line < lesser(taps, terms.count); ++line) {
       const int term = int(terms.first) + line, channels = ceil_div(terms.count - line, taps);
       const auto [inside, offset] = reach(pixel, count, term % taps);
@@ -185,14 +185,14 @@ class Patches final : public Source<T> {
 
   // Few channels, as in an image, fill vectors badly. But the taps of a line may be one run.
   bool joins_taps() const {
-    return channels_ < RowPieces<T>::kShortest && sweeps_.along[2].taps > 1 &&
-           sweeps_.along[2].dilation == 1 && tensor_.strides[4] == channels_ * tensor_.strides[1];
+    return channels_ < RowPieces<T>::kShortest && geometry_.along[2].taps > 1 &&
+           geometry_.along[2].dilation == 1 && tensor_.strides[4] == channels_ * tensor_.strides[1];
   }
 
   ConvolutionTensor tensor_;
   i64 offset_;
   int channels_;
-  Sweeps sweeps_;
+  Geometry geometry_;
 };
 
 // The forward pass and the data gradient are one computation, with x and y in each other's roles.
@@ -218,8 +218,8 @@ template <class T>
 class PixelWriter {
  public:
   template <class Job>
-  PixelWriter(const Job& job, const Sweeps& sweeps)
-      : result_(job.result), sweeps_(sweeps), channels_last_(job.layout.result_channels_last) {
+  PixelWriter(const Job& job, const Geometry& geometry)
+      : result_(job.result), geometry_(geometry), channels_last_(job.layout.result_channels_last) {
     const Direction direction(job.args, job.pass);
     channels_ = job.args.groups * direction.outputs;
     for (int a = 0; a < kSpatialAxes; ++a)
@@ -232,7 +232,7 @@ class PixelWriter {
       return for_each_run(pixels, [&](int p, i64 batch, int position, int count) {
         store_result(result_,
                      {batch * positions() + position, channels.first, count, channels.count,
-                      sweeps_.along[2].step, step},
+                      geometry_.along[2].step, step},
                      values[p], values.stride);
       });
     }
@@ -242,7 +242,7 @@ class PixelWriter {
       for_each_run(pixels, [&](int p, i64 batch, int position, int count) {
         store_result(result_,
                      {batch * channels_ + channels.first + c * step, position, rows, count, step,
-                      sweeps_.along[2].step},
+                      geometry_.along[2].step},
                      staging.data + p, staging.stride);
       });
     }
@@ -255,17 +255,17 @@ class PixelWriter {
   // pixels that are evenly spaced in the result.
   template <class Visit>
   void for_each_run(Span pixels, const Visit& visit) const {
-    const bool is_dense = sweeps_.positions() == positions() && sweeps_.along[2].step == 1;
+    const bool is_dense = geometry_.positions() == positions() && geometry_.along[2].step == 1;
     for (int p = 0, count; p < pixels.count; p += count) {
-      const Pixel pixel = sweeps_.pixel(pixels.first + p);
+      const Pixel pixel = geometry_.pixel(pixels.first + p);
       int position = 0;
       for (int a = 0; a < kSpatialAxes; ++a) {
-        const Sweep& sweep = sweeps_.along[a];
-        position = position * sizes_[a] + sweep.first + pixel.position[a] * sweep.step;
+        const AxisGeometry& along = geometry_.along[a];
+        position = position * sizes_[a] + along.first + pixel.position[a] * along.step;
       }
       count = pixels.count - p;
       if (!is_dense) {
-        count = lesser(count, sweeps_.along[2].positions - pixel.position[2]);
+        count = lesser(count, geometry_.along[2].positions - pixel.position[2]);
       } else if (!channels_last_) {
         count = lesser(count, positions() - position);
       }
@@ -274,7 +274,7 @@ class PixelWriter {
   }
 
   const EpilogueArgs& result_;
-  Sweeps sweeps_;
+  Geometry geometry_;
   bool channels_last_;
   int channels_, sizes_[kSpatialAxes];
 };

@@ -1,5 +1,5 @@
-// A factor of a product, as a matrix from which blocks can be read. It need not lie in memory as
-// one: it may be a filter, the patches of an image, or the rows that a list picks.
+// An operand of a GEMM, as a matrix from which blocks can be read. It need not lie in memory as
+// one: it may be a filter, an im2col matrix, or the rows that a list picks.
 #pragma once
 
 #include "common/matmul.h"
@@ -35,7 +35,7 @@ struct RowPieces {
 
 // It is read in lines, along whichever way is faster.
 template <class T>
-class Source {
+class GemmOperand {
  public:
   bool lines_are_rows = true;
 
@@ -67,7 +67,7 @@ class Source {
   }
 
  protected:
-  ~Source() = default;
+  ~GemmOperand() = default;
 };
 
 // Up to four axes of a tensor, whose positions are numbered together in row-major order.
@@ -115,10 +115,10 @@ class NestedAxes {
 
 // A tensor, with some of its axes as the rows and others as the columns.
 template <class T>
-class Grid final : public Source<T> {
+class StridedOperand final : public GemmOperand<T> {
  public:
-  Grid(const void* data, DataType type, i64 offset, const NestedAxes& rows,
-       const NestedAxes& columns)
+  StridedOperand(const void* data, DataType type, i64 offset, const NestedAxes& rows,
+                 const NestedAxes& columns)
       : data_(data), type_(type), offset_(offset) {
     this->lines_are_rows = columns.cost() <= rows.cost();
     across_ = this->lines_are_rows ? rows : columns;
@@ -140,7 +140,7 @@ class Grid final : public Source<T> {
 
   Matrix<T> view(Matrix<T> staging, Span lines, Span part) const override {
     if (part.count % kLanes<T> == 0 && is_one_native_run(lines, part)) return in_place(lines, part);
-    return Source<T>::view(staging, lines, part);
+    return GemmOperand<T>::view(staging, lines, part);
   }
 
   int point_at(const RowPieces<T>& pieces, Span rows, Span columns, Matrix<T>) const override {
@@ -169,7 +169,7 @@ class Grid final : public Source<T> {
 };
 
 template <class T>
-Grid<T> grid_of(const MatrixArg& matrix, i64 offset, i64 rows, i64 columns) {
+StridedOperand<T> strided_operand(const MatrixArg& matrix, i64 offset, i64 rows, i64 columns) {
   return {
       matrix.data, matrix.type, offset, {rows, matrix.row_stride}, {columns, matrix.column_stride}};
 }

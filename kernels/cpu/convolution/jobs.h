@@ -1,0 +1,46 @@
+// What the CPU engine passes to the kernels of convolution.
+#pragma once
+
+#include "common/convolution.h"
+#include "cpu/gemm/kernels.h"
+
+namespace hipdnn::cpu {
+
+// How a convolution's tensors lie, which decides what the kernels walk along.
+struct ConvolutionLayout {
+  // Of x, or of y for the data gradient. A filter's terms are then ordered (tap, channel), and
+  // otherwise (channel, tap). The filter gradient's result has them as its columns.
+  bool source_channels_last;
+  // The result is (batch, position) x channel, and otherwise (batch, channel) x position.
+  bool result_channels_last;
+};
+
+struct ConvolutionJob : GemmJob {
+  ConvolutionArgs args;
+  ConvolutionPass pass;
+  ConvolutionLayout layout;
+};
+
+// Of the tiling, only the workers and the columns count.
+struct WinogradJob : ConvolutionJob {
+  int tile_lines, line_tiles;  // that a task takes, of tiles of 2 x 2 pixels
+};
+
+struct DepthwiseTiling {
+  int workers;
+  int block_groups;   // whole vectors
+  int height, width;  // of the tile of positions that is computed at once
+  int window_pixels;  // the most that a tile reads
+  int splits;         // filter gradient: tasks that share the tiles of the same groups
+};
+
+// The filter gradient's result is (channel, tap) x filter.
+struct DepthwiseJob {
+  ConvolutionArgs args;
+  ConvolutionPass pass;
+  ConvolutionLayout layout;
+  DepthwiseTiling tiling;
+  EpilogueArgs result;
+};
+
+}  // namespace hipdnn::cpu

@@ -1,0 +1,120 @@
+// Runs a job's GEMMs on the threads, a tile for each task. An operation describes each of its GEMMs
+// with a class that has:
+//
+//   Job                                  derived from GemmJob
+//   Gemm(job, index)
+//   rows, depth                          at most those of the job's shape; either may be 0
+//   a, b                                 GemmOperands
+//   store(rows, columns, values, staging)    hands a finished tile to the epilogue
+#pragma once
+
+#include "cpu/epilogue.h"
+#include "cpu/gemm/tile.h"
+
+namespace hipdnn::cpu::HIPDNN_CPU_ISA {
+
+template <class T>
+struct GemmShared {
+  T* packed_b;             // if it is shared
+  i64 packed_elements;     // of each GEMM
+  Matrix<T> partial_sums;  // [GEMM, split, row] x column, if the depth is split
+
+  GemmShared(Arena& arena, const GemmJob& job) {
+    const auto& [gemms, rows, depth, columns] = job.shape;
+    const GemmTiling& tiling = job.tiling;
+    packed_elements = tiling.shares_b ? depth * round_up(columns, tiling.panel_columns) : 0;
+    packed_b = arena.array<T>(gemms * packed_elements);
+    partial_sums = arena.matrix<T>(tiling.splits > 1 ? gemms * tiling.splits * rows : 0, columns);
+  }
+
+  Panels<T> panels(const GemmJob& job, i64 gemm) const {
+    return {job.tiling.shares_b ? packed_b + gemm * packed_elements : nullptr,
+            job.tiling.panel_columns, job.shape.depth};
+  }
+};
+
+template <class T>
+using GemmWorkspace = Workspace<GemmShared<T>, TileScratch<T>, GemmJob, KeepSubnormals>;
+
+// Takes the last digit, in base `count`, off a task's number.
+HIPDNN_INLINE i64 take(i64& task, i64 count) {
+  const i64 digit = task % count;
+  task /= count;
+  return digit;
+}
+
+template <class T, class Gemm>
+void run_gemms(const typename Gemm::Job& job, std::byte* memory) {
+  const GemmWorkspace<T> workspace(job, memory);
+  const GemmShared<T>& shared = workspace.shared;
+  const GemmBatch& shape = job.shape;
+  const GemmTiling& tiling = job.tiling;
+  const i64 row_blocks = ceil_div<i64>(shape.rows, tiling.block_rows);
+  const i64 column_blocks = ceil_div(shape.columns, tiling.block_columns);
+  const i64 depth_blocks = ceil_div<i64>(shape.depth, tiling.block_depth);
+  const i64 tiles = shape.gemms * row_blocks * column_blocks;
+
+  const auto pack_b = [&](i64 task, int, const TileScratch<T>& scratch) {
+    const Span columns = block_of(take(task, column_blocks), tiling.block_columns, shape.columns);
+    const i64 depth_block = take(task, depth_blocks);
+    const Gemm gemm(job, task);
+    const Span depth = block_of(depth_block, tiling.block_depth, gemm.depth);
+    if (depth.count == 0) return;
+    pack_panels(shared.panels(job, task).from(depth.first, int(columns.first)), gemm.b, depth,
+                columns, scratch.staging);
+  };
+
+  // Calls body(GEMM, its index, tile), unless the GEMM has too few rows for that tile.
+  const auto with_tile = [&](i64 task, const auto& body) {
+    const i64 row_block = take(task, row_blocks);
+    const Span columns = block_of(take(task, column_blocks), tiling.block_columns, shape.columns);
+    const Gemm gemm(job, task);
+    const Span rows = block_of(row_block, tiling.block_rows, gemm.rows);
+    if (rows.count > 0) body(gemm, task, Tile{rows, columns});
+  };
+  const auto partial_sums = [&](i64 index, i64 split, const Tile& tile) {
+    return shared.partial_sums.from((index * tiling.splits + split) * shape.rows + tile.rows.first,
+                                    tile.columns.first);
+  };
+
+  const auto compute = [&](i64 task, int, const TileScratch<T>& scratch) {
+    const i64 split = task / tiles;
+    with_tile(task % tiles, [&](const Gemm& gemm, i64 index, Tile tile) {
+      const i64 share = round_up(ceil_div<i64>(gemm.depth, tiling.splits), kLanes<T>);
+      tile.depth_begin = split * share;
+      tile.depth_end = lesser<i64>(gemm.depth, tile.depth_begin + share);
+      multiply(scratch, gemm.a, gemm.b, shared.panels(job, index), tile, tiling.block_depth);
+      if (tiling.splits == 1) {
+        gemm.store(tile.rows, tile.columns, scratch.c, scratch.staging);
+      } else {
+        copy_block(partial_sums(index, split, tile), scratch.c, tile.rows.count,
+                   tile.columns.count);
+      }
+    });
+  };
+
+  const auto add_splits = [&](i64 task, int, const TileScratch<T>& scratch) {
+    with_tile(task, [&](const Gemm& gemm, i64 index, const Tile& tile) {
+      const Matrix<T> total = partial_sums(index, 0, tile);
+      for (int split = 1; split < tiling.splits; ++split) {
+        const Matrix<T> partial = partial_sums(index, split, tile);
+        for (int r = 0; r < tile.rows.count; ++r) add_row(total[r], partial[r], tile.columns.count);
+      }
+      gemm.store(tile.rows, tile.columns, total, scratch.staging);
+    });
+  };
+
+  if (tiling.shares_b) workspace.run(shape.gemms * depth_blocks * column_blocks, pack_b);
+  workspace.run(tiles * tiling.splits, compute);
+  if (tiling.splits > 1) workspace.run(tiles, add_splits);
+}
+
+// For a result in which the rows of the GEMMs follow one another.
+template <class T>
+void store_stacked(const GemmJob& job, i64 gemm, Span rows, Span columns, Matrix<T> values) {
+  store_result(job.result,
+               {gemm * job.shape.rows + rows.first, columns.first, rows.count, columns.count},
+               values.data, values.stride);
+}
+
+}  // namespace hipdnn::cpu::HIPDNN_CPU_ISA

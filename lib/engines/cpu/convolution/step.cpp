@@ -1,0 +1,93 @@
+// Many narrow groups run depthwise, with a group in each lane. All else is an implicit GEMM, which
+// reads channels-last data in place. The knob `approximate` also allows Winograd's algorithm.
+#include "engines/cpu/convolution/step.hpp"
+
+#include <numeric>
+
+#include "engines/cpu/convolution/tiling.hpp"
+#include "engines/cpu/gemm/steps.hpp"
+#include "engines/cpu/isa.hpp"
+#include "problems/convolution.hpp"
+#include "runtime/thread_pool.hpp"
+
+namespace hipdnn::cpu {
+namespace {
+
+// A filter of one tap that neither strides nor pads can take several lines as one, which makes for
+// longer copies.
+void join_lines(ConvolutionArgs& args) {
+  ConvolutionAxis &height = args.axis[1], &width = args.axis[2];
+  const auto is_dense = [&](const ConvolutionTensor& tensor) {
+    return tensor.strides[3] == width.input * tensor.strides[4];
+  };
+  if (!height.is_pointwise() || !width.is_pointwise() || !is_dense(args.x) || !is_dense(args.y))
+    return;
+  width.input = width.output = height.input * width.input;
+  height.input = height.output = 1;
+}
+
+GemmBatch shape_of(const ConvolutionArgs& args, ConvolutionPass pass) {
+  const i64 pixels = i64(args.batch) * args.output_positions();
+  const int terms = args.channels * args.taps();
+  if (pass == ConvolutionPass::forward) return {args.groups, pixels, terms, args.filters};
+  if (pass == ConvolutionPass::filter_gradient) return {args.groups, args.filters, pixels, terms};
+  GemmBatch shape{i64(args.groups) * args.phases(), args.batch, args.filters, args.channels};
+  for (const ConvolutionAxis& axis : args.axis) {
+    const AxisGeometry along = axis.backward(0);
+    shape.rows *= along.positions;
+    shape.depth *= ceil_div(axis.filter, axis.stride / std::gcd(axis.stride, axis.dilation));
+  }
+  return shape;
+}
+
+}  // namespace
+
+std::unique_ptr<Step> plan_convolution(const Work& work) {
+  ConvolutionProblem problem(work);
+  join_lines(problem.args);
+  const ConvolutionArgs& args = problem.args;
+  const ConvolutionPass pass = problem.pass;
+  const Fusion& fusion = *work.fusion;
+  const TypedGemmKernels& kernels = kernels_for(problem.accumulator_type);
+
+  const bool backward = pass == ConvolutionPass::data_gradient;
+  const ConvolutionLayout layout{
+      .source_channels_last = has_channels_last(backward ? args.y : args.x) &&
+                              (backward ? args.filters : args.channels) > 1,
+      .result_channels_last = is_inner_axis(fusion, 1, problem.spatial_axes()),
+  };
+  const std::optional<DepthwiseTiling> depthwise =
+      choose_depthwise_tiling(args, pass, kernels, thread_count());
+  const auto depthwise_job = [&] { return DepthwiseJob{args, pass, layout, *depthwise}; };
+  const auto gemm_job = [&] {
+    return ConvolutionJob{job_for(shape_of(args, pass), kernels), args, pass, layout};
+  };
+
+  if (pass != ConvolutionPass::filter_gradient) {
+    const Epilogue epilogue = layout.result_channels_last
+                                  ? fusion.over(problem.spatial_axes({0}), {1})
+                                  : fusion.over({0, 1}, problem.spatial_axes());
+    if (depthwise) return make_step(problem, depthwise_job(), kernels.depthwise, epilogue);
+    const ConvolutionJob direct = gemm_job();
+    const std::optional<WinogradJob> winograd = choose_winograd_tiling(direct, kernels);
+    Choices choices;
+    // Tile 1 is the direct GEMM. Tile 2 is Winograd's algorithm if `approximate` allows it.
+    const bool prefers_winograd = winograd && is_faster(*winograd) && !work.knobs.saves_workspace;
+    std::unique_ptr<Step> step =
+        winograd && choices.tile(work.knobs, 2, prefers_winograd) == 1 && work.knobs.approximate
+            ? make_step(problem, *winograd, best_kernels().products->winograd, epilogue)
+            : make_step(problem, direct, kernels.convolution, epilogue);
+    step->choices = choices;
+    return step;
+  }
+  if (depthwise) {
+    return make_step(problem, depthwise_job(), kernels.depthwise_filter_gradient,
+                     fusion.over(problem.spatial_axes({1}), {0}));
+  }
+  const Axes terms =
+      layout.source_channels_last ? problem.spatial_axes({}, {1}) : problem.spatial_axes({1});
+  return make_split_step(problem, gemm_job(), kernels.filter_gradient, fusion.over({0}, terms),
+                         work.knobs);
+}
+
+}  // namespace hipdnn::cpu

@@ -1,0 +1,23 @@
+// Cuts depthwise and Winograd convolutions into tasks for the CPU.
+#pragma once
+
+#include <optional>
+
+#include "cpu/convolution/jobs.h"
+
+namespace hipdnn::cpu {
+
+// Nothing if the convolution is better run as GEMMs.
+std::optional<DepthwiseTiling> choose_depthwise_tiling(const ConvolutionArgs& args,
+                                                       ConvolutionPass pass,
+                                                       const TypedGemmKernels& kernels,
+                                                       int threads);
+
+// Nothing unless Winograd's algorithm applies, and has channels enough to pay for its transforms.
+std::optional<WinogradJob> choose_winograd_tiling(const ConvolutionJob& direct,
+                                                  const TypedGemmKernels& kernels);
+
+// Whether it also has pixels enough to pay for the transform of the filter.
+bool is_faster(const WinogradJob& job);
+
+}  // namespace hipdnn::cpu

@@ -140,9 +140,14 @@ NARROW_GROUPS = [
     layer([3, 128, 13, 11], 8, 3, pre=1, groups=2),
     layer([3, 80, 14, 13], 160, 1, FIRST, stride=(2, 3), groups=2),
     layer([3, 48, 301], 48, 5, pre=2, stride=2, groups=2),
-    layer([2, 32, 5, 7, 6], 64, 3, pre=1, stride=(1, 2, 1), groups=4),
+    layer([16, 32, 5, 7, 6], 64, 3, pre=1, stride=(1, 2, 1), groups=4),
     *STAGED["bundles of groups"],
 ]
+
+
+@CALLS
+def test_it_takes_the_narrow_groups(call):
+    assert {kernels_of(make(call))[0] for make in NARROW_GROUPS} == {"HOPPER_ENGINE"}
 
 
 def spoilt(case, name):

@@ -182,6 +182,17 @@ struct Sequence {
   }
 };
 
+// The last of `batch` entries whose `start` is at most `place`, or else 0.
+template <class Start>
+HIPDNN_INLINE int last_entry_at_or_before(int place, int batch, Start start) {
+  int b = 0;
+  for (int end = batch; end - b > 1;) {
+    const int middle = (b + end) / 2;
+    (start(middle) <= place ? b : end) = middle;
+  }
+  return b;
+}
+
 // A row of Q as it is stored, as a query of its sequence.
 struct StoredQuery {
   Rows queries;
@@ -189,12 +200,9 @@ struct StoredQuery {
 
   template <u32 kFeatures>
   static HIPDNN_INLINE StoredQuery at(const AttentionArgs& args, int b, int token) {
-    if (kFeatures & kPacked && args.starts_q.present()) {
-      for (int end = args.batch; end - b > 1;) {
-        const int middle = (b + end) / 2;
-        (args.starts_q.index_at(middle) <= token ? b : end) = middle;
-      }
-    }
+    if (kFeatures & kPacked && args.starts_q.present())
+      b = last_entry_at_or_before(token, args.batch,
+                                  [&](int entry) { return args.starts_q.index_at(entry); });
     const Rows queries = Sequence::of<kFeatures>(args, b).q;
     return {queries, token < queries.start ? queries.length : token - queries.start};
   }

@@ -62,6 +62,19 @@ struct ScoreRule {
   // `distance` is that of the key from the diagonal. Each rounding is spelled out, so that all
   // kernels of a device give a score the same bits: see common/row_stats.h.
   HIPDNN_INLINE Score operator()(V qk, V bias, V slope, V distance) const {
+    const Score score = unguarded(qk, bias, slope, distance);
+    if (!(features & kBias)) return score;
+    // A key that the bias hides stays hidden even if q . k is NaN.
+    return {hides(bias) ? -Math::infinity() : score.value,
+            features & kSoftcap ? (hides(bias) ? V{} : score.derivative) : score.derivative};
+  }
+
+  HIPDNN_INLINE auto hides(V bias) const {
+    return bias == (features & kKeepMask ? V{} : -Math::infinity());
+  }
+
+  // The same in two instructions less, for a kernel that looks for NaN itself.
+  HIPDNN_INLINE Score unguarded(V qk, V bias, V slope, V distance) const {
     const V addend = features & kBias && !(features & kKeepMask) ? bias : V{};
     Score score{Math::multiply_add(qk, Math::all(scale), addend), Math::all(1)};
     if (features & kSoftcap) {
@@ -71,12 +84,7 @@ struct ScoreRule {
     }
     if (features & kAlibi)
       score.value = Math::multiply_add(-slope, Math::abs(distance), score.value);
-    if (features & kBias) {
-      // A key that the bias hides stays hidden even if q . k is NaN.
-      const auto is_hidden = bias == (features & kKeepMask ? V{} : -Math::infinity());
-      score.value = is_hidden ? -Math::infinity() : score.value;
-      if (features & kSoftcap) score.derivative = is_hidden ? V{} : score.derivative;
-    }
+    if (features & kKeepMask) score.value = hides(bias) ? -Math::infinity() : score.value;
     return score;
   }
 };

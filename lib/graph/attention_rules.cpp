@@ -18,6 +18,23 @@ Dims4 rank_4_dims(const Node& node, TensorField field) {
   return {dims[0], dims[1], dims[2], dims[3]};
 }
 
+// The queries (1) or the keys (0) that the tensors shaped like the scores have room for, unless
+// they all broadcast. It wins over max_seqlen, which is only a hint.
+template <class Op>
+std::optional<int64_t> score_extent(const Node& node, size_t from_last) {
+  const auto dim = [&](TensorField field) -> int64_t {
+    const Tensor* tensor = node.get(field);
+    return tensor && tensor->rank() > from_last ? tensor->dims.rbegin()[from_last] : 0;
+  };
+  const bool is_forward = std::is_same_v<Op, Sdpa>;
+  if (is_forward && dim(Sdpa::rng_dump) > 0) return dim(Sdpa::rng_dump);
+  for (const TensorField field : {Op::attn_mask, Op::dropout_mask}) {
+    if (dim(field) > 1) return dim(field);
+  }
+  if (!is_forward || dim(Sdpa::block_mask) <= 1) return std::nullopt;
+  return std::min<int64_t>(dim(Sdpa::block_mask), INT32_MAX) * (from_last == 1 ? 128 : 1024);
+}
+
 // Sets the batch and the longest lengths of a batch whose entries lie end to end.
 template <class Op>
 void read_packing(const Node& node, bool is_paged, AttentionShape& shape) {
@@ -27,16 +44,19 @@ void read_packing(const Node& node, bool is_paged, AttentionShape& shape) {
   if (!is_paged && !starts_q != !starts_kv)
     invalid_node(node, "cu_seqlens_q and cu_seqlens_kv must be given together");
 
-  const auto longest = [&](Field<std::optional<int64_t>> field, TensorField starts, int64_t rows) {
+  const auto longest = [&](Field<std::optional<int64_t>> field, TensorField starts, int64_t rows,
+                           size_t from_last) {
     const std::optional<int64_t> given = node.get(field);
     if (given && !node.get(starts))
       invalid_node(node, node.name_of(field), " needs ", node.name_of(starts));
     if (given && *given < 0)
       invalid_node(node, node.name_of(field), " is ", *given, ", and must not be negative");
-    return std::max<int64_t>(given.value_or(rows), 1);
+    if (!node.get(starts)) return rows;
+    return score_extent<Op>(node, from_last)
+        .value_or(std::clamp<int64_t>(given.value_or(rows), 1, rows));
   };
-  shape.seq_len_q = longest(Op::max_seqlen_q, Op::cu_seqlens_q, shape.q[kRow]);
-  shape.seq_len_kv = longest(Op::max_seqlen_kv, Op::cu_seqlens_kv, shape.k[kRow]);
+  shape.seq_len_q = longest(Op::max_seqlen_q, Op::cu_seqlens_q, shape.q[kRow], 1);
+  shape.seq_len_kv = longest(Op::max_seqlen_kv, Op::cu_seqlens_kv, shape.k[kRow], 0);
   shape.batch = shape.q[kBatch];
   if (!starts_q) return;
 

@@ -41,6 +41,7 @@ extern "C" HIPDNN_KERNEL(kThreads, 1) void attention_backward_stats(
 #if __CUDA_ARCH__ == 900
   hopper::let_next_kernel_start();
 #endif
+  if (block_index() == 0 && thread_index() == 0) *launch.refined.is_used = 0;
   constexpr int kScannedRows = kScannedTiles * kBlockM;
   const AttentionArgs& args = launch.args;
   const auto place = launch.order.place(block_index());

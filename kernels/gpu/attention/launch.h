@@ -102,6 +102,7 @@ struct GradientSums {
 struct RefinedStats {
   RowSpace space;
   void* data;
+  int* is_used;  // that kernel clears it, for whoever reads an entry to set
 
   template <class T>
   HIPDNN_INLINE RowStats<T>& at(const Rows& queries, int head, int i) const {

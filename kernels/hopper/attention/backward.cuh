@@ -208,6 +208,8 @@ class Producer {
   u32 tiles = 0, blocks = 0;  // loaded so far
 };
 
+// kShifts is for the rare launch that has coarse stats. A branch in each step would cost 2.5%.
+template <bool kShifts>
 class Consumer {
  public:
   HIPDNN_INLINE Consumer(const BackwardParams& params, Shared& shared, int consumer)
@@ -302,10 +304,9 @@ class Consumer {
     if constexpr (kNeedsDs)
       start_product<kType, kStepsB>(dp, shared.owned_b[0].rows(consumer * 64), b.rows(), false);
     if constexpr (uses(kDropoutGenerator)) mask.draw(dropout, rows_of(tile), column);
-    const bool shifts = has_shifts(*terms);
     wait_products<kNeedsDs>(s);
     if constexpr (uses(kBias) && Config::finds_dq) make_keys_finite(s);
-    find_probabilities(s, derivatives, tile, column, *terms, shifts);
+    find_probabilities(s, derivatives, tile, column, *terms);
 
     if constexpr (kNeedsDs) {
       s.pin();
@@ -366,29 +367,25 @@ class Consumer {
     __syncwarp();
   }
 
-  // Whether any of the warp's queries has a shift.
-  HIPDNN_INLINE bool has_shifts(const QueryTerms& terms) const {
-    if (!kOwnsKeys) return __any_sync(kAllLanes, row_shift[0] != 0 || row_shift[1] != 0);
-    return __float_as_int(terms.shift[0]) != 0;
-  }
-
   // Turns scores into probabilities.
   HIPDNN_INLINE void find_probabilities(Scores& s, Scores& derivatives, const Tile& tile,
-                                        int column, const QueryTerms& terms, bool shifts) {
-    const auto to_logits = [&] {
+                                        int column, const QueryTerms& terms) {
+    if constexpr (kScoresAreLogits || kShifts) {
       const ScorePlace place{tile.sequence,  rows_of(tile), column,
                              {slope, slope}, blocks,        consumer * 64};
-      apply_rule<kOwnsKeys>(s, args, rule, shared, place,
-                            [&](int element, float value) { derivatives.at[element] = value; });
-    };
-    if (kScoresAreLogits) to_logits();
-    float to_log2 = kScoresAreLogits ? kLog2E : rule.scale * kLog2E;
-    if (shifts) {
-      if (!kScoresAreLogits) to_logits();
-      to_log2 = kLog2E;
+      apply_rule<kOwnsKeys>(
+          s, args, rule, shared, place, [&](float& value, int element, Rule::Score score) {
+            // NaN counts as hidden. If its query sees it, that one's stats are NaN, and so is its
+            // P.
+            value = uses(kBias) && !uses(kKeepMask) ? fmaxf(score.value, -infinity()) : score.value;
+            derivatives.at[element] = uses(kBias) ? fmaxf(score.derivative, 0) : score.derivative;
+          });
+    }
+    if constexpr (kShifts) {
       each_with_term(s, terms.shift, row_shift,
                      [](float& score, int, float shift) { score -= shift; });
     }
+    const float to_log2 = kScoresAreLogits || kShifts ? kLog2E : rule.scale * kLog2E;
     each_with_term(s, terms.stats, row_stats, [&](float& score, int, float stats) {
       score = fast_exp2(fmaf(score, to_log2, -stats));
     });
@@ -489,7 +486,11 @@ extern "C" __global__ void __launch_bounds__(128 * (kConsumers + 1), 1)
   wait_for_previous_kernel();
 
   take_roles<kConsumers>([&] { Producer(params, shared).run(); },
-                         [&](int index) { Consumer(params, shared, index).run(); });
+                         [&](int index) {
+                           if (uniform(__ldcg(params.scratch.refined.is_used)))
+                             return Consumer<true>(params, shared, index).run();
+                           Consumer<false>(params, shared, index).run();
+                         });
 }
 
 }  // namespace hipdnn::hopper

@@ -16,23 +16,18 @@ struct QueryBlock {
 
   HIPDNN_INLINE explicit QueryBlock(const BackwardRowsParams& params) {
     const AttentionArgs& args = params.args;
-    const u32 blocks = ceil_div<u32>(args.seq_len_q, params.scratch.block),
-              rest = blockIdx.x / args.heads_q;
-    queries = Sequence::of<kLengths | kPacked>(args, rest / blocks).q;
+    const int block = params.scratch.block, index = blockIdx.x / args.heads_q;
+    const u32 blocks = ceil_div<u32>(args.seq_len_q, block);
     head = blockIdx.x % args.heads_q;
-    first = rest % blocks * params.scratch.block;
-    scratch_row = params.scratch.first_row(args, queries, head) + first;
-  }
-
-  // Calls visit(block). A packed sequence may have more blocks than were planned.
-  template <class Visit>
-  HIPDNN_INLINE void and_those_past_the_plan(const BackwardRowsParams& params, Visit visit) {
-    const int step = round_up(params.args.seq_len_q, params.scratch.block);
-    do {
-      visit(*this);
-      first += step;
-      scratch_row += step;
-    } while (first < queries.length);
+    const auto first_block = [&](int b) {
+      return clamped(args.starts_q.index_at(b), 0, args.tokens_q) / block + b;
+    };
+    const int b = args.starts_q.present() ? last_entry_at_or_before(index, args.batch, first_block)
+                                          : index / blocks;
+    queries = Sequence::of<kLengths | kPacked>(args, b).q;
+    scratch_row = head * params.scratch.rows_per_head + i64(index) * block;
+    first = int(scratch_row - params.scratch.first_row(args, queries, head));
+    if (first < 0) first = queries.length;  // no sequence owns the block
   }
 
   HIPDNN_INLINE i64 offset(const TensorArg& tensor, int row) const {
@@ -49,8 +44,12 @@ HIPDNN_INLINE float dot(u32 a, u32 b) {
 }
 
 // Fills the QueryScratch. Four lanes to a query.
-HIPDNN_INLINE void prepare(const BackwardRowsParams& params, const QueryBlock& block) {
+extern "C" __global__ void hipdnn_hopper_attention_prepare(
+    const __grid_constant__ BackwardRowsParams params) {
+  // This kernel overlaps gpu/attention/backward_stats.h, and must not end before it.
+  if (blockIdx.x == gridDim.x - 1) wait_for_previous_kernel();
   const AttentionArgs& args = params.args;
+  const QueryBlock block(params);
   if (block.first >= block.queries.length) return;
 
   const int row = threadIdx.x / 4;
@@ -74,7 +73,6 @@ HIPDNN_INLINE void prepare(const BackwardRowsParams& params, const QueryBlock& b
     for (int i = 0; i < kDqWidth / 16; ++i) sums[i * blockDim.x + threadIdx.x] = {};
   }
   delta = row_sum(delta);
-  const bool has_shifts = __syncthreads_or(is_coarse(stats, Config::type));
   if (threadIdx.x % 4 != 0) return;
 
   const float kept = __fdividef(1, args.dropout_scale.as<float>());
@@ -86,26 +84,20 @@ HIPDNN_INLINE void prepare(const BackwardRowsParams& params, const QueryBlock& b
   }
   RowStats<float> split{0, sees_keys ? stats : infinity()};
   if (is_coarse(stats, Config::type)) {
-    wait_for_previous_kernel();  // gpu/attention/backward_stats.h
-    split = params.refined.at<float>(block.queries, block.head, block.first + row);
+    wait_for_previous_kernel();
+    *params.scratch.refined.is_used = 1;
+    split = params.scratch.refined.at<float>(block.queries, block.head, block.first + row);
   }
-  params.scratch.shift[block.scratch_row + row] =
-      has_shifts && split.shift == 0 ? -0.f : split.shift;
+  params.scratch.shift[block.scratch_row + row] = split.shift;
   params.scratch.stats[block.scratch_row + row] = split.rest * kLog2E;
   params.scratch.delta[block.scratch_row + row] = sees_keys ? delta : 0;
 }
 
-extern "C" __global__ void hipdnn_hopper_attention_prepare(
-    const __grid_constant__ BackwardRowsParams params) {
-  QueryBlock(params).and_those_past_the_plan(
-      params, [&](const QueryBlock& block) { prepare(params, block); });
-  if (blockIdx.x == gridDim.x - 1)
-    wait_for_previous_kernel();  // so that it ends before this one does
-}
-
 // Scales the dQ sums and writes them as dQ. One warp to eight queries.
-HIPDNN_INLINE void finish_dq(const BackwardRowsParams& params, const QueryBlock& block) {
+extern "C" __global__ void hipdnn_hopper_attention_finish_dq(
+    const __grid_constant__ BackwardRowsParams params) {
   const AttentionArgs& args = params.args;
+  const QueryBlock block(params);
   const int row = threadIdx.x / 4, query = block.first + row;
   const bool summed = block.first < block.queries.length, exists = query < block.queries.length;
   const bool written = query < rows_written(args.dq, args.starts_q, block.queries, args.seq_len_q);
@@ -136,12 +128,6 @@ HIPDNN_INLINE void finish_dq(const BackwardRowsParams& params, const QueryBlock&
           exists ? uint4{words[0], words[1], words[2], words[3]} : uint4{};
     }
   }
-}
-
-extern "C" __global__ void hipdnn_hopper_attention_finish_dq(
-    const __grid_constant__ BackwardRowsParams params) {
-  QueryBlock(params).and_those_past_the_plan(
-      params, [&](const QueryBlock& block) { finish_dq(params, block); });
 }
 
 // dSink = -sum of exp(sink - stats) delta over a head's queries. One block of 1,024 to a head.

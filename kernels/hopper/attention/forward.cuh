@@ -229,6 +229,7 @@ class Consumer {
     adjust_scores(s, tile);
     const bool corrects = opens_tile || softmax.may_overflow(s);
     if (corrects) {
+      if constexpr (uses(kBias) && !uses(kKeepMask)) hide_nan_under_bias(s, tile);
       float correction[2];
       softmax.raise_reference(s, correction);
       for (int row = 0; row < 2; ++row) factor[row] = opens_tile ? factor[row] : correction[row];
@@ -285,13 +286,28 @@ class Consumer {
     if constexpr (kScoresAreLogits) {
       const ScorePlace place{tile.sequence,        rows_of(tile), key,
                              {slope[0], slope[1]}, blocks,        row_group * 64};
-      apply_rule<false>(s, args, rule(), shared, place, [](int, float) {});
+      apply_rule<false>(s, args, rule(), shared, place,
+                        [](float& value, int, Rule::Score score) { value = score.value; });
     }
     if (key + kBlockN > unmasked.end || (uses(kLeftBound) && key < unmasked.begin)) {
       Sequence sequence = tile.sequence;
       sequence.kv.length = end;
       hide_scores<false>(s, sequence, rows_of(tile), key, -infinity());
     }
+  }
+
+  // A key that the bias hides stays hidden. NaN counts as above every limit, so only the rare step
+  // that moves a reference has to look for it.
+  HIPDNN_INLINE void hide_nan_under_bias(Scores& s, const Tile& tile) const {
+    int top = 0;
+    s.each([&](float score, int) { top = max(top, __float_as_int(score)); });
+    if (__all_sync(kAllLanes, top <= __float_as_int(infinity()))) return;
+    const GlobalBias<false> bias(args, tile.sequence.q.batch, rows_of(tile), key);
+    u64 hidden = 0;
+#pragma unroll 1
+    for (int element = 0; element < s.kSize; ++element)
+      hidden |= u64(rule().hides(bias(element))) << element;
+    s.each([&](float& score, int element) { score = hidden >> element & 1 ? -infinity() : score; });
   }
 
   // Calls visit(row, offset, written) with where each of the lane's rows lies in `tensor`, or in

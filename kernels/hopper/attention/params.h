@@ -38,11 +38,11 @@ struct QueryScratch {
   int block;
   i64 rows_per_head;
   // P = exp2((S - shift) log2(e) - stats). The shift is 0 but in coarse rows (common/row_stats.h).
-  // The other rows of a block that has any get -0, so that its first shift tells whether it has.
   float* shift;
   float* stats;    // +inf for a query that sees nothing
   float* delta;    // sum of dO o O, less dStats
   float* dq_sums;  // null unless the key pass finds dQ; see backward.cuh for its order
+  gpu::RefinedStats refined;
 
   HIPDNN_INLINE i64 first_row(const AttentionArgs& args, const Rows& queries, int head) const {
     const i64 blocks_before = args.starts_q.present()
@@ -73,7 +73,6 @@ struct BackwardParams {
 // For the kernels before and after the passes.
 struct BackwardRowsParams {
   QueryScratch scratch;
-  gpu::RefinedStats refined;
   AttentionArgs args;
 };
 

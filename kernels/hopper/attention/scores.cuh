@@ -81,8 +81,8 @@ struct GlobalBias {
 
   HIPDNN_INLINE float operator()(int element) const {
     const int column = lesser(first_column + Accumulator<8>::column_of(element), last_column);
-    const u8* address =
-        line[Accumulator<8>::row_of(element)] + i64(column) * column_stride * kBytes;
+    const u8* address = (Accumulator<8>::row_of(element) ? line[1] : line[0]) +
+                        i64(column) * column_stride * kBytes;
     if constexpr (!uses(kBias)) return 0;
     if constexpr (kBytes == 1) return __ldg(address) ? 1.f : 0.f;
     if constexpr (kBytes == 4) return __ldg(reinterpret_cast<const float*>(address));
@@ -101,20 +101,19 @@ struct ScorePlace {
 };
 
 // Applies the score rule. `shared` has the bias and its ring, if TMA loads it.
-// `on_derivative(element, derivative)` sees each derivative.
-template <bool kTransposed, int kN, class Shared, class OnDerivative>
+// `take(value, element, score)` stores each score, which may be NaN for a key that the bias hides.
+template <bool kTransposed, int kN, class Shared, class Take>
 HIPDNN_INLINE void apply_rule(Accumulator<kN>& scores, const AttentionArgs& args, const Rule& rule,
-                              Shared& shared, const ScorePlace& at, OnDerivative on_derivative) {
+                              Shared& shared, const ScorePlace& at, Take take) {
   const int diagonal = at.sequence.diagonal;
   const int origin = at.first_column + first_lane_column() + (kTransposed ? diagonal : -diagonal);
   const float distance[2] = {float(origin - at.rows.index[0]), float(origin - at.rows.index[1])};
   const auto apply = [&](auto bias) {
     scores.each([&](float& value, int element) {
       const int row = scores.row_of(element);
-      const auto score =
-          rule(value, bias(element), at.slope[row], distance[row] + scores.column_of(element));
-      value = score.value;
-      on_derivative(element, score.derivative);
+      const auto score = rule.unguarded(value, bias(element), at.slope[row],
+                                        distance[row] + scores.column_of(element));
+      take(value, element, score);
     });
   };
   if constexpr (Config::bias_stages > 0) {

@@ -94,7 +94,7 @@ RefineStatsStep::RefineStatsStep(const AttentionProblem& problem, const Target& 
   Config config = with_input_types(config_for(kScoreFeatures | kSink), args_);
   config.stats_type = args_.stats.type;
   config = with_stats_tiles(config, args_.head_dim_qk, target);
-  reserve(args_.heads_q * query_space_.head_rows * 2 * config.real_bytes());
+  reserve(16 + args_.heads_q * query_space_.head_rows * 2 * config.real_bytes());
   const int blocks = ceil_div(args_.seq_len_q, kScannedTiles * config.block_m);
   refine_ = tile_pass("backward_stats", config, {args_.batch, args_.heads_q, blocks});
 }

@@ -92,7 +92,9 @@ class RefineStatsStep : public PassStep {
 
   void run(const Invocation& invocation) const override;
   // Its results lie at the start of the workspace.
-  RefinedStats results_in(std::byte* workspace) const { return {query_space_, workspace}; }
+  RefinedStats results_in(std::byte* workspace) const {
+    return {query_space_, workspace + 16, reinterpret_cast<int*>(workspace)};
+  }
 
  protected:
   const RowSpace query_space_ = RowSpace::of(args_, args_.tokens_q);

@@ -1,6 +1,5 @@
 // Plans and launches kernels/hopper/attention/backward.cuh and the kernels around it.
 #include <algorithm>
-#include <numeric>
 
 #include "engines/gpu/attention/passes.hpp"
 #include "engines/hopper/attention/layout.hpp"
@@ -101,19 +100,17 @@ class BackwardStep : public AttentionStep {
     for (const TensorArg* tensor : {&args.k, &args.v}) key_rows(args, 0, 0, 0).check(*tensor);
     if (loads_bias_by_tma(problem)) bias_rows(args, 0).check(args.bias);
     for (size_t earlier = 0; earlier < route_; ++earlier) first_pass_ += routes_[earlier].size();
-    // Each block of queries that a key pass streams lies within one block of the scratch.
-    int block = 1;
-    for (const Pass& pass : passes_)
-      block = pass.owns_keys() ? std::lcm(block, pass.block_n) : block;
-    const int blocks = ceil_div(args.seq_len_q, block);
-    if (double(args.batch) * args.heads_q * blocks > 1 << 30)
+    const int block = passes_[0].block_n;
+    const int64_t blocks = args.starts_q.present()
+                               ? args.tokens_q / block + args.batch + 1
+                               : int64_t(args.batch) * ceil_div(args.seq_len_q, block);
+    if (double(args.heads_q) * blocks > 1 << 30)
       unsupported("attention has more than 2^30 tiles of work");
-    query_blocks_ = unsigned(args.batch * args.heads_q * blocks);
+    query_blocks_ = unsigned(args.heads_q * blocks);
     scratch_.block = block;
-    scratch_.rows_per_head =
-        int64_t(block) *
-        (args.starts_q.present() ? args.tokens_q / block + args.batch + 1 : args.batch * blocks);
-    scratch_rows_ = size_t(scratch_.rows_per_head) * args.heads_q;
+    scratch_.rows_per_head = blocks * block;
+    // A pass with another block size may load, and then hide, terms past the last block.
+    scratch_rows_ = size_t(scratch_.rows_per_head) * args.heads_q + 2 * kBlockM;
     for (const Pass& pass : passes_)
       schedules_.push_back(make_schedule(problem, target, work_of(pass)));
   }
@@ -152,7 +149,8 @@ class BackwardStep : public AttentionStep {
 
   void launch(const AttentionArgs& args, const Invocation& invocation) const override {
     const Stream stream = invocation.stream;
-    BackwardRowsParams rows{scratch_, refine_.results_in(invocation.workspace), args};
+    BackwardRowsParams rows{scratch_, args};
+    rows.scratch.refined = refine_.results_in(invocation.workspace);
     float* floats = reinterpret_cast<float*>(invocation.workspace + refine_.workspace_size());
     if (passes_[0].sums_dq()) rows.scratch.dq_sums = floats;
     rows.scratch.shift = floats + scratch_rows_ * dq_floats();

@@ -149,15 +149,15 @@ def fp8_layer(scaled=False, b_type=DataType.FP8_E5M2):
         ({}, "GPU_ENGINE", 1e-4),
     ],
 )
-def test_only_hoppers_sums_of_fp8_get_a_wider_tolerance(options, engine, tolerance):
+def test_only_hoppers_fp8_accumulators_get_a_wider_tolerance(options, engine, tolerance):
     graph, y = fp8_layer(**options)
     assert tolerances(graph, engine)[y] == tolerance
 
 
 @pytest.mark.gpu
-def test_a_product_of_fp8_passes_its_check(tmp_path, gpu_device):
+def test_a_gemm_of_fp8_passes_its_check(tmp_path, gpu_device):
     path = save(fp8_layer()[0], tmp_path)
-    assert "agrees with CPU_ENGINE" in output_of("run", path, "--device", gpu_device, "--check")
+    assert "agrees with" in output_of("run", path, "--device", gpu_device, "--check")
 
 
 @pytest.fixture
@@ -219,6 +219,7 @@ def test_a_bad_case_does_not_stop_the_others(sweep, change, message):
 @pytest.mark.parametrize(
     "device", ["cpu", pytest.param("gpu", marks=[pytest.mark.gpu, pytest.mark.full])]
 )
+@pytest.mark.uses_tools_if_present
 def test_every_published_graph_runs(published_graphs, request, device):
     device = request.getfixturevalue("gpu_device") if device == "gpu" else device
     result = call("run", published_graphs, "--device", device, "--check")

@@ -8,8 +8,7 @@ from typing import BinaryIO
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from .._errors import InvalidGraphError
-from .._graph.wording import plain
+from .._errors import InvalidGraphError, plain
 from .report import Report
 
 _FASTER, _SLOWER = "#2a7ab0", "#d1603d"

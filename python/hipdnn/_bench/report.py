@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from .._graph.wording import plain
+from .._errors import plain
 from .contest import Figure, Result
 
 # Among ratios that barely differ, Tukey's fence alone would make an outlier of noise.

@@ -12,7 +12,7 @@ from rich.console import Console
 
 import hipdnn
 
-from .._graph.wording import plain
+from .._errors import plain
 from .contest import Call, Entry, Figure, Options, Result, Timer
 from .host_timers import CLOCK
 from .report import Report

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import importlib
-import os
 import warnings
 from typing import NamedTuple
+
+import hipdnn
 
 from .._errors import HipdnnError, InvalidGraphError
 from .contest import Entry, Options
@@ -81,9 +82,7 @@ def prepare_pytorch(device: str) -> str:
         torch.cuda.set_device(int(index))
         torch.autograd.set_multithreading_enabled(False)
         torch.backends.cudnn.allow_tf32 = False  # Our float32 GEMMs never round to TF32.
-    elif (threads := os.environ.get("HIPDNN_NUM_THREADS", "")).isdigit() and int(threads):
-        torch.set_num_threads(int(threads))
     else:
-        torch.set_num_threads(len(os.sched_getaffinity(0)))
+        torch.set_num_threads(hipdnn.get_num_threads())
     warnings.simplefilter("ignore", UserWarning)  # PyTorch's reasons for each back end it skips.
     return ""

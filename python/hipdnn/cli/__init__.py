@@ -13,7 +13,8 @@ from .. import __version__
 from ._bench import bench
 from ._common import errors_reported
 from ._compile import compile_graph
-from ._inspect import convert, inspect
+from ._convert import convert
+from ._inspect import inspect
 from ._run import run
 from ._system import cache, info
 

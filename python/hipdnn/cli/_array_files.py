@@ -16,6 +16,7 @@ from .._errors import InvalidGraphError
 from .._graph.wording import tensor_name
 from ..ops.tensor import Tensor
 from ._cases import Case
+from ._common import named
 from ._memory import Array, Arrays, Memory, bytes_of
 
 # What NumPy and zipfile raise for a damaged archive.
@@ -31,7 +32,7 @@ def read_bundle(case: Case, memory: Memory, tensors: Iterable[Tensor]) -> Arrays
             raw, size = bytes_of(arrays[tensor]), path.stat().st_size
             if size != raw.size and (tensor.ragged_offset is None or size > raw.size):
                 raise InvalidGraphError(
-                    f"{path} has {size} bytes, and {tensor._label()} takes {raw.size}"
+                    f"{path} has {size} bytes, and {tensor.label} takes {raw.size}"
                 )
             raw[:size] = np.fromfile(path, np.uint8)
     return arrays
@@ -48,14 +49,12 @@ def read_npz(path: Path, memory: Memory) -> Arrays:
         except _DAMAGE as error:
             raise InvalidGraphError(f"{path} cannot be read: {error}") from None
     arrays: Arrays = {}
-    try:
+    with named(path):
         for key, values in contents.items():
             tensor = _input_called(key, memory.inputs)
             if tensor in arrays:
-                raise InvalidGraphError(f"{tensor._label()} is given twice")
+                raise InvalidGraphError(f"{tensor.label} is given twice")
             arrays[tensor] = _fitted(np.asarray(values), tensor, memory.zeros(tensor))
-    except InvalidGraphError as error:
-        raise InvalidGraphError(f"{path}: {error}") from None
     return arrays
 
 
@@ -70,7 +69,7 @@ def _input_called(key: str, inputs: Sequence[Tensor]) -> Tensor:
 
 
 def _fitted(values: Array, tensor: Tensor, array: Array) -> Array:
-    label, dtype = tensor._label(), array.dtype
+    label, dtype = tensor.label, array.dtype
     is_raw = values.dtype.kind == "V" and not values.dtype.names and not _is_numpys(dtype)
     if is_raw and values.itemsize == dtype.itemsize:  # as numpy.savez stores bfloat16 and FP8
         values = values.view(dtype)

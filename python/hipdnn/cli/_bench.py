@@ -14,8 +14,7 @@ import typer
 from .._bench.contest import Call, Contest, Entry, Options, require_right
 from .._bench.saved_graphs import graph_contests
 from .._bench.suites import SUITES, entries_of, suites_for
-from .._errors import HipdnnError, InvalidGraphError, UnsupportedGraphError
-from .._graph.wording import plain
+from .._errors import HipdnnError, InvalidGraphError, UnsupportedGraphError, plain
 from .._runtime.handle import Handle
 from ._array_files import read_bundle
 from ._cases import Case, files_at, find_cases
@@ -156,7 +155,7 @@ def _contests(case: Case, options: Options, with_pytorch: bool) -> Iterator[Cont
             for plan in plans:
                 found, limits = memory.run(plan, inputs), tolerances(graph, plan.engine, True)
                 for x, array in expected.items():
-                    label = f"{x._label()} from {plan.engine}, or from PyTorch"
+                    label = f"{x.label} from {plan.engine}, or from PyTorch"
                     require_right(label, error_of(found[x].astype(array.dtype), array), limits[x])
     name = plain(", ".join(filter(None, (graph.name or case.name, case.id))))
     named = {f"{name}, {plan.engine}": plan for plan in plans}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import functools
 import glob
 import json
@@ -11,9 +10,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .._errors import HipdnnError, InvalidGraphError
+from .._errors import InvalidGraphError
+from .._graph.files import is_json
 from .._graph.graph import Graph
-from ._common import report
+from .._plans.saved_plans import describe_plan, is_container_with_plan
+from ._common import named, report
 
 _SIDECARS = (".meta.json", "support.json")
 _PLACEHOLDER = re.compile(r"\$\{case\.([^}]+)\}")
@@ -24,10 +25,26 @@ _LARGEST_FILE = 64 << 20  # The library's limit on a serialized graph.
 
 class Case(NamedTuple):
     name: str
-    load: Callable[[], Graph]
+    contents: Callable[[], bytes]  # A graph in either format, a saved plan or a container.
     data: str | None = None  # What the path of each tensor<uid>.bin begins with.
     id: str | None = None  # In its sweep.
     files: tuple[Path, ...] = ()  # Those that make it up, besides the tensors'.
+
+    def graph(self) -> Graph:
+        contents = self.contents()
+        plan = describe_plan(contents)
+        if plan is None or is_container_with_plan(contents):
+            return Graph.deserialize(None, contents)
+        if plan.graph is None:
+            raise InvalidGraphError("it is a plugin's saved plan, which does not hold its graph")
+        return Graph.from_json(plan.graph)
+
+    def load(self) -> Graph:
+        """The graph, with a word if the file holds more."""
+        graph, contents = self.graph(), self.contents()
+        if not is_json(contents) and (describe_plan(contents) or is_container_with_plan(contents)):
+            report("only its graph is used, and its saved plan is left out", self.name)
+        return graph
 
     def tensor_file(self, uid: int) -> Path | None:
         path = Path(f"{self.data}tensor{uid}.bin")
@@ -55,15 +72,18 @@ def files_at(path: Path) -> Iterator[Path]:
             yield from map(Path, glob.glob(f"{glob.escape(case.data)}tensor*.bin"))
 
 
-def read_graph(path: Path, case_id: str | None = None) -> Graph:
+def one_case(path: Path, case_id: str | None) -> Case:
     case, *others = find_cases(path, case_id)
     if others:
         way = f"choose one, as with --case {case.id}" if case.id else "name one of its files"
         raise InvalidGraphError(f"{path} holds {1 + len(others)} graphs: {way}")
-    try:
+    return case
+
+
+def read_graph(path: Path, case_id: str | None) -> Graph:
+    case = one_case(path, case_id)
+    with named(case.name):
         return case.load()
-    except HipdnnError as error:
-        raise HipdnnError(f"{case.name}: {error}") from error
 
 
 def _in_folder(folder: Path, report: Callable[[str], None] = report) -> list[Case]:
@@ -92,19 +112,18 @@ def _in_file(path: Path) -> list[Case]:
     if sweep is None:
         data = f"{path.parent / path.stem}."
         files = path, *(Path(data + end.lstrip(".")) for end in _SIDECARS)
-        return [Case(str(path), functools.partial(_load, path), data, files=files)]
+        read = functools.cache(functools.partial(_read, path))  # A pipe can be read only once.
+        return [Case(str(path), read, data, files=files)]
     if not sweep.exists():
         raise InvalidGraphError(f"{path} is a template, and needs {sweep.name} beside it")
     stem = sweep.name.removesuffix("sweep.json") or "graph."
     template_file = sweep.with_name(f"{stem}template.json")
     template, document = _read_json(template_file), _read_json(sweep)
-    try:
+    with named(sweep):
         if _member(document, "version", int, 1) not in (1, 2):
             raise InvalidGraphError(f"version {document['version']} is not known; 1 and 2 are")
         cases = _member(document, "cases", list)
         return [_sweep_case(sweep, template_file, template, case) for case in cases]
-    except InvalidGraphError as error:
-        raise InvalidGraphError(f"{sweep}: {error}") from None
 
 
 def _read(path: Path) -> bytes:
@@ -113,15 +132,6 @@ def _read(path: Path) -> bytes:
     if len(contents) > _LARGEST_FILE:
         raise InvalidGraphError(f"{path} is larger than the limit of {_LARGEST_FILE >> 20} MiB")
     return contents
-
-
-def _load(path: Path) -> Graph:
-    contents = _read(path)
-    if contents.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raise InvalidGraphError("the text is in UTF-16: save it as UTF-8")
-    if contents and 0 not in contents:  # It is text, so JSON's parser can best say what is wrong.
-        return Graph.from_json(contents)
-    return Graph.deserialize(None, contents)
 
 
 def _read_json(path: Path) -> Any:
@@ -149,11 +159,11 @@ def _sweep_case(sweep: Path, template_file: Path, template: Any, case: Any) -> C
         listing = sweep.parent / _member(golden, "path", str)
         data = f"{listing if listing.is_dir() else listing.parent}/"
         files.append(listing)
-    load = functools.partial(_expand, template, case)
-    return Case(f"{sweep}, case {case_id}", load, data, case_id, tuple(files))
+    expand = functools.partial(_expand, template, case)
+    return Case(f"{sweep}, case {case_id}", expand, data, case_id, tuple(files))
 
 
-def _expand(template: Any, case: dict[str, Any]) -> Graph:
+def _expand(template: Any, case: dict[str, Any]) -> bytes:
     if unknown := case.keys() - _CASE_KEYS:
         raise InvalidGraphError(f'the key "{min(unknown)}" is not known')
     values = _member(case, "values", dict, {})
@@ -181,7 +191,7 @@ def _expand(template: Any, case: dict[str, Any]) -> Graph:
     graph = fill(template, None, 0)
     for patch in _member(case, "tensor_patches", list, []):
         _apply(patch, _member(graph, "tensors", list))
-    return Graph.from_json(json.dumps(graph))
+    return json.dumps(graph).encode()
 
 
 def _look_up(path: str, uid: int | None, own: Any, shared: Any) -> Any:

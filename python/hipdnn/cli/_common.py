@@ -9,8 +9,7 @@ from typing import Annotated
 
 import typer
 
-from .._errors import HipdnnError
-from .._graph.wording import plain
+from .._errors import HipdnnError, plain
 
 GraphPath = Annotated[
     Path,
@@ -34,15 +33,29 @@ def say(line: object = "") -> None:
     typer.echo(plain(line))
 
 
+def one_line(error: BaseException | str) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    message = str(error) or "there is not enough memory"
+    # The library lists each engine's reason on a line of its own.
+    return message.replace(":\n  ", ": ").replace("\n  ", "; ")
+
+
 def report(error: BaseException | str, subject: str = "") -> None:
     """Writes one line to standard error."""
-    message = str(error) or "there is not enough memory"
-    if isinstance(error, OSError) and error.filename:
-        message = f"{error.filename}: {error.strerror}"
+    message = one_line(error)
     if subject and not message.startswith(subject):
         message = f"{subject}: {message}"
-    # The library lists each engine's reason on a line of its own.
-    typer.echo("hipdnn: " + plain(message.replace(":\n  ", ": ").replace("\n  ", "; ")), err=True)
+    typer.echo(f"hipdnn: {plain(message)}", err=True)
+
+
+@contextlib.contextmanager
+def named(subject: object) -> Iterator[None]:
+    """Puts a file's name ahead of the message of any error of ours."""
+    try:
+        yield
+    except HipdnnError as error:
+        raise type(error)(f"{subject}: {one_line(error)}") from None
 
 
 @contextlib.contextmanager

@@ -29,10 +29,10 @@ def tolerances(graph: Graph, engine: str, in_operand_types: bool = False) -> dic
     """For each result, that of the narrowest type to which anything before it is rounded.
 
     Attention rounds its weights to its operands' type. With `in_operand_types`, so may any node.
-    Hopper's sums of FP8 products are little finer than HALF.
+    Hopper's FP8 accumulators are little finer than HALF.
     """
     found: dict[Tensor, float] = {}
-    coarse = _products_of_fp8(graph) if engine == "HOPPER_ENGINE" else set()
+    coarse = _gemms_of_fp8(graph) if engine == "HOPPER_ENGINE" else set()
     for node in graph.nodes:
         rounds = in_operand_types or isinstance(
             node, ops.SdpaAttributes | ops.SdpaBackwardAttributes
@@ -43,27 +43,30 @@ def tolerances(graph: Graph, engine: str, in_operand_types: bool = False) -> dic
             own = own if rounds else min(own, _TOLERANCES[DataType.FLOAT])
             inherited = max(inherited, found.get(tensor, own))
         for _, tensor in node.ports(Role.OUTPUT):
-            of_sums = _TOLERANCES[DataType.HALF] if tensor in coarse else 0
-            found[tensor] = max(inherited, of_sums, _TOLERANCES.get(tensor.data_type, 0))
+            of_accumulator = _TOLERANCES[DataType.HALF] if tensor in coarse else 0
+            found[tensor] = max(inherited, of_accumulator, _TOLERANCES.get(tensor.data_type, 0))
     return found
 
 
-def _products_of_fp8(graph: Graph) -> set[Tensor]:
-    """The results of matmuls whose factors are both stored as FP8, with block scales or not."""
+def _gemms_of_fp8(graph: Graph) -> set[Tensor]:
+    """The results of matmuls whose operands are both stored as FP8, with block scales or not."""
     stored: dict[Tensor, DataType] = {}
-    products: set[Tensor] = set()
+    results: set[Tensor] = set()
     for node in graph.nodes:
         inputs, outputs = ([x for _, x in node.ports(role)] for role in (Role.INPUT, Role.OUTPUT))
         if isinstance(node, ops.BlockScaleDequantizeAttributes):
             stored[outputs[0]] = inputs[0].data_type
-        is_product = isinstance(node, ops.MatmulAttributes | ops.MoeGroupedMatmulAttributes)
-        if is_product and {stored.get(x, x.data_type) for x in inputs[:2]} <= _HOPPER_FP8:
-            products.update(outputs)
-    return products
+        is_gemm = isinstance(node, ops.MatmulAttributes | ops.MoeGroupedMatmulAttributes)
+        if is_gemm and {stored.get(x, x.data_type) for x in inputs[:2]} <= _HOPPER_FP8:
+            results.update(outputs)
+    return results
 
 
 def error_of(result: Array, expected: Array) -> float:
-    """The largest difference over the largest value; for integers, the share that differ."""
+    """The largest difference over the largest value; for integers, the share that differ.
+
+    It is NaN if the two match only in being NaN, which shows nothing.
+    """
     if expected.dtype.kind in "biu":
         return float(np.mean(result != expected))
     wide = np.float64 if expected.dtype == np.float64 else np.float32
@@ -71,6 +74,8 @@ def error_of(result: Array, expected: Array) -> float:
     finite = np.isfinite(expected)
     if not np.array_equal(result[~finite], expected[~finite], equal_nan=True):
         return np.inf
+    if not finite.any() and np.isnan(expected).any():
+        return np.nan
     with np.errstate(over="ignore"):
         difference = float(np.abs(result[finite] - expected[finite]).max(initial=0))
     if np.isnan(difference):

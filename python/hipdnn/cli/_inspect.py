@@ -1,46 +1,25 @@
-"""`hipdnn inspect` and `hipdnn convert`."""
+"""`hipdnn inspect`."""
 
 from __future__ import annotations
 
-import enum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from .._errors import HipdnnError
 from .._graph.drawing import draw
 from .._graph.graph import Graph
-from .._graph.validation import tensors_of
 from .._graph.wording import settings_of, tensor_name
+from .._plans.saved_plans import SavedPlanInfo, describe_plan, is_container_with_plan
 from .._runtime.handle import Handle
 from ..ops import Operation
 from ..ops.fields import Role
+from ..ops.operation import tensors_of
 from ..ops.tensor import Tensor
-from ._cases import files_at, read_graph
-from ._common import CaseOption, DeviceOption, GraphPath, counted, print_table, say
+from ._cases import files_at, one_case
+from ._common import CaseOption, DeviceOption, GraphPath, counted, named, print_table, say
 from ._memory import written_by
 from ._outputs import Output, output_files
-
-
-class Format(enum.StrEnum):
-    JSON = "json"
-    BINARY = "binary"
-
-
-def convert(
-    source: Annotated[Path, typer.Argument(metavar="IN", help="A saved graph, or a sweep.")],
-    destination: Annotated[Path, typer.Argument(metavar="OUT", help="The file to write.")],
-    to: Annotated[
-        Format | None, typer.Option(help="By default JSON if OUT ends in .json, else binary.")
-    ] = None,
-    case: CaseOption = None,
-) -> None:
-    """Write a graph as JSON or as binary."""
-    graph = read_graph(source, case)
-    as_json = to is Format.JSON if to else destination.suffix.lower() == ".json"
-    with output_files([Output("OUT", destination)], files_at(source)) as (file,):
-        file.write(graph.to_json().encode() if as_json else graph.to_binary())
 
 
 def inspect(
@@ -49,14 +28,22 @@ def inspect(
     device: DeviceOption = None,
     case: CaseOption = None,
 ) -> None:
-    """List a graph's nodes and tensors, and each engine's answer."""
-    graph, handle = read_graph(path, case), Handle(device)
+    """List a graph's nodes and tensors, and each engine's answer. Of a saved plan, no code runs."""
+    source, handle = one_case(path, case), Handle(device)
+    plan = describe_plan(source.contents())
+    if plan and plan.graph is None and not svg and not is_container_with_plan(source.contents()):
+        _print_plan(plan, handle)
+        return
+    with named(source.name):
+        graph = source.graph() if plan else source.load()
     if svg:
         with output_files([Output("--svg", svg, ".svg")], files_at(path)) as (file,):
             file.write(draw(graph.name, graph.nodes).encode())
     tensors, written = tensors_of(graph.nodes), written_by(graph.nodes)
     sizes = f"{counted(len(graph.nodes), 'node')}, {counted(len(tensors), 'tensor')}"
     say(f"{graph.name or path}: {sizes}")
+    if plan:
+        _print_plan(plan, handle)
     say()
     for node in graph.nodes:
         _print_node(node)
@@ -66,10 +53,17 @@ def inspect(
     ]
     print_table([["uid", "name", "role", "type", "dims", "strides"], *rows], left=6)
     say()
-    try:
+    with named(path):
         _print_answers(graph, handle)
-    except HipdnnError as error:
-        raise HipdnnError(f"{path}: {error}") from error
+
+
+def _print_plan(plan: SavedPlanInfo, handle: Handle) -> None:
+    names = {engine.engine_id: engine.engine_name for engine in handle.get_engines()}
+    facts = [names.get(plan.engine_id, f"the engine with id {plan.engine_id}")]
+    if plan.graph is not None:
+        facts += [f"for {plan.arch or 'the CPU'}", counted(plan.kernels or 0, "compiled kernel")]
+        facts += [f"{name}={value}" for name, value in (plan.knobs or {}).items()]
+    say(f"A saved plan of {', '.join(facts)}, {plan.workspace_size} bytes of workspace")
 
 
 def _print_node(node: Operation) -> None:

@@ -11,11 +11,11 @@ import numpy as np
 from .._arrays.device_array import DeviceArray
 from .._arrays.layout import Layout, host_array
 from .._errors import UnsupportedGraphError
-from .._graph.validation import tensors_of
 from .._plans.bindings import layout_of
 from .._plans.plan import Plan
 from ..ops import Operation
 from ..ops.fields import Role
+from ..ops.operation import tensors_of
 from ..ops.tensor import Tensor
 
 Array = np.ndarray[Any, Any]

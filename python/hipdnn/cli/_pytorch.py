@@ -1,9 +1,11 @@
-"""A graph as the calls that a user of eager PyTorch would make, where there are such calls."""
+"""A graph as eager PyTorch calls: the reference of `run --check`, and the peer of `bench`."""
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,17 +15,19 @@ from torch.nn import functional
 from .._arrays.device_array import DeviceArray
 from .._errors import UnsupportedGraphError
 from .._graph.graph import Graph
-from .._graph.validation import node_label, tensors_of
 from .._graph.wording import settings_of
 from ..ops import ConvolutionMode, DiagonalAlignment
 from ..ops.dtypes import TO_NUMPY
 from ..ops.fields import Role
+from ..ops.operation import tensors_of
 from ..ops.tensor import Tensor
+from ._memory import Arrays
 
 # From a node's inputs, by port, to its outputs.
 Step = Callable[..., dict[str, torch.Tensor]]
 Call = Callable[[], dict[Tensor, torch.Tensor]]
 
+_FLOATS = ("FLOAT", "HALF", "BFLOAT16", "DOUBLE")
 _SAME_NAME = "abs neg ceil floor erf exp log sin tan sqrt rsqrt reciprocal add sub mul div"
 _POINTWISE: dict[str, Callable[..., torch.Tensor]] = {
     **{name.upper(): getattr(torch, name) for name in _SAME_NAME.split()},
@@ -54,9 +58,7 @@ def as_tensors(arrays: Mapping[Tensor, Any]) -> dict[Tensor, Any]:
         elif tensor.is_runtime_parameter:
             tensors[tensor] = array.item()
         elif min(array.strides) < 0:
-            raise UnsupportedGraphError(
-                f"PyTorch has no negative strides, as {tensor._label()} has"
-            )
+            raise UnsupportedGraphError(f"PyTorch has no negative strides, as {tensor.label} has")
         else:
             shared = (
                 DeviceArray.from_numpy(array, "cpu") if isinstance(array, np.ndarray) else array
@@ -65,51 +67,64 @@ def as_tensors(arrays: Mapping[Tensor, Any]) -> dict[Tensor, Any]:
     return tensors
 
 
-def as_numpy(tensors: Mapping[Tensor, torch.Tensor]) -> dict[Tensor, np.ndarray[Any, Any]]:
-    return {
-        key: (x.float() if x.is_floating_point() and x.itemsize < 4 else x).cpu().numpy()
-        for key, x in tensors.items()
-    }
+def in_float64(graph: Graph, inputs: Arrays) -> Arrays:
+    """Each node computes in float64 on the CPU, and its results are rounded to their types."""
+    wide = {x: torch.from_numpy(array.astype(np.float64)) for x, array in inputs.items()}
+    return as_numpy(translate(graph, wide, "cpu", torch.float64)())
 
 
-def translate(graph: Graph, inputs: Mapping[Tensor, Any], device: str) -> Call:
-    """A call that returns the outputs, apart from statistics that PyTorch keeps to itself."""
-    place = "cpu" if device == "cpu" else "cuda"
-    known = dict(inputs)
+def as_numpy(tensors: Mapping[Tensor, torch.Tensor]) -> Arrays:
+    return {key: (x.float() if x.itemsize < 4 else x).cpu().numpy() for key, x in tensors.items()}
+
+
+def translate(
+    graph: Graph, inputs: Mapping[Tensor, Any], device: str, held_in: torch.dtype | None = None
+) -> Call:
+    """A call that returns the outputs, apart from statistics that PyTorch keeps to itself.
+
+    It runs once here, to find what PyTorch cannot do. `held_in` is the type of every operand.
+    """
+    known, place = dict(inputs), "cpu" if device == "cpu" else "cuda"
     for tensor in tensors_of(graph.nodes):
         if tensor.data_type not in TO_NUMPY or tensor.ragged_offset is not None:
-            raise UnsupportedGraphError(f"PyTorch has no tensor like {tensor._label()}")
+            raise UnsupportedGraphError(f"PyTorch has no tensor like {tensor.label}")
         if tensor.value is not None:
             known[tensor] = tensor.value.item()
-    for node in graph.nodes:  # Only epsilon stays a number.
-        for field, tensor in node.ports():
-            if field.name != "epsilon" and isinstance(known.get(tensor), int | float):
-                known[tensor] = torch.tensor(known[tensor], dtype=_dtype(tensor), device=place)
-
-    # The first run finds what cannot be done, and settles each node's ports.
-    values, program = dict(known), []
+    program = []
     for node in graph.nodes:
-        ports = {field.name: tensor for field, tensor in node.ports()}
         reads = {field.name: tensor for field, tensor in node.ports(Role.INPUT)}
-        try:
-            step = _step(node)
-            results = step(**{name: values[tensor] for name, tensor in reads.items()})
-        except (KeyError, TypeError, RuntimeError):
-            raise UnsupportedGraphError(f"we know no PyTorch call for {node_label(node)}") from None
-        writes = {name: (ports[name], _dtype(ports[name])) for name in results if name in ports}
-        values |= {tensor: results[name].to(dtype) for name, (tensor, dtype) in writes.items()}
-        program.append((step, reads, writes))
-    outputs = [tensor for tensor in values if tensor not in known and not tensor.is_virtual]
+        for name, x in reads.items():
+            if name not in ("epsilon", "momentum") and isinstance(known.get(x), int | float):
+                known[x] = torch.tensor(known[x], dtype=held_in or _dtype(x), device=place)
+        writes = {field.name: (x, _dtype(x)) for field, x in node.ports(Role.OUTPUT)}
+        with _supported(node):
+            _require(all(x.data_type.name in _FLOATS for x, _ in writes.values()))
+            _require("INT" not in node.compute_data_type.name)
+            program.append((node, _BUILDERS[node.schema.call](node), reads, writes))
 
-    def call() -> dict[Tensor, torch.Tensor]:
-        values = dict(known)
-        for step, reads, writes in program:
-            results = step(**{name: values[tensor] for name, tensor in reads.items()})
-            for name, (tensor, dtype) in writes.items():
-                values[tensor] = results[name].to(dtype)
-        return {tensor: values[tensor].reshape(tensor.dim) for tensor in outputs}
+    def call(guard: Callable[[Any], Any] = contextlib.nullcontext) -> dict[Tensor, torch.Tensor]:
+        values, outputs = dict(known), {}
+        for node, step, reads, writes in program:
+            with guard(node):
+                results = step(**{name: values[tensor] for name, tensor in reads.items()})
+                for name in filter(results.__contains__, writes):
+                    tensor, dtype = writes[name]
+                    values[tensor] = results[name].to(dtype).to(held_in or dtype)
+                    if not tensor.is_virtual:
+                        outputs[tensor] = values[tensor].reshape(tensor.dim)
+        return outputs
 
+    call(_supported)
     return call
+
+
+@contextlib.contextmanager
+def _supported(node: Any) -> Iterator[None]:
+    """A step has no parameter for a port that it lacks, which gives a TypeError."""
+    try:
+        yield
+    except (KeyError, TypeError, ValueError, RuntimeError):
+        raise UnsupportedGraphError(f"we know no PyTorch call for {node.label}") from None
 
 
 def _dtype(tensor: Tensor) -> torch.dtype:
@@ -122,14 +137,14 @@ def _require(condition: object) -> None:
         raise NotImplementedError
 
 
-def _step(node: Any) -> Step:
-    """Raises KeyError or NotImplementedError. A step has no parameter for a port that it lacks."""
-    return _BUILDERS[node.schema.call](node)
+def _require_only(node: Any, known: str) -> None:
+    """Refuses a node that sets any other parameter, since that might change its result."""
+    names = {each.partition("=")[0] for each in settings_of(node) if not each.endswith("=0")}
+    _require(names <= set(known.split()))
 
 
 def _pointwise(node: Any) -> Step:
     function = _POINTWISE[node.mode.name]
-    _require(node.out_0.data_type.name in ("FLOAT", "HALF", "BFLOAT16", "DOUBLE"))
     if node.mode.name == "RELU_FWD" and not node.relu_lower_clip_slope:
         bounds = {"min": node.relu_lower_clip or 0, "max": node.relu_upper_clip}
         function = functools.partial(torch.clamp, **bounds)
@@ -145,6 +160,12 @@ def _reduction(node: Any) -> Step:
 
 
 def _convolution(node: Any) -> Step:
+    if node.schema.call == "conv_fprop" and node.pre_padding != node.post_padding:
+        zeros = [0] * len(node.stride)
+        unpadded = _convolution(dataclasses.replace(node, pre_padding=zeros, post_padding=zeros))
+        pairs = zip(node.pre_padding[::-1], node.post_padding[::-1], strict=True)
+        pads = [size for pair in pairs for size in pair]
+        return lambda x, w: unpadded(x=functional.pad(x, pads), w=w)
     _require(node.pre_padding == node.post_padding)
     _require(node.conv_mode is not ConvolutionMode.CONVOLUTION)
     x_dim = (getattr(node, "x", None) or node.dx).dim
@@ -175,19 +196,22 @@ def _convolution(node: Any) -> Step:
 
 
 def _attention(node: Any) -> Callable[..., torch.Tensor]:
+    masks = "causal_mask causal_mask_bottom_right left_bound right_bound diagonal_alignment"
+    _require_only(node, f"{masks} attn_scale_value generate_stats implementation mma_core_mode")
     is_causal = node.causal_mask or node.causal_mask_bottom_right or node.right_bound == 0
     at_top_left = (
         node.diagonal_alignment is DiagonalAlignment.TOP_LEFT and not node.causal_mask_bottom_right
     )
     _require(not is_causal or at_top_left or node.q.dim[2] == node.k.dim[2])
     _require(node.left_bound in (None, -1) and node.right_bound in (None, -1, 0))
-    _require(not (node.alibi_mask or node.softcap or node.dropout_probability))
-    return functools.partial(
-        functional.scaled_dot_product_attention,
-        is_causal=bool(is_causal),
-        scale=node.attn_scale_value,
-        enable_gqa=node.q.dim[1] != node.k.dim[1],
-    )
+    is_keep_mask = node.attn_mask is not None and node.attn_mask.data_type.name == "BOOLEAN"
+    options = {"scale": node.attn_scale_value, "enable_gqa": node.q.dim[1] != node.k.dim[1]}
+
+    def attention(q: Any, k: Any, v: Any, mask: Any = None) -> torch.Tensor:
+        mask = mask.bool() if is_keep_mask else mask
+        return functional.scaled_dot_product_attention(q, k, v, mask, 0, bool(is_causal), **options)
+
+    return attention
 
 
 def _attention_forward(node: Any) -> Step:
@@ -224,7 +248,8 @@ def _layernorm(node: Any) -> Step:
     )
 
     def step(x: Any, scale: Any, bias: Any, epsilon: Any) -> dict[str, torch.Tensor]:
-        results = torch.native_layer_norm(x, dims, scale.view(dims), bias.view(dims), epsilon)
+        parameters = scale.reshape(dims), bias.reshape(dims), float(epsilon)
+        results = torch.native_layer_norm(x, dims, *parameters)
         return dict(zip(("y", "mean", "inv_variance"), results, strict=True))
 
     return step
@@ -232,7 +257,38 @@ def _layernorm(node: Any) -> Step:
 
 def _rmsnorm(node: Any) -> Step:
     dims = _normalized_dims(node)
-    return lambda x, scale, epsilon: {"y": functional.rms_norm(x, dims, scale.view(dims), epsilon)}
+    return lambda x, scale, epsilon: {
+        "y": functional.rms_norm(x, dims, scale.reshape(dims), float(epsilon))
+    }
+
+
+def _batchnorm(node: Any) -> Step:
+    def step(x: Any, scale: Any, bias: Any, epsilon: Any, **running: Any) -> dict[str, Any]:
+        momentum = float(running.pop("momentum", 0))
+        statistics = [each.flatten().clone() for each in running.values()] or [None, None]
+        parameters = scale.flatten(), bias.flatten(), *statistics, True, momentum, float(epsilon)
+        y, *rest = *torch.native_batch_norm(x, *parameters), *statistics[: len(running)]
+        names = "mean", "inv_variance", "next_running_mean", "next_running_variance"
+        return {"y": y, **{name: x.view_as(scale) for name, x in zip(names, rest, strict=False)}}
+
+    return step
+
+
+def _batchnorm_inference(x: Any, mean: Any, scale: Any, bias: Any, **rest: Any) -> dict[str, Any]:
+    inverse = rest.get("inv_variance")
+    inverse = (rest["variance"] + rest["epsilon"]).rsqrt() if inverse is None else inverse
+    return {"y": torch.addcmul(bias, x - mean, scale * inverse)}
+
+
+def _pooling(node: Any) -> Step:
+    _require(node.pre_padding == node.post_padding and set(node.dilation or [1]) == {1})
+    mode, geometry = node.resample_mode.name, (node.window, node.stride, node.pre_padding)
+    name, options = "avg", {"count_include_pad": mode == "AVGPOOL_INCLUDE_PADDING"}
+    if mode == "MAXPOOL":
+        _require(node.padding_mode.name != "ZERO_PAD" or not any(node.pre_padding))
+        name, options = "max", {}
+    pool = vars(functional)[f"{name}_pool{len(node.window)}d"]
+    return lambda x: {"y": pool(x, *geometry, **options)}
 
 
 _BUILDERS: dict[str, Callable[[Any], Step]] = {
@@ -246,4 +302,8 @@ _BUILDERS: dict[str, Callable[[Any], Step]] = {
     "sdpa_backward": _attention_backward,
     "layernorm": _layernorm,
     "rmsnorm": _rmsnorm,
+    "batchnorm": _batchnorm,
+    "batchnorm_inference": lambda node: _batchnorm_inference,
+    "batchnorm_inference_variance_ext": lambda node: _batchnorm_inference,
+    "resample_fwd": _pooling,
 }

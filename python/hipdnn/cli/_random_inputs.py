@@ -15,7 +15,7 @@ from .._runtime.handle import Handle
 from ..ops import DataType, Operation, PointwiseMode, ReductionMode
 from ..ops.dtypes import SUB_BYTE_BITS, TO_NUMPY
 from ..ops.fields import Role
-from ..ops.inference import packed_strides
+from ..ops.shapes import packed_strides
 from ..ops.tensor import Tensor
 from ._memory import Arrays, Memory
 
@@ -83,7 +83,7 @@ class _Draws:
     def positive(self, tensor: Tensor) -> Any:
         return self.generator(tensor).uniform(1, 2, tensor.dim)
 
-    def factor(self, tensor: Tensor, terms: int) -> Any:
+    def weights(self, tensor: Tensor, terms: int) -> Any:
         """Weights under which a sum keeps its size, so that a deep graph does not overflow."""
         return self.anything(tensor) * terms**-0.5 if tensor.data_type in _WIDE_FLOATS else None
 
@@ -99,9 +99,9 @@ class _Draws:
             case ops.MoeGroupedMatmulAttributes() | ops.MoeGroupedMatmulBwdAttributes(), _:
                 return self._for_experts(node, port, tensor)
             case ops.ConvFpropAttributes() | ops.ConvDgradAttributes(), "w":
-                return self.factor(tensor, math.prod(tensor.dim[1:]))
+                return self.weights(tensor, math.prod(tensor.dim[1:]))
             case ops.MatmulAttributes(), "b":
-                return self.factor(tensor, tensor.dim[-2])
+                return self.weights(tensor, tensor.dim[-2])
             case ops.BlockScaleDequantizeAttributes(), "scale":
                 return self.positive(tensor)
             case ops.PointwiseAttributes(mode=PointwiseMode.DIV), "in_1":
@@ -111,7 +111,7 @@ class _Draws:
             case ops.PointwiseAttributes(mode=mode), _ if mode in _POSITIVE_MODES:
                 return self.positive(tensor)
             case ops.ReductionAttributes(mode=ReductionMode.MUL | ReductionMode.MUL_NO_ZEROS), _:
-                logs = self.factor(tensor, tensor.get_volume())
+                logs = self.weights(tensor, tensor.get_volume())
                 return None if logs is None else np.exp(logs)
         return None
 
@@ -147,7 +147,7 @@ class _Draws:
     def _for_experts(self, node: Any, port: str, tensor: Tensor) -> Any:
         tokens, index = node.token.dim[1], getattr(node, "token_index", None)
         if port == "weight":
-            return self.factor(tensor, tensor.dim[1])
+            return self.weights(tensor, tensor.dim[1])
         if port == "first_token_offset":
             rows = tokens if index is None else index.dim[1]
             later = self.generator(tensor).integers(0, rows + 1, tensor.dim[0] - 1)

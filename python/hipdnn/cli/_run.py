@@ -30,6 +30,7 @@ from ._compare import error_of, tolerances
 from ._memory import Array, Arrays, Memory
 from ._outputs import Output, check_outputs, output_files
 from ._random_inputs import complete
+from ._reference import references_for
 
 
 @dataclasses.dataclass
@@ -58,7 +59,7 @@ def run(
     device: DeviceOption = None,
     engine: EngineOption = None,
     seed: Annotated[int, typer.Option(min=0, metavar="N", help="Of the inputs not given.")] = 0,
-    check: Annotated[bool, typer.Option("--check", help="Compare with the CPU engine.")] = False,
+    check: Annotated[bool, typer.Option("--check", help="Compare with float64.")] = False,
     tolerance: Annotated[
         float | None,
         typer.Option(min=0, metavar="X", help="The error to allow. By default the types decide."),
@@ -121,13 +122,13 @@ def _run_case(case: Case, request: _Request) -> None:
     if len(bundled) == len(inputs):
         references["the bundle"] = read_bundle(case, memory, memory.outputs)
     if request.check:
-        unfused = graph.build(Handle("cpu"), engine="CPU_ENGINE", fuse=False)
-        references["CPU_ENGINE without fusion"] = memory.run(unfused, inputs)
+        references |= references_for(graph, memory, inputs, plan.engine)
     limits = tolerances(graph, plan.engine)
     if request.tolerance is not None:
         limits = dict.fromkeys(limits, request.tolerance)
-    for source, expected in references.items():
-        _compare(outputs, expected, source, limits)
+    wrong = [_compare(outputs, arrays, source, limits) for source, arrays in references.items()]
+    if any(wrong):
+        raise ExecutionError(f"the result differs from {'; from '.join(filter(None, wrong))}")
 
 
 def _summary(array: Array) -> list[str]:
@@ -137,13 +138,14 @@ def _summary(array: Array) -> list[str]:
     return [f"{float(figure):.4g}" for figure in figures]
 
 
-def _compare(outputs: Arrays, expected: Arrays, source: str, limits: dict[Tensor, float]) -> None:
+def _compare(outputs: Arrays, expected: Arrays, source: str, limits: dict[Tensor, float]) -> str:
+    """Prints each verdict. Returns the source and the outputs that differ from it, if any do."""
     wrong = []
     for tensor, array in expected.items():
         error, limit = error_of(outputs[tensor], array), limits[tensor]
         verdict = "agrees with" if error <= limit else "differs from"
-        say(f"{tensor_name(tensor)} {verdict} {source}: error {error:.2g}, tolerance {limit:g}")
+        reason = "both are all NaN" if np.isnan(error) else f"error {error:.2g}"
+        say(f"{tensor_name(tensor)} {verdict} {source}: {reason}, tolerance {limit:g}")
         if not error <= limit:
             wrong.append(tensor_name(tensor))
-    if wrong:
-        raise ExecutionError(f"the result differs from {source} in {', '.join(wrong)}")
+    return f"{source} in {', '.join(wrong)}" if wrong else ""

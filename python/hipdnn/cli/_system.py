@@ -69,7 +69,11 @@ def cache(
     if clear:
         before = _ask(lib.hipdnnGetKernelCacheInfo_ext)
         check(lib.hipdnnClearKernelCache_ext())
-        say(f"Removed {_contents(before)} from {before['folder']}")
+        after = _ask(lib.hipdnnGetKernelCacheInfo_ext)
+        removed = {key: max(before[key] - after[key], 0) for key in ("entries", "bytes")}
+        say(f"Removed {_contents(removed)} from {before['folder'] or 'no folder'}")
+        if after["entries"]:
+            raise HipdnnError(f"{after['folder']} still holds {_contents(after)}")
     else:
         print_table(_cache_rows(), left=2)
 

@@ -303,11 +303,13 @@ class Consumer {
     s.each([&](float score, int) { top = max(top, __float_as_int(score)); });
     if (__all_sync(kAllLanes, top <= __float_as_int(infinity()))) return;
     const GlobalBias<false> bias(args, tile.sequence.q.batch, rows_of(tile), key);
-    u64 hidden = 0;
-#pragma unroll 1
-    for (int element = 0; element < s.kSize; ++element)
-      hidden |= u64(rule().hides(bias(element))) << element;
-    s.each([&](float& score, int element) { score = hidden >> element & 1 ? -infinity() : score; });
+#pragma unroll 1  // or the usual step spills
+    for (int wanted = 0; wanted < s.kSize; ++wanted) {
+      const bool is_hidden = rule().hides(bias(wanted));
+      s.each([&](float& score, int element) {
+        if (is_hidden && element == wanted) score = -infinity();
+      });
+    }
   }
 
   // Calls visit(row, offset, written) with where each of the lane's rows lies in `tensor`, or in

@@ -154,47 +154,49 @@ HIPDNN_INLINE bool has_subnormal(const Operand& halves) {
 
 // gfx90a's float16 MFMA reads subnormal operands as zeros, and small gradients are subnormal. Such
 // operands are widened for the float32 MFMA, which is exact and takes four times as long.
-HIPDNN_INLINE Floats multiply_add_halves(const Operand& a, const Operand& b, Floats sums) {
+HIPDNN_INLINE Floats multiply_add_halves(const Operand& a, const Operand& b, Floats accumulators) {
   if (__builtin_expect(!has_subnormal(a) & !has_subnormal(b), true))
-    return __builtin_amdgcn_mfma_f32_16x16x16f16(Halves(a), Halves(b), sums, 0, 0, 0);
+    return __builtin_amdgcn_mfma_f32_16x16x16f16(Halves(a), Halves(b), accumulators, 0, 0, 0);
   HIPDNN_UNROLL
   for (int k = 0; k < kLaneDepth; ++k)
-    sums =
-        __builtin_amdgcn_mfma_f32_16x16x4f32(unpack_half(a[k]), unpack_half(b[k]), sums, 0, 0, 0);
-  return sums;
+    accumulators = __builtin_amdgcn_mfma_f32_16x16x4f32(unpack_half(a[k]), unpack_half(b[k]),
+                                                        accumulators, 0, 0, 0);
+  return accumulators;
 }
 #endif
 
 template <DataType kType>
 HIPDNN_INLINE void multiply_add(Fragment& c, const Operand& a, const Operand& b) {
-  Floats sums;
+  Floats accumulators;
   HIPDNN_UNROLL
-  for (int n = 0; n < kLaneColumns; ++n) sums[n] = c.at[0][n];
+  for (int n = 0; n < kLaneColumns; ++n) accumulators[n] = c.at[0][n];
   if constexpr (kType == DataType::HALF) {
 #if defined(__gfx1100__)
-    sums = __builtin_amdgcn_wmma_f32_16x16x16_f16_w32(Halves(b), Halves(a), sums);
+    accumulators = __builtin_amdgcn_wmma_f32_16x16x16_f16_w32(Halves(b), Halves(a), accumulators);
 #elif defined(__gfx1201__)
-    sums = __builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12(Halves(b), Halves(a), sums);
+    accumulators =
+        __builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12(Halves(b), Halves(a), accumulators);
 #elif defined(__gfx90a__)
-    sums = multiply_add_halves(b, a, sums);
+    accumulators = multiply_add_halves(b, a, accumulators);
 #else
-    sums = __builtin_amdgcn_mfma_f32_16x16x16f16(Halves(b), Halves(a), sums, 0, 0, 0);
+    accumulators =
+        __builtin_amdgcn_mfma_f32_16x16x16f16(Halves(b), Halves(a), accumulators, 0, 0, 0);
 #endif
   } else {
 #if defined(__gfx1100__)
-    sums = __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32(b, a, sums);
+    accumulators = __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32(b, a, accumulators);
 #elif defined(__gfx1201__)
-    sums = __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32_gfx12(b, a, sums);
+    accumulators = __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32_gfx12(b, a, accumulators);
 #else
-    sums = __builtin_amdgcn_mfma_f32_16x16x16bf16_1k(b, a, sums, 0, 0, 0);
+    accumulators = __builtin_amdgcn_mfma_f32_16x16x16bf16_1k(b, a, accumulators, 0, 0, 0);
 #endif
   }
 #if defined(__AMDGCN__)
   // LLVM would sink a WMMA to where its result is used, and spill the operands that wait for it.
-  if constexpr (kLanes == 32) asm volatile("" : "+v"(sums));
+  if constexpr (kLanes == 32) asm volatile("" : "+v"(accumulators));
 #endif
   HIPDNN_UNROLL
-  for (int n = 0; n < kLaneColumns; ++n) c.at[0][n] = sums[n];
+  for (int n = 0; n < kLaneColumns; ++n) c.at[0][n] = accumulators[n];
 }
 
 }  // namespace hipdnn::gpu

@@ -97,16 +97,16 @@ template <DataType kType>
 HIPDNN_INLINE void multiply_add(Fragment& c, const Operand& a, const Operand& b) {
   HIPDNN_UNROLL
   for (int n = 0; n < 4; n += 2) {
-    float sums[4] = {c.at[0][n], c.at[0][n + 1], c.at[1][n], c.at[1][n + 1]};
+    float accumulators[4] = {c.at[0][n], c.at[0][n + 1], c.at[1][n], c.at[1][n + 1]};
     if constexpr (kType == DataType::HALF) {
-      ptx::mma_f16(sums, a.quarter, b.quarter[n], b.quarter[n + 1]);
+      ptx::mma_f16(accumulators, a.quarter, b.quarter[n], b.quarter[n + 1]);
     } else {
-      ptx::mma_bf16(sums, a.quarter, b.quarter[n], b.quarter[n + 1]);
+      ptx::mma_bf16(accumulators, a.quarter, b.quarter[n], b.quarter[n + 1]);
     }
-    c.at[0][n] = sums[0];
-    c.at[0][n + 1] = sums[1];
-    c.at[1][n] = sums[2];
-    c.at[1][n + 1] = sums[3];
+    c.at[0][n] = accumulators[0];
+    c.at[0][n + 1] = accumulators[1];
+    c.at[1][n] = accumulators[2];
+    c.at[1][n + 1] = accumulators[3];
   }
 }
 

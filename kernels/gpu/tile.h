@@ -148,9 +148,9 @@ HIPDNN_INLINE void store(View to, const Tile<T, kRows, kColumns>& tile) {
   });
 }
 
-// sum += A b on the tensor cores, where left(m, k) gives A's operands.
+// accumulator += A b on the tensor cores, where left(m, k) gives A's operands.
 template <int kRows, int kColumns, class Left, class View>
-HIPDNN_INLINE void multiply_operands(Tile<float, kRows, kColumns>& sum, Left left, View b) {
+HIPDNN_INLINE void multiply_operands(Tile<float, kRows, kColumns>& accumulator, Left left, View b) {
   HIPDNN_UNROLL
   for (int k = 0; k < View::rows / kFragment; ++k) {
     Operand a[kRows / kFragment];
@@ -161,44 +161,46 @@ HIPDNN_INLINE void multiply_operands(Tile<float, kRows, kColumns>& sum, Left lef
       const Operand right = b.template operand<Side::right>(k, n);
       HIPDNN_UNROLL
       for (int m = 0; m < kRows / kFragment; ++m) {
-        Fragment part = sum.fragment(m, n);
+        Fragment part = accumulator.fragment(m, n);
         multiply_add<View::type>(part, a[m], right);
-        sum.set_fragment(m, n, part);
+        accumulator.set_fragment(m, n, part);
       }
     }
   }
 }
 
-// sum += a b, with both operands in shared memory.
+// accumulator += a b, with both operands in shared memory.
 template <class T, int kRows, int kColumns, class ViewA, class ViewB>
-HIPDNN_INLINE void multiply_add(Tile<T, kRows, kColumns>& sum, ViewA a, ViewB b) {
+HIPDNN_INLINE void multiply_add(Tile<T, kRows, kColumns>& accumulator, ViewA a, ViewB b) {
   static_assert(ViewA::rows == kRows && ViewA::columns == ViewB::rows &&
                 ViewB::columns == kColumns && ViewA::type == ViewB::type);
   if constexpr (kIs16Bit<ViewB::type>) {
-    multiply_operands(sum, [&](int m, int k) { return a.template operand<Side::left>(m, k); }, b);
+    multiply_operands(
+        accumulator, [&](int m, int k) { return a.template operand<Side::left>(m, k); }, b);
   } else {
     constexpr int kStep = kChunkBytes / sizeof(T);
     HIPDNN_NO_UNROLL
     for (int first = 0; first < ViewB::rows; first += kStep) {
       const ViewA left{&a(tile_row(0), first)};
       const ViewB right{&b(first, tile_column(0))};
-      sum.for_each([&](int r, int c) {
-        repeat<kStep>(
-            [&](int k) { sum.at[r][c] += left(row_step(r), k) * right(k, column_step(c)); });
+      accumulator.for_each([&](int r, int c) {
+        repeat<kStep>([&](int k) {
+          accumulator.at[r][c] += left(row_step(r), k) * right(k, column_step(c));
+        });
       });
     }
   }
 }
 
-// sum += a b, with `a` in registers. It is rounded to b's type first.
+// accumulator += a b, with `a` in registers. It is rounded to b's type first.
 template <class T, int kRows, int kColumns, int kDepth, class View>
-HIPDNN_INLINE void multiply_add(Tile<T, kRows, kColumns>& sum, const Tile<T, kRows, kDepth>& a,
-                                View b) {
+HIPDNN_INLINE void multiply_add(Tile<T, kRows, kColumns>& accumulator,
+                                const Tile<T, kRows, kDepth>& a, View b) {
   static_assert(View::rows == kDepth && View::columns == kColumns);
   using Left = Tile<T, kRows, kDepth>;
   if constexpr (kIs16Bit<View::type>) {
     multiply_operands(
-        sum, [&](int m, int k) { return to_operand<View::type>(a.fragment(m, k)); }, b);
+        accumulator, [&](int m, int k) { return to_operand<View::type>(a.fragment(m, k)); }, b);
   } else {
     HIPDNN_NO_UNROLL
     for (int peer = 0; peer < kPeers; ++peer) {
@@ -207,8 +209,8 @@ HIPDNN_INLINE void multiply_add(Tile<T, kRows, kColumns>& sum, const Tile<T, kRo
       repeat<Left::kOwnColumns>([&](int k) {
         T column[Left::kOwnRows];
         repeat<Left::kOwnRows>([&](int r) { column[r] = shuffle(a.at[r][k], lane); });
-        sum.for_each([&](int r, int c) {
-          sum.at[r][c] += column[r] * right(column_step(k), column_step(c));
+        accumulator.for_each([&](int r, int c) {
+          accumulator.at[r][c] += column[r] * right(column_step(k), column_step(c));
         });
       });
     }

@@ -46,7 +46,7 @@ OTHERS = [
     Sample("transposed", lambda: matmul(BF16, *SIZES, transposed="ab")),
     Sample("few_columns", lambda: layer(1024, 63, 1024)),
     Sample("fp8", lambda: matmul(FP8, *SIZES), "QGMMA"),
-    Sample("scaled_sums", lambda: scaled(*SIZES, ROWS_128, COLUMNS_128, "FLOAT"), "QGMMA"),
+    Sample("scaled_accumulators", lambda: scaled(*SIZES, ROWS_128, COLUMNS_128, "FLOAT"), "QGMMA"),
     Sample("scaled_loads", lambda: scaled(*SIZES, MX_A, MX_B)),
     Sample("moe", lambda: nodes.moe(BF16, 9, 2, 1024, 1024, [0, 9], range(99))),
     Sample("moe_backward", lambda: nodes.moe_backward(BF16, *SIZES, [0, 9])),
@@ -56,7 +56,7 @@ OTHERS = [
 @pytest.mark.parametrize(
     "sample", [QUICK, *(pytest.param(each, marks=pytest.mark.full) for each in OTHERS)], ids=str
 )
-def test_products(sample, tmp_path):
+def test_gemm(sample, tmp_path):
     engine, code, log = through_nvrtc(sample, "sm_90", tmp_path)
     assert engine == "HOPPER_ENGINE"
     assert sample.instruction in code

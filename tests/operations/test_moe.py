@@ -8,6 +8,17 @@ LOWEST, HIGHEST = -(2**31), 2**31 - 1
 HALF = on_devices("style", {"half": Style("HALF")}, gpu=1, simulated=1)
 
 
+def with_non_finite_tokens(style):
+    """They are the first and last of their groups."""
+    tokens = np.ones((20, 16))
+    tokens[4, 0], tokens[5, 1], tokens[19, 15] = np.nan, np.inf, -np.inf
+    offsets = [0, 5, 9, 12]
+    cases = nodes.moe(style, 20, 4, 16, 24, offsets), nodes.moe_backward(style, 20, 16, 24, offsets)
+    for case in cases:
+        case.values["token"] = tokens
+    return cases
+
+
 @on_devices("seed", range(36), gpu=3, simulated=3, full=3)
 def test_forward(engine, seed):
     check(engine, *draw.moe(seed))
@@ -39,6 +50,11 @@ def test_indices_that_break_the_rules_stay_in_bounds(engine, style):
         nodes.moe_backward(style, 20, 16, 24, offsets),
     ):
         results_of(engine, case)  # whose values are undefined
+
+
+@HALF
+def test_a_non_finite_token_stays_in_its_own_group(engine, style):
+    check(engine, *with_non_finite_tokens(style))
 
 
 @HALF

@@ -7,6 +7,7 @@ from operations import nodes
 from operations.case import Style, small_integers
 from operations.harness import check, results_of
 from operations.hopper import kernels_of, sources_of
+from operations.test_moe import with_non_finite_tokens
 
 HALF = Style("HALF")
 LOWEST, HIGHEST = -(2**31), 2**31 - 1
@@ -33,6 +34,7 @@ CASES = {
     ],
     "transposed": lambda: [nodes.moe(HALF.but(layout="transposed"), 704, 3, 136, 264, OFFSETS)],
     "fp8": lambda: [fp8(nodes.moe(Style("FP8_E4M3", out_type="HALF"), 700, 3, 144, 272, OFFSETS))],
+    "non-finite tokens": lambda: with_non_finite_tokens(HALF),
     "backward": lambda: [
         nodes.moe_backward(HALF, 700, 136, 264, OFFSETS),
         nodes.moe_backward(HALF, 300, 136, 264, np.arange(150) * 2),

@@ -89,13 +89,13 @@ class FilterGradientStep final : public ConvolutionStep {
     argument.gradients = gradients_.map(gradients);
     gemm_->launch(argument, invocation, workspace);
 
-    FilterSplitKLaunch sum = reduction_;
-    sum.epilogue = epilogue_.bind(invocation);
-    sum.split_k = gemm_->split_k(workspace);
-    const u32 blocks = ceil_div(sum.total_runs, kHelperThreads / sum.team);
+    FilterSplitKLaunch reduction = reduction_;
+    reduction.epilogue = epilogue_.bind(invocation);
+    reduction.split_k = gemm_->split_k(workspace);
+    const u32 blocks = ceil_div(reduction.total_runs, kHelperThreads / reduction.team);
     gpu_->launch(kernels_.back(),
-                 {.blocks = blocks, .threads = kHelperThreads, .overlaps_previous = true}, sum,
-                 invocation.stream);
+                 {.blocks = blocks, .threads = kHelperThreads, .overlaps_previous = true},
+                 reduction, invocation.stream);
   }
 
   const Epilogue epilogue_;

@@ -25,9 +25,9 @@ void fuse_dequantizations(const Request& request, Steps& steps) {
     if (node.schema->kind != OperationKind::matmul) continue;
     std::vector<int> slots;
     std::vector<NodePtr> dequantizations;
-    for (const Tensor* factor : {node.get(Matmul::a), node.get(Matmul::b)}) {
-      const int slot = graph.slot_of(*factor);
-      if (!producers[slot] || readings[slot] > 1 || !factor->is_virtual) continue;
+    for (const Tensor* operand : {node.get(Matmul::a), node.get(Matmul::b)}) {
+      const int slot = graph.slot_of(*operand);
+      if (!producers[slot] || readings[slot] > 1 || !operand->is_virtual) continue;
       slots.push_back(slot);
       dequantizations.push_back(producers[slot]->nodes.front());
     }

@@ -199,15 +199,15 @@ void Gemm::launch(GemmLaunch& argument, size_t bytes, const Invocation& invocati
 
 // With no splits, it writes zeros.
 void Gemm::reduce_splits(const GemmLaunch& argument, int splits, Stream stream) const {
-  gpu::SplitKLaunch sum{{argument.epilogue, argument.split_k}};
-  sum.split_k.count = splits;
-  sum.team = int(std::bit_floor(u32(clamped(splits / 8, 1, 32))));
-  const i64 runs = sum.split_k.rows * sum.split_k.row_runs();
+  gpu::SplitKLaunch reduction{{argument.epilogue, argument.split_k}};
+  reduction.split_k.count = splits;
+  reduction.team = int(std::bit_floor(u32(clamped(splits / 8, 1, 32))));
+  const i64 runs = reduction.split_k.rows * reduction.split_k.row_runs();
   gpu_->launch(kernels_.back(),
-               {.blocks = unsigned(ceil_div<i64>(runs, gpu::kDirectThreads / sum.team)),
+               {.blocks = unsigned(ceil_div<i64>(runs, gpu::kDirectThreads / reduction.team)),
                 .threads = gpu::kDirectThreads,
                 .overlaps_previous = true},
-               sum, stream);
+               reduction, stream);
 }
 
 }  // namespace hipdnn::hopper

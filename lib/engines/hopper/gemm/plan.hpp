@@ -8,7 +8,7 @@ namespace hipdnn::hopper {
 std::unique_ptr<Step> plan_matmul(const Work& work);
 std::unique_ptr<Step> plan_moe(const Work& work);  // and its backward
 
-// With the block-scale dequantize nodes that make its factors.
+// With the block-scale dequantize nodes that make its operands.
 std::unique_ptr<Step> plan_scaled_matmul(const Work& work,
                                          std::span<const NodePtr> dequantizations);
 

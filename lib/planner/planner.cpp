@@ -9,22 +9,6 @@
 namespace hipdnn {
 namespace {
 
-// True if no two elements share an address: each stride must clear the span of the smaller ones.
-// A ragged tensor's offsets replace its first axis.
-bool has_distinct_elements(const Tensor& tensor) {
-  std::vector<std::pair<int64_t, int64_t>> axes;
-  for (size_t axis = tensor.ragged_offsets ? 1 : 0; axis < tensor.rank(); ++axis) {
-    if (tensor.dims[axis] > 1) axes.emplace_back(tensor.strides[axis], tensor.dims[axis]);
-  }
-  std::sort(axes.begin(), axes.end());
-  int64_t span = 1;
-  for (const auto& [stride, size] : axes) {
-    if (stride < span) return false;
-    span += stride * (size - 1);
-  }
-  return true;
-}
-
 // What the rules let pass, but no engine could run safely. `nodes` are in the order of execution.
 void check_runnable(const Graph& graph, std::span<const NodePtr> nodes) {
   if (nodes.empty()) invalid("the graph has no operations");
@@ -42,7 +26,8 @@ void check_runnable(const Graph& graph, std::span<const NodePtr> nodes) {
         return;
       }
       if (tensor->is_by_value()) refuse("is an output, so it cannot be passed by value");
-      if (!has_distinct_elements(*tensor)) {
+      // A ragged tensor's offsets replace its first axis.
+      if (!has_distinct_elements(*tensor, tensor->ragged_offsets ? 1 : 0)) {
         refuse("is an output, so its strides must be positive and not overlap, but dims ",
                list_text(tensor->dims), " have strides ", list_text(tensor->strides));
       }

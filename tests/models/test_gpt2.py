@@ -49,7 +49,7 @@ def greedy(torch, model, prompt, count):
 def test_logits_agree_however_the_text_is_cut(example, torch, small, device, monkeypatch):
     theirs, folder = small
     model = example("gpt2").GPT2(folder / "config.json", folder / "model.safetensors", device)
-    monkeypatch.delattr("hipdnn.Graph.build_plans")  # no token may plan anew
+    monkeypatch.delattr("hipdnn.Graph.build")  # no token may plan anew
     tokens = np.random.default_rng(0).integers(WORDS, size=POSITIONS).tolist()
     expected = theirs(torch.tensor([tokens])).logits[0].numpy()
     for cuts in ([0, 1, 2, 7, 39, 40, 79, 80], [0, 65, 66]):

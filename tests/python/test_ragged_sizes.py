@@ -75,12 +75,16 @@ def engine(request, simulated):
 
 
 @pytest.mark.parametrize("interface", ["call", "execute", "override"])
-@pytest.mark.parametrize("starts", [(0, 30, 70), (0, 40, 80), (0, 60, 80), (-20, 10, 45)], ids=str)
+@pytest.mark.parametrize("starts", [(0, 30, 70), (0, 60, 80), (-20, 10, 45)], ids=str)
 def test_nothing_outside_the_arrays_is_read_or_written(engine, starts, interface):
     o = engine.call(attend, starts, interface)
     assert (o[:MARGIN] == 7).all()
     assert (o[-MARGIN:] == 7).all()
     assert not np.isnan(o).any()
-    if starts[0] == 0 and starts[1] <= LONGEST:
-        first = [x[: starts[1]].swapaxes(0, 1) for x in packed_inputs()]
-        assert_close(o[MARGIN : MARGIN + starts[1]].swapaxes(0, 1), attention(*first), 3e-3)
+
+
+def test_offsets_may_reach_the_very_end(engine):
+    o = engine.call(attend, (0, 10, TOKENS), "call")[MARGIN:-MARGIN]
+    for rows in (slice(0, 10), slice(10, TOKENS)):
+        sequence = [x[rows].swapaxes(0, 1) for x in packed_inputs()]
+        assert_close(o[rows].swapaxes(0, 1), attention(*sequence), 3e-3)

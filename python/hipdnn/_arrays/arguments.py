@@ -15,7 +15,7 @@ from .layout import View
 from .libraries import ArrayLibrary, library_of
 
 # The usual scalars skip NumPy, which takes microseconds: their Python type, C type and bound.
-_QUICK_SCALARS: dict[DataType, tuple[type, Any, float]] = {
+_QUICK_SCALARS: dict[DataType, tuple[Any, Any, float]] = {
     DataType.FLOAT: (float, ctypes.c_float, float(np.finfo(np.float32).max)),
     DataType.DOUBLE: (float, ctypes.c_double, math.inf),
     DataType.INT64: (int, ctypes.c_int64, 2**63),

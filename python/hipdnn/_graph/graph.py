@@ -17,11 +17,9 @@ from .._errors import HipdnnError, InvalidGraphError
 from .._plans.autotune import AutotuneResult, autotune
 from .._plans.bindings import Bindings
 from .._plans.knobs import KnobSettings, gather_knobs
-from .._plans.launcher import Launcher
 from .._plans.plan import FinalizedGraph, Plan
 from .._plans.planning import (
     EngineAnswer,
-    build_launcher,
     candidates,
     explain,
     finalize_graph,
@@ -202,12 +200,6 @@ class Graph(GraphOperations, StepwiseCalls):
         plan = Plan(graph, first_plan(graph.handle, graph.descriptor, engine_ids, settings))
         self._progress = Progress(state, graph, engine_ids, settings, plan)
         return plan
-
-    def _build_launcher(
-        self, handle: Handle, *, engine: str | None, deterministic: bool
-    ) -> Launcher:
-        """As `build`, for a graph that is then dropped: it keeps no tensors and no progress."""
-        return build_launcher(handle, self.descriptor, engine, gather_knobs(None, deterministic))
 
     def autotune(
         self,

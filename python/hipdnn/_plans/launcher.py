@@ -34,13 +34,6 @@ class Launcher:
         self._workspace = Layout(DataType.UINT8, (self.workspace_size,), (1,), self.device)
         self._execute, self._plan = _execute_buffers(), descriptor.pointer
 
-    @property
-    def _uids(self) -> list[int]:
-        return self.uids
-
-    def _run(self, library: ArrayLibrary, pointers: Sequence[int], mixed: bool) -> None:
-        self.run([library] * (1 + mixed), pointers)
-
     def run(
         self,
         libraries: Sequence[ArrayLibrary],

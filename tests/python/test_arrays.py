@@ -181,10 +181,20 @@ def test_torch_tensors_with_no_plain_memory_are_refused(torch):
     q, k, v = map(torch.from_numpy, qkv())
     with pytest.raises(hipdnn.UnsupportedGraphError, match="k is on meta"):
         hipdnn.sdpa(q, k.to("meta"), v)
-    with pytest.raises(InvalidGraphError, match="resolve_neg"):
-        hipdnn.sdpa(q, torch.complex(k, k).conj().imag, v)
     with pytest.raises(InvalidGraphError, match="k is not a dense tensor"):
         hipdnn.sdpa(q, k.to_sparse(), v)
+    jagged = torch.nested.nested_tensor([k[0, 0], k[1, 0, :2]], layout=torch.jagged)
+    with pytest.raises(InvalidGraphError, match="k is not a dense tensor"):
+        hipdnn.sdpa(q, jagged, v)
+
+
+def test_a_lazily_negated_tensor_is_resolved_by_a_function_and_refused_by_a_plan(torch):
+    host = qkv()
+    q, k, v = map(torch.from_numpy, host)
+    negated = torch.complex(k, k).conj().imag
+    assert_close(hipdnn.sdpa(q, negated, v), attention(host[0], -host[1], host[2]))
+    with pytest.raises(InvalidGraphError, match="resolve_neg"):
+        attention_graph().build(hipdnn.Handle("cpu"))({"q": q, "k": negated, "v": v})
 
 
 @pytest.mark.parametrize(("hip_version", "name"), [(None, "cuda:7"), ("6.3", "hip:7")])

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import enum
 
-from .._errors import plain as plain
 from ..ops import Operation
 from ..ops.fields import Kind, Need, Role
 from ..ops.tensor import Tensor

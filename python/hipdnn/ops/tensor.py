@@ -169,9 +169,6 @@ class Tensor:
         if self.alignment < 1:
             raise InvalidGraphError(f"{self.label}: alignment {self.alignment} must be positive")
 
-    def _label(self) -> str:
-        return self.label
-
     @property
     def label(self) -> str:
         """What messages call the tensor."""

@@ -1,1 +1,0 @@
-from .shapes import packed_strides as packed_strides

@@ -172,6 +172,23 @@ def test_a_window_of_tensors(window):
     torch.testing.assert_close(ours.flash_attn_func(x, x, x, window_size=window), expected)
 
 
+@pytest.mark.full
+def test_one_compilation_serves_every_window_and_length():
+    def layer(x, left):
+        options = {"causal": True, "alibi_slopes": SLOPES, "return_attn_probs": True}
+        return ours.flash_attn_func(x, x, x, window_size=(left, -1), **options)[:2]
+
+    torch.compiler.reset()
+    compiled = torch.compile(layer, fullgraph=True, dynamic=True, backend="aot_eager")
+    for length, left in [(9, 3), (12, 5)]:
+        x = leaf(2, length, 4, 8)
+        with torch._dynamo.config.patch(error_on_recompile=True):
+            found = compiled(x, left)
+        torch.testing.assert_close(found, layer(x, left))
+        gradients = (torch.autograd.grad(each[1].sum(), x) for each in (found, layer(x, left)))
+        torch.testing.assert_close(*gradients)
+
+
 def test_a_block_table_needs_the_lengths():
     pools = {"k": constant(4, 16, 2, 8), "v": constant(4, 16, 2, 8)}
     paged = packed_call(block_table=integers([0], [1], [2])).replace(cu_seqlens_k=None, **pools)

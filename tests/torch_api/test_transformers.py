@@ -56,6 +56,11 @@ CONFIGS = {
     "longformer": ENCODER | TEXT | {"attention_window": 4, "sep_token_id": 2},
     "mamba": TEXT | {"hidden_size": 16, "num_hidden_layers": 1},
     "git": ENCODER | TEXT | {"vision_config": ENCODER | IMAGE},
+    "llava": {
+        "text_config": DECODER | {"model_type": "llama"},
+        "vision_config": ENCODER | IMAGE | {"model_type": "clip_vision_model"},
+        "image_token_index": 2,
+    },
     "data2vec-vision": ENCODER | IMAGE | {"use_relative_position_bias": True},
     "sam_vision_model": ENCODER
     | IMAGE
@@ -103,7 +108,7 @@ def pair(name, device="cpu", **changes):
     models = []
     for implementation in ("hipdnn", "eager"):
         torch.manual_seed(0)
-        config = transformers.AutoConfig.for_model(name, **CONFIGS[name] | changes)
+        config = transformers.AutoConfig.for_model(name, **copy.deepcopy(CONFIGS[name]) | changes)
         model = auto.from_config(config, attn_implementation=implementation).eval()
         for parameter in model.parameters():  # or else attention is nearly uniform
             parameter.data += 0.15 * torch.randn_like(parameter)
@@ -294,6 +299,22 @@ def test_flattened_samples_beside_other_features(monkeypatch, extra):
         for part in (models[0], models[0].model):  # As when only the config's field was set.
             monkeypatch.setattr(type(part), "forward", type(part).forward.__wrapped__)
     assert_as_when_alone(models, inputs)
+
+
+def test_flattened_samples_leave_the_vision_tower_alone():
+    (model, eager), images = pair("llava"), torch.randn(2, 3, 16, 16)
+    texts = [torch.cat([torch.full((16,), 2), sample]) for sample in samples()[:2]]
+    collate = transformers.DataCollatorWithFlattening(return_flash_attn_kwargs=True)
+    inputs = collate([{"input_ids": text} for text in texts])
+    del inputs["labels"]
+    alone = [eager(text[None], image[None])[0] for text, image in zip(texts, images, strict=True)]
+    assert_close(model(**inputs, pixel_values=images)[0], torch.cat(alone, 1))
+
+
+def test_the_starts_of_other_tokens_are_refused():
+    model, _ = pair("bert")
+    with pytest.raises(hipdnn.InvalidGraphError, match="ends at 9, but there are 23 tokens"):
+        model(flattened()["input_ids"], cu_seq_lens_q=torch.tensor([0, 4, 9]))
 
 
 def test_flattened_samples_cannot_follow_cached_tokens():

@@ -9,11 +9,12 @@ from typing import Any, Literal, Unpack
 
 from .._errors import InvalidGraphError
 from . import attention_recipe, cache
-from .attention_recipe import SCALAR_OPTIONS, TENSOR_OPTIONS, Settings
+from .attention_recipe import SCALAR_OPTIONS, TENSOR_OPTIONS, Settings, as_settings
 from .builder import PlanOptions
 from .recipe import Recipe, is_integer
 
-_SETTING_NAMES = frozenset(Settings._fields) - {"results"}
+_SETTING_POSITIONS = {name: at for at, name in enumerate(Settings._fields) if name != "results"}
+_UNSET = (None,) * len(_SETTING_POSITIONS)
 
 
 class SdpaOptions(PlanOptions, total=False):
@@ -120,11 +121,11 @@ def run_attention(
     recipe: Recipe, arrays: dict[str, Any], results: tuple[str, ...], options: Mapping[str, Any]
 ) -> list[Any]:
     """Sorts the options into settings, run-time scalars, arrays and plan options, and runs."""
-    settings: dict[str, Any] = {}
+    settings: list[Any] = [results, *_UNSET]
     scalars, plan_options = {}, {}
     for name, value in options.items():
-        if name in _SETTING_NAMES:
-            settings[name] = window_bounds(value) if name == "window" else value
+        if name in _SETTING_POSITIONS:
+            settings[_SETTING_POSITIONS[name]] = window_bounds(value) if name == "window" else value
         elif name in SCALAR_OPTIONS and isinstance(value, cache.NUMBERS):
             scalars[name] = scalar_value(name, value)
         elif name in TENSOR_OPTIONS:
@@ -134,9 +135,7 @@ def run_attention(
             plan_options[name] = value
         else:
             raise unknown_option(name)
-    return cache.run(
-        recipe, Settings(results, **settings), arrays, scalars=scalars, options=plan_options
-    )
+    return cache.run(recipe, as_settings(settings), arrays, scalars=scalars, options=plan_options)
 
 
 def scalar_value(name: str, value: Any) -> float:

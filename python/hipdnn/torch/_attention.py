@@ -18,7 +18,12 @@ from torch.utils.flop_counter import register_flop_formula
 from .._errors import UnsupportedGraphError
 from .._functional import attention_recipe, cache
 from .._functional.attention import SdpaOptions, scalar_value, unknown_option, window_bounds
-from .._functional.attention_recipe import DIFFERENTIABLE_OPTIONS, TENSOR_OPTIONS, Settings
+from .._functional.attention_recipe import (
+    DIFFERENTIABLE_OPTIONS,
+    TENSOR_OPTIONS,
+    Settings,
+    as_settings,
+)
 from .._functional.builder import PlanOptions
 from .._functional.recipe import Recipe
 from ._autocast import autocast_down
@@ -33,9 +38,13 @@ _SCHEMA_TYPES = {
     tuple[int, int] | None: "SymInt[]?",
 }
 _PLAN_OPTIONS = tuple(PlanOptions.__annotations__)
+# The arguments that are no tensors. All but the scale and the window are passed on unchanged.
 _VALUE_TYPES = {"scale": float | None} | get_type_hints(PlanOptions) | get_type_hints(Settings)
 del _VALUE_TYPES["results"]
-_VALUE_POSITIONS = {name: position for position, name in enumerate(_VALUE_TYPES)}
+_UNSET_VALUES = (None,) * len(_VALUE_TYPES)
+_WINDOW = list(_VALUE_TYPES).index("window")
+_VALUE_POSITIONS = {name: at for at, name in enumerate(_VALUE_TYPES) if at not in (0, _WINDOW)}
+_TENSOR_POSITIONS = {name: at for at, name in enumerate(TENSOR_OPTIONS)}
 _FIRST_SETTING = 1 + len(_PLAN_OPTIONS)
 _INTEGERS = int, torch.SymInt  # A symbolic one is left to vary.
 
@@ -48,23 +57,29 @@ def attention(
     Gradients flow from o and stats to q, k, v, `bias` and `sink`. Dropout with no `seed` draws one
     from PyTorch's generator for q's device.
     """
-    require_dense(q=q, k=k, v=v)
+    # Only a subclass needs this check. The call itself refuses a sparse tensor.
+    if not type(q) is type(k) is type(v) is Tensor:
+        require_dense(q=q, k=k, v=v)
     q, k, v = autocast_down(q, k, v)
-    values: list[Any] = [None] * len(_VALUE_POSITIONS)
+    values: list[Any] = [*_UNSET_VALUES]
     tensors: dict[str, Any] = {}
     for name, value in options.items():
-        if name not in _VALUE_POSITIONS and name not in TENSOR_OPTIONS:
+        if name in _VALUE_POSITIONS:
+            values[_VALUE_POSITIONS[name]] = value
+        elif name == "window":
+            values[_WINDOW] = window_bounds(value, _INTEGERS)
+        elif name not in _TENSOR_POSITIONS:
             raise unknown_option(name)
-        if value is None:
-            continue
-        if name not in _VALUE_POSITIONS or (name == "scale" and isinstance(value, Tensor)):
-            tensors[name] = value
+        elif value is None:
+            pass
+        elif name == "scale" and not isinstance(value, Tensor):
+            values[0] = value
         else:
-            position = _VALUE_POSITIONS[name]
-            values[position] = window_bounds(value, _INTEGERS) if name == "window" else value
+            tensors[name] = value
 
-    if tensors or options.get("dropout_p"):
-        optional = _optional_tensors(q, tensors, bool(options.get("dropout_p")))
+    has_dropout = options.get("dropout_p")
+    if tensors or has_dropout:
+        optional = _optional_tensors(q, tensors, bool(has_dropout))
         with_stats = bool(return_stats) or needs_gradient((q, k, v, *tensors.values()))
         results = _GENERAL(q, k, v, *optional, *values, with_stats)
     else:
@@ -74,22 +89,25 @@ def attention(
 
 def _optional_tensors(q: Tensor, tensors: dict[str, Any], has_dropout: bool) -> list[Tensor | None]:
     """The general operator's tensors after q, k and v."""
-    require_dense(**tensors)
+    if has_dropout and "seed" not in tensors:
+        # Drawn on the device, so that each replay of a CUDA graph has a new one.
+        tensors["seed"] = torch.randint(2**62, (1,), device=q.device)
+    optional: list[Tensor | None] = [None] * len(TENSOR_OPTIONS)
     for name, tensor in tensors.items():
+        if name in ("seed", "offset"):
+            tensor = _on_device(name, tensor, q) if has_dropout else None
+        elif type(tensor) is not Tensor:
+            require_dense(**{name: tensor})
         if name not in DIFFERENTIABLE_OPTIONS and needs_gradient([tensor]):
             raise UnsupportedGraphError(
                 f"{name} has no gradient: to learn it, make it a factor of q or of the bias"
             )
-    seed, offset = tensors.pop("seed", None), tensors.pop("offset", None)
-    if has_dropout:
-        # Drawn on the device, so that each replay of a CUDA graph has a new one.
-        seed = torch.randint(2**62, (1,), device=q.device) if seed is None else seed
-        tensors.update(seed=_on_device("seed", seed, q), offset=_on_device("offset", offset, q))
-    return [tensors.get(name) for name in TENSOR_OPTIONS]
+        optional[_TENSOR_POSITIONS[name]] = tensor
+    return optional
 
 
-def _on_device(name: str, value: Any, q: Tensor) -> Tensor | None:
-    if value is None or isinstance(value, Tensor):
+def _on_device(name: str, value: Any, q: Tensor) -> Tensor:
+    if isinstance(value, Tensor):
         return value
     return q.new_full((1,), scalar_value(name, value), dtype=torch.int64)
 
@@ -99,10 +117,9 @@ def _run(
 ) -> list[Tensor]:
     scalars = {} if values[0] is None else {"scale": scalar_value("scale", values[0])}
     options: Any = plan_options()
-    for position, name in enumerate(_PLAN_OPTIONS, 1):
-        if values[position]:
-            options[name] = values[position]
-    settings = Settings(results, *values[_FIRST_SETTING:])
+    if any(given := values[1:_FIRST_SETTING]):
+        options.update(itertools.compress(zip(_PLAN_OPTIONS, given, strict=True), given))
+    settings = as_settings((results, *values[_FIRST_SETTING:]))
     return cache.run(recipe, settings, arrays, scalars=scalars, options=options)
 
 

@@ -117,7 +117,7 @@ def _require_rank(rank: int, form: str, **tensors: Tensor) -> None:
     for name, tensor in tensors.items():
         if not isinstance(tensor, Tensor):
             raise InvalidGraphError(f"{name} must be a tensor {form}, not {type(tensor).__name__}")
-        if tensor.is_nested or tensor.is_sparse or tensor.dim() != rank:
+        if tensor.is_nested or tensor.dim() != rank:
             require_dense(**tensors)
             raise InvalidGraphError(f"{name} has dims {list(tensor.shape)}, but must be {form}")
 

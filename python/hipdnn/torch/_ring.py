@@ -1,8 +1,8 @@
 """Attention over one long sequence whose shards lie on the ranks of a process group.
 
-Queries stay put while keys and values go round the ring, and the partial results merge by their
-stats. For a causal mask the sequence is cut into 2N chunks, of which rank r takes r and 2N - 1 - r.
-In that zigzag order, every rank computes half a block at every step.
+Queries stay on their rank while keys and values go round the ring. The partial results merge by
+their stats. For a causal mask the sequence is cut into 2N chunks, of which rank r takes r and
+2N - 1 - r. In that zigzag order, every rank computes half a block at every step.
 
 A large stats has no bits left for the logarithm of a row's sum. So where the scores may be large,
 the blocks merge by their maxima and sums, and each block's gradients come from its own stats.
@@ -63,7 +63,7 @@ def ring_attention(
 
 class _Transfer(NamedTuple):
     requests: list[Any]
-    sent: Sequence[Tensor]  # Held until they have left.
+    sent: Sequence[Tensor]  # Kept alive until the transfer ends.
     arriving: Sequence[Tensor]
 
     def wait(self) -> Sequence[Tensor]:
@@ -97,7 +97,7 @@ class _Ring:
         return _Transfer(requests, [x for _, x in sends], [x for _, x in receives])
 
     def pass_on(self, tensors: Sequence[Tensor]) -> _Transfer:
-        """Starts sending them to the next rank, and receiving their like from the one before."""
+        """Starts sending tensors to the next rank, and receiving those of the one before."""
         if self.size == 1:
             return _Transfer([], tensors, tensors)
         after, before = (self.rank + 1) % self.size, (self.rank - 1) % self.size
@@ -119,20 +119,20 @@ class _Ring:
 
 def _check(ring: _Ring, q: Tensor, k: Tensor, v: Tensor, causal: bool, zigzag: bool) -> None:
     """All ranks raise or none does, since a transfer that one side does not expect would hang."""
-    facts = [causal, zigzag, q.itemsize, k.itemsize, v.itemsize]
+    signature = [causal, zigzag, q.itemsize, k.itemsize, v.itemsize]
     for x in (q, k, v):
-        facts += x.shape if x.dim() == 4 else [-1] * 4
-    own = torch.tensor(facts, dtype=torch.int64, device=q.device)
+        signature += x.shape if x.dim() == 4 else [-1] * 4
+    own = torch.tensor(signature, dtype=torch.int64, device=q.device)
     gathered = [torch.empty_like(own) for _ in range(ring.size)]
     distributed.all_gather(gathered, own, ring.group)
     dims = f"q {list(q.shape)}, k {list(k.shape)} and v {list(v.shape)}"
     for rank, theirs in enumerate(torch.stack(gathered).tolist()):
-        if theirs != facts:
+        if theirs != signature:
             raise InvalidGraphError(
                 f"every rank needs the same dims, types and mask, but rank {rank} differs from "
                 f"rank {ring.rank}, which has {dims}"
             )
-    if -1 in facts or 0 in (q.shape[2], k.shape[2]):
+    if -1 in signature or 0 in (q.shape[2], k.shape[2]):
         raise InvalidGraphError(f"{dims} must be [B, H, S, D], with S at least 1")
     if causal and q.shape[2] != k.shape[2]:
         raise InvalidGraphError(f"a causal mask needs as many queries as keys, not {dims}")
@@ -191,7 +191,7 @@ class _Reorder(torch.autograd.Function):  # type: ignore[misc]
 
 
 def _block(rank: int, source: int, length: int, causal: bool) -> tuple[Any, Any, bool]:
-    """Which of a rank's queries see which of `source`'s keys, and whether a diagonal cuts them."""
+    """Which of a rank's queries see which of `source`'s keys, and whether the block is causal."""
     rows = keys = _ALL
     if causal and source < rank:
         keys = slice(_chunk_length(source, length))
@@ -218,10 +218,10 @@ class _RingAttention(torch.autograd.Function):  # type: ignore[misc]
         results = ("o", "stats", "max", "sum_exp") if is_large else ("o", "stats")
         ctx.block_statistics = {}
         for source, (their_k, their_v) in ring.visit(k, v):
-            rows, keys, is_cut = _block(ring.rank, source, q.shape[2], causal)
+            rows, keys, is_causal = _block(ring.rank, source, q.shape[2], causal)
             inputs = {"q": q[rows], "k": their_k[keys], "v": their_v[keys]}
             if inputs["q"].shape[2] and inputs["k"].shape[2]:
-                block_options = options | plan_options() | {"causal": is_cut}
+                block_options = options | plan_options() | {"causal": is_causal}
                 part, *statistics = run_attention(
                     attention_recipe.sdpa, inputs, results, block_options
                 )
@@ -241,17 +241,17 @@ class _RingAttention(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     @once_differentiable  # type: ignore[untyped-decorator]
     def backward(ctx: Any, do: Tensor) -> tuple[Tensor | None, ...]:
-        """With the merged o and stats, each block's gradients are its terms of the whole ones.
+        """Adds up the blocks' gradients, each computed from the merged o and stats.
 
-        A block's own stats give the same terms, if `do` is multiplied by its share of each row.
-        The sums of dk and dv follow their keys round the ring one step behind, and end at home.
+        A block's own stats give the same gradients, if `do` is scaled by its share of each row.
+        The accumulators of dk and dv go round the ring one step behind their keys.
         """
         (q, k, v, o, maximum, sum_exp), (ring, causal, options) = ctx.saved_tensors, ctx.settings
         stats = maximum + sum_exp.log()
-        dq, *sums = (x.new_zeros(x.shape, dtype=stats.dtype) for x in (q, k, v))
-        do, transfer = do.contiguous(), _Transfer([], [], sums)
+        dq, *accumulators = (x.new_zeros(x.shape, dtype=stats.dtype) for x in (q, k, v))
+        do, transfer = do.contiguous(), _Transfer([], [], accumulators)
         for source, (their_k, their_v) in ring.visit(k, v):
-            rows, keys, is_cut = _block(ring.rank, source, q.shape[2], causal)
+            rows, keys, is_causal = _block(ring.rank, source, q.shape[2], causal)
             inputs = q[rows], their_k[keys], their_v[keys]
             terms: Sequence[Tensor] = ()
             if inputs[0].shape[2] and inputs[1].shape[2]:
@@ -261,7 +261,7 @@ class _RingAttention(torch.autograd.Function):  # type: ignore[misc]
                     share = (its_maximum - maximum[rows]).exp() * its_sum / sum_exp[rows]
                     saved = o[rows], (do[rows] * share).to(do.dtype), its_stats
                 term, *terms = sdpa_backward(
-                    *inputs, *saved, causal=is_cut, **options, **plan_options()
+                    *inputs, *saved, causal=is_causal, **options, **plan_options()
                 )
                 dq[rows] += term
             arrived = transfer.wait()

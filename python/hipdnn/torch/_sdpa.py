@@ -37,9 +37,11 @@ def scaled_dot_product_attention(
     elif attn_mask is not None and attn_mask.dim() == 0:
         attn_mask = attn_mask.unsqueeze(0)
 
-    if query.is_nested or key.is_nested or value.is_nested:
+    try:
+        q, k, v = query.shape, key.shape, value.shape
+    except RuntimeError:  # A nested tensor may have no shape.
         require_dense(query=query, key=key, value=value)
-    q, k, v = query.shape, key.shape, value.shape
+        raise
     leading = None
     if not (
         len(q) == len(k) == len(v) == 4

@@ -11,6 +11,7 @@ from torch import Tensor
 from ..._errors import UnsupportedGraphError
 from .._attention import attention
 from .masks import Band, BandMask
+from .packing import check_starts
 
 # Arguments of some models that change the result, and that we do not support.
 _REFUSED = ("indices", "block_indices", "head_mask", "sinks")
@@ -74,6 +75,7 @@ def _with_samples(
     batch, _, length, _ = query.shape
     if starts is None or len(starts) <= batch + 1:
         return band
+    check_starts(starts, batch * length, may_end_early=False)
     is_padded = band.mask is not None or "seq_len_kv" in band.options
     if is_padded or bias is not None or key.shape[2] != length:
         raise UnsupportedGraphError(

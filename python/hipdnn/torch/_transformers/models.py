@@ -15,7 +15,7 @@ from transformers import AttentionInterface, PreTrainedModel
 
 from .._sdpa import scaled_dot_product_attention
 from .masks import NOT_ON_HIPDNN
-from .packing import RUNNING, ModelCall
+from .packing import RUNNING, record_call
 
 # The classes in models' own tables of attention layers, apart from those that we add.
 _TABLE_LAYERS: set[type] = set()
@@ -43,6 +43,7 @@ def _prepare(model_class: Any) -> None:
     for base in model_class.__mro__:
         _extend_tables(sys.modules.get(base.__module__))
     forward = model_class.forward
+    reads_text = "input_ids" in inspect.signature(forward).parameters
 
     # A pair of hooks would leave the call on record after a KeyboardInterrupt.
     @functools.wraps(forward)
@@ -52,7 +53,7 @@ def _prepare(model_class: Any) -> None:
         outer = RUNNING.call
         _warn_of_other_attention(model, outer is None)
         try:
-            RUNNING.call = ModelCall.of(model.config, keywords, outer)
+            record_call(model.config, keywords, reads_text)
             return forward(model, *arguments, **keywords)
         finally:
             RUNNING.call = outer

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from transformers import masking_utils
 
-from ..._errors import UnsupportedGraphError
+from ..._errors import InvalidGraphError, UnsupportedGraphError
 
 
 class ModelCall(NamedTuple):
@@ -23,19 +23,31 @@ class ModelCall(NamedTuple):
     starts: Tensor | None
     positions: Tensor | None
 
-    @staticmethod
-    def of(config: Any, keywords: dict[str, Any], outer: ModelCall | None) -> ModelCall:
-        starts = keywords.get("cu_seq_lens_q")
-        if starts is None and outer is not None and outer.config is config:
-            starts = outer.starts  # Some heads do not pass it on to their base model.
-        return ModelCall(config, starts, keywords.get("position_ids"))
-
 
 class _Running(threading.local):
     call: ModelCall | None = None  # The innermost one.
 
 
 RUNNING = _Running()
+
+
+def record_call(config: Any, keywords: dict[str, Any], reads_text: bool) -> None:
+    """Makes this the running call. It removes keywords that describe another model's tokens."""
+    outer, starts = RUNNING.call, keywords.get("cu_seq_lens_q")
+    if outer is not None and outer.config is config and starts is None:
+        starts = outer.starts  # Some heads do not pass it on to their base model.
+    elif outer is not None and outer.starts is not None and not reads_text:
+        starts = None  # Some models pass the text's keywords on to their vision tower too.
+        keywords.pop("cu_seq_lens_q", None)
+    RUNNING.call = ModelCall(config, starts, keywords.get("position_ids"))
+
+
+def check_starts(starts: Tensor, tokens: int, may_end_early: bool) -> None:
+    """Refuses the starts of other tokens, such as a decoder's in an encoder."""
+    if not masking_utils.is_tracing(starts):
+        end = int(starts[-1])
+        if end > tokens or (end < tokens and not may_end_early):
+            raise InvalidGraphError(f"cu_seq_lens_q ends at {end}, but there are {tokens} tokens")
 
 
 def keep_samples_apart(arguments: dict[str, Any]) -> dict[str, Any]:
@@ -70,7 +82,9 @@ def _first_tokens(call: ModelCall, arguments: dict[str, Any]) -> Tensor | None:
     """[B, S], True where a sample begins. None if the call has no way to tell."""
     batch, length = arguments["batch_size"], arguments["q_length"]
     _, starts, positions = call
+    is_causal = "allow_is_bidirectional_skip" not in arguments
     if starts is not None and len(starts) > batch + 1:
+        check_starts(starts, batch * length, may_end_early=is_causal)  # Padding may follow.
         tokens = torch.arange(batch * length, device=arguments["device"]).view(batch, length)
         return torch.isin(tokens, starts.to(tokens.device))
     # Transformers reads packing from positions only for a causal mask with no attention_mask.
@@ -79,7 +93,7 @@ def _first_tokens(call: ModelCall, arguments: dict[str, Any]) -> Tensor | None:
         or positions.shape[1:] != (length,)
         or length == 1
         or arguments.get("attention_mask") is not None
-        or "allow_is_bidirectional_skip" in arguments
+        or not is_causal
     ):
         return None
     positions = positions.to(arguments["device"]).expand(batch, length)

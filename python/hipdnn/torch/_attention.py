@@ -28,7 +28,7 @@ from .._functional.builder import PlanOptions
 from .._functional.recipe import Recipe
 from ._autocast import autocast_down
 from ._operators import Derivative, Operator, needs_gradient, where_wanted
-from ._tensors import empty_like, plan_options, require_dense, sum_dtype, with_real_rows
+from ._tensors import accumulator_dtype, empty_like, plan_options, require_dense, with_real_rows
 
 _SCHEMA_TYPES = {
     bool | None: "bool?",
@@ -193,7 +193,7 @@ def _register(name: str, optional: tuple[str, ...]) -> Operator:
 
 def _describe(q: Tensor, k: Tensor, v: Tensor, *others: Any) -> list[Tensor]:
     o = empty_like(q, (*q.shape[:-1], v.shape[-1]))
-    return [o, q.new_empty((*q.shape[:-1], 1), dtype=sum_dtype(q))] if others[-1] else [o]
+    return [o, q.new_empty((*q.shape[:-1], 1), dtype=accumulator_dtype(q))] if others[-1] else [o]
 
 
 def _differentiated(wanted: Sequence[bool]) -> Iterator[str]:

@@ -12,7 +12,7 @@ from .._errors import InvalidGraphError
 from .._functional import norms
 from .._functional.cache import non_negative, run
 from ._operators import Derivative, Operator, needs_gradient
-from ._tensors import empty_like, in_format_of, plan_options, require_dense, sum_dtype
+from ._tensors import accumulator_dtype, empty_like, in_format_of, plan_options, require_dense
 
 
 def batch_norm(
@@ -82,7 +82,7 @@ def _backward(dy: Tensor, x: Tensor, scale: Tensor, *others: Any) -> list[Tensor
 
 def _describe_training(x: Tensor, scale: Tensor, bias: Tensor, *others: Any) -> list[Tensor]:
     running = [each for each in others[:2] if each is not None]
-    dtypes = [sum_dtype(x, scale, bias, *running)] * 2 + [each.dtype for each in running]
+    dtypes = [accumulator_dtype(x, scale, bias, *running)] * 2 + [each.dtype for each in running]
     return [empty_like(x), *(x.new_empty(x.shape[1], dtype=dtype) for dtype in dtypes)]
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from .._errors import InvalidGraphError, UnsupportedGraphError
 from ._attention import attention
 from ._operators import needs_gradient
-from ._tensors import require_dense, sum_dtype
+from ._tensors import accumulator_dtype, require_dense
 
 
 def flash_attn_func(
@@ -157,7 +157,7 @@ def _slopes(slopes: Tensor, q: Tensor) -> Tensor:
             f"alibi_slopes is {slopes.dtype} {list(slopes.shape)}, but must be real and [Hq] or "
             f"[B, Hq], with Hq = {q.shape[-2]}"
         )
-    return slopes.detach().to(sum_dtype(slopes))
+    return slopes.detach().to(accumulator_dtype(slopes))
 
 
 def _gradient_path(
@@ -167,7 +167,7 @@ def _gradient_path(
 
     Query i has key i + shift on its diagonal.
     """
-    zeros = (slopes - slopes.detach())[..., None, None].to(sum_dtype(slopes))
+    zeros = (slopes - slopes.detach())[..., None, None].to(accumulator_dtype(slopes))
     key = torch.arange(keys, device=slopes.device)
     if causal:  # A constant in a row does not change its softmax, so one row serves every query.
         return zeros * key

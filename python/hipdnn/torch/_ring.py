@@ -21,7 +21,7 @@ from .._errors import InvalidGraphError
 from .._functional import attention_recipe
 from .._functional.attention import run_attention, sdpa_backward
 from ._autocast import autocast_down
-from ._tensors import plan_options, require_dense, sum_dtype
+from ._tensors import accumulator_dtype, plan_options, require_dense
 
 _ALL = slice(None)
 
@@ -212,7 +212,7 @@ class _RingAttention(torch.autograd.Function):  # type: ignore[misc]
         is_large: bool,
         options: dict[str, Any],
     ) -> Tensor:
-        o = q.new_zeros((*q.shape[:3], v.shape[3]), dtype=sum_dtype(q))
+        o = q.new_zeros((*q.shape[:3], v.shape[3]), dtype=accumulator_dtype(q))
         # A row's sum of exponentials is sum_exp * exp(maximum).
         maximum, sum_exp = o.new_full((*q.shape[:3], 1), -torch.inf), o.new_zeros((*q.shape[:3], 1))
         results = ("o", "stats", "max", "sum_exp") if is_large else ("o", "stats")

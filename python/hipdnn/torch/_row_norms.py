@@ -15,7 +15,7 @@ from .._functional.recipe import Recipe
 from .._functional.windows import Sizes
 from ._autocast import autocast_up
 from ._operators import Derivative, Operator, where_wanted
-from ._tensors import empty_like, plan_options, require_dense, sum_dtype
+from ._tensors import accumulator_dtype, empty_like, plan_options, require_dense
 
 
 def layer_norm(
@@ -38,7 +38,7 @@ def rms_norm(
     """`torch.nn.functional.rms_norm`. `eps` defaults to the epsilon of the accumulator's type."""
     require_dense(input=input, weight=weight)
     input, weight = autocast_up("rms_norm", input, weight)
-    eps = torch.finfo(sum_dtype(input)).eps if eps is None else eps
+    eps = torch.finfo(accumulator_dtype(input)).eps if eps is None else eps
     return _RMS_NORM(input.contiguous(), _scale(input, normalized_shape, weight, None), None, eps)[
         0
     ]
@@ -70,7 +70,10 @@ def _register(recipe: Recipe, backward_recipe: Recipe, *statistics: str) -> Oper
         return run(recipe, with_stats, arrays, {"bias": bias}, {"epsilon": eps}, plan_options())
 
     def describe(x: Tensor, scale: Tensor, bias: Tensor | None, eps: float) -> list[Tensor]:
-        dims, dtype = (*x.shape[: -scale.dim()], *[1] * scale.dim()), sum_dtype(x, scale, bias)
+        dims, dtype = (
+            (*x.shape[: -scale.dim()], *[1] * scale.dim()),
+            accumulator_dtype(x, scale, bias),
+        )
         return [empty_like(x), *(x.new_empty(dims, dtype=dtype) for _ in statistics)]
 
     def backward(dy: Tensor, *others: Any) -> list[Tensor]:

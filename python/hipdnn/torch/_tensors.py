@@ -28,7 +28,7 @@ def require_dense(dtype: torch.dtype | None = None, /, **tensors: Any) -> None:
                 raise InvalidGraphError(f"{name} is {tensor.dtype}, but input is {dtype}")
 
 
-def sum_dtype(*tensors: Tensor | None) -> torch.dtype:
+def accumulator_dtype(*tensors: Tensor | None) -> torch.dtype:
     """The type of the statistics of a call on these."""
     double = any(each is not None and each.dtype == torch.float64 for each in tensors)
     return torch.float64 if double else torch.float32

@@ -11,7 +11,7 @@ namespace hipdnn {
 
 // An engine leaves out those for which it has no kernels.
 struct Planners {
-  decltype(Family::plan) attention, matmul, convolution, moe, sweeps, pointwise;
+  decltype(Family::plan) attention, matmul, convolution, moe, reduce, pointwise;
 };
 
 inline std::vector<Family> every_family(const Planners& plan) {
@@ -28,20 +28,20 @@ inline std::vector<Family> every_family(const Planners& plan) {
       {OperationKind::moe_grouped_matmul_bwd, plan.moe},
 
       // Norms, reductions, resampling and block scales
-      {OperationKind::reduction, plan.sweeps},
-      {OperationKind::batchnorm, plan.sweeps, Batchnorm::y},
-      {OperationKind::batchnorm_inference, plan.sweeps, BatchnormInference::y},
-      {OperationKind::batchnorm_inference_variance_ext, plan.sweeps,
+      {OperationKind::reduction, plan.reduce},
+      {OperationKind::batchnorm, plan.reduce, Batchnorm::y},
+      {OperationKind::batchnorm_inference, plan.reduce, BatchnormInference::y},
+      {OperationKind::batchnorm_inference_variance_ext, plan.reduce,
        BatchnormInferenceVarianceExt::y},
-      {OperationKind::batchnorm_backward, plan.sweeps, BatchnormBackward::dx},
-      {OperationKind::layernorm, plan.sweeps, Layernorm::y},
-      {OperationKind::layernorm_backward, plan.sweeps, LayernormBackward::dx},
-      {OperationKind::rmsnorm, plan.sweeps, Rmsnorm::y},
-      {OperationKind::rmsnorm_backward, plan.sweeps, RmsnormBackward::dx},
-      {OperationKind::resample_fwd, plan.sweeps, ResampleFwd::y},
-      {OperationKind::resample_bwd, plan.sweeps, ResampleBwd::dx},
-      {OperationKind::block_scale_quantize, plan.sweeps, BlockScaleQuantize::y},
-      {OperationKind::block_scale_dequantize, plan.sweeps, BlockScaleDequantize::y},
+      {OperationKind::batchnorm_backward, plan.reduce, BatchnormBackward::dx},
+      {OperationKind::layernorm, plan.reduce, Layernorm::y},
+      {OperationKind::layernorm_backward, plan.reduce, LayernormBackward::dx},
+      {OperationKind::rmsnorm, plan.reduce, Rmsnorm::y},
+      {OperationKind::rmsnorm_backward, plan.reduce, RmsnormBackward::dx},
+      {OperationKind::resample_fwd, plan.reduce, ResampleFwd::y},
+      {OperationKind::resample_bwd, plan.reduce, ResampleBwd::dx},
+      {OperationKind::block_scale_quantize, plan.reduce, BlockScaleQuantize::y},
+      {OperationKind::block_scale_dequantize, plan.reduce, BlockScaleDequantize::y},
 
       // Pointwise
       {OperationKind::pointwise, plan.pointwise},

@@ -1,12 +1,11 @@
-// What each operation is, in sweeps.
+#include "problems/reduce.hpp"
+
 #include <cfloat>
 
-#include "common/reduce/resample.h"
-#include "engines/reduce/step.hpp"
 #include "graph/norm_rules.hpp"
 #include "graph/operations.hpp"
 
-namespace hipdnn::sweep {
+namespace hipdnn::reduce {
 namespace {
 
 using Port = Field<const Tensor*>;
@@ -29,7 +28,7 @@ DataType real_for(const Work& work, std::initializer_list<Port> ports) {
   return is_wide ? DataType::DOUBLE : DataType::FLOAT;
 }
 
-// Sweeps also take an input that is passed by value, such as one scale for a whole tensor.
+// These kernels also take an input that is passed by value, such as one scale for a whole tensor.
 Operand input(const Work& work, Port port) {
   const Tensor* tensor = work.node.get(port);
   if (!tensor || !tensor->is_by_value()) return work.operand(port);
@@ -49,21 +48,21 @@ Operand side_output(const Work& work, Port port) {
   return operand;
 }
 
-// A sweep over x that reduces the axes for which is_reduced(axis) holds.
+// A pass over x that reduces the axes for which is_reduced(axis) holds.
 template <class IsReduced>
-Sweep grouped(Routine routine, const Operand& x, IsReduced is_reduced) {
-  Sweep sweep{.routine = routine, .dims = Numbers(x.dims, x.dims + x.rank)};
-  for (int axis = 0; axis < x.rank; ++axis) sweep.is_reduced.push_back(is_reduced(axis));
-  sweep.add(kX, x);
-  return sweep;
+Pass grouped(Routine routine, const Operand& x, IsReduced is_reduced) {
+  Pass pass{.routine = routine, .dims = Numbers(x.dims, x.dims + x.rank)};
+  for (int axis = 0; axis < x.rank; ++axis) pass.is_reduced.push_back(is_reduced(axis));
+  pass.add(kX, x);
+  return pass;
 }
 
 // Reductions
 
-Fold fold_for(ReductionMode mode) {
-  using enum Fold::Term;
-  using enum Fold::Combine;
-  using enum Fold::Finish;
+ReduceOp op_for(ReductionMode mode) {
+  using enum ReduceOp::Term;
+  using enum ReduceOp::Combine;
+  using enum ReduceOp::Finish;
   switch (mode) {
     case ReductionMode::MUL:
       return {value, multiply, none};
@@ -88,57 +87,58 @@ Fold fold_for(ReductionMode mode) {
 
 Problem reduction(const Work& work) {
   const Operand x = input(work, Reduction::x), y = side_output(work, Reduction::y);
-  Sweep sweep = grouped(Routine::reduce, x, [&](int axis) { return y.dims[axis] == 1; });
-  sweep.add(kReduced, y);
-  sweep.args.fold = fold_for(work.node.get(Reduction::mode));
+  Pass pass = grouped(Routine::reduce, x, [&](int axis) { return y.dims[axis] == 1; });
+  pass.add(kReduced, y);
+  pass.args.op = op_for(work.node.get(Reduction::mode));
   const bool in_integers =
-      is_integer(x.type) && is_integer(y.type) && sweep.args.fold.finish == Fold::Finish::none;
-  return {in_integers ? DataType::INT64 : real_for(work, {Reduction::x, Reduction::y}), {sweep}};
+      is_integer(x.type) && is_integer(y.type) && pass.args.op.finish == ReduceOp::Finish::none;
+  return {in_integers ? DataType::INT64 : real_for(work, {Reduction::x, Reduction::y}), {pass}};
 }
 
 // Batch normalization
 
 template <class Op>
-Sweep over_channels(const Work& work, Routine routine) {
-  Sweep sweep = grouped(routine, input(work, Op::x), [](int axis) { return axis != 1; });
-  sweep.add(kScale, input(work, Op::scale));
-  sweep.has_result = sweep.args.is_centered = true;
-  return sweep;
+Pass over_channels(const Work& work, Routine routine) {
+  Pass pass = grouped(routine, input(work, Op::x), [](int axis) { return axis != 1; });
+  pass.add(kScale, input(work, Op::scale));
+  pass.has_result = pass.args.is_centered = true;
+  return pass;
 }
 
 Problem batchnorm(const Work& work) {
   using Op = Batchnorm;
-  Sweep sweep = over_channels<Op>(work, Routine::normalize_channels);
-  sweep.add(kBias, input(work, Op::bias));
-  sweep.add(kPrevMean, input(work, Op::prev_running_mean));
-  sweep.add(kPrevVariance, input(work, Op::prev_running_variance));
-  sweep.add(kSavedMean, side_output(work, Op::mean));
-  sweep.add(kSavedInvVariance, side_output(work, Op::inv_variance));
-  sweep.add(kNextMean, side_output(work, Op::next_running_mean));
-  sweep.add(kNextVariance, side_output(work, Op::next_running_variance));
+  Pass pass = over_channels<Op>(work, Routine::normalize_channels);
+  pass.add(kBias, input(work, Op::bias));
+  pass.add(kPrevMean, input(work, Op::prev_running_mean));
+  pass.add(kPrevVariance, input(work, Op::prev_running_variance));
+  pass.add(kSavedMean, side_output(work, Op::mean));
+  pass.add(kSavedInvVariance, side_output(work, Op::inv_variance));
+  pass.add(kNextMean, side_output(work, Op::next_running_mean));
+  pass.add(kNextVariance, side_output(work, Op::next_running_variance));
   return {
-      real_for(work, {Op::x, Op::y}), {sweep}, work.scalar(Op::epsilon), work.scalar(Op::momentum)};
+      real_for(work, {Op::x, Op::y}), {pass}, work.scalar(Op::epsilon), work.scalar(Op::momentum)};
 }
 
 template <class Op>
-Problem batchnorm_inference(const Work& work, Role spread_role, Port spread, Scalar epsilon = {}) {
-  Sweep sweep = over_channels<Op>(work, Routine::normalize_channels);
-  sweep.add(kBias, input(work, Op::bias));
-  sweep.add(kMean, input(work, Op::mean));
-  sweep.add(spread_role, input(work, spread));
-  return {real_for(work, {Op::x, Op::y}), {sweep}, epsilon};
+Problem batchnorm_inference(const Work& work, Role variance_role, Port variance,
+                            Scalar epsilon = {}) {
+  Pass pass = over_channels<Op>(work, Routine::normalize_channels);
+  pass.add(kBias, input(work, Op::bias));
+  pass.add(kMean, input(work, Op::mean));
+  pass.add(variance_role, input(work, variance));
+  return {real_for(work, {Op::x, Op::y}), {pass}, epsilon};
 }
 
 Problem batchnorm_backward(const Work& work) {
   using Op = BatchnormBackward;
-  Sweep sweep = over_channels<Op>(work, Routine::channel_gradients);
-  sweep.add(kDy, input(work, Op::dy));
-  sweep.add(kMean, input(work, Op::mean));
-  sweep.add(kInvVariance, input(work, Op::inv_variance));
-  sweep.add(kDscale, side_output(work, Op::dscale));
-  sweep.add(kDbias, side_output(work, Op::dbias));
+  Pass pass = over_channels<Op>(work, Routine::channel_gradients);
+  pass.add(kDy, input(work, Op::dy));
+  pass.add(kMean, input(work, Op::mean));
+  pass.add(kInvVariance, input(work, Op::inv_variance));
+  pass.add(kDscale, side_output(work, Op::dscale));
+  pass.add(kDbias, side_output(work, Op::dbias));
   return {real_for(work, {Op::x, Op::dy, Op::dx}),
-          {sweep},
+          {pass},
           Scalar(work.graph, nullptr, kDefaultEpsilon)};
 }
 
@@ -148,14 +148,14 @@ template <class Op>
 Problem row_norm(const Work& work, const Operand& mean, const Operand& inv_variance) {
   const Operand x = input(work, Op::x);
   const int leading = x.rank - normalized_axes(work.node);
-  Sweep sweep = grouped(Routine::normalize_rows, x, [&](int axis) { return axis >= leading; });
-  sweep.has_result = true;
-  sweep.args.is_centered = std::is_same_v<Op, Layernorm>;
-  sweep.add(kScale, input(work, Op::scale), leading, x.rank);
-  sweep.add(kBias, input(work, Op::bias), leading, x.rank);
-  sweep.add(kSavedMean, mean, 0, leading);
-  sweep.add(kSavedInvVariance, inv_variance, 0, leading);
-  return {real_for(work, {Op::x, Op::y}), {sweep}, work.scalar(Op::epsilon)};
+  Pass pass = grouped(Routine::normalize_rows, x, [&](int axis) { return axis >= leading; });
+  pass.has_result = true;
+  pass.args.is_centered = std::is_same_v<Op, Layernorm>;
+  pass.add(kScale, input(work, Op::scale), leading, x.rank);
+  pass.add(kBias, input(work, Op::bias), leading, x.rank);
+  pass.add(kSavedMean, mean, 0, leading);
+  pass.add(kSavedInvVariance, inv_variance, 0, leading);
+  return {real_for(work, {Op::x, Op::y}), {pass}, work.scalar(Op::epsilon)};
 }
 
 // dx sums along the rows, and dscale and dbias along the columns.
@@ -165,13 +165,12 @@ Problem row_norm_backward(const Work& work, const Operand& mean, const Operand& 
   const Operand x = input(work, Op::x);
   const int leading = x.rank - normalized_axes(work.node);
   const DataType real = real_for(work, {Op::x, Op::dy, Op::dx});
-  Sweep rows = grouped(Routine::row_gradients, x, [&](int axis) { return axis >= leading; });
-  Sweep columns =
-      grouped(Routine::parameter_gradients, x, [&](int axis) { return axis < leading; });
-  for (Sweep* sweep : {&rows, &columns}) {
-    sweep->add(kDy, input(work, Op::dy));
-    sweep->add(kMean, mean, 0, leading);
-    sweep->add(kInvVariance, inv_variance, 0, leading);
+  Pass rows = grouped(Routine::row_gradients, x, [&](int axis) { return axis >= leading; });
+  Pass columns = grouped(Routine::parameter_gradients, x, [&](int axis) { return axis < leading; });
+  for (Pass* pass : {&rows, &columns}) {
+    pass->add(kDy, input(work, Op::dy));
+    pass->add(kMean, mean, 0, leading);
+    pass->add(kInvVariance, inv_variance, 0, leading);
   }
   rows.has_result = true;
   rows.args.is_centered = columns.args.is_centered = std::is_same_v<Op, LayernormBackward>;
@@ -179,7 +178,7 @@ Problem row_norm_backward(const Work& work, const Operand& mean, const Operand& 
   columns.add(kDscale, side_output(work, Op::dscale), leading, x.rank);
   columns.add(kDbias, side_output(work, Op::dbias), leading, x.rank);
   if (!inv_variance.present()) {
-    rows.args.leaves_totals = true;
+    rows.args.stores_totals = true;
     columns.views[kMean] = {real, {}, -1, kTotalMean};
     columns.views[kInvVariance] = {real, {}, -1, kTotalInvVariance};
   }
@@ -206,33 +205,33 @@ Problem resample(const Work& work, Port source_port, Port result_port) {
   constexpr bool kForward = std::is_same_v<Op, ResampleFwd>;
   const Node& node = work.node;
   const Numbers& source_dims = node.get(source_port)->dims;
-  Sweep sweep{.routine = kForward ? Routine::pool : Routine::pool_gradient,
-              .dims = node.get(result_port)->dims,
-              .has_result = true};
-  sweep.add(kForward ? kX : kDy, input(work, source_port));
-  sweep.args.pooling = pooling_of<Op>(node);
-  sweep.add(kIndex, kForward ? work.operand(Op::index) : input(work, Op::index));
+  Pass pass{.routine = kForward ? Routine::pool : Routine::pool_gradient,
+            .dims = node.get(result_port)->dims,
+            .has_result = true};
+  pass.add(kForward ? kX : kDy, input(work, source_port));
+  pass.args.pooling = pooling_of<Op>(node);
+  pass.add(kIndex, kForward ? work.operand(Op::index) : input(work, Op::index));
 
   const Numbers& dilation = node.get(Op::dilation);
   i64 plane = 1;
-  for (const int64_t size : source_dims) sweep.windows.push_back(same_index(size));
+  for (const int64_t size : source_dims) pass.windows.push_back(same_index(size));
   for (size_t axis = source_dims.size() - 1; axis >= 2; --axis) {
     const i64 size = node.get(Op::window)[axis - 2];
-    sweep.windows[axis] = {.size = size,
-                           .stride = node.get(Op::stride)[axis - 2],
-                           .padding = node.get(Op::pre_padding)[axis - 2],
-                           .dilation = dilation.empty() || size == 1 ? 1 : dilation[axis - 2],
-                           .source_size = source_dims[axis],
-                           .plane_stride = plane};
-    plane *= (kForward ? source_dims : sweep.dims)[axis];
+    pass.windows[axis] = {.size = size,
+                          .stride = node.get(Op::stride)[axis - 2],
+                          .padding = node.get(Op::pre_padding)[axis - 2],
+                          .dilation = dilation.empty() || size == 1 ? 1 : dilation[axis - 2],
+                          .source_size = source_dims[axis],
+                          .plane_stride = plane};
+    plane *= (kForward ? source_dims : pass.dims)[axis];
   }
   const bool needs_wide_positions = node.get(Op::index) && plane > kExactInFloat;
   return {needs_wide_positions ? DataType::DOUBLE : real_for(work, {source_port, result_port}),
-          {sweep}};
+          {pass}};
 }
 
 // Whether the windows are large, lie side by side and reach no padding.
-bool has_large_windows(const Sweep& pool) {
+bool has_large_windows(const Pass& pool) {
   constexpr i64 kLeastTaps = 256;
   i64 taps = 1, windows = 1;  // of a plane
   for (size_t axis = 2; axis < pool.dims.size(); ++axis) {
@@ -248,30 +247,28 @@ bool has_large_windows(const Sweep& pool) {
   return windows == 1 || taps >= kLeastTaps;
 }
 
-// Such windows are the groups of a reduction, so that many threads can share each. It has one more
-// axis for each of theirs.
-Sweep over_windows(const Sweep& pool) {
-  Sweep sweep{
-      .routine = Routine::reduce, .dims = pool.dims, .views = pool.views, .has_result = true};
-  sweep.is_reduced.assign(pool.dims.size(), false);
-  Numbers& strides = sweep.views[kX].strides;
+// Such pooling runs as a reduction, so that many threads can share a window. The pass gains one
+// reduced axis for each axis of the window.
+Pass over_windows(const Pass& pool) {
+  Pass pass{.routine = Routine::reduce, .dims = pool.dims, .views = pool.views, .has_result = true};
+  pass.is_reduced.assign(pool.dims.size(), false);
+  Numbers& strides = pass.views[kX].strides;
   for (size_t axis = 2; axis < pool.dims.size(); ++axis) {
-    sweep.dims.push_back(pool.windows[axis].size);
-    sweep.is_reduced.push_back(true);
+    pass.dims.push_back(pool.windows[axis].size);
+    pass.is_reduced.push_back(true);
     strides.push_back(pool.views[kX].strides[axis] * pool.windows[axis].dilation);
     strides[axis] *= pool.dims[axis] > 1 ? pool.windows[axis].stride : 0;
   }
-  sweep.args.fold =
-      fold_for(is_max(pool.args.pooling) ? ReductionMode::MAX_OP : ReductionMode::AVG);
-  return sweep;
+  pass.args.op = op_for(is_max(pool.args.pooling) ? ReductionMode::MAX_OP : ReductionMode::AVG);
+  return pass;
 }
 
 Problem pooling(const Work& work) {
   Problem problem = resample<ResampleFwd>(work, ResampleFwd::x, ResampleFwd::y);
-  Sweep& sweep = problem.sweeps[0];
-  const bool has_spare_axes = 2 * std::ssize(sweep.dims) - 2 <= kMaxAxes;
-  if (!work.node.get(ResampleFwd::index) && has_spare_axes && has_large_windows(sweep))
-    sweep = over_windows(sweep);
+  Pass& pass = problem.passes[0];
+  const bool has_spare_axes = 2 * std::ssize(pass.dims) - 2 <= kMaxAxes;
+  if (!work.node.get(ResampleFwd::index) && has_spare_axes && has_large_windows(pass))
+    pass = over_windows(pass);
   return problem;
 }
 
@@ -291,15 +288,14 @@ void set_range(Args& args, DataType type) {
   args.lowest = args.is_integral ? value_of<double>(code_of(-DBL_MAX, type), type) : -args.largest;
 }
 
-// A sweep over x and the scales of its blocks, whose sizes are those of its last axes.
-Sweep over_blocks(Routine routine, const Operand& x, const Operand& scale, const Numbers& sizes) {
-  Sweep sweep{.routine = routine, .dims = Numbers(x.dims, x.dims + x.rank), .has_result = true};
-  sweep.add(kX, x);
-  sweep.add(kScale, scale);
-  for (const int64_t size : sweep.dims) sweep.windows.push_back(same_index(size));
-  for (size_t k = 0; k < sizes.size(); ++k)
-    sweep.windows[x.rank - sizes.size() + k].size = sizes[k];
-  return sweep;
+// A pass over x and the scales of its blocks, whose sizes are those of its last axes.
+Pass over_blocks(Routine routine, const Operand& x, const Operand& scale, const Numbers& sizes) {
+  Pass pass{.routine = routine, .dims = Numbers(x.dims, x.dims + x.rank), .has_result = true};
+  pass.add(kX, x);
+  pass.add(kScale, scale);
+  for (const int64_t size : pass.dims) pass.windows.push_back(same_index(size));
+  for (size_t k = 0; k < sizes.size(); ++k) pass.windows[x.rank - sizes.size() + k].size = sizes[k];
+  return pass;
 }
 
 Problem quantize(const Work& work) {
@@ -313,7 +309,7 @@ Problem quantize(const Work& work) {
   const int64_t block = work.node.get(Op::block_size);
 
   // The scales reduce one more axis, which runs within a block.
-  Sweep scales = grouped(Routine::reduce, x, [](int) { return false; });
+  Pass scales = grouped(Routine::reduce, x, [](int) { return false; });
   scales.add(kReduced, scale);
   scales.dims[axis] /= block;
   scales.views[kX].strides[axis] = block < x.dims[axis] ? x.strides[axis] * block : 0;
@@ -321,23 +317,42 @@ Problem quantize(const Work& work) {
   scales.is_reduced.push_back(true);
   scales.views[kX].strides.push_back(x.strides[axis]);
   scales.views[kReduced].strides.push_back(0);
-  scales.args.fold = {Fold::Term::magnitude, Fold::Combine::greatest, Fold::Finish::block_scale};
+  scales.args.op = {ReduceOp::Term::magnitude, ReduceOp::Combine::greatest,
+                    ReduceOp::Finish::block_scale};
 
-  Sweep values = over_blocks(Routine::quantize, x, scale, {});
+  Pass values = over_blocks(Routine::quantize, x, scale, {});
   values.windows[axis].size = block;
-  for (Sweep* sweep : {&scales, &values}) set_range(sweep->args, work.node.get(Op::y)->type);
+  for (Pass* pass : {&scales, &values}) set_range(pass->args, work.node.get(Op::y)->type);
   return {real_for(work, {Op::x, Op::y, Op::scale}), {scales, values}};
 }
 
 Problem dequantize(const Work& work) {
   using Op = BlockScaleDequantize;
-  Sweep sweep = over_blocks(Routine::dequantize, input(work, Op::x), input(work, Op::scale),
-                            work.node.get(Op::block_size));
-  sweep.args.is_negative_scale = work.node.get(Op::is_negative_scale);
-  return {real_for(work, {Op::x, Op::y, Op::scale}), {sweep}};
+  Pass pass = over_blocks(Routine::dequantize, input(work, Op::x), input(work, Op::scale),
+                          work.node.get(Op::block_size));
+  pass.args.is_negative_scale = work.node.get(Op::is_negative_scale);
+  return {real_for(work, {Op::x, Op::y, Op::scale}), {pass}};
 }
 
 }  // namespace
+
+void Pass::add(Role role, const Operand& operand) {
+  if (!operand.present()) return;
+  views[role] = {operand.type, Numbers(operand.strides, operand.strides + operand.rank),
+                 operand.slot, std::nullopt};
+}
+
+void Pass::add(Role role, const Operand& operand, int first, int end) {
+  add(role, operand);
+  if (!operand.present()) return;
+  views[role].strides.assign(dims.size(), 0);
+  int own = 0;
+  for (int axis = first; axis < end; ++axis) {
+    if (dims[axis] == 1) continue;
+    while (operand.dims[own] == 1) ++own;
+    views[role].strides[axis] = operand.strides[own++];
+  }
+}
 
 Problem problem_of(const Work& work) {
   switch (work.node.schema->kind) {
@@ -375,8 +390,9 @@ Problem problem_of(const Work& work) {
     case OperationKind::block_scale_dequantize:
       return dequantize(work);
     default:
-      fail(HIPDNN_STATUS_INTERNAL_ERROR, describe(work.node), " is not made of sweeps");
+      fail(HIPDNN_STATUS_INTERNAL_ERROR, describe(work.node),
+           " is no norm, reduction, pooling or block scale");
   }
 }
 
-}  // namespace hipdnn::sweep
+}  // namespace hipdnn::reduce

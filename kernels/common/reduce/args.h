@@ -1,22 +1,21 @@
-// Norms, reductions, pooling and block scales are limited by memory, and all do the same thing:
-// they sweep over the elements of a few tensors, a pack of neighbours at a time. Each routine is
-// written once in this folder, and the CPU and the GPU supply the packs (pack.h). These are its
-// arguments.
+// The arguments of the kernels for norms, reductions, pooling and block scales. All of these are
+// limited by memory, and work on packs of neighbouring elements. Each routine is written once in
+// this folder, and the CPU and the GPU supply the packs (pack.h).
 #pragma once
 
 #include "common/epilogue.h"
 
-namespace hipdnn::sweep {
+namespace hipdnn::reduce {
 
 enum class Routine : u8 {
-  // These fold groups of elements: see piece.h.
+  // These reduce groups of elements: see split.h.
   reduce,
   normalize_rows,      // the scale and the bias vary within a group
   normalize_channels,  // each group has one scale and one bias
   row_gradients,
   channel_gradients,
   parameter_gradients,
-  // These find each element of the result on its own: see run.h.
+  // These gather the inputs of each element of the result: see output_pack.h.
   pool,
   pool_gradient,
   quantize,
@@ -25,7 +24,7 @@ enum class Routine : u8 {
 
 constexpr int kRoutines = int(Routine::dequantize) + 1;
 
-HIPDNN_INLINE constexpr bool folds_groups(Routine routine) { return routine < Routine::pool; }
+HIPDNN_INLINE constexpr bool reduces_groups(Routine routine) { return routine < Routine::pool; }
 
 // The tensors that a routine may have. Its main result is not one: that goes to an epilogue.
 enum Role {
@@ -60,27 +59,30 @@ struct Axis {
   i64 strides[kRoles];  // 0 where a tensor is broadcast
 };
 
-// A short group is done in one launch. A long one is split, and takes a launch for each stage.
+// A short group takes one launch. A long one is split, and takes a launch for each stage. Partial
+// results merge in a fixed order, so results are deterministic.
 enum class Stage : u8 { whole, split_moments, merge_moments, split_sums, merge_sums, apply };
 
-// A merge takes whole tiles, and any other stage takes each split of them.
+// A merge has a team of threads for each tile. Any other stage has one for each split of a tile.
 HIPDNN_INLINE constexpr bool merges(Stage stage) {
   return stage == Stage::merge_moments || stage == Stage::merge_sums;
 }
 
-// What the stages leave to each other in the workspace, for each group. There is one total, and one
-// part for each split. The totals lie first, as [kTotals][groups].
+// The workspace carries values from one stage to the next, in planes with one value for each group.
+// The totals come first, and then the partial results of each split.
 enum Total { kTotalMean, kTotalInvVariance, kTotalDy, kTotalDyXhat, kTotals };
-constexpr int kPartsPerSplit = 3;
+constexpr int kPartialsPerSplit = 3;
 
-HIPDNN_INLINE constexpr i64 part_plane(int which, i64 split) {
-  return kTotals + split * kPartsPerSplit + which;
+HIPDNN_INLINE constexpr i64 partial_plane(int which, i64 split_index) {
+  return kTotals + split_index * kPartialsPerSplit + which;
 }
 
-// The axes are either kept or reduced, and a group is the elements that share their kept indices.
-// A pack lies along the innermost reduced axis, within one group, or else `across` neighbouring
-// groups on the innermost kept axis. A tile is the groups that a pack touches, and it takes so many
-// steps, of one pack each, to cover them.
+// Each axis is either kept or reduced. A group is the elements that share their kept indices, such
+// as a row of a layer norm or a channel of a batch norm.
+//
+// A pack lies along the innermost reduced axis, within one group. With `across` it lies along the
+// innermost kept axis, with a lane for each of several groups. A tile is the groups that one pack
+// touches. A step is one pack of a tile.
 struct Grouping {
   int reduced_axes, axes;  // the reduced axes come first, and each kind runs from the inside out
   bool across;
@@ -91,7 +93,7 @@ struct Grouping {
 };
 
 // A reduction is finish(combine(term(x), term(x), ...)).
-struct Fold {
+struct ReduceOp {
   enum class Term : u8 { value, magnitude, square, one_for_zero } term;
   enum class Combine : u8 { add, multiply, least, greatest } combine;
   enum class Finish : u8 { none, mean, root, block_scale } finish;
@@ -112,6 +114,10 @@ using Window = WindowOf<i64>;
 
 enum class Pooling : u8 { max, max_with_zeros, mean_of_window, mean_of_elements };
 
+HIPDNN_INLINE constexpr bool is_max(Pooling pooling) {
+  return pooling == Pooling::max || pooling == Pooling::max_with_zeros;
+}
+
 // The result's axes are the last of kMaxAxes, and packs lie along one of them.
 struct Windowing {
   int pack_axis;
@@ -125,11 +131,11 @@ struct Args {
   Grouping grouping;
   Windowing windowing;
   EpilogueArgs epilogue;
-  void* workspace;  // null if nothing is left for a later launch
+  void* workspace;  // null if no later launch needs anything
   Stage stage;
-  bool leaves_totals;  // even if it is not split
+  bool stores_totals;  // even if it is not split
 
-  Fold fold;
+  ReduceOp op;
   bool is_centered;  // false for RMSNorm
   ScalarArg epsilon, momentum;
   Pooling pooling;
@@ -138,4 +144,4 @@ struct Args {
   bool is_negative_scale;
 };
 
-}  // namespace hipdnn::sweep
+}  // namespace hipdnn::reduce

@@ -9,10 +9,10 @@
 // second sums the distances from it and their squares, so a large mean costs no precision.
 #pragma once
 
-#include "common/reduce/piece.h"
 #include "common/reduce/rescale.h"
+#include "common/reduce/split.h"
 
-namespace hipdnn::sweep {
+namespace hipdnn::reduce {
 
 template <class Value>
 struct Moments {
@@ -25,17 +25,17 @@ struct Statistics {
   Value mean, inv_variance;
 
   // x - mean may overflow, and half of it cannot. The halving joins a fused multiply-add.
-  template <class Piece>
-  HIPDNN_INLINE Value normalized(const Piece& piece, const Value& x) const {
-    const bool halves = piece.device.is_centered();
-    const Value half = Piece::broadcast(halves ? 0.5f : 1), two = Piece::broadcast(halves ? 2 : 1);
+  template <class Split>
+  HIPDNN_INLINE Value normalized(const Split& split, const Value& x) const {
+    const bool halves = split.device.is_centered();
+    const Value half = Split::broadcast(halves ? 0.5f : 1), two = Split::broadcast(halves ? 2 : 1);
     return (x * half - mean * half) * (inv_variance * two);
   }
 };
 
 // The partial results of a split. Unlike the variance, half the standard deviation cannot overflow.
-enum { kPartSize, kPartMean, kPartHalfDeviation };
-enum { kPartDy, kPartDyXhat };
+enum { kPartialSize, kPartialMean, kPartialHalfDeviation };
+enum { kPartialDy, kPartialDyXhat };
 
 // A rough mean, and the sums of the distances from it and of their squares.
 template <class Value>
@@ -44,14 +44,14 @@ struct RoughMoments {
 };
 
 // Of x times `scale`.
-template <class Piece, class Value>
-HIPDNN_INLINE RoughMoments<Value> measure(const Piece& piece, const Value& scale) {
-  const auto x = [&](const auto& at) { return Pack<Value, 1>{{load<kX>(piece, at) * scale}}; };
-  const auto& sample = piece.sample();
-  const Value mean = piece.device.is_centered()
-                         ? sample.fold(Add{}, 0, x).at[0] * share_of(piece, sample.size())
-                         : Value{};
-  const Pack<Value, 2> sums = piece.fold(Add{}, 0, [&](const auto& at) {
+template <class Split, class Value>
+HIPDNN_INLINE RoughMoments<Value> measure(const Split& split, const Value& scale) {
+  const auto x = [&](const auto& at) { return Pack<Value, 1>{{load<kX>(split, at) * scale}}; };
+  const auto& sample = split.sample();
+  const Value mean = split.device.is_centered() ? sample.reduce_elements(Add{}, 0, x).at[0] *
+                                                      reciprocal(split, sample.size())
+                                                : Value{};
+  const Pack<Value, 2> sums = split.reduce_elements(Add{}, 0, [&](const auto& at) {
     const Value distance = x(at).at[0] - mean;
     return Pack<Value, 2>{{distance, distance * distance}};
   });
@@ -59,35 +59,39 @@ HIPDNN_INLINE RoughMoments<Value> measure(const Piece& piece, const Value& scale
 }
 
 // The same two passes, over the splits' partial results.
-template <class Piece, class Value>
-HIPDNN_INLINE RoughMoments<Value> merge_moments(const Piece& piece, const Value& scale) {
-  const auto own_mean = [&](i64 split) { return piece.part(kPartMean, split) * scale; };
-  const auto sum = [&](i64 split) {
-    return Pack<Value, 1>{{piece.part(kPartSize, split) * own_mean(split)}};
+template <class Split, class Value>
+HIPDNN_INLINE RoughMoments<Value> merge_moments(const Split& split, const Value& scale) {
+  const auto own_mean = [&](i64 split_index) {
+    return split.partial(kPartialMean, split_index) * scale;
   };
-  const Value mean = piece.fold_splits(Add{}, 0, sum).at[0] * share_of(piece, piece.group_size());
-  const Pack<Value, 2> sums = piece.fold_splits(Add{}, 0, [&](i64 split) {
-    const Value size = piece.part(kPartSize, split), distance = own_mean(split) - mean;
-    const Value deviation = piece.part(kPartHalfDeviation, split) * (scale + scale);
+  const auto sum = [&](i64 split_index) {
+    return Pack<Value, 1>{{split.partial(kPartialSize, split_index) * own_mean(split_index)}};
+  };
+  const Value mean =
+      split.reduce_partials(Add{}, 0, sum).at[0] * reciprocal(split, split.group_size());
+  const Pack<Value, 2> sums = split.reduce_partials(Add{}, 0, [&](i64 split_index) {
+    const Value size = split.partial(kPartialSize, split_index),
+                distance = own_mean(split_index) - mean;
+    const Value deviation = split.partial(kPartialHalfDeviation, split_index) * (scale + scale);
     return Pack<Value, 2>{{size * distance, size * (deviation * deviation + distance * distance)}};
   });
   return {mean, sums.at[0], sums.at[1]};
 }
 
 // `share` is one over the number of elements.
-template <class Piece, class Value>
-HIPDNN_INLINE Moments<Value> find_moments(const Piece& piece, const Value& share,
+template <class Split, class Value>
+HIPDNN_INLINE Moments<Value> find_moments(const Split& split, const Value& share,
                                           const Value& epsilon) {
-  const auto corrected = [&](const Piece& piece, const Value& scale) -> Moments<Value> {
-    const auto rough = piece.device.stage() == Stage::merge_moments ? merge_moments(piece, scale)
-                                                                    : measure(piece, scale);
-    if (!piece.device.is_centered()) return {Value{}, rough.squares, scale};
+  const auto corrected = [&](const Split& split, const Value& scale) -> Moments<Value> {
+    const auto rough = split.device.stage() == Stage::merge_moments ? merge_moments(split, scale)
+                                                                    : measure(split, scale);
+    if (!split.device.is_centered()) return {Value{}, rough.squares, scale};
     const Value error = rough.distances * share;
     const Value squares = each(Greatest{}, rough.squares - error * rough.distances, Value{});
     // With no variance only epsilon is left, and a scale would make it underflow.
     const Value kept = each([](auto sum, auto scale, auto one) { return sum == 0 ? one : scale; },
-                            squares, scale, Piece::broadcast(1));
-    return {(rough.mean + error) * inverse_of<Piece>(scale), squares, kept};
+                            squares, scale, Split::broadcast(1));
+    return {(rough.mean + error) * inverse_of<Split>(scale), squares, kept};
   };
   const auto choose_scale = [&](const Moments<Value>& moments) {
     const Value variance = moments.squares * share + epsilon;
@@ -95,88 +99,90 @@ HIPDNN_INLINE Moments<Value> find_moments(const Piece& piece, const Value& share
     const Value size =
         each([](auto square, auto variance) { return square < 1 ? variance : square; },
              moments.mean * moments.mean, variance);
-    return piece.per_group(down_if_overflowed<Piece>(variance, up_if_underflowed<Piece>(size)));
+    return split.per_group(down_if_overflowed<Split>(variance, up_if_underflowed<Split>(size)));
   };
-  const auto [mean, squares, scale] = in_range<Piece>(piece, corrected, choose_scale);
-  return {piece.per_group(mean), piece.per_group(squares), piece.per_group(scale)};
+  const auto [mean, squares, scale] = in_range<Split>(split, corrected, choose_scale);
+  return {split.per_group(mean), split.per_group(squares), split.per_group(scale)};
 }
 
 // The running variance is the unbiased one. The next statistics may lie where the previous ones do:
 // one thread of one launch stores each element, after it has loaded it.
-template <class Piece, class Value>
-HIPDNN_INLINE void update_running(const Piece& piece, const Moments<Value>& moments) {
-  const auto momentum = piece.args.momentum.template as<typename Piece::Real>();
-  const Value old = Piece::broadcast(1 - momentum), fresh = Piece::broadcast(momentum);
-  const Value variance = moments.squares / Piece::broadcast(piece.args.grouping.group_size - 1);
-  const Value unscale = inverse_of<Piece>(moments.scale);
-  store<kNextMean>(piece, old * load<kPrevMean>(piece) + fresh * moments.mean);
-  store<kNextVariance>(piece,
-                       old * load<kPrevVariance>(piece) + fresh * variance * unscale * unscale);
+template <class Split, class Value>
+HIPDNN_INLINE void update_running(const Split& split, const Moments<Value>& moments) {
+  const auto momentum = split.args.momentum.template as<typename Split::Real>();
+  const Value old = Split::broadcast(1 - momentum), fresh = Split::broadcast(momentum);
+  const Value variance = moments.squares / Split::broadcast(split.args.grouping.group_size - 1);
+  const Value unscale = inverse_of<Split>(moments.scale);
+  store<kNextMean>(split, old * load<kPrevMean>(split) + fresh * moments.mean);
+  store<kNextVariance>(split,
+                       old * load<kPrevVariance>(split) + fresh * variance * unscale * unscale);
 }
 
-// The statistics as given, or as an earlier stage left them, or else measured and then stored.
-template <class Piece, class Value = typename Piece::Value>
-HIPDNN_INLINE Statistics<Value> find_statistics(const Piece& piece) {
-  const auto& device = piece.device;
-  const Stage stage = piece.device.stage();
+// The statistics that the node is given, or that an earlier stage stored. Otherwise this measures
+// and stores them.
+template <class Split, class Value = typename Split::Value>
+HIPDNN_INLINE Statistics<Value> find_statistics(const Split& split) {
+  const auto& device = split.device;
+  const Stage stage = split.device.stage();
   if (has<kInvVariance>(device)) {
-    return {has<kMean>(device) ? load<kMean>(piece) : Value{}, load<kInvVariance>(piece)};
+    return {has<kMean>(device) ? load<kMean>(split) : Value{}, load<kInvVariance>(split)};
   }
   if (stage > Stage::merge_moments && !has<kVariance>(device)) {
-    return {piece.total(kTotalMean), piece.total(kTotalInvVariance)};
+    return {split.total(kTotalMean), split.total(kTotalInvVariance)};
   }
 
-  const Value epsilon = Piece::broadcast(piece.args.epsilon.template as<typename Piece::Real>());
+  const Value epsilon = Split::broadcast(split.args.epsilon.template as<typename Split::Real>());
   const auto inverse_deviation = [&](const Value& variance, const Value& scale) {
-    return scale / piece.device.sqrt(variance + epsilon * scale * scale);
+    return scale / split.device.sqrt(variance + epsilon * scale * scale);
   };
   if (has<kVariance>(device)) {
-    return {load<kMean>(piece), inverse_deviation(load<kVariance>(piece), Piece::broadcast(1))};
+    return {load<kMean>(split), inverse_deviation(load<kVariance>(split), Split::broadcast(1))};
   }
   const Value share =
-      share_of(piece, stage == Stage::merge_moments ? piece.group_size() : piece.size());
-  const Moments<Value> moments = find_moments(piece, share, epsilon);
+      reciprocal(split, stage == Stage::merge_moments ? split.group_size() : split.size());
+  const Moments<Value> moments = find_moments(split, share, epsilon);
   if (stage == Stage::split_moments) {
-    piece.set_part(kPartSize, Piece::broadcast(piece.size()));
-    piece.set_part(kPartMean, moments.mean);
-    const Value half = piece.device.sqrt(moments.squares * share * Piece::broadcast(0.25f));
-    piece.set_part(kPartHalfDeviation, half * inverse_of<Piece>(moments.scale));
+    split.set_partial(kPartialSize, Split::broadcast(split.size()));
+    split.set_partial(kPartialMean, moments.mean);
+    const Value half = split.device.sqrt(moments.squares * share * Split::broadcast(0.25f));
+    split.set_partial(kPartialHalfDeviation, half * inverse_of<Split>(moments.scale));
     return {};
   }
   const Value inv_variance = inverse_deviation(moments.squares * share, moments.scale);
-  store<kSavedMean>(piece, moments.mean);
-  store<kSavedInvVariance>(piece, inv_variance);
-  if (has<kNextMean>(device)) update_running(piece, moments);
-  if (stage == Stage::merge_moments || piece.args.leaves_totals) {
-    piece.set_total(kTotalMean, moments.mean);
-    piece.set_total(kTotalInvVariance, inv_variance);
+  store<kSavedMean>(split, moments.mean);
+  store<kSavedInvVariance>(split, inv_variance);
+  if (has<kNextMean>(device)) update_running(split, moments);
+  if (stage == Stage::merge_moments || split.args.stores_totals) {
+    split.set_total(kTotalMean, moments.mean);
+    split.set_total(kTotalInvVariance, inv_variance);
   }
   return {moments.mean, inv_variance};
 }
 
-// The sums of g and of g xhat, whose terms are terms(place): as an earlier stage left them, or else
-// computed and then stored.
-template <class Piece, class Terms, class Value = typename Piece::Value>
-HIPDNN_INLINE Pack<Value, 2> find_sums(const Piece& piece, Terms terms) {
-  const Stage stage = piece.device.stage();
-  if (stage == Stage::apply) return {{piece.total(kTotalDy), piece.total(kTotalDyXhat)}};
+// The sums of g and of g xhat that an earlier stage stored. Otherwise this sums terms(place), and
+// stores the result.
+template <class Split, class Terms, class Value = typename Split::Value>
+HIPDNN_INLINE Pack<Value, 2> find_sums(const Split& split, Terms terms) {
+  const Stage stage = split.device.stage();
+  if (stage == Stage::apply) return {{split.total(kTotalDy), split.total(kTotalDyXhat)}};
 
   Pack<Value, 2> sums;
   if (stage == Stage::merge_sums) {
-    sums = piece.fold_splits(Add{}, 0, [&](i64 split) {
-      return Pack<Value, 2>{{piece.part(kPartDy, split), piece.part(kPartDyXhat, split)}};
+    sums = split.reduce_partials(Add{}, 0, [&](i64 split_index) {
+      return Pack<Value, 2>{
+          {split.partial(kPartialDy, split_index), split.partial(kPartialDyXhat, split_index)}};
     });
-    piece.set_total(kTotalDy, sums.at[0]);
-    piece.set_total(kTotalDyXhat, sums.at[1]);
+    split.set_total(kTotalDy, sums.at[0]);
+    split.set_total(kTotalDyXhat, sums.at[1]);
   } else {
-    sums = piece.fold(Add{}, 0, terms);
+    sums = split.reduce_elements(Add{}, 0, terms);
   }
   if (stage == Stage::split_sums) {
-    piece.set_part(kPartDy, sums.at[0]);
-    piece.set_part(kPartDyXhat, sums.at[1]);
+    split.set_partial(kPartialDy, sums.at[0]);
+    split.set_partial(kPartialDyXhat, sums.at[1]);
   } else {
-    store<kDbias>(piece, sums.at[0]);
-    store<kDscale>(piece, sums.at[1]);
+    store<kDbias>(split, sums.at[0]);
+    store<kDscale>(split, sums.at[1]);
   }
   return sums;
 }
@@ -185,68 +191,68 @@ HIPDNN_INLINE constexpr bool emits(Stage stage) {
   return stage == Stage::whole || stage == Stage::apply;
 }
 
-template <bool kPerChannel, class Piece, class Value = typename Piece::Value>
-HIPDNN_INLINE void normalize(const Piece& piece) {
-  const auto [mean, inv_variance] = find_statistics(piece);
-  const Statistics<Value> statistics{piece.per_group(mean), piece.per_group(inv_variance)};
-  if (!emits(piece.device.stage())) return;
+template <bool kPerChannel, class Split, class Value = typename Split::Value>
+HIPDNN_INLINE void normalize(const Split& split) {
+  const auto [mean, inv_variance] = find_statistics(split);
+  const Statistics<Value> statistics{split.per_group(mean), split.per_group(inv_variance)};
+  if (!emits(split.device.stage())) return;
   if constexpr (kPerChannel) {
     // The product of inv_variance and the scale could underflow, so they are applied in turn.
-    const Value scale = load<kScale>(piece), bias = load<kBias>(piece);
-    piece.emit([&](const auto& at) {
-      return statistics.normalized(piece, load<kX>(piece, at)) * scale + bias;
+    const Value scale = load<kScale>(split), bias = load<kBias>(split);
+    split.emit([&](const auto& at) {
+      return statistics.normalized(split, load<kX>(split, at)) * scale + bias;
     });
   } else {
-    piece.emit([&](const auto& at) {
-      const Value y = statistics.normalized(piece, load<kX>(piece, at)) * load<kScale>(piece, at);
-      return has<kBias>(piece.device) ? y + load<kBias>(piece, at) : y;
+    split.emit([&](const auto& at) {
+      const Value y = statistics.normalized(split, load<kX>(split, at)) * load<kScale>(split, at);
+      return has<kBias>(split.device) ? y + load<kBias>(split, at) : y;
     });
   }
 }
 
 // A channel's scale is left out of g until the end, which makes the two sums dbias and dscale.
-template <bool kPerChannel, class Piece, class Value = typename Piece::Value>
-HIPDNN_INLINE void input_gradient(const Piece& piece, const Statistics<Value>& statistics) {
-  const Stage stage = piece.device.stage();
+template <bool kPerChannel, class Split, class Value = typename Split::Value>
+HIPDNN_INLINE void input_gradient(const Split& split, const Statistics<Value>& statistics) {
+  const Stage stage = split.device.stage();
   if (stage == Stage::split_moments || stage == Stage::merge_moments) return;
 
   const auto g = [&](const auto& at) {
-    return kPerChannel ? load<kDy>(piece, at) : load<kDy>(piece, at) * load<kScale>(piece, at);
+    return kPerChannel ? load<kDy>(split, at) : load<kDy>(split, at) * load<kScale>(split, at);
   };
   const auto xhat = [&](const auto& at) {
-    return statistics.normalized(piece, load<kX>(piece, at));
+    return statistics.normalized(split, load<kX>(split, at));
   };
-  const Pack<Value, 2> sums = find_sums(piece, [&](const auto& at) -> Pack<Value, 2> {
+  const Pack<Value, 2> sums = find_sums(split, [&](const auto& at) -> Pack<Value, 2> {
     const Value term = g(at);
     return {{term, term * xhat(at)}};
   });
   if (!emits(stage)) return;
 
-  const Value share = share_of(piece, piece.group_size());
-  const Value offset = piece.device.is_centered() ? sums.at[0] * share : Value{};
+  const Value share = reciprocal(split, split.group_size());
+  const Value offset = split.device.is_centered() ? sums.at[0] * share : Value{};
   // Sums that have overflowed make dx NaN. An infinity could pass for a result.
   const Value slope = sums.at[1] * share + ((offset - offset) + (sums.at[1] - sums.at[1]));
   const Value factor =
-      kPerChannel ? statistics.inv_variance * load<kScale>(piece) : statistics.inv_variance;
-  piece.emit([&](const auto& at) { return factor * (g(at) - offset - xhat(at) * slope); });
+      kPerChannel ? statistics.inv_variance * load<kScale>(split) : statistics.inv_variance;
+  split.emit([&](const auto& at) { return factor * (g(at) - offset - xhat(at) * slope); });
 }
 
 // The terms of a row norm's dbias and dscale.
-template <class Piece, class Place, class Value>
-HIPDNN_INLINE Pack<Value, 2> parameter_terms(const Piece& piece, const Place& at,
+template <class Split, class Place, class Value>
+HIPDNN_INLINE Pack<Value, 2> parameter_terms(const Split& split, const Place& at,
                                              const Statistics<Value>& statistics) {
-  const Value dy = load<kDy>(piece, at);
-  return {{dy, dy * statistics.normalized(piece, load<kX>(piece, at))}};
+  const Value dy = load<kDy>(split, at);
+  return {{dy, dy * statistics.normalized(split, load<kX>(split, at))}};
 }
 
 // dscale and dbias of a row norm. Its groups are the columns, so the statistics vary within one.
-template <class Piece, class Value = typename Piece::Value>
-HIPDNN_INLINE void parameter_gradients(const Piece& piece) {
-  find_sums(piece, [&](const auto& at) {
-    const Statistics<Value> statistics{has<kMean>(piece.device) ? load<kMean>(piece, at) : Value{},
-                                       load<kInvVariance>(piece, at)};
-    return parameter_terms(piece, at, statistics);
+template <class Split, class Value = typename Split::Value>
+HIPDNN_INLINE void parameter_gradients(const Split& split) {
+  find_sums(split, [&](const auto& at) {
+    const Statistics<Value> statistics{has<kMean>(split.device) ? load<kMean>(split, at) : Value{},
+                                       load<kInvVariance>(split, at)};
+    return parameter_terms(split, at, statistics);
   });
 }
 
-}  // namespace hipdnn::sweep
+}  // namespace hipdnn::reduce

@@ -1,28 +1,31 @@
 // A pack holds the values of neighbouring elements, one in each lane. Its parts are vectors on the
 // CPU and plain numbers on a GPU, so what is written with each() serves both.
 //
-// A device describes itself to the routines by a class, called Device there, with:
+// The routines see a device as a class, called Device there, with these members:
 //
-//   Real, Value, kWidth       the type to compute in, the pack of it, and the pack's lanes
-//   kLevels                   of a Cascade: a thread with few terms needs only one
-//   between                   one pack in lanes first..end - 1, and another in the rest
-//   broadcast, lane_numbers, exp2; for the values of groups, sqrt and for_each_group
-//   stage, fold, is_centered  those of Args, which a GPU may know as it compiles
-//   has<role>, type<role>     whether there is such a tensor, and its type
-//   read<role>, write<role>   between a tensor and some lanes; other lanes read as 0
-//   read_one<role>            an element, in every lane
-//   read_real, write_real     likewise for the workspace
-//   member, team, is_across   which of the threads that share a tile this is
-//   fold_lanes, fold_team     combine a pack's lanes, and a team's packs, in a fixed order
-//   any, any_team             whether some lane is not 0, and whether some team says so
-//   emit                      hands lanes of the main result to the epilogue
+//   Real, Value, kWidth        the type to compute in, the pack of it, and the pack's lanes
+//   kLevels                    of a Cascade: a thread with few terms needs only one
+//   between                    one pack in lanes first..end - 1, and another in the rest
+//   broadcast, first_lane      a number, or a pack's first lane, in every lane
+//   lane_numbers, exp2         0, 1, 2, ..., and 2^x in each lane
+//   sqrt, for_each_group       for packs that have one value for each group
+//   stage, op, is_centered     those of Args, which a GPU may know as it compiles
+//   has<role>, type<role>      whether there is such a tensor, and its type
+//   read<role>, write<role>    between a tensor and some lanes; other lanes read as 0
+//   read_one<role>             an element, in every lane
+//   read_real, write_real      likewise for the workspace
+//   team, member               how many threads share a split, and which of them this is
+//   is_across                  Grouping::across
+//   reduce_lanes, reduce_team  combine a pack's lanes, and a team's packs, in a fixed order
+//   any, any_team              whether some lane is not 0, and whether some team found one
+//   emit                       hands lanes of the main result to the epilogue
 //
-// run.h lists the rest.
+// output_pack.h lists the rest.
 #pragma once
 
 #include "common/reduce/args.h"
 
-namespace hipdnn::sweep {
+namespace hipdnn::reduce {
 
 template <class Part, int kParts>
 struct Pack {
@@ -51,7 +54,7 @@ HIPDNN_PACK_OPERATOR(*)
 HIPDNN_PACK_OPERATOR(/)
 #undef HIPDNN_PACK_OPERATOR
 
-// Ways to combine two parts. A NaN on either side gives NaN.
+// The operators of reductions. A NaN on either side gives NaN.
 struct Add {
   template <class Part>
   HIPDNN_INLINE Part operator()(Part a, Part b) const {
@@ -110,4 +113,4 @@ struct Offsets {
   }
 };
 
-}  // namespace hipdnn::sweep
+}  // namespace hipdnn::reduce

@@ -1,19 +1,19 @@
-// The reductions. So are the scales of block quantization, and pooling over large windows.
+// Reductions. They also give the scales of block quantization, and pooling over large windows.
 #pragma once
 
-#include "common/reduce/piece.h"
 #include "common/reduce/rescale.h"
+#include "common/reduce/split.h"
 
-namespace hipdnn::sweep {
+namespace hipdnn::reduce {
 
 template <class Value>
-HIPDNN_INLINE Value term_of(Fold::Term term, const Value& x) {
+HIPDNN_INLINE Value term_of(ReduceOp::Term term, const Value& x) {
   switch (term) {
-    case Fold::Term::magnitude:
+    case ReduceOp::Term::magnitude:
       return each([](auto x) { return x > 0 ? x : 0 - x; }, x);
-    case Fold::Term::square:
+    case ReduceOp::Term::square:
       return x * x;
-    case Fold::Term::one_for_zero:
+    case ReduceOp::Term::one_for_zero:
       return each([](auto x) { return x == 0 ? x + 1 : x; }, x);
     default:
       return x;
@@ -30,98 +30,101 @@ HIPDNN_INLINE Real scale_for(Real magnitude, double largest, DataType type) {
   return next > nearest && next - next == 0 ? next : nearest;
 }
 
-template <class Piece, class Value>
-HIPDNN_INLINE Value finished(const Piece& piece, const Value& total) {
-  using Real = typename Piece::Real;
-  const Args& args = piece.args;
-  switch (piece.device.fold().finish) {
-    case Fold::Finish::mean:
-      return total / Piece::broadcast(Real(args.grouping.group_size));
-    case Fold::Finish::root:
-      return piece.device.sqrt(total);
-    case Fold::Finish::block_scale: {
-      const DataType type = piece.device.template type<kReduced>();
-      return piece.device.for_each_group(
+template <class Split, class Value>
+HIPDNN_INLINE Value finished(const Split& split, const Value& total) {
+  using Real = typename Split::Real;
+  const Args& args = split.args;
+  switch (split.device.op().finish) {
+    case ReduceOp::Finish::mean:
+      return total / Split::broadcast(Real(args.grouping.group_size));
+    case ReduceOp::Finish::root:
+      return split.device.sqrt(total);
+    case ReduceOp::Finish::block_scale: {
+      const DataType type = split.device.template type<kReduced>();
+      return split.device.for_each_group(
           total, [&](Real magnitude) { return scale_for(magnitude, args.largest, type); });
     }
-    case Fold::Finish::none:
+    case ReduceOp::Finish::none:
       break;
   }
   return total;
 }
 
 // The partial results of a split. Only a floating-point sum has a scale.
-enum { kPartTotal, kPartScale };
+enum { kPartialTotal, kPartialScale };
 
 // Combines the group's terms, or in a merge its splits' totals.
-template <class Piece, class Combine, class Term, class Partial>
-HIPDNN_INLINE typename Piece::Value combined(const Piece& piece, Combine combine,
-                                             typename Piece::Real identity, Term term,
+template <class Split, class Combine, class Term, class Partial>
+HIPDNN_INLINE typename Split::Value combined(const Split& split, Combine combine,
+                                             typename Split::Real identity, Term term,
                                              Partial partial) {
-  using One = Pack<typename Piece::Value, 1>;
-  if (piece.device.stage() == Stage::merge_sums) {
-    return piece.fold_splits(combine, identity, [&](i64 split) { return One{{partial(split)}}; })
+  using One = Pack<typename Split::Value, 1>;
+  if (split.device.stage() == Stage::merge_sums) {
+    return split
+        .reduce_partials(combine, identity,
+                         [&](i64 split_index) { return One{{partial(split_index)}}; })
         .at[0];
   }
-  return piece
-      .fold(combine, identity, [&](const auto& at) { return One{{term(load<kX>(piece, at))}}; })
+  return split
+      .reduce_elements(combine, identity,
+                       [&](const auto& at) { return One{{term(load<kX>(split, at))}}; })
       .at[0];
 }
 
 // The sum of the terms of x times a scale from rescale.h, and that scale.
-template <class Piece, class Value = typename Piece::Value>
-HIPDNN_INLINE Pack<Value, 2> scaled_sum(const Piece& piece) {
-  const Fold::Term kind = piece.device.fold().term;
-  const bool squares = kind == Fold::Term::square;
-  const auto sum = [&](const Piece& piece, const Value& scale) {
+template <class Split, class Value = typename Split::Value>
+HIPDNN_INLINE Pack<Value, 2> scaled_sum(const Split& split) {
+  const ReduceOp::Term kind = split.device.op().term;
+  const bool squares = kind == ReduceOp::Term::square;
+  const auto sum = [&](const Split& split, const Value& scale) {
     const auto term = [&](const Value& x) { return term_of(kind, x * scale); };
-    const auto partial = [&](i64 split) {
-      const Value ratio = scale * inverse_of<Piece>(piece.part(kPartScale, split));
-      const Value total = piece.part(kPartTotal, split) * ratio;
+    const auto partial = [&](i64 split_index) {
+      const Value ratio = scale * inverse_of<Split>(split.partial(kPartialScale, split_index));
+      const Value total = split.partial(kPartialTotal, split_index) * ratio;
       return squares ? total * ratio : total;
     };
-    return Pack<Value, 2>{{combined(piece, Add{}, 0, term, partial), scale}};
+    return Pack<Value, 2>{{combined(split, Add{}, 0, term, partial), scale}};
   };
-  return in_range<Piece>(piece, sum, [&](const Pack<Value, 2>& plain) {
-    const Value &total = plain.at[kPartTotal],
-                share = share_of(piece, piece.args.grouping.group_size);
-    return piece.per_group(down_if_overflowed<Piece>(
-        total, squares ? up_if_underflowed<Piece>(total * share) : Piece::broadcast(1)));
+  return in_range<Split>(split, sum, [&](const Pack<Value, 2>& plain) {
+    const Value &total = plain.at[kPartialTotal],
+                share = reciprocal(split, split.args.grouping.group_size);
+    return split.per_group(down_if_overflowed<Split>(
+        total, squares ? up_if_underflowed<Split>(total * share) : Split::broadcast(1)));
   });
 }
 
-template <class Piece, class Value = typename Piece::Value>
-HIPDNN_INLINE void reduce(const Piece& piece) {
-  using Real = typename Piece::Real;
+template <class Split, class Value = typename Split::Value>
+HIPDNN_INLINE void reduce(const Split& split) {
+  using Real = typename Split::Real;
   constexpr bool kIsInteger = Real(0.5) == 0;
-  const Fold fold = piece.device.fold();
-  const bool is_split = piece.device.stage() == Stage::split_sums;
+  const ReduceOp op = split.device.op();
+  const bool is_split = split.device.stage() == Stage::split_sums;
   const auto with = [&](auto combine, Real identity) {
     return combined(
-        piece, combine, identity, [&](const Value& x) { return term_of(fold.term, x); },
-        [&](i64 split) { return piece.part(kPartTotal, split); });
+        split, combine, identity, [&](const Value& x) { return term_of(op.term, x); },
+        [&](i64 split_index) { return split.partial(kPartialTotal, split_index); });
   };
 
-  Value total, scale = Piece::broadcast(1);
+  Value total, scale = Split::broadcast(1);
   Real highest = Real(0x7fffffffffffffff);
   if constexpr (!kIsInteger) highest = bits_as<float>(0x7f800000u);
-  if (fold.combine == Fold::Combine::multiply) {
+  if (op.combine == ReduceOp::Combine::multiply) {
     total = with(Multiply{}, 1);
-  } else if (fold.combine == Fold::Combine::least) {
+  } else if (op.combine == ReduceOp::Combine::least) {
     total = with(Least{}, highest);
-  } else if (fold.combine == Fold::Combine::greatest) {
+  } else if (op.combine == ReduceOp::Combine::greatest) {
     total = with(Greatest{}, -highest - 1);
   } else if constexpr (kIsInteger) {
     total = with(Add{}, 0);
   } else {
-    const Pack<Value, 2> sum = scaled_sum(piece);
-    total = sum.at[kPartTotal], scale = sum.at[kPartScale];
-    if (is_split) piece.set_part(kPartScale, scale);
+    const Pack<Value, 2> sum = scaled_sum(split);
+    total = sum.at[kPartialTotal], scale = sum.at[kPartialScale];
+    if (is_split) split.set_partial(kPartialScale, scale);
   }
 
-  if (is_split) return piece.set_part(kPartTotal, total);
-  if constexpr (!kIsInteger) total = finished(piece, total) * inverse_of<Piece>(scale);
-  has<kReduced>(piece.device) ? store<kReduced>(piece, total) : piece.emit_groups(total);
+  if (is_split) return split.set_partial(kPartialTotal, total);
+  if constexpr (!kIsInteger) total = finished(split, total) * inverse_of<Split>(scale);
+  has<kReduced>(split.device) ? store<kReduced>(split, total) : split.emit_groups(total);
 }
 
-}  // namespace hipdnn::sweep
+}  // namespace hipdnn::reduce

@@ -5,7 +5,7 @@
 
 #include "common/reduce/pack.h"
 
-namespace hipdnn::sweep {
+namespace hipdnn::reduce {
 
 template <class Real>
 struct Scales {
@@ -52,4 +52,4 @@ HIPDNN_INLINE auto in_range(const Scope& scope, Compute compute, ChooseScale cho
   return result;
 }
 
-}  // namespace hipdnn::sweep
+}  // namespace hipdnn::reduce

@@ -6,26 +6,26 @@
 #include "common/reduce/reduction.h"
 #include "common/reduce/resample.h"
 
-namespace hipdnn::sweep {
+namespace hipdnn::reduce {
 
-template <Routine kRoutine, class Piece>
-HIPDNN_INLINE void perform(const Piece& piece) {
-  if constexpr (kRoutine == Routine::reduce) reduce(piece);
-  if constexpr (kRoutine == Routine::normalize_rows) normalize<false>(piece);
-  if constexpr (kRoutine == Routine::normalize_channels) normalize<true>(piece);
+template <Routine kRoutine, class Split>
+HIPDNN_INLINE void perform(const Split& split) {
+  if constexpr (kRoutine == Routine::reduce) reduce(split);
+  if constexpr (kRoutine == Routine::normalize_rows) normalize<false>(split);
+  if constexpr (kRoutine == Routine::normalize_channels) normalize<true>(split);
   if constexpr (kRoutine == Routine::row_gradients)
-    input_gradient<false>(piece, find_statistics(piece));
+    input_gradient<false>(split, find_statistics(split));
   if constexpr (kRoutine == Routine::channel_gradients)
-    input_gradient<true>(piece, find_statistics(piece));
-  if constexpr (kRoutine == Routine::parameter_gradients) parameter_gradients(piece);
+    input_gradient<true>(split, find_statistics(split));
+  if constexpr (kRoutine == Routine::parameter_gradients) parameter_gradients(split);
 }
 
 template <Routine kRoutine, class Device>
-HIPDNN_INLINE void perform(const Run<Device>& run) {
-  if constexpr (kRoutine == Routine::pool) pool(run);
-  if constexpr (kRoutine == Routine::pool_gradient) pool_gradient(run);
-  if constexpr (kRoutine == Routine::quantize) quantize(run);
-  if constexpr (kRoutine == Routine::dequantize) dequantize(run);
+HIPDNN_INLINE void perform(const OutputPack<Device>& out) {
+  if constexpr (kRoutine == Routine::pool) pool(out);
+  if constexpr (kRoutine == Routine::pool_gradient) pool_gradient(out);
+  if constexpr (kRoutine == Routine::quantize) quantize(out);
+  if constexpr (kRoutine == Routine::dequantize) dequantize(out);
 }
 
-}  // namespace hipdnn::sweep
+}  // namespace hipdnn::reduce

@@ -3,7 +3,6 @@
 
 #include "cpu/attention/backward.h"
 #include "cpu/attention/forward.h"
-#include "cpu/epilogue.h"
 
 namespace hipdnn::cpu::HIPDNN_CPU_ISA {
 
@@ -13,15 +12,7 @@ constexpr TypedKernels kTypedKernels = {
     .attention_backward = {BackwardWorkspace<T>::measure, run_backward<T>},
 };
 
-extern const ProductKernels kProductKernels;
-extern const SweepKernels kSweepKernels;
-
-const Kernels kKernels = {
-    .in_float = kTypedKernels<float>,
-    .in_double = kTypedKernels<double>,
-    .pointwise = run_pointwise,
-    .products = &kProductKernels,
-    .sweeps = &kSweepKernels,
-};
+extern const TypedKernels kFloatAttention = kTypedKernels<float>;
+extern const TypedKernels kDoubleAttention = kTypedKernels<double>;
 
 }  // namespace hipdnn::cpu::HIPDNN_CPU_ISA

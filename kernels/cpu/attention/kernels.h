@@ -1,10 +1,9 @@
-// What the CPU engine sees of its kernels: one table of them for each instruction set.
+// What the CPU engine sees of its attention kernels.
 #pragma once
 
 #include <cstddef>
 
 #include "common/attention.h"
-#include "common/epilogue.h"
 
 namespace hipdnn::cpu {
 
@@ -42,25 +41,5 @@ struct AttentionKernel {
 struct TypedKernels {
   AttentionKernel attention_forward, attention_backward;
 };
-
-struct ProductKernels;  // cpu/gemm/kernels.h
-struct SweepKernels;    // cpu/reduce/kernels.h
-
-struct Kernels {
-  TypedKernels in_float, in_double;
-  void (*pointwise)(const EpilogueArgs& args, i64 first, i64 count);
-  const ProductKernels* products;
-  const SweepKernels* sweeps;
-};
-
-namespace baseline {
-extern const Kernels kKernels;
-}
-namespace avx2 {
-extern const Kernels kKernels;
-}
-namespace avx512 {
-extern const Kernels kKernels;
-}
 
 }  // namespace hipdnn::cpu

@@ -1,7 +1,8 @@
-// The CPU's packs, for the routines of common/reduce. One thread does a whole piece.
+// The CPU's packs for the routines of common/reduce, in any type and layout. Those that need
+// converting or gathering go through a staging buffer. One thread does a whole split.
 #pragma once
 
-#include "common/reduce/pack.h"
+#include "common/reduce/routines.h"
 #include "cpu/convert.h"
 #include "cpu/epilogue.h"
 
@@ -15,7 +16,7 @@ constexpr int kPackLanes = kPackVectors * kLanes<T>;
 
 // Fills a pack's worth of `to`: the lanes with element(offset), and the rest with 0.
 template <int kWidth, class To, class Element>
-HIPDNN_INLINE void gather(To* __restrict to, const sweep::Lanes lanes, const Element& element) {
+HIPDNN_INLINE void gather(To* __restrict to, const reduce::Lanes lanes, const Element& element) {
   __builtin_memset(to, 0, kWidth * sizeof(To));
   const int count = lanes.end - lanes.first;
   if (lanes.step == 1 && lanes.stride == 1) {
@@ -32,17 +33,18 @@ HIPDNN_INLINE void gather(To* __restrict to, const sweep::Lanes lanes, const Ele
 
 // GCC 12 would compare `first` and `end` as one word through the stack, and stall on every pack.
 template <class T>
-HIPDNN_INLINE bool is_whole_pack(const sweep::Lanes& lanes) {
+HIPDNN_INLINE bool is_whole_pack(const reduce::Lanes& lanes) {
   return lanes.stride == 1 && lanes.step == 1 && lanes.end - lanes.first == kPackLanes<T>;
 }
 
 template <class T>
-__attribute__((noinline)) T read_any(const sweep::Buffer& tensor, i64 offset) {
+__attribute__((noinline)) T read_any(const reduce::Buffer& tensor, i64 offset) {
   return load_any<T>(tensor.data, tensor.type, offset);
 }
 
 // Narrow floats are gathered as codes, and then converted a vector at a time.
-HIPDNN_INLINE bool stage_narrow(float* to, const sweep::Buffer& tensor, const sweep::Lanes& lanes) {
+HIPDNN_INLINE bool stage_narrow(float* to, const reduce::Buffer& tensor,
+                                const reduce::Lanes& lanes) {
   constexpr int kWidth = kPackLanes<float>;
   const DataType type = tensor.type;
   if (bits_of(type) == 16) {
@@ -70,9 +72,9 @@ HIPDNN_INLINE bool stage_narrow(float* to, const sweep::Buffer& tensor, const sw
 
 // Makes a pack in memory of any lanes of any tensor.
 template <class T>
-__attribute__((noinline)) void stage_pack(T* to, const sweep::Buffer& tensor, i64 offset,
+__attribute__((noinline)) void stage_pack(T* to, const reduce::Buffer& tensor, i64 offset,
                                           i64 stride, int first, int end, int step) {
-  const sweep::Lanes lanes{offset, stride, first, end, step};
+  const reduce::Lanes lanes{offset, stride, first, end, step};
   const auto from = [&](const auto* data) {
     gather<kPackLanes<T>>(to, lanes, [=](i64 offset) { return data[offset]; });
   };
@@ -87,7 +89,7 @@ __attribute__((noinline)) void stage_pack(T* to, const sweep::Buffer& tensor, i6
 }
 
 template <class T>
-__attribute__((noinline)) void scatter(const sweep::Buffer& tensor, i64 offset, i64 stride,
+__attribute__((noinline)) void scatter(const reduce::Buffer& tensor, i64 offset, i64 stride,
                                        const T* from, int count) {
   if (tensor.type == DataType::FLOAT) {
     for (int c = 0; c < count; ++c) static_cast<float*>(tensor.data)[offset + c * stride] = from[c];
@@ -137,18 +139,18 @@ class ResultBuffer {
 };
 
 template <class T>
-class SweepDevice {
+class StagedDevice {
  public:
   using Real = T;
   using Index = i64;
-  using Value = sweep::Pack<Vector<T>, kPackVectors>;
+  using Value = reduce::Pack<Vector<T>, kPackVectors>;
   static constexpr int kWidth = kPackLanes<T>, kLevels = 3, kRank = kMaxAxes;
-  static constexpr bool kHasWholeRuns = false, kIsContiguous = false, kMayDilate = true;
+  static constexpr bool kHasWholePacks = false, kIsContiguous = false, kMayDilate = true;
 
   // `columns` is the main result's.
-  SweepDevice(const sweep::Args& args, i64 columns)
+  StagedDevice(const reduce::Args& args, i64 columns)
       : args_(args), across_(args.grouping.across), columns_(columns), result_(args.epilogue) {}
-  ~SweepDevice() { result_.flush(); }
+  ~StagedDevice() { result_.flush(); }
 
   static HIPDNN_INLINE Value broadcast(T value) {
     Value result;
@@ -184,25 +186,25 @@ class SweepDevice {
     return for_each_lane(value, [](T x) { return T(__builtin_exp2(x)); });
   }
 
-  HIPDNN_INLINE sweep::Stage stage() const { return args_.stage; }
-  HIPDNN_INLINE sweep::Fold fold() const { return args_.fold; }
+  HIPDNN_INLINE reduce::Stage stage() const { return args_.stage; }
+  HIPDNN_INLINE reduce::ReduceOp op() const { return args_.op; }
   HIPDNN_INLINE bool is_centered() const { return args_.is_centered; }
-  HIPDNN_INLINE sweep::Pooling pooling() const { return args_.pooling; }
+  HIPDNN_INLINE reduce::Pooling pooling() const { return args_.pooling; }
   HIPDNN_INLINE int pack_axis() const { return args_.windowing.pack_axis; }
   static constexpr bool is_known_unpooled(int) { return false; }
 
-  template <sweep::Role kRole>
+  template <reduce::Role kRole>
   HIPDNN_INLINE DataType type() const {
     return args_.tensors[kRole].type;
   }
-  template <sweep::Role kRole>
+  template <reduce::Role kRole>
   HIPDNN_INLINE bool has() const {
     return type<kRole>() != DataType::UNSET;
   }
 
-  template <sweep::Role kRole>
-  HIPDNN_INLINE Value read(const sweep::Lanes& lanes) {
-    const sweep::Buffer& tensor = args_.tensors[kRole];
+  template <reduce::Role kRole>
+  HIPDNN_INLINE Value read(const reduce::Lanes& lanes) {
+    const reduce::Buffer& tensor = args_.tensors[kRole];
     const T* from = staged_;
     if (tensor.type == kNative && is_whole_pack<T>(lanes)) [[likely]] {
       from = static_cast<const T*>(tensor.data) + lanes.offset;
@@ -213,14 +215,14 @@ class SweepDevice {
     }
     return load_pack(from);
   }
-  template <sweep::Role kRole>
+  template <reduce::Role kRole>
   HIPDNN_INLINE Value read_one(i64 offset) const {
-    const sweep::Buffer& tensor = args_.tensors[kRole];
+    const reduce::Buffer& tensor = args_.tensors[kRole];
     return broadcast(tensor.type == kNative ? static_cast<const T*>(tensor.data)[offset]
                                             : read_any<T>(tensor, offset));
   }
-  template <sweep::Role kRole>
-  HIPDNN_INLINE void write(const sweep::Lanes& lanes, const Value& value) {
+  template <reduce::Role kRole>
+  HIPDNN_INLINE void write(const reduce::Lanes& lanes, const Value& value) {
     store_pack(staged_, value);
     scatter(args_.tensors[kRole], lanes.offset, lanes.stride, staged_, lanes.end);
   }
@@ -239,13 +241,13 @@ class SweepDevice {
   HIPDNN_INLINE bool is_across() const { return across_; }
 
   template <class Combine>
-  static HIPDNN_INLINE Value fold_lanes(Combine combine, const Value& value) {
+  static HIPDNN_INLINE Value reduce_lanes(Combine combine, const Value& value) {
     Vector<T> total = value.at[0];
     for (int v = 1; v < kPackVectors; ++v) total = combine(total, value.at[v]);
     return broadcast(reduce(total, combine));
   }
   template <class Combine, class Totals>
-  static HIPDNN_INLINE Totals fold_team(Combine, const Totals& totals) {
+  static HIPDNN_INLINE Totals reduce_team(Combine, const Totals& totals) {
     return totals;
   }
 
@@ -262,7 +264,7 @@ class SweepDevice {
   }
 
  protected:
-  const sweep::Args& args_;
+  const reduce::Args& args_;
 
  private:
   static constexpr DataType kNative = std::is_integral_v<T> ? DataType::INT64 : kTypeOf<T>;
@@ -289,14 +291,20 @@ class SweepDevice {
   ResultBuffer<T> result_;
 };
 
-// Calls visit(piece) for the units first..end - 1.
-template <class Piece, class Device, class Visit>
-HIPDNN_INLINE void for_each_piece(const sweep::Args& args, Device& device, i64 first, i64 end,
-                                  Visit visit) {
-  i64 tile = first % args.grouping.tiles, split = first / args.grouping.tiles;
-  for (i64 unit = first; unit < end; ++unit) {
-    visit(Piece(args, device, tile, split));
-    if (++tile == args.grouping.tiles) tile = 0, ++split;
+// Runs units first..end - 1: see ReduceKernels. Split matters only if the routine reduces groups.
+template <reduce::Routine kRoutine, class Device, class Split = reduce::Split<Device>>
+__attribute__((flatten, noinline)) void run_units(const reduce::Args& args, i64 first, i64 end) {
+  if constexpr (reduces_groups(kRoutine)) {
+    Device device(args, args.grouping.group_size);
+    i64 tile = first % args.grouping.tiles, split_index = first / args.grouping.tiles;
+    for (i64 unit = first; unit < end; ++unit) {
+      reduce::perform<kRoutine>(Split(args, device, tile, split_index));
+      if (++tile == args.grouping.tiles) tile = 0, ++split_index;
+    }
+  } else {
+    Device device(args, args.axes[args.windowing.pack_axis].size);
+    for (i64 unit = first; unit < end; ++unit)
+      reduce::perform<kRoutine>(reduce::OutputPack<Device>(args, device, unit));
   }
 }
 

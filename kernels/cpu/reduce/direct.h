@@ -1,19 +1,19 @@
-// Packs for the usual sweep, whose tensors are FLOAT and contiguous along the packs. They move
+// The CPU's packs for the usual tensors, which are FLOAT and contiguous along the packs. They move
 // straight between memory and registers, so the inner loops make no calls and hardly any checks.
 #pragma once
 
 #include "common/elementary.h"
 #include "common/pointwise.h"
-#include "common/reduce/piece.h"
+#include "common/reduce/split.h"
 #include "cpu/partial.h"
 #include "cpu/reduce/device.h"
 
 namespace hipdnn::cpu::HIPDNN_CPU_ISA {
 
-// Out of line, one would pass its packs through memory.
+// A lambda that is not inlined passes its packs through memory.
 #define HIPDNN_INLINE_LAMBDA __attribute__((always_inline))
 
-using FloatPack = SweepDevice<float>::Value;
+using FloatPack = StagedDevice<float>::Value;
 
 // The lanes of vector v that are among a pack's first `count`.
 HIPDNN_INLINE int lanes_in(int v, int count) {
@@ -53,8 +53,8 @@ HIPDNN_INLINE float* result_at(const EpilogueArgs& args, i64 row, i64 column) {
 }
 
 template <bool kAcross>
-struct DirectDevice : SweepDevice<float> {
-  using SweepDevice::SweepDevice;
+struct DirectDevice : StagedDevice<float> {
+  using StagedDevice::StagedDevice;
 
   static constexpr bool is_across() { return kAcross; }
   static HIPDNN_INLINE Value sqrt(const Value& value) {
@@ -65,8 +65,8 @@ struct DirectDevice : SweepDevice<float> {
 };
 
 template <bool kAcross>
-class DirectPiece : public sweep::Piece<DirectDevice<kAcross>> {
-  using Base = sweep::Piece<DirectDevice<kAcross>>;
+class DirectSplit : public reduce::Split<DirectDevice<kAcross>> {
+  using Base = reduce::Split<DirectDevice<kAcross>>;
   static constexpr int kWidth = kPackLanes<float>;
 
  public:
@@ -74,28 +74,28 @@ class DirectPiece : public sweep::Piece<DirectDevice<kAcross>> {
   struct Place {
     static constexpr bool kWhole = kIsWhole;
 
-    const sweep::Offsets& line;
+    const reduce::Offsets& line;
     i64 position;
     int count;
   };
 
   using Base::args, Base::Base, Base::device, Base::load;
 
-  HIPDNN_INLINE DirectPiece sample() const {
-    DirectPiece sample = *this;
-    sample.end_ = this->begin_ + ceil_div<i64>(this->end_ - this->begin_, sweep::kMostSampleRatio);
+  HIPDNN_INLINE DirectSplit sample() const {
+    DirectSplit sample = *this;
+    sample.end_ = this->begin_ + ceil_div<i64>(this->end_ - this->begin_, reduce::kMostSampleRatio);
     return sample;
   }
 
-  HIPDNN_INLINE const DirectPiece& for_retry() const { return *this; }
+  HIPDNN_INLINE const DirectSplit& for_retry() const { return *this; }
 
-  // Runs of eight packs are the first level of the cascade.
+  // Eight packs at a time are summed in registers, as the first level of the cascade.
   template <class Combine, class Terms>
-  HIPDNN_INLINE auto fold(Combine combine, float identity, Terms terms) const {
+  HIPDNN_INLINE auto reduce_elements(Combine combine, float identity, Terms terms) const {
     using Totals = decltype(terms(Place<true>{this->origin_}));
     const FloatPack neutral = Base::broadcast(identity);
-    sweep::Cascade<Totals, Combine, 2> cascade(neutral);
-    for_each_line([&](const sweep::Offsets& line, i64, i64 first, i64 end) HIPDNN_INLINE_LAMBDA {
+    reduce::Cascade<Totals, Combine, 2> cascade(neutral);
+    for_each_line([&](const reduce::Offsets& line, i64, i64 first, i64 end) HIPDNN_INLINE_LAMBDA {
       for (; first < end; first += 8) {
         Totals totals;
         for (FloatPack& total : totals.at) total = neutral;
@@ -111,11 +111,13 @@ class DirectPiece : public sweep::Piece<DirectDevice<kAcross>> {
       }
     });
     return each(
-        [&](const FloatPack& total) { return kAcross ? total : device.fold_lanes(combine, total); },
+        [&](const FloatPack& total) {
+          return kAcross ? total : device.reduce_lanes(combine, total);
+        },
         cascade.totals());
   }
 
-  template <sweep::Role kRole, bool kWhole>
+  template <reduce::Role kRole, bool kWhole>
   HIPDNN_INLINE FloatPack load(const Place<kWhole>& place) const {
     const i64 stride = kAcross ? args.axes[0].strides[kRole] : 1;
     const float* const from = static_cast<const float*>(args.tensors[kRole].data) +
@@ -131,7 +133,7 @@ class DirectPiece : public sweep::Piece<DirectDevice<kAcross>> {
                                           : epilogue.sizes[0] >= args.axes[0].size &&
                                                 epilogue.sizes[0] % args.axes[0].size == 0);
     for_each_line(
-        [&](const sweep::Offsets& line, i64 index, i64 first, i64 end) HIPDNN_INLINE_LAMBDA {
+        [&](const reduce::Offsets& line, i64 index, i64 first, i64 end) HIPDNN_INLINE_LAMBDA {
           if (!stores) {
             return for_steps(line, first, end, [&](const auto& place) HIPDNN_INLINE_LAMBDA {
               this->emit_at(index + place.position, place.count, result(place));
@@ -148,7 +150,7 @@ class DirectPiece : public sweep::Piece<DirectDevice<kAcross>> {
         });
   }
 
-  // Calls visit(place) for each pack of a piece that is one whole line.
+  // Calls visit(place) for each pack of a split that is one whole line.
   template <class Visit>
   HIPDNN_INLINE void for_each_in_row(Visit visit) const {
     for_steps(this->origin_, 0, this->grouping_.steps, visit);
@@ -158,7 +160,7 @@ class DirectPiece : public sweep::Piece<DirectDevice<kAcross>> {
   // The hardware fetches nothing ahead while a row is read again from the cache.
   HIPDNN_INLINE void prefetch_next_row([[maybe_unused]] const auto& place) const {
     if (kAcross || this->grouping_.reduced_axes > 1) return;
-    for (const sweep::Role role : {sweep::kX, sweep::kDy}) {
+    for (const reduce::Role role : {reduce::kX, reduce::kDy}) {
       const float* const data = static_cast<const float*>(args.tensors[role].data);
       if (!data) continue;
       const float* const next =
@@ -179,7 +181,7 @@ class DirectPiece : public sweep::Piece<DirectDevice<kAcross>> {
   }
 
   template <class Visit>
-  HIPDNN_INLINE void for_steps(const sweep::Offsets& line, i64 step, i64 end, Visit visit) const {
+  HIPDNN_INLINE void for_steps(const reduce::Offsets& line, i64 step, i64 end, Visit visit) const {
     constexpr int kStep = kAcross ? 1 : kWidth;
     const int rest = kAcross ? this->groups_ : int(args.axes[0].size % kWidth);
     const i64 whole_end =
@@ -193,20 +195,20 @@ class DirectPiece : public sweep::Piece<DirectDevice<kAcross>> {
 
 // For pooling [N, C, H, W] and its gradient, with packs along C or W. An index is INT32.
 template <bool kChannelsLast>
-class DirectPoolDevice : public SweepDevice<float> {
+class DirectPoolDevice : public StagedDevice<float> {
  public:
   static constexpr int kRank = 4;
   static constexpr bool kIsContiguous = true;
 
-  DirectPoolDevice(const sweep::Args& args, i64 columns)
-      : SweepDevice(args, columns), stores_(only_stores(args.epilogue)) {}
+  DirectPoolDevice(const reduce::Args& args, i64 columns)
+      : StagedDevice(args, columns), stores_(only_stores(args.epilogue)) {}
 
   static constexpr int pack_axis() { return kMaxAxes - (kChannelsLast ? 3 : 1); }
   static constexpr bool is_known_unpooled(int axis) { return axis < kMaxAxes - 2; }
 
-  template <sweep::Role kRole>
-  HIPDNN_INLINE Value read(const sweep::Lanes& lanes) {
-    using Element = std::conditional_t<kRole == sweep::kIndex, int, float>;
+  template <reduce::Role kRole>
+  HIPDNN_INLINE Value read(const reduce::Lanes& lanes) {
+    using Element = std::conditional_t<kRole == reduce::kIndex, int, float>;
     const Element* const from =
         static_cast<const Element*>(args_.tensors[kRole].data) + lanes.offset;
     if constexpr (kChannelsLast) {
@@ -214,14 +216,15 @@ class DirectPoolDevice : public SweepDevice<float> {
       return lanes.end == kWidth ? load_floats<true>(from, kWidth)
                                  : load_floats<false>(from, lanes.end);
     } else {
-      if (kRole == sweep::kX || lanes.step != 2 || lanes.first > 1)
-        return SweepDevice::read<kRole>(lanes);
-      return spread(load_floats<false>(from, (lanes.end - lanes.first + 1) / 2), lanes.first);
+      if (kRole == reduce::kX || lanes.step != 2 || lanes.first > 1)
+        return StagedDevice::read<kRole>(lanes);
+      return interleave_zeros(load_floats<false>(from, (lanes.end - lanes.first + 1) / 2),
+                              lanes.first);
     }
   }
 
-  template <sweep::Role kRole>
-  HIPDNN_INLINE void write(const sweep::Lanes& lanes, const Value& value) {
+  template <reduce::Role kRole>
+  HIPDNN_INLINE void write(const reduce::Lanes& lanes, const Value& value) {
     int* const to = static_cast<int*>(args_.tensors[kRole].data) + lanes.offset;
     for (int v = 0; v < kPackVectors; ++v) {
       store_first(to + v * kLanes<int>, __builtin_convertvector(value.at[v], Vector<int>),
@@ -230,14 +233,14 @@ class DirectPoolDevice : public SweepDevice<float> {
   }
 
   HIPDNN_INLINE void emit(i64 row, i64 column, int count, const Value& value) {
-    if (!stores_) return SweepDevice::emit(row, column, count, value);
+    if (!stores_) return StagedDevice::emit(row, column, count, value);
     float* const to = result_at(args_.epilogue, row, column);
     count == kWidth ? store_floats<true>(to, value, count) : store_floats<false>(to, value, count);
   }
 
  private:
   // Puts the first half of the lanes in every other lane, from lane 0 or 1 on.
-  static HIPDNN_INLINE Value spread(const Value& half, int first) {
+  static HIPDNN_INLINE Value interleave_zeros(const Value& half, int first) {
     constexpr std::make_integer_sequence<int, kLanes<float>> kAll;
     Value value;
     for (int v = 0; v < kPackVectors / 2; ++v) {

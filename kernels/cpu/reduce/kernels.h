@@ -5,18 +5,18 @@
 
 namespace hipdnn::cpu {
 
-// The rows of a direct row_gradients that share one split of the columns' sums.
-constexpr i64 kRowsPerPart = 32;
+// A direct row_gradients stores partial sums of dscale and dbias for every so many rows.
+constexpr i64 kRowsPerSplit = 32;
 
-struct SweepKernels {
+struct ReduceKernels {
   int pack_bytes;
-  // Does units first..end - 1 of one launch. A unit is a piece, with the tiles of a split next to
-  // each other, or else a run. `real` is FLOAT, or in the baseline kernels also DOUBLE or INT64:
-  // those are rare, and more copies of them would double the time to compile.
-  void (*run)(sweep::Routine routine, DataType real, const sweep::Args& args, i64 first, i64 end);
-  // The same for the sweeps that sweep_direct.h takes. For row_gradients the units are one part's
-  // rows.
-  void (*run_direct)(sweep::Routine routine, const sweep::Args& args, i64 first, i64 end);
+  // Runs units first..end - 1 of one launch. A unit is an output pack, or one split of one tile,
+  // with the tile varying fastest. `real` is FLOAT, or in the baseline kernels also DOUBLE or
+  // INT64: those are rare, and more copies of them would double the time to compile.
+  void (*run)(reduce::Routine routine, DataType real, const reduce::Args& args, i64 first, i64 end);
+  // The same for the passes that direct.h takes. For row_gradients a unit is a row, and one call
+  // takes kRowsPerSplit of them.
+  void (*run_direct)(reduce::Routine routine, const reduce::Args& args, i64 first, i64 end);
 };
 
 }  // namespace hipdnn::cpu

@@ -1,6 +1,6 @@
-// A batch is Config::depth packs that one thread loads before it uses any of them, which is what
-// keeps the memory busy. It needs a regular layout, which the host has checked: every pack is
-// whole, and in each tensor its elements are neighbours or else all the same one.
+// A batch is Config::depth packs that one thread loads before it uses any of them. That keeps
+// enough loads in flight to fill the memory bus. The host has checked that every pack is whole, and
+// that in each tensor its elements are contiguous or broadcast.
 #pragma once
 
 #include "gpu/epilogue.h"

@@ -9,31 +9,32 @@
 
 namespace hipdnn::gpu {
 
-constexpr int kSweepThreads = Config::threads;
+constexpr int kReduceThreads = Config::threads;
 
 // The threads of a block that share a tile.
-HIPDNN_INLINE u32 team_of(const SweepLaunch& launch) {
+HIPDNN_INLINE u32 team_of(const ReduceLaunch& launch) {
   return Config::holds_rows ? Config::row_team : 1u << launch.team_log2;
 }
 
-class SweepDevice {
+class ReduceDevice {
  public:
   static constexpr int kWidth = Config::width, kLevels = 1;
   using Real = Held<Config::real>;
-  using Value = sweep::Pack<Real, kWidth>;
+  using Value = reduce::Pack<Real, kWidth>;
 
   // Shuffles and barriers need every thread, so spare teams repeat another's work and write
   // nothing.
-  HIPDNN_INLINE SweepDevice(const SweepLaunch& launch, bool is_spare)
+  HIPDNN_INLINE ReduceDevice(const ReduceLaunch& launch, bool is_spare)
       : launch(launch), is_spare(is_spare), args_(launch.args) {}
 
-  HIPDNN_INLINE sweep::Stage stage() const {
-    if (Config::only_merges) return sweep::Stage::merge_sums;
-    return Config::holds_rows ? sweep::Stage::whole : args_.stage;
+  HIPDNN_INLINE reduce::Stage stage() const {
+    if (Config::only_merges) return reduce::Stage::merge_sums;
+    return Config::holds_rows ? reduce::Stage::whole : args_.stage;
   }
-  static HIPDNN_INLINE constexpr sweep::Fold fold() {
-    using sweep::Fold;
-    return {Fold::Term(Config::term), Fold::Combine(Config::combine), Fold::Finish(Config::finish)};
+  static HIPDNN_INLINE constexpr reduce::ReduceOp op() {
+    using reduce::ReduceOp;
+    return {ReduceOp::Term(Config::term), ReduceOp::Combine(Config::combine),
+            ReduceOp::Finish(Config::finish)};
   }
   static HIPDNN_INLINE constexpr bool is_centered() { return Config::is_centered; }
 
@@ -67,12 +68,12 @@ class SweepDevice {
     return each([](auto x) { return gpu::exp2(x); }, value);
   }
 
-  template <sweep::Role kRole>
+  template <reduce::Role kRole>
   static HIPDNN_INLINE constexpr DataType type() {
     constexpr DataType kType = Config::types[kRole];
     return kType;
   }
-  template <sweep::Role kRole>
+  template <reduce::Role kRole>
   static HIPDNN_INLINE constexpr bool has() {
     return type<kRole>() != DataType::UNSET;
   }
@@ -83,8 +84,8 @@ class SweepDevice {
     return make([&](int lane) { return Real(values.at[lane]); });
   }
 
-  template <sweep::Role kRole>
-  HIPDNN_INLINE Value read(const sweep::Lanes& lanes) const {
+  template <reduce::Role kRole>
+  HIPDNN_INLINE Value read(const reduce::Lanes& lanes) const {
     constexpr DataType kType = type<kRole>();
     if constexpr (!is_sub_byte(kType) && !is_by_value(kRole)) {
       using Code = Unsigned<bits_of(kType)>;
@@ -104,12 +105,12 @@ class SweepDevice {
       return value;
     });
   }
-  template <sweep::Role kRole>
+  template <reduce::Role kRole>
   HIPDNN_INLINE Value read_one(i64 offset) const {
     return broadcast(element<kRole>(offset));
   }
-  template <sweep::Role kRole>
-  HIPDNN_INLINE void write(const sweep::Lanes& lanes, const Value& value) const {
+  template <reduce::Role kRole>
+  HIPDNN_INLINE void write(const reduce::Lanes& lanes, const Value& value) const {
     constexpr DataType kType = type<kRole>();
     if constexpr (has<kRole>()) {
       auto* const to = static_cast<Unsigned<bits_of(kType)>*>(args_.tensors[kRole].data);
@@ -135,7 +136,7 @@ class SweepDevice {
   HIPDNN_INLINE u32 member() const { return u32(thread_index()) / spacing() % team(); }
 
   template <class Combine>
-  static HIPDNN_INLINE Value fold_lanes(Combine combine, const Value& value) {
+  static HIPDNN_INLINE Value reduce_lanes(Combine combine, const Value& value) {
     Real total = value.at[0];
     HIPDNN_UNROLL
     for (int lane = 1; lane < kWidth; ++lane) total = combine(total, value.at[lane]);
@@ -144,10 +145,10 @@ class SweepDevice {
 
   // Members in one warp combine by shuffles, and then the warps through shared memory.
   template <class Combine, int kCount>
-  HIPDNN_INLINE sweep::Pack<Value, kCount> fold_team(Combine combine,
-                                                     sweep::Pack<Value, kCount> values) const {
+  HIPDNN_INLINE reduce::Pack<Value, kCount> reduce_team(Combine combine,
+                                                        reduce::Pack<Value, kCount> values) const {
     constexpr int kGroups = Config::across ? kWidth : 1;
-    using Totals = sweep::Pack<Real, kCount * kGroups>;
+    using Totals = reduce::Pack<Real, kCount * kGroups>;
     Totals totals;
     HIPDNN_UNROLL
     for (int t = 0; t < kCount * kGroups; ++t)
@@ -160,7 +161,7 @@ class SweepDevice {
       totals = each([&](Real own) { return combine(own, shuffle_xor(own, apart)); }, totals);
     }
     if (const u32 apart = greater<u32>(spacing(), kLanes); apart < span) {
-      auto& shared = shared_memory<Values<Totals, kSweepThreads>, Config::shared_bytes>();
+      auto& shared = shared_memory<Values<Totals, kReduceThreads>, Config::shared_bytes>();
       shared.at[thread] = totals;
       barrier();  // all have written
       const u32 first = thread - thread % span + (Config::across ? thread % spacing() : 0);
@@ -168,7 +169,7 @@ class SweepDevice {
       for (u32 step = apart; step < span; step += apart) {
         totals = each(combine, totals, shared.at[first + step]);
       }
-      barrier();  // all have read, before the next fold writes
+      barrier();  // all have read, before the next reduction writes
     }
     HIPDNN_UNROLL
     for (int v = 0; v < kCount; ++v) {
@@ -184,7 +185,7 @@ class SweepDevice {
   }
 
   // `own` is the same throughout a team. The answer covers the teams of a warp, or of the whole
-  // block if fold_team() has barriers.
+  // block if reduce_team() has barriers.
   template <class Flag>
   HIPDNN_INLINE bool any_team(Flag own) const {
     const u32 span = spacing() * team();
@@ -193,13 +194,13 @@ class SweepDevice {
     for (u32 apart = 1; apart < kLanes; apart *= 2) {
       if (apart < spacing() || apart >= span) found |= shuffle_xor(found, apart);
     }
-    if (greater<u32>(spacing(), kLanes) < span && team() < kSweepThreads) {
+    if (greater<u32>(spacing(), kLanes) < span && team() < kReduceThreads) {
       auto& shared =
-          shared_memory<Values<Flag, ceil_div(kSweepThreads, kLanes)>, Config::shared_bytes>();
+          shared_memory<Values<Flag, ceil_div(kReduceThreads, kLanes)>, Config::shared_bytes>();
       if (lane_index() == 0) shared.at[warp_index()] = found;
       barrier();  // all have written
       for (const Flag other : shared.at) found |= other;
-      barrier();  // all have read, before the next fold writes
+      barrier();  // all have read, before the next reduction writes
     }
     return found;
   }
@@ -212,11 +213,11 @@ class SweepDevice {
 #endif
   }
 
-  static HIPDNN_INLINE constexpr bool is_by_value(sweep::Role role) {
+  static HIPDNN_INLINE constexpr bool is_by_value(reduce::Role role) {
     return Config::by_value >> role & 1;
   }
 
-  const SweepLaunch& launch;
+  const ReduceLaunch& launch;
   const bool is_spare;
 
  protected:
@@ -236,7 +237,7 @@ class SweepDevice {
     }
   }
 
-  template <sweep::Role kRole>
+  template <reduce::Role kRole>
   HIPDNN_INLINE Real element([[maybe_unused]] i64 offset) const {
     constexpr DataType kType = type<kRole>();
     if constexpr (is_by_value(kRole)) {
@@ -248,10 +249,10 @@ class SweepDevice {
     }
   }
 
-  // Between the threads of a team.
-  HIPDNN_INLINE u32 spacing() const { return Config::across ? kSweepThreads / team() : 1; }
+  // The distance between the threads of a team.
+  HIPDNN_INLINE u32 spacing() const { return Config::across ? kReduceThreads / team() : 1; }
 
-  const sweep::Args& args_;
+  const reduce::Args& args_;
 };
 
 }  // namespace hipdnn::gpu

@@ -1,63 +1,64 @@
 // The kernel of every routine in common/reduce.
 //
-// A run takes one thread. A piece takes a team, and a block holds as many teams as fit.
-// Neighbouring threads always have neighbouring packs: they are of one team if packs lie along the
-// groups, and of different teams if they lie across them.
+// An output pack takes one thread. A split takes a team of threads, and a block holds as many teams
+// as fit. Neighbouring threads always load neighbouring packs. So they are in one team if packs lie
+// within a group, and in different teams if packs lie across groups.
 #pragma once
 
 #include "common/reduce/routines.h"
-#include "gpu/reduce/runs.h"
+#include "gpu/reduce/gather.h"
 #if defined(HIPDNN_HAS_BATCHES)
 #include "gpu/reduce/rows.h"
 #endif
 
 namespace hipdnn::gpu {
 
-template <sweep::Routine kRoutine, class Piece>
-HIPDNN_INLINE void sweep_pieces(const SweepLaunch& launch) {
-  const sweep::Args& args = launch.args;
-  const u32 thread = thread_index(), team = team_of(launch), teams = kSweepThreads / team;
+template <reduce::Routine kRoutine, class Split>
+HIPDNN_INLINE void reduce_splits(const ReduceLaunch& launch) {
+  const reduce::Args& args = launch.args;
+  const u32 thread = thread_index(), team = team_of(launch), teams = kReduceThreads / team;
   const u32 split_blocks = u32((args.grouping.tiles + teams - 1) / teams);
   const i64 tile =
       i64(block_index() % split_blocks) * teams + (Config::across ? thread % teams : thread / team);
-  SweepDevice device(launch, tile >= args.grouping.tiles);
-  sweep::perform<kRoutine>(
-      Piece(args, device, lesser(tile, args.grouping.tiles - 1), block_index() / split_blocks));
+  ReduceDevice device(launch, tile >= args.grouping.tiles);
+  reduce::perform<kRoutine>(
+      Split(args, device, lesser(tile, args.grouping.tiles - 1), block_index() / split_blocks));
 }
 
-template <sweep::Routine kRoutine>
-HIPDNN_INLINE void sweep_runs(const SweepLaunch& launch) {
-  const i64 pack = i64(block_index()) * kSweepThreads + thread_index();
+template <reduce::Routine kRoutine>
+HIPDNN_INLINE void gather_packs(const ReduceLaunch& launch) {
+  const i64 pack = i64(block_index()) * kReduceThreads + thread_index();
   if (pack >= launch.args.windowing.packs) return;
   if constexpr (Config::contiguous != 0) {
     if (launch.is_plain) {
-      PlainRunDevice device(launch);
-      return sweep::perform<kRoutine>(sweep::Run<PlainRunDevice>(launch.args, device, int(pack)));
+      ContiguousGatherDevice device(launch);
+      return reduce::perform<kRoutine>(
+          reduce::OutputPack<ContiguousGatherDevice>(launch.args, device, int(pack)));
     }
   }
-  RunDevice device(launch);
-  sweep::perform<kRoutine>(sweep::Run<RunDevice>(launch.args, device, pack));
+  GatherDevice device(launch);
+  reduce::perform<kRoutine>(reduce::OutputPack<GatherDevice>(launch.args, device, pack));
 }
 
 // The host writes the entry point, which is named after the routine.
-template <sweep::Routine kRoutine>
-HIPDNN_INLINE void run_sweep(const SweepLaunch& launch) {
+template <reduce::Routine kRoutine>
+HIPDNN_INLINE void run_routine(const ReduceLaunch& launch) {
 #if defined(HIPDNN_HAS_BATCHES)
-  if constexpr (kRoutine == sweep::Routine::reduce) {
-    launch.is_plain ? sweep_pieces<kRoutine, BatchedPiece>(launch)
-                    : sweep_pieces<kRoutine, sweep::Piece<SweepDevice>>(launch);
+  if constexpr (kRoutine == reduce::Routine::reduce) {
+    launch.is_plain ? reduce_splits<kRoutine, BatchedSplit>(launch)
+                    : reduce_splits<kRoutine, reduce::Split<ReduceDevice>>(launch);
   } else if constexpr (!Config::holds_rows) {
-    sweep_pieces<kRoutine, BatchedPiece>(launch);
-  } else if constexpr (kRoutine == sweep::Routine::normalize_rows) {
-    normalize_held_rows<BatchedPiece>(launch);
+    reduce_splits<kRoutine, BatchedSplit>(launch);
+  } else if constexpr (kRoutine == reduce::Routine::normalize_rows) {
+    normalize_held_rows<BatchedSplit>(launch);
   } else {
-    differentiate_held_rows<BatchedPiece>(launch);
+    differentiate_held_rows<BatchedSplit>(launch);
   }
 #else
-  if constexpr (folds_groups(kRoutine)) {
-    sweep_pieces<kRoutine, sweep::Piece<SweepDevice>>(launch);
+  if constexpr (reduces_groups(kRoutine)) {
+    reduce_splits<kRoutine, reduce::Split<ReduceDevice>>(launch);
   } else {
-    sweep_runs<kRoutine>(launch);
+    gather_packs<kRoutine>(launch);
   }
 #endif
 }

@@ -20,7 +20,7 @@ std::span<const Family> families() {
       .matmul = plan_matmul,
       .convolution = plan_convolution,
       .moe = plan_moe,
-      .sweeps = plan_sweeps,
+      .reduce = plan_reduce,
       .pointwise = plan_pointwise,
   });
   return kFamilies;

@@ -1,7 +1,7 @@
 // Picks the instruction set that the CPU kernels run with.
 #pragma once
 
-#include "cpu/attention/kernels.h"
+#include "cpu/kernels.h"
 
 namespace hipdnn::cpu {
 

@@ -47,14 +47,6 @@ bool has_plain_layout(const EpilogueArgs& args, i64 elements, int run_length) {
          std::all_of(args.tensors, args.tensors + args.tensor_count, is_plain);
 }
 
-bool is_aligned(const EpilogueArgs& args, int run_length) {
-  return std::all_of(args.program, args.program + args.instruction_count, [&](const auto& access) {
-    if (!moves(access)) return true;
-    const EpilogueArgs::Tensor& tensor = args.tensors[access.operand];
-    return tensor.strides[0] == 0 || starts_a_pack(tensor.data, access.type, run_length);
-  });
-}
-
 class PointwiseStep : public Step {
  public:
   explicit PointwiseStep(const Fusion& fusion) : epilogue_(fusion.over_all()) {

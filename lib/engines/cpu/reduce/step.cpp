@@ -10,50 +10,50 @@
 namespace hipdnn::cpu {
 namespace {
 
-// A piece is read up to three times, and at this many packs it is 128 KiB at most: it stays in the
+// A split is read up to three times. At this many packs it is 128 KiB at most, and stays in the
 // second-level cache.
-constexpr i64 kPiecePacks = 512;
+constexpr i64 kSplitPacks = 512;
 // A task is at least this much work, so that small tensors wake no other thread.
 constexpr i64 kTaskPacks = 256;
 
-const SweepKernels& kernels_for(DataType real) {
+const ReduceKernels& kernels_for(DataType real) {
   const Kernels& best = best_kernels();
-  return *(real == DataType::FLOAT ? best : baseline::kKernels).sweeps;
+  return *(real == DataType::FLOAT ? best : baseline::kKernels).reduce;
 }
 
-int pack_width(const sweep::Sweep&, DataType real) {
+int pack_width(const reduce::Pass&, DataType real) {
   return kernels_for(real).pack_bytes / int(element_bytes(real));
 }
 
-// The number of threads plays no part, so it changes no sum.
-i64 splits_for(const sweep::Planned& sweep) {
+// This ignores the number of threads, so that results do not depend on it.
+i64 splits_for(const reduce::PlannedPass& pass) {
   constexpr i64 kMostSplits = 8192;  // one thread merges them
   constexpr i64 kLeastLinePacks = 16;
-  const sweep::Grouping& grouping = sweep.args.grouping;
-  // With a line in each piece, the tasks go through memory in order.
-  if (!sweep.has_sums() && grouping.line_steps >= kLeastLinePacks &&
-      grouping.line_steps <= kPiecePacks) {
+  const reduce::Grouping& grouping = pass.args.grouping;
+  // With a line in each split, the tasks go through memory in order.
+  if (!pass.has_sums() && grouping.line_steps >= kLeastLinePacks &&
+      grouping.line_steps <= kSplitPacks) {
     return grouping.steps / grouping.line_steps;
   }
-  return std::min(ceil_div(grouping.steps, kPiecePacks), kMostSplits);
+  return std::min(ceil_div(grouping.steps, kSplitPacks), kMostSplits);
 }
 
 // Whether cpu/reduce/direct.h takes it.
-bool is_direct(const sweep::Planned& sweep) {
-  using namespace sweep;
-  const Args& args = sweep.args;
+bool is_direct(const reduce::PlannedPass& pass) {
+  using namespace reduce;
+  const Args& args = pass.args;
   const Grouping& grouping = args.grouping;
-  const int pack_axis = !folds_groups(sweep.routine) ? args.windowing.pack_axis
-                        : grouping.across            ? grouping.reduced_axes
-                                                     : 0;
+  const int pack_axis = !reduces_groups(pass.routine) ? args.windowing.pack_axis
+                        : grouping.across             ? grouping.reduced_axes
+                                                      : 0;
   const auto are_plain = [&](std::initializer_list<Role> roles) {
     return std::ranges::all_of(roles, [&](Role role) {
-      const DataType type = sweep.views[role].type,
+      const DataType type = pass.views[role].type,
                      plain = role == kIndex ? DataType::INT32 : DataType::FLOAT;
       return type == DataType::UNSET || (type == plain && args.axes[pack_axis].strides[role] == 1);
     });
   };
-  switch (sweep.routine) {
+  switch (pass.routine) {
     case Routine::reduce:
     case Routine::normalize_channels:
     case Routine::channel_gradients:
@@ -61,45 +61,45 @@ bool is_direct(const sweep::Planned& sweep) {
     case Routine::normalize_rows:
       return !grouping.across && are_plain({kX, kScale, Role::kBias});
     case Routine::row_gradients:
-      return !grouping.across && grouping.reduced_axes == 1 && splits_for(sweep) == 1 &&
+      return !grouping.across && grouping.reduced_axes == 1 && splits_for(pass) == 1 &&
              are_plain({kX, kDy, kScale});
     case Routine::pool:
     case Routine::pool_gradient:
-      return sweep.dims.size() == 4 && (pack_axis == kMaxAxes - 3 || pack_axis == kMaxAxes - 1) &&
+      return pass.dims.size() == 4 && (pack_axis == kMaxAxes - 3 || pack_axis == kMaxAxes - 1) &&
              are_plain({kX, kDy, kIndex});
     default:
       return false;
   }
 }
 
-class CpuSweepStep : public sweep::SweepStep {
+class CpuReduceStep : public reduce::ReduceStep {
  public:
-  explicit CpuSweepStep(const Work& work) : SweepStep(work, pack_width) {
-    for (const sweep::Planned& sweep : sweeps_)
-      is_direct_.push_back(real_ == DataType::FLOAT && is_direct(sweep));
+  explicit CpuReduceStep(const Work& work) : ReduceStep(work, pack_width) {
+    for (const reduce::PlannedPass& pass : passes_)
+      is_direct_.push_back(real_ == DataType::FLOAT && is_direct(pass));
     if (work.knobs.saves_workspace && sums_columns(0)) is_direct_[0] = false;
     if (sums_columns(0)) {
-      sum_columns_with_rows(ceil_div(sweeps_[0].args.grouping.groups, kRowsPerPart));
+      sum_columns_with_rows(ceil_div(passes_[0].args.grouping.groups, kRowsPerSplit));
       return;
     }
-    for (sweep::Planned& sweep : sweeps_) {
-      if (folds_groups(sweep.routine)) split(sweep, splits_for(sweep), work.knobs);
+    for (reduce::PlannedPass& pass : passes_) {
+      if (reduces_groups(pass.routine)) split(pass, splits_for(pass), work.knobs);
     }
   }
 
  private:
   bool sums_columns(size_t index) const {
-    return is_direct_[index] && sweeps_[index].routine == sweep::Routine::row_gradients;
+    return is_direct_[index] && passes_[index].routine == reduce::Routine::row_gradients;
   }
 
-  void launch(size_t index, const sweep::Args& args, const Invocation&) const override {
-    const sweep::Routine routine = sweeps_[index].routine;
+  void launch(size_t index, const reduce::Args& args, const Invocation&) const override {
+    const reduce::Routine routine = passes_[index].routine;
     i64 units = args.windowing.packs, unit_packs = 1;
-    if (folds_groups(routine)) {
+    if (reduces_groups(routine)) {
       units = args.grouping.tiles * (merges(args.stage) ? 1 : args.grouping.splits);
       unit_packs = merges(args.stage) ? args.grouping.splits : args.grouping.split_steps;
     }
-    const i64 task_units = sums_columns(index) ? kRowsPerPart : ceil_div(kTaskPacks, unit_packs);
+    const i64 task_units = sums_columns(index) ? kRowsPerSplit : ceil_div(kTaskPacks, unit_packs);
     parallel_for(ceil_div(units, task_units), workers_, [&](i64 task, int) {
       const i64 first = task * task_units, end = std::min(units, first + task_units);
       is_direct_[index] ? kernels_.run_direct(routine, args, first, end)
@@ -107,13 +107,15 @@ class CpuSweepStep : public sweep::SweepStep {
     });
   }
 
-  const SweepKernels& kernels_ = kernels_for(real_);
+  const ReduceKernels& kernels_ = kernels_for(real_);
   const int workers_ = thread_count();
-  std::vector<bool> is_direct_;  // for each sweep
+  std::vector<bool> is_direct_;  // for each pass
 };
 
 }  // namespace
 
-std::unique_ptr<Step> plan_sweeps(const Work& work) { return std::make_unique<CpuSweepStep>(work); }
+std::unique_ptr<Step> plan_reduce(const Work& work) {
+  return std::make_unique<CpuReduceStep>(work);
+}
 
 }  // namespace hipdnn::cpu

@@ -7,12 +7,12 @@
 namespace hipdnn::gpu {
 namespace {
 
-using namespace sweep;
+using namespace reduce;
 
 // A thread counts a group's elements in 32 bits, with room to step past the end.
 constexpr i64 kMostGroupSize = 1 << 30;
 
-// It keeps the strides within a group as ints, in bytes.
+// A thread holds the strides within a group as ints, in bytes.
 constexpr i64 kMostNearStride = INT_MAX / 8;
 
 // The tensors that vary within a group.
@@ -40,8 +40,8 @@ int width_for(int width, int axes, int near_axes, int pack_axis, Stride stride) 
   return width;
 }
 
-// Nothing unless a batch's places mean the same to the program as to the sweep, and suit its
-// tensors.
+// A bit for each broadcast tensor of the program. Nothing if the program cannot take batches,
+// because its axes differ from the pass's or its tensors do not fill whole packs.
 std::optional<unsigned> repeats_of(const std::optional<Epilogue>& program, const Args& args,
                                    int width) {
   const auto is_unusual = [](const Instruction& instruction) {
@@ -64,54 +64,44 @@ std::optional<unsigned> repeats_of(const std::optional<Epilogue>& program, const
   return repeats;
 }
 
-// A program that takes no batches checks its own addresses.
-bool starts_packs(const EpilogueArgs& args, std::optional<unsigned> repeats, int width) {
-  const auto is_fine = [&](const Instruction& access) {
-    return (access.opcode != Opcode::read && access.opcode != Opcode::write) ||
-           *repeats >> access.operand & 1 ||
-           starts_a_pack(args.tensors[access.operand].data, access.type, width);
-  };
-  return !repeats || std::all_of(args.program, args.program + args.instruction_count, is_fine);
-}
-
 }  // namespace
 
-std::optional<BatchLayout> batch_layout(const Planned& sweep) {
-  const Args& args = sweep.args;
+std::optional<BatchLayout> batch_layout(const PlannedPass& pass) {
+  const Args& args = pass.args;
   const Grouping& grouping = args.grouping;
   if (grouping.reduced_axes > (grouping.across ? 1 : 2) || grouping.group_size > kMostGroupSize ||
-      std::ranges::any_of(sweep.views, [](const View& view) {
+      std::ranges::any_of(pass.views, [](const View& view) {
         return view.type != DataType::UNSET && is_sub_byte(view.type);
       })) {
     return std::nullopt;
   }
 
   const int pack_axis = grouping.across ? grouping.reduced_axes : 0;
-  BatchLayout layout{sweep.width};
+  BatchLayout layout{pass.width};
   while (args.axes[pack_axis].size % layout.width != 0) layout.width /= 2;
-  for (const Role role : streamed_roles(sweep.routine)) {
-    if (sweep.views[role].type == DataType::UNSET) continue;
+  for (const Role role : streamed_roles(pass.routine)) {
+    if (pass.views[role].type == DataType::UNSET) continue;
     const auto stride = [&](int axis) { return args.axes[axis].strides[role]; };
     (stride(pack_axis) == 0 ? layout.repeats : layout.contiguous) |= 1u << role;
     layout.width = width_for(layout.width, grouping.axes, grouping.reduced_axes, pack_axis, stride);
     if (layout.width == 0) return std::nullopt;
   }
-  if (sweep.routine != Routine::reduce)
-    layout.epilogue_repeats = repeats_of(sweep.epilogue, args, layout.width);
-  layout.prologue_repeats = repeats_of(sweep.prologue, args, layout.width);
-  if (sweep.prologue) layout.contiguous &= ~(1u << kX), layout.repeats &= ~(1u << kX);
+  if (pass.routine != Routine::reduce)
+    layout.epilogue_repeats = repeats_of(pass.epilogue, args, layout.width);
+  layout.prologue_repeats = repeats_of(pass.prologue, args, layout.width);
+  if (pass.prologue) layout.contiguous &= ~(1u << kX), layout.repeats &= ~(1u << kX);
   return layout;
 }
 
-std::optional<BatchLayout> run_layout(const Planned& sweep) {
-  const Args& args = sweep.args;
+std::optional<BatchLayout> pooling_layout(const PlannedPass& pass) {
+  const Args& args = pass.args;
   const int pack_axis = args.windowing.pack_axis;
   const i64 size = args.axes[pack_axis].size;
   const bool is_whole =
-      is_unpooled(args.windowing.windows[pack_axis], size) && size % sweep.width == 0;
-  BatchLayout layout{is_whole ? sweep.width : 1};
+      is_unpooled(args.windowing.windows[pack_axis], size) && size % pass.width == 0;
+  BatchLayout layout{is_whole ? pass.width : 1};
   for (const Role role : {kX, kDy, kIndex}) {
-    const View& view = sweep.views[role];
+    const View& view = pass.views[role];
     if (view.type == DataType::UNSET) continue;
     const auto stride = [&](int axis) { return args.axes[axis].strides[role]; };
     if (is_sub_byte(view.type) || stride(pack_axis) != 1) return std::nullopt;
@@ -121,10 +111,10 @@ std::optional<BatchLayout> run_layout(const Planned& sweep) {
   return layout;
 }
 
-unsigned unpooled_axes(const Planned& sweep) {
-  const Args& args = sweep.args;
+unsigned unpooled_axes(const PlannedPass& pass) {
+  const Args& args = pass.args;
   unsigned axes = 0;
-  for (int axis = kMaxAxes - int(sweep.windows.size()); axis < kMaxAxes; ++axis)
+  for (int axis = kMaxAxes - int(pass.windows.size()); axis < kMaxAxes; ++axis)
     axes |= unsigned(is_unpooled(args.windowing.windows[axis], args.axes[axis].size)) << axis;
   return axes;
 }
@@ -149,14 +139,23 @@ bool starts_a_pack(const void* data, DataType type, int width) {
   return u64(data) % std::min<u64>(16, element_bytes(type) * width) == 0;
 }
 
-bool is_aligned(const BatchLayout& layout, const SweepLaunch& launch) {
+bool is_aligned(const EpilogueArgs& args, int width) {
+  return std::all_of(args.program, args.program + args.instruction_count, [&](const auto& access) {
+    if (access.opcode != Opcode::read && access.opcode != Opcode::write) return true;
+    const EpilogueArgs::Tensor& tensor = args.tensors[access.operand];
+    return tensor.strides[0] == 0 || starts_a_pack(tensor.data, access.type, width);
+  });
+}
+
+bool is_aligned(const BatchLayout& layout, const ReduceLaunch& launch) {
   for (int role = 0; role < kRoles; ++role) {
     const Buffer& tensor = launch.args.tensors[role];
     if (layout.contiguous >> role & 1 && !starts_a_pack(tensor.data, tensor.type, layout.width))
       return false;
   }
-  return starts_packs(launch.args.epilogue, layout.epilogue_repeats, layout.width) &&
-         starts_packs(launch.prologue, layout.prologue_repeats, layout.width);
+  // A program that takes no batches checks its own addresses.
+  return (!layout.epilogue_repeats || is_aligned(launch.args.epilogue, layout.width)) &&
+         (!layout.prologue_repeats || is_aligned(launch.prologue, layout.width));
 }
 
 }  // namespace hipdnn::gpu

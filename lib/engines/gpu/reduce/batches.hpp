@@ -1,4 +1,4 @@
-// Whether a sweep's layout lets its threads work in batches: see gpu/reduce/batch.h.
+// Whether a pass's layout lets its threads load in batches: see gpu/reduce/batch.h.
 #pragma once
 
 #include <optional>
@@ -12,26 +12,27 @@ struct BatchLayout {
   int width;  // the most lanes that leave every pack whole and aligned
   // The roles that are read in packs of neighbours, and those with one element for a whole pack.
   unsigned contiguous = 0, repeats = 0;
-  // For a program that can take whole batches too, which of its tensors repeat. The rest of the
-  // layout never depends on these, so fusion changes the order of no sum.
+  // Set if the fused program can take whole batches too: a bit for each of its broadcast tensors.
+  // Nothing else in the layout depends on these, so results are bit-identical, fused or not.
   std::optional<unsigned> epilogue_repeats{}, prologue_repeats{};
 };
 
-// For a sweep that folds groups. Nothing if its axes or types are too unusual.
-std::optional<BatchLayout> batch_layout(const sweep::Planned& sweep);
+// For a pass that reduces groups. Nothing if its axes or types do not allow batches.
+std::optional<BatchLayout> batch_layout(const reduce::PlannedPass& pass);
 
 // For pooling and its gradient. Nothing unless their tensors are contiguous along the packs. Its
-// width is the sweep's if packs move whole, and otherwise 1.
-std::optional<BatchLayout> run_layout(const sweep::Planned& sweep);
+// width is the pass's if packs move whole, and otherwise 1.
+std::optional<BatchLayout> pooling_layout(const reduce::PlannedPass& pass);
 
 // A bit for each axis of Args that is neither pooled nor in blocks.
-unsigned unpooled_axes(const sweep::Planned& sweep);
+unsigned unpooled_axes(const reduce::PlannedPass& pass);
 
-// Whether an int holds every index and offset of a run.
-bool has_small_offsets(const sweep::Args& args);
+// Whether an int holds every index and offset of a pooling.
+bool has_small_offsets(const reduce::Args& args);
 
-// Whether a pointer, or all of a launch's, let whole packs move as words.
+// Whether a pointer, or all of a program's or a launch's, let whole packs move as words.
 bool starts_a_pack(const void* data, DataType type, int width);
-bool is_aligned(const BatchLayout& layout, const SweepLaunch& launch);
+bool is_aligned(const EpilogueArgs& args, int width);
+bool is_aligned(const BatchLayout& layout, const ReduceLaunch& launch);
 
 }  // namespace hipdnn::gpu

@@ -1,1 +1,1 @@
-sources += files('batches.cpp', 'patches.cpp', 'spread.cpp', 'step.cpp')
+sources += files('batches.cpp', 'flat_planes.cpp', 'step.cpp', 'tiled_pooling.cpp')

@@ -5,6 +5,6 @@
 
 namespace hipdnn::gpu {
 
-std::unique_ptr<Step> plan_sweeps(const Work& work);
+std::unique_ptr<Step> plan_reduce(const Work& work);
 
 }  // namespace hipdnn::gpu

@@ -1,12 +1,12 @@
-// A patch is the box of a pooling's result that one thread finds, and is one pack wide. The thread
-// loads all that it needs of the source in whole words. Going backward, a patch is a whole number
-// of strides on each axis. So in both directions the compiler knows which loaded element goes to
-// which result, and the only checks left are for the tensors' edges.
+// A tile is the box of a pooling's result that one thread computes, and is one pack wide. The
+// thread loads all that it needs of the source, which is x or dy, in whole words. In the backward
+// pass a tile is a whole number of strides on each axis. So in both directions the compiler knows
+// which loaded element goes to which result, and only the tensors' edges need checks.
 #pragma once
 
 #include "common/reduce/resample.h"
 #include "gpu/epilogue.h"
-#include "gpu/reduce/patch_launch.h"
+#include "gpu/reduce/pool_tile_launch.h"
 
 namespace hipdnn::gpu {
 
@@ -28,7 +28,7 @@ HIPDNN_INLINE constexpr void unrolled(Visit visit) {
 }
 #endif
 
-// The indices of an element, a place relative to a patch's corner, or the sides of a box.
+// The indices of an element, a place relative to a tile's corner, or the sides of a box.
 struct Point {
   int at[Config::rank];
 
@@ -80,17 +80,17 @@ struct Point {
   }
 };
 
-class Patch {
+class PoolTile {
  public:
   static constexpr int kPackAxis = Config::pack_axis, kWord = Config::word;
 
-  static HIPDNN_INLINE constexpr PatchAxis shape(int axis) {
+  static HIPDNN_INLINE constexpr PoolTileAxis shape(int axis) {
     const auto digit = [=](u32 digits) { return int(digits >> 4 * axis & 15); };
     return {Config::is_forward,           digit(Config::sizes),     digit(Config::strides),
             digit(Config::paddings),      digit(Config::dilations), digit(Config::results),
             axis == kPackAxis ? kWord : 1};
   }
-  // The boxes of the packs that it finds and of the words that it loads.
+  // The boxes of the packs that it computes and of the words that it loads.
   static HIPDNN_INLINE constexpr Point packs() {
     return Point::of([](int axis) { return axis == kPackAxis ? 1 : shape(axis).results; });
   }
@@ -98,11 +98,11 @@ class Patch {
     return Point::of([](int axis) { return shape(axis).words(); });
   }
 
-  // Neighbouring threads have neighbours on the pack axis, and then on the last of the others.
-  HIPDNN_INLINE Patch(const PatchLaunch& launch, u32 number) : launch_(launch) {
+  // Threads are numbered along the pack axis first, and then along the others from the last.
+  HIPDNN_INLINE PoolTile(const PoolTileLaunch& launch, u32 number) : launch_(launch) {
     const auto take = [&](int axis) {
-      numbers_.at[axis] = launch.axes[axis].patches.remainder(number);
-      number = launch.axes[axis].patches.quotient(number);
+      numbers_.at[axis] = launch.axes[axis].tiles.remainder(number);
+      number = launch.axes[axis].tiles.quotient(number);
     };
     take(kPackAxis);
     HIPDNN_UNROLL
@@ -132,7 +132,7 @@ class Patch {
 
   // Returns a function from a place in the source to its element, which is 0 outside.
   template <DataType kType>
-  HIPDNN_INLINE auto load(const PatchLaunch::Tensor& tensor, bool is_wanted = true) const {
+  HIPDNN_INLINE auto load(const PoolTileLaunch::Tensor& tensor, bool is_wanted = true) const {
     using Code = Unsigned<bits_of(kType)>;
     using Word = Words<Code, kWord>;
     constexpr int kWords = words().volume();
@@ -163,7 +163,7 @@ class Patch {
 
   // The element at a place in the source, or 0 outside.
   template <DataType kType>
-  HIPDNN_INLINE float load_one(const PatchLaunch::Tensor& tensor, const Point& place) const {
+  HIPDNN_INLINE float load_one(const PoolTileLaunch::Tensor& tensor, const Point& place) const {
     const auto* const data = static_cast<const Unsigned<bits_of(kType)>*>(tensor.data);
     return has_source(place) ? float(held_value<kType>(*address(data, tensor, in_source(place))))
                              : 0;
@@ -198,7 +198,7 @@ class Patch {
   template <DataType kType>
   HIPDNN_INLINE void write_index(const Point& start, const int* positions) const {
     using Code = Unsigned<bits_of(kType)>;
-    const PatchLaunch::Tensor& index = launch_.index;
+    const PoolTileLaunch::Tensor& index = launch_.index;
     Code* const to = address(static_cast<Code*>(index.data), index, in_result(start));
     HIPDNN_UNROLL
     for (int first = 0; first < Config::width; first += kWord) {
@@ -229,7 +229,7 @@ class Patch {
       const int start = indices.at[axis] * shape(axis).stride - shape(axis).padding;
       const int size =
           Config::is_forward ? launch_.axes[axis].source_size : launch_.axes[axis].size;
-      return sweep::taps_inside(start, shape(axis).extent(), shape(axis).dilation, size);
+      return reduce::taps_inside(start, shape(axis).extent(), shape(axis).dilation, size);
     });
     return float(sides.volume());
   }
@@ -249,7 +249,7 @@ class Patch {
   }
 
   template <class Code>
-  static HIPDNN_INLINE Code* address(Code* from, const PatchLaunch::Tensor& tensor,
+  static HIPDNN_INLINE Code* address(Code* from, const PoolTileLaunch::Tensor& tensor,
                                      const Point& point) {
     return from + Point::sum([&](int axis) {
              return point.at[axis] * (axis == kPackAxis ? 1 : tensor.strides[axis]);
@@ -257,14 +257,14 @@ class Patch {
   }
 
   HIPDNN_INLINE bool is_aligned() const { return kWord == 1 || launch_.is_aligned; }
-  // Those of each pack that the result has.
+  // The lanes of each pack that lie inside the result.
   HIPDNN_INLINE int lanes() const {
     const int rest = launch_.axes[kPackAxis].size - in_result({}).at[kPackAxis];
     return Config::has_whole_packs ? Config::width : lesser(Config::width, rest);
   }
 
-  const PatchLaunch& launch_;
-  Point numbers_;  // of the patch, on each axis
+  const PoolTileLaunch& launch_;
+  Point numbers_;  // of the tile, on each axis
 };
 
 }  // namespace hipdnn::gpu

@@ -1,19 +1,20 @@
-// A run is one pack of a result whose elements are found one by one (see Windowing). The result's
+// One pack of a result whose elements each gather their own inputs (see Windowing). The result's
 // columns are the axis that packs lie on, and its rows are the other axes, in their order.
 //
-// What a device may know of the runs as it compiles, which spares them loops and checks:
+// A device states what it knows at compile time, which saves loops and checks:
 //
-//   Index                        a type that holds every index and offset
-//   kRank, pack_axis, pooling    how many axes there are, and two of Args
-//   kHasWholeRuns                the pack axis is a whole number of packs
-//   kIsContiguous                every tensor has stride 1 on it
-//   kMayDilate                   false if every dilation is 1
-//   is_known_unpooled(axis)      each index of the axis maps to itself
+//   Index                    a type that holds every index and offset
+//   kRank                    the number of axes
+//   pack_axis, pooling       those of Args
+//   kHasWholePacks           the pack axis is a whole number of packs
+//   kIsContiguous            every tensor has stride 1 on it
+//   kMayDilate               false if every dilation is 1
+//   is_known_unpooled(axis)  each index of the axis maps to itself
 #pragma once
 
 #include "common/reduce/pack.h"
 
-namespace hipdnn::sweep {
+namespace hipdnn::reduce {
 
 // For a >= 0 and b > 0. Most divisors are 1 or 2, and a division is slow.
 HIPDNN_INLINE i64 divided(i64 a, i64 b) {
@@ -22,7 +23,7 @@ HIPDNN_INLINE i64 divided(i64 a, i64 b) {
 HIPDNN_INLINE int divided(int a, int b) { return int(u32(a) / u32(b)); }
 
 template <class Device>
-struct Run {
+struct OutputPack {
   using Index = typename Device::Index;
   static constexpr int kFirstAxis = kMaxAxes - Device::kRank;
 
@@ -32,12 +33,13 @@ struct Run {
   int count;
   Index at[kMaxAxes];  // the indices of lane 0
 
-  HIPDNN_INLINE Run(const Args& args, Device& device, Index pack) : args(args), device(device) {
+  HIPDNN_INLINE OutputPack(const Args& args, Device& device, Index pack)
+      : args(args), device(device) {
     const Index line_packs = Index(args.windowing.line_packs);
     row = divided(pack, line_packs);
     column = (pack - row * line_packs) * Device::kWidth;
-    count = Device::kHasWholeRuns ? Device::kWidth
-                                  : int(lesser<Index>(Device::kWidth, size(pack_axis()) - column));
+    count = Device::kHasWholePacks ? Device::kWidth
+                                   : int(lesser<Index>(Device::kWidth, size(pack_axis()) - column));
     Index rest = row;
     HIPDNN_UNROLL
     for (int axis = kMaxAxes - 1; axis >= kFirstAxis; --axis) {
@@ -66,7 +68,7 @@ struct Run {
             dilation,        Index(own.source_size), Index(own.plane_stride)};
   }
 
-  // The run's own elements, in a tensor with the result's dims.
+  // The pack's own elements, in a tensor with the result's dims.
   HIPDNN_INLINE Lanes lanes(Role role) const {
     Index offset = 0;
     HIPDNN_UNROLL
@@ -74,8 +76,8 @@ struct Run {
     return {offset, stride(role), 0, count, 1};
   }
 
-  HIPDNN_INLINE const Run& for_retry() const { return *this; }
-  // Whether a value is not 0 for some element of the run.
+  HIPDNN_INLINE const OutputPack& for_retry() const { return *this; }
+  // Whether a value is not 0 for some element of the pack.
   HIPDNN_INLINE bool any(const typename Device::Value& value) const {
     return Device::any(Device::between(0, count, value, {}));
   }
@@ -85,4 +87,4 @@ struct Run {
   }
 };
 
-}  // namespace hipdnn::sweep
+}  // namespace hipdnn::reduce

@@ -1,4 +1,5 @@
-// The devices of the routines that work in runs: see common/reduce/run.h. A thread takes one run.
+// The devices for pooling and block scales: see common/reduce/output_pack.h. A thread takes one
+// output pack.
 #pragma once
 
 #include "gpu/reduce/device.h"
@@ -6,17 +7,17 @@
 namespace hipdnn::gpu {
 
 // For any layout and size.
-class RunDevice : public SweepDevice {
+class GatherDevice : public ReduceDevice {
  public:
   using Index = i64;
   static constexpr int kRank = Config::rank;
-  static constexpr bool kHasWholeRuns = false, kIsContiguous = false,
+  static constexpr bool kHasWholePacks = false, kIsContiguous = false,
                         kMayDilate = Config::is_dilated;
 
-  HIPDNN_INLINE explicit RunDevice(const SweepLaunch& launch) : SweepDevice(launch, false) {}
+  HIPDNN_INLINE explicit GatherDevice(const ReduceLaunch& launch) : ReduceDevice(launch, false) {}
 
-  static HIPDNN_INLINE constexpr sweep::Pooling pooling() {
-    return sweep::Pooling(Config::pooling);
+  static HIPDNN_INLINE constexpr reduce::Pooling pooling() {
+    return reduce::Pooling(Config::pooling);
   }
   static HIPDNN_INLINE constexpr int pack_axis() { return Config::pack_axis; }
   static HIPDNN_INLINE constexpr bool is_known_unpooled(int axis) {
@@ -25,26 +26,26 @@ class RunDevice : public SweepDevice {
 };
 
 // For tensors that are contiguous along the packs, aligned, and have fewer than 2^31 elements.
-class PlainRunDevice : public RunDevice {
+class ContiguousGatherDevice : public GatherDevice {
  public:
   using Index = int;
-  static constexpr bool kHasWholeRuns = Config::has_whole_runs, kIsContiguous = true;
+  static constexpr bool kHasWholePacks = Config::has_whole_packs, kIsContiguous = true;
 
-  using RunDevice::RunDevice;
+  using GatherDevice::GatherDevice;
 
-  // A whole run has all of its lanes or none.
+  // With whole packs, a tap is padding for all lanes or for none.
   static HIPDNN_INLINE Value between(int first, int end, const Value& inside,
                                      const Value& outside) {
-    return kHasWholeRuns ? (end > 0 ? inside : outside)
-                         : RunDevice::between(first, end, inside, outside);
+    return kHasWholePacks ? (end > 0 ? inside : outside)
+                          : GatherDevice::between(first, end, inside, outside);
   }
 
-  template <sweep::Role kRole>
-  HIPDNN_INLINE Value read(const sweep::Lanes& lanes) const {
+  template <reduce::Role kRole>
+  HIPDNN_INLINE Value read(const reduce::Lanes& lanes) const {
     constexpr DataType kType = type<kRole>();
     using Code = Unsigned<bits_of(kType)>;
     const Code* const data = static_cast<const Code*>(args_.tensors[kRole].data);
-    if constexpr (kHasWholeRuns) {
+    if constexpr (kHasWholePacks) {
       using Whole = Words<Code, kWidth>;
       const Whole words =
           *reinterpret_cast<const Whole*>(data + (lanes.end > 0 ? int(lanes.offset) : 0));
@@ -59,16 +60,16 @@ class PlainRunDevice : public RunDevice {
     }
   }
 
-  template <sweep::Role kRole>
-  HIPDNN_INLINE void write(const sweep::Lanes& lanes, const Value& value) const {
+  template <reduce::Role kRole>
+  HIPDNN_INLINE void write(const reduce::Lanes& lanes, const Value& value) const {
     constexpr DataType kType = type<kRole>();
-    if constexpr (kHasWholeRuns) {
+    if constexpr (kHasWholePacks) {
       using Code = Unsigned<bits_of(kType)>;
       Code* const to = static_cast<Code*>(args_.tensors[kRole].data) + lanes.offset;
       *reinterpret_cast<Words<Code, kWidth>*>(to) =
           encoded<kType>(bits_as<Values<Real, kWidth>>(value));
     } else {
-      RunDevice::write<kRole>(lanes, value);
+      GatherDevice::write<kRole>(lanes, value);
     }
   }
 };

@@ -1,55 +1,55 @@
-// A piece that its team goes through in batches. Pack k of a thread's batch is k teams past the
-// first, so neighbouring threads have neighbouring packs.
+// A split whose threads load their packs in batches. Pack k of a thread's batch lies k teams past
+// the first, so neighbouring threads load neighbouring packs.
 //
 // With Config::holds_rows, one batch is the whole group. It is loaded once and stays in registers.
-// With Config::spreads, several neighbouring groups are one channel: see
-// engines/gpu/reduce/spread.hpp.
+// With Config::flattens_planes, several neighbouring groups are one channel: see
+// engines/gpu/reduce/flat_planes.hpp.
 #pragma once
 
-#include "common/reduce/piece.h"
+#include "common/reduce/split.h"
 #include "gpu/reduce/batch.h"
 #include "gpu/reduce/device.h"
 
 namespace hipdnn::gpu {
 
-template <sweep::Role kRole>
-using ViewOf = BatchView<Unsigned<bits_of(SweepDevice::type<kRole>())>>;
+template <reduce::Role kRole>
+using ViewOf = BatchView<Unsigned<bits_of(ReduceDevice::type<kRole>())>>;
 
 // Every tensor that a routine may read at a place. The compiler drops the loads that it does not
 // use.
 struct Batch {
   BatchPlaces places;
-  ViewOf<sweep::kX>::Batch x;
-  ViewOf<sweep::kDy>::Batch dy;
-  ViewOf<sweep::kScale>::Batch scale;
-  ViewOf<sweep::kBias>::Batch bias;
-  ViewOf<sweep::kMean>::Batch mean;
-  ViewOf<sweep::kInvVariance>::Batch inv_variance;
+  ViewOf<reduce::kX>::Batch x;
+  ViewOf<reduce::kDy>::Batch dy;
+  ViewOf<reduce::kScale>::Batch scale;
+  ViewOf<reduce::kBias>::Batch bias;
+  ViewOf<reduce::kMean>::Batch mean;
+  ViewOf<reduce::kInvVariance>::Batch inv_variance;
 
-  template <sweep::Role kRole>
+  template <reduce::Role kRole>
   HIPDNN_INLINE const auto& of() const {
-    if constexpr (kRole == sweep::kX) return x;
-    if constexpr (kRole == sweep::kDy) return dy;
-    if constexpr (kRole == sweep::kScale) return scale;
-    if constexpr (kRole == sweep::kBias) return bias;
-    if constexpr (kRole == sweep::kMean) return mean;
-    if constexpr (kRole == sweep::kInvVariance) return inv_variance;
+    if constexpr (kRole == reduce::kX) return x;
+    if constexpr (kRole == reduce::kDy) return dy;
+    if constexpr (kRole == reduce::kScale) return scale;
+    if constexpr (kRole == reduce::kBias) return bias;
+    if constexpr (kRole == reduce::kMean) return mean;
+    if constexpr (kRole == reduce::kInvVariance) return inv_variance;
   }
 };
 
-class BatchedPiece : public sweep::Piece<SweepDevice> {
+class BatchedSplit : public reduce::Split<ReduceDevice> {
  public:
   struct Place {
     const Batch& batch;
     int pack;
   };
 
-  using Piece::Piece;
+  using Split::Split;
 
   // The batch that begins at the team's step `first`.
   HIPDNN_INLINE Batch fetch(u32 first = 0) const {
     const BatchPlaces places = places_at(first);
-    using namespace sweep;
+    using namespace reduce;
     return {places,
             fetch_x(places),
             fetch<kDy>(places),
@@ -61,36 +61,37 @@ class BatchedPiece : public sweep::Piece<SweepDevice> {
   HIPDNN_INLINE void hold(const Batch& batch) { held_ = &batch; }
 
   // The first few batches, or of a held row the first pack of each thread.
-  HIPDNN_INLINE BatchedPiece sample() const {
-    BatchedPiece sample = *this;
-    static_assert(Config::depth <= sweep::kMostSampleRatio);
+  HIPDNN_INLINE BatchedSplit sample() const {
+    BatchedSplit sample = *this;
+    static_assert(Config::depth <= reduce::kMostSampleRatio);
     if (Config::holds_rows) sample.depth_ = 1;
     const u32 batch_steps = (Config::holds_rows ? 1 : Config::depth) * device.team();
-    const u32 sampled =
-        Config::holds_rows ? 1
-                           : ceil_div<u32>(ceil_div(steps(), batch_steps), sweep::kMostSampleRatio);
+    const u32 sampled = Config::holds_rows ? 1
+                                           : ceil_div<u32>(ceil_div(steps(), batch_steps),
+                                                           reduce::kMostSampleRatio);
     sample.end_ = begin_ + lesser(steps(), sampled * batch_steps);
     return sample;
   }
 
   // It adds in the same order, but loads one pack at a time, which leaves registers for the scales.
-  HIPDNN_INLINE BatchedPiece for_retry() const {
-    BatchedPiece retry = *this;
+  HIPDNN_INLINE BatchedSplit for_retry() const {
+    BatchedSplit retry = *this;
     if (!Config::holds_rows) retry.depth_ = 1;
     return retry;
   }
 
   HIPDNN_INLINE u32 group_size() const {
-    return u32(grouping_.group_size) * (Config::spreads ? spread().value : 1);
+    return u32(grouping_.group_size) * (Config::flattens_planes ? plane_size().value : 1);
   }
   HIPDNN_INLINE u32 size() const {
     return Config::holds_rows && depth_ == Config::depth ? group_size() : steps() * kStepElements;
   }
 
   template <class Combine, class Terms>
-  HIPDNN_INLINE auto fold(Combine combine, Real identity, Terms terms) const {
+  HIPDNN_INLINE auto reduce_elements(Combine combine, Real identity, Terms terms) const {
     const auto combined = [&](const Value& total, const Value& term) {
-      return each(combine, total, Config::across ? term : SweepDevice::fold_lanes(combine, term));
+      return each(combine, total,
+                  Config::across ? term : ReduceDevice::reduce_lanes(combine, term));
     };
     decltype(terms(Place{*held_, 0})) totals;
     for (Value& total : totals.at) total = broadcast(identity);
@@ -103,47 +104,48 @@ class BatchedPiece : public sweep::Piece<SweepDevice> {
           totals = each(combined, totals, terms(Place{batch, k}));
       }
     }
-    return device.fold_team(combine, totals);
+    return device.reduce_team(combine, totals);
   }
 
-  template <sweep::Role kRole>
+  template <reduce::Role kRole>
   HIPDNN_INLINE Value load([[maybe_unused]] const Place& place) const {
-    if constexpr (SweepDevice::has<kRole>() && !SweepDevice::is_by_value(kRole)) {
-      return SweepDevice::value_of_words<SweepDevice::type<kRole>()>(
+    if constexpr (ReduceDevice::has<kRole>() && !ReduceDevice::is_by_value(kRole)) {
+      return ReduceDevice::value_of_words<ReduceDevice::type<kRole>()>(
           place.batch.of<kRole>().at[place.pack]);
     } else {
       return device.read_one<kRole>(0);
     }
   }
-  template <sweep::Role kRole>
+  template <reduce::Role kRole>
   HIPDNN_INLINE Value load() const {
-    if constexpr (Config::holds_rows && (kRole == sweep::kMean || kRole == sweep::kInvVariance)) {
+    if constexpr (Config::holds_rows && (kRole == reduce::kMean || kRole == reduce::kInvVariance)) {
       return load<kRole>(Place{*held_, 0});
-    } else if constexpr (Config::spreads) {
+    } else if constexpr (Config::flattens_planes) {
       return of_channels([&](u32 channel) {
         return device.read_one<kRole>(channel * args.axes[1].strides[kRole]).at[0];
       });
     } else {
-      return Piece::load<kRole>();
+      return Split::load<kRole>();
     }
   }
 
-  HIPDNN_INLINE Value total(sweep::Total which) const {
-    if (!Config::spreads) return Piece::total(which);
+  HIPDNN_INLINE Value total(reduce::Total which) const {
+    if (!Config::flattens_planes) return Split::total(which);
     return of_channels([&](u32 channel) { return channel_plane(which)[channel]; });
   }
-  HIPDNN_INLINE void set_part(int which, const Value& value) const {
-    if (!Config::spreads) return Piece::set_part(which, value);
+  HIPDNN_INLINE void set_partial(int which, const Value& value) const {
+    if (!Config::flattens_planes) return Split::set_partial(which, value);
     if (device.member() > 0 || device.is_spare) return;
     HIPDNN_UNROLL
     for (int lane = 0; lane < Config::width; ++lane) {
       const u32 group = u32(group_) + lane;
-      const i64 split = split_ * spread().value + spread().remainder(group);
-      channel_plane(sweep::part_plane(which, split))[spread().quotient(group)] = value.at[lane];
+      const i64 split_index = split_index_ * plane_size().value + plane_size().remainder(group);
+      channel_plane(reduce::partial_plane(which, split_index))[plane_size().quotient(group)] =
+          value.at[lane];
     }
   }
 
-  // It goes backwards, so that it starts with what a fold has left in the cache.
+  // It goes backwards, so that it starts with the batches that are still in the cache.
   template <class Result>
   HIPDNN_INLINE void emit(Result result) const {
     if (device.is_spare) return;
@@ -160,9 +162,9 @@ class BatchedPiece : public sweep::Piece<SweepDevice> {
  private:
   static constexpr u32 kStepElements = Config::across ? 1 : Config::width;
 
-  template <sweep::Role kRole>
+  template <reduce::Role kRole>
   static HIPDNN_INLINE constexpr bool is_in_memory() {
-    return (Config::contiguous | Config::repeats) >> kRole & 1 && !SweepDevice::is_by_value(kRole);
+    return (Config::contiguous | Config::repeats) >> kRole & 1 && !ReduceDevice::is_by_value(kRole);
   }
 
   HIPDNN_INLINE bool is_aligned() const { return Config::width == 1 || device.launch.is_plain; }
@@ -172,10 +174,11 @@ class BatchedPiece : public sweep::Piece<SweepDevice> {
     return Config::holds_rows ? 1 : ceil_div(steps(), batch_steps());
   }
 
-  HIPDNN_INLINE const Divisor& spread() const { return device.launch.spread; }
-  // The workspace as a merge sees it.
+  HIPDNN_INLINE const Divisor& plane_size() const { return device.launch.plane_size; }
+  // A plane of the workspace, with one value for each channel.
   HIPDNN_INLINE Real* channel_plane(i64 plane) const {
-    return static_cast<Real*>(args.workspace) + plane * spread().quotient(u32(grouping_.groups));
+    return static_cast<Real*>(args.workspace) +
+           plane * plane_size().quotient(u32(grouping_.groups));
   }
   // Each lane has f(its channel).
   template <class F>
@@ -183,7 +186,7 @@ class BatchedPiece : public sweep::Piece<SweepDevice> {
     Value value;
     HIPDNN_UNROLL
     for (int lane = 0; lane < Config::width; ++lane)
-      value.at[lane] = f(spread().quotient(u32(group_) + lesser(lane, groups_ - 1)));
+      value.at[lane] = f(plane_size().quotient(u32(group_) + lesser(lane, groups_ - 1)));
     return value;
   }
 
@@ -202,13 +205,13 @@ class BatchedPiece : public sweep::Piece<SweepDevice> {
     return places;
   }
 
-  template <sweep::Role kRole>
+  template <reduce::Role kRole>
   HIPDNN_INLINE typename ViewOf<kRole>::Batch fetch(
       [[maybe_unused]] const BatchPlaces& places) const {
     if constexpr (is_in_memory<kRole>()) {
       constexpr bool kRepeats = Config::repeats >> kRole & 1;
       const int stride = Config::across ? int(args.axes[0].strides[kRole]) : !kRepeats;
-      using Code = Unsigned<bits_of(SweepDevice::type<kRole>())>;
+      using Code = Unsigned<bits_of(ReduceDevice::type<kRole>())>;
       const ViewOf<kRole> view{static_cast<Code*>(args.tensors[kRole].data) + origin_.of[kRole],
                                stride, int(args.axes[1].strides[kRole]), is_aligned()};
       return view.template load<kRepeats>(places);
@@ -247,14 +250,14 @@ class BatchedPiece : public sweep::Piece<SweepDevice> {
 #endif
   }
 
-  HIPDNN_INLINE ViewOf<sweep::kX>::Batch fetch_x(const BatchPlaces& places) const {
+  HIPDNN_INLINE ViewOf<reduce::kX>::Batch fetch_x(const BatchPlaces& places) const {
 #if defined(HIPDNN_HAS_PROLOGUE)
     BatchPlaces own = places;
     for (bool& is_inside : own.is_inside) is_inside &= !device.is_spare;
-    return encoded_batch<SweepDevice::type<sweep::kX>()>(
+    return encoded_batch<ReduceDevice::type<reduce::kX>()>(
         apply<Prologue, Config::prologue_repeats>(device.launch.prologue, own, nullptr));
 #else
-    return fetch<sweep::kX>(places);
+    return fetch<reduce::kX>(places);
 #endif
   }
 
@@ -262,15 +265,15 @@ class BatchedPiece : public sweep::Piece<SweepDevice> {
   HIPDNN_INLINE Batch batch_at(u32 index) const {
     if (!Config::holds_rows) return fetch(u32(begin_) + index * batch_steps());
     Batch batch = *held_;
-    if (!SweepDevice::has<sweep::kDy>()) {
-      batch.scale = fetch<sweep::kScale>(batch.places);
-      batch.bias = fetch<sweep::kBias>(batch.places);
+    if (!ReduceDevice::has<reduce::kDy>()) {
+      batch.scale = fetch<reduce::kScale>(batch.places);
+      batch.bias = fetch<reduce::kBias>(batch.places);
     }
     return batch;
   }
 
   const Batch* held_ = nullptr;
-  int depth_ = Config::depth;  // the packs of a batch that a fold takes
+  int depth_ = Config::depth;  // the packs of a batch that are reduced
 };
 
 }  // namespace hipdnn::gpu

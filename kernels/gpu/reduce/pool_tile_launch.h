@@ -1,4 +1,4 @@
-// The shape of a patch, and the argument of its kernel: see patch.h.
+// The shape of a tile, and the argument of its kernel: see pool_tile.h.
 #pragma once
 
 #include "common/epilogue.h"
@@ -6,18 +6,18 @@
 
 namespace hipdnn::gpu {
 
-struct PatchAxis {
+struct PoolTileAxis {
   bool is_forward;
   int size, stride, padding, dilation;  // of the windows
   int results;                          // going backward, a multiple of the stride
   int word;                             // the neighbours that load together. It divides step()
 
   HIPDNN_INLINE constexpr int extent() const { return (size - 1) * dilation + 1; }
-  // How far apart neighbouring patches lie in the source, which is x or dy.
+  // How far apart neighbouring tiles lie in the source, which is x or dy.
   HIPDNN_INLINE constexpr int step() const {
     return is_forward ? results * stride : results / stride;
   }
-  // The words of the source that a patch reads before its own, and in all.
+  // The words of the source that a tile reads before its own, and in all.
   HIPDNN_INLINE constexpr int lead() const {
     return ceil_div(is_forward ? padding : greater(extent() - 1 - padding, 0) / stride, word);
   }
@@ -28,7 +28,7 @@ struct PatchAxis {
   }
 };
 
-struct PatchLaunch {
+struct PoolTileLaunch {
   static constexpr int kThreads = 256;
 
   struct Tensor {
@@ -38,12 +38,12 @@ struct PatchLaunch {
   struct Axis {
     int size, source_size;
     int plane_stride;  // what a step along x adds to a position
-    Divisor patches;
+    Divisor tiles;
   };
 
   Tensor source, index;
   Axis axes[kMaxAxes];
-  u32 patches;
+  u32 tiles;
   bool is_aligned;  // the source and the index start at a multiple of a word
 
   EpilogueArgs epilogue;

@@ -1,13 +1,13 @@
-// A piece is one split of one tile of groups (see Grouping), and is the work of one team of
-// threads. A value that belongs to the groups is a pack as well: each lane has that of its own
-// group.
+// A split is a range of the steps of one tile (see Grouping), and one team of threads reduces it. A
+// short tile is a single split. A value that belongs to a group, such as its mean, is a pack too:
+// each lane holds the value of its own group.
 #pragma once
 
 #include "common/reduce/pack.h"
 
-namespace hipdnn::sweep {
+namespace hipdnn::reduce {
 
-// Where one pack of a piece lies.
+// Where one pack of a split lies.
 struct Place {
   Offsets line;  // of the start of the innermost reduced axis
   i64 position;  // on that axis
@@ -15,12 +15,12 @@ struct Place {
   int count;     // of lanes in use
 };
 
-// A rough mean may come from a sample that is this many times smaller than the piece. The square of
-// its error is then at most as many variances, so the moments lose 3 bits at worst.
+// A rough mean may come from a sample that is this many times smaller than the split. Its squared
+// error is then at most this many times the variance, so the moments lose 3 bits at worst.
 constexpr int kMostSampleRatio = 8;
 
-// Running totals in levels, each of which passes its total on after eight terms. A sum's
-// error then grows with the logarithm of its length.
+// Cascade summation: each level adds its total to the next after eight terms. A sum's error then
+// grows with the logarithm of its length.
 template <class Totals, class Combine, int kLevels>
 class Cascade {
  public:
@@ -57,14 +57,14 @@ class Cascade {
 };
 
 template <class DeviceType>
-class Piece {
+class Split {
  public:
   using Device = DeviceType;
   using Real = typename Device::Real;
   using Value = typename Device::Value;
 
-  HIPDNN_INLINE Piece(const Args& args, Device& device, i64 tile, i64 split)
-      : args(args), device(device), grouping_(args.grouping), split_(split) {
+  HIPDNN_INLINE Split(const Args& args, Device& device, i64 tile, i64 split_index)
+      : args(args), device(device), grouping_(args.grouping), split_index_(split_index) {
     const Axis& inner = args.axes[grouping_.reduced_axes];
     const bool has_lines = grouping_.axes > grouping_.reduced_axes + 1;
     const i64 line = has_lines ? quotient(tile, grouping_.line_tiles) : 0;
@@ -73,25 +73,24 @@ class Piece {
     advance(origin_, line, grouping_.reduced_axes + 1, grouping_.axes);
     group_ = line * inner.size + position;
     groups_ = across() ? int(lesser<i64>(Device::kWidth, inner.size - position)) : 1;
-    begin_ = split * grouping_.split_steps;
+    begin_ = split_index * grouping_.split_steps;
     end_ = lesser(begin_ + grouping_.split_steps, grouping_.steps);
   }
 
   static HIPDNN_INLINE Value broadcast(Real value) { return Device::broadcast(value); }
 
-  // The part of the piece from which to estimate a mean.
-  HIPDNN_INLINE const Piece& sample() const { return *this; }
-  // The same piece, for the rare second attempt of rescale.h.
-  HIPDNN_INLINE const Piece& for_retry() const { return *this; }
+  // The steps from which to estimate a mean.
+  HIPDNN_INLINE const Split& sample() const { return *this; }
+  // The same split, for the rare second attempt of rescale.h.
+  HIPDNN_INLINE const Split& for_retry() const { return *this; }
 
   HIPDNN_INLINE i64 group_size() const { return grouping_.group_size; }
-  // The elements that the piece has of each group.
+  // The elements that the split has of each group.
   HIPDNN_INLINE i64 size() const { return index_of(end_) - index_of(begin_); }
 
-  // Combines, for each group, the pack of values that terms(place) gives. The whole team calls
-  // this.
+  // Reduces terms(place), a pack of several values, over each group. The whole team calls this.
   template <class Combine, class Terms>
-  HIPDNN_INLINE auto fold(Combine combine, Real identity, Terms terms) const {
+  HIPDNN_INLINE auto reduce_elements(Combine combine, Real identity, Terms terms) const {
     const Value neutral = Device::broadcast(identity);
     Cascade<decltype(terms(Place{})), Combine, Device::kLevels> cascade(neutral);
     for_each([&](const Place& place) {
@@ -100,19 +99,20 @@ class Piece {
                        terms(place)));
     });
     const auto within_pack = [&](const Value& total) {
-      return across() ? total : Device::fold_lanes(combine, total);
+      return across() ? total : Device::reduce_lanes(combine, total);
     };
-    return device.fold_team(combine, each(within_pack, cascade.totals()));
+    return device.reduce_team(combine, each(within_pack, cascade.totals()));
   }
 
-  // Likewise for terms(split), which reads the parts that the splits left.
+  // Likewise for terms(split_index), which reads that split's partial results.
   template <class Combine, class Terms>
-  HIPDNN_INLINE auto fold_splits(Combine combine, Real identity, Terms terms) const {
+  HIPDNN_INLINE auto reduce_partials(Combine combine, Real identity, Terms terms) const {
     Cascade<decltype(terms(0)), Combine, Device::kLevels> cascade(Device::broadcast(identity));
-    for (i64 split = device.member(); split < grouping_.splits; split += device.team()) {
-      cascade.add(terms(split));
+    for (i64 split_index = device.member(); split_index < grouping_.splits;
+         split_index += device.team()) {
+      cascade.add(terms(split_index));
     }
-    return device.fold_team(combine, cascade.totals());
+    return device.reduce_team(combine, cascade.totals());
   }
 
   // Tells the compiler that lanes of one group are equal, so that they share a register.
@@ -146,15 +146,15 @@ class Piece {
 
   HIPDNN_INLINE Value total(Total which) const { return read_plane(which); }
   HIPDNN_INLINE void set_total(Total which, const Value& value) const { write_plane(which, value); }
-  HIPDNN_INLINE Value part(int which, i64 split) const {
-    return read_plane(part_plane(which, split));
+  HIPDNN_INLINE Value partial(int which, i64 split_index) const {
+    return read_plane(partial_plane(which, split_index));
   }
-  HIPDNN_INLINE void set_part(int which, const Value& value) const {
-    write_plane(part_plane(which, split_), value);
+  HIPDNN_INLINE void set_partial(int which, const Value& value) const {
+    write_plane(partial_plane(which, split_index_), value);
   }
 
-  // Hands over result(place) for each pack. The columns of the main result are the axes of the kind
-  // that packs lie on.
+  // Hands result(place) to the epilogue, for each pack. The result's columns are the kept axes if
+  // packs lie across groups, and otherwise the reduced axes.
   template <class Result>
   HIPDNN_INLINE void emit(Result result) const {
     for_each([&](const Place& place) { emit_at(place.index, place.count, result(place)); });
@@ -183,7 +183,7 @@ class Piece {
 
   const Grouping& grouping_;
   Offsets origin_{};
-  i64 group_, split_, begin_, end_;
+  i64 group_, split_index_, begin_, end_;
   int groups_;
 
  private:
@@ -207,7 +207,7 @@ class Piece {
   HIPDNN_INLINE bool across() const { return device.is_across(); }
   HIPDNN_INLINE bool leads() const { return device.member() == 0; }
 
-  // To position `index` among the axes first..end - 1.
+  // Moves the offsets to position `index` among the axes first..end - 1.
   HIPDNN_INLINE void advance(Offsets& offsets, i64 index, int first, int end) const {
     HIPDNN_NO_UNROLL
     for (int axis = first; axis < end; ++axis) {
@@ -250,22 +250,22 @@ class Piece {
   }
 };
 
-// One over a count. A product with it is much quicker than a quotient in each lane.
-template <class Piece, class Count>
-HIPDNN_INLINE typename Piece::Value share_of(const Piece&, Count count) {
-  using Real = typename Piece::Real;
-  return Piece::broadcast(Real(1) / Real(count));
+// Multiplying by this is much quicker than dividing each lane by the count.
+template <class Split, class Count>
+HIPDNN_INLINE typename Split::Value reciprocal(const Split&, Count count) {
+  using Real = typename Split::Real;
+  return Split::broadcast(Real(1) / Real(count));
 }
 
 // These spare the routines the keyword `template`.
-template <Role kRole, class Piece, class... Where>
-HIPDNN_INLINE typename Piece::Value load(const Piece& piece, const Where&... place) {
-  return piece.template load<kRole>(place...);
+template <Role kRole, class Split, class... Where>
+HIPDNN_INLINE typename Split::Value load(const Split& split, const Where&... place) {
+  return split.template load<kRole>(place...);
 }
 
-template <Role kRole, class Piece>
-HIPDNN_INLINE void store(const Piece& piece, const typename Piece::Value& value) {
-  piece.template store<kRole>(value);
+template <Role kRole, class Split>
+HIPDNN_INLINE void store(const Split& split, const typename Split::Value& value) {
+  split.template store<kRole>(value);
 }
 
-}  // namespace hipdnn::sweep
+}  // namespace hipdnn::reduce

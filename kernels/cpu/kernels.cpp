@@ -1,0 +1,20 @@
+// Compiled once for each instruction set.
+#include "cpu/kernels.h"
+
+#include "cpu/epilogue.h"
+
+namespace hipdnn::cpu::HIPDNN_CPU_ISA {
+
+extern const TypedKernels kFloatAttention, kDoubleAttention;
+extern const ProductKernels kProductKernels;
+extern const ReduceKernels kReduceKernels;
+
+constinit const Kernels kKernels = {
+    .in_float = kFloatAttention,
+    .in_double = kDoubleAttention,
+    .pointwise = run_pointwise,
+    .products = &kProductKernels,
+    .reduce = &kReduceKernels,
+};
+
+}  // namespace hipdnn::cpu::HIPDNN_CPU_ISA

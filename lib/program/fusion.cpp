@@ -1,3 +1,8 @@
+// Builds the program of an epilogue or a prologue. The CPU interprets it, and for a GPU it is
+// written out as a functor in front of the kernel. Both use the formulas of common/formulas.h.
+//
+// Every intermediate is rounded to its tensor's type, so results are bit-identical, fused or not.
+// An intermediate is stored only if it is an output, or if another step reads it.
 #include "program/fusion.hpp"
 
 #include <algorithm>

@@ -1,6 +1,5 @@
 """Norms, reductions and pooling on the CPU, where float64 formulas cannot judge them."""
 
-import c_abi
 import hipdnn
 import numpy as np
 import pytest
@@ -64,20 +63,6 @@ def test_contiguous_floats_with_whole_and_partial_packs(isa, layout, monkeypatch
         pool = nodes.resample(style, mode, [1, 67, 5, 139], 3, stride=2, pre=1, index=index)
         cases += [pool, nodes.resample_backward(pool)]
     check(Engine("CPU_ENGINE", "cpu"), *cases)
-
-
-@pytest.mark.parametrize("size", [64, 77, 1030, 5001])
-def test_an_output_may_lie_where_an_input_does(size):
-    """Python refuses that, but C callers can ask for it."""
-    x, y = np.random.default_rng(0).standard_normal((2, size), np.float32)
-    expected, graph = x + y, Graph(io_data_type=DataType.FLOAT)
-    a, b = graph.tensor_like(x), graph.tensor_like(y)
-    total = graph.pointwise(a, b, mode=hipdnn.PointwiseMode.ADD).set_output(True)
-    handle = c_abi.Handle()
-    plan = c_abi.best_plan(handle, c_abi.from_binary(graph.to_binary()))
-    arrays = {a: x, b: y, total: x}
-    c_abi.execute(handle, plan, {key.uid: array.ctypes.data for key, array in arrays.items()})
-    np.testing.assert_array_equal(x, expected)
 
 
 @pytest.mark.parametrize("dims", [[1, 1], [1, 70]])

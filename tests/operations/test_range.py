@@ -127,6 +127,12 @@ def test_the_gradients_of_norms(engine, drawn):
         assert_close(results["dscale"], (dy * xhat).sum(summed), magnitude, style)
 
 
+@on_devices("name", ["layernorm"], gpu=1, simulated=0, full=1)
+def test_two_values_whose_squares_overflow(engine, name):
+    case = norm_case(name, FLOAT, np.array([[2e19, -2e19]]), scale=1, bias=0)
+    np.testing.assert_allclose(results_of(engine, case)["y"], [[1, -1]], rtol=1e-6)
+
+
 @on_devices("name", ["layernorm", "batchnorm"], gpu=2, simulated=1)
 def test_equal_values_whose_sum_overflows_have_no_variance(engine, name):
     x = np.full((4, 64) if name == "layernorm" else (4, 3, 16), 2.0**127)

@@ -89,7 +89,7 @@ def test_six_spatial_axes(engine, mode):
     check(engine, *both_ways(HALF, mode, [1, 2, 3, 2, 3, 2, 3, 4], 2, stride=2, pre=1))
 
 
-# On a GPU a thread loads these in words of several elements, and finds a patch of results.
+# On a GPU a thread loads these in words of several elements, and computes a tile of results.
 SMALL_WINDOWS = {
     "max": (HALF, MODES[0], [2, 3, 9, 32], 3, {"stride": 2, "pre": 1}),
     "max-last": (LAST, MODES[0], [2, 16, 7, 6], 3, {"stride": 2, "pre": 1, "zero_pad": True}),

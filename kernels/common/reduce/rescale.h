@@ -42,7 +42,7 @@ HIPDNN_INLINE Value inverse_of(const Value& scale) {
 }
 
 // Returns compute(scope, 1), if choose_scale(that result) is 1 in every lane. Otherwise it computes
-// again with those scales. Lanes whose scale is 1 get the same bits either way.
+// again with those scales. Lanes whose scale is 1 repeat their sums in the same order.
 template <class Device, class Scope, class Compute, class ChooseScale>
 HIPDNN_INLINE auto in_range(const Scope& scope, Compute compute, ChooseScale choose_scale) {
   const auto one = Device::broadcast(1);

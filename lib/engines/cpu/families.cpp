@@ -1,5 +1,6 @@
 // The operations that the CPU has kernels for.
 #include "engines/cpu/attention/step.hpp"
+#include "engines/cpu/convolution/step.hpp"
 #include "engines/cpu/gemm/steps.hpp"
 #include "engines/cpu/pointwise.hpp"
 #include "engines/cpu/reduce/step.hpp"

@@ -1,6 +1,7 @@
 // The operations that have portable GPU kernels.
 #include "engines/every_family.hpp"
 #include "engines/gpu/attention/attention.hpp"
+#include "engines/gpu/convolution/convolution.hpp"
 #include "engines/gpu/gemm/step.hpp"
 #include "engines/gpu/pointwise.hpp"
 #include "engines/gpu/reduce/step.hpp"

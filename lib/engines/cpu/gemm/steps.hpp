@@ -4,7 +4,6 @@
 #include <algorithm>
 
 #include "cpu/gemm/kernels.h"
-#include "engines/cpu/convolution/step.hpp"
 #include "engines/family.hpp"
 
 namespace hipdnn::cpu {

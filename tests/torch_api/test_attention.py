@@ -271,12 +271,12 @@ def test_matrices_need_no_batch_or_heads():
 )
 def test_nothing_to_compute(device, dtype, heads, qk_features, v_features, dropout_p):
     def formula(query, key, value, dropout_p):
-        return plain_attention(query, key, value, scale=1)[0] * (1 - dropout_p)
+        return (query @ key.mT).softmax(-1) @ value * (1 - dropout_p)
 
     tensors = {"query": leaf(2, heads, 3, qk_features), "key": leaf(2, heads, 5, qk_features)}
     tensors["value"] = leaf(2, heads, 5, v_features)
     sdpa = call("scaled_dot_product_attention", **tensors, dropout_p=dropout_p)
-    check(sdpa, device, dtype, formula if heads else F.scaled_dot_product_attention)
+    check(sdpa, device, dtype, formula)
 
 
 def test_lazily_negated_views():

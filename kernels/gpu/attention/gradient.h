@@ -187,7 +187,9 @@ struct Meeting {
     });
     if (!all_visible()) hide(p);
     p.for_each([&](int r, int c) {
-      p.at[r][c] = exp2(p.at[r][c] * Real(kLog2E) - own_terms[column_step(c)].rest_log2);
+      // Loaded early with the other terms, this would spill.
+      const volatile Real& rest_log2 = own_terms[column_step(c)].rest_log2;
+      p.at[r][c] = exp2(p.at[r][c] * Real(kLog2E) - rest_log2);
       ds.at[r][c] *= p.at[r][c];
       p.at[r][c] *= extras.keep(r, c);
     });

@@ -63,7 +63,7 @@ def main() -> None:
     error = np.max([error_of_one_head(*(x[i, i] for x in (*inputs, o))) for i in (0, -1)])
 
     batch, heads, length, head_dim = o.shape
-    flops = 2 * batch * heads * length**2 * head_dim  # Two products, each half masked.
+    flops = 2 * batch * heads * length**2 * head_dim  # Two GEMMs, each half masked.
     print(f"causal attention, {o.dtype}, B={batch} H={heads} S={length} D={head_dim}")
     print(f"engine: {plan.engine} on {plan.device}")
     print(f"time:   {seconds * 1e3:.3f} ms ({flops / seconds / 1e9:,.0f} GFLOP/s)")

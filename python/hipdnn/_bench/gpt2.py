@@ -6,6 +6,7 @@ The model is GPT-2 small in float32, with random weights. Only its attention dif
 from __future__ import annotations
 
 import functools
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -58,6 +59,7 @@ def training(model: Any, tokens: torch.Tensor) -> Call:
 def _contests(name: str, work: Callable[..., Call], length: int) -> Iterator[Contest]:
     hipdnn.torch.register_transformers()
     transformers.logging.set_verbosity_error()
+    warnings.simplefilter("ignore", FutureWarning)
     config = transformers.GPT2Config(n_positions=POSITIONS, eos_token_id=None, pad_token_id=0)
     model = transformers.GPT2LMHeadModel(config).eval()
     tokens = torch.randint(config.vocab_size, (1, length))

@@ -146,12 +146,12 @@ def _contests(case: Case, options: Options, with_pytorch: bool) -> Iterator[Cont
             if handle.device != "cpu":  # Events on PyTorch's stream time them, peer or no peer.
                 arrays = _pytorch.as_tensors(arrays)
             tensors = _pytorch.as_tensors({x: arrays[x] for x in memory.inputs})
-            peers["PyTorch"] = _pytorch.translate(graph, tensors, handle.device)
+            peer = _pytorch.translate(graph, tensors, handle.device)
+            expected = _pytorch.as_numpy(peer(first=True))
         except UnsupportedGraphError as error:
             report(f"there is no peer: {error}", case.name)
         else:
-            arrays = tensors  # Both sides then allocate their results.
-            expected = _pytorch.as_numpy(peers["PyTorch"]())
+            arrays, peers = tensors, {"PyTorch": peer}  # Both sides allocate their results.
             for plan in plans:
                 found, limits = memory.run(plan, inputs), tolerances(graph, plan.engine, True)
                 for x, array in expected.items():

@@ -25,7 +25,7 @@ from ._memory import Arrays
 
 # From a node's inputs, by port, to its outputs.
 Step = Callable[..., dict[str, torch.Tensor]]
-Call = Callable[[], dict[Tensor, torch.Tensor]]
+Call = Callable[..., dict[Tensor, torch.Tensor]]
 
 _FLOATS = ("FLOAT", "HALF", "BFLOAT16", "DOUBLE")
 _SAME_NAME = "abs neg ceil floor erf exp log sin tan sqrt rsqrt reciprocal add sub mul div"
@@ -70,7 +70,7 @@ def as_tensors(arrays: Mapping[Tensor, Any]) -> dict[Tensor, Any]:
 def in_float64(graph: Graph, inputs: Arrays) -> Arrays:
     """Each node computes in float64 on the CPU, and its results are rounded to their types."""
     wide = {x: torch.from_numpy(array.astype(np.float64)) for x, array in inputs.items()}
-    return as_numpy(translate(graph, wide, "cpu", torch.float64)())
+    return as_numpy(translate(graph, wide, "cpu", torch.float64)(first=True))
 
 
 def as_numpy(tensors: Mapping[Tensor, torch.Tensor]) -> Arrays:
@@ -82,7 +82,8 @@ def translate(
 ) -> Call:
     """A call that returns the outputs, apart from statistics that PyTorch keeps to itself.
 
-    It runs once here, to find what PyTorch cannot do. `held_in` is the type of every operand.
+    With `first`, it raises UnsupportedGraphError if PyTorch refuses a node. If `held_in` is given,
+    every operand has that type.
     """
     known, place = dict(inputs), "cpu" if device == "cpu" else "cuda"
     for tensor in tensors_of(graph.nodes):
@@ -102,10 +103,10 @@ def translate(
             _require("INT" not in node.compute_data_type.name)
             program.append((node, _BUILDERS[node.schema.call](node), reads, writes))
 
-    def call(guard: Callable[[Any], Any] = contextlib.nullcontext) -> dict[Tensor, torch.Tensor]:
+    def call(first: bool = False) -> dict[Tensor, torch.Tensor]:
         values, outputs = dict(known), {}
         for node, step, reads, writes in program:
-            with guard(node):
+            with _supported(node) if first else contextlib.nullcontext():
                 results = step(**{name: values[tensor] for name, tensor in reads.items()})
                 for name in filter(results.__contains__, writes):
                     tensor, dtype = writes[name]
@@ -114,7 +115,6 @@ def translate(
                         outputs[tensor] = values[tensor].reshape(tensor.dim)
         return outputs
 
-    call(_supported)
     return call
 
 

@@ -49,6 +49,7 @@ def test_the_cache_is_measured_and_cleared(tmp_path, monkeypatch):
     kernels = len(list(folder.glob("*/binary")))
     assert kernels
     (folder / "notes.txt").write_text("mine")
+    (next(folder.glob("*/binary")).parent / "stray").touch()
     assert f"{kernels} kernel" in output_of("cache")
     assert f"Removed {kernels} kernel" in output_of("cache", "--clear")
     assert [path.name for path in folder.iterdir()] == ["notes.txt"]

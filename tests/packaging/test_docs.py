@@ -8,7 +8,6 @@ import sys
 import pytest
 from pages import PAGES, ROOT, script_of
 
-
 OPTIONAL_PACKAGES = ("cupy", "jax", "torch", "transformers")
 
 

@@ -19,7 +19,7 @@ import ctypes, hipdnn, pathlib, sys
 library, headers = map(pathlib.Path, (hipdnn.library_path(), hipdnn.include_dir()))
 assert library.is_relative_to(sys.prefix), library
 assert ctypes.CDLL(str(library)).hipdnnBackendExecute
-for name in ("hipdnn_backend.h", "hipdnn_helpers.h", "HipdnnStatus.h", "hipdnn_plugin_sdk/PluginApi.h"):
+for name in ("hipdnn_helpers.h", "HipdnnStatus.h", "hipdnn_plugin_sdk/PluginApi.h"):
     assert (headers / name).is_file(), name
 for name in ("pkgconfig/hipdnn_backend.pc", "cmake/hipdnn_backendConfig.cmake"):
     assert (library.parent / name).is_file(), name

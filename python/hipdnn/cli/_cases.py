@@ -66,6 +66,7 @@ def find_cases(path: Path, case_id: str | None = None) -> list[Case]:
 
 def files_at(path: Path) -> Iterator[Path]:
     """Every file that the graphs at a path are made of, whichever case is chosen."""
+    yield from path.rglob("*.json")  # Those of a folder that are left out, too.
     for case in _in_folder(path, report=lambda _: None) if path.is_dir() else _in_file(path):
         yield from case.files
         if case.data is not None:

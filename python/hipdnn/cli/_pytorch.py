@@ -262,16 +262,15 @@ def _rmsnorm(node: Any) -> Step:
     }
 
 
-def _batchnorm(node: Any) -> Step:
-    def step(x: Any, scale: Any, bias: Any, epsilon: Any, **running: Any) -> dict[str, Any]:
-        momentum = float(running.pop("momentum", 0))
-        statistics = [each.flatten().clone() for each in running.values()] or [None, None]
-        parameters = scale.flatten(), bias.flatten(), *statistics, True, momentum, float(epsilon)
-        y, *rest = *torch.native_batch_norm(x, *parameters), *statistics[: len(running)]
-        names = "mean", "inv_variance", "next_running_mean", "next_running_variance"
-        return {"y": y, **{name: x.view_as(scale) for name, x in zip(names, rest, strict=False)}}
-
-    return step
+def _batchnorm(x: Any, scale: Any, bias: Any, epsilon: Any, **running: Any) -> dict[str, Any]:
+    momentum = float(running.pop("momentum", 0))
+    updated = {name.replace("prev", "next"): old.clone() for name, old in running.items()}
+    statistics = [each.view(-1) for each in updated.values()] or [None, None]
+    y, mean, inv_variance = torch.native_batch_norm(
+        x, scale.flatten(), bias.flatten(), *statistics, True, momentum, float(epsilon)
+    )
+    saved = {"mean": mean.view_as(scale), "inv_variance": inv_variance.view_as(scale)}
+    return {"y": y, **saved, **updated}
 
 
 def _batchnorm_inference(x: Any, mean: Any, scale: Any, bias: Any, **rest: Any) -> dict[str, Any]:
@@ -302,7 +301,7 @@ _BUILDERS: dict[str, Callable[[Any], Step]] = {
     "sdpa_backward": _attention_backward,
     "layernorm": _layernorm,
     "rmsnorm": _rmsnorm,
-    "batchnorm": _batchnorm,
+    "batchnorm": lambda node: _batchnorm,
     "batchnorm_inference": lambda node: _batchnorm_inference,
     "batchnorm_inference_variance_ext": lambda node: _batchnorm_inference,
     "resample_fwd": _pooling,

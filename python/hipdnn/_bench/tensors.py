@@ -1,10 +1,11 @@
-"""What the suites do with PyTorch's tensors: check an answer, and run a graph on them."""
+"""PyTorch's tensors in a benchmark: checking an answer, sharing arrays, and running a graph."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 
 import hipdnn
@@ -25,6 +26,28 @@ def require_close(name: str, ours: Any, expected: Any, tolerance: float | None =
 
 def usual_dtype(device: str) -> torch.dtype:
     return torch.float32 if device == "cpu" else torch.bfloat16
+
+
+def as_tensors(arrays: Mapping[hipdnn.Tensor, Any]) -> dict[hipdnn.Tensor, Any]:
+    """The arrays with their strides, on their device. Run-time scalars become numbers."""
+    tensors = {}
+    for tensor, array in arrays.items():
+        if isinstance(array, torch.Tensor | int | float):
+            tensors[tensor] = array
+        elif tensor.is_runtime_parameter:
+            tensors[tensor] = array.item()
+        elif min(array.strides) < 0:
+            raise hipdnn.UnsupportedGraphError(
+                f"PyTorch has no negative strides, as {tensor.label} has"
+            )
+        else:
+            shared = (
+                hipdnn.DeviceArray.from_numpy(array, "cpu")
+                if isinstance(array, np.ndarray)
+                else array
+            )
+            tensors[tensor] = torch.from_dlpack(shared)
+    return tensors
 
 
 def handle_for(tensor: torch.Tensor) -> hipdnn.Handle:

@@ -140,12 +140,13 @@ def _contests(case: Case, options: Options, with_pytorch: bool) -> Iterator[Cont
     arrays = on_device(inputs | {x: memory.zeros(x) for x in memory.outputs}, handle.device)
     peers: dict[str, Call] = {}
     if with_pytorch:
+        from .._bench.tensors import as_tensors
         from . import _pytorch
 
         try:
             if handle.device != "cpu":  # Events on PyTorch's stream time them, peer or no peer.
-                arrays = _pytorch.as_tensors(arrays)
-            tensors = _pytorch.as_tensors({x: arrays[x] for x in memory.inputs})
+                arrays = as_tensors(arrays)
+            tensors = as_tensors({x: arrays[x] for x in memory.inputs})
             peer = _pytorch.translate(graph, tensors, handle.device)
             expected = _pytorch.as_numpy(peer(first=True))
         except UnsupportedGraphError as error:

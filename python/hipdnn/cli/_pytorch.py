@@ -12,7 +12,6 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from .._arrays.device_array import DeviceArray
 from .._errors import UnsupportedGraphError
 from .._graph.graph import Graph
 from .._graph.wording import settings_of
@@ -47,24 +46,6 @@ _REDUCTIONS: dict[str, Callable[..., torch.Tensor]] = {
     "MAX": torch.amax,
     "MIN": torch.amin,
 }
-
-
-def as_tensors(arrays: Mapping[Tensor, Any]) -> dict[Tensor, Any]:
-    """The arrays with their strides, on their device. Run-time scalars become numbers."""
-    tensors = {}
-    for tensor, array in arrays.items():
-        if isinstance(array, torch.Tensor | int | float):
-            tensors[tensor] = array
-        elif tensor.is_runtime_parameter:
-            tensors[tensor] = array.item()
-        elif min(array.strides) < 0:
-            raise UnsupportedGraphError(f"PyTorch has no negative strides, as {tensor.label} has")
-        else:
-            shared = (
-                DeviceArray.from_numpy(array, "cpu") if isinstance(array, np.ndarray) else array
-            )
-            tensors[tensor] = torch.from_dlpack(shared)
-    return tensors
 
 
 def in_float64(graph: Graph, inputs: Arrays) -> Arrays:

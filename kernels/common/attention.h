@@ -73,8 +73,7 @@ constexpr int kMaxSeqLen = 1 << 28;
 struct AttentionArgs {
   int batch, heads_q, heads_k, heads_v;
   int head_dim_qk, head_dim_v;
-  // The length that work is planned for. A packed sequence may be longer, since max_seqlen is only
-  // a hint: whoever takes one of its tiles then also takes those a planned length further on.
+  // The longest length. A packed sequence may exceed it, since max_seqlen is only a hint.
   int seq_len_q, seq_len_kv;
   int length_limit_q, length_limit_kv;  // lengths on the device are clamped to these
   int tokens_q, tokens_kv;  // the rows that packed sequences share; seq_len if they are not packed
@@ -141,6 +140,11 @@ HIPDNN_INLINE Rows find_rows(int b, int longest, int tokens, const TensorArg& da
     const i64 elements = i64(u64(data.ragged_offset(b + 1)) - u64(data.ragged_offset(b)));
     rows.length = int(clamped(elements / greater(data.stride[2], 1ll), 0ll, i64(longest)));
   }
+  if (kFeatures & kRagged && data.ragged()) {  // an entry that runs past the buffer ends there
+    const i64 room = data.ragged_limit - greater(data.ragged_offset(b), 0ll);
+    if (room < (rows.length - 1) * data.stride[2])
+      rows.length = room < 0 ? 0 : int(room / data.stride[2]) + 1;
+  }
   return rows;
 }
 
@@ -192,6 +196,27 @@ HIPDNN_INLINE int last_entry_at_or_before(int place, int batch, Start start) {
   }
   return b;
 }
+
+// Packed sequences, cut into tiles of `rows` rows, take packed_tiles() numbers in all. Sequence b
+// has those from start / rows + b on, and may leave the last without a row.
+HIPDNN_INLINE constexpr i64 packed_tiles(i64 tokens, int batch, int rows) {
+  return tokens / rows + batch;
+}
+
+struct TilePlace {
+  int batch;
+  int row;  // the first; at least the sequence's length if the tile is empty
+
+  // Each token has `token_rows` rows.
+  static HIPDNN_INLINE TilePlace of_packed(const TensorArg& starts, int tokens, int batch, int tile,
+                                           int rows, int token_rows = 1) {
+    const auto first_tile = [&](int b) {
+      return clamped(starts.index_at(b), 0, tokens) * token_rows / rows + b;
+    };
+    const int b = last_entry_at_or_before(tile, batch, first_tile);
+    return {b, tile < first_tile(b) ? tokens * token_rows : (tile - first_tile(b)) * rows};
+  }
+};
 
 // A row of Q as it is stored, as a query of its sequence.
 struct StoredQuery {

@@ -5,7 +5,7 @@
 //   words  = Philox(j / 16 * 4 + j % 8 / 2, i / 16 * 8 + i % 8, stream[0], stream[1])
 //   draw   = 16-bit half j % 2 of words[i / 8 % 2 + j / 8 % 2 * 2]
 // Score (i, j) is kept when draw >= round(p * 65536). One call thus serves rows {i, i + 8} and
-// columns {j, j + 1, j + 8, j + 9}: what one lane holds of a 16 x 16 tile on NVIDIA's matrix units.
+// columns {j, j + 1, j + 8, j + 9}: what one lane holds of a 16 x 16 tile on NVIDIA's tensor cores.
 #pragma once
 
 #include "common/attention.h"

@@ -221,12 +221,12 @@ struct Elementary {
     const V y = x * inverse, square = y * y;
 #if defined(__CUDACC__)
     if constexpr (kFloat) {  // The hardware's tanh.approx is a thousand times less accurate.
-      float power = y * 2.88539008f;
+      float power = abs(y) * 2.88539008f;
       asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(power));
       // Near 0 the difference below cancels, and a minimax polynomial takes over.
-      const float series = ((0.017256988f * square - 0.05305295f) * square + 0.13325988f) * square;
-      return square < 0.25f ? x * ((series - 0.3333315f) * square + 1)
-                            : limit * (1 - quotient(2, power + 1));
+      const float series = ((0.016437411f * square - 0.052671727f) * square + 0.13320723f) * square;
+      return square < 0.3025f ? x * ((series - 0.33332947f) * square + 1)
+                              : ::copysignf(limit * (1 - quotient(2, power + 1)), x);
     }
 #endif
     const V less_one = expm1(-2 * abs(y));

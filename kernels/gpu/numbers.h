@@ -154,6 +154,15 @@ HIPDNN_INLINE T shuffle_xor(T value, int mask) {
   return move_words(value, [=](u32 word) { return shuffle_word_xor(word, mask); });
 }
 
+// For a value that all lanes share. NVIDIA's compiler then keeps it, and all that follows from it,
+// in uniform registers.
+HIPDNN_INLINE int uniform(int value) {
+#if defined(__CUDACC__)
+  value = __reduce_max_sync(0xffffffff, value);
+#endif
+  return value;
+}
+
 // Reductions over teams of `lanes` lanes that lie `stride` apart, both powers of two. The whole
 // warp calls them, and every lane gets its team's result.
 template <class T>

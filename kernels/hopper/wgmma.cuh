@@ -113,10 +113,10 @@ struct Fragments {
   }
 };
 
-// Starts d (+)= a b as one group. Until wait_products has covered that group, `d`, `a` and the
+// Starts d (+)= a b as one group. Until wait_gemms has covered that group, `d`, `a` and the
 // shared memory behind `a` and `b` must be left alone.
 template <DataType kType, int kSteps, int kN, class A, class B>
-HIPDNN_INLINE void start_product(Accumulator<kN>& d, const A& a, const B& b, bool accumulate) {
+HIPDNN_INLINE void start_gemm(Accumulator<kN>& d, const A& a, const B& b, bool accumulate) {
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
   HIPDNN_UNROLL
   for (int step = 0; step < kSteps; ++step) {
@@ -129,7 +129,7 @@ HIPDNN_INLINE void start_product(Accumulator<kN>& d, const A& a, const B& b, boo
 // Waits until at most the latest kPending GEMMs are running. `finished` are their predecessors'
 // registers.
 template <int kPending, class... Registers>
-HIPDNN_INLINE void wait_products(Registers&... finished) {
+HIPDNN_INLINE void wait_gemms(Registers&... finished) {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
   (finished.pin(), ...);
 }

@@ -162,7 +162,7 @@ def draw_problem(case):
         p.block_mask = rng.integers(0, 256, shape, np.uint8)
     _draw_dropout(case, p, rng)
     if case.backward:
-        # Whatever its type, a matrix unit takes dO in the inputs' precision.
+        # Whatever its type, a tensor core takes dO in the inputs' precision.
         p.do = normal("q", case.shape_of("do")).astype(case.type_of("do"))
         if "dstats" in case.extras:
             p.dstats = normal("dstats", case.score_shape("bhq1"))

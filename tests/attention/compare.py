@@ -24,7 +24,7 @@ def epsilon(dtype):
 def sum_epsilon(dtype):
     """What sums in a different order may lose, as a share of their terms' size."""
     if np.dtype(dtype).itemsize == 1:
-        return 2.0**-11  # FP8 matrix units keep about 13 bits of a sum
+        return 2.0**-11  # FP8 tensor cores keep about 13 bits of a sum
     return 4 * min(epsilon(dtype), epsilon(np.float32))
 
 

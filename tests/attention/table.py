@@ -116,7 +116,9 @@ FORWARD = [
     row("d96-causal", both_alignments(tile_edges(CAUSAL.but(dtype="BFLOAT16", dim=(96, 96))))),
     row("d96", tile_edges(Case("HALF", dim=(96, 96))), MORE),
     row("d128", tile_edges(Case(dim=(128, 128), scale=0.05))),
-    row("d128-causal", [*both_alignments(tile_edges(CAUSAL)), many_tiles(CAUSAL)], SMOKE, SIMULATED),
+    row("d128-causal", [
+        *both_alignments(tile_edges(CAUSAL)), many_tiles(CAUSAL),
+    ], SMOKE, SIMULATED),
     row("d192-128-causal", both_alignments(tile_edges(PLAIN.but(dim=(192, 128), causal=True)))),
     row("d192-128", at_shapes(Case("HALF", dim=(192, 128))), MORE),
     row("d256", tile_edges(PLAIN.but(dim=(256, 256)))),

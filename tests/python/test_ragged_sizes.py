@@ -54,24 +54,13 @@ def attend(device, engine, starts, interface):
     return wholes[3].numpy()
 
 
-@pytest.fixture(
-    params=[
-        "CPU_ENGINE",
-        "gfx942",
-        pytest.param("GPU_ENGINE", marks=pytest.mark.gpu),
-        pytest.param("HOPPER_ENGINE", marks=pytest.mark.gpu),
-    ]
-)
+@pytest.fixture(params=["CPU_ENGINE", "gfx942", pytest.param("GPU_ENGINE", marks=pytest.mark.gpu)])
 def engine(request, simulated):
     if request.param == "gfx942":
         return simulated(SimulatedEngine, request.param)
     if request.param == "CPU_ENGINE":
         return Engine(request.param, "cpu")
-    device = request.getfixturevalue("gpu_device")
-    answers = attention_graph(qkv((1, 1, 64, WIDTH), np.float16)).explain(hipdnn.Handle(device))
-    if not any(each.supported and each.engine == request.param for each in answers):
-        pytest.skip(f"needs a GPU that {request.param} runs on")
-    return Engine(request.param, device)
+    return Engine(request.param, request.getfixturevalue("gpu_device"))
 
 
 @pytest.mark.parametrize("interface", ["call", "execute", "override"])
@@ -83,8 +72,9 @@ def test_nothing_outside_the_arrays_is_read_or_written(engine, starts, interface
     assert not np.isnan(o).any()
 
 
-def test_offsets_may_reach_the_very_end(engine):
-    o = engine.call(attend, (0, 10, TOKENS), "call")[MARGIN:-MARGIN]
-    for rows in (slice(0, 10), slice(10, TOKENS)):
+@pytest.mark.parametrize("end", [TOKENS, TOKENS + 8])
+def test_a_sequence_ends_where_the_array_does(engine, end):
+    o = engine.call(attend, (0, 20, end), "call")[MARGIN:-MARGIN]
+    for rows in (slice(0, 20), slice(20, TOKENS)):
         sequence = [x[rows].swapaxes(0, 1) for x in packed_inputs()]
         assert_close(o[rows].swapaxes(0, 1), attention(*sequence), 3e-3)

@@ -12,21 +12,21 @@ extern "C" HIPDNN_KERNEL(kThreads, 1) void attention_backward_finish(
   const AttentionArgs& args = launch.args;
   const auto place = launch.order.place(block_index());
   const int column = place.slice * kWidthQk;
-  const Sequence sequence = Sequence::of<kFeatures>(args, place.batch);
+  const auto [sequence, row, is_empty] =
+      OwnTile::of(args, launch.of_keys, place.batch, place.tile, kBlockM);
+  if (is_empty) return;
   const Rows rows = launch.of_keys ? Rows(sequence.kv) : Rows(sequence.q);
 
-  for_own_tiles<kBlockM>(place.tile, launch.order.tiles, rows.length, [&](int row) {
-    Tile<float, kWarpRows, kWidthQk> sum;
-    for (int split = 0; split < launch.sums.splits; ++split) {
-      sums_at(launch.sums, rows, place.head, split, row + warp_index() * kWarpRows, column)
-          .add_to(sum);
-    }
-    sum.scale(launch.scale.as<float>());
-    const int longest = launch.of_keys ? args.seq_len_kv : args.seq_len_q;
-    write_rows(output_matrix<Config::dq_type>(launch.gradient, args.starts_q, rows, longest,
-                                              place.head, launch.head_dim),
-               row, column, sum);
-  });
+  Tile<float, kWarpRows, kWidthQk> sum;
+  for (int split = 0; split < launch.sums.splits; ++split) {
+    sums_at(launch.sums, rows, place.head, split, row + warp_index() * kWarpRows, column)
+        .add_to(sum);
+  }
+  sum.scale(launch.scale.as<float>());
+  const int longest = launch.of_keys ? args.seq_len_kv : args.seq_len_q;
+  write_rows(output_matrix<Config::dq_type>(launch.gradient, args.starts_q, rows, longest,
+                                            place.head, launch.head_dim),
+             row, column, sum);
 }
 
 }  // namespace hipdnn::gpu

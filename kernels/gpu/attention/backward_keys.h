@@ -30,14 +30,18 @@ HIPDNN_INLINE void add_dq(const Meeting& at) {
   sums_at(at.launch.dq_sums, at.sequence.q, at.head, 0, query, column).add_atomically(dq.sum);
 }
 
-HIPDNN_INLINE void differentiate_keys(const BackwardLaunch& launch, BlockOrder::Place place,
-                                      const Sequence& sequence, int key) {
+extern "C" HIPDNN_KERNEL(kThreads, 1) void attention_backward_keys(
+    const HIPDNN_GRID_CONSTANT BackwardLaunch launch) {
   const AttentionArgs& args = launch.args;
+  const auto place = launch.order.place(block_index());
+  const OwnTile own = OwnTile::of(args, true, place.batch, place.tile, kBlockN);
+  if (own.is_empty) return;
+  const Sequence& sequence = own.sequence;
   const int group = Config::with_dk ? launch.key_group.value : launch.value_group.value;
   const int splits = Config::with_dk ? launch.dk_sums.splits : launch.dv_sums.splits;
   const int slice = Config::streams ? place.slice / splits : 0,
             split = place.slice - slice * splits;
-  const int first_head = place.head * group + split * launch.block_heads;
+  const int first_head = place.head * group + split * launch.block_heads, key = own.row;
 
   const int last_key = lesser(key + kBlockN, sequence.kv.length) - 1;
   const Range queries = sequence.queries_seeing<kFeatures>(key, last_key);
@@ -105,14 +109,6 @@ HIPDNN_INLINE void differentiate_keys(const BackwardLaunch& launch, BlockOrder::
                                               place.head, args.head_dim_v),
                key, slice * kWidthV, dv);
   }
-}
-
-extern "C" HIPDNN_KERNEL(kThreads, 1) void attention_backward_keys(
-    const HIPDNN_GRID_CONSTANT BackwardLaunch launch) {
-  const auto place = launch.order.place(block_index());
-  const Sequence sequence = Sequence::of<kFeatures>(launch.args, place.batch);
-  for_own_tiles<kBlockN>(place.tile, launch.order.tiles, sequence.kv.length,
-                         [&](int key) { differentiate_keys(launch, place, sequence, key); });
 }
 
 }  // namespace hipdnn::gpu

@@ -27,7 +27,8 @@ extern "C" HIPDNN_KERNEL(kThreads, 1) void attention_backward_prepare(
   const AttentionArgs& args = launch.args;
   const auto place = launch.order.place(block_index());
   const int head = place.head, member = thread_index() % kRowLanes;
-  const Rows queries = Sequence::of<kFeatures>(args, place.batch).q;
+  const OwnTile own = OwnTile::of(args, false, place.batch, place.tile, kBlockM);
+  const Rows queries = own.sequence.q;
   const auto o = head_matrix<Config::o_type>(args.o, queries, head, args.head_dim_v);
   const auto d_o = head_matrix<Config::d_o_type>(args.d_o, queries, head, args.head_dim_v);
   // O carries the dropout scale, and the caller may take it out by something other than its
@@ -36,27 +37,25 @@ extern "C" HIPDNN_KERNEL(kThreads, 1) void attention_backward_prepare(
                          ? args.dropout_scale.as<Real>() * args.dropout_scale_inv.as<Real>()
                          : 1;
 
-  for_own_tiles<kBlockM>(place.tile, launch.order.tiles, queries.length, [&](int first) {
-    for (int row = thread_index() / kRowLanes; row < kBlockM; row += kThreads / kRowLanes) {
-      const int i = first + row;
-      Real dot = 0;
-      for (int column = member * kRun; column < args.head_dim_v; column += kRowLanes * kRun) {
-        const auto a = o.read<kRun>(i, column);
-        const auto b = d_o.read<kRun>(i, column);
-        repeat<kRun>([&](int c) {
-          dot += to_real<Real, Config::o_type>(a.at[c]) * to_real<Real, Config::d_o_type>(b.at[c]);
-        });
-      }
-      dot = team_sum(dot, kRowLanes);
-      if (launch.dq_sums.data && i < queries.length) {
-        auto* sums = reinterpret_cast<LaneOrderSums::Four*>(
-            sums_at(launch.dq_sums, queries, head, 0, i, 0).corner);
-        for (int run = member; run < launch.dq_sums.columns / 4; run += kRowLanes) sums[run] = {};
-      }
-      if (member != 0 || i >= queries.length) continue;
-      row_terms(launch, queries, head)[i] = find_terms(launch, queries, head, i, scale * dot);
+  for (int row = thread_index() / kRowLanes; row < kBlockM; row += kThreads / kRowLanes) {
+    const int i = own.row + row;
+    Real dot = 0;
+    for (int column = member * kRun; column < args.head_dim_v; column += kRowLanes * kRun) {
+      const auto a = o.read<kRun>(i, column);
+      const auto b = d_o.read<kRun>(i, column);
+      repeat<kRun>([&](int c) {
+        dot += to_real<Real, Config::o_type>(a.at[c]) * to_real<Real, Config::d_o_type>(b.at[c]);
+      });
     }
-  });
+    dot = team_sum(dot, kRowLanes);
+    if (launch.dq_sums.data && i < queries.length) {
+      auto* sums = reinterpret_cast<LaneOrderSums::Four*>(
+          sums_at(launch.dq_sums, queries, head, 0, i, 0).corner);
+      for (int run = member; run < launch.dq_sums.columns / 4; run += kRowLanes) sums[run] = {};
+    }
+    if (member != 0 || i >= queries.length) continue;
+    row_terms(launch, queries, head)[i] = find_terms(launch, queries, head, i, scale * dot);
+  }
 }
 
 }  // namespace hipdnn::gpu

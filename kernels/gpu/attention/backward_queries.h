@@ -6,10 +6,15 @@
 
 namespace hipdnn::gpu {
 
-HIPDNN_INLINE void differentiate_queries(const BackwardLaunch& launch, BlockOrder::Place place,
-                                         const Sequence& sequence, int query) {
+extern "C" HIPDNN_KERNEL(kThreads, 1) void attention_backward_queries(
+    const HIPDNN_GRID_CONSTANT BackwardLaunch launch) {
   const AttentionArgs& args = launch.args;
-  const int head = place.head, slice = Config::streams ? place.slice : 0;
+  const auto place = launch.order.place(block_index());
+  const int tile = launch.order.tiles - 1 - place.tile;  // later causal rows see more keys
+  const OwnTile own = OwnTile::of(args, false, place.batch, tile, kBlockM);
+  if (own.is_empty) return;
+  const Sequence& sequence = own.sequence;
+  const int head = place.head, query = own.row, slice = Config::streams ? place.slice : 0;
   const int last_query = lesser(query + kBlockM, sequence.q.length) - 1;
   Range keys = sequence.keys_seen_by<kFeatures>(query, last_query);
   if (last_query < query || keys.end <= keys.begin) keys = {0, 0};
@@ -38,16 +43,6 @@ HIPDNN_INLINE void differentiate_queries(const BackwardLaunch& launch, BlockOrde
       output_matrix<Config::dq_type>(args.dq, args.starts_q, sequence.q, args.seq_len_q, head,
                                      args.head_dim_qk),
       query, slice * kWidthQk, dq.sum, {dq.row(), dq.column(), dq.has_tile()});
-}
-
-extern "C" HIPDNN_KERNEL(kThreads, 1) void attention_backward_queries(
-    const HIPDNN_GRID_CONSTANT BackwardLaunch launch) {
-  const auto place = launch.order.place(block_index());
-  const Sequence sequence = Sequence::of<kFeatures>(launch.args, place.batch);
-  const int tiles = launch.order.tiles;
-  // Later causal rows see more keys, so they start first.
-  for_own_tiles<kBlockM>(tiles - 1 - place.tile, tiles, sequence.q.length,
-                         [&](int query) { differentiate_queries(launch, place, sequence, query); });
 }
 
 }  // namespace hipdnn::gpu

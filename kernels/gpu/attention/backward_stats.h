@@ -45,15 +45,14 @@ extern "C" HIPDNN_KERNEL(kThreads, 1) void attention_backward_stats(
   constexpr int kScannedRows = kScannedTiles * kBlockM;
   const AttentionArgs& args = launch.args;
   const auto place = launch.order.place(block_index());
-  const Sequence sequence = Sequence::of<kFeatures>(args, place.batch);
-  const int step = launch.order.tiles * kScannedRows;
-  for (int first = place.tile * kScannedRows; first < sequence.q.length; first += step) {
-    if (!any_coarse<kScannedRows>(args, sequence.q, place.head, first)) continue;
-    for (int row = first; row < lesser(first + kScannedRows, sequence.q.length); row += kBlockM) {
-      if (!any_coarse<kBlockM>(args, sequence.q, place.head, row)) continue;
-      refine_tile(launch, {launch, args, sequence, {place.head, 1}, row});
-      barrier();  // every warp is done with these queries
-    }
+  const auto [sequence, first, is_empty] =
+      OwnTile::of(args, false, place.batch, place.tile, kScannedRows);
+  const int end = lesser(first + kScannedRows, sequence.q.length);
+  if (first >= end || !any_coarse<kScannedRows>(args, sequence.q, place.head, first)) return;
+  for (int row = first; row < end; row += kBlockM) {
+    if (!any_coarse<kBlockM>(args, sequence.q, place.head, row)) continue;
+    refine_tile(launch, {launch, args, sequence, {place.head, 1}, row});
+    barrier();  // every warp is done with these queries
   }
 }
 

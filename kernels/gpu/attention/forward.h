@@ -47,28 +47,26 @@ HIPDNN_INLINE void write_partial(const ForwardBlock& block, const Softmax& softm
 
 extern "C" HIPDNN_KERNEL(kThreads, 1) void attention_forward(
     const HIPDNN_GRID_CONSTANT ForwardLaunch launch) {
-  const int pack = Config::splits_keys ? launch.split.pack : 1, tiles = launch.order.tiles;
+  const int pack = Config::splits_keys ? launch.split.pack : 1;
   const u32 splits = Config::splits_keys ? launch.split.splits : 1;
   const auto place = launch.order.place(block_index());
-  const Sequence sequence = Sequence::of<kFeatures>(launch.args, place.batch);
-  const int column = Config::sliced ? int(place.slice / splits) * kWidthV : 0;
-  // Later causal rows see more keys, so they start first.
-  for_own_tiles<kBlockM>(tiles - 1 - place.tile, tiles, sequence.q.length * pack, [&](int row) {
-    const ForwardBlock block{launch,
-                             launch.args,
-                             sequence,
-                             {place.head * pack, pack},
-                             row,
-                             column,
-                             int(place.slice % splits)};
-    Output o;
-    const Softmax softmax = block.attend(o);
-    if constexpr (Config::splits_keys) {
-      write_partial(block, softmax, o);
-    } else {
-      write_result(block, softmax, o);
-    }
-  });
+  const int tile = launch.order.tiles - 1 - place.tile;  // later causal rows see more keys
+  const OwnTile own = OwnTile::of(launch.args, false, place.batch, tile, kBlockM, pack);
+  if (own.is_empty) return;
+  const ForwardBlock block{launch,
+                           launch.args,
+                           own.sequence,
+                           {place.head * pack, pack},
+                           own.row,
+                           Config::sliced ? int(place.slice / splits) * kWidthV : 0,
+                           int(place.slice % splits)};
+  Output o;
+  const Softmax softmax = block.attend(o);
+  if constexpr (Config::splits_keys) {
+    write_partial(block, softmax, o);
+  } else {
+    write_result(block, softmax, o);
+  }
 }
 
 }  // namespace hipdnn::gpu

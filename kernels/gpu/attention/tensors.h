@@ -19,19 +19,27 @@ constexpr int kThreads = Config::warps * kLanes;
 constexpr int kBlockM = Config::block_m, kBlockN = Config::block_n;  // queries, keys
 constexpr int kWidthQk = Config::width_qk, kWidthV = Config::width_v;
 
-// Calls visit(row) with the first row of a block's tile. A packed sequence has no padding, and may
-// be longer than the grid's `tiles`.
-template <int kTileRows, class Visit>
-HIPDNN_INLINE void for_own_tiles(int tile, int tiles, int length, Visit visit) {
-  if constexpr (kHas<kPacked>) {
-    for (int row = tile * kTileRows; row < length; row += tiles * kTileRows) {
-      visit(row);
-      barrier();  // every warp is done with shared memory
+// A block's tile of queries or of keys. A packed batch has one line of tiles for each head.
+struct OwnTile {
+  Sequence sequence;
+  int row;
+  bool is_empty;  // past the end of a packed sequence there is not even padding to write
+
+  // Each token has `token_rows` rows.
+  static HIPDNN_INLINE OwnTile of(const AttentionArgs& args, bool of_keys, int batch, int tile,
+                                  int rows, int token_rows = 1) {
+    TilePlace place{batch, tile * rows};
+    if constexpr (kHas<kPacked>) {
+      place = TilePlace::of_packed(of_keys ? args.starts_kv : args.starts_q,
+                                   of_keys ? args.tokens_kv : args.tokens_q, args.batch, tile, rows,
+                                   token_rows);
+      place = {uniform(place.batch), uniform(place.row)};
     }
-  } else {
-    visit(tile * kTileRows);
+    const Sequence sequence = Sequence::of<kFeatures>(args, place.batch);
+    const int length = of_keys ? sequence.kv.length : sequence.q.length;
+    return {sequence, place.row, kHas<kPacked> && place.row >= length * token_rows};
   }
-}
+};
 
 // The rows of one head of one batch entry. `columns` is its head dim.
 template <DataType kType>

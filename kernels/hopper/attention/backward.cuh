@@ -66,7 +66,7 @@ using OwnedB = SharedTile<kBlockM, kWidthB * 2>;
 using StreamedA = SharedTile<kBlockN, kWidthA * 2>;
 using StreamedB = SharedTile<kBlockN, kWidthB * 2>;
 
-struct alignas(16) QueryTerms {
+struct alignas(128) QueryTerms {
   float shift[kBlockN], stats[kBlockN], delta[kBlockN];
 };
 
@@ -78,8 +78,9 @@ struct Shared {
   StreamedA a[2];
   StreamedB b[Config::stages_b];
   Buffers<SharedTile<kBlockN, kBlockM * 2>, kSumsDq ? 2 : 0> ds;  // [query, key]
-  Buffers<BiasTile, Config::bias_stages> bias;
+  // TMA adds these to memory up to 9% slower if they do not start on 128 bytes.
   Buffers<float4[kDqQueries / 8][32], kSumsDq ? 4 * kConsumers : 0> dq;
+  Buffers<BiasTile, Config::bias_stages> bias;
   Buffers<QueryTerms, kOwnsKeys ? 2 : 0> terms;
   Ring<1> owned_ring;
   Ring<2> a_ring;  // covers `terms` too
@@ -209,6 +210,9 @@ class Producer {
 };
 
 // kShifts is for the rare launch that has coarse stats. A branch in each step would cost 2.5%.
+// Beside the GEMMs of wide heads the shifts cost little, and a second loop would spill.
+constexpr bool kAlwaysShifts = kWidthA + kWidthB > 256 && Config::finds_dk&& Config::finds_dv;
+
 template <bool kShifts>
 class Consumer {
  public:
@@ -299,18 +303,18 @@ class Consumer {
     DropoutMask<kOwnsKeys, kBlockN> mask;
 
     shared.a_ring.wait(blocks);
-    start_product<kType, kStepsA>(s, shared.owned_a.rows(consumer * 64), a.rows(), false);
+    start_gemm<kType, kStepsA>(s, shared.owned_a.rows(consumer * 64), a.rows(), false);
     shared.b_ring.wait(blocks);
     if constexpr (kNeedsDs)
-      start_product<kType, kStepsB>(dp, shared.owned_b[0].rows(consumer * 64), b.rows(), false);
+      start_gemm<kType, kStepsB>(dp, shared.owned_b[0].rows(consumer * 64), b.rows(), false);
     if constexpr (uses(kDropoutGenerator)) mask.draw(dropout, rows_of(tile), column);
-    wait_products<kNeedsDs>(s);
+    wait_gemms<kNeedsDs>(s);
     if constexpr (uses(kBias) && Config::finds_dq) make_keys_finite(s);
     find_probabilities(s, derivatives, tile, column, *terms);
 
     if constexpr (kNeedsDs) {
       s.pin();
-      wait_products<0>(dp);
+      wait_gemms<0>(dp);
       if (!kFindsDb) shared.b_ring.release(blocks);
       each_with_term(dp, terms->delta, row_delta, [&](float& value, int element, float delta) {
         float& probability = s.at[element];
@@ -331,17 +335,17 @@ class Consumer {
       if (uses(kDropoutGenerator) && !kNeedsDs)
         s.each([&](float& value, int element) { value = mask.keeps(element) ? value : 0; });
       to_fragments<kType>(p, s);
-      start_product<kType, kBlockN / 16>(db, p, b.columns(), started);
+      start_gemm<kType, kBlockN / 16>(db, p, b.columns(), started);
     }
     Accumulator<kDqQueries> dq;
     if constexpr (kSumsDq) start_dq(dq, ds);
-    if constexpr (kFindsDa) start_product<kType, kBlockN / 16>(da, ds, a.columns(), started);
+    if constexpr (kFindsDa) start_gemm<kType, kBlockN / 16>(da, ds, a.columns(), started);
     if constexpr (kFindsDb) {
-      wait_products<kFindsDa>(db, p);
+      wait_gemms<kFindsDa>(db, p);
       shared.b_ring.release(blocks);
     }
     if constexpr (kSumsDq) add_dq(dq, column);
-    if constexpr (kFindsDa) wait_products<0>(da, ds);
+    if constexpr (kFindsDa) wait_gemms<0>(da, ds);
     shared.a_ring.release(blocks);
     started = true;
   }
@@ -402,9 +406,9 @@ class Consumer {
     fence_async_shared();
     barrier_sync(kDsBarrier, 128 * kConsumers);
 
-    start_product<kType, kBlockM / 16>(dq, shared.owned_a.columns(kDqWidth == 128 ? consumer : 0),
-                                       buffer.rows(kDqWidth == 128 ? 0 : consumer * kDqQueries),
-                                       false);
+    start_gemm<kType, kBlockM / 16>(dq, shared.owned_a.columns(kDqWidth == 128 ? consumer : 0),
+                                    buffer.rows(kDqWidth == 128 ? 0 : consumer * kDqQueries),
+                                    false);
   }
 
   // Each warp stages its own share, so that this needs no barrier.
@@ -487,7 +491,7 @@ extern "C" __global__ void __launch_bounds__(128 * (kConsumers + 1), 1)
 
   take_roles<kConsumers>([&] { Producer(params, shared).run(); },
                          [&](int index) {
-                           if (uniform(__ldcg(params.scratch.refined.is_used)))
+                           if (kAlwaysShifts || uniform(__ldcg(params.scratch.refined.is_used)))
                              return Consumer<true>(params, shared, index).run();
                            Consumer<false>(params, shared, index).run();
                          });

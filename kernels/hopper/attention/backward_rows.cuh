@@ -19,15 +19,13 @@ struct QueryBlock {
     const int block = params.scratch.block, index = blockIdx.x / args.heads_q;
     const u32 blocks = ceil_div<u32>(args.seq_len_q, block);
     head = blockIdx.x % args.heads_q;
-    const auto first_block = [&](int b) {
-      return clamped(args.starts_q.index_at(b), 0, args.tokens_q) / block + b;
-    };
-    const int b = args.starts_q.present() ? last_entry_at_or_before(index, args.batch, first_block)
-                                          : index / blocks;
-    queries = Sequence::of<kLengths | kPacked>(args, b).q;
+    const TilePlace place =
+        args.starts_q.present()
+            ? TilePlace::of_packed(args.starts_q, args.tokens_q, args.batch, index, block)
+            : TilePlace{int(index / blocks), int(index % blocks * block)};
+    queries = Sequence::of<kLengths | kPacked>(args, place.batch).q;
+    first = place.row;
     scratch_row = head * params.scratch.rows_per_head + i64(index) * block;
-    first = int(scratch_row - params.scratch.first_row(args, queries, head));
-    if (first < 0) first = queries.length;  // no sequence owns the block
   }
 
   HIPDNN_INLINE i64 offset(const TensorArg& tensor, int row) const {

@@ -5,12 +5,12 @@
 // Rows of O too wide for one warpgroup's registers are shared by two, which both find the scores.
 //
 // Overlap. In each step a consumer starts S = Q K^T for one block and O += P V for the block
-// before, then does the softmax of S while that and the others' products run. Steps run on across
-// tiles: the first step of a tile carries the last product of the one before, and writes its
-// output. Consumers take turns to start their products, so the tensor cores always have one's work.
+// before, then does the softmax of S while that and the others' GEMMs run. Steps run on across
+// tiles: the first step of a tile carries the last GEMM of the one before, and writes its
+// output. Consumers take turns to start their GEMMs, so the tensor cores always have one's work.
 //
 // Most of a long row's blocks need no mask and neither open nor close a tile. They take a quick
-// step with nothing else in it: while a product runs, other instructions issue only about once in
+// step with nothing else in it: while a GEMM runs, other instructions issue only about once in
 // four cycles, so with FP8 or narrow heads every one saved there shows in the time.
 //
 // FP8. Q K^T is an FP8 GEMM. P V is a HALF one, since FP8 tensor cores drop the small terms of a
@@ -72,9 +72,9 @@ class Consumer {
     } while (!opens_tile || open_tile());
 
     shared.ring_of_values().wait(blocks);
-    start_values_product(shared.v, o_started);
+    start_values_gemm(shared.v, o_started);
     write_stats(tiles - 1);
-    wait_products<0>(o, p);
+    wait_gemms<0>(o, p);
     write_output(tiles - 1);
     if constexpr (uses(kAmax)) {
       raise_amax(args.amax_s, largest_weight);
@@ -139,29 +139,29 @@ class Consumer {
     barrier_sync(kSignBarrier + row_group, kColumnSplits * 128);
   }
 
-  HIPDNN_INLINE void start_scores_product(Scores& s) {
+  HIPDNN_INLINE void start_scores_gemm(Scores& s) {
     const QueryTile& queries = shared.q[row_group][shared.q_ring[0].stage(tiles - 1)];
-    start_product<kType, kDepthSteps>(s, queries.rows(),
-                                      shared.k[shared.k_ring.stage(blocks)].rows(), false);
+    start_gemm<kType, kDepthSteps>(s, queries.rows(), shared.k[shared.k_ring.stage(blocks)].rows(),
+                                   false);
   }
 
   template <class Buffer>
-  HIPDNN_INLINE void start_values_product(const Buffer (&buffers)[Config::stages], bool adds) {
+  HIPDNN_INLINE void start_values_gemm(const Buffer (&buffers)[Config::stages], bool adds) {
     const Buffer& values = buffers[shared.v_ring.stage(blocks)];
     if constexpr (is_fp8(kValueType)) {
-      start_product<kValueType, kKeySteps>(o, p, values.rows(), adds);
+      start_gemm<kValueType, kKeySteps>(o, p, values.rows(), adds);
     } else {
-      start_product<kValueType, kKeySteps>(o, p, values.columns(column_split * kWidthO / 64), adds);
+      start_gemm<kValueType, kKeySteps>(o, p, values.columns(column_split * kWidthO / 64), adds);
     }
   }
 
-  // K must have arrived. The very first step has no product to carry. It runs one on whatever the
+  // K must have arrived. The very first step has no GEMM to carry. It runs one on whatever the
   // buffers hold and ignores the result, which keeps every step the same.
-  HIPDNN_INLINE void start_products(Scores& s, bool adds_to_o) {
+  HIPDNN_INLINE void start_gemms(Scores& s, bool adds_to_o) {
     turns.take();
-    start_scores_product(s);
+    start_scores_gemm(s);
     if (!kOneRing) shared.v_ring.wait(blocks);
-    start_values_product(shared.v, adds_to_o);
+    start_values_gemm(shared.v, adds_to_o);
     turns.pass();
   }
 
@@ -184,15 +184,15 @@ class Consumer {
   HIPDNN_INLINE void quick_step(bool adds_to_o) {
     Scores s;
     if constexpr (kOneRing) {
-      start_products(s, adds_to_o);
+      start_gemms(s, adds_to_o);
       shared.k_ring.wait(blocks + 1);  // now, while there is nothing else to do
     } else {
       shared.k_ring.wait(blocks);
-      start_products(s, adds_to_o);
-      wait_products<1>(s);
+      start_gemms(s, adds_to_o);
+      wait_gemms<1>(s);
       shared.k_ring.release(blocks);
     }
-    wait_products<0>(o, p, s);
+    wait_gemms<0>(o, p, s);
     shared.ring_of_values().release(blocks);
     if constexpr (Config::approximates_exp) {
       u32 exponents[kBlockN / 4];
@@ -215,14 +215,14 @@ class Consumer {
     const Tile& tile = shared.work[tiles - 1];
     Scores s;
     shared.k_ring.wait(blocks);
-    start_products(s, o_started);
+    start_gemms(s, o_started);
 
     if (opens_tile) {
       if (tiles > 1) write_stats(tiles - 2);
       softmax.reset();
     }
     const int next_key = tile.kept_from(args, key + kBlockN);
-    wait_products<1>(s);
+    wait_gemms<1>(s);
     if (!kOneRing) shared.k_ring.release(blocks);
     if (next_key >= end) shared.q_ring[row_group].release(tiles - 1);
 
@@ -242,7 +242,7 @@ class Consumer {
     }
     s.pin();
 
-    wait_products<0>(o, p);
+    wait_gemms<0>(o, p);
     shared.ring_of_values().release(blocks);
     to_fragments<kValueType>(p, s);
     if (opens_tile) {
@@ -417,7 +417,7 @@ class Consumer {
   Accumulator<kWidthO> o;
   bool o_started = false;
   bool has_carried = false;  // part of O is in carried()
-  float factor[2] = {};      // for the rows of O, once the running product has ended
+  float factor[2] = {};      // for the rows of O, once the running GEMM has ended
 };
 
 extern "C" __global__ void __launch_bounds__(128 * (kConsumers + 1), 1)

@@ -68,7 +68,7 @@ struct Consumer {
       HIPDNN_NO_UNROLL
       for (u32 item = first + 1; item != first + steps; ++item) {
         start(accumulators, item, true);
-        wait_products<kConsumerSlabs>();
+        wait_gemms<kConsumerSlabs>();
         release(item - 1);
       }
       all_started();
@@ -83,14 +83,14 @@ struct Consumer {
     shared.ring.wait(item);
     HIPDNN_UNROLL
     for (int s = 0; s < kConsumerSlabs; ++s) {
-      start_product<kOperandType, kInstructions>(accumulators[s],
-                                                 shared.a[stage].from_slab(first_slab + s),
-                                                 shared.b[stage].from_slab(0), accumulate);
+      start_gemm<kOperandType, kInstructions>(accumulators[s],
+                                              shared.a[stage].from_slab(first_slab + s),
+                                              shared.b[stage].from_slab(0), accumulate);
     }
   }
 
   static HIPDNN_INLINE void finish(Accumulators& accumulators) {
-    wait_products<0>();
+    wait_gemms<0>();
     HIPDNN_UNROLL
     for (auto& slab : accumulators) slab.pin();
   }
@@ -125,8 +125,8 @@ struct Consumer {
     for (int s = 0; s < kSlabs; ++s) {
       const int slab = first_slab + s;
       Accumulator<kBlockN> step;
-      start_product<kOperandType, kInstructions>(step, shared.a[stage].from_slab(slab),
-                                                 shared.b[stage].from_slab(0), false);
+      start_gemm<kOperandType, kInstructions>(step, shared.a[stage].from_slab(slab),
+                                              shared.b[stage].from_slab(0), false);
       const float a[] = {scale_of_a(stage, slab, 0, 0), scale_of_a(stage, slab, 1, 0)};
       float b[kBlockN / 8][2];
       HIPDNN_UNROLL
@@ -134,7 +134,7 @@ struct Consumer {
         const int column = Config::b_scale_spans_tile ? 0 : first_lane_column() + i / 2 * 8 + i % 2;
         b[i / 2][i % 2] = Config::b_scales == 0 ? 1 : shared.b_scales[stage][column];
       }
-      wait_products<0>(step);
+      wait_gemms<0>(step);
       if (s == kSlabs - 1) release(item);
       accumulators[s].each([&](float& value, int i) {
         value += step.at[i] * (a[step.row_of(i)] * b[i / 4][i % 2]);
@@ -183,9 +183,9 @@ struct Consumer {
     static_assert(kSlabs == 1);
     const auto step = [&](Fragments<kInstructions>& a, Fragments<kInstructions>& next) {
       const auto b = shared.b[shared.ring.stage(item)].from_slab(0);
-      start_product<kOperandType, kInstructions>(accumulators[0], a, b, true);
+      start_gemm<kOperandType, kInstructions>(accumulators[0], a, b, true);
       if (item + 1 != end) widen(next, item + 1);
-      wait_products<0>(accumulators[0], a);
+      wait_gemms<0>(accumulators[0], a);
       release(item);
       return ++item != end;
     };

@@ -78,11 +78,6 @@ class BackwardStep final : public RefineStatsStep {
   // GradientSums are float, which would lose DOUBLE's precision.
   bool sums_in_float() const { return operand_type(args_) != DataType::DOUBLE; }
 
-  Grid query_grid(const Config& config, int slices, i64 head_bytes = 0) const {
-    return {args_.batch, args_.heads_q, ceil_div(args_.seq_len_q, config.block_m), slices,
-            head_bytes};
-  }
-
   int slices(const Config& config) const {
     return std::max(ceil_div(args_.head_dim_qk, config.width_qk),
                     ceil_div(args_.head_dim_v, config.width_v));
@@ -110,7 +105,7 @@ class BackwardStep final : public RefineStatsStep {
     config.d_o_type = args_.d_o.type;
     config.block_m = 32;
     terms_offset_ = reserve(args_.heads_q * query_space_.head_rows * 4 * config.real_bytes());
-    prepare_ = tile_pass("backward_prepare", config, query_grid(config, 1));
+    prepare_ = tile_pass("backward_prepare", config, grid_of(false, args_.heads_q, config.block_m));
   }
 
   void plan_keys(Gradients wanted, const Knobs& knobs) {
@@ -128,36 +123,36 @@ class BackwardStep final : public RefineStatsStep {
 
     const i64 row_bytes = (i64(args_.head_dim_qk) + args_.head_dim_v) * bits_of(args_.q.type) / 8 +
                           (wanted.dq ? args_.head_dim_qk * sizeof(float) : 0);
-    const Grid grid{args_.batch, heads, tiles, slices(config) * splits,
-                    row_bytes * args_.seq_len_q * splits};
+    const Grid grid = grid_of(true, heads, config.block_n, slices(config) * splits,
+                              row_bytes * args_.seq_len_q * splits);
     keys_.push_back({tile_pass("backward_keys", config, grid), block_heads});
 
     const int columns_qk = slices(config) * config.width_qk;
     const int columns_v = slices(config) * config.width_v;
     if (wanted.dq) {
-      dq_ = plan_sums({nullptr, query_space_, columns_qk, 1}, args_.dq.type, args_.heads_q,
-                      args_.seq_len_q, true);
+      dq_ = plan_sums({nullptr, query_space_, columns_qk, 1}, args_.dq.type, args_.heads_q, false,
+                      true);
     }
     if (wanted.dk && sums_in_float()) {
-      dk_ = plan_sums({nullptr, key_space_, columns_qk, splits}, args_.dk.type, heads,
-                      args_.seq_len_kv, splits > 1);
+      dk_ = plan_sums({nullptr, key_space_, columns_qk, splits}, args_.dk.type, heads, true,
+                      splits > 1);
     }
     if (wanted.dv && sums_in_float()) {
-      dv_ = plan_sums({nullptr, key_space_, columns_v, splits}, args_.dv.type, heads,
-                      args_.seq_len_kv, splits > 1);
+      dv_ = plan_sums({nullptr, key_space_, columns_v, splits}, args_.dv.type, heads, true,
+                      splits > 1);
     }
   }
 
   // The kernel is named even if this shape has no use for it, so that the next one finds it.
-  SummedGradient plan_sums(const GradientSums& sums, DataType type, int heads, int rows,
+  SummedGradient plan_sums(const GradientSums& sums, DataType type, int heads, bool of_keys,
                            bool used) {
     Config config = config_for(kRowPlacement);
     config.dq_type = type;
     config.width_qk = sums.columns % 64 == 0 ? 64 : 32;
     config.shared_bytes = staging_bytes(config, type, config.block_m, config.width_qk);
-    const Pass finish = tile_pass(
-        "backward_finish", config,
-        {args_.batch, heads, ceil_div(rows, config.block_m), sums.columns / config.width_qk});
+    const Pass finish =
+        tile_pass("backward_finish", config,
+                  grid_of(of_keys, heads, config.block_m, sums.columns / config.width_qk));
     if (!used) return {};
     return {sums,
             reserve(sizeof(float) * heads * sums.splits * sums.space.head_rows * sums.columns),
@@ -168,7 +163,8 @@ class BackwardStep final : public RefineStatsStep {
     const Config config = gradient_config({.dq = true});
     const i64 row_bytes = (i64(args_.head_dim_qk) + args_.head_dim_v) * bits_of(args_.k.type) / 8;
     queries_ = tile_pass("backward_queries", config,
-                         query_grid(config, slices(config), row_bytes * args_.seq_len_kv));
+                         grid_of(false, args_.heads_q, config.block_m, slices(config),
+                                 row_bytes * args_.seq_len_kv));
   }
 
   void plan_bias() {

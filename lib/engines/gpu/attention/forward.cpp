@@ -90,8 +90,8 @@ class ForwardStep final : public PassStep {
         i64(args_.head_dim_qk) * args_.heads_k + i64(args_.head_dim_v) * args_.heads_v;
     const i64 head_bytes = columns * bits_of(args_.k.type) / 8 / args_.heads_q * args_.seq_len_kv;
     forward_ = tile_pass("forward", config,
-                         {args_.batch, args_.heads_q, ceil_div(args_.seq_len_q, config.block_m),
-                          ceil_div(args_.head_dim_v, config.width_v), head_bytes});
+                         grid_of(false, args_.heads_q, config.block_m,
+                                 ceil_div(args_.head_dim_v, config.width_v), head_bytes));
   }
 
   void plan_decoding(const Knobs& knobs) {
@@ -120,7 +120,8 @@ class ForwardStep final : public PassStep {
     outputs_offset_ = reserve(column_bytes * split_.columns);
     totals_offset_ = reserve(column_bytes * 2);
     forward_ =
-        tile_pass("forward", config, {args_.batch, args_.heads_q / pack, tiles, slices * splits});
+        tile_pass("forward", config,
+                  grid_of(false, args_.heads_q / pack, config.block_m, slices * splits, 0, pack));
     merge_ =
         helper_pass("merge", merge_config(), ceil_div<i64>(teams, kHelperThreads / split_.team));
   }

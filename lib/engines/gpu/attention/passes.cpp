@@ -39,6 +39,15 @@ Pass PassStep::make_pass(std::string_view name, const Config& config, i64 blocks
   return {name_kernel(name, config), shape};
 }
 
+Grid PassStep::grid_of(bool of_keys, int heads, int rows, int slices, i64 head_bytes,
+                       int token_rows) const {
+  const i64 stored_rows = countable(i64(of_keys ? args_.tokens_kv : args_.tokens_q) * token_rows);
+  if (!problem_.has(kPacked))
+    return {args_.batch, heads, int(ceil_div<i64>(stored_rows, rows)), slices, head_bytes};
+  const int tiles = countable(packed_tiles(stored_rows, args_.batch, rows));
+  return {1, heads, tiles, slices, head_bytes * args_.batch};
+}
+
 Pass PassStep::tile_pass(std::string_view name, const Config& config, const Grid& grid) {
   const i64 heads = countable(i64(grid.batch) * grid.heads), tiles = countable(heads * grid.tiles);
   // Tiles of equal length gain nothing from sections, so they go head by head. Otherwise the last
@@ -95,8 +104,8 @@ RefineStatsStep::RefineStatsStep(const AttentionProblem& problem, const Target& 
   config.stats_type = args_.stats.type;
   config = with_stats_tiles(config, args_.head_dim_qk, target);
   reserve(16 + args_.heads_q * query_space_.head_rows * 2 * config.real_bytes());
-  const int blocks = ceil_div(args_.seq_len_q, kScannedTiles * config.block_m);
-  refine_ = tile_pass("backward_stats", config, {args_.batch, args_.heads_q, blocks});
+  refine_ = tile_pass("backward_stats", config,
+                      grid_of(false, args_.heads_q, kScannedTiles * config.block_m));
 }
 
 void RefineStatsStep::run(const Invocation& invocation) const {

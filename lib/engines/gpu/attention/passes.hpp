@@ -42,6 +42,10 @@ class PassStep : public Step {
   // Gives its index in sources().
   size_t name_kernel(std::string_view name, const Config& config);
 
+  // A block for each tile of `rows` queries or keys of `heads` heads: see OwnTile.
+  Grid grid_of(bool of_keys, int heads, int rows, int slices = 1, i64 head_bytes = 0,
+               int token_rows = 1) const;
+
   // A launch of blocks of config.warps warps.
   Pass tile_pass(std::string_view name, const Config& config, const Grid& grid);
   // A launch of blocks of kHelperThreads threads.

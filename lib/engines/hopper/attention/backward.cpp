@@ -102,7 +102,7 @@ class BackwardStep : public AttentionStep {
     for (size_t earlier = 0; earlier < route_; ++earlier) first_pass_ += routes_[earlier].size();
     const int block = passes_[0].block_n;
     const int64_t blocks = args.starts_q.present()
-                               ? args.tokens_q / block + args.batch + 1
+                               ? packed_tiles(args.tokens_q, args.batch, block)
                                : int64_t(args.batch) * ceil_div(args.seq_len_q, block);
     if (double(args.heads_q) * blocks > 1 << 30)
       unsupported("attention has more than 2^30 tiles of work");

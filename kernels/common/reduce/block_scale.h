@@ -50,7 +50,7 @@ HIPDNN_INLINE void dequantize(const OutputPack<Device>& out) {
     Value exponent = Value{} - scales;
     scales = Device::broadcast(1);
     HIPDNN_NO_UNROLL
-    for (int factor = 0; factor < 3 && out.any(exponent); ++factor) {
+    for (int factor = 0; factor < 3 && Device::any(exponent); ++factor) {
       const Value step = each(Greatest{}, each(Least{}, exponent, limit), Value{} - limit);
       y = y * out.device.exp2(step);
       exponent = exponent - step;

@@ -51,7 +51,7 @@ HIPDNN_INLINE RoughMoments<Value> measure(const Split& split, const Value& scale
   const Value mean = split.device.is_centered() ? sample.reduce_elements(Add{}, 0, x).at[0] *
                                                       reciprocal(split, sample.size())
                                                 : Value{};
-  const Pack<Value, 2> sums = split.reduce_elements(Add{}, 0, [&](const auto& at) {
+  Pack<Value, 2> sums = split.reduce_elements(Add{}, 0, [&](const auto& at) {
     const Value distance = x(at).at[0] - mean;
     return Pack<Value, 2>{{distance, distance * distance}};
   });
@@ -69,7 +69,7 @@ HIPDNN_INLINE RoughMoments<Value> merge_moments(const Split& split, const Value&
   };
   const Value mean =
       split.reduce_partials(Add{}, 0, sum).at[0] * reciprocal(split, split.group_size());
-  const Pack<Value, 2> sums = split.reduce_partials(Add{}, 0, [&](i64 split_index) {
+  Pack<Value, 2> sums = split.reduce_partials(Add{}, 0, [&](i64 split_index) {
     const Value size = split.partial(kPartialSize, split_index),
                 distance = own_mean(split_index) - mean;
     const Value deviation = split.partial(kPartialHalfDeviation, split_index) * (scale + scale);
@@ -83,8 +83,8 @@ template <class Split, class Value>
 HIPDNN_INLINE Moments<Value> find_moments(const Split& split, const Value& share,
                                           const Value& epsilon) {
   const auto corrected = [&](const Split& split, const Value& scale) -> Moments<Value> {
-    const auto rough = split.device.stage() == Stage::merge_moments ? merge_moments(split, scale)
-                                                                    : measure(split, scale);
+    auto rough = split.device.stage() == Stage::merge_moments ? merge_moments(split, scale)
+                                                              : measure(split, scale);
     if (!split.device.is_centered()) return {Value{}, rough.squares, scale};
     const Value error = rough.distances * share;
     const Value squares = each(Greatest{}, rough.squares - error * rough.distances, Value{});
@@ -99,9 +99,9 @@ HIPDNN_INLINE Moments<Value> find_moments(const Split& split, const Value& share
     const Value size =
         each([](auto square, auto variance) { return square < 1 ? variance : square; },
              moments.mean * moments.mean, variance);
-    return split.per_group(down_if_overflowed<Split>(variance, up_if_underflowed<Split>(size)));
+    return down_if_overflowed<Split>(variance, up_if_underflowed<Split>(size));
   };
-  const auto [mean, squares, scale] = in_range<Split>(split, corrected, choose_scale);
+  auto [mean, squares, scale] = in_range(split, corrected, choose_scale);
   return {split.per_group(mean), split.per_group(squares), split.per_group(scale)};
 }
 
@@ -140,7 +140,7 @@ HIPDNN_INLINE Statistics<Value> find_statistics(const Split& split) {
   }
   const Value share =
       reciprocal(split, stage == Stage::merge_moments ? split.group_size() : split.size());
-  const Moments<Value> moments = find_moments(split, share, epsilon);
+  Moments<Value> moments = find_moments(split, share, epsilon);
   if (stage == Stage::split_moments) {
     split.set_partial(kPartialSize, Split::broadcast(split.size()));
     split.set_partial(kPartialMean, moments.mean);
@@ -193,7 +193,7 @@ HIPDNN_INLINE constexpr bool emits(Stage stage) {
 
 template <bool kPerChannel, class Split, class Value = typename Split::Value>
 HIPDNN_INLINE void normalize(const Split& split) {
-  const auto [mean, inv_variance] = find_statistics(split);
+  auto [mean, inv_variance] = find_statistics(split);
   const Statistics<Value> statistics{split.per_group(mean), split.per_group(inv_variance)};
   if (!emits(split.device.stage())) return;
   if constexpr (kPerChannel) {
@@ -222,7 +222,7 @@ HIPDNN_INLINE void input_gradient(const Split& split, const Statistics<Value>& s
   const auto xhat = [&](const auto& at) {
     return statistics.normalized(split, load<kX>(split, at));
   };
-  const Pack<Value, 2> sums = find_sums(split, [&](const auto& at) -> Pack<Value, 2> {
+  Pack<Value, 2> sums = find_sums(split, [&](const auto& at) -> Pack<Value, 2> {
     const Value term = g(at);
     return {{term, term * xhat(at)}};
   });

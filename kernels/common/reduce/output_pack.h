@@ -76,12 +76,6 @@ struct OutputPack {
     return {offset, stride(role), 0, count, 1};
   }
 
-  HIPDNN_INLINE const OutputPack& for_retry() const { return *this; }
-  // Whether a value is not 0 for some element of the pack.
-  HIPDNN_INLINE bool any(const typename Device::Value& value) const {
-    return Device::any(Device::between(0, count, value, {}));
-  }
-
   HIPDNN_INLINE void emit(const typename Device::Value& value) const {
     device.emit(row, column, count, value);
   }

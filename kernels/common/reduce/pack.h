@@ -6,7 +6,7 @@
 //   Real, Value, kWidth        the type to compute in, the pack of it, and the pack's lanes
 //   kLevels                    of a Cascade: a thread with few terms needs only one
 //   between                    one pack in lanes first..end - 1, and another in the rest
-//   broadcast, first_lane      a number, or a pack's first lane, in every lane
+//   broadcast, first_lane      a number in every lane, and the number in lane 0
 //   lane_numbers, exp2         0, 1, 2, ..., and 2^x in each lane
 //   sqrt, for_each_group       for packs that have one value for each group
 //   stage, op, is_centered     those of Args, which a GPU may know as it compiles
@@ -24,6 +24,13 @@
 #pragma once
 
 #include "common/reduce/args.h"
+
+// A lambda that GCC does not inline passes its packs through memory.
+#if defined(HIPDNN_CPU_ISA)
+#define HIPDNN_INLINE_LAMBDA __attribute__((always_inline))
+#else
+#define HIPDNN_INLINE_LAMBDA
+#endif
 
 namespace hipdnn::reduce {
 

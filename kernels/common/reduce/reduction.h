@@ -71,25 +71,27 @@ HIPDNN_INLINE typename Split::Value combined(const Split& split, Combine combine
       .at[0];
 }
 
-// The sum of the terms of x times a scale from rescale.h, and that scale.
-template <class Split, class Value = typename Split::Value>
-HIPDNN_INLINE Pack<Value, 2> scaled_sum(const Split& split) {
+// The sum of the terms of x times a scale from rescale.h. It sets `used_scale` to that scale.
+template <class Split, class Value>
+HIPDNN_INLINE Value scaled_sum(const Split& split, Value& used_scale) {
   const ReduceOp::Term kind = split.device.op().term;
   const bool squares = kind == ReduceOp::Term::square;
-  const auto sum = [&](const Split& split, const Value& scale) {
+  const auto sum = [&](const Split& split, const Value& scale) HIPDNN_INLINE_LAMBDA {
     const auto term = [&](const Value& x) { return term_of(kind, x * scale); };
     const auto partial = [&](i64 split_index) {
       const Value ratio = scale * inverse_of<Split>(split.partial(kPartialScale, split_index));
       const Value total = split.partial(kPartialTotal, split_index) * ratio;
       return squares ? total * ratio : total;
     };
-    return Pack<Value, 2>{{combined(split, Add{}, 0, term, partial), scale}};
+    used_scale = scale;
+    return combined(split, Add{}, 0, term, partial);
   };
-  return in_range<Split>(split, sum, [&](const Pack<Value, 2>& plain) {
-    const Value &total = plain.at[kPartialTotal],
-                share = reciprocal(split, split.args.grouping.group_size);
-    return split.per_group(down_if_overflowed<Split>(
-        total, squares ? up_if_underflowed<Split>(total * share) : Split::broadcast(1)));
+  return in_range(split, sum, [&](const Value& total) HIPDNN_INLINE_LAMBDA {
+    Value otherwise = Split::broadcast(1);
+    if (squares)
+      otherwise =
+          up_if_underflowed<Split>(total * reciprocal(split, split.args.grouping.group_size));
+    return down_if_overflowed<Split>(total, otherwise);
   });
 }
 
@@ -117,8 +119,8 @@ HIPDNN_INLINE void reduce(const Split& split) {
   } else if constexpr (kIsInteger) {
     total = with(Add{}, 0);
   } else {
-    const Pack<Value, 2> sum = scaled_sum(split);
-    total = sum.at[kPartialTotal], scale = sum.at[kPartialScale];
+    total = split.per_group(scaled_sum(split, scale));
+    scale = split.per_group(scale);
     if (is_split) split.set_partial(kPartialScale, scale);
   }
 

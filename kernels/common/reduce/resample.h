@@ -125,7 +125,7 @@ HIPDNN_INLINE Value max_pool(const OutputPack<Device>& out) {
 template <class Device, class Value = typename Device::Value, class Index = typename Device::Index>
 HIPDNN_INLINE Value average_pool(const OutputPack<Device>& out) {
   const Value one = Device::broadcast(1);
-  const auto average = [&](const OutputPack<Device>& out, const Value& scale) {
+  const auto average = [&](const Value& scale) HIPDNN_INLINE_LAMBDA {
     Value sum{}, elements{};
     for_each_tap(out, [&](const Tap<Index>& tap, const Value& x) {
       sum = sum + x * scale;
@@ -136,8 +136,7 @@ HIPDNN_INLINE Value average_pool(const OutputPack<Device>& out) {
                             : each(Greatest{}, elements, one);
     return sum / count * inverse_of<Device>(scale);
   };
-  return in_range<Device>(out, average,
-                          [&](const Value& y) { return down_if_overflowed<Device>(y, one); });
+  return without_overflow<Device>(average, true);
 }
 
 template <class Device>
@@ -233,7 +232,7 @@ HIPDNN_INLINE void pool_gradient(const OutputPack<Device>& out) {
     }
   }
 
-  const auto gradient = [&](const OutputPack<Device>& out, const Value& scale) {
+  const auto gradient = [&](const Value& scale) HIPDNN_INLINE_LAMBDA {
     Value dx{};
     for_each_covering_window<OutputPack<Device>::kFirstAxis>(
         out, CoveringWindow<Index>{0, 0, 0, out.count, 0, 1},
@@ -255,10 +254,7 @@ HIPDNN_INLINE void pool_gradient(const OutputPack<Device>& out) {
     return dx * inverse_of<Device>(scale);
   };
   // Only a sum that is divided afterwards overflows where its result does not.
-  out.emit(in_range<Device>(out, gradient, [&](const Value& dx) {
-    const Value one = Device::broadcast(1);
-    return pooling == Pooling::mean_of_window ? down_if_overflowed<Device>(dx, one) : one;
-  }));
+  out.emit(without_overflow<Device>(gradient, pooling == Pooling::mean_of_window));
 }
 
 }  // namespace hipdnn::reduce

@@ -41,14 +41,26 @@ HIPDNN_INLINE Value inverse_of(const Value& scale) {
       scale, Device::broadcast(S::kUp), Device::broadcast(S::kDown));
 }
 
-// Returns compute(scope, 1), if choose_scale(that result) is 1 in every lane. Otherwise it computes
+// Returns compute(split, 1), if choose_scale(that result) is 1 in every lane. Otherwise it computes
 // again with those scales. Lanes whose scale is 1 repeat their sums in the same order.
-template <class Device, class Scope, class Compute, class ChooseScale>
-HIPDNN_INLINE auto in_range(const Scope& scope, Compute compute, ChooseScale choose_scale) {
-  const auto one = Device::broadcast(1);
-  const auto result = compute(scope, one);
-  const auto scale = choose_scale(result);
-  if (__builtin_expect(scope.any(scale - one), false)) return compute(scope.for_retry(), scale);
+//
+// Packs that are set on two paths are not const: GCC 12 would then keep them in memory.
+template <class Split, class Compute, class ChooseScale>
+HIPDNN_INLINE auto in_range(const Split& split, Compute compute, ChooseScale choose_scale) {
+  auto one = Split::broadcast(1);
+  auto result = compute(split, one);
+  auto scale = split.per_group(choose_scale(result));
+  if (__builtin_expect(split.any(scale - one), false)) return compute(split.for_retry(), scale);
+  return result;
+}
+
+// Likewise for compute(scale), an average that one thread takes by itself.
+template <class Device, class Compute>
+HIPDNN_INLINE auto without_overflow(Compute compute, bool may_overflow) {
+  auto one = Device::broadcast(1);
+  auto result = compute(one);
+  if (__builtin_expect(may_overflow && Device::any(result - result), false))
+    return compute(down_if_overflowed<Device>(result, one));
   return result;
 }
 

@@ -117,12 +117,13 @@ class Split {
 
   // Tells the compiler that lanes of one group are equal, so that they share a register.
   HIPDNN_INLINE Value per_group(const Value& value) const {
-    return across() ? value : Device::first_lane(value);
+    return across() ? value : broadcast(Device::first_lane(value));
   }
   // Whether a value is not 0 for some group. Teams that share a shuffle or a barrier all call this,
   // and get one answer.
   HIPDNN_INLINE bool any(const Value& value) const {
-    return device.any_team(Device::any(Device::between(0, groups_, value, Value{})));
+    return device.any_team(across() ? Device::any(Device::between(0, groups_, value, Value{}))
+                                    : Device::first_lane(value) != 0);
   }
 
   template <Role kRole>

@@ -157,7 +157,7 @@ class StagedDevice {
     for (Vector<T>& part : result.at) part = HIPDNN_CPU_ISA::broadcast(value);
     return result;
   }
-  static HIPDNN_INLINE Value first_lane(const Value& value) { return broadcast(value.at[0][0]); }
+  static HIPDNN_INLINE T first_lane(const Value& value) { return value.at[0][0]; }
   static HIPDNN_INLINE Value lane_numbers() {
     Value result;
     for (int v = 0; v < kPackVectors; ++v) {
@@ -252,9 +252,10 @@ class StagedDevice {
   }
 
   static HIPDNN_INLINE bool any(const Value& value) {
-    auto found = value.at[0] != 0;
-    for (int v = 1; v < kPackVectors; ++v) found |= value.at[v] != 0;
-    return reduce(found, [](auto a, auto b) { return a | b; }) != 0;
+    using Bits = Vector<BitsOf<T>>;
+    Bits found{};
+    for (const Vector<T>& part : value.at) found |= Bits(part);
+    return reduce(found << 1, [](auto a, auto b) { return a | b; }) != 0;  // without the sign
   }
   static constexpr bool any_team(bool own) { return own; }
 

@@ -10,9 +10,6 @@
 
 namespace hipdnn::cpu::HIPDNN_CPU_ISA {
 
-// A lambda that is not inlined passes its packs through memory.
-#define HIPDNN_INLINE_LAMBDA __attribute__((always_inline))
-
 using FloatPack = StagedDevice<float>::Value;
 
 // The lanes of vector v that are among a pack's first `count`.
@@ -193,12 +190,13 @@ class DirectSplit : public reduce::Split<DirectDevice<kAcross>> {
   }
 };
 
-// For pooling [N, C, H, W] and its gradient, with packs along C or W. An index is INT32.
+// For undilated pooling of [N, C, H, W] and its gradient, with packs along C or W. An index is
+// INT32.
 template <bool kChannelsLast>
 class DirectPoolDevice : public StagedDevice<float> {
  public:
   static constexpr int kRank = 4;
-  static constexpr bool kIsContiguous = true;
+  static constexpr bool kIsContiguous = true, kMayDilate = false;
 
   DirectPoolDevice(const reduce::Args& args, i64 columns)
       : StagedDevice(args, columns), stores_(only_stores(args.epilogue)) {}

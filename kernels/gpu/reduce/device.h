@@ -41,7 +41,7 @@ class ReduceDevice {
   static HIPDNN_INLINE Value broadcast(Real value) {
     return make([=](int) { return value; });
   }
-  static HIPDNN_INLINE Value first_lane(const Value& value) { return broadcast(value.at[0]); }
+  static HIPDNN_INLINE Real first_lane(const Value& value) { return value.at[0]; }
   static HIPDNN_INLINE Value lane_numbers() {
     return make([](int lane) { return Real(lane); });
   }

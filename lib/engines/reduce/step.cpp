@@ -98,6 +98,10 @@ std::vector<Stage> split_stages(const Pass& pass) {
 
 bool PlannedPass::has_sums() const { return split_stages(*this).size() > 1; }
 
+bool PlannedPass::is_dilated() const {
+  return std::ranges::any_of(windows, [](const Window& window) { return window.dilation > 1; });
+}
+
 void PlannedPass::set_width(int lanes) {
   width = lanes;
   if (!reduces_groups(routine)) {

@@ -20,6 +20,7 @@ struct PlannedPass : Pass {
 
   // Whether it sums over its groups, and does not only apply statistics that it is given.
   bool has_sums() const;
+  bool is_dilated() const;
 
   // Counts the tiles and steps, or the output packs, for packs of so many lanes and one split.
   void set_width(int lanes);

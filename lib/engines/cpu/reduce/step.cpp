@@ -65,7 +65,8 @@ bool is_direct(const reduce::PlannedPass& pass) {
              are_plain({kX, kDy, kScale});
     case Routine::pool:
     case Routine::pool_gradient:
-      return pass.dims.size() == 4 && (pack_axis == kMaxAxes - 3 || pack_axis == kMaxAxes - 1) &&
+      return pass.dims.size() == 4 && !pass.is_dilated() &&
+             (pack_axis == kMaxAxes - 3 || pack_axis == kMaxAxes - 1) &&
              are_plain({kX, kDy, kIndex});
     default:
       return false;

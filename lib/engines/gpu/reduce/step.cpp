@@ -255,7 +255,6 @@ class GpuReduceStep : public reduce::ReduceStep {
       by_value |= unsigned(view.is_by_value) << types.size();
       types.push_back(view.type);
     }
-    const auto is_dilated = [](const reduce::Window& window) { return window.dilation > 1; };
     std::string text;
     if (schedule.batches && reduces_groups(pass.routine)) text += "#define HIPDNN_HAS_BATCHES\n";
     if (pass.epilogue) text += "#define HIPDNN_HAS_EPILOGUE\n" + pass.epilogue->gpu_text();
@@ -264,7 +263,7 @@ class GpuReduceStep : public reduce::ReduceStep {
                 .set("rank", int(pass.windows.size()))
                 .set("pack_axis", pass.args.windowing.pack_axis)
                 .set("pooling", int(pass.args.pooling))
-                .set("is_dilated", std::ranges::any_of(pass.windows, is_dilated))
+                .set("is_dilated", pass.is_dilated())
                 .set("unpooled", unpooled_axes(pass))
                 .set("types", types)
                 .set("by_value", by_value)

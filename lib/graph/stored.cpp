@@ -38,7 +38,7 @@ std::string hex_text(std::string_view bytes) {
 
 std::string uuid_text(const Uuid& id) {
   std::string text = hex_text(std::string(id.begin(), id.end()));
-  for (const size_t dash : {8, 13, 18, 23}) text.insert(dash, "-");
+  for (const size_t dash : {8, 13, 18, 23}) text.insert(text.begin() + dash, '-');
   return text;
 }
 

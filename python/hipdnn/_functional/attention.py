@@ -9,7 +9,7 @@ from typing import Any, Literal, Unpack
 
 from .._errors import InvalidGraphError
 from . import attention_recipe, cache
-from .attention_recipe import SCALAR_OPTIONS, TENSOR_OPTIONS, Settings, as_settings
+from .attention_recipe import SCALAR_OPTIONS, TENSOR_OPTIONS, Settings
 from .builder import PlanOptions
 from .recipe import Recipe, is_integer
 
@@ -135,7 +135,7 @@ def run_attention(
             plan_options[name] = value
         else:
             raise unknown_option(name)
-    return cache.run(recipe, as_settings(settings), arrays, scalars=scalars, options=plan_options)
+    return cache.run(recipe, tuple(settings), arrays, None, scalars, plan_options)
 
 
 def scalar_value(name: str, value: Any) -> float:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import numbers
 from typing import Any, NamedTuple
@@ -32,9 +31,6 @@ class Settings(NamedTuple):
     max_seqlen_q: int | None = None
     max_seqlen_kv: int | None = None
 
-
-# Settings from the values of all its fields, in a third of the time that its constructor takes.
-as_settings = functools.partial(tuple.__new__, Settings)
 
 # The options that are tensors: those that have gradients, those that may be numbers, and the rest.
 DIFFERENTIABLE_OPTIONS = ("bias", "sink")

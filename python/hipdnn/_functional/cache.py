@@ -6,12 +6,12 @@ import functools
 import math
 import numbers
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, get_type_hints
 
 from .._arrays import Arguments, Layout
 from .._errors import InvalidGraphError
 from .._plans.call import Call
-from .._runtime.threads import chosen_threads
+from .._runtime import threads
 from .builder import build
 from .recipe import Recipe
 
@@ -32,7 +32,6 @@ def cached_call(
     layouts: tuple[tuple[Any, ...], ...],
     scalars: tuple[str, ...],
     default_threads: int,  # Only for the key: a plan keeps the threads that it was built with.
-    settings_type: type,
     /,
     *settings: Any,
     **options: Any,
@@ -41,21 +40,27 @@ def cached_call(
         name: Layout(data_type, tuple(dim), stride, device)
         for name, (data_type, dim, stride, device) in zip(names, layouts, strict=True)
     }
-    return build(recipe, settings_type(*settings), named, scalars, options)
+    return build(recipe, _settings_type(recipe)(*settings), named, scalars, options)
+
+
+@functools.cache
+def _settings_type(recipe: Recipe) -> Any:
+    return get_type_hints(recipe)["settings"]
 
 
 def run(
     recipe: Recipe,
     settings: tuple[Any, ...],
     arrays: dict[str, Any],
-    optional: Mapping[str, Any] = _NOTHING,
+    optional: Mapping[str, Any] | None = None,
     scalars: Mapping[str, Any] = _NOTHING,
     options: Mapping[str, Any] = _NOTHING,
 ) -> list[Any]:
     """The recipe's results, as arrays of the first array's library.
 
     Args:
-        settings: The recipe's NamedTuple. A tuple in it holds only integers: see `integers`.
+        settings: The recipe's NamedTuple, or a plain tuple of its first fields, which is quicker to
+            make. A tuple in it holds only integers: see `integers`.
         optional: More arrays, or None for each that is absent. They are added to `arrays`.
         scalars: Numbers that are passed at run time, so that a new value needs no new plan.
         options: `PlanOptions`.
@@ -65,8 +70,7 @@ def run(
             if array is not None:
                 arrays[name] = array
     arguments = Arguments(arrays)
-    layouts, threads = tuple(arguments.layouts), chosen_threads()
-    form = recipe, tuple(arrays), layouts, tuple(scalars), threads, type(settings)
+    form = recipe, tuple(arrays), tuple(arguments.layouts), tuple(scalars), threads.chosen
     key: Any = form + settings
     try:
         call = cached_call(*key, **options) if options else cached_call(*key)

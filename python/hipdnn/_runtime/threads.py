@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from ..backend import check, ffi, lib
 
-_chosen = 0
+chosen = 0  # What `set_num_threads` last set. It is cheap enough for the key of a plan cache.
 
 
 def get_num_threads() -> int:
@@ -23,14 +23,9 @@ def set_num_threads(count: int) -> None:
     0 restores the default: HIPDNN_NUM_THREADS, else OMP_NUM_THREADS, else the number of CPUs that
     the affinity mask and the cgroup's quota allow.
     """
-    global _chosen
+    global chosen
     check(lib.hipdnnSetNumThreads_ext(count))
-    _chosen = count
-
-
-def chosen_threads() -> int:
-    """What `set_num_threads` last set, or 0. It is cheap enough for the key of a plan cache."""
-    return _chosen
+    chosen = count
 
 
 @contextlib.contextmanager

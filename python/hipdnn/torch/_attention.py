@@ -18,17 +18,19 @@ from torch.utils.flop_counter import register_flop_formula
 from .._errors import UnsupportedGraphError
 from .._functional import attention_recipe, cache
 from .._functional.attention import SdpaOptions, scalar_value, unknown_option, window_bounds
-from .._functional.attention_recipe import (
-    DIFFERENTIABLE_OPTIONS,
-    TENSOR_OPTIONS,
-    Settings,
-    as_settings,
-)
+from .._functional.attention_recipe import DIFFERENTIABLE_OPTIONS, TENSOR_OPTIONS, Settings
 from .._functional.builder import PlanOptions
 from .._functional.recipe import Recipe
 from ._autocast import autocast_down
 from ._operators import Derivative, Operator, needs_gradient, where_wanted
-from ._tensors import accumulator_dtype, empty_like, plan_options, require_dense, with_real_rows
+from ._tensors import (
+    INTEGERS,
+    accumulator_dtype,
+    empty_like,
+    plan_options,
+    require_dense,
+    with_real_rows,
+)
 
 _SCHEMA_TYPES = {
     bool | None: "bool?",
@@ -46,7 +48,6 @@ _WINDOW = list(_VALUE_TYPES).index("window")
 _VALUE_POSITIONS = {name: at for at, name in enumerate(_VALUE_TYPES) if at not in (0, _WINDOW)}
 _TENSOR_POSITIONS = {name: at for at, name in enumerate(TENSOR_OPTIONS)}
 _FIRST_SETTING = 1 + len(_PLAN_OPTIONS)
-_INTEGERS = int, torch.SymInt  # A symbolic one is left to vary.
 
 
 def attention(
@@ -67,7 +68,7 @@ def attention(
         if name in _VALUE_POSITIONS:
             values[_VALUE_POSITIONS[name]] = value
         elif name == "window":
-            values[_WINDOW] = window_bounds(value, _INTEGERS)
+            values[_WINDOW] = window_bounds(value, INTEGERS)
         elif name not in _TENSOR_POSITIONS:
             raise unknown_option(name)
         elif value is None:
@@ -119,8 +120,7 @@ def _run(
     options: Any = plan_options()
     if any(given := values[1:_FIRST_SETTING]):
         options.update(itertools.compress(zip(_PLAN_OPTIONS, given, strict=True), given))
-    settings = as_settings((results, *values[_FIRST_SETTING:]))
-    return cache.run(recipe, settings, arrays, scalars=scalars, options=options)
+    return cache.run(recipe, (results, *values[_FIRST_SETTING:]), arrays, None, scalars, options)
 
 
 def _register(name: str, optional: tuple[str, ...]) -> Operator:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ from torch import Tensor
 from .._errors import InvalidGraphError
 from .._functional import norms
 from .._functional.cache import non_negative, run
+from .._functional.recipe import Recipe
 from ._operators import Derivative, Operator, needs_gradient
 from ._tensors import accumulator_dtype, empty_like, in_format_of, plan_options, require_dense
 
@@ -43,34 +43,23 @@ def batch_norm(
     scale = (x if bias is None else bias).new_ones(x.shape[1]) if weight is None else weight
     bias = scale.new_zeros(x.shape[1]) if bias is None else bias
     if not training:
-        return _INFERENCE(x, scale, bias, *running, eps, needs_gradient((x, scale, bias)))[0]
-    y, _, _, *following = _TRAINING(x, scale, bias, running_mean, running_var, momentum, eps)
-    for statistic, value in zip(running, following, strict=True):
+        with_stats = needs_gradient((x, scale, bias))
+        return _FORWARD(x, scale, bias, *running, 0.0, eps, False, with_stats)[0]
+    results = _FORWARD(x, scale, bias, running_mean, running_var, momentum, eps, True, True)
+    for statistic, value in zip(running, results[3:], strict=True):
         statistic.copy_(value)
-    return y
+    return results[0]
 
 
-def _training(x: Tensor, scale: Tensor, bias: Tensor, *others: Any) -> list[Tensor]:
-    mean, variance, momentum, eps = others
-    return run(
-        norms.batch_norm_training,
-        norms.NormSettings(),
-        {"x": x, "scale": scale, "bias": bias},
-        {"running_mean": mean, "running_variance": variance},
-        {"epsilon": non_negative("eps", eps), "momentum": momentum},
-        plan_options(),
-    )
-
-
-def _inference(x: Tensor, scale: Tensor, bias: Tensor, *others: Any) -> list[Tensor]:
-    mean, variance, eps, with_stats = others
-    return run(
-        norms.batch_norm,
-        norms.NormSettings(with_stats),
-        {"x": x, "scale": scale, "bias": bias, "mean": mean, "variance": variance},
-        scalars={"epsilon": non_negative("eps", eps)},
-        options=plan_options(),
-    )
+def _forward(x: Tensor, scale: Tensor, bias: Tensor, *others: Any) -> list[Tensor]:
+    mean, variance, momentum, eps, training, with_stats = others
+    arrays, scalars = {"x": x, "scale": scale, "bias": bias}, {"epsilon": non_negative("eps", eps)}
+    recipe: Recipe = norms.batch_norm
+    statistics = {"mean": mean, "variance": variance}
+    if training:
+        recipe, scalars["momentum"] = norms.batch_norm_training, momentum
+        statistics = {"running_mean": mean, "running_variance": variance}
+    return run(recipe, (with_stats,), arrays, statistics, scalars, plan_options())
 
 
 def _backward(dy: Tensor, x: Tensor, scale: Tensor, *others: Any) -> list[Tensor]:
@@ -80,41 +69,34 @@ def _backward(dy: Tensor, x: Tensor, scale: Tensor, *others: Any) -> list[Tensor
     return run(norms.batch_norm_backward, settings, arrays, options=plan_options())
 
 
-def _describe_training(x: Tensor, scale: Tensor, bias: Tensor, *others: Any) -> list[Tensor]:
-    running = [each for each in others[:2] if each is not None]
-    dtypes = [accumulator_dtype(x, scale, bias, *running)] * 2 + [each.dtype for each in running]
+def _describe(x: Tensor, scale: Tensor, bias: Tensor, *others: Any) -> list[Tensor]:
+    running, (training, with_stats) = [each for each in others[:2] if each is not None], others[-2:]
+    dtypes = [accumulator_dtype(x, scale, bias, *running)] * 2 if with_stats else []
+    if training:
+        dtypes += [each.dtype for each in running]
     return [empty_like(x), *(x.new_empty(x.shape[1], dtype=dtype) for dtype in dtypes)]
 
 
-def _save(
-    ctx: Any, arguments: Sequence[Any], results: Sequence[Tensor], training: bool = True
-) -> None:
+def _save(ctx: Any, arguments: Sequence[Any], results: Sequence[Tensor]) -> None:
     """Saves the statistics that were used, never the running ones, which training overwrites."""
     ctx.mark_non_differentiable(*results[1:])
     if len(results) == 1:  # The call was traced when nothing required grad.
-        results = _INFERENCE(*arguments[:-1], True)
+        results = _FORWARD(*arguments[:-1], True)
     ctx.save_for_backward(*arguments[:2], *results[1:3])
-    ctx.training = training
+    ctx.training = arguments[-2]
 
 
 def _gradients(ctx: Any, given: Sequence[Tensor]) -> Any:
     return _BACKWARD(given[0], *ctx.saved_tensors, ctx.training)
 
 
-_TRAINING = Operator(
-    "batch_norm_training",
+_FORWARD = Operator(
+    "batch_norm",
     "Tensor x, Tensor scale, Tensor bias, Tensor? running_mean, Tensor? running_variance, "
-    "float momentum, float eps",
-    _training,
-    _describe_training,
+    "float momentum, float eps, bool training, bool with_stats",
+    _forward,
+    _describe,
     Derivative(3, _save, _gradients),
-)
-_INFERENCE = Operator(
-    "batch_norm_inference",
-    "Tensor x, Tensor scale, Tensor bias, Tensor mean, Tensor variance, float eps, bool with_stats",
-    _inference,
-    lambda *arguments: _describe_training(*arguments)[: 3 if arguments[-1] else 1],
-    Derivative(3, functools.partial(_save, training=False), _gradients),
 )
 _BACKWARD = Operator(
     "batch_norm_backward",

@@ -26,6 +26,7 @@ from ._operators import (
 from ._tensors import (
     CHANNELS_LAST,
     is_channels_last,
+    over_axes,
     padded,
     per_axis,
     plan_options,
@@ -40,91 +41,43 @@ _SETTINGS = (
 )
 
 
-def conv1d(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    stride: Sizes = 1,
-    padding: Sizes | str = 0,
-    dilation: Sizes = 1,
-    groups: int = 1,
-) -> Tensor:
-    """`torch.nn.functional.conv1d`."""
-    return _conv(1, input, weight, bias, stride, padding, dilation, groups)
-
-
-def conv2d(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    stride: Sizes = 1,
-    padding: Sizes | str = 0,
-    dilation: Sizes = 1,
-    groups: int = 1,
-) -> Tensor:
-    """`torch.nn.functional.conv2d`."""
-    return _conv(2, input, weight, bias, stride, padding, dilation, groups)
-
-
-def conv3d(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    stride: Sizes = 1,
-    padding: Sizes | str = 0,
-    dilation: Sizes = 1,
-    groups: int = 1,
-) -> Tensor:
-    """`torch.nn.functional.conv3d`."""
-    return _conv(3, input, weight, bias, stride, padding, dilation, groups)
-
-
-def conv_transpose1d(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    stride: Sizes = 1,
-    padding: Sizes = 0,
-    output_padding: Sizes = 0,
-    groups: int = 1,
-    dilation: Sizes = 1,
-) -> Tensor:
-    """`torch.nn.functional.conv_transpose1d`."""
-    extra = per_axis("output_padding", output_padding, 1)
-    return _conv(1, input, weight, bias, stride, padding, dilation, groups, extra)
-
-
-def conv_transpose2d(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    stride: Sizes = 1,
-    padding: Sizes = 0,
-    output_padding: Sizes = 0,
-    groups: int = 1,
-    dilation: Sizes = 1,
-) -> Tensor:
-    """`torch.nn.functional.conv_transpose2d`."""
-    extra = per_axis("output_padding", output_padding, 2)
-    return _conv(2, input, weight, bias, stride, padding, dilation, groups, extra)
-
-
-def conv_transpose3d(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    stride: Sizes = 1,
-    padding: Sizes = 0,
-    output_padding: Sizes = 0,
-    groups: int = 1,
-    dilation: Sizes = 1,
-) -> Tensor:
-    """`torch.nn.functional.conv_transpose3d`."""
-    extra = per_axis("output_padding", output_padding, 3)
-    return _conv(3, input, weight, bias, stride, padding, dilation, groups, extra)
-
-
 def _conv(
+    axes: int,
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+) -> Tensor:
+    return _convolve(axes, input, weight, bias, stride, padding, dilation, groups)
+
+
+def _conv_transpose(
+    axes: int,
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes = 0,
+    output_padding: Sizes = 0,
+    groups: int = 1,
+    dilation: Sizes = 1,
+) -> Tensor:
+    extra = per_axis("output_padding", output_padding, axes)
+    return _convolve(axes, input, weight, bias, stride, padding, dilation, groups, extra)
+
+
+conv1d = over_axes(1, _conv)
+conv2d = over_axes(2, _conv)
+conv3d = over_axes(3, _conv)
+conv_transpose1d = over_axes(1, _conv_transpose)
+conv_transpose2d = over_axes(2, _conv_transpose)
+conv_transpose3d = over_axes(3, _conv_transpose)
+
+
+def _convolve(
     axes: int,
     input: Tensor,
     weight: Tensor,
@@ -190,9 +143,9 @@ def _within_stride(
     return padded(x, [0] * len(rows), rows) if any(rows) else x, tuple(rest)
 
 
-def _format(settings: ConvSettings, x: Tensor) -> torch.memory_format:
+def _format(x: Tensor, channels_last: bool | None) -> torch.memory_format:
     """The one memory format of all the operands and results, which the fast kernels need."""
-    return CHANNELS_LAST[x.dim()] if settings.channels_last else torch.contiguous_format
+    return CHANNELS_LAST[x.dim()] if channels_last else torch.contiguous_format
 
 
 def _options() -> PlanOptions:
@@ -202,15 +155,14 @@ def _options() -> PlanOptions:
 
 
 def _forward(x: Tensor, w: Tensor, bias: Tensor | None, *fields: Any) -> list[Tensor]:
-    settings = ConvSettings(*fields)
-    form = _format(settings, x)
+    form = _format(x, channels_last=fields[-1])
     arrays = {"x": x.contiguous(memory_format=form), "w": w.contiguous(memory_format=form)}
-    return run(conv, settings, arrays, {"bias": bias}, options=_options())
+    return run(conv, fields, arrays, {"bias": bias}, options=_options())
 
 
 def _backward(dy: Tensor, x: Tensor, w: Tensor, *fields: Any) -> list[Tensor]:
     settings = ConvSettings(*fields)
-    form = _format(settings, x)
+    form = _format(x, settings.channels_last)
     arrays = {
         "x": x.contiguous(memory_format=form) if settings.return_dw else x,
         "w": w.contiguous(memory_format=form) if settings.return_dx else w,
@@ -220,7 +172,8 @@ def _backward(dy: Tensor, x: Tensor, w: Tensor, *fields: Any) -> list[Tensor]:
 
 
 def _empty(dims: Sequence[int], settings: ConvSettings, x: Tensor) -> Tensor:
-    return torch.empty(dims, dtype=x.dtype, device=x.device, memory_format=_format(settings, x))
+    form = _format(x, settings.channels_last)
+    return torch.empty(dims, dtype=x.dtype, device=x.device, memory_format=form)
 
 
 def _describe_forward(x: Tensor, w: Tensor, bias: Tensor | None, *fields: Any) -> list[Tensor]:

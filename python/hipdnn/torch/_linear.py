@@ -66,10 +66,8 @@ def _forward(x: Tensor, w: Tensor, bias: Tensor | None) -> list[Tensor]:
 
 
 def _backward(dy: Tensor, x: Tensor, w: Tensor, wanted: tuple[bool, bool, bool]) -> list[Tensor]:
-    settings, arrays = (
-        MatmulSettings(None, True, *wanted),
-        {"a": x, "b": w, "dc": with_real_rows(dy)},
-    )
+    settings = MatmulSettings(None, True, *wanted)
+    arrays = {"a": x, "b": w, "dc": with_real_rows(dy)}
     return run(matmul_backward, settings, arrays, options=plan_options())
 
 

@@ -19,6 +19,7 @@ from ._operators import Derivative, Operator, needs_gradient
 from ._tensors import (
     empty_like,
     in_format_of,
+    over_axes,
     padded,
     per_axis,
     plan_options,
@@ -33,7 +34,8 @@ _SETTINGS = (
 )
 
 
-def max_pool1d(
+def _max_pool(
+    axes: int,
     input: Tensor,
     kernel_size: Sizes,
     stride: Sizes | None = None,
@@ -42,37 +44,42 @@ def max_pool1d(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> Any:
-    """`torch.nn.functional.max_pool1d`."""
-    geometry = kernel_size, stride, padding, dilation, ceil_mode
-    return _max_pool(1, input, geometry, return_indices)
+    x = _batched("max", axes, input)
+    windows = _place_windows(x, kernel_size, stride, padding, dilation, ceil_mode)
+    with_index = bool(return_indices) or needs_gradient([x])
+    results = _MAX(in_format_of(x, x), *windows, False, None, with_index)
+    if input.dim() != x.dim():
+        results = [each.squeeze(0) for each in results]
+    return (results[0], results[1].long()) if return_indices else results[0]
 
 
-def max_pool2d(
+def _avg_pool(
+    axes: int,
     input: Tensor,
     kernel_size: Sizes,
     stride: Sizes | None = None,
     padding: Sizes = 0,
-    dilation: Sizes = 1,
     ceil_mode: bool = False,
-    return_indices: bool = False,
-) -> Any:
-    """`torch.nn.functional.max_pool2d`."""
-    geometry = kernel_size, stride, padding, dilation, ceil_mode
-    return _max_pool(2, input, geometry, return_indices)
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Tensor:
+    x = _batched("avg", axes, input)
+    windows = _place_windows(x, kernel_size, stride, padding, 1, ceil_mode)
+    sizes, steps, before, after, gaps = windows
+    if divisor_override is None and count_include_pad and after != before:
+        # The padding counts and the overhang does not, so the padding becomes part of the input.
+        x, count_include_pad = padded(x, before, before) if any(before) else x, False
+        overhang = tuple(end - start for start, end in zip(before, after, strict=True))
+        windows = sizes, steps, (0,) * axes, overhang, gaps
+    y = _AVERAGE(in_format_of(x, x), *windows, count_include_pad, divisor_override, False)[0]
+    return y if input.dim() == x.dim() else y.squeeze(0)
 
 
-def max_pool3d(
-    input: Tensor,
-    kernel_size: Sizes,
-    stride: Sizes | None = None,
-    padding: Sizes = 0,
-    dilation: Sizes = 1,
-    ceil_mode: bool = False,
-    return_indices: bool = False,
-) -> Any:
-    """`torch.nn.functional.max_pool3d`."""
-    geometry = kernel_size, stride, padding, dilation, ceil_mode
-    return _max_pool(3, input, geometry, return_indices)
+max_pool1d = over_axes(1, _max_pool)
+max_pool2d = over_axes(2, _max_pool)
+max_pool3d = over_axes(3, _max_pool)
+avg_pool2d = over_axes(2, _avg_pool)
+avg_pool3d = over_axes(3, _avg_pool)
 
 
 def avg_pool1d(
@@ -83,37 +90,8 @@ def avg_pool1d(
     ceil_mode: bool = False,
     count_include_pad: bool = True,
 ) -> Tensor:
-    """`torch.nn.functional.avg_pool1d`."""
-    geometry = kernel_size, stride, padding, 1, ceil_mode
-    return _avg_pool(1, input, geometry, count_include_pad, None)
-
-
-def avg_pool2d(
-    input: Tensor,
-    kernel_size: Sizes,
-    stride: Sizes | None = None,
-    padding: Sizes = 0,
-    ceil_mode: bool = False,
-    count_include_pad: bool = True,
-    divisor_override: int | None = None,
-) -> Tensor:
-    """`torch.nn.functional.avg_pool2d`."""
-    geometry = kernel_size, stride, padding, 1, ceil_mode
-    return _avg_pool(2, input, geometry, count_include_pad, divisor_override)
-
-
-def avg_pool3d(
-    input: Tensor,
-    kernel_size: Sizes,
-    stride: Sizes | None = None,
-    padding: Sizes = 0,
-    ceil_mode: bool = False,
-    count_include_pad: bool = True,
-    divisor_override: int | None = None,
-) -> Tensor:
-    """`torch.nn.functional.avg_pool3d`."""
-    geometry = kernel_size, stride, padding, 1, ceil_mode
-    return _avg_pool(3, input, geometry, count_include_pad, divisor_override)
+    """`torch.nn.functional.avg_pool1d`, which has no `divisor_override`."""
+    return _avg_pool(1, input, kernel_size, stride, padding, ceil_mode, count_include_pad)
 
 
 def _batched(kind: str, axes: int, input: Tensor) -> Tensor:
@@ -150,30 +128,6 @@ def _place_windows(
     return sizes, steps, before, tuple(after), gaps
 
 
-def _max_pool(axes: int, input: Tensor, geometry: tuple[Any, ...], return_indices: bool) -> Any:
-    x = _batched("max", axes, input)
-    with_index = bool(return_indices) or needs_gradient([x])
-    results = _MAX(in_format_of(x, x), *_place_windows(x, *geometry), False, None, with_index)
-    if input.dim() != x.dim():
-        results = [each.squeeze(0) for each in results]
-    return (results[0], results[1].long()) if return_indices else results[0]
-
-
-def _avg_pool(
-    axes: int, input: Tensor, geometry: tuple[Any, ...], count_padding: bool, divisor: int | None
-) -> Tensor:
-    x = _batched("avg", axes, input)
-    sizes, steps, before, after, gaps = _place_windows(x, *geometry)
-    if divisor is None and count_padding and after != before:
-        # The padding counts and the overhang does not, so the padding becomes part of the input.
-        x, count_padding = padded(x, before, before) if any(before) else x, False
-        overhang = tuple(end - start for start, end in zip(before, after, strict=True))
-        before, after = (0,) * axes, overhang
-    settings = sizes, steps, before, after, gaps, count_padding, divisor, False
-    y = _AVERAGE(in_format_of(x, x), *settings)[0]
-    return y if input.dim() == x.dim() else y.squeeze(0)
-
-
 def _describe(x: Tensor, *fields: Any) -> list[Tensor]:
     settings = PoolSettings(*fields)
     dtypes = (x.dtype, torch.int32) if settings.return_index else (x.dtype,)
@@ -184,11 +138,11 @@ def _register(recipe: Recipe, backward_recipe: Recipe) -> Operator:
     """The forward operator of a kind of pooling. It has a backward one."""
 
     def forward(x: Tensor, *fields: Any) -> list[Tensor]:
-        return run(recipe, PoolSettings(*fields), {"x": x}, options=plan_options())
+        return run(recipe, fields, {"x": x}, options=plan_options())
 
     def backward(dy: Tensor, x: Tensor, index: Tensor | None, *fields: Any) -> list[Tensor]:
-        settings, arrays = PoolSettings(*fields), {"x": x, "dy": in_format_of(x, dy)}
-        return run(backward_recipe, settings, arrays, {"index": index}, options=plan_options())
+        arrays = {"x": x, "dy": in_format_of(x, dy)}
+        return run(backward_recipe, fields, arrays, {"index": index}, options=plan_options())
 
     def save(ctx: Any, arguments: Sequence[Any], results: Sequence[Tensor]) -> None:
         is_max = recipe is pooling.max_pool

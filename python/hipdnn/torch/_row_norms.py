@@ -39,9 +39,8 @@ def rms_norm(
     require_dense(input=input, weight=weight)
     input, weight = autocast_up("rms_norm", input, weight)
     eps = torch.finfo(accumulator_dtype(input)).eps if eps is None else eps
-    return _RMS_NORM(input.contiguous(), _scale(input, normalized_shape, weight, None), None, eps)[
-        0
-    ]
+    scale = _scale(input, normalized_shape, weight, None)
+    return _RMS_NORM(input.contiguous(), scale, None, eps)[0]
 
 
 def _scale(input: Tensor, shape: Sizes, weight: Tensor | None, bias: Tensor | None) -> Tensor:
@@ -70,10 +69,8 @@ def _register(recipe: Recipe, backward_recipe: Recipe, *statistics: str) -> Oper
         return run(recipe, with_stats, arrays, {"bias": bias}, {"epsilon": eps}, plan_options())
 
     def describe(x: Tensor, scale: Tensor, bias: Tensor | None, eps: float) -> list[Tensor]:
-        dims, dtype = (
-            (*x.shape[: -scale.dim()], *[1] * scale.dim()),
-            accumulator_dtype(x, scale, bias),
-        )
+        dims = (*x.shape[: -scale.dim()], *[1] * scale.dim())
+        dtype = accumulator_dtype(x, scale, bias)
         return [empty_like(x), *(x.new_empty(dims, dtype=dtype) for _ in statistics)]
 
     def backward(dy: Tensor, *others: Any) -> list[Tensor]:

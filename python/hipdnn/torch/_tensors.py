@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 import operator
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
@@ -13,7 +15,10 @@ from .._errors import InvalidGraphError, UnsupportedGraphError
 from .._functional.builder import PlanOptions
 from ..ops.shapes import dense_strides
 
-_INTEGERS = int, torch.SymInt  # A symbolic one is left to vary.
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+INTEGERS = int, torch.SymInt  # A symbolic one is left to vary.
 CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
@@ -70,6 +75,22 @@ def with_real_rows(gradient: Tensor) -> Tensor:
     return gradient.contiguous() if stride[-1] != 1 or 0 in stride else gradient
 
 
+def over_axes(
+    axes: int, function: Callable[Concatenate[int, _Arguments], _Result]
+) -> Callable[_Arguments, _Result]:
+    """PyTorch's function for this many spatial axes, such as `conv2d` from 2 and `_conv`."""
+
+    def bound(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Result:
+        return function(axes, *arguments, **keywords)
+
+    bound.__name__ = bound.__qualname__ = name = f"{function.__name__[1:]}{axes}d"
+    bound.__module__, bound.__doc__ = function.__module__, f"`torch.nn.functional.{name}`."
+    vars(bound)["__signature__"] = inspect.signature(functools.partial(function, axes))
+    # `torch.compile` limits how often it compiles one code object, so each function has its own.
+    bound.__code__ = bound.__code__.replace(co_name=name)
+    return bound
+
+
 def with_batch(input: Tensor, axes: int) -> Tensor:
     """[N, C, ...] for an input with `axes` spatial axes, which may lack N."""
     batched = input.unsqueeze(0) if input.dim() == axes + 1 else input
@@ -87,7 +108,7 @@ def per_axis(name: str, sizes: Any, axes: int) -> tuple[int, ...]:
         return (sizes,) * axes
     listed = sizes if isinstance(sizes, (tuple, list)) else (sizes,)
     try:
-        integers = tuple(n if isinstance(n, _INTEGERS) else operator.index(n) for n in listed)
+        integers = tuple(n if isinstance(n, INTEGERS) else operator.index(n) for n in listed)
     except TypeError:
         integers = ()
     if len(integers) not in (1, axes):

@@ -10,7 +10,6 @@ import numpy as np
 from .._errors import InvalidGraphError
 from ..ops import DataType
 from ..ops.dtypes import FROM_NUMPY, TO_NUMPY
-from ..ops.shapes import dense_strides
 
 
 class Layout(NamedTuple):
@@ -50,10 +49,6 @@ class Layout(NamedTuple):
         """The bytes from the first element to the end of the array's memory."""
         offset, size = self.extent_bytes()
         return size - offset
-
-    def dense(self, dim: tuple[int, ...]) -> Layout:
-        """A layout with no gaps for `dim`, whose axes nest as these do."""
-        return self._replace(dim=dim, stride=tuple(dense_strides(dim, self.dim, self.stride)))
 
 
 # An array's layout, the address of its first element, and what keeps that address valid.

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from ..backend import Descriptor, lib
-from ..backend._library import read_sized
+from ..backend._library import read_json
 from ..ops import OPERATIONS, DataType, Operation
 from ..ops.dtypes import TO_NUMPY
 from ..ops.fields import Field, Kind
@@ -21,7 +20,7 @@ _CLASSES = {cls.schema.table: cls for cls in OPERATIONS}
 
 def lift(graph: Descriptor) -> dict[str, Any]:
     """The fields of the `Graph` that a graph descriptor holds, with one `Tensor` for each uid."""
-    draft = json.loads(read_sized(lib.hipdnnBackendGetDraft_ext, graph.pointer)[:-1])
+    draft = read_json(lib.hipdnnBackendGetDraft_ext, graph.pointer)
     tensors = {each["uid"]: _lift_tensor(each) for each in draft["tensors"]}
     for each in draft["tensors"]:
         tensors[each["uid"]].ragged_offset = tensors.get(each.get("ragged_offset_tensor_uid"))

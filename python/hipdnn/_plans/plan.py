@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import numbers
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -181,7 +182,7 @@ class Plan:
         layout, pointer, _ = view = arguments.add_array(library, workspace, label)
         offset, size = layout.extent_bytes()
         self._check_memory(label, layout.device, size, needed)
-        is_contiguous = (offset, size) == layout.dense(layout.dim).extent_bytes()
+        is_contiguous = (offset, size) == (0, math.prod(layout.dim) * layout.dtype.itemsize)
         if not is_contiguous or not library.is_writable(view):
             raise bad_pack(f"{label} must be contiguous and writable")
         return pointer

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import enum
-import json
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -13,7 +12,7 @@ from .._errors import HipdnnError, InvalidGraphError, UnsupportedGraphError
 from .._runtime.handle import Handle, require_handle
 from .._runtime.threads import local_threads
 from ..backend import Attribute, AttributeType, Descriptor, DescriptorType, Status, check, lib
-from ..backend._library import read_sized
+from ..backend._library import read_json
 from .knobs import KnobValue, choice
 from .launcher import Launcher
 
@@ -86,9 +85,8 @@ def candidates(
 
 
 def explain(handle: Handle, graph: Descriptor) -> list[EngineAnswer]:
-    text = read_sized(lib.hipdnnBackendExplainGraph_ext, handle.pointer, graph.pointer)
     answers = []
-    for each in json.loads(text[:-1]):
+    for each in read_json(lib.hipdnnBackendExplainGraph_ext, handle.pointer, graph.pointer):
         answer = EngineAnswer(each["engine"], each["id"], each["supported"], each["reason"])
         answer.steps = tuple(Step(tuple(s["nodes"]), tuple(s["kernels"])) for s in each["steps"])
         answers.append(answer)
@@ -174,7 +172,5 @@ def _with_knobs(config: Descriptor, knobs: Mapping[str, KnobValue]) -> Descripto
 
 
 def plan_of(config: Descriptor) -> Descriptor:
-    execution_plan = Descriptor(DescriptorType.EXECUTION_PLAN_DESCRIPTOR)
-    return execution_plan.set(
-        Attribute.EXECUTION_PLAN_ENGINE_CONFIG, _DESCRIPTOR, config
-    ).finalize()
+    plan = Descriptor(DescriptorType.EXECUTION_PLAN_DESCRIPTOR)
+    return plan.set(Attribute.EXECUTION_PLAN_ENGINE_CONFIG, _DESCRIPTOR, config).finalize()

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import json
 from typing import NamedTuple
 
 from .._errors import HipdnnError, UnsupportedGraphError
 from .._runtime.handle import Handle
 from ..backend import Descriptor, check, ffi, lib
-from ..backend._library import read_sized
+from ..backend._library import read_json, read_sized
 from .knobs import KnobValue
 
 
@@ -26,10 +25,9 @@ class SavedPlanInfo(NamedTuple):
 def describe_plan(data: bytes) -> SavedPlanInfo | None:
     """It needs no handle, and runs no code. None unless the bytes hold a valid plan."""
     try:
-        text = read_sized(lib.hipdnnBackendDescribeSavedPlan_ext, data, len(data))
+        return SavedPlanInfo(**read_json(lib.hipdnnBackendDescribeSavedPlan_ext, data, len(data)))
     except HipdnnError:
         return None
-    return SavedPlanInfo(**json.loads(text[:-1]))
 
 
 def save_plan(plan: Descriptor) -> bytes:

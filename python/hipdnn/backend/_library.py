@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 import importlib.resources
+import json
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -104,3 +105,8 @@ def read_sized(function: Callable[..., int], *arguments: Any) -> bytes:
     buffer = ffi.new("char[]", size[0])
     check(function(*arguments, len(buffer), size, buffer))
     return bytes(ffi.buffer(buffer, size[0]))
+
+
+def read_json(function: Callable[..., int], *arguments: Any) -> Any:
+    """As `read_sized`, for a function that writes JSON. A path in it need not be UTF-8."""
+    return json.loads(read_sized(function, *arguments)[:-1].decode(errors="surrogateescape"))

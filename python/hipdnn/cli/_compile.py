@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -12,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from ..backend import Descriptor, lib
-from ..backend._library import read_sized
+from ..backend._library import read_json
 from ._cases import files_at, read_graph
 from ._common import CaseOption, GraphPath, print_table, say
 from ._outputs import Output, output_files
@@ -67,7 +66,7 @@ def _ask(
     function: Callable[..., int], graph: Descriptor, target: str
 ) -> tuple[str, dict[str, dict[str, Any]]]:
     """The engine and its kernels. Further variants of one kernel are named NAME-2, NAME-3..."""
-    answer = json.loads(read_sized(function, graph.pointer, os.fsencode(target))[:-1])
+    answer = read_json(function, graph.pointer, os.fsencode(target))
     seen: Counter[str] = Counter()
     kernels = {}
     for kernel in answer["kernels"]:

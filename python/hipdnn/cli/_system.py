@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import importlib.metadata
-import json
-from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
@@ -14,7 +12,7 @@ from .._errors import HipdnnError
 from .._graph.graph import Graph
 from .._runtime.handle import Handle
 from ..backend import check, lib
-from ..backend._library import library_path, read_sized
+from ..backend._library import library_path, read_json
 from ..ops import DataType
 from ._common import counted, print_table, say
 
@@ -28,7 +26,7 @@ _PACKAGES = {
 
 def info() -> None:
     """List devices, engines and compilers, and what is missing."""
-    system = _ask(lib.hipdnnDescribeSystem_ext)
+    system = read_json(lib.hipdnnDescribeSystem_ext)
     devices = {"cpu": counted(system["cpu_threads"], "thread")}
     compilers, packages, missing = [], [], []
     for platform in system["platforms"]:
@@ -67,9 +65,9 @@ def cache(
 ) -> None:
     """Show the kernel cache's folder and size, or clear it."""
     if clear:
-        before = _ask(lib.hipdnnGetKernelCacheInfo_ext)
+        before = read_json(lib.hipdnnGetKernelCacheInfo_ext)
         check(lib.hipdnnClearKernelCache_ext())
-        after = _ask(lib.hipdnnGetKernelCacheInfo_ext)
+        after = read_json(lib.hipdnnGetKernelCacheInfo_ext)
         removed = {key: max(before[key] - after[key], 0) for key in ("entries", "bytes")}
         say(f"Removed {_contents(removed)} from {before['folder'] or 'no folder'}")
         if after["entries"]:
@@ -105,7 +103,7 @@ def _engines(devices: list[str]) -> list[list[str]]:
 
 
 def _cache_rows() -> list[list[str]]:
-    state = _ask(lib.hipdnnGetKernelCacheInfo_ext)
+    state = read_json(lib.hipdnnGetKernelCacheInfo_ext)
     return [
         ["folder", state["folder"] or "none: set HIPDNN_CACHE_DIR"],
         ["holds", _contents(state)],
@@ -115,7 +113,3 @@ def _cache_rows() -> list[list[str]]:
 
 def _contents(state: Any) -> str:
     return f"{counted(state['entries'], 'kernel')}, {state['bytes'] / 2**20:.1f} MiB"
-
-
-def _ask(function: Callable[..., int]) -> Any:
-    return json.loads(read_sized(function)[:-1].decode(errors="surrogateescape"))

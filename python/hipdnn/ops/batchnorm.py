@@ -43,13 +43,11 @@ class BatchnormAttributes(Operation):
 
     schema = Schema(
         call="batchnorm",
-        table="BatchnormAttributes",
         union_tag=4,
         descriptor_type="HIPDNN_BACKEND_OPERATION_BATCHNORM_DESCRIPTOR_EXT",
         operation_type="HIPDNN_OPERATION_TYPE_BATCHNORM_EXT",
         compute_type_attribute="HIPDNN_ATTR_BATCHNORM_COMP_TYPE_EXT",
         tensor_prefix="HIPDNN_ATTR_OPERATION_BATCHNORM_",
-        node_name="Batchnorm",
         tensor_order=("x", "scale", "bias", "epsilon", "y", "mean", "inv_variance", *_RUNNING),
         together=(("mean", "inv_variance"), _RUNNING),
     )
@@ -93,13 +91,11 @@ class BatchnormInferenceAttributes(Operation):
 
     schema = Schema(
         call="batchnorm_inference",
-        table="BatchnormInferenceAttributes",
         union_tag=1,
         descriptor_type="HIPDNN_BACKEND_OPERATION_BATCHNORM_INFERENCE_DESCRIPTOR_EXT",
         operation_type="HIPDNN_OPERATION_TYPE_BATCHNORM_INFERENCE_EXT",
         compute_type_attribute="HIPDNN_ATTR_BATCHNORM_INF_COMP_TYPE_EXT",
         tensor_prefix="HIPDNN_ATTR_OPERATION_BATCHNORM_INFERENCE_",
-        node_name="BatchnormInference",
     )
 
     x: Tensor | None = tensor(IN, "X_EXT", 0, Need.REQUIRED)
@@ -129,7 +125,6 @@ class BatchnormInferenceAttributesVarianceExt(Operation):
         operation_type="HIPDNN_OPERATION_TYPE_BATCHNORM_INFERENCE_VARIANCE_EXT",
         compute_type_attribute="HIPDNN_ATTR_BATCHNORM_INF_VAR_COMP_TYPE_EXT",
         tensor_prefix="HIPDNN_ATTR_OPERATION_BATCHNORM_INFERENCE_VARIANCE_",
-        node_name="BatchnormInferenceVarianceExt",
     )
 
     x: Tensor | None = tensor(IN, "X_EXT", 0, Need.REQUIRED)
@@ -158,13 +153,11 @@ class BatchnormBackwardAttributes(Operation):
 
     schema = Schema(
         call="batchnorm_backward",
-        table="BatchnormBackwardAttributes",
         union_tag=3,
         descriptor_type="HIPDNN_BACKEND_OPERATION_BATCHNORM_BACKWARD_DESCRIPTOR_EXT",
         operation_type="HIPDNN_OPERATION_TYPE_BATCHNORM_BACKWARD_EXT",
         compute_type_attribute="HIPDNN_ATTR_BATCHNORM_BACKWARD_COMP_TYPE_EXT",
         tensor_prefix="HIPDNN_ATTR_OPERATION_BATCHNORM_BACKWARD_",
-        node_name="BatchnormBackward",
         tensor_order=("dy", "x", "scale", "dx", "dscale", "dbias"),
         together=(("mean", "inv_variance"),),
     )

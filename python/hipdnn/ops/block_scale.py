@@ -35,14 +35,11 @@ class BlockScaleQuantizeAttributes(Operation):
 
     schema = Schema(
         call="block_scale_quantize",
-        table="BlockScaleQuantizeAttributes",
         union_tag=14,
         descriptor_type="HIPDNN_BACKEND_OPERATION_BLOCK_SCALE_QUANTIZE_DESCRIPTOR",
         operation_type="HIPDNN_OPERATION_TYPE_BLOCK_SCALE_QUANTIZE_EXT",
         compute_type_attribute="HIPDNN_ATTR_OPERATION_BLOCK_SCALE_QUANTIZE_MATH_PREC",
         tensor_prefix="HIPDNN_ATTR_OPERATION_BLOCK_SCALE_QUANTIZE_",
-        parameter_prefix="HIPDNN_ATTR_OPERATION_BLOCK_SCALE_QUANTIZE_",
-        node_name="BlockScaleQuantize",
     )
 
     x: Tensor | None = tensor(IN, "XDESC", 0, Need.REQUIRED)
@@ -70,14 +67,11 @@ class BlockScaleDequantizeAttributes(Operation):
 
     schema = Schema(
         call="block_scale_dequantize",
-        table="BlockScaleDequantizeAttributes",
         union_tag=13,
         descriptor_type="HIPDNN_BACKEND_OPERATION_BLOCK_SCALE_DEQUANTIZE_DESCRIPTOR",
         operation_type="HIPDNN_OPERATION_TYPE_BLOCK_SCALE_DEQUANTIZE_EXT",
         compute_type_attribute="HIPDNN_ATTR_OPERATION_BLOCK_SCALE_DEQUANTIZE_MATH_PREC",
         tensor_prefix="HIPDNN_ATTR_OPERATION_BLOCK_SCALE_DEQUANTIZE_",
-        parameter_prefix="HIPDNN_ATTR_OPERATION_BLOCK_SCALE_DEQUANTIZE_",
-        node_name="BlockScaleDequantize",
     )
 
     x: Tensor | None = tensor(IN, "XDESC", 0, Need.REQUIRED)

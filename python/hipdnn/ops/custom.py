@@ -23,14 +23,11 @@ class CustomOpAttributes(Operation):
 
     schema = Schema(
         call="custom_op",
-        table="CustomOpAttributes",
         union_tag=16,
         descriptor_type="HIPDNN_BACKEND_OPERATION_CUSTOM_OP_DESCRIPTOR_EXT",
         operation_type="HIPDNN_OPERATION_TYPE_CUSTOM_OP_EXT",
         compute_type_attribute="HIPDNN_ATTR_CUSTOM_OP_COMP_TYPE_EXT",
         tensor_prefix="HIPDNN_ATTR_OPERATION_CUSTOM_OP_",
-        parameter_prefix="HIPDNN_ATTR_OPERATION_CUSTOM_OP_",
-        node_name="CustomOp",
         json_is_flat=True,
     )
 

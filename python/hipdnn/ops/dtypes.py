@@ -2,47 +2,39 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import ml_dtypes
 import numpy as np
 
 from .enums import DataType
 
-
-class _Names(NamedTuple):
-    numpy: type[Any]  # PyTorch uses the name of NumPy's dtype.
-    dlpack_code: int
-
-
 # We pack these densely, and no array library does, so their arrays are bytes.
 SUB_BYTE_BITS = {DataType.FP4_E2M1: 4, DataType.INT4: 4, DataType.FP6_E2M3: 6, DataType.FP6_E3M2: 6}
 
-_TYPES = {
-    DataType.FLOAT: _Names(np.float32, 2),
-    DataType.HALF: _Names(np.float16, 2),
-    DataType.BFLOAT16: _Names(ml_dtypes.bfloat16, 4),
-    DataType.DOUBLE: _Names(np.float64, 2),
-    DataType.UINT8: _Names(np.uint8, 1),
-    DataType.INT8: _Names(np.int8, 0),
-    DataType.INT32: _Names(np.int32, 0),
-    DataType.INT64: _Names(np.int64, 0),
-    DataType.BOOLEAN: _Names(np.bool_, 6),
-    DataType.FP8_E4M3: _Names(ml_dtypes.float8_e4m3fn, 10),
-    DataType.FP8_E4M3_FNUZ: _Names(ml_dtypes.float8_e4m3fnuz, 11),
-    DataType.FP8_E5M2: _Names(ml_dtypes.float8_e5m2, 12),
-    DataType.FP8_E5M2_FNUZ: _Names(ml_dtypes.float8_e5m2fnuz, 13),
-    DataType.FP8_E8M0: _Names(ml_dtypes.float8_e8m0fnu, 14),
+# NumPy's type, whose name PyTorch uses too, and DLPack's code.
+_TYPES: dict[DataType, tuple[type[Any], int]] = {
+    DataType.FLOAT: (np.float32, 2),
+    DataType.HALF: (np.float16, 2),
+    DataType.BFLOAT16: (ml_dtypes.bfloat16, 4),
+    DataType.DOUBLE: (np.float64, 2),
+    DataType.UINT8: (np.uint8, 1),
+    DataType.INT8: (np.int8, 0),
+    DataType.INT32: (np.int32, 0),
+    DataType.INT64: (np.int64, 0),
+    DataType.BOOLEAN: (np.bool_, 6),
+    DataType.FP8_E4M3: (ml_dtypes.float8_e4m3fn, 10),
+    DataType.FP8_E4M3_FNUZ: (ml_dtypes.float8_e4m3fnuz, 11),
+    DataType.FP8_E5M2: (ml_dtypes.float8_e5m2, 12),
+    DataType.FP8_E5M2_FNUZ: (ml_dtypes.float8_e5m2fnuz, 13),
+    DataType.FP8_E8M0: (ml_dtypes.float8_e8m0fnu, 14),
 }
 
-TO_NUMPY: dict[DataType, np.dtype[Any]] = {
-    data_type: np.dtype(names.numpy) for data_type, names in _TYPES.items()
-}
+TO_NUMPY = {data_type: np.dtype(scalar) for data_type, (scalar, _) in _TYPES.items()}
 FROM_NUMPY = {dtype: data_type for data_type, dtype in TO_NUMPY.items()}
 
 # DLPack's (code, bits).
 TO_DLPACK = {
-    data_type: (names.dlpack_code, 8 * TO_NUMPY[data_type].itemsize)
-    for data_type, names in _TYPES.items()
+    data_type: (code, 8 * TO_NUMPY[data_type].itemsize) for data_type, (_, code) in _TYPES.items()
 }
 FROM_DLPACK = {pair: data_type for data_type, pair in TO_DLPACK.items()}

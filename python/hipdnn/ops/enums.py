@@ -8,10 +8,16 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Self, TypeVar
 
+_E = TypeVar("_E", bound=type[enum.Enum])
+_SPELLINGS: dict[type[enum.Enum], Spelling] = {}
+
 
 @dataclass(frozen=True)
 class Spelling:
-    """How an enum is written outside Python. The mappings hold exceptions, by member name."""
+    """Decorates an enum with how it is written outside Python.
+
+    The mappings hold exceptions, by member name.
+    """
 
     wire_type: str
     attribute_type: str
@@ -20,6 +26,10 @@ class Spelling:
     wire_names: Mapping[str, str] = field(default_factory=dict)
     c_names: Mapping[str, str | None] = field(default_factory=dict)
     json_names: Mapping[str, str] = field(default_factory=dict)
+
+    def __call__(self, cls: _E) -> _E:
+        _SPELLINGS[cls] = self
+        return cls
 
 
 class WireEnum(enum.Enum):
@@ -53,31 +63,17 @@ class WireEnum(enum.Enum):
         return spelling.json_names.get(self.name, spelling.json_case(self.wire_name))
 
 
-_E = TypeVar("_E", bound=type[WireEnum])
-_SPELLINGS: dict[type[WireEnum], Spelling] = {}
-
-
-def _spelled(spelling: Spelling) -> Callable[[_E], _E]:
-    def register(cls: _E) -> _E:
-        _SPELLINGS[cls] = spelling
-        return cls
-
-    return register
-
-
-@_spelled(
-    Spelling(
-        wire_type="DataType",
-        attribute_type="HIPDNN_TYPE_DATA_TYPE",
-        c_pattern="HIPDNN_DATA_{}",
-        json_case=str.lower,
-        wire_names={"NOT_SET": "UNSET"},
-        c_names={
-            "NOT_SET": None,
-            "FP6_E2M3": "HIPDNN_DATA_FP6_E2M3_EXT",
-            "FP6_E3M2": "HIPDNN_DATA_FP6_E3M2_EXT",
-        },
-    )
+@Spelling(
+    wire_type="DataType",
+    attribute_type="HIPDNN_TYPE_DATA_TYPE",
+    c_pattern="HIPDNN_DATA_{}",
+    json_case=str.lower,
+    wire_names={"NOT_SET": "UNSET"},
+    c_names={
+        "NOT_SET": None,
+        "FP6_E2M3": "HIPDNN_DATA_FP6_E2M3_EXT",
+        "FP6_E3M2": "HIPDNN_DATA_FP6_E3M2_EXT",
+    },
 )
 class DataType(WireEnum):
     """The element type of a tensor, or the compute type of an operation."""
@@ -103,15 +99,13 @@ class DataType(WireEnum):
     FP8_E5M2_FNUZ = 18
 
 
-@_spelled(
-    Spelling(
-        wire_type="ConvMode",
-        attribute_type="HIPDNN_TYPE_CONVOLUTION_MODE",
-        c_pattern="HIPDNN_{}",
-        json_case=str.upper,
-        wire_names={"NOT_SET": "UNSET"},
-        c_names={"NOT_SET": None},
-    )
+@Spelling(
+    wire_type="ConvMode",
+    attribute_type="HIPDNN_TYPE_CONVOLUTION_MODE",
+    c_pattern="HIPDNN_{}",
+    json_case=str.upper,
+    wire_names={"NOT_SET": "UNSET"},
+    c_names={"NOT_SET": None},
 )
 class ConvolutionMode(WireEnum):
     """CONVOLUTION flips the filter; CROSS_CORRELATION is what frameworks call convolution."""
@@ -121,13 +115,11 @@ class ConvolutionMode(WireEnum):
     CROSS_CORRELATION = 2
 
 
-@_spelled(
-    Spelling(
-        wire_type="DiagonalAlignment",
-        attribute_type="HIPDNN_TYPE_DIAGONAL_ALIGNMENT_EXT",
-        c_pattern="HIPDNN_DIAGONAL_ALIGNMENT_{}_EXT",
-        json_case=str.upper,
-    )
+@Spelling(
+    wire_type="DiagonalAlignment",
+    attribute_type="HIPDNN_TYPE_DIAGONAL_ALIGNMENT_EXT",
+    c_pattern="HIPDNN_DIAGONAL_ALIGNMENT_{}_EXT",
+    json_case=str.upper,
 )
 class DiagonalAlignment(WireEnum):
     """The corner of the score matrix that a causal mask or window is anchored to."""
@@ -136,13 +128,11 @@ class DiagonalAlignment(WireEnum):
     BOTTOM_RIGHT = 1
 
 
-@_spelled(
-    Spelling(
-        wire_type="AttentionImplementation",
-        attribute_type="HIPDNN_TYPE_ATTENTION_IMPLEMENTATION_EXT",
-        c_pattern="HIPDNN_ATTENTION_IMPLEMENTATION_{}_EXT",
-        json_case=str.upper,
-    )
+@Spelling(
+    wire_type="AttentionImplementation",
+    attribute_type="HIPDNN_TYPE_ATTENTION_IMPLEMENTATION_EXT",
+    c_pattern="HIPDNN_ATTENTION_IMPLEMENTATION_{}_EXT",
+    json_case=str.upper,
 )
 class AttentionImplementation(WireEnum):
     """A strategy hint, with no effect on the mathematics."""
@@ -152,15 +142,13 @@ class AttentionImplementation(WireEnum):
     UNIFIED = 2
 
 
-@_spelled(
-    Spelling(
-        wire_type="PointwiseMode",
-        attribute_type="HIPDNN_TYPE_POINTWISE_MODE",
-        c_pattern="HIPDNN_POINTWISE_{}",
-        json_case=str.lower,
-        wire_names={"NOT_SET": "UNSET", "MAX": "MAX_OP", "MIN": "MIN_OP"},
-        c_names={"NOT_SET": None},
-    )
+@Spelling(
+    wire_type="PointwiseMode",
+    attribute_type="HIPDNN_TYPE_POINTWISE_MODE",
+    c_pattern="HIPDNN_POINTWISE_{}",
+    json_case=str.lower,
+    wire_names={"NOT_SET": "UNSET", "MAX": "MAX_OP", "MIN": "MIN_OP"},
+    c_names={"NOT_SET": None},
 )
 class PointwiseMode(WireEnum):
     """The function of a pointwise operation.
@@ -219,16 +207,14 @@ class PointwiseMode(WireEnum):
     TANH_FWD = 47
 
 
-@_spelled(
-    Spelling(
-        wire_type="ReductionMode",
-        attribute_type="HIPDNN_TYPE_REDUCTION_OPERATOR_TYPE",
-        c_pattern="HIPDNN_REDUCE_TENSOR_{}",
-        json_case=str.lower,
-        wire_names={"MIN": "MIN_OP", "MAX": "MAX_OP"},
-        c_names={"NOT_SET": None},
-        json_names={"MIN": "min", "MAX": "max"},
-    )
+@Spelling(
+    wire_type="ReductionMode",
+    attribute_type="HIPDNN_TYPE_REDUCTION_OPERATOR_TYPE",
+    c_pattern="HIPDNN_REDUCE_TENSOR_{}",
+    json_case=str.lower,
+    wire_names={"MIN": "MIN_OP", "MAX": "MAX_OP"},
+    c_names={"NOT_SET": None},
+    json_names={"MIN": "min", "MAX": "max"},
 )
 class ReductionMode(WireEnum):
     """How a reduction combines values. AMAX is the largest magnitude."""
@@ -245,14 +231,12 @@ class ReductionMode(WireEnum):
     MUL_NO_ZEROS = 9
 
 
-@_spelled(
-    Spelling(
-        wire_type="NormFwdPhase",
-        attribute_type="HIPDNN_TYPE_NORM_FWD_PHASE",
-        c_pattern="HIPDNN_NORM_FWD_{}",
-        json_case=str.upper,
-        c_names={"NOT_SET": None},
-    )
+@Spelling(
+    wire_type="NormFwdPhase",
+    attribute_type="HIPDNN_TYPE_NORM_FWD_PHASE",
+    c_pattern="HIPDNN_NORM_FWD_{}",
+    json_case=str.upper,
+    c_names={"NOT_SET": None},
 )
 class NormFwdPhase(WireEnum):
     """TRAINING also gives the statistics that the backward pass needs."""
@@ -262,14 +246,12 @@ class NormFwdPhase(WireEnum):
     TRAINING = 2
 
 
-@_spelled(
-    Spelling(
-        wire_type="ResampleMode",
-        attribute_type="HIPDNN_TYPE_RESAMPLE_MODE",
-        c_pattern="HIPDNN_RESAMPLE_{}",
-        json_case=str.lower,
-        c_names={"NOT_SET": None},
-    )
+@Spelling(
+    wire_type="ResampleMode",
+    attribute_type="HIPDNN_TYPE_RESAMPLE_MODE",
+    c_pattern="HIPDNN_RESAMPLE_{}",
+    json_case=str.lower,
+    c_names={"NOT_SET": None},
 )
 class ResampleMode(WireEnum):
     """How pooling combines a window. The averages differ in whether padding adds to the count."""
@@ -280,14 +262,12 @@ class ResampleMode(WireEnum):
     AVGPOOL_INCLUDE_PADDING = 3
 
 
-@_spelled(
-    Spelling(
-        wire_type="PaddingMode",
-        attribute_type="HIPDNN_TYPE_PADDING_MODE",
-        c_pattern="HIPDNN_PADDING_{}",
-        json_case=str.lower,
-        wire_names={"NOT_SET": "PADDING_NOT_SET"},
-    )
+@Spelling(
+    wire_type="PaddingMode",
+    attribute_type="HIPDNN_TYPE_PADDING_MODE",
+    c_pattern="HIPDNN_PADDING_{}",
+    json_case=str.lower,
+    wire_names={"NOT_SET": "PADDING_NOT_SET"},
 )
 class PaddingMode(WireEnum):
     """What padding is worth to max pooling: 0 under ZERO_PAD, and otherwise it never wins."""
@@ -297,13 +277,11 @@ class PaddingMode(WireEnum):
     ZERO_PAD = 2
 
 
-@_spelled(
-    Spelling(
-        wire_type="MoeGroupedMatmulMode",
-        attribute_type="HIPDNN_TYPE_MOE_GROUPED_MATMUL_MODE",
-        c_pattern="HIPDNN_MOE_GROUPED_MATMUL_MODE_{}",
-        json_case=str.lower,
-    )
+@Spelling(
+    wire_type="MoeGroupedMatmulMode",
+    attribute_type="HIPDNN_TYPE_MOE_GROUPED_MATMUL_MODE",
+    c_pattern="HIPDNN_MOE_GROUPED_MATMUL_MODE_{}",
+    json_case=str.lower,
 )
 class MoeGroupedMatmulMode(WireEnum):
     """Whether a grouped matmul picks its input rows by index, or places its output rows so."""

@@ -62,25 +62,31 @@ class PerPass(Generic[_T]):
     backward: _T
 
 
-@dataclass(frozen=True)
+@dataclass(kw_only=True)
 class Schema:
     """What the C ABI and the graph formats call an operation."""
 
     call: str  # The `Graph` method that adds it, which also names it in messages.
-    table: str
     union_tag: int
     descriptor_type: str
     operation_type: str
     compute_type_attribute: str
     tensor_prefix: str  # Begins the C attribute of each tensor field.
-    node_name: str  # Begins the name of an unnamed node.
-    parameter_prefix: str = ""  # Begins the C attribute of each field that is not a tensor.
+    parameter_prefix: str = ""  # Begins that of each other field, if `tensor_prefix` does not.
+    node_name: str = ""  # Begins the name of an unnamed node. By default, `call` in CamelCase.
+    table: str = ""  # The FlatBuffers table. By default, `call` in CamelCase and "Attributes".
     json_group: str = ""  # The JSON object that holds the parameters; "" is the node itself.
     json_is_flat: bool = False  # The node itself holds the tensors, with no "inputs" and "outputs".
     backward: bool = False  # Chooses the side of each `PerPass`.
     custom_op_id: str = ""  # The custom op that stores a node which sets an extension field.
     tensor_order: tuple[str, ...] = ()  # How tensors enter the graph's list, if not by slot.
     together: tuple[tuple[str, ...], ...] = ()  # Sets of fields that are all given, or none.
+
+    def __post_init__(self) -> None:
+        camel_case = self.call.title().replace("_", "")
+        self.parameter_prefix = self.parameter_prefix or self.tensor_prefix
+        self.node_name = self.node_name or camel_case
+        self.table = self.table or f"{camel_case}Attributes"
 
 
 @dataclass(frozen=True)

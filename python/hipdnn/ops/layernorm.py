@@ -36,14 +36,11 @@ class LayernormAttributes(Operation):
 
     schema = Schema(
         call="layernorm",
-        table="LayernormAttributes",
         union_tag=11,
         descriptor_type="HIPDNN_BACKEND_OPERATION_LAYERNORM_DESCRIPTOR_EXT",
         operation_type="HIPDNN_OPERATION_TYPE_LAYERNORM_EXT",
         compute_type_attribute="HIPDNN_ATTR_LAYERNORM_COMP_TYPE_EXT",
         tensor_prefix="HIPDNN_ATTR_OPERATION_LAYERNORM_",
-        parameter_prefix="HIPDNN_ATTR_OPERATION_LAYERNORM_",
-        node_name="Layernorm",
         together=(("mean", "inv_variance"),),
     )
 
@@ -83,14 +80,12 @@ class LayernormBackwardAttributes(Operation):
 
     schema = Schema(
         call="layernorm_backward",
-        table="LayernormBackwardAttributes",
         union_tag=20,
         descriptor_type="HIPDNN_BACKEND_OPERATION_LAYERNORM_BACKWARD_DESCRIPTOR_EXT",
         operation_type="HIPDNN_OPERATION_TYPE_LAYERNORM_BACKWARD_EXT",
         compute_type_attribute="HIPDNN_ATTR_LAYERNORM_BACKWARD_COMP_TYPE_EXT",
         tensor_prefix="HIPDNN_ATTR_OPERATION_LAYERNORM_BACKWARD_",
         parameter_prefix="HIPDNN_ATTR_LAYERNORM_BACKWARD_",
-        node_name="LayernormBackward",
         together=(("mean", "inv_variance"),),
     )
 
@@ -138,7 +133,6 @@ class RMSNormAttributes(Operation):
         operation_type="HIPDNN_OPERATION_TYPE_RMSNORM_EXT",
         compute_type_attribute="HIPDNN_ATTR_RMSNORM_COMP_TYPE_EXT",
         tensor_prefix="HIPDNN_ATTR_OPERATION_RMSNORM_",
-        parameter_prefix="HIPDNN_ATTR_OPERATION_RMSNORM_",
         node_name="RMSNorm",
     )
 

@@ -34,13 +34,11 @@ class MatmulAttributes(Operation):
 
     schema = Schema(
         call="matmul",
-        table="MatmulAttributes",
         union_tag=9,
         descriptor_type="HIPDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR",
         operation_type="HIPDNN_OPERATION_TYPE_MATMUL_EXT",
         compute_type_attribute="HIPDNN_ATTR_MATMUL_COMP_TYPE",
         tensor_prefix="HIPDNN_ATTR_OPERATION_MATMUL_",
-        node_name="Matmul",
     )
 
     a: Tensor | None = tensor(IN, "ADESC", 0, Need.REQUIRED)
@@ -63,14 +61,11 @@ class MoeGroupedMatmulAttributes(Operation):
 
     schema = Schema(
         call="moe_grouped_matmul",
-        table="MoeGroupedMatmulAttributes",
         union_tag=22,
         descriptor_type="HIPDNN_BACKEND_OPERATION_MOE_GROUPED_MATMUL_DESCRIPTOR",
         operation_type="HIPDNN_OPERATION_TYPE_MOE_GROUPED_MATMUL_EXT",
         compute_type_attribute="HIPDNN_ATTR_OPERATION_MOE_GROUPED_MATMUL_MATH_PREC",
         tensor_prefix="HIPDNN_ATTR_OPERATION_MOE_GROUPED_MATMUL_",
-        parameter_prefix="HIPDNN_ATTR_OPERATION_MOE_GROUPED_MATMUL_",
-        node_name="MoeGroupedMatmul",
     )
 
     token: Tensor | None = tensor(IN, "TOKEN_DESC", 0, Need.REQUIRED)
@@ -101,13 +96,11 @@ class MoeGroupedMatmulBwdAttributes(Operation):
 
     schema = Schema(
         call="moe_grouped_matmul_bwd",
-        table="MoeGroupedMatmulBwdAttributes",
         union_tag=23,
         descriptor_type="HIPDNN_BACKEND_OPERATION_MOE_GROUPED_MATMUL_BWD_DESCRIPTOR",
         operation_type="HIPDNN_OPERATION_TYPE_MOE_GROUPED_MATMUL_BWD_EXT",
         compute_type_attribute="HIPDNN_ATTR_OPERATION_MOE_GROUPED_MATMUL_BWD_MATH_PREC",
         tensor_prefix="HIPDNN_ATTR_OPERATION_MOE_GROUPED_MATMUL_BWD_",
-        node_name="MoeGroupedMatmulBwd",
     )
 
     doutput: Tensor | None = tensor(IN, "DOUTPUT_DESC", 0, Need.REQUIRED)

@@ -35,7 +35,6 @@ class PointwiseAttributes(Operation):
 
     schema = Schema(
         call="pointwise",
-        table="PointwiseAttributes",
         union_tag=2,
         descriptor_type="HIPDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR",
         operation_type="HIPDNN_OPERATION_TYPE_POINTWISE_EXT",
@@ -43,7 +42,6 @@ class PointwiseAttributes(Operation):
         tensor_prefix="HIPDNN_ATTR_OPERATION_POINTWISE_",
         parameter_prefix="HIPDNN_ATTR_POINTWISE_",
         json_group="inputs",
-        node_name="Pointwise",
         tensor_order=("in_0", "out_0"),
     )
 

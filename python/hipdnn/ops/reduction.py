@@ -31,14 +31,12 @@ class ReductionAttributes(Operation):
 
     schema = Schema(
         call="reduction",
-        table="ReductionAttributes",
         union_tag=18,
         descriptor_type="HIPDNN_BACKEND_OPERATION_REDUCTION_DESCRIPTOR",
         operation_type="HIPDNN_OPERATION_TYPE_REDUCTION_EXT",
         compute_type_attribute="HIPDNN_ATTR_REDUCTION_COMP_TYPE",
         tensor_prefix="HIPDNN_ATTR_OPERATION_REDUCTION_",
         parameter_prefix="HIPDNN_ATTR_REDUCTION_",
-        node_name="Reduction",
         json_is_flat=True,
     )
 

@@ -68,14 +68,12 @@ class ResampleFwdAttributes(_Resample):
 
     schema = Schema(
         call="resample_fwd",
-        table="ResampleFwdAttributes",
         union_tag=19,
         descriptor_type="HIPDNN_BACKEND_OPERATION_RESAMPLE_FWD_DESCRIPTOR",
         operation_type="HIPDNN_OPERATION_TYPE_RESAMPLE_FWD",
         compute_type_attribute="HIPDNN_ATTR_RESAMPLE_COMP_TYPE",
         tensor_prefix="HIPDNN_ATTR_OPERATION_RESAMPLE_FWD_",
         parameter_prefix="HIPDNN_ATTR_RESAMPLE_",
-        node_name="ResampleFwd",
         custom_op_id="hipdnn.resample_fwd",
         json_is_flat=True,
     )
@@ -102,14 +100,12 @@ class ResampleBwdAttributes(_Resample):
 
     schema = Schema(
         call="resample_bwd",
-        table="ResampleBwdAttributes",
         union_tag=21,
         descriptor_type="HIPDNN_BACKEND_OPERATION_RESAMPLE_BWD_DESCRIPTOR",
         operation_type="HIPDNN_OPERATION_TYPE_RESAMPLE_BWD_EXT",
         compute_type_attribute="HIPDNN_ATTR_RESAMPLE_COMP_TYPE",
         tensor_prefix="HIPDNN_ATTR_OPERATION_RESAMPLE_BWD_",
         parameter_prefix="HIPDNN_ATTR_RESAMPLE_",
-        node_name="ResampleBwd",
         custom_op_id="hipdnn.resample_bwd",
         json_is_flat=True,
     )

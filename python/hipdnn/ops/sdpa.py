@@ -138,7 +138,6 @@ class SdpaAttributes(_SdpaCommon):
 
     schema = Schema(
         call="sdpa",
-        table="SdpaAttributes",
         union_tag=12,
         descriptor_type="HIPDNN_BACKEND_OPERATION_SDPA_FWD_DESCRIPTOR",
         operation_type="HIPDNN_OPERATION_TYPE_SDPA_FORWARD_EXT",
@@ -220,7 +219,6 @@ class SdpaBackwardAttributes(_SdpaCommon):
 
     schema = Schema(
         call="sdpa_backward",
-        table="SdpaBackwardAttributes",
         union_tag=15,
         descriptor_type="HIPDNN_BACKEND_OPERATION_SDPA_BWD_DESCRIPTOR_EXT",
         operation_type="HIPDNN_OPERATION_TYPE_SDPA_BACKWARD_EXT",

@@ -67,6 +67,18 @@ def test_the_determinism_flag_reaches_every_plan(monkeypatch, name):
     assert asked == [False, False, True, True]
 
 
+@pytest.mark.parametrize("name", KINDS)
+def test_backward_reuses_its_plan_after_a_forward_pass_through_the_dispatcher(monkeypatch, name):
+    def under_a_mode(**arguments):
+        with torch.device("cpu"):
+            return getattr(ours, call.name)(**arguments)
+
+    call = EXAMPLES[name].to("cpu", torch.float32)
+    call.run(under_a_mode)
+    monkeypatch.setattr(hipdnn._functional.cache, "build", lambda *_: pytest.fail("a new plan"))
+    call.run(under_a_mode)
+
+
 @pytest.mark.gpu
 def test_deterministic_attention_repeats_its_bits(cuda):
     tensors = {name: leaf(1, 4, 4096, 64) for name in ("query", "key", "value")}

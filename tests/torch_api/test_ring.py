@@ -117,6 +117,8 @@ def work(rank, folder):
     q = torch.randn(1, 1, 8, 4)
     with pytest.raises(hipdnn.InvalidGraphError, match="every rank needs the same dims"):
         ours.ring_attention(*[q[:, :, : 4 + (rank == 2)]] * 3)
+    with pytest.raises(hipdnn.InvalidGraphError, match="every rank needs the same dims, types"):
+        ours.ring_attention(*[q.half() if rank == 2 else q.bfloat16()] * 3)
     with pytest.raises(hipdnn.InvalidGraphError, match="two equal chunks"):
         ours.ring_attention(*[q[:, :, :5]] * 3, causal=True, zigzag=True)
     with pytest.raises(hipdnn.InvalidGraphError, match="as many queries as keys"):

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import ctypes
 import math
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from ..ops import DataType
 from ..ops.tensor import convert_scalar
-from .layout import View
-from .libraries import ArrayLibrary, library_of
+from .layout import Layout, View
+from .libraries import ArrayLibrary
 
 # The usual scalars skip NumPy, which takes microseconds: their Python type, C type and bound.
 _QUICK_SCALARS: dict[DataType, tuple[Any, Any, float]] = {
@@ -25,24 +24,14 @@ _QUICK_SCALARS: dict[DataType, tuple[Any, Any, float]] = {
 class Arguments:
     """The `pointers` of one run, in the order in which they are added. It keeps them valid.
 
-    `layouts` has the `Layout` fields of each array. `libraries` has each array's library once.
+    `layouts` has each array's. `libraries` has each array's library once.
     """
 
-    __slots__ = ("_owners", "layouts", "libraries", "pointers")
-
-    def __init__(self, arrays: Mapping[str, Any]) -> None:
-        """Starts with these input arrays. Their keys name them in errors."""
-        self._owners: list[object] = [arrays]
-        if arrays:
-            first = next(iter(arrays))
-            library = library_of(arrays[first], first)
-            if quick := library.quick_views(arrays.values()):
-                self.libraries, (self.layouts, self.pointers) = [library], quick
-                return
-        self.libraries, self.layouts, self.pointers = [], [], []
-        for label, array in arrays.items():
-            library = library_of(array, label)
-            self.add_array(library, library.resolve(array), label)
+    def __init__(self) -> None:
+        self.pointers: list[int] = []
+        self.layouts: list[Layout] = []
+        self.libraries: list[ArrayLibrary] = []
+        self._owners: list[object] = []
 
     def add_array(self, library: ArrayLibrary, array: Any, label: str) -> View:
         layout, pointer, owner = view = library.view(array, label)
@@ -54,14 +43,18 @@ class Arguments:
         return view
 
     def add_scalar(self, value: Any, data_type: DataType, label: str) -> None:
-        """A number, which is passed in host memory."""
-        quick = _QUICK_SCALARS.get(data_type)
-        if quick and type(value) is quick[0] and abs(value) < quick[2]:
-            cell = quick[1](value)
-            self.pointers.append(ctypes.addressof(cell))
-        else:
-            if isinstance(value, np.ndarray) and value.size == 1:
-                value = value.flat[0]
-            cell = np.array(convert_scalar(value, data_type, label))
-            self.pointers.append(cell.ctypes.data)
+        cell, pointer = host_scalar(value, data_type, label)
+        self.pointers.append(pointer)
         self._owners.append(cell)
+
+
+def host_scalar(value: Any, data_type: DataType, label: str) -> tuple[object, int]:
+    """Host memory that holds a number, and its address."""
+    quick = _QUICK_SCALARS.get(data_type)
+    if quick and type(value) is quick[0] and abs(value) < quick[2]:
+        cell = quick[1](value)
+        return cell, ctypes.addressof(cell)
+    if isinstance(value, np.ndarray) and value.size == 1:
+        value = value.flat[0]
+    cell = np.array(convert_scalar(value, data_type, label))
+    return cell, cell.ctypes.data

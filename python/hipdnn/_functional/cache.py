@@ -8,7 +8,7 @@ import numbers
 from collections.abc import Mapping
 from typing import Any, get_type_hints
 
-from .._arrays import Arguments, Layout
+from .._arrays import Arguments, Layout, library_of
 from .._errors import InvalidGraphError
 from .._plans.call import Call
 from .._runtime import threads
@@ -69,8 +69,17 @@ def run(
         for name, array in optional.items():
             if array is not None:
                 arrays[name] = array
-    arguments = Arguments(arrays)
-    form = recipe, tuple(arrays), tuple(arguments.layouts), tuple(scalars), threads.chosen
+    names = tuple(arrays)
+    library = library_of(arrays[names[0]], names[0])
+    if quick := library.quick_views(arrays.values()):
+        libraries, (layouts, pointers) = [library], quick
+    else:
+        arguments = Arguments()
+        for name, array in arrays.items():
+            library = library_of(array, name)
+            arguments.add_array(library, library.resolve(array), name)
+        libraries, layouts, pointers = arguments.libraries, arguments.layouts, arguments.pointers
+    form = recipe, names, tuple(layouts), tuple(scalars), threads.chosen
     key: Any = form + settings
     try:
         call = cached_call(*key, **options) if options else cached_call(*key)
@@ -78,7 +87,7 @@ def run(
         call = None
     if call is None:  # A setting cannot be hashed, or has the wrong type. The recipe names it.
         call = cached_call.__wrapped__(*key, **options)
-    return call.run(arguments, scalars)
+    return call.run(libraries, pointers, scalars)
 
 
 def non_negative(name: str, value: Any) -> float:

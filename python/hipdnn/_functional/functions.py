@@ -48,7 +48,8 @@ def conv(
         residual: An array with the result's dims.
         activation: "relu", "gelu", "gelu_tanh", "silu", "sigmoid" or "tanh".
     """
-    settings = ConvSettings(*_geometry(stride, padding, dilation), groups, activation=activation)
+    fields = *_geometry(stride, padding, dilation), groups
+    settings = fields if activation is None else ConvSettings(*fields, activation=activation)
     optional = {"bias": bias, "residual": residual}
     return run(convolution.conv, settings, {"x": x, "w": w}, optional, options=options)[0]
 
@@ -279,7 +280,8 @@ def max_pool(
         return_index: Return (y, index), where the int32 index is each winner's row-major position
             among the spatial axes of x, as in PyTorch.
     """
-    settings = PoolSettings(*_windows(window, stride, padding, dilation), return_index=return_index)
+    fields = _windows(window, stride, padding, dilation)
+    settings = fields if return_index is False else PoolSettings(*fields, return_index=return_index)
     results = run(pooling.max_pool, settings, {"x": x}, options=options)
     return tuple(results) if return_index else results[0]
 
@@ -297,7 +299,7 @@ def max_pool_backward(
 ) -> Any:
     """The gradient dx of `max_pool`, from its index. x gives only the dims, type and axis order."""
     arrays = {"x": x, "dy": dy, "index": index}
-    settings = PoolSettings(*_windows(window, stride, padding, dilation))
+    settings = _windows(window, stride, padding, dilation)
     return run(pooling.max_pool_backward, settings, arrays, options=options)[0]
 
 
@@ -314,7 +316,7 @@ def avg_pool(
 
     The other arguments are those of `max_pool`, without `dilation`.
     """
-    settings = PoolSettings(*_windows(window, stride, padding), count_padding=count_padding)
+    settings = *_windows(window, stride, padding), count_padding
     return run(pooling.avg_pool, settings, {"x": x}, options=options)[0]
 
 
@@ -329,13 +331,14 @@ def avg_pool_backward(
     **options: Unpack[PlanOptions],
 ) -> Any:
     """The gradient dx of `avg_pool`. x gives only the dims, type and axis order."""
-    settings = PoolSettings(*_windows(window, stride, padding), count_padding=count_padding)
+    settings = *_windows(window, stride, padding), count_padding
     return run(pooling.avg_pool_backward, settings, {"x": x, "dy": dy}, options=options)[0]
 
 
 def _windows(
     window: Any, stride: Any, padding: Any, dilation: Any = 1
 ) -> tuple[Sizes, Sizes, Sizes, Sizes, Sizes]:
+    """The first fields of `PoolSettings`."""
     window = integers("window", window)
     return window, *_geometry(window if stride is None else stride, padding, dilation)
 

@@ -3,7 +3,7 @@
 A recipe adds one operation to a graph: `recipe(graph, settings, **tensors)` returns its results.
 It knows nothing of arrays or plans, so several recipes can build one graph.
 
-- `settings` is a NamedTuple, which the recipe checks.
+- `settings` is a NamedTuple, which the recipe checks. The plan cache reads its annotation.
 - The tensors have the dims that a caller's arrays would have, such as [C] for a bias.
 - The results have their types, dims and strides, and are still virtual.
 - The graph's compute and intermediate types are the accumulator's, FLOAT or DOUBLE. So a value is

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .._arrays import Arguments
+from .._arrays import library_of
 from .._arrays.device_array import DeviceBuffer
 from .._errors import HipdnnError, InvalidGraphError, UnsupportedGraphError
 from ..backend import Attribute, AttributeType, check, ffi, lib
@@ -88,6 +88,10 @@ def _recall(graph: FinalizedGraph, key: bytes) -> tuple[Plan, list[AutotuneResul
     return Plan(graph, plan), results
 
 
+def _address(array: Any, label: str) -> int:
+    return library_of(array, label).view(array, label)[1]
+
+
 def _progress_bar(shown: bool) -> Progress:
     # Imported here, since most programs never tune and it would slow `import hipdnn`.
     from rich.console import Console
@@ -146,7 +150,7 @@ class _Search:
         bindings = self._graph.bindings
         given = bindings.match(self._arrays)
         keys = [key for key in given if not bindings[key].tensor.is_runtime_parameter]
-        pointers = {key: Arguments({bindings[key].label: given[key]}).pointers[0] for key in keys}
+        pointers = {key: _address(given[key], bindings[key].label) for key in keys}
         inputs = {pointers[key] for key in keys if not bindings[key].is_output}
         in_place = {key for key in keys if bindings[key].is_output and pointers[key] in inputs}
         return {key: array for key, array in given.items() if key not in in_place}

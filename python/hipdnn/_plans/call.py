@@ -6,7 +6,8 @@ import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .._arrays import Arguments, Layout
+from .._arrays import ArrayLibrary, Layout
+from .._arrays.arguments import host_scalar
 from ..ops import DataType
 from ..ops.tensor import Tensor
 from .launcher import Launcher
@@ -32,12 +33,16 @@ class Call:
         order = [by_uid.get(uid, -1) for uid in launcher.uids] if launcher else [-1]
         self._in_plan_order = operator.itemgetter(*order)
 
-    def run(self, arguments: Arguments, scalars: Mapping[str, Any]) -> list[Any]:
-        """The outputs, which belong to the first array's library. It uses up `arguments`."""
-        pointers, library = arguments.pointers, arguments.libraries[0]
+    def run(
+        self, libraries: Sequence[ArrayLibrary], pointers: list[int], scalars: Mapping[str, Any]
+    ) -> list[Any]:
+        """The outputs, which belong to the first library. It adds to the arrays' `pointers`."""
+        library, cells = libraries[0], []
         if scalars:
             for index, name in enumerate(scalars):
-                arguments.add_scalar(scalars[name], self._scalar_types[index], name)
+                cell, pointer = host_scalar(scalars[name], self._scalar_types[index], name)
+                cells.append(cell)
+                pointers.append(pointer)
         results = []
         for layout, fill in self._outputs:
             result, pointer = library.allocate(layout, fill)
@@ -45,5 +50,5 @@ class Call:
             pointers.append(pointer)
         if self._launcher is not None:
             pointers.append(0)
-            self._launcher.run(arguments.libraries, self._in_plan_order(pointers))
+            self._launcher.run(libraries, self._in_plan_order(pointers))
         return library.finish(results)

@@ -135,7 +135,7 @@ class Plan:
 
         A variant pack must have every output, and may have addresses and `DeviceBuffer`s.
         """
-        arguments = Arguments({})
+        arguments = Arguments()
         pointers = arguments.pointers
         sizes = [_UNKNOWN_SIZE] * len(bindings) if self._has_ragged else None
         for index, binding in enumerate(bindings):

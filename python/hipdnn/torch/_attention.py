@@ -162,7 +162,7 @@ def _register(name: str, optional: tuple[str, ...]) -> Operator:
         if not arguments[-1]:  # The call was traced when nothing required grad.
             results = operator(*arguments[:-1], True)
         ctx.save_for_backward(*results, *arguments[:count])
-        ctx.values = [tuple(each) if type(each) is list else each for each in arguments[count:-1]]
+        ctx.values = arguments[count:-1]
 
     def gradients(ctx: Any, given: Sequence[Any]) -> Sequence[Tensor | None]:
         o, stats, *tensors = ctx.saved_tensors

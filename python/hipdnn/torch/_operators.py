@@ -69,10 +69,6 @@ class Operator:
         overloads = getattr(torch.ops.hipdnn, name)
         self._dispatch = operator = overloads.default
 
-        def with_tuples(*arguments: Any) -> list[Tensor]:
-            """The dispatcher passes lists, which cannot be in the key of a plan."""
-            return compute(*[tuple(each) if type(each) is list else each for each in arguments])
-
         def below_autograd(*arguments: Any) -> Any:
             with torch_private.below_autograd():
                 return operator(*arguments)
@@ -83,10 +79,10 @@ class Operator:
         def autograd(*arguments: Any) -> Any:
             # In forward mode, the function refuses a dual tensor.
             if needs_gradient(arguments[:inputs]) or torch_private.is_forward_mode():
-                return dispatched.apply(*arguments[:inputs], arguments)
+                return dispatched.apply(*arguments[:inputs], _with_tuples(arguments))
             return below_autograd(*arguments)
 
-        _LIBRARY.impl(name, with_tuples, "CompositeExplicitAutograd")
+        _LIBRARY.impl(name, lambda *each: compute(*_with_tuples(each)), "CompositeExplicitAutograd")
         _LIBRARY.impl(name, autograd, "Autograd")
         torch.library.register_fake(operator, describe, lib=_LIBRARY)
         if flops is not None:
@@ -106,6 +102,11 @@ class Operator:
         if requires_grad and torch.is_grad_enabled():
             return self._record(*arguments[: self._inputs], arguments)
         return self._compute(*arguments)
+
+
+def _with_tuples(arguments: Sequence[Any]) -> tuple[Any, ...]:
+    """The dispatcher passes lists, which cannot be in the key of a plan."""
+    return tuple([tuple(each) if type(each) is list else each for each in arguments])
 
 
 def _autograd_function(name: str, compute: Kernel, derivative: Derivative) -> Any:

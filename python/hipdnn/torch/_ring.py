@@ -10,6 +10,7 @@ the blocks merge by their maxima and sums, and each block's gradients come from 
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -119,7 +120,7 @@ class _Ring:
 
 def _check(ring: _Ring, q: Tensor, k: Tensor, v: Tensor, causal: bool, zigzag: bool) -> None:
     """All ranks raise or none does, since a transfer that one side does not expect would hang."""
-    signature = [causal, zigzag, q.itemsize, k.itemsize, v.itemsize]
+    signature = [causal, zigzag, zlib.crc32(f"{q.dtype} {k.dtype} {v.dtype}".encode())]
     for x in (q, k, v):
         signature += x.shape if x.dim() == 4 else [-1] * 4
     own = torch.tensor(signature, dtype=torch.int64, device=q.device)

@@ -37,6 +37,7 @@ CASES = {
     "max_pool_gradient": lambda n: nodes.resample_backward(pool(LAST, n)),
     "wide_pool": lambda n: nodes.resample(HALF, "MAXPOOL", [n, 64, 8, 8], 9, pre=4, index="INT32"),
     "global_pool": lambda n: nodes.resample(LAST, "AVGPOOL_INCLUDE_PADDING", [n, 64, 7, 7], 7),
+    "product": lambda n: nodes.reduction(HALF, "MUL", [n, 768], [1, 768]),
 }
 TARGETS = ["sm_90", "gfx90a", "sm_80", "gfx942", "sm_89", "gfx950", "sm_120", "gfx1100", "gfx1201"]
 

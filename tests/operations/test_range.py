@@ -172,6 +172,28 @@ def test_reductions(engine, drawn):
         assert_close(result["y"], expected, magnitude, style)
 
 
+@on_devices("drawn", REDUCTIONS, gpu=len(REDUCTIONS), simulated=2, full=3)
+def test_products(engine, drawn):
+    """Powers of two make them exact. The first half of each overflows or underflows."""
+    style, dims, kept = drawn
+    count, size, most = dims[kept], dims[1 - kept], int(np.log2(largest(style))) - 2
+    steps = np.resize([-most, most, 0, 1, -most // 2 - 8, -3], (count, 1))
+    x = np.ldexp(1.0, steps * np.sign(np.arange(size) - (size - 1) / 2).astype(int))
+    x[:, 0] *= -1.5
+    x[4, 1:] = 1
+    x[4, [1, 2, -2, -1]] = np.ldexp(1.0, [-most // 2 - 8, -8, most // 2, 0])  # subnormal on the way
+    x[5, 7], x[6, :] = 0, 2.0**most
+    factors = np.where(x == 0, 1, x)
+    with np.errstate(over="ignore"):
+        exponents = np.floor(np.log2(abs(factors))).sum(1).astype(int)
+        expected = np.ldexp(np.where(x[:, 0] < 0, -1.5, 1), exponents)
+    y = [count, 1] if kept == 0 else [1, count]
+    for mode, zero in ("MUL_NO_ZEROS", expected[5]), ("MUL", 0):
+        expected[5] = zero
+        result = results_of(engine, nodes.reduction(style, mode, dims, y, x.T if kept else x))
+        np.testing.assert_array_equal(result["y"].ravel(), stored(expected, style))
+
+
 POOLS = {
     "small": (BRAIN_LAST, "AVGPOOL_INCLUDE_PADDING", 3, {"pre": 1}),
     "wide": (FLOAT, "AVGPOOL_INCLUDE_PADDING", 8, {"pre": 2}),

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/reduce/output_pack.h"
+#include "common/reduce/rescale.h"
 
 namespace hipdnn::reduce {
 
@@ -43,20 +44,8 @@ HIPDNN_INLINE void quantize(const OutputPack<Device>& out) {
 
 template <class Device, class Value = typename Device::Value>
 HIPDNN_INLINE void dequantize(const OutputPack<Device>& out) {
-  Value y = read<kX>(out.device, out.lanes(kX)), scales = scales_of(out);
-  if (out.args.is_negative_scale) {
-    // 2^-scale may be out of range where y is not, so it is applied in up to three factors.
-    const Value limit = Device::broadcast(sizeof(typename Device::Real) == 4 ? 126 : 1021);
-    Value exponent = Value{} - scales;
-    scales = Device::broadcast(1);
-    HIPDNN_NO_UNROLL
-    for (int factor = 0; factor < 3 && Device::any(exponent); ++factor) {
-      const Value step = each(Greatest{}, each(Least{}, exponent, limit), Value{} - limit);
-      y = y * out.device.exp2(step);
-      exponent = exponent - step;
-    }
-  }
-  out.emit(y * scales);
+  const Value x = read<kX>(out.device, out.lanes(kX)), scales = scales_of(out);
+  out.emit(out.args.is_negative_scale ? times_exp2(out.device, x, Value{} - scales) : x * scales);
 }
 
 }  // namespace hipdnn::reduce

@@ -1,6 +1,7 @@
 // Reductions. They also give the scales of block quantization, and pooling over large windows.
 #pragma once
 
+#include "common/reduce/product.h"
 #include "common/reduce/rescale.h"
 #include "common/reduce/split.h"
 
@@ -50,8 +51,8 @@ HIPDNN_INLINE Value finished(const Split& split, const Value& total) {
   return total;
 }
 
-// The partial results of a split. Only a floating-point sum has a scale.
-enum { kPartialTotal, kPartialScale };
+// The partial results of a split. A floating-point sum also has a scale, and a product an exponent.
+enum { kPartialTotal, kPartialScale, kPartialExponent };
 
 // Combines the group's terms, or in a merge its splits' totals.
 template <class Split, class Combine, class Term, class Partial>
@@ -95,6 +96,41 @@ HIPDNN_INLINE Value scaled_sum(const Split& split, Value& used_scale) {
   });
 }
 
+// The product of the terms of x, or in a merge that of the splits' products.
+template <class Split, class Value = typename Split::Value>
+HIPDNN_INLINE WideFloat<Split> wide_product(const Split& split) {
+  using Device = typename Split::Device;
+  const Value one = Split::broadcast(1);
+  const auto term = [&](const Value& x) { return term_of(split.device.op().term, x); };
+  WideFloat<Split> product{one, {}};
+  if (split.device.stage() == Stage::merge_sums) {
+    HIPDNN_NO_UNROLL
+    for (i64 index = split.device.member(); index < split.args.grouping.splits;
+         index += split.device.team())
+      product.multiply(
+          {split.partial(kPartialTotal, index), split.partial(kPartialExponent, index)});
+    product.reduce_team(split, false);
+    return product;
+  }
+
+  const auto terms = [&](const auto& at) { return Pack<Value, 1>{{term(load<kX>(split, at))}}; };
+  Value plain = split.reduce_elements(MultiplyOrFlush<typename Split::Real>{}, 1, terms).at[0];
+  // This is NaN where the product is 0, infinite or NaN, and otherwise 0.
+  const auto lost = [](auto total) { return (total - total) / total; };
+  if (__builtin_expect(!split.any(each(lost, plain)), true)) return {plain, {}};
+
+  const hipdnn::reduce::Split<Device>& any_layout = split;
+  any_layout.for_each([&](const Place& at) {
+    product.multiply({Device::between(0, at.count, term(load<kX>(any_layout, at)), one), {}});
+  });
+  product.reduce_team(split, !split.device.is_across());
+  const auto unless_lost = [=](auto total, auto same, auto other) {
+    return lost(total) == 0 ? same : other;
+  };
+  return {each(unless_lost, plain, plain, product.mantissa),
+          each(unless_lost, plain, Value{}, product.exponent)};
+}
+
 template <class Split, class Value = typename Split::Value>
 HIPDNN_INLINE void reduce(const Split& split) {
   using Real = typename Split::Real;
@@ -110,14 +146,16 @@ HIPDNN_INLINE void reduce(const Split& split) {
   Value total, scale = Split::broadcast(1);
   Real highest = Real(0x7fffffffffffffff);
   if constexpr (!kIsInteger) highest = bits_as<float>(0x7f800000u);
-  if (op.combine == ReduceOp::Combine::multiply) {
-    total = with(Multiply{}, 1);
-  } else if (op.combine == ReduceOp::Combine::least) {
+  if (op.combine == ReduceOp::Combine::least) {
     total = with(Least{}, highest);
   } else if (op.combine == ReduceOp::Combine::greatest) {
     total = with(Greatest{}, -highest - 1);
   } else if constexpr (kIsInteger) {
-    total = with(Add{}, 0);
+    total = op.combine == ReduceOp::Combine::multiply ? with(Multiply{}, 1) : with(Add{}, 0);
+  } else if (op.combine == ReduceOp::Combine::multiply) {
+    auto [mantissa, exponent] = wide_product(split);
+    if (is_split) split.set_partial(kPartialExponent, exponent);
+    total = is_split ? mantissa : times_exp2(split.device, mantissa, exponent);
   } else {
     total = split.per_group(scaled_sum(split, scale));
     scale = split.per_group(scale);

@@ -41,6 +41,20 @@ HIPDNN_INLINE Value inverse_of(const Value& scale) {
       scale, Device::broadcast(S::kUp), Device::broadcast(S::kDown));
 }
 
+// x 2^exponent. The power may be out of range where the result is not, so it takes up to three
+// steps.
+template <class Device, class Value>
+HIPDNN_INLINE Value times_exp2(Device& device, Value x, Value exponent) {
+  const Value limit = Device::broadcast(sizeof(typename Device::Real) == 4 ? 126 : 1021);
+  HIPDNN_NO_UNROLL
+  for (int turn = 0; turn < 3 && Device::any(exponent); ++turn) {
+    const Value step = each(Greatest{}, each(Least{}, exponent, limit), Value{} - limit);
+    x = x * device.exp2(step);
+    exponent = exponent - step;
+  }
+  return x;
+}
+
 // Returns compute(split, 1), if choose_scale(that result) is 1 in every lane. Otherwise it computes
 // again with those scales. Lanes whose scale is 1 repeat their sums in the same order.
 //

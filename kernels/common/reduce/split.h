@@ -88,6 +88,21 @@ class Split {
   // The elements that the split has of each group.
   HIPDNN_INLINE i64 size() const { return index_of(end_) - index_of(begin_); }
 
+  // Calls visit(place) for this thread's share of the packs.
+  template <class Visit>
+  HIPDNN_INLINE void for_each(Visit visit) const {
+    const int team = device.team();
+    for (i64 step = begin_ + device.member(); step < end_;) {
+      const i64 line = line_of(step), line_begin = line * grouping_.line_steps;
+      const i64 line_end = lesser(end_, line_begin + grouping_.line_steps);
+      Place place = start_of(line);
+      for (; step < line_end; step += team) {
+        move(place, line, step - line_begin);
+        visit(place);
+      }
+    }
+  }
+
   // Reduces terms(place), a pack of several values, over each group. The whole team calls this.
   template <class Combine, class Terms>
   HIPDNN_INLINE auto reduce_elements(Combine combine, Real identity, Terms terms) const {
@@ -189,21 +204,6 @@ class Split {
 
  private:
   static HIPDNN_INLINE i64 quotient(i64 a, i64 b) { return i64(u64(a) / u64(b)); }
-
-  // Calls visit(place) for this thread's share of the packs.
-  template <class Visit>
-  HIPDNN_INLINE void for_each(Visit visit) const {
-    const int team = device.team();
-    for (i64 step = begin_ + device.member(); step < end_;) {
-      const i64 line = line_of(step), line_begin = line * grouping_.line_steps;
-      const i64 line_end = lesser(end_, line_begin + grouping_.line_steps);
-      Place place = start_of(line);
-      for (; step < line_end; step += team) {
-        move(place, line, step - line_begin);
-        visit(place);
-      }
-    }
-  }
 
   HIPDNN_INLINE bool across() const { return device.is_across(); }
   HIPDNN_INLINE bool leads() const { return device.member() == 0; }

@@ -234,7 +234,9 @@ class GpuReduceStep : public reduce::ReduceStep {
       }
       schedule.depth = std::min(kBatchElements / pass.width, kMostDepth);
       // As many blocks as fit with no spills.
-      schedule.resident = pass.routine == Routine::reduce ? 4 : pass.width < 4 ? 3 : 2;
+      const bool is_light = pass.routine == Routine::reduce &&
+                            pass.args.op.combine != reduce::ReduceOp::Combine::multiply;
+      schedule.resident = is_light ? 4 : pass.width < 4 ? 3 : 2;
     }
     split(pass, splits_for(pass, schedule, work.target), work.knobs);
     const Grouping& grouping = pass.args.grouping;

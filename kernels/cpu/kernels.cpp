@@ -6,14 +6,14 @@
 namespace hipdnn::cpu::HIPDNN_CPU_ISA {
 
 extern const TypedKernels kFloatAttention, kDoubleAttention;
-extern const ProductKernels kProductKernels;
+extern const GemmKernels kGemmKernels;
 extern const ReduceKernels kReduceKernels;
 
 constinit const Kernels kKernels = {
     .in_float = kFloatAttention,
     .in_double = kDoubleAttention,
     .pointwise = run_pointwise,
-    .products = &kProductKernels,
+    .gemms = &kGemmKernels,
     .reduce = &kReduceKernels,
 };
 

@@ -29,9 +29,8 @@ constexpr TypedGemmKernels kTypedGemmKernels = {
     .moe_backward = {measure_gemms<MoeJob, T>, run_gemms<T, MoeBackwardGemm<T>>},
 };
 
-extern const ProductKernels kProductKernels = {
-    .in_float = kTypedGemmKernels<float>,
-    .in_double = kTypedGemmKernels<double>,
-    .winograd = {WinogradWorkspace::measure, run_winograd}};
+extern const GemmKernels kGemmKernels = {.in_float = kTypedGemmKernels<float>,
+                                         .in_double = kTypedGemmKernels<double>,
+                                         .winograd = {WinogradWorkspace::measure, run_winograd}};
 
 }  // namespace hipdnn::cpu::HIPDNN_CPU_ISA

@@ -63,7 +63,7 @@ struct TypedGemmKernels {
   GemmKernel<MoeJob> moe, moe_backward;
 };
 
-struct ProductKernels {
+struct GemmKernels {
   TypedGemmKernels in_float, in_double;
   GemmKernel<WinogradJob> winograd;  // in float
 };

@@ -170,7 +170,8 @@ class Producer {
     Mbarrier& a_filled = shared.a_ring.reserve(blocks);
     if (elected()) {
       const u32 stage = shared.a_ring.stage(blocks);
-      a_filled.arrive_expecting(sizeof(StreamedA) + (kOwnsKeys ? sizeof(QueryTerms) : 0));
+      a_filled.arrive_expecting(sizeof(StreamedA) +
+                                (kOwnsKeys ? 3 * sizeof(QueryTerms::stats) : 0));
       load_rows<2>(shared.a[stage], streamed_a, rows, head, first, a_filled);
       if constexpr (kOwnsKeys) {
         QueryTerms& terms = shared.terms[stage];

@@ -75,7 +75,7 @@ std::unique_ptr<Step> plan_convolution(const Work& work) {
     const bool prefers_winograd = winograd && is_faster(*winograd) && !work.knobs.saves_workspace;
     std::unique_ptr<Step> step =
         winograd && choices.tile(work.knobs, 2, prefers_winograd) == 1 && work.knobs.approximate
-            ? make_step(problem, *winograd, best_kernels().products->winograd, epilogue)
+            ? make_step(problem, *winograd, best_kernels().gemms->winograd, epilogue)
             : make_step(problem, direct, kernels.convolution, epilogue);
     step->choices = choices;
     return step;

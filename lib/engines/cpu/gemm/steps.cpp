@@ -12,7 +12,7 @@ namespace hipdnn::cpu {
 
 // Doubles hold every INT32 sum exactly.
 const TypedGemmKernels& kernels_for(DataType accumulator_type) {
-  const ProductKernels& kernels = *best_kernels().products;
+  const GemmKernels& kernels = *best_kernels().gemms;
   return accumulator_type == DataType::FLOAT ? kernels.in_float : kernels.in_double;
 }
 

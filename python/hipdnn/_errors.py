@@ -8,6 +8,8 @@ from collections.abc import Iterable
 
 def plain(text: object) -> str:
     """Text with its control characters escaped, so that a name cannot drive a terminal."""
+    if isinstance(text, str) and text.isprintable():
+        return text
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
 
 

@@ -153,6 +153,14 @@ def test_convert_names_the_keys_that_it_drops():
     assert (result.exit_code, result.stderr.split(": ")[-1]) == (0, "_why, author\n")
 
 
+def test_convert_names_the_tensors_that_it_drops():
+    document = json.loads(layer().to_json())
+    document["tensors"].append(document["tensors"][0] | {"uid": 99, "name": "spare"})
+    Path("spare.json").write_text(json.dumps(document))
+    result = call("convert", "spare.json", "a.bin")
+    assert (result.exit_code, result.stderr.split(": ")[-1]) == (0, "uid 99\n")
+
+
 def test_convert_drops_no_key_of_the_published_graphs(published_graphs):
     for path in published_graphs.glob("*.json"):
         if "template" not in path.name:
@@ -191,7 +199,7 @@ def test_inspect_shows_a_plans_knobs():
 
 def test_clearing_the_cache_counts_only_what_went(monkeypatch):
     states = iter({"folder": "here", "entries": n, "bytes": n << 20} for n in (3, 1))
-    monkeypatch.setattr(_system, "_ask", lambda function: next(states))
+    monkeypatch.setattr(_system, "read_json", lambda function: next(states))
     monkeypatch.setenv("HIPDNN_CACHE_DIR", "cache")
     result = call("cache", "--clear")
     assert result.exit_code == 1

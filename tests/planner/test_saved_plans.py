@@ -147,6 +147,16 @@ def test_saved_kernels_serve_only_the_plan_that_trusts_them(saved, tmp_path, act
         run_program(environment, action[0], path, *action[1:])
 
 
+@pytest.mark.parametrize("saved", ["gfx942"], indirect=True)
+def test_a_compiler_that_fails_is_not_blamed_on_the_plan(saved, tmp_path):
+    path, environment = saved
+    environment = environment | NO_COMPILER | {"HIPDNN_CACHE_DIR": str(tmp_path)}
+    with pytest.raises(AssertionError) as failure:
+        run_program(environment, "load", path)
+    assert "ExecutionError" in str(failure.value)
+    assert "InvalidGraphError" not in str(failure.value)
+
+
 def test_damaged_kernel_is_replaced(saved, tmp_path):
     path, environment = saved
     data = bytearray(path.read_bytes())

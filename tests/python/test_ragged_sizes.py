@@ -78,3 +78,30 @@ def test_a_sequence_ends_where_the_array_does(engine, end):
     for rows in (slice(0, 20), slice(20, TOKENS)):
         sequence = [x[rows].swapaxes(0, 1) for x in packed_inputs()]
         assert_close(o[rows].swapaxes(0, 1), attention(*sequence), 3e-3)
+
+
+def attend_into(o, heads_in_a_row):
+    """Self-attention on 8 tokens, whose result has rows of this many heads, in `o`."""
+    graph = attention_graph(qkv((1, HEADS, 8, WIDTH)))
+    offsets = graph.tensor(dim=(2, 1, 1, 1), data_type=DataType.INT32)
+    row = heads_in_a_row * WIDTH
+    graph.nodes[0].o.set_stride([8 * row, WIDTH, row, 1]).set_ragged_offset(offsets)
+    arrays = dict(zip("qkv", qkv((1, HEADS, 8, WIDTH)), strict=True))
+    arrays |= {"o": o, offsets: np.int32([0, 8 * row]).reshape(2, 1, 1, 1)}
+    graph.build(hipdnn.Handle("cpu"))(arrays)
+
+
+@pytest.mark.parametrize("part", [np.s_[:16:2], np.s_[:8, :1], np.s_[15:7:-1], np.s_[:, :, :8]])
+def test_an_array_with_gaps_that_its_tensor_lacks_is_refused(part):
+    whole = np.full((16, HEADS, WIDTH), 7, np.float32)
+    with pytest.raises(hipdnn.InvalidGraphError, match="is ragged"):
+        attend_into(whole[part], HEADS)
+    assert (whole == 7).all()
+
+
+@pytest.mark.parametrize("dim", [(8, HEADS, WIDTH), (8, ROW), (2, 4, HEADS, WIDTH)])
+def test_an_array_may_have_its_tensors_gaps(dim):
+    whole = np.full((8, 3, HEADS, WIDTH), 7, np.float32)
+    attend_into(whole[:, 1].reshape(dim), 3 * HEADS)
+    assert_close(whole[:, 1].swapaxes(0, 1), attention(*qkv((1, HEADS, 8, WIDTH)))[0])
+    assert (whole[:, ::2] == 7).all()

@@ -87,3 +87,12 @@ def test_the_log_escapes_them():
     assert all(line.isprintable() for line in lines)
     for level in ("warn", "error"):
         assert any(line.startswith(f"[hipdnn] {level}") and ESCAPED in line for line in lines)
+
+
+def test_a_tensors_name_is_escaped_in_pythons_own_errors():
+    graph = hipdnn.Graph(io_data_type=hipdnn.DataType.FLOAT)
+    x = graph.tensor(dim=[1], name=RAW)
+    graph.pointwise(x, mode=hipdnn.PointwiseMode.NEG).set_output(True)
+    with pytest.raises(TypeError) as failure:
+        graph.build(hipdnn.Handle("cpu"))({x: "no array"})
+    assert ESCAPED in str(failure.value)

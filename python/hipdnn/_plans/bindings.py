@@ -34,6 +34,17 @@ def layout_of(tensor: Tensor, device: str) -> Layout:
     return Layout(DataType.UINT8, (-(-elements * bits // 8),), (1,), device)
 
 
+def _runs(dim: Sequence[int], stride: Sequence[int]) -> list[tuple[int, int]]:
+    """The step and length of each axis, innermost first, once axes that join up are merged."""
+    runs: list[tuple[int, int]] = []
+    for step, size in sorted(zip(stride, dim, strict=False)) if 0 not in dim else ():
+        if runs and step == math.prod(runs[-1]):
+            runs[-1] = runs[-1][0], runs[-1][1] * size
+        elif size > 1:
+            runs.append((step, size))
+    return runs
+
+
 class Binding(NamedTuple):
     """What a plan needs for one tensor."""
 
@@ -73,7 +84,9 @@ class Binding(NamedTuple):
                 f"{self.label} has data type {wanted.data_type.name}, "
                 f"but its array has {given.data_type.name}"
             )
-        elif not self.is_ragged:
+        elif self.is_ragged:
+            self._check_ragged(given)
+        else:
             if (given.dim or (1,)) != wanted.dim:
                 raise bad_pack(
                     f"{self.label} has dims {list(wanted.dim)}, but its array has {list(given.dim)}"
@@ -84,6 +97,22 @@ class Binding(NamedTuple):
                     f"{self.label} has strides {list(wanted.stride)}, "
                     f"but its array has {list(given.stride)} (both in elements)"
                 )
+
+    def _check_ragged(self, given: Layout) -> None:
+        """Offsets may put a row anywhere in the array, so it may have only the tensor's gaps."""
+        _, dim, stride, _ = self.layout
+        runs = _runs(given.dim, given.stride)
+        is_dense = [step for step, _ in runs] in ([], [1])
+        if is_dense or (given.dim[1:], given.stride[1:]) == (dim[1:], stride[1:]):
+            return
+        row_dim, row_stride = dim[1:2] + dim[3:], stride[1:2] + stride[3:]
+        rows = math.prod(given.dim) // math.prod(row_dim)
+        if runs != _runs((*row_dim, rows), row_stride + stride[2:3]):
+            raise bad_pack(
+                f"{self.label} is ragged, so its array must be contiguous or have rows with the "
+                f"strides in {list(stride)}, but it has dims {list(given.dim)} and strides "
+                f"{list(given.stride)} (both in elements)"
+            )
 
     def _check_packed(self, given: Layout) -> None:
         _, size = self.layout.extent_bytes()

@@ -56,9 +56,14 @@ def load_plan(
         read = lib.hipdnnBackendCreateAndTrustExecutionPlan_ext
     else:
         read = lib.hipdnnBackendCreateAndRebuildExecutionPlan_ext
-    plan = Descriptor.load(lambda *arguments: read(handle.pointer, *arguments), data)
+    plan = Descriptor.load(lambda *arguments: read(handle.pointer, *arguments), data, _is_built_in)
     plan.keep(handle.pointer)
     return plan
+
+
+def _is_built_in(data: bytes) -> bool:
+    """Whether it is a valid plan of our own engines, which only a compiler or a driver can fail."""
+    return (plan := describe_plan(data)) is not None and plan.graph is not None
 
 
 def graph_of(plan: Descriptor) -> Descriptor | None:

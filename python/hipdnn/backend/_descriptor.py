@@ -136,8 +136,16 @@ class Descriptor:
         return cls.load(lib.hipdnnBackendCreateAndDeserializeJsonGraph_ext, data)
 
     @classmethod
-    def load(cls, function: Callable[..., int], data: bytes | bytearray | memoryview) -> Self:
-        """The descriptor that `function(created, data, size)` makes of a file's contents."""
+    def load(
+        cls,
+        function: Callable[..., int],
+        data: bytes | bytearray | memoryview,
+        is_valid: Callable[[bytes], bool] = lambda _: False,
+    ) -> Self:
+        """The descriptor that `function(created, data, size)` makes of a file's contents.
+
+        An internal error is blamed on the file, unless `is_valid` vouches for it.
+        """
         if not isinstance(data, bytes | bytearray | memoryview):
             raise TypeError(f"expected the contents of a graph file, not {type(data).__name__}")
         data = bytes(data)
@@ -146,7 +154,7 @@ class Descriptor:
             check(function(created, data, len(data)))
         except ExecutionError as error:
             # The C ABI reports a missing or repeated tensor uid so, but the file is at fault.
-            if error.status is Status.INTERNAL_ERROR:
+            if error.status is Status.INTERNAL_ERROR and not is_valid(data):
                 raise InvalidGraphError(str(error), status=error.status) from None
             raise
         return cls.adopt(created[0])

@@ -51,6 +51,12 @@ def convert(
         unknown = (key for key, value in before.items() if value and key not in after)
         if lost := {*_comments(before), *unknown}:
             report(f"these keys are left out: {', '.join(sorted(lost))}", chosen.name)
+        if unused := ", ".join(map(str, sorted(_uids(before) - _uids(after)))):
+            report(f"no node uses these tensors, so they are left out: uid {unused}", chosen.name)
+
+
+def _uids(graph: dict[str, Any]) -> set[int]:
+    return {tensor["uid"] for tensor in graph["tensors"]}
 
 
 def _comments(part: Any) -> Iterator[str]:

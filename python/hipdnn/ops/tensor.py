@@ -13,7 +13,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._errors import ErrorCode, InvalidGraphError
+from .._errors import ErrorCode, InvalidGraphError, plain
 from .dtypes import FROM_NUMPY, TO_NUMPY
 from .enums import DataType
 from .fields import accessors
@@ -173,7 +173,7 @@ class Tensor:
     def label(self) -> str:
         """What messages call the tensor."""
         if self.name:
-            return f'tensor "{self.name}"'
+            return f'tensor "{plain(self.name)}"'
         return "an unnamed tensor" if self.uid is None else f"tensor {self.uid}"
 
 

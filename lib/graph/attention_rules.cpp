@@ -103,7 +103,8 @@ int64_t paged_seq_len_kv(const Node& node, const AttentionShape& shape) {
   if (!node.get(Sdpa::page_table_k)) return at_most_capacity("k", shape.k[kRow]);
   if (!node.get(Sdpa::page_table_v)) return at_most_capacity("v", shape.v[kRow]);
   if (bias && bias->dims.back() > 1) return at_most_capacity("the bias", bias->dims.back());
-  if (rng_dump) return at_most_capacity("rng_dump", rng_dump->dims.back());
+  if (rng_dump && rng_dump->rank() > 0)  // a draft may leave a result's dims unset
+    return at_most_capacity("rng_dump", rng_dump->dims.back());
   return capacity;
 }
 

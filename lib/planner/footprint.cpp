@@ -15,6 +15,12 @@ constexpr uintptr_t kLargestBytes = uintptr_t(1) << 56;  // so that sums of bits
 constexpr int kMostTrials = 1 << 20;
 constexpr size_t kSequenceAxis = 2;
 
+// A ragged tensor's dims may reach far past its buffer.
+bool is_too_large(const Footprint& footprint) {
+  return footprint.end - footprint.begin > kLargestBytes ||
+         (footprint.tensor && uintptr_t(extent_bytes(*footprint.tensor)) > kLargestBytes);
+}
+
 class Equation {
  public:
   // Adds the footprint's axes, and returns the distance from its lowest bit to its highest.
@@ -91,7 +97,7 @@ class Equation {
 
 bool share_memory(const Footprint& first, const Footprint& second) {
   if (first.end <= second.begin || second.end <= first.begin) return false;
-  if (std::max(first.end - first.begin, second.end - second.begin) > kLargestBytes) return true;
+  if (is_too_large(first) || is_too_large(second)) return true;
   Equation equation;
   equation.add(first);
   const int64_t span = equation.add(second);

@@ -128,3 +128,19 @@ def test_an_extension_field_is_stored_as_a_custom_op_and_comes_back_in_place():
     again = json.loads(c_abi.read_sized("hipdnnBackendGetDraft_ext", graph)[:-1])
     assert again["nodes"] == [node]
     assert infer(again).binary() == graph.binary()
+
+
+def test_a_paged_node_names_a_result_that_has_no_dims():
+    """The number of keys may come from rng_dump, which is a result and so may be unset."""
+    shapes = {"q": [1, 1, 4, 8], "k": [2, 1, 4, 8], "v": [2, 1, 4, 8]}
+    shapes |= {"page_table_k": [1, 1, 2, 1], "page_table_v": [1, 1, 2, 1]}
+    tensors = [
+        {"name": name, "dims": dims, "strides": [1] * 4, "data_type": "int32"}
+        for name, dims in shapes.items()
+    ]
+    tensors += [{"name": "o"}, {"name": "rng_dump"}]
+    node = {"type": "SdpaAttributes", "compute_data_type": "float"}
+    for uid, tensor in enumerate(tensors):
+        tensor["uid"] = node[f"{tensor['name']}_tensor_uid"] = uid
+    with refused("BAD_PARAM_NOT_FINALIZED", '"rng_dump" has no dims'):
+        infer({"io_data_type": "half", "tensors": tensors, "nodes": [node]})

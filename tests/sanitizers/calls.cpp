@@ -350,6 +350,13 @@ class Program {
          HIPDNN_TYPE_VOID_PTR, pointers.size(), pointers.data());
     set(pack, HIPDNN_ATTR_VARIANT_PACK_WORKSPACE, HIPDNN_TYPE_VOID_PTR, or_null(workspace.as()));
     if (up_to(1)) override_shapes(pack, graph);
+    if (up_to(1)) {
+      std::vector<int64_t> sizes;
+      for (const auto& bytes : tensors.contents())
+        sizes.push_back(rarely() ? number() : int64_t(bytes.size()));
+      call(hipdnnBackendSetBufferSizes_ext, pack.get(), sizes.size() - rarely(),
+           or_null(sizes.data()));
+    }
     finalize(pack);
     call(hipdnnBackendExecute, handle(), plan.get(), pack.get());
   }
@@ -366,7 +373,7 @@ class Program {
   }
 
   std::string any_saved() {
-    switch (up_to(6)) {
+    switch (up_to(7)) {
       case 0:
         return sized<uint8_t>(hipdnnBackendGetSerializedBinaryGraph_ext, descriptor());
       case 1:
@@ -381,6 +388,8 @@ class Program {
       case 5:
         return sized<char>(hipdnnBackendGetKernelSources_ext, descriptor(),
                            or_null(script_.PickValueInArray({"sm_90", "gfx90a", "sm_", ""})));
+      case 6:
+        return sized<char>(hipdnnBackendGetDraft_ext, descriptor());
       default:
         call(hipdnnBackendValidateGraph_ext, descriptor());
         return {};
@@ -396,7 +405,7 @@ class Program {
       call(read, before..., or_null(&made), bytes, saved.size());
       keep(Descriptor(made));
     };
-    switch (int flags; up_to(4)) {
+    switch (int flags; up_to(8)) {
       case 0:
         return load(hipdnnBackendCreateAndDeserializeGraph_ext);
       case 1:
@@ -406,6 +415,18 @@ class Program {
       case 3:
         return call(hipdnnBackendGetSerializedBinaryContents_ext, bytes, saved.size(),
                     or_null(&flags));
+      case 4:
+        return load(hipdnnBackendCreateAndTrustExecutionPlan_ext, handle());
+      case 5:
+        return void(sized<char>(hipdnnBackendDescribeSavedPlan_ext, bytes, saved.size()));
+      case 6: {
+        const size_t count = up_to(2);
+        const Buffer order(count * sizeof(int64_t));
+        return call(hipdnnBackendSortDraft_ext, or_null(saved.c_str()), count,
+                    or_null(order.as<int64_t>()));
+      }
+      case 7:
+        return void(keep(from_draft(saved)));
       default:
         keep(from_json(saved));
     }

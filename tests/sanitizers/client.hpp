@@ -121,6 +121,12 @@ inline Descriptor from_json(std::string_view text) {
   return Descriptor(graph);
 }
 
+inline Descriptor from_draft(const std::string& draft) {
+  hipdnnBackendDescriptor_t graph;
+  call(hipdnnBackendCreateAndInferGraph_ext, &graph, draft.c_str(), 0, nullptr, nullptr);
+  return Descriptor(graph);
+}
+
 inline std::string binary_of(const Descriptor& graph) {
   return written_by(hipdnnBackendGetSerializedBinaryGraph_ext, graph);
 }

@@ -5,9 +5,9 @@
 
 #include "api/boundary.hpp"
 #include "descriptors/graph_descriptors.hpp"
+#include "graph/codec.hpp"
 #include "planner/planner.hpp"
 #include "planner/saved_plan.hpp"
-#include "graph/codec.hpp"
 
 namespace client {
 namespace {

@@ -2,10 +2,11 @@
 #include <random>
 
 #include "calls.hpp"
-#include "planner/saved_plan.hpp"
 #include "exercise.hpp"
 #include "graph/codec.hpp"
+#include "graph/draft.hpp"
 #include "mutate.hpp"
+#include "planner/saved_plan.hpp"
 
 extern "C" size_t LLVMFuzzerMutate(uint8_t* data, size_t size, size_t room);
 
@@ -19,7 +20,36 @@ const Handle& cpu() {
 
 void read_binary(std::string_view data) { exercise_graph(cpu(), from_binary(data)); }
 void read_json(std::string_view data) { exercise_graph(cpu(), from_json(data)); }
-void read_plan(std::string_view data) { exercise_plan(cpu(), data); }
+
+void read_plan(std::string_view data) {
+  size_t size;
+  succeeded(hipdnnBackendDescribeSavedPlan_ext(bytes_of(data), data.size(), 0, &size, nullptr));
+  exercise_plan(cpu(), data);
+}
+
+void read_draft(std::string_view data) {
+  const std::string draft = std::string(data).c_str();  // the entry points stop at a NUL
+  size_t nodes = 0, tensors = 0;
+  succeeded(hipdnn::guarded([&] {
+    const hipdnn::Graph given = hipdnn::from_draft(draft);
+    nodes = given.nodes.size();
+    tensors = given.tensors.size();
+  }));
+  std::vector<int64_t> order(std::max<size_t>(nodes, 1));
+  const bool is_sorted = succeeded(hipdnnBackendSortDraft_ext(draft.c_str(), nodes, order.data()));
+
+  const Descriptor graph = from_draft(draft);
+  require(is_sorted, "a draft that can be completed can be sorted");
+  std::vector<char> report(HIPDNN_INFERRED_ENTRY_LENGTH_EXT * (nodes + tensors + 1));
+  hipdnnBackendDescriptor_t made;
+  size_t size;
+  require(succeeded(hipdnnBackendCreateAndInferGraph_ext(&made, draft.c_str(), report.size(), &size,
+                                                         report.data())),
+          "the report fits the room that the header asks for");
+  require(binary_of(Descriptor(made)) == binary_of(graph), "the report changes nothing");
+  written_by<char>(hipdnnBackendGetDraft_ext, graph);
+  exercise_graph(cpu(), graph);
+}
 
 // Each of its three readers is tried, whatever the others say.
 void read_container(std::string_view data) {
@@ -44,6 +74,14 @@ std::string mutate_json(std::string_view data, unsigned seed) {
 
 std::string mutate_binary(std::string_view data, unsigned seed) {
   return text_of(to_binary(mutate_graph(graph_in(data), seed)));
+}
+
+std::string mutate_draft(std::string_view data, unsigned seed) {
+  const hipdnn::Graph draft = hipdnn::from_draft(data);
+  std::vector<hipdnn::NodePtr> nodes;
+  const hipdnn::Inference inference = infer(draft);
+  for (const auto& entry : inference.nodes) nodes.push_back(fold_extension(entry.node));
+  return with_gaps(to_draft(mutate_graph({draft.attributes, nodes}, seed)), seed);
 }
 
 // Changes the graph or a knob, and keeps the header in step.
@@ -79,7 +117,7 @@ struct Fuzzer {
 constexpr Fuzzer kFuzzers[] = {
     {"--binary", read_binary, mutate_binary}, {"--json", read_json, mutate_json},
     {"--plan", read_plan, mutate_plan},       {"--container", read_container, mutate_container},
-    {"--calls", make_calls, nullptr},
+    {"--draft", read_draft, mutate_draft},    {"--calls", make_calls, nullptr},
 };
 
 const Fuzzer* chosen = nullptr;

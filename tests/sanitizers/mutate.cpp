@@ -189,4 +189,19 @@ std::string mutated(const std::string& text, unsigned seed) {
   return graph.dump();
 }
 
+std::string with_gaps(const std::string& draft, unsigned seed) {
+  constexpr const char* kKeys[] = {"strides", "dims", "data_type"};
+  std::mt19937 random(seed);
+  Json graph = Json::parse(draft);
+  Json& tensors = graph["tensors"];
+  for (int gaps = random() % 3; gaps >= 0 && !tensors.empty(); --gaps) {
+    // Results tend to come last, and only their gaps can be filled.
+    Json& tensor = tensors[std::max(random() % tensors.size(), random() % tensors.size())];
+    for (const char* key : kKeys) {
+      if (random() % 3 != 0) tensor.erase(key);
+    }
+  }
+  return graph.dump();
+}
+
 }  // namespace client

@@ -30,8 +30,9 @@ std::vector<std::string> use(const std::string& binary) {
   const Handle handle = cpu_handle();
   const std::string text = json_of(from_binary(binary));
   const Descriptor graph = from_json(text);
+  const std::string draft = written_by<char>(hipdnnBackendGetDraft_ext, graph);
   const Descriptor plan = load_plan(handle, saved_plan(best_plan(handle, graph)));
-  std::vector<std::string> results{text, binary_of(graph),
+  std::vector<std::string> results{text, binary_of(graph), binary_of(from_draft(draft)),
                                    written_by<char>(hipdnnBackendExplainGraph_ext, handle, graph)};
   Tensors tensors(graph_in(binary));
   tensors.execute(handle, plan);

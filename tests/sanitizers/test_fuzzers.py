@@ -5,6 +5,7 @@ from a random seed, and keeps what it learns in build/fuzz. Either way a finding
 run `build/address/tests/sanitizers/fuzz --NAME FILE` to repeat it, and add it to findings/NAME.
 """
 
+import json
 import os
 import random
 import re
@@ -25,10 +26,18 @@ def plan_of(graph):
     return c_abi.best_plan(c_abi.Handle(), graph)
 
 
+def draft_of(graph):
+    """Without the dims and strides of its last tensor, which is usually a result."""
+    draft = json.loads(c_abi.read_sized("hipdnnBackendGetDraft_ext", graph)[:-1])
+    del draft["tensors"][-1]["dims"], draft["tensors"][-1]["strides"]
+    return json.dumps(draft).encode()
+
+
 # How each writes a graph as its input, and the stored files that it starts from too.
 READERS = {
     "binary": (lambda graph: graph.binary(), "*.bin"),
     "json": (lambda graph: graph.json().encode(), "*.json"),
+    "draft": (draft_of, "*.json"),
     "plan": (lambda graph: c_abi.saved_plan(plan_of(graph)), "*.plan"),
     "container": (lambda graph: c_abi.container(graph, plan_of(graph)), "*.container"),
 }

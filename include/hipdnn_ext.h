@@ -148,7 +148,8 @@ HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnBackendExecutePointers_ext(
     void* workspace, hipStream_t stream);
 
 /* The same, with the bytes that each buffer holds from its pointer on, or INT64_MAX where that is
- * not known. The built-in engines clamp ragged offsets to them. `sizes` may be null. */
+ * not known. The built-in engines clamp ragged offsets to them. A buffer that is too small for a
+ * tensor that is not ragged gives BAD_PARAM. `sizes` may be null. */
 HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnBackendExecuteBuffers_ext(
     hipdnnHandle_t handle, hipdnnBackendDescriptor_t plan, size_t count, void* const* pointers,
     const int64_t* sizes, void* workspace, hipStream_t stream);

@@ -68,10 +68,13 @@ Footprint OverlapChecker::footprint_of(int slot, const Execution& execution) con
   const Tensor* const tensor = graph_.tensors[slot].get();
   const auto first = uintptr_t(execution.pointers[slot]);
   if (!first || buffer.bytes == 0) return {};
-  if (!tensor->ragged_offsets)
-    return {first - buffer.bytes_below, first - buffer.bytes_below + buffer.bytes, tensor};
-  if (execution.sizes.empty() || execution.sizes[slot] == kUnknownSize) return {};
-  return {first, first + execution.sizes[slot], tensor};
+  const int64_t size = execution.sizes.empty() ? kUnknownSize : execution.sizes[slot];
+  if (tensor->ragged_offsets)
+    return size == kUnknownSize ? Footprint{} : Footprint{first, first + size, tensor};
+  const int64_t needed = buffer.bytes - buffer.bytes_below;
+  if (size < needed)
+    invalid(describe(*tensor), " needs ", needed, " bytes, and its buffer holds ", size);
+  return {first - buffer.bytes_below, first + needed, tensor};
 }
 
 std::vector<int> OverlapChecker::check(const Execution& execution) const {

@@ -24,7 +24,8 @@ class OverlapChecker {
  private:
   enum class InPlace { refused, direct, needs_copy };
 
-  // Empty for a null pointer, and for a ragged tensor of unknown size.
+  // Empty for a null pointer, and for a ragged tensor of unknown size. Throws invalid() for any
+  // other tensor whose buffer is known to be too small.
   Footprint footprint_of(int slot, const Execution& execution) const;
   InPlace judge(int output, int input) const;
   bool is_pointwise_of(const Tensor& output, const Tensor& input) const;

@@ -255,12 +255,31 @@ def test_gpu_plan_refuses_host_memory_and_a_cpu_handle(gpu_device):
         execute_on_host(plan, addresses(arrays))
 
 
-def test_buffer_sizes_match_the_packs_uids_and_are_not_negative():
-    def set_sizes(pack, *sizes):
-        array = (ctypes.c_int64 * len(sizes))(*sizes)
-        c_abi.call("hipdnnBackendSetBufferSizes_ext", pack, c_size_t(len(sizes)), array)
-        return pack
+def set_sizes(pack, *sizes):
+    array = (ctypes.c_int64 * len(sizes))(*sizes)
+    c_abi.call("hipdnnBackendSetBufferSizes_ext", pack, c_size_t(len(sizes)), array)
+    return pack
 
+
+@pytest.mark.parametrize("short", range(4))
+def test_a_buffer_that_is_known_to_be_too_small_is_refused(short):
+    handle, arrays = Handle("cpu"), random_arrays()
+    plan, size = best_plan(handle, graph_of(sdpa(*qkvo()))), arrays[0].nbytes
+    workspace = workspace_for(plan)
+
+    def execute(sizes):
+        pack = open_pack(addresses(arrays))
+        pack.set("VARIANT_PACK_WORKSPACE", "VOID_PTR", workspace.ctypes.data)
+        c_abi.call("hipdnnBackendExecute", handle, plan, set_sizes(pack, *sizes).finalize())
+
+    with refused("BAD_PARAM", f'"{"QKVO"[short]}".* needs {size} bytes.* holds {size - 1}'):
+        execute([size - (uid == short) for uid in arrays])
+    assert np.isnan(arrays[3]).all()
+    execute([size] * 4)
+    assert_close(arrays[3], attention(arrays[0], arrays[1], arrays[2]))
+
+
+def test_buffer_sizes_match_the_packs_uids_and_are_not_negative():
     pack = open_pack({0: 64, 1: 128})
     with refused("BAD_PARAM", "negative"):
         set_sizes(pack, 8, -1)

@@ -1,5 +1,5 @@
-// Entry points that need no handle: planning a graph for a GPU that need not be present, the kernel
-// cache, and what the system has.
+// Entry points that need no handle: planning a graph for a GPU that need not be present, and the
+// kernel cache.
 #include <iomanip>
 #include <set>
 
@@ -10,8 +10,6 @@
 #include "planner/planner.hpp"
 #include "runtime/cache_folder.hpp"
 #include "runtime/kernel_cache.hpp"
-#include "runtime/kernel_usage.hpp"
-#include "runtime/system.hpp"
 
 using namespace hipdnn;
 
@@ -21,8 +19,7 @@ namespace {
 struct Kernels {
   Kernels(hipdnnBackendDescriptor_t graph, const char* arch)
       : target(named_target(non_null(arch, "target"))) {
-    const auto plan =
-        Planner(descriptor_as<GraphDescriptor>(graph, "graph").graph(), target).best();
+    const auto plan = Planner(graph_of(graph), target).best();
     engine = plan->engine().name;
     std::set<std::pair<std::string, std::string>> seen;
     for (const KernelSource& source : plan->sources()) {
@@ -97,8 +94,4 @@ hipdnnStatus_t hipdnnGetKernelCacheInfo_ext(size_t capacity, size_t* size, char*
 
 hipdnnStatus_t hipdnnClearKernelCache_ext(void) {
   return guarded([] { clear_cache(cache_folder()); });
-}
-
-hipdnnStatus_t hipdnnDescribeSystem_ext(size_t capacity, size_t* size, char* json) {
-  return guarded([&] { copy_out(describe_system(), capacity, size, json); });
 }

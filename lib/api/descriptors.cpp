@@ -30,7 +30,10 @@ hipdnnStatus_t hipdnnBackendSetAttribute(hipdnnBackendDescriptor_t desc,
                                          hipdnnBackendAttributeName_t name,
                                          hipdnnBackendAttributeType_t type, int64_t count,
                                          const void* elements) {
-  return guarded([&] { object_of(desc).set({{name, type}, count, elements}); });
+  return guarded([&] {
+    Descriptor& object = object_of(desc);
+    object.set({{object.type(), name, type}, count, elements});
+  });
 }
 
 hipdnnStatus_t hipdnnBackendFinalize(hipdnnBackendDescriptor_t desc) {
@@ -41,7 +44,10 @@ hipdnnStatus_t hipdnnBackendGetAttribute(hipdnnBackendDescriptor_t desc,
                                          hipdnnBackendAttributeName_t name,
                                          hipdnnBackendAttributeType_t type, int64_t requested,
                                          int64_t* count, void* elements) {
-  return guarded([&] { object_of(desc).get({{name, type}, requested, count, elements}); });
+  return guarded([&] {
+    const Descriptor& object = object_of(desc);
+    object.get({{object.type(), name, type}, requested, count, elements});
+  });
 }
 
 hipdnnStatus_t hipdnnBackendExecute(hipdnnHandle_t handle, hipdnnBackendDescriptor_t plan,

@@ -7,30 +7,15 @@
 #include "graph/draft.hpp"
 #include "graph/rules.hpp"
 #include "hipdnn_ext.h"
+#include "support/text.hpp"
 
 using namespace hipdnn;
 
 namespace {
 
-std::shared_ptr<const Graph> graph_of(hipdnnBackendDescriptor_t graph) {
-  return descriptor_as<GraphDescriptor>(graph, "graph").graph();
-}
-
-void check_input(hipdnnBackendDescriptor_t* graph, const void* bytes, size_t size) {
-  non_null(graph, "graph");
-  non_null(bytes, "the serialized graph");
-  if (size == 0) invalid("the serialized graph is empty");
-}
-
-hipdnnBackendDescriptor_t wrapped(Graph graph) {
-  return new HipdnnBackendDescriptor{std::make_shared<GraphDescriptor>(std::move(graph))};
-}
-
 template <class Items, class Text>
 std::string json_list(const Items& items, const Text& text_of) {
-  std::string json = "[";
-  for (const auto& item : items) json += (json.size() > 1 ? ", " : "") + text_of(item);
-  return json + "]";
+  return concat("[", joined(items, text_of), "]");
 }
 
 // A step on the CPU is one routine, which goes by the name of its first node's operation.
@@ -57,10 +42,7 @@ std::string answer_json(const Offers::Answer& answer) {
 hipdnnStatus_t hipdnnBackendGetSerializedBinaryGraph_ext(hipdnnBackendDescriptor_t graph,
                                                          size_t capacity, size_t* size,
                                                          uint8_t* bytes) {
-  return guarded([&] {
-    const std::vector<uint8_t> binary = to_binary(*graph_of(graph));
-    copy_out(binary.data(), binary.size(), capacity, size, bytes);
-  });
+  return guarded([&] { copy_out(to_binary(*graph_of(graph)), capacity, size, bytes); });
 }
 
 hipdnnStatus_t hipdnnBackendGetSerializedJsonGraph_ext(hipdnnBackendDescriptor_t graph,
@@ -71,17 +53,18 @@ hipdnnStatus_t hipdnnBackendGetSerializedJsonGraph_ext(hipdnnBackendDescriptor_t
 hipdnnStatus_t hipdnnBackendCreateAndDeserializeGraph_ext(hipdnnBackendDescriptor_t* graph,
                                                           const uint8_t* bytes, size_t size) {
   return guarded([&] {
-    check_input(graph, bytes, size);
-    *graph = wrapped(from_binary({bytes, size}));
+    non_null(graph, "graph");
+    *graph = wrapped<GraphDescriptor>(from_binary(input(bytes, size, "the serialized graph")));
   });
 }
 
 hipdnnStatus_t hipdnnBackendCreateAndDeserializeJsonGraph_ext(hipdnnBackendDescriptor_t* graph,
                                                               const char* json, size_t size) {
   return guarded([&] {
-    check_input(graph, json, size);
+    non_null(graph, "graph");
+    const std::span text = input(json, size, "the serialized graph");
     check_serialized_size(size - 1);
-    *graph = wrapped(from_json({json, json[size - 1] == '\0' ? size - 1 : size}));
+    *graph = wrapped<GraphDescriptor>(from_json({json, text.back() == '\0' ? size - 1 : size}));
   });
 }
 
@@ -96,7 +79,7 @@ hipdnnStatus_t hipdnnBackendCreateAndInferGraph_ext(hipdnnBackendDescriptor_t* g
     std::vector<NodePtr> nodes;
     for (const Inference::Entry& entry : inference.nodes)
       nodes.push_back(fold_extension(entry.node));
-    *graph = wrapped({std::move(given.attributes), std::move(nodes)});
+    *graph = wrapped<GraphDescriptor>(Graph(std::move(given.attributes), std::move(nodes)));
   });
 }
 

@@ -18,6 +18,7 @@ sources += files(
   'handle.cpp',
   'logging.cpp',
   'plans.cpp',
-  'tuning.cpp',
   'plugins.cpp',
+  'system.cpp',
+  'tuning.cpp',
 )

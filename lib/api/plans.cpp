@@ -19,12 +19,6 @@ const Executable& executable_of(hipdnnBackendDescriptor_t plan) {
 
 Bytes saved(const Executable& plan) { return plan_to_binary({plan.header, plan.payload()}); }
 
-std::span<const uint8_t> input(const uint8_t* bytes, size_t size) {
-  non_null(bytes, "bytes");
-  if (size == 0) invalid("the serialized bytes are empty");
-  return {bytes, size};
-}
-
 // Whose saved plans are used as they are. A built-in engine can compile its kernels again.
 enum class Trust { nobody, plugins, everybody };
 
@@ -47,8 +41,7 @@ void load(hipdnnHandle_t handle, hipdnnBackendDescriptor_t* plan, const uint8_t*
           Trust trust) {
   non_null(handle, "handle");
   non_null(plan, "plan");
-  auto executable = restore(*handle, plan_from_binary(input(bytes, size)), trust);
-  *plan = new HipdnnBackendDescriptor{std::make_shared<PlanDescriptor>(std::move(executable))};
+  *plan = wrapped<PlanDescriptor>(restore(*handle, plan_from_binary(input(bytes, size)), trust));
 }
 
 }  // namespace
@@ -58,8 +51,7 @@ hipdnnStatus_t hipdnnBackendGetSerializedExecutionPlan_ext(hipdnnBackendDescript
                                                            uint8_t* bytes) {
   return guarded([&] {
     non_null(size, "size");
-    const Bytes binary = saved(executable_of(plan));
-    copy_out(binary.data(), binary.size(), capacity, size, bytes);
+    copy_out(saved(executable_of(plan)), capacity, size, bytes);
   });
 }
 
@@ -69,9 +61,9 @@ hipdnnStatus_t hipdnnBackendGetSerializedBinaryGraphAndPlan_ext(hipdnnBackendDes
                                                                 uint8_t* bytes) {
   return guarded([&] {
     non_null(size, "size");
-    const Bytes graph_bytes = to_binary(*descriptor_as<GraphDescriptor>(graph, "graph").graph());
+    const Bytes graph_bytes = to_binary(*graph_of(graph));
     const Bytes binary = container_of(graph_bytes, plan ? saved(executable_of(plan)) : Bytes());
-    copy_out(binary.data(), binary.size(), capacity, size, bytes);
+    copy_out(binary, capacity, size, bytes);
   });
 }
 
@@ -110,7 +102,7 @@ hipdnnStatus_t hipdnnBackendCreateGraphOfPlan_ext(hipdnnBackendDescriptor_t plan
     non_null(graph, "graph");
     const Plan* builtin = builtin_plan(executable_of(plan));
     if (!builtin) unsupported("a plugin's plan holds no graph: save the two in one container");
-    *graph = new HipdnnBackendDescriptor{std::make_shared<GraphDescriptor>(builtin->graph())};
+    *graph = wrapped<GraphDescriptor>(builtin->graph());
   });
 }
 

@@ -6,7 +6,7 @@
 #include "api/boundary.hpp"
 #include "plugins/policies.hpp"
 #include "plugins/session.hpp"
-#include "support/ids.hpp"
+#include "support/hash.hpp"
 
 using namespace hipdnn;
 
@@ -29,31 +29,6 @@ const EngineSet& engines_of(hipdnnHandle_t handle) {
   return *non_null(handle, "handle")->lease.engines();
 }
 
-// An engine or a policy: its id, its name, and three texts about its plugin.
-struct Info {
-  int64_t id;
-  std::array<std::string, 4> texts;
-};
-
-std::vector<Info> engine_infos(const EngineSet& engines) {
-  constexpr char kType[] = "HIPDNN_PLUGIN_TYPE_ENGINE";
-  std::vector<Info> infos;
-  for (const EngineInfo& engine : engines.infos())
-    infos.push_back({engine.id, {engine.name, engine.plugin_name, engine.plugin_version, kType}});
-  return infos;
-}
-
-std::vector<Info> policy_infos() {
-  constexpr char kApiVersion[] = "1.0.0";
-  std::vector<Info> infos;
-  for (const Policy& policy : all_policies()) {
-    infos.push_back(
-        {id_of(policy.name),
-         {std::string(policy.name), kOwnPluginName, hipdnnVersionString_ext(), kApiVersion}});
-  }
-  return infos;
-}
-
 // `length` is the buffer's capacity on the way in.
 struct TextOut {
   char* buffer;
@@ -66,19 +41,20 @@ void require_room(size_t capacity, const std::string& text) {
             text.size() + 1);
 }
 
-void copy_info(const std::vector<Info>& infos, size_t index, int64_t* id,
+// The texts are an engine's or a policy's name, its plugin's name and version, and `last`.
+void copy_info(const std::vector<EngineInfo>& infos, size_t index, const char* last, int64_t* id,
                const std::array<TextOut, 4>& outs) {
   for (const TextOut& out : outs) non_null(out.length, "a length");
   if (index >= infos.size()) invalid("the index is ", index, ", and the count is ", infos.size());
-  const Info& info = infos[index];
+  const EngineInfo& info = infos[index];
+  const std::string texts[] = {info.name, info.plugin_name, info.plugin_version, last};
   const bool has_buffers = std::ranges::all_of(outs, &TextOut::buffer);
-  for (size_t i = 0; has_buffers && i < outs.size(); ++i)
-    require_room(*outs[i].length, info.texts[i]);
+  for (size_t i = 0; has_buffers && i < outs.size(); ++i) require_room(*outs[i].length, texts[i]);
   if (id) *id = info.id;
   for (size_t i = 0; i < outs.size(); ++i) {
-    const size_t length = info.texts[i].size() + 1;
+    const size_t length = texts[i].size() + 1;
     if (has_buffers) {
-      std::memcpy(outs[i].buffer, info.texts[i].c_str(), length);
+      std::memcpy(outs[i].buffer, texts[i].c_str(), length);
     } else {
       *outs[i].length = length;
     }
@@ -136,7 +112,7 @@ hipdnnStatus_t hipdnnGetEngineInfo_ext(hipdnnHandle_t handle, size_t index, int6
                                        size_t* pluginNameLen, char* version, size_t* versionLen,
                                        char* type, size_t* typeLen) {
   return guarded([&] {
-    copy_info(engine_infos(engines_of(handle)), index, engineId,
+    copy_info(engines_of(handle).infos(), index, "HIPDNN_PLUGIN_TYPE_ENGINE", engineId,
               {{{engineName, engineNameLen},
                 {pluginName, pluginNameLen},
                 {version, versionLen},
@@ -159,7 +135,12 @@ hipdnnStatus_t hipdnnGetHeuristicPolicyInfo_ext(hipdnnHandle_t handle, size_t in
                                                 size_t* apiVersionLen) {
   return guarded([&] {
     non_null(handle, "handle");
-    copy_info(policy_infos(), index, policyId,
+    std::vector<EngineInfo> infos;
+    for (const Policy& policy : all_policies())
+      infos.push_back({id_of(policy.name), std::string(policy.name), kOwnPluginName,
+                       hipdnnVersionString_ext()});
+    constexpr char kApiVersion[] = "1.0.0";
+    copy_info(infos, index, kApiVersion, policyId,
               {{{policyName, policyNameLen},
                 {pluginName, pluginNameLen},
                 {pluginVersion, pluginVersionLen},

@@ -1,5 +1,8 @@
 // The arguments of one SetAttribute or GetAttribute call, with the ABI's conventions for types,
 // counts and strings. Checks come in upstream's order, since each has its own status.
+//
+// For the usual types both calls have a method of the same name, which takes the member to write or
+// to read. One function template can therefore list a descriptor's attributes for both.
 #pragma once
 
 #include <algorithm>
@@ -10,12 +13,13 @@
 #include <vector>
 
 #include "descriptors/descriptor.hpp"
-#include "graph/schema.hpp"
+#include "graph/graph.hpp"
 
 namespace hipdnn {
 
 class AttributeCall {
  public:
+  hipdnnBackendDescriptorType_t owner;
   hipdnnBackendAttributeName_t name;
   hipdnnBackendAttributeType_t type;
 
@@ -76,6 +80,12 @@ class SetCall : public AttributeCall {
   int64_t enumeration(const EnumSchema& schema) const;  // gives the stored number
   hipdnnHandle& handle() const;
 
+  void int64(auto& member) const { member = int64(); }
+  void boolean(bool& member) const { member = boolean(); }
+  void string(std::string& member) const { member = string(); }
+  void numbers(Numbers& member) const { member = array<int64_t>(HIPDNN_TYPE_INT64); }
+  void data_type(DataType& member) const { member = DataType(enumeration(data_type_enum())); }
+
   template <class D>
   std::shared_ptr<D> finalized(hipdnnBackendDescriptor_t wrapper) const {
     std::shared_ptr<D> object = element_as<D>(wrapper);
@@ -93,6 +103,9 @@ class SetCall : public AttributeCall {
   }
 
   void require_finalized(const Descriptor& value) const;
+  [[noreturn]] void refuse() const {
+    unsupported("setting ", name, " on a ", owner, " is not supported");
+  }
 
  private:
   static constexpr int64_t kMaxCount = 64 << 20;  // more could never be serialized
@@ -135,10 +148,15 @@ class GetCall : public AttributeCall {
     array(expected, value ? std::span(&*value, 1) : std::span<const T>());
   }
 
-  void int64(int64_t value) const { scalar(HIPDNN_TYPE_INT64, value); }
+  void int64(std::optional<int64_t> value) const { nullable(HIPDNN_TYPE_INT64, value); }
   void boolean(bool value) const { scalar(HIPDNN_TYPE_BOOLEAN, value); }
   void string(const std::string& text) const;
+  void numbers(const Numbers& values) const { array<int64_t>(HIPDNN_TYPE_INT64, values); }
+  void data_type(DataType value) const { enumeration(data_type_enum(), int(value)); }
   void enumeration(const EnumSchema& schema, std::optional<int64_t> stored) const;
+  [[noreturn]] void refuse() const {
+    unsupported("reading ", name, " of a ", owner, " is not supported");
+  }
 
   // Each descriptor goes out in a new wrapper. The first truncates, yet reports the full count.
   void descriptors(const Descriptors& objects) const;

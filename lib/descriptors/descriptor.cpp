@@ -11,13 +11,13 @@ namespace hipdnn {
 void Descriptor::set(const SetCall& call) {
   if (is_finalized_)
     fail(HIPDNN_STATUS_NOT_INITIALIZED, call.name, " cannot be set: the descriptor is finalized");
-  if (!on_set(call)) unsupported("setting ", call.name, " on a ", type(), " is not supported");
+  on_set(call);
 }
 
 void Descriptor::get(const GetCall& call) const {
   if (!is_finalized_ && early_get_status() != HIPDNN_STATUS_SUCCESS)
     fail(early_get_status(), call.name, " cannot be read until the descriptor is finalized");
-  if (!on_get(call)) unsupported("reading ", call.name, " of a ", type(), " is not supported");
+  on_get(call);
 }
 
 void Descriptor::finalize() {

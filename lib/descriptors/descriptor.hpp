@@ -28,9 +28,9 @@ class Descriptor {
  protected:
   explicit Descriptor(bool is_finalized = false) : is_finalized_(is_finalized) {}
 
-  // These two give false for an attribute that the descriptor does not serve.
-  virtual bool on_set(const SetCall& call) = 0;
-  virtual bool on_get(const GetCall& call) const = 0;
+  // These two end in call.refuse() for an attribute that the descriptor does not serve.
+  virtual void on_set(const SetCall& call) = 0;
+  virtual void on_get(const GetCall& call) const = 0;
   virtual void on_finalize() = 0;
 
   // Upstream's descriptors differ in these. SUCCESS allows the call.
@@ -42,6 +42,17 @@ class Descriptor {
 
  private:
   bool is_finalized_;
+};
+
+// The base of a class that serves one type of descriptor.
+template <hipdnnBackendDescriptorType_t Type>
+class DescriptorOf : public Descriptor {
+ public:
+  static constexpr auto kType = Type;
+  hipdnnBackendDescriptorType_t type() const final { return Type; }
+
+ protected:
+  using Descriptor::Descriptor;
 };
 
 // Throws unsupported() for a type that cannot be created.

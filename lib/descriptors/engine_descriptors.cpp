@@ -21,36 +21,32 @@ OfferList ranked(const Graph& graph, const OfferList& offers, const Numbers& pol
 
 }  // namespace
 
-bool EngineDescriptor::on_set(const SetCall& call) {
+void EngineDescriptor::on_set(const SetCall& call) {
   switch (call.name) {
     case HIPDNN_ATTR_ENGINE_OPERATION_GRAPH:
       graph_ = call.descriptor<GraphDescriptor>();
-      return true;
+      return;
     case HIPDNN_ATTR_ENGINE_GLOBAL_INDEX:
       id_ = call.strict_scalar<int64_t>(HIPDNN_TYPE_INT64);
-      return true;
+      return;
     default:
-      return false;
+      call.refuse();
   }
 }
 
-bool EngineDescriptor::on_get(const GetCall& call) const {
+void EngineDescriptor::on_get(const GetCall& call) const {
   switch (call.name) {
     case HIPDNN_ATTR_ENGINE_OPERATION_GRAPH:
-      get_strict(call, graph_);
-      return true;
+      return get_strict(call, graph_);
     case HIPDNN_ATTR_ENGINE_GLOBAL_INDEX:
-      call.strict(HIPDNN_TYPE_INT64).int64(*id_);
-      return true;
+      return call.strict(HIPDNN_TYPE_INT64).int64(*id_);
     case HIPDNN_ATTR_ENGINE_KNOB_INFO:
     case HIPDNN_ATTR_KNOB_INFO_SERIALIZED_VALUE:
-      knobs_.get(call, *offer_);
-      return true;
+      return knobs_.get(call, *offer_);
     case HIPDNN_ATTR_ENGINE_BEHAVIOR_NOTE:
-      call.whole_array<int32_t>(HIPDNN_TYPE_BEHAVIOR_NOTE, offer_->behavior_notes());
-      return true;
+      return call.whole_array<int32_t>(HIPDNN_TYPE_BEHAVIOR_NOTE, offer_->behavior_notes());
     default:
-      return false;
+      call.refuse();
   }
 }
 
@@ -73,30 +69,27 @@ void EngineConfigDescriptor::add_settings(const SetCall& call) {
   settings_ = std::move(settings);
 }
 
-bool EngineConfigDescriptor::on_set(const SetCall& call) {
+void EngineConfigDescriptor::on_set(const SetCall& call) {
   switch (call.name) {
     case HIPDNN_ATTR_ENGINECFG_ENGINE:
       engine_ = call.descriptor<EngineDescriptor>();
-      return true;
+      return;
     case HIPDNN_ATTR_ENGINECFG_KNOB_CHOICES:
     case HIPDNN_ATTR_KNOB_CHOICE_SERIALIZED_VALUE:
-      add_settings(call);
-      return true;
+      return add_settings(call);
     default:
-      return false;
+      call.refuse();
   }
 }
 
-bool EngineConfigDescriptor::on_get(const GetCall& call) const {
+void EngineConfigDescriptor::on_get(const GetCall& call) const {
   switch (call.name) {
     case HIPDNN_ATTR_ENGINECFG_ENGINE:
-      get_strict(call, engine_);
-      return true;
+      return get_strict(call, engine_);
     case HIPDNN_ATTR_ENGINECFG_WORKSPACE_SIZE:
-      call.strict(HIPDNN_TYPE_INT64).int64(workspace_size_);
-      return true;
+      return call.strict(HIPDNN_TYPE_INT64).int64(workspace_size_);
     default:
-      return false;
+      call.refuse();
   }
 }
 
@@ -106,50 +99,46 @@ void EngineConfigDescriptor::on_finalize() {
   workspace_size_ = int64_t(engine_->offer().workspace_size(settings_));
 }
 
-bool HeuristicDescriptor::on_set(const SetCall& call) {
+void HeuristicDescriptor::on_set(const SetCall& call) {
   switch (call.name) {
     case HIPDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH:
       graph_ = call.descriptor<GraphDescriptor>();
-      return true;
+      return;
     case HIPDNN_ATTR_ENGINEHEUR_MODE:
       if (call.strict_scalar<int>(HIPDNN_TYPE_HEUR_MODE) != HIPDNN_HEUR_MODE_FALLBACK)
         unsupported(call.name, ": only HIPDNN_HEUR_MODE_FALLBACK is supported");
       has_mode_ = true;
-      return true;
+      return;
     case HIPDNN_ATTR_ENGINEHEUR_FIND_FIRST_EXT:
       find_first_ = call.strict_scalar<uint8_t>(HIPDNN_TYPE_BOOLEAN) != 0;
-      return true;
+      return;
     case HIPDNN_ATTR_ENGINEHEUR_POLICY_ORDER_EXT:
       call.require_type(HIPDNN_TYPE_INT64);
       policy_order_ =
           call.count == 0 ? Numbers() : call.array<int64_t>(HIPDNN_TYPE_INT64, /*least=*/0);
-      return true;
+      return;
     default:
-      return false;
+      call.refuse();
   }
 }
 
-bool HeuristicDescriptor::on_get(const GetCall& call) const {
+void HeuristicDescriptor::on_get(const GetCall& call) const {
   switch (call.name) {
     case HIPDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH:
-      get_strict(call, graph_);
-      return true;
+      return get_strict(call, graph_);
     case HIPDNN_ATTR_ENGINEHEUR_MODE:
-      call.strict(HIPDNN_TYPE_HEUR_MODE).scalar(HIPDNN_TYPE_HEUR_MODE, HIPDNN_HEUR_MODE_FALLBACK);
-      return true;
+      return call.strict(HIPDNN_TYPE_HEUR_MODE)
+          .scalar(HIPDNN_TYPE_HEUR_MODE, HIPDNN_HEUR_MODE_FALLBACK);
     case HIPDNN_ATTR_ENGINEHEUR_FIND_FIRST_EXT:
-      call.boolean(find_first_);
-      return true;
+      return call.boolean(find_first_);
     case HIPDNN_ATTR_ENGINEHEUR_POLICY_ORDER_EXT:
       call.require_type(HIPDNN_TYPE_INT64);
       if (call.requested > 0) call.require_pointer(call.elements, "the array");
-      call.array<int64_t>(HIPDNN_TYPE_INT64, *policy_order_);
-      return true;
+      return call.numbers(*policy_order_);
     case HIPDNN_ATTR_ENGINEHEUR_RESULTS:
-      fill_configs(call);
-      return true;
+      return fill_configs(call);
     default:
-      return false;
+      call.refuse();
   }
 }
 

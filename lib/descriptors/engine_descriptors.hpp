@@ -11,24 +11,21 @@
 
 namespace hipdnn {
 
-class EngineDescriptor final : public Descriptor {
+class EngineDescriptor final : public DescriptorOf<HIPDNN_BACKEND_ENGINE_DESCRIPTOR> {
  public:
-  static constexpr auto kType = HIPDNN_BACKEND_ENGINE_DESCRIPTOR;
-
   EngineDescriptor() = default;
   // For an engine that is known to take the graph.
   EngineDescriptor(std::shared_ptr<GraphDescriptor> graph, std::shared_ptr<const Offer> offer)
-      : Descriptor(true),
+      : DescriptorOf(true),
         graph_(std::move(graph)),
         id_(offer->engine_id()),
         offer_(std::move(offer)) {}
 
-  hipdnnBackendDescriptorType_t type() const override { return kType; }
   const Offer& offer() const { return *offer_; }
 
  private:
-  bool on_set(const SetCall& call) override;
-  bool on_get(const GetCall& call) const override;
+  void on_set(const SetCall& call) override;
+  void on_get(const GetCall& call) const override;
   void on_finalize() override;
 
   std::shared_ptr<GraphDescriptor> graph_;
@@ -37,17 +34,14 @@ class EngineDescriptor final : public Descriptor {
   KnobList knobs_;
 };
 
-class EngineConfigDescriptor final : public Descriptor {
+class EngineConfigDescriptor final : public DescriptorOf<HIPDNN_BACKEND_ENGINECFG_DESCRIPTOR> {
  public:
-  static constexpr auto kType = HIPDNN_BACKEND_ENGINECFG_DESCRIPTOR;
-
-  hipdnnBackendDescriptorType_t type() const override { return kType; }
   void set_engine(std::shared_ptr<EngineDescriptor> engine) { engine_ = std::move(engine); }
   std::shared_ptr<const Executable> build() const { return engine_->offer().build(settings_); }
 
  private:
-  bool on_set(const SetCall& call) override;
-  bool on_get(const GetCall& call) const override;
+  void on_set(const SetCall& call) override;
+  void on_get(const GetCall& call) const override;
   void on_finalize() override;
   void add_settings(const SetCall& call);
 
@@ -56,15 +50,9 @@ class EngineConfigDescriptor final : public Descriptor {
   int64_t workspace_size_ = 0;
 };
 
-class HeuristicDescriptor final : public Descriptor {
- public:
-  static constexpr auto kType = HIPDNN_BACKEND_ENGINEHEUR_DESCRIPTOR;
-
-  hipdnnBackendDescriptorType_t type() const override { return kType; }
-
- private:
-  bool on_set(const SetCall& call) override;
-  bool on_get(const GetCall& call) const override;
+class HeuristicDescriptor final : public DescriptorOf<HIPDNN_BACKEND_ENGINEHEUR_DESCRIPTOR> {
+  void on_set(const SetCall& call) override;
+  void on_get(const GetCall& call) const override;
   void on_finalize() override;
   hipdnnStatus_t early_get_status() const override { return HIPDNN_STATUS_BAD_PARAM_NOT_FINALIZED; }
   void fill_configs(const GetCall& call) const;

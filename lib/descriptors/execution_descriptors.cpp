@@ -26,72 +26,51 @@ void VariantPackDescriptor::set_sizes(std::span<const int64_t> sizes) {
   sizes_.assign(sizes.begin(), sizes.end());
 }
 
-void* VariantPackDescriptor::pointer_of(int64_t uid) const {
-  const auto found = index_of_uid_.find(uid);
-  return found == index_of_uid_.end() ? nullptr : pointers_[found->second];
-}
-
-int64_t VariantPackDescriptor::size_of(int64_t uid) const {
-  const auto found = index_of_uid_.find(uid);
-  return found == index_of_uid_.end() ? kUnknownSize : sizes_[found->second];
-}
-
-bool VariantPackDescriptor::on_set(const SetCall& call) {
-  call.require_pointer(call.elements, "the array");
-  switch (call.name) {
-    case HIPDNN_ATTR_VARIANT_PACK_UNIQUE_IDS:
-      uids_ = call.array<int64_t>(HIPDNN_TYPE_INT64);
-      return true;
-    case HIPDNN_ATTR_VARIANT_PACK_DATA_POINTERS:
-      pointers_ = call.array<void*>(HIPDNN_TYPE_VOID_PTR);
-      return true;
-    case HIPDNN_ATTR_VARIANT_PACK_WORKSPACE:
-      workspace_ = call.scalar<void*>(HIPDNN_TYPE_VOID_PTR);
-      return true;
-    case HIPDNN_ATTR_VARIANT_PACK_OVERRIDE_UNIQUE_IDS_EXT:
-      override_uids_ = call.array<int64_t>(HIPDNN_TYPE_INT64);
-      return true;
-    case HIPDNN_ATTR_VARIANT_PACK_OVERRIDE_LENGTHS_EXT:
-      override_ranks_ = call.array<int64_t>(HIPDNN_TYPE_INT64);
-      return true;
-    case HIPDNN_ATTR_VARIANT_PACK_OVERRIDE_SHAPES_EXT:
-      override_dims_ = call.array<int64_t>(HIPDNN_TYPE_INT64);
-      return true;
-    case HIPDNN_ATTR_VARIANT_PACK_OVERRIDE_STRIDES_EXT:
-      override_strides_ = call.array<int64_t>(HIPDNN_TYPE_INT64);
-      return true;
-    default:
-      return false;
+void VariantPackDescriptor::look_up(const Numbers& uids, std::pmr::vector<void*>& pointers,
+                                    std::pmr::vector<int64_t>& sizes) const {
+  for (const int64_t uid : uids) {
+    const auto found = index_of_uid_.find(uid);
+    const bool is_missing = found == index_of_uid_.end();
+    pointers.push_back(is_missing ? nullptr : pointers_[found->second]);
+    if (!sizes_.empty()) sizes.push_back(is_missing ? kUnknownSize : sizes_[found->second]);
   }
 }
 
-bool VariantPackDescriptor::on_get(const GetCall& call) const {
-  call.require_pointer(call.elements, "the array");
+void VariantPackDescriptor::access_list(const auto& call, auto& pack) {
   switch (call.name) {
     case HIPDNN_ATTR_VARIANT_PACK_UNIQUE_IDS:
-      call.array<int64_t>(HIPDNN_TYPE_INT64, uids_);
-      return true;
-    case HIPDNN_ATTR_VARIANT_PACK_DATA_POINTERS:
-      call.array<void*>(HIPDNN_TYPE_VOID_PTR, pointers_);
-      return true;
-    case HIPDNN_ATTR_VARIANT_PACK_WORKSPACE:
-      call.strict(HIPDNN_TYPE_VOID_PTR).scalar(HIPDNN_TYPE_VOID_PTR, workspace_);
-      return true;
+      return call.numbers(pack.uids_);
     case HIPDNN_ATTR_VARIANT_PACK_OVERRIDE_UNIQUE_IDS_EXT:
-      call.array<int64_t>(HIPDNN_TYPE_INT64, override_uids_);
-      return true;
+      return call.numbers(pack.override_uids_);
     case HIPDNN_ATTR_VARIANT_PACK_OVERRIDE_LENGTHS_EXT:
-      call.array<int64_t>(HIPDNN_TYPE_INT64, override_ranks_);
-      return true;
+      return call.numbers(pack.override_ranks_);
     case HIPDNN_ATTR_VARIANT_PACK_OVERRIDE_SHAPES_EXT:
-      call.array<int64_t>(HIPDNN_TYPE_INT64, override_dims_);
-      return true;
+      return call.numbers(pack.override_dims_);
     case HIPDNN_ATTR_VARIANT_PACK_OVERRIDE_STRIDES_EXT:
-      call.array<int64_t>(HIPDNN_TYPE_INT64, override_strides_);
-      return true;
+      return call.numbers(pack.override_strides_);
     default:
-      return false;
+      call.refuse();
   }
+}
+
+void VariantPackDescriptor::on_set(const SetCall& call) {
+  call.require_pointer(call.elements, "the array");
+  if (call.name == HIPDNN_ATTR_VARIANT_PACK_DATA_POINTERS) {
+    pointers_ = call.array<void*>(HIPDNN_TYPE_VOID_PTR);
+  } else if (call.name == HIPDNN_ATTR_VARIANT_PACK_WORKSPACE) {
+    workspace_ = call.scalar<void*>(HIPDNN_TYPE_VOID_PTR);
+  } else {
+    access_list(call, *this);
+  }
+}
+
+void VariantPackDescriptor::on_get(const GetCall& call) const {
+  call.require_pointer(call.elements, "the array");
+  if (call.name == HIPDNN_ATTR_VARIANT_PACK_DATA_POINTERS)
+    return call.array<void*>(HIPDNN_TYPE_VOID_PTR, pointers_);
+  if (call.name == HIPDNN_ATTR_VARIANT_PACK_WORKSPACE)
+    return call.strict(HIPDNN_TYPE_VOID_PTR).scalar(HIPDNN_TYPE_VOID_PTR, workspace_);
+  access_list(call, *this);
 }
 
 void VariantPackDescriptor::on_finalize() {
@@ -99,7 +78,7 @@ void VariantPackDescriptor::on_finalize() {
   require(!pointers_.empty(), HIPDNN_ATTR_VARIANT_PACK_DATA_POINTERS);
   if (uids_.size() != pointers_.size())
     invalid("the variant pack has ", uids_.size(), " uids but ", pointers_.size(), " pointers");
-  if (has_sizes() && uids_.size() != sizes_.size())
+  if (!sizes_.empty() && uids_.size() != sizes_.size())
     invalid("the variant pack has ", uids_.size(), " uids but ", sizes_.size(), " sizes");
   index_of_uid_.clear();
   for (size_t index = 0; index < uids_.size(); ++index) {
@@ -158,10 +137,7 @@ void PlanDescriptor::execute(const hipdnnHandle& handle, const VariantPackDescri
   }
   SmallVector<void*, kUsualTensors> pointers;
   SmallVector<int64_t, kUsualTensors> sizes;
-  for (const int64_t uid : plan.header.tensor_uids) {
-    pointers->push_back(pack.pointer_of(uid));
-    if (pack.has_sizes()) sizes->push_back(pack.size_of(uid));
-  }
+  pack.look_up(plan.header.tensor_uids, *pointers, *sizes);
   if (pack.checked_by != serial_) {
     plan.check_access(*pointers, pack.workspace());
     pack.checked_by = serial_;
@@ -180,51 +156,41 @@ void PlanDescriptor::execute(const hipdnnHandle& handle, std::span<void* const> 
   plan.execute({handle, *copy, sizes, workspace, stream});
 }
 
-bool PlanDescriptor::on_set(const SetCall& call) {
+void PlanDescriptor::on_set(const SetCall& call) {
   switch (call.name) {
     case HIPDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG:
       config_ = call.descriptor<EngineConfigDescriptor>();
-      return true;
+      return;
     case HIPDNN_ATTR_EXECUTION_PLAN_HANDLE:
       call.handle();  // the graph's handle chose the device, and executing checks it
-      return true;
+      return;
     default:
-      return false;
+      call.refuse();
   }
 }
 
-bool PlanDescriptor::on_get(const GetCall& call) const {
+void PlanDescriptor::on_get(const GetCall& call) const {
   switch (call.name) {
     case HIPDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG:
       call.strict(HIPDNN_TYPE_BACKEND_DESCRIPTOR);
       call.require_pointer(config_.get(), "the config of a plan that was loaded");
-      call.descriptors({config_});
-      return true;
+      return call.descriptors({config_});
     case HIPDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE:
-      call.strict(HIPDNN_TYPE_INT64).int64(plan_->header.workspace_size);
-      return true;
+      return call.strict(HIPDNN_TYPE_INT64).int64(plan_->header.workspace_size);
     case HIPDNN_ATTR_EXECUTION_PLAN_TENSOR_UIDS_EXT:
-      call.whole_array<int64_t>(HIPDNN_TYPE_INT64, plan_->header.tensor_uids);
-      return true;
+      return call.whole_array<int64_t>(HIPDNN_TYPE_INT64, plan_->header.tensor_uids);
     case HIPDNN_ATTR_EXECUTION_PLAN_ENGINE_GLOBAL_INDEX_EXT:
-      call.int64(plan_->header.engine_id);
-      return true;
+      return call.int64(plan_->header.engine_id);
     case HIPDNN_ATTR_EXECUTION_PLAN_IS_OVERRIDE_SHAPE_ENABLED_EXT:
-      call.boolean(plan_->header.is_override_shape_enabled);
-      return true;
+      return call.boolean(plan_->header.is_override_shape_enabled);
     default:
-      return false;
+      call.refuse();
   }
 }
 
 void PlanDescriptor::on_finalize() {
   require(config_ != nullptr, HIPDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG);
   plan_ = config_->build();
-}
-
-uint64_t PlanDescriptor::next_serial() {
-  static std::atomic<uint64_t> plans_made = 0;
-  return ++plans_made;
 }
 
 }  // namespace hipdnn

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <memory>
+#include <memory_resource>
 #include <span>
 #include <vector>
 
@@ -10,16 +11,13 @@
 
 namespace hipdnn {
 
-class VariantPackDescriptor final : public Descriptor {
+class VariantPackDescriptor final : public DescriptorOf<HIPDNN_BACKEND_VARIANT_PACK_DESCRIPTOR> {
  public:
-  static constexpr auto kType = HIPDNN_BACKEND_VARIANT_PACK_DESCRIPTOR;
-
-  hipdnnBackendDescriptorType_t type() const override { return kType; }
   void set_sizes(std::span<const int64_t> sizes);
-  bool has_sizes() const { return !sizes_.empty(); }
-  // Null and kUnknownSize for a uid that the pack lacks.
-  void* pointer_of(int64_t uid) const;
-  int64_t size_of(int64_t uid) const;
+  // Adds a pointer for each uid, and a size if the pack has sizes. A uid that the pack lacks gets
+  // null and kUnknownSize.
+  void look_up(const Numbers& uids, std::pmr::vector<void*>& pointers,
+               std::pmr::vector<int64_t>& sizes) const;
   void* workspace() const { return workspace_; }
   std::span<const ShapeOverride> overrides() const { return overrides_; }
 
@@ -27,10 +25,11 @@ class VariantPackDescriptor final : public Descriptor {
   mutable std::atomic<uint64_t> checked_by = 0;
 
  private:
-  bool on_set(const SetCall& call) override;
-  bool on_get(const GetCall& call) const override;
+  void on_set(const SetCall& call) override;
+  void on_get(const GetCall& call) const override;
   void on_finalize() override;
   hipdnnStatus_t second_finalize_status() const override { return HIPDNN_STATUS_SUCCESS; }
+  static void access_list(const auto& call, auto& pack);
   std::vector<ShapeOverride> checked_overrides() const;
 
   std::vector<int64_t> uids_;
@@ -42,15 +41,12 @@ class VariantPackDescriptor final : public Descriptor {
   std::vector<ShapeOverride> overrides_;
 };
 
-class PlanDescriptor final : public Descriptor {
+class PlanDescriptor final : public DescriptorOf<HIPDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR> {
  public:
-  static constexpr auto kType = HIPDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR;
-
   PlanDescriptor() = default;
   explicit PlanDescriptor(std::shared_ptr<const Executable> loaded)
-      : Descriptor(true), plan_(std::move(loaded)) {}
+      : DescriptorOf(true), plan_(std::move(loaded)) {}
 
-  hipdnnBackendDescriptorType_t type() const override { return kType; }
   const Executable& executable() const { return *plan_; }  // once finalized
 
   void execute(const hipdnnHandle& handle, const VariantPackDescriptor& pack) const;
@@ -59,15 +55,15 @@ class PlanDescriptor final : public Descriptor {
                std::span<const int64_t> sizes, void* workspace, Stream stream) const;
 
  private:
-  bool on_set(const SetCall& call) override;
-  bool on_get(const GetCall& call) const override;
+  void on_set(const SetCall& call) override;
+  void on_get(const GetCall& call) const override;
   void on_finalize() override;
   const Executable& plan_for(const hipdnnHandle& handle) const;
-  static uint64_t next_serial();
 
+  static inline std::atomic<uint64_t> plans_made_ = 0;
   std::shared_ptr<EngineConfigDescriptor> config_;  // null in a plan that was loaded
   std::shared_ptr<const Executable> plan_;
-  const uint64_t serial_ = next_serial();  // unlike its address, never that of a later plan
+  const uint64_t serial_ = ++plans_made_;  // unlike its address, never that of a later plan
 };
 
 }  // namespace hipdnn

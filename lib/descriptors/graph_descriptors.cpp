@@ -8,14 +8,6 @@
 namespace hipdnn {
 namespace {
 
-DataType data_type_from(const SetCall& call) {
-  return DataType(call.enumeration(data_type_enum()));
-}
-
-void get_data_type(const GetCall& call, DataType type) {
-  call.enumeration(data_type_enum(), int(type));
-}
-
 TensorPtr tensor_from(const SetCall& call, hipdnnBackendDescriptor_t wrapper) {
   if (!wrapper) invalid(call.name, ": the tensor descriptor is null");
   return call.finalized<TensorDescriptor>(wrapper)->tensor();
@@ -32,7 +24,9 @@ void get_tensors(const GetCall& call, const TensorList& tensors) {
   call.descriptors(objects);
 }
 
-void get_tensor(const GetCall& call, const TensorPtr& tensor) {
+void access_tensor(const SetCall& call, TensorPtr& tensor) { tensor = tensor_from(call); }
+
+void access_tensor(const GetCall& call, const TensorPtr& tensor) {
   call.require_type(HIPDNN_TYPE_BACKEND_DESCRIPTOR);
   if (!tensor) call.require_pointer(call.count, "the count of an unset tensor");
   get_tensors(call, tensor ? TensorList{tensor} : TensorList{});
@@ -79,7 +73,7 @@ std::optional<T> held_as(const Value& value) {
 void get_field(const GetCall& call, const FieldSchema& field, const Value& value) {
   switch (field.kind) {
     case FieldKind::tensor:
-      return get_tensor(call, held_as<TensorPtr, TensorPtr>(value).value_or(nullptr));
+      return access_tensor(call, held_as<TensorPtr, TensorPtr>(value).value_or(nullptr));
     case FieldKind::tensor_list:
       return get_tensors(call, std::get<TensorList>(value));
     case FieldKind::boolean:
@@ -87,7 +81,7 @@ void get_field(const GetCall& call, const FieldSchema& field, const Value& value
     case FieldKind::int32:
       return call.nullable(HIPDNN_TYPE_INT32, held_as<int32_t, int64_t>(value));
     case FieldKind::int64:
-      return call.nullable(HIPDNN_TYPE_INT64, held_as<int64_t, int64_t>(value));
+      return call.int64(held_as<int64_t, int64_t>(value));
     case FieldKind::float32:
       return call.nullable(HIPDNN_TYPE_FLOAT, held_as<float, double>(value));
     case FieldKind::enumeration:
@@ -98,7 +92,7 @@ void get_field(const GetCall& call, const FieldSchema& field, const Value& value
                                  std::vector<int32_t>(numbers.begin(), numbers.end()));
     }
     case FieldKind::int64_list:
-      return call.array<int64_t>(HIPDNN_TYPE_INT64, std::get<Numbers>(value));
+      return call.numbers(std::get<Numbers>(value));
     case FieldKind::string:
       return call.string(std::get<std::string>(value));
     case FieldKind::bytes:
@@ -106,53 +100,62 @@ void get_field(const GetCall& call, const FieldSchema& field, const Value& value
   }
 }
 
-std::optional<size_t> field_with(const OperationSchema& schema, hipdnnBackendAttributeName_t name) {
+size_t field_of(const auto& call, const OperationSchema& schema) {
   for (size_t index = 0; index < schema.fields.size(); ++index) {
-    if (!schema.fields[index].is_extension && schema.fields[index].attribute == name) return index;
+    if (!schema.fields[index].is_extension && schema.fields[index].attribute == call.name)
+      return index;
   }
-  return std::nullopt;
+  call.refuse();
+}
+
+void access_tensor_attribute(const auto& call, auto& tensor) {
+  switch (call.name) {
+    case HIPDNN_ATTR_TENSOR_UNIQUE_ID:
+      return call.int64(tensor.uid);
+    case HIPDNN_ATTR_TENSOR_NAME_EXT:
+      return call.string(tensor.name);
+    case HIPDNN_ATTR_TENSOR_DATA_TYPE:
+      return call.data_type(tensor.type);
+    case HIPDNN_ATTR_TENSOR_DIMENSIONS:
+      return call.numbers(tensor.dims);
+    case HIPDNN_ATTR_TENSOR_STRIDES:
+      return call.numbers(tensor.strides);
+    case HIPDNN_ATTR_TENSOR_IS_VIRTUAL:
+      return call.boolean(tensor.is_virtual);
+    case HIPDNN_ATTR_TENSOR_IS_RUNTIME_PASS_BY_VALUE_EXT:
+      return call.boolean(tensor.is_runtime_pass_by_value);
+    case HIPDNN_ATTR_TENSOR_BYTE_ALIGNMENT:
+      return call.int64(tensor.alignment);
+    case HIPDNN_ATTR_TENSOR_RAGGED_OFFSET_DESC:
+      return access_tensor(call, tensor.ragged_offsets);
+    default:
+      call.refuse();
+  }
+}
+
+void access_graph_attribute(const auto& call, auto& graph) {
+  switch (call.name) {
+    case HIPDNN_ATTR_OPERATIONGRAPH_COMPUTE_DATA_TYPE_EXT:
+      return call.data_type(graph.compute_type);
+    case HIPDNN_ATTR_OPERATIONGRAPH_INTERMEDIATE_DATA_TYPE_EXT:
+      return call.data_type(graph.intermediate_type);
+    case HIPDNN_ATTR_OPERATIONGRAPH_IO_DATA_TYPE_EXT:
+      return call.data_type(graph.io_type);
+    case HIPDNN_ATTR_OPERATIONGRAPH_PREFERRED_ENGINE_ID_EXT:
+      return call.int64(graph.preferred_engine_id);
+    case HIPDNN_ATTR_OPERATIONGRAPH_NAME_EXT:
+      return call.string(graph.name);
+    case HIPDNN_ATTR_OPERATIONGRAPH_IS_OVERRIDE_SHAPE_ENABLED_EXT:
+      return call.boolean(graph.is_override_shape_enabled);
+    default:
+      call.refuse();
+  }
 }
 
 }  // namespace
 
-bool TensorDescriptor::on_set(const SetCall& call) {
-  switch (call.name) {
-    case HIPDNN_ATTR_TENSOR_UNIQUE_ID:
-      draft_.uid = call.int64();
-      return true;
-    case HIPDNN_ATTR_TENSOR_NAME_EXT:
-      draft_.name = call.string();
-      return true;
-    case HIPDNN_ATTR_TENSOR_DATA_TYPE:
-      draft_.type = data_type_from(call);
-      return true;
-    case HIPDNN_ATTR_TENSOR_DIMENSIONS:
-      draft_.dims = call.array<int64_t>(HIPDNN_TYPE_INT64);
-      return true;
-    case HIPDNN_ATTR_TENSOR_STRIDES:
-      draft_.strides = call.array<int64_t>(HIPDNN_TYPE_INT64);
-      return true;
-    case HIPDNN_ATTR_TENSOR_IS_VIRTUAL:
-      draft_.is_virtual = call.boolean();
-      return true;
-    case HIPDNN_ATTR_TENSOR_VALUE_EXT:
-      set_value(call);
-      return true;
-    case HIPDNN_ATTR_TENSOR_IS_RUNTIME_PASS_BY_VALUE_EXT:
-      draft_.is_runtime_pass_by_value = call.boolean();
-      return true;
-    case HIPDNN_ATTR_TENSOR_BYTE_ALIGNMENT:
-      draft_.alignment = call.int64();
-      return true;
-    case HIPDNN_ATTR_TENSOR_RAGGED_OFFSET_DESC:
-      draft_.ragged_offsets = tensor_from(call);
-      return true;
-    default:
-      return false;
-  }
-}
-
-void TensorDescriptor::set_value(const SetCall& call) {
+void TensorDescriptor::on_set(const SetCall& call) {
+  if (call.name != HIPDNN_ATTR_TENSOR_VALUE_EXT) return access_tensor_attribute(call, draft_);
   const std::string bytes = call.string();
   if (draft_.type == DataType::UNSET) invalid(call.name, ": set the data type first");
   if (!is_loadable(draft_.type)) invalid(call.name, ": type ", draft_.type, " cannot hold a value");
@@ -164,47 +167,13 @@ void TensorDescriptor::set_value(const SetCall& call) {
   value_type_ = draft_.type;
 }
 
-bool TensorDescriptor::on_get(const GetCall& call) const {
+void TensorDescriptor::on_get(const GetCall& call) const {
   const Tensor& tensor = *tensor_;
-  switch (call.name) {
-    case HIPDNN_ATTR_TENSOR_UNIQUE_ID:
-      call.int64(tensor.uid);
-      return true;
-    case HIPDNN_ATTR_TENSOR_NAME_EXT:
-      call.string(tensor.name);
-      return true;
-    case HIPDNN_ATTR_TENSOR_DATA_TYPE:
-      get_data_type(call, tensor.type);
-      return true;
-    case HIPDNN_ATTR_TENSOR_DIMENSIONS:
-      call.array<int64_t>(HIPDNN_TYPE_INT64, tensor.dims);
-      return true;
-    case HIPDNN_ATTR_TENSOR_STRIDES:
-      call.array<int64_t>(HIPDNN_TYPE_INT64, tensor.strides);
-      return true;
-    case HIPDNN_ATTR_TENSOR_IS_VIRTUAL:
-      call.boolean(tensor.is_virtual);
-      return true;
-    case HIPDNN_ATTR_TENSOR_VALUE_EXT:
-      if (!tensor.value) invalid(call.name, ": ", describe(tensor), " has no value");
-      call.whole_array<std::byte>(HIPDNN_TYPE_CHAR,
-                                  {tensor.value->bytes.data(), element_bytes(tensor.type)});
-      return true;
-    case HIPDNN_ATTR_TENSOR_IS_BY_VALUE:
-      call.boolean(tensor.value.has_value());
-      return true;
-    case HIPDNN_ATTR_TENSOR_IS_RUNTIME_PASS_BY_VALUE_EXT:
-      call.boolean(tensor.is_runtime_pass_by_value);
-      return true;
-    case HIPDNN_ATTR_TENSOR_BYTE_ALIGNMENT:
-      call.int64(tensor.alignment);
-      return true;
-    case HIPDNN_ATTR_TENSOR_RAGGED_OFFSET_DESC:
-      get_tensor(call, tensor.ragged_offsets);
-      return true;
-    default:
-      return false;
-  }
+  if (call.name == HIPDNN_ATTR_TENSOR_IS_BY_VALUE) return call.boolean(tensor.value.has_value());
+  if (call.name != HIPDNN_ATTR_TENSOR_VALUE_EXT) return access_tensor_attribute(call, tensor);
+  if (!tensor.value) invalid(call.name, ": ", describe(tensor), " has no value");
+  call.whole_array<std::byte>(HIPDNN_TYPE_CHAR,
+                              {tensor.value->bytes.data(), element_bytes(tensor.type)});
 }
 
 void TensorDescriptor::on_finalize() {
@@ -216,34 +185,22 @@ void TensorDescriptor::on_finalize() {
   tensor_ = std::make_shared<Tensor>(std::move(draft_));
 }
 
-bool OperationDescriptor::on_set(const SetCall& call) {
+void OperationDescriptor::on_set(const SetCall& call) {
   const OperationSchema& schema = *draft_->schema;
-  if (call.name == HIPDNN_ATTR_OPERATION_NAME_EXT) {
-    draft_->name = call.string();
-  } else if (call.name == schema.compute_type_attribute) {
-    draft_->compute_type = data_type_from(call);
-  } else if (const auto index = field_with(schema, call.name)) {
-    draft_->values[*index] = field_from(call, schema.fields[*index]);
-  } else {
-    return false;
-  }
-  return true;
+  if (call.name == HIPDNN_ATTR_OPERATION_NAME_EXT) return call.string(draft_->name);
+  if (call.name == schema.compute_type_attribute) return call.data_type(draft_->compute_type);
+  const size_t index = field_of(call, schema);
+  draft_->values[index] = field_from(call, schema.fields[index]);
 }
 
-bool OperationDescriptor::on_get(const GetCall& call) const {
+void OperationDescriptor::on_get(const GetCall& call) const {
   const OperationSchema& schema = *node_->schema;
-  if (call.name == HIPDNN_ATTR_OPERATION_NAME_EXT) {
-    call.string(node_->name);
-  } else if (call.name == HIPDNN_ATTR_OPERATION_TYPE_EXT) {
-    call.scalar(HIPDNN_TYPE_OPERATION_TYPE_EXT, schema.operation_type);
-  } else if (call.name == schema.compute_type_attribute) {
-    get_data_type(call, node_->compute_type);
-  } else if (const auto index = field_with(schema, call.name)) {
-    get_field(call, schema.fields[*index], node_->values[*index]);
-  } else {
-    return false;
-  }
-  return true;
+  if (call.name == HIPDNN_ATTR_OPERATION_NAME_EXT) return call.string(node_->name);
+  if (call.name == HIPDNN_ATTR_OPERATION_TYPE_EXT)
+    return call.scalar(HIPDNN_TYPE_OPERATION_TYPE_EXT, schema.operation_type);
+  if (call.name == schema.compute_type_attribute) return call.data_type(node_->compute_type);
+  const size_t index = field_of(call, schema);
+  get_field(call, schema.fields[index], node_->values[index]);
 }
 
 void OperationDescriptor::on_finalize() {
@@ -256,37 +213,18 @@ std::shared_ptr<const Graph> GraphDescriptor::graph() const {
   return graph_ ? graph_ : std::make_shared<Graph>(attributes_, nodes_);
 }
 
-bool GraphDescriptor::on_set(const SetCall& call) {
+void GraphDescriptor::on_set(const SetCall& call) {
   switch (call.name) {
     case HIPDNN_ATTR_OPERATIONGRAPH_HANDLE:
       engines_ = call.handle().lease.engines();
-      return true;
+      return;
     case HIPDNN_ATTR_OPERATIONGRAPH_OPS:
       append_operations(call);
       break;
-    case HIPDNN_ATTR_OPERATIONGRAPH_COMPUTE_DATA_TYPE_EXT:
-      attributes_.compute_type = data_type_from(call);
-      break;
-    case HIPDNN_ATTR_OPERATIONGRAPH_INTERMEDIATE_DATA_TYPE_EXT:
-      attributes_.intermediate_type = data_type_from(call);
-      break;
-    case HIPDNN_ATTR_OPERATIONGRAPH_IO_DATA_TYPE_EXT:
-      attributes_.io_type = data_type_from(call);
-      break;
-    case HIPDNN_ATTR_OPERATIONGRAPH_PREFERRED_ENGINE_ID_EXT:
-      attributes_.preferred_engine_id = call.int64();
-      break;
-    case HIPDNN_ATTR_OPERATIONGRAPH_NAME_EXT:
-      attributes_.name = call.string();
-      break;
-    case HIPDNN_ATTR_OPERATIONGRAPH_IS_OVERRIDE_SHAPE_ENABLED_EXT:
-      attributes_.is_override_shape_enabled = call.boolean();
-      break;
     default:
-      return false;
+      access_graph_attribute(call, attributes_);
   }
   attributes_.id.reset();  // it named the graph as it was
-  return true;
 }
 
 void GraphDescriptor::append_operations(const SetCall& call) {
@@ -302,36 +240,12 @@ void GraphDescriptor::append_operations(const SetCall& call) {
   nodes_.insert(nodes_.end(), added.begin(), added.end());
 }
 
-bool GraphDescriptor::on_get(const GetCall& call) const {
-  switch (call.name) {
-    case HIPDNN_ATTR_OPERATIONGRAPH_OPS: {
-      Descriptors operations;
-      for (const NodePtr& node : nodes_)
-        operations.push_back(std::make_shared<OperationDescriptor>(node));
-      call.whole_descriptors(operations);
-      return true;
-    }
-    case HIPDNN_ATTR_OPERATIONGRAPH_COMPUTE_DATA_TYPE_EXT:
-      get_data_type(call, attributes_.compute_type);
-      return true;
-    case HIPDNN_ATTR_OPERATIONGRAPH_INTERMEDIATE_DATA_TYPE_EXT:
-      get_data_type(call, attributes_.intermediate_type);
-      return true;
-    case HIPDNN_ATTR_OPERATIONGRAPH_IO_DATA_TYPE_EXT:
-      get_data_type(call, attributes_.io_type);
-      return true;
-    case HIPDNN_ATTR_OPERATIONGRAPH_PREFERRED_ENGINE_ID_EXT:
-      call.nullable(HIPDNN_TYPE_INT64, attributes_.preferred_engine_id);
-      return true;
-    case HIPDNN_ATTR_OPERATIONGRAPH_NAME_EXT:
-      call.string(attributes_.name);
-      return true;
-    case HIPDNN_ATTR_OPERATIONGRAPH_IS_OVERRIDE_SHAPE_ENABLED_EXT:
-      call.boolean(attributes_.is_override_shape_enabled);
-      return true;
-    default:
-      return false;
-  }
+void GraphDescriptor::on_get(const GetCall& call) const {
+  if (call.name != HIPDNN_ATTR_OPERATIONGRAPH_OPS) return access_graph_attribute(call, attributes_);
+  Descriptors operations;
+  for (const NodePtr& node : nodes_)
+    operations.push_back(std::make_shared<OperationDescriptor>(node));
+  call.whole_descriptors(operations);
 }
 
 void GraphDescriptor::on_finalize() {

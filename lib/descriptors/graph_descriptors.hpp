@@ -10,22 +10,18 @@
 
 namespace hipdnn {
 
-class TensorDescriptor final : public Descriptor {
+class TensorDescriptor final : public DescriptorOf<HIPDNN_BACKEND_TENSOR_DESCRIPTOR> {
  public:
-  static constexpr auto kType = HIPDNN_BACKEND_TENSOR_DESCRIPTOR;
-
   TensorDescriptor() = default;
-  explicit TensorDescriptor(TensorPtr tensor) : Descriptor(true), tensor_(std::move(tensor)) {}
+  explicit TensorDescriptor(TensorPtr tensor) : DescriptorOf(true), tensor_(std::move(tensor)) {}
 
-  hipdnnBackendDescriptorType_t type() const override { return kType; }
   const TensorPtr& tensor() const { return tensor_; }
 
  private:
-  bool on_set(const SetCall& call) override;
-  bool on_get(const GetCall& call) const override;
+  void on_set(const SetCall& call) override;
+  void on_get(const GetCall& call) const override;
   void on_finalize() override;
   hipdnnStatus_t second_finalize_status() const override { return HIPDNN_STATUS_SUCCESS; }
-  void set_value(const SetCall& call);
 
   Tensor draft_;
   DataType value_type_ = DataType::UNSET;  // the draft's type when its value was set
@@ -43,8 +39,8 @@ class OperationDescriptor final : public Descriptor {
   const NodePtr& node() const { return node_; }
 
  private:
-  bool on_set(const SetCall& call) override;
-  bool on_get(const GetCall& call) const override;
+  void on_set(const SetCall& call) override;
+  void on_get(const GetCall& call) const override;
   void on_finalize() override;
   hipdnnStatus_t second_finalize_status() const override { return HIPDNN_STATUS_SUCCESS; }
 
@@ -52,23 +48,20 @@ class OperationDescriptor final : public Descriptor {
   NodePtr node_;
 };
 
-class GraphDescriptor final : public Descriptor {
+class GraphDescriptor final : public DescriptorOf<HIPDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR> {
  public:
-  static constexpr auto kType = HIPDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR;
-
   GraphDescriptor() = default;
   explicit GraphDescriptor(Graph graph)
       : attributes_(std::move(graph.attributes)), nodes_(std::move(graph.nodes)) {}
 
-  hipdnnBackendDescriptorType_t type() const override { return kType; }
   // The graph so far; it need not be finalized.
   std::shared_ptr<const Graph> graph() const;
   // Of the handle that was set, which may go first. Null until the graph is finalized.
   const std::shared_ptr<const Offers>& offers() const { return offers_; }
 
  private:
-  bool on_set(const SetCall& call) override;
-  bool on_get(const GetCall& call) const override;
+  void on_set(const SetCall& call) override;
+  void on_get(const GetCall& call) const override;
   void on_finalize() override;
   hipdnnStatus_t early_get_status() const override { return HIPDNN_STATUS_SUCCESS; }
   hipdnnStatus_t second_finalize_status() const override { return HIPDNN_STATUS_SUCCESS; }
@@ -80,5 +73,9 @@ class GraphDescriptor final : public Descriptor {
   std::shared_ptr<const Graph> graph_;
   std::shared_ptr<const Offers> offers_;
 };
+
+inline std::shared_ptr<const Graph> graph_of(hipdnnBackendDescriptor_t graph) {
+  return descriptor_as<GraphDescriptor>(graph, "graph").graph();
+}
 
 }  // namespace hipdnn

@@ -2,13 +2,13 @@
 
 #include <unistd.h>
 
-#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 
 #include "graph/codec.hpp"
 #include "graph/stored.hpp"
-#include "support/ids.hpp"
+#include "runtime/shared_library.hpp"
+#include "support/hash.hpp"
 #include "support/log.hpp"
 
 namespace hipdnn {
@@ -38,11 +38,11 @@ void write_whole(const fs::path& file, const std::string& text) {
 }  // namespace
 
 void dump_graph(const Graph& graph) {
-  const char* folder = secure_getenv("HIPDNN_LOG_GRAPH_DIR");
-  if (!folder || !*folder) return;
+  const fs::path folder = environment("HIPDNN_LOG_GRAPH_DIR");
+  if (folder.empty()) return;
   try {
     const std::string json = to_json(graph);
-    const fs::path file = fs::path(folder) / file_name(graph, json);
+    const fs::path file = folder / file_name(graph, json);
     fs::create_directories(folder);
     write_whole(file, json);
     log(HIPDNN_SEV_INFO, "wrote the graph to ", file);

@@ -10,16 +10,11 @@ namespace {
 constexpr hipdnnBackendAttributeType_t kValueTypes[] = {HIPDNN_TYPE_INT64, HIPDNN_TYPE_DOUBLE,
                                                         HIPDNN_TYPE_CHAR};
 
-void check_count(const SetCall& call, hipdnnBackendAttributeType_t type, int64_t least,
-                 int64_t most) {
-  call.require_type(type);
+std::string limited_string(const SetCall& call, int64_t least, int64_t most) {
+  call.require_type(HIPDNN_TYPE_CHAR);
   call.require_pointer(call.elements, "the array");
   if (call.count < least || call.count > most)
     invalid(call.name, ": the count is ", call.count, ", and must be from ", least, " to ", most);
-}
-
-std::string limited_string(const SetCall& call, int64_t least, int64_t most) {
-  check_count(call, HIPDNN_TYPE_CHAR, least, most);
   return call.string();
 }
 
@@ -61,81 +56,68 @@ std::string joined_strings(const std::vector<std::string>& strings) {
 
 }  // namespace
 
-bool KnobInfoDescriptor::on_set(const SetCall& call) {
+void KnobInfoDescriptor::on_set(const SetCall& call) {
   switch (call.name) {
     case HIPDNN_ATTR_KNOB_INFO_TYPE:
       knob_.name = limited_string(call, 1, kMaxKnobName);
-      return true;
+      return;
     case HIPDNN_ATTR_KNOB_INFO_DESCRIPTION:
       knob_.description = limited_string(call, 0, kMaxKnobText);
-      return true;
+      return;
     case HIPDNN_ATTR_KNOB_INFO_DEFAULT_VALUE:
       knob_.default_value = value_of(call);
       has_default_ = true;
-      return true;
+      return;
     case HIPDNN_ATTR_KNOB_INFO_DEPRECATED:
-      knob_.is_deprecated = call.boolean();
-      return true;
+      return call.boolean(knob_.is_deprecated);
     case HIPDNN_ATTR_KNOB_INFO_MINIMUM_VALUE:
       knob_.minimum = number_of(call);
-      return true;
+      return;
     case HIPDNN_ATTR_KNOB_INFO_MAXIMUM_VALUE:
       knob_.maximum = number_of(call);
-      return true;
+      return;
     case HIPDNN_ATTR_KNOB_INFO_STRIDE:
-      knob_.step = call.int64();
-      return true;
+      return call.int64(knob_.step);
     case HIPDNN_ATTR_KNOB_INFO_VALID_VALUES_INT:
       knob_.valid_numbers = call.array<int64_t>(HIPDNN_TYPE_INT64, /*least=*/0);
-      return true;
+      return;
     case HIPDNN_ATTR_KNOB_INFO_VALID_VALUES_STRING:
       knob_.valid_strings = split_strings(limited_string(call, 0, kMaxKnobText));
-      return true;
+      return;
     case HIPDNN_ATTR_KNOB_INFO_STRING_MAX_LENGTH:
       knob_.max_length = call.scalar<int32_t>(HIPDNN_TYPE_INT32);
-      return true;
+      return;
     default:
-      return false;
+      call.refuse();
   }
 }
 
-bool KnobInfoDescriptor::on_get(const GetCall& call) const {
+void KnobInfoDescriptor::on_get(const GetCall& call) const {
   switch (call.name) {
     case HIPDNN_ATTR_KNOB_INFO_TYPE:
-      call.string(knob_.name);
-      return true;
+      return call.string(knob_.name);
     case HIPDNN_ATTR_KNOB_INFO_DESCRIPTION:
-      call.string(knob_.description);
-      return true;
+      return call.string(knob_.description);
     case HIPDNN_ATTR_KNOB_INFO_DEFAULT_VALUE_TYPE:
-      call.int64(kValueTypes[knob_.default_value.index()]);
-      return true;
+      return call.int64(kValueTypes[knob_.default_value.index()]);
     case HIPDNN_ATTR_KNOB_INFO_DEFAULT_VALUE:
-      get_value(call, knob_.default_value);
-      return true;
+      return get_value(call, knob_.default_value);
     case HIPDNN_ATTR_KNOB_INFO_DEPRECATED:
-      call.boolean(knob_.is_deprecated);
-      return true;
+      return call.boolean(knob_.is_deprecated);
     case HIPDNN_ATTR_KNOB_INFO_MINIMUM_VALUE:
-      get_bound(call, knob_.minimum);
-      return true;
+      return get_bound(call, knob_.minimum);
     case HIPDNN_ATTR_KNOB_INFO_MAXIMUM_VALUE:
-      get_bound(call, knob_.maximum);
-      return true;
+      return get_bound(call, knob_.maximum);
     case HIPDNN_ATTR_KNOB_INFO_STRIDE:
-      call.nullable(HIPDNN_TYPE_INT64, knob_.step);
-      return true;
+      return call.int64(knob_.step);
     case HIPDNN_ATTR_KNOB_INFO_VALID_VALUES_INT:
-      call.array<int64_t>(HIPDNN_TYPE_INT64, knob_.valid_numbers);
-      return true;
+      return call.numbers(knob_.valid_numbers);
     case HIPDNN_ATTR_KNOB_INFO_VALID_VALUES_STRING:
-      call.array<char>(HIPDNN_TYPE_CHAR, joined_strings(knob_.valid_strings));
-      return true;
+      return call.array<char>(HIPDNN_TYPE_CHAR, joined_strings(knob_.valid_strings));
     case HIPDNN_ATTR_KNOB_INFO_STRING_MAX_LENGTH:
-      call.nullable(HIPDNN_TYPE_INT32, knob_.max_length);
-      return true;
+      return call.nullable(HIPDNN_TYPE_INT32, knob_.max_length);
     default:
-      return false;
+      call.refuse();
   }
 }
 
@@ -145,29 +127,27 @@ void KnobInfoDescriptor::on_finalize() {
   check_complete(knob_);
 }
 
-bool KnobChoiceDescriptor::on_set(const SetCall& call) {
+void KnobChoiceDescriptor::on_set(const SetCall& call) {
   switch (call.name) {
     case HIPDNN_ATTR_KNOB_CHOICE_KNOB_TYPE:
       name_ = limited_string(call, 1, kMaxKnobName);
-      return true;
+      return;
     case HIPDNN_ATTR_KNOB_CHOICE_KNOB_VALUE:
       value_ = value_of(call);
-      return true;
+      return;
     default:
-      return false;
+      call.refuse();
   }
 }
 
-bool KnobChoiceDescriptor::on_get(const GetCall& call) const {
+void KnobChoiceDescriptor::on_get(const GetCall& call) const {
   switch (call.name) {
     case HIPDNN_ATTR_KNOB_CHOICE_KNOB_TYPE:
-      call.string(name_);
-      return true;
+      return call.string(name_);
     case HIPDNN_ATTR_KNOB_CHOICE_KNOB_VALUE:
-      get_value(call, *value_);
-      return true;
+      return get_value(call, *value_);
     default:
-      return false;
+      call.refuse();
   }
 }
 

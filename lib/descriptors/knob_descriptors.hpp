@@ -9,34 +9,27 @@
 
 namespace hipdnn {
 
-class KnobInfoDescriptor final : public Descriptor {
+class KnobInfoDescriptor final : public DescriptorOf<HIPDNN_BACKEND_KNOB_INFO_DESCRIPTOR> {
  public:
-  static constexpr auto kType = HIPDNN_BACKEND_KNOB_INFO_DESCRIPTOR;
-
   KnobInfoDescriptor() = default;
-  explicit KnobInfoDescriptor(KnobInfo knob) : Descriptor(true), knob_(std::move(knob)) {}
-
-  hipdnnBackendDescriptorType_t type() const override { return kType; }
+  explicit KnobInfoDescriptor(KnobInfo knob) : DescriptorOf(true), knob_(std::move(knob)) {}
 
  private:
-  bool on_set(const SetCall& call) override;
-  bool on_get(const GetCall& call) const override;
+  void on_set(const SetCall& call) override;
+  void on_get(const GetCall& call) const override;
   void on_finalize() override;
 
   KnobInfo knob_;
   bool has_default_ = false;
 };
 
-class KnobChoiceDescriptor final : public Descriptor {
+class KnobChoiceDescriptor final : public DescriptorOf<HIPDNN_BACKEND_KNOB_CHOICE_DESCRIPTOR> {
  public:
-  static constexpr auto kType = HIPDNN_BACKEND_KNOB_CHOICE_DESCRIPTOR;
-
-  hipdnnBackendDescriptorType_t type() const override { return kType; }
   KnobSetting setting() const { return {name_, *value_}; }
 
  private:
-  bool on_set(const SetCall& call) override;
-  bool on_get(const GetCall& call) const override;
+  void on_set(const SetCall& call) override;
+  void on_get(const GetCall& call) const override;
   void on_finalize() override;
 
   std::string name_;

@@ -33,7 +33,7 @@ Device& ProfilingDescriptor::device_for(const SetCall& call) const {
   return *device_;
 }
 
-bool ProfilingDescriptor::on_set(const SetCall& call) {
+void ProfilingDescriptor::on_set(const SetCall& call) {
   switch (call.name) {
     case HIPDNN_ATTR_PROFILING_HANDLE_EXT: {
       const hipdnnHandle_t handle = call.scalar<hipdnnHandle_t>(HIPDNN_TYPE_HANDLE);
@@ -41,32 +41,30 @@ bool ProfilingDescriptor::on_set(const SetCall& call) {
       if (start_) invalid(call.name, " cannot change once the timing has started");
       device_ = &handle->device;
       stream_ = handle->stream;
-      return true;
+      return;
     }
     case HIPDNN_ATTR_PROFILING_START_EXT: {
       Device& device = device_for(call);
       if (start_) invalid(call.name, " is already set");
       start_ = record(device, stream_);
-      return true;
+      return;
     }
     case HIPDNN_ATTR_PROFILING_STOP_EXT: {
       Device& device = device_for(call);
       if (!start_ || stop_) invalid(call.name, " is set once, after the start");
       stop_ = record(device, stream_);
-      return true;
+      return;
     }
     case HIPDNN_ATTR_PROFILING_DEVICE_SYNC_EXT:
-      device_for(call).synchronize();
-      return true;
+      return device_for(call).synchronize();
     default:
-      return false;
+      call.refuse();
   }
 }
 
-bool ProfilingDescriptor::on_get(const GetCall& call) const {
-  if (call.name != HIPDNN_ATTR_PROFILING_ELAPSED_MS_EXT) return false;
+void ProfilingDescriptor::on_get(const GetCall& call) const {
+  if (call.name != HIPDNN_ATTR_PROFILING_ELAPSED_MS_EXT) call.refuse();
   call.scalar(HIPDNN_TYPE_FLOAT, milliseconds_);
-  return true;
 }
 
 void ProfilingDescriptor::on_finalize() {

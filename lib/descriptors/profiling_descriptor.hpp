@@ -5,15 +5,9 @@
 
 namespace hipdnn {
 
-class ProfilingDescriptor final : public Descriptor {
- public:
-  static constexpr auto kType = HIPDNN_BACKEND_PROFILING_CONTROL_EXT;
-
-  hipdnnBackendDescriptorType_t type() const override { return kType; }
-
- private:
-  bool on_set(const SetCall& call) override;
-  bool on_get(const GetCall& call) const override;
+class ProfilingDescriptor final : public DescriptorOf<HIPDNN_BACKEND_PROFILING_CONTROL_EXT> {
+  void on_set(const SetCall& call) override;
+  void on_get(const GetCall& call) const override;
   void on_finalize() override;
   Device& device_for(const SetCall& call) const;
 

@@ -91,19 +91,15 @@ void write_field(TableWriter& table, const FieldSchema& field, const Value& valu
   }
 }
 
-void write_byte(TableWriter& table, int slot, auto value) {
-  table.scalar_unless(slot, uint8_t(value), uint8_t{0});
-}
-
 FlatOffset write_node(FlatBufferBuilder& builder, const Node& node) {
   TableWriter table(builder), attributes(builder);
   table.string(node_slot::name, node.name);
-  write_byte(table, node_slot::compute_type, node.compute_type);
+  table.byte(node_slot::compute_type, node.compute_type);
   for (size_t index = 0; index < node.values.size(); ++index) {
     const FieldSchema& field = node.schema->fields[index];
     if (!field.is_extension) write_field(attributes, field, node.values[index]);
   }
-  write_byte(table, node_slot::attributes_type, node.schema->union_tag);
+  table.byte(node_slot::attributes_type, node.schema->union_tag);
   table.offset(node_slot::attributes, attributes.finish());
   return table.finish();
 }
@@ -112,19 +108,19 @@ FlatOffset write_tensor(FlatBufferBuilder& builder, const Tensor& tensor) {
   TableWriter table(builder);
   table.scalar_unless(tensor_slot::uid, tensor.uid, int64_t{0});
   table.string(tensor_slot::name, tensor.name);
-  write_byte(table, tensor_slot::type, tensor.type);
+  table.byte(tensor_slot::type, tensor.type);
   table.vector(tensor_slot::strides, tensor.strides);
   table.vector(tensor_slot::dims, tensor.dims);
-  write_byte(table, tensor_slot::is_virtual, tensor.is_virtual);
+  table.byte(tensor_slot::is_virtual, tensor.is_virtual);
   if (tensor.value) {
     const ValueMember& member = *value_member_of(tensor.type);
     const Element stored = stored_value(tensor);
     builder.Align(element_bytes(member.stored_as));
     builder.PushBytes(reinterpret_cast<const uint8_t*>(&stored), element_bytes(member.stored_as));
     table.offset(tensor_slot::value, builder.GetSize());
-    write_byte(table, tensor_slot::value_type, member.tag);
+    table.byte(tensor_slot::value_type, member.tag);
   }
-  write_byte(table, tensor_slot::is_runtime_pass_by_value, tensor.is_runtime_pass_by_value);
+  table.byte(tensor_slot::is_runtime_pass_by_value, tensor.is_runtime_pass_by_value);
   if (tensor.ragged_offsets)
     table.scalar(tensor_slot::ragged_offsets_uid, tensor.ragged_offsets->uid);
   table.scalar_unless(tensor_slot::alignment, tensor.alignment, kDefaultAlignment);
@@ -138,10 +134,6 @@ void warn_of_later_slots(const TableReader& table, int known_slots, const std::s
     log(HIPDNN_SEV_WARN, owner, " has fields from a later schema, which are ignored");
 }
 
-bool read_flag(const TableReader& table, int slot) {
-  return table.field<uint8_t>(slot).value_or(0) != 0;
-}
-
 int64_t checked_member(const EnumSchema& enumeration, int64_t stored) {
   if (!enumeration.find_stored(stored))
     invalid("the graph holds an unknown ", enumeration.name, ", number ", stored);
@@ -149,7 +141,7 @@ int64_t checked_member(const EnumSchema& enumeration, int64_t stored) {
 }
 
 DataType read_data_type(const TableReader& table, int slot) {
-  return DataType(checked_member(data_type_enum(), table.field<int8_t>(slot).value_or(0)));
+  return DataType(checked_member(data_type_enum(), table.scalar<int8_t>(slot)));
 }
 
 template <class Stored, class Held>
@@ -203,7 +195,7 @@ Value read_field(const TableReader& table, const Node& node, const FieldSchema& 
 }
 
 NodePtr read_node(const TableReader& table, TensorTable& tensors) {
-  const int tag = table.field<uint8_t>(node_slot::attributes_type).value_or(0);
+  const int tag = table.scalar<uint8_t>(node_slot::attributes_type);
   const auto node = std::make_shared<Node>(operation_with_tag(tag));
   node->name = table.string(node_slot::name);
   node->compute_type = read_data_type(table, node_slot::compute_type);
@@ -222,7 +214,7 @@ NodePtr read_node(const TableReader& table, TensorTable& tensors) {
 }
 
 void read_value(const TableReader& table, Tensor& tensor) {
-  const size_t tag = table.field<uint8_t>(tensor_slot::value_type).value_or(0);
+  const size_t tag = table.scalar<uint8_t>(tensor_slot::value_type);
   if (tag == 0) return;
   if (tag > value_members().size()) invalid(describe(tensor), ": value type ", tag, " is unknown");
   const ValueMember& member = value_members()[tag - 1];
@@ -235,13 +227,13 @@ void read_value(const TableReader& table, Tensor& tensor) {
 
 void read_tensor(const TableReader& table, TensorTable& tensors) {
   Tensor tensor{
-      .uid = table.field<int64_t>(tensor_slot::uid).value_or(0),
+      .uid = table.scalar<int64_t>(tensor_slot::uid),
       .name = table.string(tensor_slot::name),
       .type = read_data_type(table, tensor_slot::type),
       .dims = table.vector<int64_t>(tensor_slot::dims),
       .strides = table.vector<int64_t>(tensor_slot::strides),
-      .is_virtual = read_flag(table, tensor_slot::is_virtual),
-      .is_runtime_pass_by_value = read_flag(table, tensor_slot::is_runtime_pass_by_value),
+      .is_virtual = table.flag(tensor_slot::is_virtual),
+      .is_runtime_pass_by_value = table.flag(tensor_slot::is_runtime_pass_by_value),
       .alignment = table.field<int64_t>(tensor_slot::alignment).value_or(kDefaultAlignment),
   };
   read_value(table, tensor);
@@ -263,7 +255,7 @@ Graph read_graph(std::span<const uint8_t> bytes) {
       .intermediate_type = read_data_type(table, graph_slot::intermediate_type),
       .io_type = read_data_type(table, graph_slot::io_type),
       .preferred_engine_id = table.field<int64_t>(graph_slot::preferred_engine_id),
-      .is_override_shape_enabled = read_flag(table, graph_slot::is_override_shape_enabled),
+      .is_override_shape_enabled = table.flag(graph_slot::is_override_shape_enabled),
       .id = table.field<Uuid>(graph_slot::id),
   };
   TensorTable tensors;
@@ -283,9 +275,9 @@ std::vector<uint8_t> to_binary(const Graph& graph) {
   FlatBufferBuilder builder;
   TableWriter table(builder);
   table.string(graph_slot::name, attributes.name);
-  write_byte(table, graph_slot::compute_type, attributes.compute_type);
-  write_byte(table, graph_slot::intermediate_type, attributes.intermediate_type);
-  write_byte(table, graph_slot::io_type, attributes.io_type);
+  table.byte(graph_slot::compute_type, attributes.compute_type);
+  table.byte(graph_slot::intermediate_type, attributes.intermediate_type);
+  table.byte(graph_slot::io_type, attributes.io_type);
   std::vector<FlatOffset> tensors, nodes;
   for (const TensorPtr& tensor : graph.tensors) tensors.push_back(write_tensor(builder, *tensor));
   table.vector(graph_slot::tensors, tensors);
@@ -293,7 +285,7 @@ std::vector<uint8_t> to_binary(const Graph& graph) {
   table.vector(graph_slot::nodes, nodes);
   if (attributes.preferred_engine_id)
     table.scalar(graph_slot::preferred_engine_id, *attributes.preferred_engine_id);
-  write_byte(table, graph_slot::is_override_shape_enabled, attributes.is_override_shape_enabled);
+  table.byte(graph_slot::is_override_shape_enabled, attributes.is_override_shape_enabled);
   table.inline_struct(graph_slot::required_version, required_version(graph));
   if (attributes.id) table.inline_struct(graph_slot::id, *attributes.id);
   return table.finish_as_root();

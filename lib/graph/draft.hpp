@@ -4,8 +4,9 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
-#include "graph/inference.hpp"
+#include "graph/graph.hpp"
 #include "graph/limits.hpp"
 
 namespace hipdnn {
@@ -26,6 +27,20 @@ inline void check_json_size(size_t bytes, JsonDialect dialect) {
 Graph from_draft(std::string_view text);
 std::string to_draft(const Graph& graph);
 
+// What infer() filled in.
+struct Inference {
+  struct Entry {
+    int index;                // the node's place in the draft
+    NodePtr node;             // complete, with any extension fields in place
+    std::vector<int> fields;  // its parameters that were inferred
+  };
+  std::vector<Entry> nodes;  // in the order of execution
+  TensorList tensors;        // those that had something unset
+};
+
+// Completes the draft's tensors in place. It reports a broken rule only where that leaves a shape
+// unknown: a graph that is complete can be saved, whether or not it is valid.
+Inference infer(const Graph& draft);
 std::string inference_json(const Inference& inference);
 
 bool uses_extension(const Node& node);

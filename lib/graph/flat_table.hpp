@@ -37,6 +37,8 @@ class TableWriter {
   void scalar_unless(int slot, T value, T default_value) {
     if (value != default_value) scalar(slot, value);
   }
+  // A boolean or an enum, whose default is 0.
+  void byte(int slot, auto value) { scalar_unless(slot, uint8_t(value), uint8_t{0}); }
   template <class T>
   void inline_struct(int slot, T value) {
     add(slot, kOffsetSize, [=, this] { builder_.AddStruct(vtable_offset(slot), &value); });
@@ -92,7 +94,7 @@ class TableWriter {
 class FlatBuffer {
  public:
   explicit FlatBuffer(std::span<const uint8_t> bytes)
-      : bytes_(bytes.begin(), bytes.end()),
+      : bytes_(limited_copy(bytes)),
         verifier_(bytes_.data(), bytes_.size(), kMaxDepth, kMaxTables) {}
 
  private:
@@ -100,6 +102,11 @@ class FlatBuffer {
 
   // Each table is opened and closed at once, and takes at least the four bytes of its offset.
   static constexpr flatbuffers::uoffset_t kMaxDepth = 2, kMaxTables = kMaxSerializedBytes / 4;
+
+  static std::vector<uint8_t> limited_copy(std::span<const uint8_t> bytes) {
+    check_serialized_size(bytes.size());
+    return {bytes.begin(), bytes.end()};
+  }
 
   std::vector<uint8_t> bytes_;  // a copy, since the caller's bytes need not be aligned
   flatbuffers::Verifier verifier_;
@@ -126,6 +133,13 @@ class TableReader {
     std::memcpy(&value, address, sizeof value);
     return value;
   }
+
+  // A scalar whose default is 0.
+  template <class T>
+  T scalar(int slot) const {
+    return field<T>(slot).value_or(0);
+  }
+  bool flag(int slot) const { return scalar<uint8_t>(slot) != 0; }
 
   std::string string(int slot) const {
     const uint8_t* text = follow(slot);

@@ -1,7 +1,7 @@
-#include "graph/inference.hpp"
-
+// Completes a draft: a graph whose tensors may lack dims, strides and types, and whose nodes may
+// lack a compute type. Shapes come from each operation's rule, through results.hpp.
 #include "graph/codec.hpp"
-#include "graph/norm_rules.hpp"
+#include "graph/draft.hpp"
 #include "graph/results.hpp"
 
 namespace hipdnn {

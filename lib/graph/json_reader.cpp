@@ -6,6 +6,7 @@
 #include "graph/limits.hpp"
 #include "graph/tensor.hpp"
 #include "support/log.hpp"
+#include "support/text.hpp"
 
 namespace hipdnn {
 namespace {
@@ -167,10 +168,8 @@ int64_t JsonValue::member_of(const EnumSchema& enumeration) const {
   if (is(Kind::string)) {
     if (const EnumMember* member = enumeration.find_name(string())) return member->stored;
   }
-  std::string names;
-  for (const EnumMember& known : enumeration.members)
-    names += concat(names.empty() ? "" : ", ", known.json_name);
-  refuse(concat("a ", enumeration.name, ": one of ", names));
+  refuse(concat("a ", enumeration.name, ": one of ",
+                joined(enumeration.members, &EnumMember::json_name)));
 }
 
 size_t JsonValue::size() const {

@@ -1,5 +1,4 @@
-#include "graph/norm_rules.hpp"
-
+// The rules of batch, layer and RMS normalization.
 #include <algorithm>
 
 #include "graph/results.hpp"
@@ -16,8 +15,6 @@ DimsView without_trailing_ones(DimsView dims) {
   while (!dims.empty() && dims.back() == 1) dims = dims.first(dims.size() - 1);
   return dims;
 }
-
-bool equal(DimsView a, DimsView b) { return std::equal(a.begin(), a.end(), b.begin(), b.end()); }
 
 // Batch normalization
 
@@ -66,7 +63,7 @@ void check_statistics(const Node& node, TensorFields statistics, bool only_infer
     infer_shape(node, field, rows, axis_order(node, Op::x));
     const Tensor* tensor = node.get(field);
     if (!tensor || only_infers) continue;
-    if (!equal(without_trailing_ones(tensor->dims), without_trailing_ones(rows)))
+    if (!std::ranges::equal(without_trailing_ones(tensor->dims), without_trailing_ones(rows)))
       require_dims(node, field, rows, "x's dims with 1 on the normalized axes");
   }
 }
@@ -81,7 +78,7 @@ void check_layernorm_scale(const Node& node) {
     invalid_node(node, "normalized_dim_count is ", axes, ", and must be at most x's rank of ",
                  x.size());
   const DimsView normalized = DimsView(x).last(axes);
-  if (!equal(without_leading_ones(scale), without_leading_ones(normalized)))
+  if (!std::ranges::equal(without_leading_ones(scale), without_leading_ones(normalized)))
     require_dims(node, Op::scale, normalized,
                  "x's normalized axes, with or without 1s before them");
 }

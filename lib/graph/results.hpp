@@ -1,5 +1,5 @@
 // How a rule gives its results their shapes. These functions fill in only what is unset, which only
-// a draft's tensors leave: see inference.hpp. Each passes a tensor field that is not set.
+// a draft's tensors leave: see inference.cpp. Each passes a tensor field that is not set.
 #pragma once
 
 #include <vector>

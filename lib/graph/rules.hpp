@@ -26,6 +26,11 @@ void apply_rule(const Node& node, Strictness strictness);
 // Whether each axis from `first_axis` on steps over all that those with smaller strides span.
 bool has_distinct_elements(const Tensor& tensor, size_t first_axis);
 
+// How many of x's last axes a valid layer or RMS normalization, forward or backward, works over.
+// Its parameters have those axes' sizes after any number of 1s, and its statistics have the other
+// axes' sizes before any number of 1s.
+int normalized_axes(const Node& node);
+
 // Places in `nodes`, each after those whose outputs it reads. Nodes that are already in such an
 // order keep it. Refuses a cycle, and a tensor with two producers.
 std::vector<int> execution_order(const Graph& graph, const std::vector<NodePtr>& nodes);

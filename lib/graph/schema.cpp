@@ -15,12 +15,7 @@ const T* first_where(std::span<const T> items, Test test) {
   return found == items.end() ? nullptr : &*found;
 }
 
-std::string our_tables() {
-  std::string tables;
-  for (const OperationSchema& operation : all_operations())
-    tables += concat(tables.empty() ? "" : ", ", operation.table);
-  return tables;
-}
+std::string our_tables() { return joined(all_operations(), &OperationSchema::table); }
 
 }  // namespace
 

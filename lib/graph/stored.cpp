@@ -1,7 +1,6 @@
 #include "graph/stored.hpp"
 
 #include <algorithm>
-#include <tuple>
 
 namespace hipdnn {
 namespace {
@@ -52,8 +51,7 @@ ApiVersion required_version(const Graph& graph) {
 }
 
 void check_readable(ApiVersion version) {
-  if (std::tie(version.major, version.minor, version.patch) >
-      std::tie(kNewestVersion.major, kNewestVersion.minor, kNewestVersion.patch)) {
+  if (version > kNewestVersion) {
     unsupported("the graph needs engine API version ", version.major, ".", version.minor, ".",
                 version.patch, ", and this library knows up to ", kNewestVersion.major, ".",
                 kNewestVersion.minor, ".", kNewestVersion.patch);

@@ -1,6 +1,7 @@
 // What the binary and JSON codecs share: both formats store the same things, spelled differently.
 #pragma once
 
+#include <compare>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -13,6 +14,8 @@ namespace hipdnn {
 // The plugin API version that a graph needs. The layout is that of the stored struct.
 struct ApiVersion {
   uint32_t major, minor, patch;
+
+  auto operator<=>(const ApiVersion&) const = default;
 };
 
 ApiVersion required_version(const Graph& graph);

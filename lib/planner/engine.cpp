@@ -2,11 +2,10 @@
 
 #include <algorithm>
 
-#include "engines/family.hpp"
 #include "engines/hopper/gemm/plan.hpp"
 #include "graph/operations.hpp"
 #include "planner/prologues.hpp"
-#include "support/ids.hpp"
+#include "support/hash.hpp"
 
 namespace hipdnn {
 namespace {

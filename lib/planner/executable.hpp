@@ -36,7 +36,12 @@ struct PlanHeader {
   bool is_override_shape_enabled;
 };
 
-PlanHeader header_for(const Graph& graph, int64_t engine_id, size_t workspace_size);
+inline PlanHeader header_for(const Graph& graph, int64_t engine_id, size_t workspace_size) {
+  Numbers uids;
+  for (const TensorPtr& tensor : graph.tensors) uids.push_back(tensor->uid);
+  return {engine_id, int64_t(workspace_size), std::move(uids),
+          graph.attributes.is_override_shape_enabled};
+}
 
 // A plan that is ready to run. Threads may share it.
 class Executable {

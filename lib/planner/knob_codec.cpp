@@ -60,11 +60,11 @@ FlatOffset write_constraint(FlatBufferBuilder& builder, const KnobInfo& knob) {
 
 // `slot` is that of the union's type.
 KnobValue read_value(const TableReader& table, int slot, const std::string& name) {
-  switch (table.field<uint8_t>(slot).value_or(kNone)) {
+  switch (table.scalar<uint8_t>(slot)) {
     case kInteger:
-      return table.union_table(slot + 1, "IntValue").field<int64_t>(0).value_or(0);
+      return table.union_table(slot + 1, "IntValue").scalar<int64_t>(0);
     case kReal:
-      return table.union_table(slot + 1, "FloatValue").field<double>(0).value_or(0);
+      return table.union_table(slot + 1, "FloatValue").scalar<double>(0);
     case kString:
       return table.union_table(slot + 1, "StringValue").string(0);
     default:
@@ -75,15 +75,15 @@ KnobValue read_value(const TableReader& table, int slot, const std::string& name
 // From 0 to 0 stands for no range.
 template <class Number>
 void read_range(const TableReader& table, KnobInfo& knob) {
-  const Number least = table.field<Number>(range_slot::minimum).value_or(0);
-  const Number most = table.field<Number>(range_slot::maximum).value_or(0);
+  const Number least = table.scalar<Number>(range_slot::minimum);
+  const Number most = table.scalar<Number>(range_slot::maximum);
   if (least == 0 && most == 0) return;
   knob.minimum = least;
   knob.maximum = most;
 }
 
 void read_constraint(const TableReader& table, KnobInfo& knob) {
-  const uint8_t kind = table.field<uint8_t>(knob_slot::constraint_type).value_or(kNone);
+  const uint8_t kind = table.scalar<uint8_t>(knob_slot::constraint_type);
   if (kind == kNone) return;
   if (kind != kind_of(knob.default_value))
     invalid("the knob \"", knob.name.c_str(), "\" has a constraint of another kind than its value");
@@ -96,7 +96,7 @@ void read_constraint(const TableReader& table, KnobInfo& knob) {
   } else if (kind == kReal) {
     read_range<double>(constraint, knob);
   } else {
-    if (const int32_t length = constraint.field<int32_t>(text_slot::max_length).value_or(0))
+    if (const int32_t length = constraint.scalar<int32_t>(text_slot::max_length))
       knob.max_length = length;
     knob.valid_strings = constraint.strings(text_slot::valid_values);
   }
@@ -105,7 +105,7 @@ void read_constraint(const TableReader& table, KnobInfo& knob) {
 KnobInfo read_knob(const TableReader& table) {
   KnobInfo knob{table.string(knob_slot::name), table.string(knob_slot::description)};
   knob.default_value = read_value(table, knob_slot::value_type, knob.name);
-  knob.is_deprecated = table.field<uint8_t>(knob_slot::is_deprecated).value_or(0) != 0;
+  knob.is_deprecated = table.flag(knob_slot::is_deprecated);
   read_constraint(table, knob);
   check_complete(knob);
   return knob;
@@ -143,12 +143,11 @@ std::vector<uint8_t> knob_to_binary(const KnobInfo& knob) {
   table.offset(knob_slot::value, write_value(builder, knob.default_value));
   table.scalar(knob_slot::constraint_type, kind_of(knob.default_value));
   table.offset(knob_slot::constraint, write_constraint(builder, knob));
-  table.scalar_unless<uint8_t>(knob_slot::is_deprecated, knob.is_deprecated, 0);
+  table.byte(knob_slot::is_deprecated, knob.is_deprecated);
   return table.finish_as_root();
 }
 
 KnobSetting setting_from_binary(std::span<const uint8_t> bytes) {
-  check_serialized_size(bytes.size());
   FlatBuffer buffer(bytes);
   return read_setting(TableReader::root(buffer, "KnobSetting"));
 }
@@ -170,18 +169,15 @@ std::vector<uint8_t> engine_config_to_binary(int64_t engine_id, const KnobSettin
 }
 
 EngineChoice engine_config_from_binary(std::span<const uint8_t> bytes) {
-  check_serialized_size(bytes.size());
   FlatBuffer buffer(bytes);
   const TableReader table = TableReader::root(buffer, "EngineConfig");
-  return {table.field<int64_t>(engine_slot::id).value_or(0), read_knobs(table, read_setting)};
+  return {table.scalar<int64_t>(engine_slot::id), read_knobs(table, read_setting)};
 }
 
 EngineDetails engine_details_from_binary(std::span<const uint8_t> bytes) {
-  check_serialized_size(bytes.size());
   FlatBuffer buffer(bytes);
   const TableReader table = TableReader::root(buffer, "EngineDetails");
-  EngineDetails details{table.field<int64_t>(engine_slot::id).value_or(0),
-                        read_knobs(table, read_knob),
+  EngineDetails details{table.scalar<int64_t>(engine_slot::id), read_knobs(table, read_knob),
                         table.vector<int32_t>(engine_slot::behavior_notes)};
   for (const int32_t note : details.behavior_notes) {
     if (note < 0) invalid("the behaviour note ", note, " is negative");

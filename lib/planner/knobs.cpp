@@ -104,8 +104,7 @@ void check_complete(const KnobInfo& knob) {
 void check_setting(std::span<const KnobInfo> knobs, const KnobSetting& setting) {
   const auto found = std::ranges::find(knobs, setting.name, &KnobInfo::name);
   if (found != knobs.end()) return check_value(*found, setting.value);
-  std::string known;
-  for (const KnobInfo& knob : knobs) known += concat(known.empty() ? "" : ", ", knob.name.c_str());
+  const std::string known = joined(knobs, [](const KnobInfo& knob) { return knob.name.c_str(); });
   invalid("there is no knob \"", setting.name.c_str(),
           setting.name.ends_with('\0') ? "\" ending in a NUL" : "\"",
           "; the engine has: ", known.empty() ? "none" : known);

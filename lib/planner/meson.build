@@ -1,7 +1,6 @@
 sources += files(
   'builtin.cpp',
   'engine.cpp',
-  'executable.cpp',
   'footprint.cpp',
   'grouping.cpp',
   'knob_codec.cpp',

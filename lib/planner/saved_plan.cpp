@@ -34,13 +34,12 @@ void write_nested(FlatBufferBuilder& builder, TableWriter& table, int slot, cons
 }
 
 void check_version(const TableReader& table, int slot, uint32_t known, const char* what) {
-  if (const uint32_t version = table.field<uint32_t>(slot).value_or(0); version != known)
+  if (const uint32_t version = table.scalar<uint32_t>(slot); version != known)
     unsupported(what, " has version ", version, ", and this library reads version ", known);
 }
 
 // Empty if there is none.
 Bytes plan_in_container(std::span<const uint8_t> bytes) {
-  check_serialized_size(bytes.size());
   FlatBuffer buffer(bytes);
   const TableReader container = TableReader::root(buffer, "SerializedGraphAndPlan");
   container.vector<uint8_t>(container_slot::graph);  // only to verify it
@@ -48,14 +47,13 @@ Bytes plan_in_container(std::span<const uint8_t> bytes) {
 }
 
 SavedPlan read_plan(std::span<const uint8_t> bytes) {
-  check_serialized_size(bytes.size());
   FlatBuffer buffer(bytes);
   const TableReader table = TableReader::root(buffer, "SerializedExecutionPlan");
   check_version(table, plan_slot::version, kPlanVersion, "the saved plan");
-  SavedPlan plan{{table.field<int64_t>(plan_slot::engine_id).value_or(0),
-                  table.field<int64_t>(plan_slot::workspace_size).value_or(0),
+  SavedPlan plan{{table.scalar<int64_t>(plan_slot::engine_id),
+                  table.scalar<int64_t>(plan_slot::workspace_size),
                   table.vector<int64_t>(plan_slot::tensor_uids),
-                  table.field<uint8_t>(plan_slot::is_override_shape_enabled).value_or(0) != 0},
+                  table.flag(plan_slot::is_override_shape_enabled)},
                  table.vector<uint8_t>(plan_slot::payload)};
   if (plan.payload.empty()) invalid("the saved plan has no payload");
   if (plan.header.tensor_uids.empty()) invalid("the saved plan has no tensor uids");
@@ -73,8 +71,7 @@ Bytes plan_to_binary(const SavedPlan& plan) {
   table.scalar(plan_slot::workspace_size, plan.header.workspace_size);
   table.vector(plan_slot::tensor_uids, plan.header.tensor_uids);
   write_nested(builder, table, plan_slot::payload, plan.payload);
-  table.scalar_unless<uint8_t>(plan_slot::is_override_shape_enabled,
-                               plan.header.is_override_shape_enabled, 0);
+  table.byte(plan_slot::is_override_shape_enabled, plan.header.is_override_shape_enabled);
   return table.finish_as_root();
 }
 
@@ -132,8 +129,7 @@ Recipe recipe_from_binary(std::span<const uint8_t> bytes) {
     if (binary.empty() || kernel.field<uint64_t>(kernel_slot::checksum) != fnv1a(binary)) {
       ++damaged;
     } else {
-      recipe.kernels[kernel.field<uint64_t>(kernel_slot::source_hash).value_or(0)] =
-          std::move(binary);
+      recipe.kernels[kernel.scalar<uint64_t>(kernel_slot::source_hash)] = std::move(binary);
     }
   });
   if (damaged > 0)

@@ -2,6 +2,7 @@
 
 #include "planner/builtin.hpp"
 #include "plugins/plugin_engine.hpp"
+#include "support/text.hpp"
 
 namespace hipdnn {
 
@@ -47,9 +48,9 @@ std::shared_ptr<const Offer> Offers::of(int64_t engine_id) const {
     invalid(session->plugin().find_engine(engine_id)->name,
             " does not take the graph: ", answer.reason);
   }
-  std::string known;
-  for (const EngineInfo& engine : engines_->infos())
-    known += concat(known.empty() ? "" : ", ", engine.name, " (", engine.id, ")");
+  const std::string known = joined(engines_->infos(), [](const EngineInfo& engine) {
+    return concat(engine.name, " (", engine.id, ")");
+  });
   invalid("no engine has id ", engine_id, "; there are ", known.empty() ? "none" : known);
 }
 

@@ -3,11 +3,11 @@
 #include <dlfcn.h>
 #include <link.h>
 
+#include <algorithm>
 #include <cstring>
 #include <fstream>
 
-#include "support/ids.hpp"
-#include "support/log.hpp"
+#include "support/hash.hpp"
 
 namespace hipdnn {
 namespace {
@@ -54,10 +54,8 @@ std::string bounded(const char* text) {
 
 }  // namespace
 
-void Plugin::Closer::operator()(void* library) const { dlclose(library); }
-
 Plugin::Plugin(const std::filesystem::path& file)
-    : library_(open_library(file)), path(file), name(file.filename()) {
+    : library_(open_library(file), dlclose), path(file), name(file.filename()) {
   name = text_from(get_name);
   version = text_from(get_version);
   hipdnnPluginType_t type = HIPDNN_PLUGIN_TYPE_UNSPECIFIED;
@@ -70,10 +68,8 @@ Plugin::Plugin(const std::filesystem::path& file)
 }
 
 const Plugin::Engine* Plugin::find_engine(int64_t id) const {
-  for (const Engine& engine : engines) {
-    if (engine.id == id) return &engine;
-  }
-  return nullptr;
+  const auto found = std::ranges::find(engines, id, &Engine::id);
+  return found == engines.end() ? nullptr : &*found;
 }
 
 void Plugin::pass_log_level() const {
@@ -93,10 +89,6 @@ void Plugin::check(const char* function, int status) const {
   const bool is_known = size_t(status) < std::size(kStatusNames);
   blame(function, " failed with ", is_known ? kStatusNames[status] : concat("status ", status),
         text && *text ? ": " + bounded(text) : "");
-}
-
-void Plugin::warn(const std::exception& error) noexcept {
-  log_from_outside(HIPDNN_SEV_WARN, error.what());
 }
 
 std::string Plugin::text_from(const PluginFunction<decltype(hipdnnPluginGetName)>& function) const {

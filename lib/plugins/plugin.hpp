@@ -8,6 +8,7 @@
 
 #include "graph/stored.hpp"
 #include "hipdnn_plugin.h"
+#include "support/log.hpp"
 
 namespace hipdnn {
 
@@ -21,10 +22,7 @@ struct PluginFunction {
 };
 
 class Plugin {
-  struct Closer {
-    void operator()(void* library) const;
-  };
-  const std::unique_ptr<void, Closer> library_;
+  const std::unique_ptr<void, int (*)(void*)> library_;
 
  public:
   struct Engine {
@@ -56,7 +54,7 @@ class Plugin {
     try {
       call(function, arguments...);
     } catch (const std::exception& error) {
-      warn(error);
+      log_from_outside(HIPDNN_SEV_WARN, error.what());
     }
   }
 
@@ -127,7 +125,6 @@ class Plugin {
 
   void* address_of(const char* symbol, bool is_required) const;
   void check(const char* function, int status) const;
-  static void warn(const std::exception& error) noexcept;
   std::string text_from(const PluginFunction<decltype(hipdnnPluginGetName)>& function) const;
   void read_api_version();
   void read_engines();

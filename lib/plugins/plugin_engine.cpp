@@ -221,7 +221,7 @@ class PluginOffer final : public Offer {
 // Empty if the plugin may be shown the graph.
 std::string why_not_shown(const Plugin& plugin, const Graph& graph) {
   const ApiVersion has = plugin.api_version, needs = required_version(graph);
-  if (std::tie(has.major, has.minor) < std::tie(needs.major, needs.minor)) {
+  if (has < needs) {
     return concat("the graph needs plugin API ", needs.major, ".", needs.minor, ", and the plugin ",
                   plugin.name, " has ", has.major, ".", has.minor);
   }

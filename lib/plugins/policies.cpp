@@ -7,7 +7,7 @@
 #include "graph/json_reader.hpp"
 #include "graph/limits.hpp"
 #include "runtime/shared_library.hpp"
-#include "support/ids.hpp"
+#include "support/hash.hpp"
 #include "support/log.hpp"
 
 namespace hipdnn {

@@ -1,8 +1,6 @@
 #include "plugins/search_paths.hpp"
 
-#include <cstdlib>
-
-#include "support/library_folder.hpp"
+#include "runtime/shared_library.hpp"
 #include "support/log.hpp"
 
 namespace hipdnn {
@@ -54,9 +52,8 @@ std::set<fs::path> SearchPaths::files() const {
   };
   for (const std::string& path : stored) search(path, /*must_exist=*/true);
   if (includes_default()) {
-    const char* replacement = secure_getenv(variable);
-    const bool is_replaced = replacement && *replacement;
-    search(is_replaced ? replacement : default_folder, /*must_exist=*/is_replaced);
+    const std::string replacement = environment(variable);
+    search(replacement.empty() ? default_folder : replacement, /*must_exist=*/!replacement.empty());
   }
   return found;
 }

@@ -2,8 +2,8 @@
 
 #include <cfloat>
 
-#include "graph/norm_rules.hpp"
 #include "graph/operations.hpp"
+#include "graph/rules.hpp"
 
 namespace hipdnn::reduce {
 namespace {

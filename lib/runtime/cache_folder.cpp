@@ -8,12 +8,10 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <charconv>
 #include <chrono>
 #include <memory>
 #include <random>
 #include <thread>
-#include <tuple>
 #include <utility>
 
 #include "support/error.hpp"
@@ -189,15 +187,8 @@ Path cache_folder() {
 }
 
 uint64_t cache_limit_bytes() {
-  const std::string text = environment("HIPDNN_CACHE_MAX_MIB");
-  if (text.empty()) return kDefaultLimitMib << 20;
-  uint32_t mib = 0;
-  const char* end = text.data() + text.size();
-  if (std::from_chars(text.data(), end, mib).ptr != end || mib == 0) {
-    invalid("HIPDNN_CACHE_MAX_MIB is \"", text, "\", but must be a whole number from 1 to ",
-            UINT32_MAX);
-  }
-  return uint64_t{mib} << 20;
+  const uint64_t mib = environment_count("HIPDNN_CACHE_MAX_MIB", UINT32_MAX);
+  return (mib ? mib : kDefaultLimitMib) << 20;
 }
 
 CacheUsage cache_usage(const Path& folder) {
@@ -211,8 +202,8 @@ CacheUsage cache_usage(const Path& folder) {
 
 void trim_cache(const Path& folder, uint64_t limit_bytes) {
   std::vector<Item> items = items_in(folder);
-  std::sort(items.begin(), items.end(), [](const Item& a, const Item& b) {
-    return std::tie(a.used.tv_sec, a.used.tv_nsec) > std::tie(b.used.tv_sec, b.used.tv_nsec);
+  std::ranges::sort(items, std::greater(), [](const Item& item) {
+    return std::pair(item.used.tv_sec, item.used.tv_nsec);
   });
   const time_t long_ago = time(nullptr) - kAbandonedAfterSeconds;
   uint64_t bytes = 0;  // of an item and all that were used since

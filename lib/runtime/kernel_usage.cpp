@@ -1,7 +1,7 @@
-#include "runtime/kernel_usage.hpp"
-
+// Reads a kernel's registers, shared memory and spills out of what its compiler gave.
 #include <string_view>
 
+#include "runtime/compiler.hpp"
 #include "support/error.hpp"
 
 namespace hipdnn {

@@ -12,7 +12,6 @@ sources += files(
   'kernel_usage.cpp',
   'nvrtc.cpp',
   'shared_library.cpp',
-  'system.cpp',
   'target.cpp',
   'tensor_map.cpp',
   'thread_pool.cpp',

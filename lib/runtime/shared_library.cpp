@@ -4,10 +4,10 @@
 #include <link.h>
 
 #include <algorithm>
+#include <charconv>
 #include <cstdlib>
 
 #include "support/error.hpp"
-#include "support/library_folder.hpp"
 
 namespace hipdnn {
 namespace {
@@ -23,7 +23,21 @@ std::vector<std::string> loaded_paths() {
   return paths;
 }
 
+Path find_library_folder() {
+  Dl_info self;
+  if (!dladdr(reinterpret_cast<void*>(&find_library_folder), &self)) return "/";
+  std::error_code error;
+  const Path file = std::filesystem::absolute(self.dli_fname, error);
+  return error ? "/" : file.parent_path();
+}
+
+// Found while the library loads, since the loader's name for it may be relative to the working
+// directory of that moment. Never destroyed, since exit handlers may make a handle.
+const Path& folder_at_load = *new Path(find_library_folder());
+
 }  // namespace
+
+const Path& library_folder() { return folder_at_load; }
 
 SharedLibrary::SharedLibrary(const std::vector<Path>& candidates, std::string advice)
     : advice_(std::move(advice)) {
@@ -55,6 +69,16 @@ Path SharedLibrary::path() const {
 std::string environment(const char* name) {
   const char* value = secure_getenv(name);
   return value ? value : "";
+}
+
+uint32_t environment_count(const char* name, uint32_t most) {
+  const std::string text = environment(name);
+  if (text.empty()) return 0;
+  uint32_t count = 0;
+  const char* end = text.data() + text.size();
+  if (std::from_chars(text.data(), end, count).ptr != end || count < 1 || count > most)
+    invalid(name, " is \"", text, "\", but must be a whole number from 1 to ", most);
+  return count;
 }
 
 std::vector<Path> loaded_libraries(std::string_view prefix) {

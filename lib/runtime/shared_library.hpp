@@ -1,6 +1,7 @@
 // Finding and opening the vendors' libraries, none of which we link.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <string>
 #include <string_view>
@@ -38,6 +39,12 @@ class SharedLibrary {
 
 // Empty for a variable that is not set, and in a set-user-ID program: these name code to load.
 std::string environment(const char* name);
+// 0 for a variable that is not set. Throws invalid() unless it is a whole number from 1 to `most`.
+uint32_t environment_count(const char* name, uint32_t most);
+
+// The folder of libhipdnn_backend.so, from which plugins and compilers are looked for. It is
+// absolute, so that it never follows the working directory.
+const Path& library_folder();
 
 // The libraries in this process whose file names start with `prefix`.
 std::vector<Path> loaded_libraries(std::string_view prefix);

@@ -6,16 +6,15 @@
 
 #include <algorithm>
 #include <atomic>
-#include <charconv>
 #include <chrono>
 #include <condition_variable>
 #include <cstdlib>
 #include <memory>
 #include <mutex>
-#include <string_view>
 #include <thread>
 
 #include "runtime/cpus.hpp"
+#include "runtime/shared_library.hpp"
 #include "support/error.hpp"
 
 namespace hipdnn {
@@ -183,27 +182,14 @@ int default_count() {
   return int(std::min<long>(count > 0 ? count : usable_cpu_count(), kMaxThreads));
 }
 
-// 0 if it is not set.
-int environment_count() {
-  const char* setting = std::getenv("HIPDNN_NUM_THREADS");
-  if (!setting || !*setting) return 0;
-  const std::string_view text = setting;
-  int count = 0;
-  const auto parsed = std::from_chars(text.data(), text.data() + text.size(), count);
-  if (parsed.ptr != text.data() + text.size() || count < 1 || count > kMaxThreads) {
-    invalid("HIPDNN_NUM_THREADS is \"", text, "\", but must be a whole number from 1 to ",
-            kMaxThreads);
-  }
-  return count;
-}
-
 }  // namespace
 
 void set_thread_count(int64_t count) { chosen_count = checked_count(count); }
 void set_local_thread_count(int64_t count) { local_count = checked_count(count); }
 
 int thread_count() {
-  const int chosen = chosen_count, own = chosen ? chosen : environment_count();
+  const int chosen = chosen_count;
+  const int own = chosen ? chosen : int(environment_count("HIPDNN_NUM_THREADS", kMaxThreads));
   if (local_count) return own ? std::min(local_count, own) : local_count;
   return own ? own : default_count();
 }

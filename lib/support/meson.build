@@ -1,1 +1,1 @@
-sources += files('error.cpp', 'library_folder.cpp', 'log.cpp', 'log_callbacks.cpp', 'printable.cpp')
+sources += files('error.cpp', 'log.cpp', 'log_callbacks.cpp', 'printable.cpp')

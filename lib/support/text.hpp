@@ -3,9 +3,11 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 
 namespace hipdnn {
 
@@ -16,14 +18,20 @@ inline bool equal_ignoring_case(std::string_view a, std::string_view b) {
                     [&](char x, char y) { return lower(x) == lower(y); });
 }
 
+// The text of each item, with commas between them.
+template <class Items, class Text = std::identity>
+std::string joined(const Items& items, Text text_of = {}) {
+  std::string text;
+  const char* separator = "";
+  for (const auto& item : items)
+    text.append(std::exchange(separator, ", ")).append(std::invoke(text_of, item));
+  return text;
+}
+
 // As in "[2, 4, 128]".
 inline std::string list_text(std::span<const int64_t> numbers) {
-  std::string text = "[";
-  for (const int64_t number : numbers) {
-    if (text.size() > 1) text += ", ";
-    text += std::to_string(number);
-  }
-  return text + "]";
+  const std::string text = joined(numbers, [](int64_t number) { return std::to_string(number); });
+  return '[' + text + ']';
 }
 
 }  // namespace hipdnn

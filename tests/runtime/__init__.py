@@ -21,8 +21,7 @@ def cxx():
 @functools.cache
 def _program():
     sources = [*sorted(ROOT.glob("lib/runtime/*.cpp")), *sorted(ROOT.glob("lib/support/*.cpp"))]
-    # The probe uses neither, and the first needs a JSON header that only the build can find.
-    sources = [path for path in sources if path.stem not in ("system", "thread_pool")]
+    sources.remove(ROOT / "lib/runtime/thread_pool.cpp")  # The probe does not use it.
     sources.append(Path(__file__).with_name("probe.cpp"))
     inputs = [*sources, *sorted(ROOT.glob("lib/runtime/*.hpp")), *ROOT.glob("kernels/common/*.h")]
     digest = hashlib.sha256(b"".join(map(Path.read_bytes, inputs))).hexdigest()[:16]

@@ -1,12 +1,14 @@
-#include "runtime/system.hpp"
-
+// The entry point that says which devices and compilers this process can use, and why it cannot use
+// the others.
 #include <nlohmann/json.hpp>
 
+#include "api/boundary.hpp"
+#include "hipdnn_ext.h"
 #include "runtime/gpu_device.hpp"
 #include "runtime/thread_pool.hpp"
-#include "support/error.hpp"
 
-namespace hipdnn {
+using namespace hipdnn;
+
 namespace {
 
 using Json = nlohmann::ordered_json;
@@ -51,8 +53,6 @@ Json describe(const char* name, GpuDriver& (*start)(), const Compiler& (*any_com
           {"compiler_problem", compiler_problem}};
 }
 
-}  // namespace
-
 std::string describe_system() {
   const Json cuda = describe("cuda", cuda_driver, []() -> const Compiler& { return nvrtc(); });
   const Json system = {{"cpu_threads", thread_count()},
@@ -60,4 +60,8 @@ std::string describe_system() {
   return system.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
-}  // namespace hipdnn
+}  // namespace
+
+hipdnnStatus_t hipdnnDescribeSystem_ext(size_t capacity, size_t* size, char* json) {
+  return guarded([&] { copy_out(describe_system(), capacity, size, json); });
+}

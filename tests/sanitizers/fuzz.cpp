@@ -1,6 +1,7 @@
 // The fuzzers, for libFuzzer. Usage: fuzz --NAME [libFuzzer's flags] [corpus folders or inputs]
 #include <random>
 
+#include "api/boundary.hpp"
 #include "calls.hpp"
 #include "exercise.hpp"
 #include "graph/codec.hpp"

@@ -122,6 +122,20 @@ def test_types_come_from_the_graph_except_an_index():
     assert [each.data_type.name for each in (y, index, doubled)] == ["DOUBLE", "INT32", "HALF"]
 
 
+@pytest.mark.parametrize("value", [np.float64(1 + 2**-40), np.int32(2**24 + 1)])
+def test_intermediates_hold_the_io_type_unless_their_type_is_set(value):
+    def negated_twice(graph):
+        array = np.array([value])
+        x = graph.tensor_like(array)
+        graph.set_io_data_type(x.data_type).set_compute_data_type(x.data_type)
+        y = graph.pointwise(graph.pointwise(x, mode=PointwiseMode.NEG), mode=PointwiseMode.NEG)
+        y.set_output(True)
+        return graph.build(hipdnn.Handle("cpu"))({x: array})[y][0]
+
+    assert negated_twice(hipdnn.Graph()) == value
+    assert negated_twice(hipdnn.Graph(intermediate_data_type=DataType.FLOAT)) == np.float32(value)
+
+
 def test_layernorm_stores_the_count_that_it_derives():
     graph, _ = one_node("layernorm", scale=(3, 4), bias=(3, 4))
     assert hipdnn.Graph.from_binary(graph.to_binary()).nodes[0].normalized_dim_count == 2

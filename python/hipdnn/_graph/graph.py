@@ -8,7 +8,7 @@ import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Concatenate, Generic, ParamSpec, Self
+from typing import Any, Concatenate, Generic, ParamSpec, Self, cast
 
 import numpy as np
 
@@ -49,6 +49,7 @@ from .stepwise import Progress, StepwiseCalls
 
 _Arguments = ParamSpec("_Arguments")
 _MUTABLE = (list, np.ndarray)
+_WIDER_THAN_FLOAT = (DataType.DOUBLE, DataType.INT32, DataType.INT64)
 
 
 class _loader(Generic[_Arguments]):
@@ -65,18 +66,33 @@ class _loader(Generic[_Arguments]):
         return load
 
 
+class _IntermediateType:
+    """A field that, until it is set, is FLOAT, or DOUBLE if FLOAT would round `io_data_type`."""
+
+    def __get__(self, graph: Graph | None, cls: type[Graph]) -> Any:
+        chosen = self if graph is None else vars(graph)["intermediate_data_type"]
+        if graph is None or not isinstance(chosen, _IntermediateType):
+            return chosen
+        return DataType.DOUBLE if graph.io_data_type in _WIDER_THAN_FLOAT else DataType.FLOAT
+
+    def __set__(self, graph: Graph, value: object) -> None:
+        vars(graph)["intermediate_data_type"] = value
+
+
 @dataclass(kw_only=True, eq=False)
 class Graph(GraphOperations, StepwiseCalls):
     """Operations on tensors. Add them, mark the outputs, then `build` a plan or save the graph.
 
-    A tensor with no type gets `io_data_type`, or `intermediate_data_type` if it is virtual. An
-    operation takes an attribute object, keywords, or both; the keyword `x=1` calls `set_x(1)`, or
-    else sets the field `x`. The nodes are copies of those objects, and may be changed in place.
+    A tensor with no type gets `io_data_type`, or `intermediate_data_type` if it is virtual. That
+    defaults to FLOAT, or to DOUBLE if `io_data_type` is DOUBLE, INT32 or INT64.
+
+    An operation takes an attribute object, keywords, or both; the keyword `x=1` calls `set_x(1)`,
+    or else sets the field `x`. The nodes are copies of those objects, and may be changed in place.
     """
 
     name: str = dataclasses.field(default="")
     io_data_type: DataType = dataclasses.field(default=DataType.NOT_SET)
-    intermediate_data_type: DataType = dataclasses.field(default=DataType.FLOAT)
+    intermediate_data_type: DataType = dataclasses.field(default=cast(Any, _IntermediateType()))
     compute_data_type: DataType = dataclasses.field(default=DataType.FLOAT)
     preferred_engine_id: int | None = dataclasses.field(default=None)
     is_override_shape_enabled: bool = dataclasses.field(default=False)

@@ -1,7 +1,8 @@
 """Runs a graph through the public API, on memory that a test laid out.
 
 A job has `buffers` and `runtime_scalars` by role, the flag `deterministic`, and `make_graph()`,
-which gives the graph and its tensors by role. It may have the flag `fuse`, and `knobs`.
+which gives the graph and its tensors by role. It may have the flag `fuse`, `knobs`, and
+`workspace_byte`.
 """
 
 import contextlib
@@ -67,6 +68,7 @@ class Launch(DeviceMemory):
         variant_pack = {tensors[role].get_uid(): pointer for role, pointer in pointers.items()}
 
         self.workspace = np.full(self.plan.workspace_size + 2 * GUARD_BYTES, 0xFF, np.uint8)
+        self.workspace[GUARD_BYTES:-GUARD_BYTES] = getattr(job, "workspace_byte", 0xFF)
         self.workspace_address = self.allocate(self.workspace.nbytes)
         self.upload(self.workspace_address, self.workspace)
         self.execute = functools.partial(

@@ -62,11 +62,10 @@ struct ScoreRule {
   // `distance` is that of the key from the diagonal. Each rounding is spelled out, so that all
   // kernels of a device give a score the same bits: see common/row_stats.h.
   HIPDNN_INLINE Score operator()(V qk, V bias, V slope, V distance) const {
-    const Score score = unguarded(qk, bias, slope, distance);
-    if (!(features & kBias)) return score;
+    Score score = unguarded(qk, bias, slope, distance);
     // A key that the bias hides stays hidden even if q . k is NaN.
-    return {hides(bias) ? -Math::infinity() : score.value,
-            features & kSoftcap ? (hides(bias) ? V{} : score.derivative) : score.derivative};
+    if (features & kBias) score.value = hides(bias) ? -Math::infinity() : score.value;
+    return score;
   }
 
   HIPDNN_INLINE auto hides(V bias) const {
@@ -81,6 +80,8 @@ struct ScoreRule {
       const V capped = Math::scaled_tanh(qk * scale, softcap, softcap_inverse);
       const V tanh = capped * softcap_inverse;
       score = {features & kBias ? capped + addend : capped, 1 - tanh * tanh};
+      // It is never NaN under a bias, where it may meet the weight 0 of a hidden key.
+      if (features & kBias) score.derivative = score.derivative > 0 ? score.derivative : V{};
     }
     if (features & kAlibi)
       score.value = Math::multiply_add(-slope, Math::abs(distance), score.value);

@@ -19,6 +19,7 @@ class Job:
     runtime_scalars: dict = field(default_factory=dict)  # scalars passed by host pointer
     attributes: dict = field(default_factory=dict)
     deterministic: bool = False
+    workspace_byte: int = 0xFF  # NaN
     knobs: dict = field(default_factory=dict)
 
     def make_graph(self):

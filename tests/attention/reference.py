@@ -224,7 +224,7 @@ def forward(p, arithmetic=EXACT):
 
 
 def backward(p, arithmetic=EXACT):
-    """The gradients, from the o given. The weights owe nothing to the rounding of `stats`."""
+    """The gradients, from the o and stats given. Large stats are too coarse to give the weights."""
     sums, heads = arithmetic.sums, p.q.shape[1]
     q, k, v = _operands(p, sums)
     o, do = (_rows(array, p.lengths_q, heads, sums) for array in (p.o, p.do))
@@ -235,9 +235,10 @@ def backward(p, arithmetic=EXACT):
     kept = sums(s) if p.dropout_mask is None else p.dropout_mask.astype(sums) * sums(s)
 
     scores, cap_slope = _scores(p, q, k)
-    peak, weights, total = _softmax_parts(p, scores)
-    divisor = np.where(total == 0, 1, total)
-    probabilities = weights / divisor
+    peak, _, total = _softmax_parts(p, scores)
+    is_coarse = np.isfinite(stats) & (abs(stats) > 256)
+    origin, divisor = np.where(is_coarse, peak, stats), np.where(is_coarse, total, 1)
+    probabilities = _exp_from(scores, origin) / divisor
     delta = (do * o).sum(3, keepdims=True) * sums(s * r) - dstats
     d_probabilities = do @ v.mT * kept
     d_scores = probabilities * (d_probabilities - delta)
@@ -261,7 +262,7 @@ def backward(p, arithmetic=EXACT):
         dbias = _sum_to(arithmetic.operand(d_scores), p.bias.shape)
         results["dbias"] = Result(dbias, term * _largest(_sum_to(squares, p.bias.shape)) ** 0.5)
     if p.sink is not None:
-        share = _exp_from(_sink(p, sums), peak) / divisor
+        share = _exp_from(_sink(p, sums), origin) / divisor
         size = term * _largest(_sum_to(share * share, p.sink.shape)) ** 0.5
         results["dsink"] = Result(_sum_to(-share * delta, p.sink.shape), size)
     return results

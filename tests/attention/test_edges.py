@@ -338,6 +338,8 @@ def test_garbage_indices_stay_inside_the_tensors(engine, case):
     rng = np.random.default_rng(0)
     for _ in range(4):
         experiment = Experiment(case.but(**full))
+        # Offsets that descend may leave workspace unwritten. NaN must come only from a guard band.
+        experiment.job.workspace_byte = 0
         for role, stored in experiment.stored.items():
             body = stored.memory[stored.body]
             if body.dtype.kind == "i":

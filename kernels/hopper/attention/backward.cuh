@@ -383,7 +383,7 @@ class Consumer {
             // NaN counts as hidden. If its query sees it, that one's stats are NaN, and so is its
             // P.
             value = uses(kBias) && !uses(kKeepMask) ? fmaxf(score.value, -infinity()) : score.value;
-            derivatives.at[element] = uses(kBias) ? fmaxf(score.derivative, 0) : score.derivative;
+            derivatives.at[element] = score.derivative;
           });
     }
     if constexpr (kShifts) {

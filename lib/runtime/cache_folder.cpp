@@ -36,7 +36,7 @@ constexpr char kSource[] = "source.hip", kBinary[] = "binary", kLog[] = "log",
 constexpr const char* kEntryFiles[] = {kChecksum, kBinary, kLog, kSource};
 constexpr std::string_view kIdentifierLetters =
     "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_";
-constexpr std::string_view kDraftSuffix = ".XXXXXX", kLockSuffix = ".lock";
+constexpr std::string_view kLockSuffix = ".lock", kHexDigits = "0123456789abcdef";
 
 // A collision of keys is only a miss, since a hit compares the whole source.
 std::string hash_of(std::string_view bytes) { return concat(std::hex, fnv1a(bytes)); }
@@ -103,6 +103,7 @@ bool write_file(const File& entry, const char* name, std::string_view bytes) {
   return file.number() >= 0;
 }
 
+// The entry's name, a dot and six hexadecimal digits.
 Path new_draft_name(const Path& entry) {
   return concat(entry.string(), ".", std::hex, std::random_device()() % 0xf00000 + 0x100000);
 }
@@ -142,7 +143,7 @@ bool is_entry_name(std::string_view name) {
   const std::string_view arch = name.substr(first + 1, last - first - 1);
   return (arch.starts_with("sm_") || arch.starts_with("gfx") || name.starts_with("tuning-cpu-")) &&
          consists_of(name.substr(0, first), kIdentifierLetters) &&
-         consists_of(name.substr(last + 1), "0123456789abcdef");
+         consists_of(name.substr(last + 1), kHexDigits);
 }
 
 // Something in the cache's folder that this user put there, or an entry of root's.
@@ -156,8 +157,8 @@ struct Item {
 std::optional<Item> item_named(const Path& folder, std::string_view name) {
   const std::string_view stem = name.substr(0, name.find('.')), suffix = name.substr(stem.size());
   const bool is_lock = suffix == kLockSuffix;
-  if (!is_entry_name(stem) || !(suffix.empty() || is_lock || suffix.size() == kDraftSuffix.size()))
-    return std::nullopt;
+  const bool is_draft = suffix.size() == 7 && consists_of(suffix.substr(1), kHexDigits);
+  if (!is_entry_name(stem) || !(suffix.empty() || is_lock || is_draft)) return std::nullopt;
   const File file(folder / name, O_RDONLY | (is_lock ? 0 : O_DIRECTORY));
   if (!file.is_own() && !(suffix.empty() && file.is_trusted())) return std::nullopt;
   Item item{folder / name, suffix.empty(), file.status().st_mtim};

@@ -86,7 +86,11 @@ def test_the_library_describes_and_clears_its_cache(folder):
 def test_other_files_in_the_folder_are_left_alone(folder, tmp_path):
     outside = tmp_path / "outside"
     theirs = [folder / "notes" / "log", folder / "my-build-2024" / "binary", outside / "binary"]
-    theirs += [folder / "data.lock", folder / "k-sm_80-1f.tar.gz"]
+    theirs += [
+        folder / "data.lock",
+        folder / "k-sm_80-1f.tar.gz",
+        folder / "k-sm_80-1f.backup" / "binary",
+    ]
     for path in theirs:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(bytes(2 * MIB))
@@ -94,7 +98,7 @@ def test_other_files_in_the_folder_are_left_alone(folder, tmp_path):
     (folder / "k-sm_80-2f").symlink_to(outside)
     assert compiles([*LETTERS[:15], "o", "clear"]) == 15
     assert all(path.exists() for path in theirs)
-    assert len(list(folder.iterdir())) == 5
+    assert len(list(folder.iterdir())) == 6
 
 
 def test_processes_may_fetch_evict_and_clear_at_once(folder):

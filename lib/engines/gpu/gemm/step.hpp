@@ -67,7 +67,7 @@ class GemmStep : public Step {
 bool is_innermost(const Fusion& fusion, const Axes& axes);
 
 std::unique_ptr<Step> plan_matmul(const Work& work);
-std::unique_ptr<Step> plan_moe(const Work& work);          // and its backward
+std::unique_ptr<Step> plan_moe(const Work& work);  // and its backward
 
 // This stands in for Hopper's kernels, and so compiles the same one at every size.
 std::unique_ptr<Step> plan_fallback_moe(const Work& work);

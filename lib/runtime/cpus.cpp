@@ -25,11 +25,11 @@ void add_places(const SharedLibrary& openmp, const cpu_set_t& mask, cpu_set_t& c
 }
 
 // No limit is "max" in v2, and -1 in v1.
-std::optional<int64_t> quota_of(const Path& group) {
+std::optional<int64_t> quota_of(const std::string& group) {
   int64_t quota = 0, period = 0;
-  if (!(std::ifstream(group / "cpu.max") >> quota >> period)) {
-    std::ifstream(group / "cpu.cfs_quota_us") >> quota;
-    std::ifstream(group / "cpu.cfs_period_us") >> period;
+  if (!(std::ifstream(group + "/cpu.max") >> quota >> period)) {
+    std::ifstream(group + "/cpu.cfs_quota_us") >> quota;
+    std::ifstream(group + "/cpu.cfs_period_us") >> period;
   }
   if (quota <= 0 || period <= 0) return std::nullopt;
   return (quota - 1) / period + 1;
@@ -58,20 +58,21 @@ int usable_cpu_count() {
   return int(std::clamp<int64_t>(CPU_COUNT(&cpus), 1, quota));
 }
 
-std::optional<int64_t> cpu_quota(const Path& root) {
+// Paths are strings here, since libstdc++ crashes if an allocation fails while it joins two.
+std::optional<int64_t> cpu_quota(const std::string& root) {
   std::optional<int64_t> lowest;
-  std::ifstream groups(root / "proc/self/cgroup");
+  std::ifstream groups(root + "/proc/self/cgroup");
   for (std::string id, controllers, name; std::getline(groups, id, ':') &&
                                           std::getline(groups, controllers, ':') &&
                                           std::getline(groups, name);) {
     const bool is_v2 = controllers.empty();
     if (!is_v2 && ("," + controllers + ",").find(",cpu,") == std::string::npos) continue;
-    const Path mount = root / (is_v2 ? "sys/fs/cgroup" : "sys/fs/cgroup/cpu");
+    const std::string mount = root + (is_v2 ? "/sys/fs/cgroup" : "/sys/fs/cgroup/cpu");
     // A container's mount may start at its own group, so the deeper folders may not exist.
-    for (Path group = Path(name).relative_path();; group = group.parent_path()) {
-      if (const auto quota = quota_of(mount / group))
+    for (size_t end = name.size();; end = name.rfind('/', end - 1)) {
+      if (const auto quota = quota_of(mount + name.substr(0, end)))
         lowest = std::min(*quota, lowest.value_or(*quota));
-      if (group.empty()) break;
+      if (end == 0 || end == name.npos) break;
     }
   }
   return lowest;

@@ -3,8 +3,8 @@
 
 #include <sched.h>
 
-#include <filesystem>
 #include <optional>
+#include <string>
 
 namespace hipdnn {
 
@@ -17,6 +17,6 @@ int usable_cpu_count();
 
 // The lowest CPU quota, rounded up, of the process's cgroup (v1 or v2) and its ancestors. `root` is
 // where /proc and /sys are found.
-std::optional<int64_t> cpu_quota(const std::filesystem::path& root = "/");
+std::optional<int64_t> cpu_quota(const std::string& root = "");
 
 }  // namespace hipdnn

@@ -117,7 +117,7 @@ void check_block_scale_quantize(const Node& node, Strictness) {
   blocks[axis] /= block_size;
   AxisOrder order = axis_order(node, Op::x);
   if (node.get(Op::transpose)) {
-    std::ranges::rotate(order, std::ranges::find(order, size_t(axis)) + 1);
+    std::rotate(order.begin(), std::ranges::find(order, size_t(axis)) + 1, order.end());
     infer_shape(node, Op::y, node.get(Op::x)->dims, order);
   }
   require_copy(node, Op::y, Op::x);

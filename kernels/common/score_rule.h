@@ -53,10 +53,11 @@ struct ScoreRule {
       const i64 offset = b * given.stride[0] + head * given.stride[1];
       return Math::all(load_element<T>(given.data, given.type, offset));
     }
+    // The standard slopes fall from 1 to 2^-8 in `power` steps. Later heads lie between those.
     int power = 1;
     while (power <= args.heads_q / 2) power *= 2;
-    const int eighths = head < power ? 2 * (head + 1) : 2 * (head - power) + 1;
-    return Math::exp2(Math::all(T(-4 * i64(eighths)) / T(power)));
+    const int half_steps = head < power ? 2 * (head + 1) : 2 * (head - power) + 1;
+    return Math::exp2(Math::all(T(-4 * i64(half_steps)) / T(power)));
   }
 
   // `distance` is that of the key from the diagonal. Each rounding is spelled out, so that all

@@ -210,10 +210,10 @@ class Producer {
   u32 tiles = 0, blocks = 0;  // loaded so far
 };
 
-// kShifts is for the rare launch that has coarse stats. A branch in each step would cost 2.5%.
 // Beside the GEMMs of wide heads the shifts cost little, and a second loop would spill.
-constexpr bool kAlwaysShifts = kWidthA + kWidthB > 256 && Config::finds_dk&& Config::finds_dv;
+constexpr bool kAlwaysShifts = Config::finds_dk && Config::finds_dv && kWidthA + kWidthB > 256;
 
+// kShifts is for the rare launch that has coarse stats. A branch in each step would cost 2.5%.
 template <bool kShifts>
 class Consumer {
  public:
@@ -380,8 +380,7 @@ class Consumer {
                              {slope, slope}, blocks,        consumer * 64};
       apply_rule<kOwnsKeys>(
           s, args, rule, shared, place, [&](float& value, int element, Rule::Score score) {
-            // NaN counts as hidden. If its query sees it, that one's stats are NaN, and so is its
-            // P.
+            // NaN counts as hidden. A query that sees it has NaN stats, and so a NaN P.
             value = uses(kBias) && !uses(kKeepMask) ? fmaxf(score.value, -infinity()) : score.value;
             derivatives.at[element] = score.derivative;
           });

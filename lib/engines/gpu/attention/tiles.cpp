@@ -114,9 +114,11 @@ Shape best_forward_shape(const Config& c, HeadDims dims, const Target& target) {
 
 Shape best_backward_shape(const Config& c, const Target& target) {
   if (!on_tensor_cores(c)) return {4, 16, 64};
-  if (target.platform == Platform::hip) return {4, 32, 64};
-  if (!c.with_dk && !c.with_dv) return {4, 64, 64};
   const int columns = (c.with_dk ? c.width_qk : 0) + (c.with_dv ? c.width_v : 0);
+  // With 32 lanes, wide accumulators leave room for the scores of only 16 queries.
+  if (target.platform == Platform::hip)
+    return {4, target.lanes == 32 && columns > 192 ? 16 : 32, 64};
+  if (!c.with_dk && !c.with_dv) return {4, 64, 64};
   if (columns <= 128 && !needs_registers(c))
     return {4, 32, 128, 2};  // 299, and 216 with eight warps
   const bool few_spare_registers =

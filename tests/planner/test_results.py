@@ -19,7 +19,13 @@ def sizes(cpu, gpu):
         pytest.param("cpu", range(cpu, 10 * cpu), 60, id="cpu-more", marks=pytest.mark.full),
         *(pytest.param("gpu", [s], 12, id=f"gpu-{s}", marks=pytest.mark.gpu) for s in range(gpu)),
         *(
-            pytest.param(target, [3 - turn], 8, id=target, marks=[pytest.mark.full] * (turn > 0))
+            pytest.param(
+                target,
+                [(3 - turn) % len(SIMULATED)],
+                8,
+                id=target,
+                marks=[pytest.mark.full] * (turn > 0),
+            )
             for turn, target in enumerate(SIMULATED)
         ),
     ]

@@ -50,6 +50,7 @@ print(hashlib.sha256(o.tobytes() + dv.tobytes()).hexdigest())
 
 def digest_with(isa, *launcher):
     environment = {**os.environ, "HIPDNN_CPU_ISA": isa, "HIPDNN_DEVICE": "cpu"}
+    environment.pop("OPENBLAS_CORETYPE", None)  # NumPy must find the emulated processor itself.
     command = [*launcher, sys.executable, "-c", PROGRAM]
     return subprocess.check_output(command, env=environment, text=True, timeout=600)
 

@@ -61,6 +61,7 @@ struct PlainRun : Run<kRunLength, Program::kTensors> {
 // With no least number of blocks, the compiler spares registers: GELU takes 32 and not 53.
 extern "C" HIPDNN_KERNEL(PointwiseLaunch::kThreads,
                          0) void pointwise(const HIPDNN_GRID_CONSTANT PointwiseLaunch launch) {
+  wait_for_previous_kernel();
   const float no_result[kRunLength] = {};
   if (Config::may_be_plain && launch.is_plain) {
     const u32 first =

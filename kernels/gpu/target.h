@@ -14,6 +14,7 @@
 #pragma once
 
 #include "common/data_type.h"
+#include "gpu/overlap.h"
 
 namespace hipdnn::gpu {
 

@@ -1,7 +1,7 @@
 // Warp roles, barriers, and the rings through which a producer hands buffers to consumers.
 #pragma once
 
-#include "common/platform.h"
+#include "gpu/overlap.h"
 
 namespace hipdnn::hopper {
 
@@ -75,11 +75,6 @@ HIPDNN_INLINE void barrier_arrive(int id, int threads) {
 HIPDNN_INLINE void fence_async_shared() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
-
-// A kernel launched with LaunchShape::overlaps_previous may start once the kernel before it has
-// called the first of these, and must call the second before it reads what that kernel wrote.
-HIPDNN_INLINE void let_next_kernel_start() { asm volatile("griddepcontrol.launch_dependents;"); }
-HIPDNN_INLINE void wait_for_previous_kernel() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
 
 // A phase ends when all its arrivals and all its expected bytes are in.
 struct Mbarrier {

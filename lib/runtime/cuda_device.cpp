@@ -136,7 +136,7 @@ class CudaDevice final : public GpuDevice {
     if (shape.cluster > 1) {
       attributes[count++] = {CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, {shape.cluster, 1, 1}};
     }
-    if (shape.overlaps_previous) {
+    if (overlaps_launches_) {
       attributes[count++] = {CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, {1}};
     }
     const CUlaunchConfig config{shape.blocks,       1,      1,          shape.threads, 1, 1,
@@ -213,6 +213,7 @@ class CudaDevice final : public GpuDevice {
 
   const Driver& api_ = driver();
   const int ordinal_;
+  const bool overlaps_launches_ = std::stoi(target().arch.substr(3)) >= 90;
   std::atomic<Context> primary_ = nullptr;
 };
 

@@ -43,9 +43,6 @@ struct LaunchShape {
   unsigned threads = 1;
   unsigned shared_bytes = 0;  // dynamic shared memory, up to Target::shared_bytes
   unsigned cluster = 1;       // blocks in a cluster (sm_90 and later)
-  // The kernel may start before the one ahead of it on the stream has ended, and waits for that
-  // one's writes itself with griddepcontrol.wait (sm_90 and later).
-  bool overlaps_previous = false;
 };
 
 // A point in a stream's work.
@@ -64,7 +61,8 @@ class Gpu : public Device {
   // A kernel that was compiled elsewhere. It enters no cache, so load() never gives it out.
   virtual Kernel adopt(const std::string& name, const std::string& binary) = 0;
 
-  // These two only queue work, so they can be captured in a CUDA or HIP graph.
+  // These two only queue work, so they can be captured in a CUDA or HIP graph. A kernel may
+  // start before the one ahead of it has ended: see kernels/gpu/overlap.h.
   virtual void launch(Kernel kernel, const LaunchShape& shape, const void* argument,
                       size_t argument_bytes, Stream stream) = 0;
   virtual void fill_zero(void* pointer, size_t bytes, Stream stream) = 0;

@@ -17,6 +17,7 @@ HIPDNN_INLINE void add_coordinates(int (&at)[4], const int (&extents)[4], u64 in
 
 extern "C" HIPDNN_KERNEL(kThreads, 1) void attention_backward_bias(
     const HIPDNN_GRID_CONSTANT BackwardLaunch launch) {
+  wait_for_previous_kernel();
   const AttentionArgs& args = launch.args;
   const BiasGrid& grid = launch.bias;
   int kept[4] = {};

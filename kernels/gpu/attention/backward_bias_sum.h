@@ -7,6 +7,7 @@ namespace hipdnn::gpu {
 
 extern "C" HIPDNN_KERNEL(kHelperThreads, 1) void attention_backward_bias_sum(
     const HIPDNN_GRID_CONSTANT BackwardLaunch launch) {
+  wait_for_previous_kernel();
   const AttentionArgs& args = launch.args;
   const BiasGrid& grid = launch.bias;
   const i64* stride = args.d_bias.stride;

@@ -8,6 +8,7 @@ namespace hipdnn::gpu {
 
 extern "C" HIPDNN_KERNEL(kThreads, 1) void attention_backward_finish(
     const HIPDNN_GRID_CONSTANT FinishLaunch launch) {
+  wait_for_previous_kernel();
   constexpr int kWarpRows = kBlockM / Config::warps;
   const AttentionArgs& args = launch.args;
   const auto place = launch.order.place(block_index());

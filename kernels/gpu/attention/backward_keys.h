@@ -32,6 +32,7 @@ HIPDNN_INLINE void add_dq(const Meeting& at) {
 
 extern "C" HIPDNN_KERNEL(kThreads, 1) void attention_backward_keys(
     const HIPDNN_GRID_CONSTANT BackwardLaunch launch) {
+  wait_for_previous_kernel();
   const AttentionArgs& args = launch.args;
   const auto place = launch.order.place(block_index());
   const OwnTile own = OwnTile::of(args, true, place.batch, place.tile, kBlockN);

@@ -23,6 +23,7 @@ HIPDNN_INLINE RowTerms find_terms(const BackwardLaunch& launch, const Rows& quer
 
 extern "C" HIPDNN_KERNEL(kThreads, 1) void attention_backward_prepare(
     const HIPDNN_GRID_CONSTANT BackwardLaunch launch) {
+  wait_for_previous_kernel();
   static_assert(kBlockM % (kThreads / kRowLanes) == 0);
   const AttentionArgs& args = launch.args;
   const auto place = launch.order.place(block_index());

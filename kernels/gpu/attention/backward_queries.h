@@ -8,6 +8,7 @@ namespace hipdnn::gpu {
 
 extern "C" HIPDNN_KERNEL(kThreads, 1) void attention_backward_queries(
     const HIPDNN_GRID_CONSTANT BackwardLaunch launch) {
+  wait_for_previous_kernel();
   const AttentionArgs& args = launch.args;
   const auto place = launch.order.place(block_index());
   const int tile = launch.order.tiles - 1 - place.tile;  // later causal rows see more keys

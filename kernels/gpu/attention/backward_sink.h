@@ -7,6 +7,7 @@ namespace hipdnn::gpu {
 
 extern "C" HIPDNN_KERNEL(kHelperThreads, 1) void attention_backward_sink(
     const HIPDNN_GRID_CONSTANT BackwardLaunch launch) {
+  wait_for_previous_kernel();
   constexpr int kWarps = kHelperThreads / kLanes;
   const AttentionArgs& args = launch.args;
   const int head = block_index();

@@ -4,9 +4,6 @@
 
 #include "gpu/attention/forward_block.h"
 #include "gpu/attention/row_terms.h"
-#if __CUDA_ARCH__ == 900
-#include "nvidia/sync.cuh"
-#endif
 
 namespace hipdnn::gpu {
 
@@ -38,9 +35,7 @@ HIPDNN_INLINE void refine_tile(const StatsLaunch& launch, const ForwardBlock& bl
 
 extern "C" HIPDNN_KERNEL(kThreads, 1) void attention_backward_stats(
     const HIPDNN_GRID_CONSTANT StatsLaunch launch) {
-#if __CUDA_ARCH__ == 900
-  hopper::let_next_kernel_start();
-#endif
+  wait_for_previous_kernel();
   if (block_index() == 0 && thread_index() == 0) *launch.refined.is_used = 0;
   constexpr int kScannedRows = kScannedTiles * kBlockM;
   const AttentionArgs& args = launch.args;

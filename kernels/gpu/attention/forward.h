@@ -47,6 +47,7 @@ HIPDNN_INLINE void write_partial(const ForwardBlock& block, const Softmax& softm
 
 extern "C" HIPDNN_KERNEL(kThreads, 1) void attention_forward(
     const HIPDNN_GRID_CONSTANT ForwardLaunch launch) {
+  wait_for_previous_kernel();
   const int pack = Config::splits_keys ? launch.split.pack : 1;
   const u32 splits = Config::splits_keys ? launch.split.splits : 1;
   const auto place = launch.order.place(block_index());

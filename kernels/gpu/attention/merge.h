@@ -11,6 +11,7 @@ namespace hipdnn::gpu {
 
 extern "C" HIPDNN_KERNEL(kHelperThreads,
                          1) void attention_merge(const HIPDNN_GRID_CONSTANT ForwardLaunch launch) {
+  wait_for_previous_kernel();
   const AttentionArgs& args = launch.args;
   const KeySplit& split = launch.split;
   const u32 runs = split.columns / 4, rows = split.pack * args.tokens_q;

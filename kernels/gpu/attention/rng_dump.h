@@ -7,6 +7,7 @@ namespace hipdnn::gpu {
 
 extern "C" HIPDNN_KERNEL(kHelperThreads, 1) void attention_rng_dump(
     const HIPDNN_GRID_CONSTANT ForwardLaunch launch) {
+  wait_for_previous_kernel();
   const AttentionArgs& args = launch.args;
   const u32 flat_head = block_index() / args.seq_len_q;
   const int b = flat_head / args.heads_q, head = flat_head % args.heads_q;

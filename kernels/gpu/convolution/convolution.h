@@ -9,6 +9,7 @@ namespace hipdnn::gpu {
 
 extern "C" HIPDNN_KERNEL(kThreads,
                          1) void convolution(const HIPDNN_GRID_CONSTANT ConvolutionLaunch launch) {
+  wait_for_previous_kernel();
   const BlockTile tile = BlockTile::of(launch);
   const int group = tile.gemm;
   multiply_tile(

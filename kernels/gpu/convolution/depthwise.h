@@ -61,6 +61,7 @@ HIPDNN_INLINE void store_strip(const DepthwiseLaunch& launch, const Point& strip
 
 extern "C" HIPDNN_KERNEL(kDirectThreads, Config::resident_blocks) void depthwise(
     const HIPDNN_GRID_CONSTANT DepthwiseLaunch launch) {
+  wait_for_previous_kernel();
   HeldWeights& held = shared_memory<HeldWeights, Config::shared_bytes>();
   const ThreadPlace place = ThreadPlace::of(launch, block_index() % launch.column_tiles);
   const int index =

@@ -21,6 +21,7 @@ HIPDNN_INLINE Gradients load_strip(const DepthwiseLaunch& launch, int channel, c
 
 extern "C" HIPDNN_KERNEL(kDirectThreads, Config::resident_blocks) void depthwise_filter_gradient(
     const HIPDNN_GRID_CONSTANT DepthwiseLaunch launch) {
+  wait_for_previous_kernel();
   const SplitK& split_k = launch.split_k;
   const u32 outer = block_index() / launch.row_tiles, split = outer / launch.column_tiles;
   const ThreadPlace place = ThreadPlace::of(launch, outer % launch.column_tiles);

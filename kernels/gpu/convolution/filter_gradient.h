@@ -8,6 +8,7 @@ namespace hipdnn::gpu {
 
 extern "C" HIPDNN_KERNEL(kThreads, 1) void filter_gradient(
     const HIPDNN_GRID_CONSTANT ConvolutionLaunch launch) {
+  wait_for_previous_kernel();
   const BlockTile tile = BlockTile::of(launch);
   const int group = tile.gemm;
   multiply_tile(launch, tile, {launch.filters, launch.terms.count, launch.pixels.count},

@@ -8,6 +8,7 @@ namespace hipdnn::gpu {
 
 extern "C" HIPDNN_KERNEL(kThreads, 1) void matmul(
     const HIPDNN_GRID_CONSTANT WithScales<MatmulLaunch> launch) {
+  wait_for_previous_kernel();
   const MatmulArgs& args = launch.args;
   const BlockScales& scales = launch.scales;
   const BlockTile tile = BlockTile::of(launch);

@@ -19,6 +19,7 @@ struct RoutedTokens {
 };
 
 extern "C" HIPDNN_KERNEL(kThreads, 1) void moe(const HIPDNN_GRID_CONSTANT MoeLaunch launch) {
+  wait_for_previous_kernel();
   const MoeArgs& args = launch.args;
   BlockTile tile = BlockTile::of(launch);
   int group = 0;

@@ -7,6 +7,7 @@ namespace hipdnn::gpu {
 
 extern "C" HIPDNN_KERNEL(kThreads,
                          1) void moe_backward(const HIPDNN_GRID_CONSTANT MoeLaunch launch) {
+  wait_for_previous_kernel();
   const MoeArgs& args = launch.args;
   const BlockTile tile = BlockTile::of(launch);
   const GroupRows rows = args.rows_of(tile.gemm);

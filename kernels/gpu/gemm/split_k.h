@@ -18,9 +18,7 @@ extern "C" HIPDNN_KERNEL(kDirectThreads,
   const i64 row = run / split_k.row_runs();
   const int column = run % split_k.row_runs() * kResultRun;
 
-#if defined(__CUDACC__) && __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;" ::: "memory");  // see LaunchShape::overlaps_previous
-#endif
+  wait_for_previous_kernel();
   Accumulator totals[kResultRun] = {};
   for (int split = member; split < (row < split_k.rows ? split_k.count : 0); split += team) {
     const Run partials = reinterpret_cast<const Run&>(

@@ -43,6 +43,7 @@ HIPDNN_INLINE void gather_packs(const ReduceLaunch& launch) {
 // The host writes the entry point, which is named after the routine.
 template <reduce::Routine kRoutine>
 HIPDNN_INLINE void run_routine(const ReduceLaunch& launch) {
+  wait_for_previous_kernel();
 #if defined(HIPDNN_HAS_BATCHES)
   if constexpr (kRoutine == reduce::Routine::reduce) {
     launch.is_plain ? reduce_splits<kRoutine, BatchedSplit>(launch)

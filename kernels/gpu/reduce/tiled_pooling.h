@@ -114,6 +114,7 @@ HIPDNN_INLINE void redo_overflowed(const PoolTile& tile, const PoolTileLaunch& l
 
 // The host writes the entry point, which is named after the routine.
 HIPDNN_INLINE void pool_tiles(const PoolTileLaunch& launch) {
+  wait_for_previous_kernel();
   const u32 number = u32(block_index()) * PoolTileLaunch::kThreads + thread_index();
   if (number >= launch.tiles) return;
   const PoolTile tile(launch, number);

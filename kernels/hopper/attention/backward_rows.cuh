@@ -44,7 +44,8 @@ HIPDNN_INLINE float dot(u32 a, u32 b) {
 // Fills the QueryScratch. Four lanes to a query.
 extern "C" __global__ void hipdnn_hopper_attention_prepare(
     const __grid_constant__ BackwardRowsParams params) {
-  // This kernel overlaps gpu/attention/backward_stats.h, and must not end before it.
+  // It runs beside gpu/attention/backward_stats.h, which has waited for all earlier work. So only
+  // the rows that need that kernel's results wait, and one block, so that this one ends later.
   if (blockIdx.x == gridDim.x - 1) wait_for_previous_kernel();
   const AttentionArgs& args = params.args;
   const QueryBlock block(params);
@@ -94,6 +95,7 @@ extern "C" __global__ void hipdnn_hopper_attention_prepare(
 // Scales the dQ sums and writes them as dQ. One warp to eight queries.
 extern "C" __global__ void hipdnn_hopper_attention_finish_dq(
     const __grid_constant__ BackwardRowsParams params) {
+  wait_for_previous_kernel();
   const AttentionArgs& args = params.args;
   const QueryBlock block(params);
   const int row = threadIdx.x / 4, query = block.first + row;
@@ -102,7 +104,6 @@ extern "C" __global__ void hipdnn_hopper_attention_finish_dq(
   const float factor = args.scale.as<float>() * args.dropout_scale.as<float>();
   const float4* sums =
       reinterpret_cast<const float4*>(params.scratch.dq_sums + block.scratch_row * kDqWidth);
-  wait_for_previous_kernel();
 
   constexpr int kGroups = (Config::head_dim_qk + 31) / 32 * 2;
   float4 values[kGroups];
@@ -131,6 +132,7 @@ extern "C" __global__ void hipdnn_hopper_attention_finish_dq(
 // dSink = -sum of exp(sink - stats) delta over a head's queries. One block of 1,024 to a head.
 extern "C" __global__ void hipdnn_hopper_attention_dsink(
     const __grid_constant__ BackwardRowsParams params) {
+  wait_for_previous_kernel();
   const AttentionArgs& args = params.args;
   const int head = blockIdx.x;
   const float sink =

@@ -437,7 +437,7 @@ extern "C" __global__ void __launch_bounds__(128 * (kConsumers + 1), 1)
   clear_spare_rows(params, shared);
   fence_async_shared();
   __syncthreads();
-  let_next_kernel_start();
+  wait_for_previous_kernel();
 
   take_roles<kConsumers>([&] { Producer(params, shared).run(); },
                          [&](int index) { Consumer(params, shared, index).run(); });

@@ -26,7 +26,7 @@ struct ValueBlock {
 
 extern "C" __global__ void hipdnn_hopper_widen_values(
     const __grid_constant__ ConvertParams params) {
-  let_next_kernel_start();
+  wait_for_previous_kernel();
   const AttentionArgs& args = params.args;
   const ValueBlock block(params);
   const int chunks = args.head_dim_v / 8, keys = lesser(kConvertedKeys, block.end - block.first);
@@ -48,7 +48,7 @@ extern "C" __global__ void hipdnn_hopper_widen_values(
 // The keys go in the order of fp8_column. Those that no query sees become zeros.
 extern "C" __global__ void hipdnn_hopper_transpose_values(
     const __grid_constant__ ConvertParams params) {
-  let_next_kernel_start();
+  wait_for_previous_kernel();
   const AttentionArgs& args = params.args;
   const auto [values, line, first, end] = ValueBlock(params);
   const int words = args.head_dim_v / 4;
@@ -94,6 +94,7 @@ HIPDNN_INLINE void store_four(const TensorArg& tensor, i64 place, const float (&
 // columns of one row.
 extern "C" __global__ void hipdnn_hopper_attention_merge(
     const __grid_constant__ ForwardParams params) {
+  wait_for_previous_kernel();
   const AttentionArgs& args = params.args;
   const int rows = params.split_rows, splits = params.schedule.splits;
   const int row_threads = args.head_dim_v / 4, column = threadIdx.x % row_threads * 4;
@@ -106,7 +107,6 @@ extern "C" __global__ void hipdnn_hopper_attention_merge(
                                                                     packed_row % args.tokens_q);
   const i64 place = queries.offset<kPacked>(args.o, head) + query * args.o.stride[2] + column;
   if (query >= rows_written(args.o, args.starts_q, queries, args.seq_len_q)) return;
-  wait_for_previous_kernel();
 
   float highest = -infinity(), denominator = 0, values[4] = {};
   // Loads come in batches, since their latency is nearly all of this kernel's time.

@@ -169,7 +169,6 @@ class Producer {
   HIPDNN_INLINE void load_pending_values(Buffer (&buffers)[Config::stages]) {
     auto& ring = shared.ring_of_values();
     const Block& block = pending_values;
-    if (is_fp8(kType) && blocks == 1) wait_for_previous_kernel();  // which converts V
     if (blocks == 0) {
       if (elected()) ring.filled[0].arrive();
     } else if constexpr (is_fp8(kValueType)) {

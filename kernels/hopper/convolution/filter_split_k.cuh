@@ -29,7 +29,6 @@ extern "C" __global__ __launch_bounds__(kHelperThreads) void hipdnn_hopper_filte
                      launch.column.offset(launch.runs.point<kSpatialAxes, true>(run));
 
   wait_for_previous_kernel();
-  let_next_kernel_start();
   float totals[kRun] = {};
 #pragma unroll 4
   for (int split = member; split < (exists ? split_k.count : 0); split += launch.team) {

@@ -65,7 +65,7 @@ HIPDNN_INLINE void copy_block(const StagingCopy& copy, u32 block) {
 
 extern "C" __global__ __launch_bounds__(kHelperThreads, 4) void hipdnn_hopper_staging(
     const __grid_constant__ StagingLaunch launch) {
-  let_next_kernel_start();
+  wait_for_previous_kernel();
   const u32 first_blocks = launch.copies[0].blocks;
   if (blockIdx.x < first_blocks) {
     copy_block(launch.copies[0], blockIdx.x);

@@ -56,7 +56,7 @@ HIPDNN_INLINE auto source_of(const CopyLaunch& launch, int matrix) {
 
 extern "C" __global__ __launch_bounds__(CopyLaunch::kThreads) void hipdnn_hopper_copy_operand(
     const __grid_constant__ CopyLaunch launch) {
-  let_next_kernel_start();
+  wait_for_previous_kernel();
   const u32 across = ceil_div(launch.args.depth, Config::side);
   const u32 down = ceil_div(launch.args.rows, Config::side);
   const int matrix = blockIdx.x / across / down;

@@ -190,7 +190,6 @@ HIPDNN_INLINE void multiply_tiles(const GemmLaunch& launch, const Problem& probl
   __syncthreads();
   if (launch.order.multicast != Multicast::none) cluster_sync();
   wait_for_previous_kernel();
-  let_next_kernel_start();
 
   if (warp < 4) {
     become_producer<kConsumers, kProducerRegisters>();

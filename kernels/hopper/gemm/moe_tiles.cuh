@@ -10,7 +10,7 @@ namespace hipdnn::hopper {
 
 extern "C" __global__ __launch_bounds__(32) void hipdnn_hopper_moe_tiles(
     const __grid_constant__ MoeTilesLaunch launch) {
-  let_next_kernel_start();
+  wait_for_previous_kernel();
   const MoeArgs& args = launch.args;
   const int groups = args.groups + (args.routing == MoeRouting::scatter ? 0 : 2);
   int listed = 0;

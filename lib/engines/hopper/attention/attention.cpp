@@ -103,12 +103,10 @@ bool AttentionStep::try_to_run(const Invocation& invocation) const {
   return true;
 }
 
-LaunchShape AttentionStep::persistent_shape(int tiles, int consumers,
-                                            bool overlaps_previous) const {
+LaunchShape AttentionStep::persistent_shape(int tiles, int consumers) const {
   return {.blocks = unsigned(std::min(tiles, target_.multiprocessors)),
           .threads = 128u * (consumers + 1),
-          .shared_bytes = unsigned(target_.shared_bytes),
-          .overlaps_previous = overlaps_previous};
+          .shared_bytes = unsigned(target_.shared_bytes)};
 }
 
 std::unique_ptr<Step> plan_attention(const AttentionProblem& problem, const Target& target,

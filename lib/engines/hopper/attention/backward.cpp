@@ -159,8 +159,7 @@ class BackwardStep : public AttentionStep {
 
     // The search for coarse stats runs under the next kernel, which waits for it only in such rows.
     refine_.run(invocation);
-    const LaunchShape by_query_block{
-        .blocks = query_blocks_, .threads = 4u * scratch_.block, .overlaps_previous = true};
+    const LaunchShape by_query_block{.blocks = query_blocks_, .threads = 4u * scratch_.block};
     gpu_->launch(kernels_[kPrepare], by_query_block, rows, stream);
     for (size_t i = 0; i < passes_.size(); ++i) launch_pass(i, rows, stream);
     if (passes_[0].sums_dq()) gpu_->launch(kernels_[kFinishDq], by_query_block, rows, stream);
@@ -223,7 +222,7 @@ class BackwardStep : public AttentionStep {
     if (is_dynamic(problem_, target_, params.schedule))
       params.schedule.counter = tile_counter_for(stream);
     gpu_->launch(kernels_[first_pass_ + index],
-                 persistent_shape(params.schedule.total, kBlockM / 64, true), params, stream);
+                 persistent_shape(params.schedule.total, kBlockM / 64), params, stream);
   }
 
   const std::vector<Route> routes_;

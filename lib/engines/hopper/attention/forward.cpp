@@ -151,16 +151,14 @@ class ForwardStep : public AttentionStep {
                    ConvertParams{converted, padded_keys_, args}, stream);
     }
     gpu_->launch(kernels_[kFirstVariant + partition_.variant],
-                 persistent_shape(schedule_.total, tiles_.consumers, converted_bytes_ > 0), params,
-                 stream);
+                 persistent_shape(schedule_.total, tiles_.consumers), params, stream);
     if (split_rows_ > 0) {
       // Few rows spread over the multiprocessors. Many share blocks, which take time to start.
       const int rows =
           std::clamp(split_rows_ / target_.multiprocessors, 1, std::max(1, 512 / args.head_dim_v));
       gpu_->launch(kernels_[kMerge],
                    {.blocks = unsigned(ceil_div(split_rows_, rows)),
-                    .threads = unsigned(rows * args.head_dim_v / 4),
-                    .overlaps_previous = true},
+                    .threads = unsigned(rows * args.head_dim_v / 4)},
                    params, stream);
     }
   }

@@ -15,7 +15,7 @@ class AttentionStep : public StepWithFallback {
   void load_own(Gpu& gpu, std::span<const Kernel> kernels) override;
 
   // One persistent block on each multiprocessor.
-  LaunchShape persistent_shape(int tiles, int consumers, bool overlaps_previous) const;
+  LaunchShape persistent_shape(int tiles, int consumers) const;
 
   const AttentionProblem problem_;
   const Target target_;

@@ -93,9 +93,8 @@ class FilterGradientStep final : public ConvolutionStep {
     reduction.epilogue = epilogue_.bind(invocation);
     reduction.split_k = gemm_->split_k(workspace);
     const u32 blocks = ceil_div(reduction.total_runs, kHelperThreads / reduction.team);
-    gpu_->launch(kernels_.back(),
-                 {.blocks = blocks, .threads = kHelperThreads, .overlaps_previous = true},
-                 reduction, invocation.stream);
+    gpu_->launch(kernels_.back(), {.blocks = blocks, .threads = kHelperThreads}, reduction,
+                 invocation.stream);
   }
 
   const Epilogue epilogue_;

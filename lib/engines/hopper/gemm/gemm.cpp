@@ -190,8 +190,7 @@ void Gemm::launch(GemmLaunch& argument, size_t bytes, const Invocation& invocati
       {.blocks = cluster * std::min(argument.order.total, target_.multiprocessors / cluster),
        .threads = 128u * (1 + choices_.tile().consumers),
        .shared_bytes = unsigned(target_.shared_bytes),
-       .cluster = cluster,
-       .overlaps_previous = true},
+       .cluster = cluster},
       &argument, bytes, invocation.stream);
   if (choices_.splits > 1 && !problem_.only_partials)
     reduce_splits(argument, choices_.splits, invocation.stream);
@@ -205,8 +204,7 @@ void Gemm::reduce_splits(const GemmLaunch& argument, int splits, Stream stream) 
   const i64 runs = reduction.split_k.rows * reduction.split_k.row_runs();
   gpu_->launch(kernels_.back(),
                {.blocks = unsigned(ceil_div<i64>(runs, gpu::kDirectThreads / reduction.team)),
-                .threads = gpu::kDirectThreads,
-                .overlaps_previous = true},
+                .threads = gpu::kDirectThreads},
                reduction, stream);
 }
 

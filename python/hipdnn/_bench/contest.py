@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import statistics
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from .._errors import ExecutionError
@@ -23,6 +23,9 @@ class Options(NamedTuple):
     engine: str | None = None
     peers: Collection[str] = ()  # The only ones to time. Empty means all.
     seed: int = 0
+    rounds: int | None = None  # In place of each timer's own.
+    sides: Collection[str] = ()  # The only ways to run a whole model. Empty means all.
+    limit: float = 900  # The seconds that a whole model may take to compile.
 
     @property
     def on_cpu(self) -> bool:
@@ -48,6 +51,7 @@ class Figure(NamedTuple):
     case: str
     value: float
     unit: str
+    column: str = ""  # Figures that have one form a table for each unit, with a row for each case.
 
 
 @dataclasses.dataclass
@@ -61,6 +65,28 @@ class Result:
     peer_milliseconds: float = 0
     ratio: float = 0  # Our speed over the peer's.
     ratios: list[float] = dataclasses.field(default_factory=list)  # For each round, ascending.
+
+    @classmethod
+    def of(
+        cls,
+        name: str,
+        group: str,
+        unit: str,
+        work: float,
+        ours: Sequence[float],
+        peer: str,
+        theirs: Sequence[float],
+        best_counts: bool,
+    ) -> Result:
+        """From our milliseconds in each round, and the peer's if there is one."""
+        typical: Callable[[Sequence[float]], float] = min if best_counts else statistics.median
+        result = cls(f"{name}, {group}" if group else name, group, unit, work, typical(ours))
+        if peer:
+            result.peer, result.peer_milliseconds = peer, typical(theirs)
+            result.ratios = sorted(b / a for a, b in zip(ours, theirs, strict=True))
+            of_bests = result.peer_milliseconds / result.milliseconds
+            result.ratio = of_bests if best_counts else statistics.median(result.ratios)
+        return result
 
     @property
     def ours(self) -> float:
@@ -95,22 +121,15 @@ class Contest:
         if peer:
             contenders["theirs"] = self.peers[peer]
         times = timer.time(contenders, timer.rounds)
-        typical: Callable[[list[float]], float] = min if timer.best_counts else statistics.median
-        name = f"{self.name}, {self.group}" if self.group else self.name
-        result = Result(name, self.group, self.unit, self.work, typical(times["ours"]))
-        if peer:
-            result.peer, result.peer_milliseconds = peer, typical(times["theirs"])
-            result.ratios = sorted(b / a for a, b in zip(*times.values(), strict=True))
-            of_bests = result.peer_milliseconds / result.milliseconds
-            result.ratio = of_bests if timer.best_counts else statistics.median(result.ratios)
-        return result
+        case = self.name, self.group, self.unit, self.work
+        return Result.of(*case, times["ours"], peer, times.get("theirs", ()), timer.best_counts)
 
 
 class Entry(NamedTuple):
     """A case whose arrays are yet to be made."""
 
     name: str
-    contests: Callable[[], Iterable[Contest | Figure]]
+    contests: Callable[[], Iterable[Contest | Result | Figure]]
     compile: Call | None = None  # Fills the kernel cache. Several of these run at once.
 
 

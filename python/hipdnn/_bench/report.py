@@ -77,9 +77,10 @@ class Report:
         width = len(headings) if any(x.peer for x in self.results) else 3
         if self.results:
             console.print(_table(headings[:width], (_row(x)[:width] for x in self.results)))
-        if self.figures:
-            rows = ([x.case, f"{x.value:.4g} {x.unit}"] for x in self.figures)
+        if rows := [[x.case, f"{x.value:.4g} {x.unit}"] for x in self.figures if not x.column]:
             console.print(_table([self.subject, "value"], rows))
+        for unit in dict.fromkeys(x.unit for x in self.figures if x.column):
+            console.print(_grid(unit, [x for x in self.figures if x.column and x.unit == unit]))
         for summary in self.summaries():
             if summary.cases > 1:
                 console.print(Text(plain(_sentence(summary))))
@@ -103,6 +104,13 @@ def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
     for row in rows:
         table.add_row(*(Text(plain(cell)) for cell in row))
     return table
+
+
+def _grid(unit: str, figures: Sequence[Figure]) -> Table:
+    cells = {(x.case, x.column): f"{x.value:.4g}" for x in figures}
+    cases, columns = dict.fromkeys(x.case for x in figures), sorted({x.column for x in figures})
+    rows = ([case, *(cells.get((case, column), "") for column in columns)] for case in cases)
+    return _table([unit, *columns], rows)
 
 
 def _row(x: Result) -> list[str]:

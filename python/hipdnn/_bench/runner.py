@@ -23,8 +23,8 @@ _COMPILING_THREADS = 12  # Each holds one case's arrays on the GPU.
 
 
 class Runner:
-    def __init__(self, options: Options, rounds: int | None = None) -> None:
-        self._options, self._rounds = options, rounds
+    def __init__(self, options: Options) -> None:
+        self._options = options
         self.why_no_pytorch = prepare_pytorch(options.device)
         self._versions = {"hipdnn": hipdnn.__version__}
         self._model = ""
@@ -87,14 +87,14 @@ class Runner:
 
     def _measurements(self, entry: Entry) -> Iterator[Result | Figure]:
         for each in entry.contests():
-            if isinstance(each, Figure):
+            if isinstance(each, Result | Figure):
                 yield each
             else:
                 timer = self._with_rounds(each.timer or self._timer)
                 yield each.run(timer)
 
     def _with_rounds(self, timer: Timer) -> Timer:
-        return timer._replace(rounds=self._rounds or timer.rounds)
+        return timer._replace(rounds=self._options.rounds or timer.rounds)
 
 
 def _with_progress(entries: Sequence[Entry]) -> Iterator[Entry]:

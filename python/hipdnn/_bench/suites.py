@@ -42,8 +42,8 @@ SUITES = {
     "norms": Suite("norms.beside_pytorch"),
     "norms-bandwidth": Suite("norms.beside_a_copy"),
     "host-costs": Suite("host_costs.host_costs", _GPU),
-    "llama": Suite("llama.training", _GPU),
-    "gpt2": Suite("gpt2.gpt2", _CPU),
+    "models": Suite("models.models"),
+    "model-steps": Suite("models.steps"),
     "planning": Suite("planning.planning", _CPU),
 }
 
@@ -59,6 +59,8 @@ def entries_of(name: str, options: Options) -> list[Entry]:
         raise InvalidGraphError(f"the suite {name} is only for a {suite.devices[0]}: see --device")
     if options.engine and not suite.takes_engine:
         raise InvalidGraphError(f"--engine is for graphs and attention's suites, not for {name}")
+    if options.sides and not suite.function.startswith("models"):
+        raise InvalidGraphError(f"--side is for the suites of whole models, not for {name}")
     if unknown := set(options.peers) - set(() if options.on_cpu else _PEERS):
         raise InvalidGraphError(f"--peer {min(unknown)}: on a GPU it takes {', '.join(_PEERS)}")
     module, function = suite.function.split(".")

@@ -38,8 +38,9 @@ def bench(
     device: DeviceOption = None,
     engine: EngineOption = None,
     only: Annotated[
-        str, typer.Option(metavar="TEXT", help="Only the cases with this in their names.")
-    ] = "",
+        list[str] | None,
+        typer.Option(metavar="TEXT", help="Only the cases with this in their names. May repeat."),
+    ] = None,
     peer: Annotated[
         list[str] | None,
         typer.Option(
@@ -47,6 +48,16 @@ def bench(
             help="On a GPU, attention's only peers: cuDNN, flash, efficient or flex.",
         ),
     ] = None,
+    side: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help="A whole model's only sides: eager, enable, inductor, reduce-overhead or hipdnn.",
+        ),
+    ] = None,
+    limit: Annotated[
+        int, typer.Option(min=1, metavar="SECONDS", help="For compiling a whole model.")
+    ] = 900,
     seed: Annotated[int, typer.Option(min=0, metavar="N", help="Of random inputs and cases.")] = 0,
     rounds: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="How often each side is timed.")
@@ -63,14 +74,15 @@ def bench(
     from .._bench.runner import Runner  # It imports rich, which would slow every command.
 
     kind = _plot_kind(plot_path) if plot_path else None
-    options = Options(Handle(device).device, engine, peer or (), seed)
-    runner = Runner(options, rounds)
+    options = Options(Handle(device).device, engine, peer or (), seed, rounds, side or (), limit)
+    runner = Runner(options)
     entries = {}
     for subject in suites_for(options.device) if subjects == ["all"] else subjects:
         found = _entries(subject, options, case, runner.why_no_pytorch)
-        entries[subject] = [entry for entry in found if only in entry.name]
+        entries[subject] = [x for x in found if any(text in x.name for text in only or [""])]
         if not entries[subject]:
-            raise InvalidGraphError(f'no case of {subject} has "{only}" in its name')
+            texts = " or ".join(f'"{text}"' for text in only or [""])
+            raise InvalidGraphError(f"no case of {subject} has {texts} in its name")
 
     outputs = [Output("--json", json_path, ".json")] if json_path else []
     outputs += [Output("--plot", plot_path)] if plot_path else []

@@ -26,6 +26,7 @@ constexpr BuiltinKnob kKnobs[] = {
     {"global.workspace_size_limit", "The most bytes of workspace that the plan may need",
      &Knobs::workspace_limit, INT64_MAX},
     {"approximate", "1 lets kernels use faster, less accurate formulas", &Knobs::approximate, 1},
+    {"tf32", "1 lets matmul and convolution round FLOAT operands to TF32", &Knobs::tf32, 1},
 };
 
 KnobInfo describe(const BuiltinKnob& knob, int64_t least, int64_t most) {

@@ -11,6 +11,7 @@ namespace hipdnn {
 struct Knobs {
   int64_t deterministic = 0;  // 1: gradients are bit-identical from run to run
   int64_t approximate = 0;    // 1: a kernel may use a faster, less accurate formula
+  int64_t tf32 = 0;           // 1: a GEMM may round FLOAT operands to TF32
   int64_t fuse = 1;  // 1: pointwise nodes share kernels, with each other and with the node before
   int64_t tile = 0, splits = 0;  // steps read these through Choices
   int64_t workspace_limit = INT64_MAX;

@@ -8,7 +8,9 @@ namespace {
 
 using namespace cuda;
 
-int data_type_of(int element_bytes) {
+int data_type_of(const TensorMapSpec& spec) {
+  const int element_bytes = spec.element_bytes;
+  if (spec.rounds_to_tf32) return CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
   if (element_bytes == 1) return CU_TENSOR_MAP_DATA_TYPE_UINT8;
   if (element_bytes == 2) return CU_TENSOR_MAP_DATA_TYPE_UINT16;
   if (element_bytes == 4) return CU_TENSOR_MAP_DATA_TYPE_FLOAT32;
@@ -53,10 +55,9 @@ TensorMap encode_tensor_map(const TensorMapSpec& spec) {
   static constexpr uint32_t unit_steps[5] = {1, 1, 1, 1, 1};
   return encoded(spec, [&](TensorMap* map) {
     return driver().cuTensorMapEncodeTiled(
-        map, data_type_of(spec.element_bytes), spec.rank, spec.base, spec.extent,
-        spec.stride_bytes + 1, spec.box, unit_steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
-        swizzle_of(spec.swizzle_bytes), CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-        CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+        map, data_type_of(spec), spec.rank, spec.base, spec.extent, spec.stride_bytes + 1, spec.box,
+        unit_steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle_of(spec.swizzle_bytes),
+        CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   });
 }
 
@@ -65,10 +66,10 @@ TensorMap encode_im2col_map(const TensorMapSpec& spec, const PixelWalk& walk) {
   for (int axis = 0; axis < spec.rank - 2; ++axis) steps[1 + axis] = walk.step[axis];
   return encoded(spec, [&](TensorMap* map) {
     return driver().cuTensorMapEncodeIm2col(
-        map, data_type_of(spec.element_bytes), spec.rank, spec.base, spec.extent,
-        spec.stride_bytes + 1, walk.lower, walk.upper, spec.box[0], spec.box[1], steps,
-        CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle_of(spec.swizzle_bytes),
-        CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+        map, data_type_of(spec), spec.rank, spec.base, spec.extent, spec.stride_bytes + 1,
+        walk.lower, walk.upper, spec.box[0], spec.box[1], steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+        swizzle_of(spec.swizzle_bytes), CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+        CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   });
 }
 

@@ -17,7 +17,8 @@ struct TensorMapSpec {
   uint64_t extent[5];        // innermost first
   uint64_t stride_bytes[5];  // entry 0 is unused: the innermost axis is contiguous
   uint32_t box[5];
-  int swizzle_bytes;  // 0, 32, 64 or 128
+  int swizzle_bytes;            // 0, 32, 64 or 128
+  bool rounds_to_tf32 = false;  // each float that it loads
 };
 
 // Loads outside the extents read zero. Any thread may call this once a CUDA device is open.

@@ -24,12 +24,14 @@ class PlanOptions(TypedDict, total=False):
 
     `engine` names the only engine to try, such as "GPU_ENGINE". `deterministic` asks for
     bit-identical results from run to run. `approximate` lets a kernel use a coarser formula.
+    `tf32` lets matmul and convolution round float32 operands to TF32 on a GPU.
     `threads` is the number of CPU threads, in place of `get_num_threads()`.
     """
 
     engine: str | None
     deterministic: bool | None
     approximate: bool | None
+    tf32: bool | None
     threads: int | None
 
 

@@ -23,6 +23,7 @@ from ._operators import (
     saved_operands,
     where_wanted,
 )
+from ._precision import allows_tf32
 from ._tensors import (
     CHANNELS_LAST,
     is_channels_last,
@@ -148,8 +149,9 @@ def _format(x: Tensor, channels_last: bool | None) -> torch.memory_format:
     return CHANNELS_LAST[x.dim()] if channels_last else torch.contiguous_format
 
 
-def _options() -> PlanOptions:
+def _options(x: Tensor) -> PlanOptions:
     options = plan_options()
+    options["tf32"] = allows_tf32("convolution", x)
     options["deterministic"] = options["deterministic"] or torch.backends.cudnn.deterministic
     return options
 
@@ -157,7 +159,7 @@ def _options() -> PlanOptions:
 def _forward(x: Tensor, w: Tensor, bias: Tensor | None, *fields: Any) -> list[Tensor]:
     form = _format(x, channels_last=fields[-1])
     arrays = {"x": x.contiguous(memory_format=form), "w": w.contiguous(memory_format=form)}
-    return run(conv, fields, arrays, {"bias": bias}, options=_options())
+    return run(conv, fields, arrays, {"bias": bias}, options=_options(x))
 
 
 def _backward(dy: Tensor, x: Tensor, w: Tensor, *fields: Any) -> list[Tensor]:
@@ -168,7 +170,7 @@ def _backward(dy: Tensor, x: Tensor, w: Tensor, *fields: Any) -> list[Tensor]:
         "w": w.contiguous(memory_format=form) if settings.return_dx else w,
         "dy": dy.contiguous(memory_format=form),
     }
-    return run(conv_backward, settings, arrays, options=_options())
+    return run(conv_backward, settings, arrays, options=_options(x))
 
 
 def _empty(dims: Sequence[int], settings: ConvSettings, x: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from .._errors import InvalidGraphError
+from .._functional.builder import PlanOptions
 from .._functional.cache import run
 from .._functional.gemm import MatmulSettings, matmul, matmul_backward
 from ._autocast import autocast_down
@@ -20,6 +21,7 @@ from ._operators import (
     saved_operands,
     where_wanted,
 )
+from ._precision import allows_tf32
 from ._tensors import empty_like, plan_options, require_dense, with_real_rows
 
 _SETTINGS = MatmulSettings(transposed=True)
@@ -58,17 +60,23 @@ def _row_or_matrix(bias: Tensor, rows: Sequence[int], columns: Sequence[int]) ->
     return bias.expand(dims).reshape(math.prod(rows), width)
 
 
+def _options(x: Tensor) -> PlanOptions:
+    options = plan_options()
+    options["tf32"] = allows_tf32("matmul", x)
+    return options
+
+
 def _forward(x: Tensor, w: Tensor, bias: Tensor | None) -> list[Tensor]:
     arrays = {"a": x, "b": w}
     if bias is not None:
         arrays["bias" if bias.dim() == 1 else "residual"] = bias
-    return run(matmul, _SETTINGS, arrays, options=plan_options())
+    return run(matmul, _SETTINGS, arrays, options=_options(x))
 
 
 def _backward(dy: Tensor, x: Tensor, w: Tensor, wanted: tuple[bool, bool, bool]) -> list[Tensor]:
     settings = MatmulSettings(None, True, *wanted)
     arrays = {"a": x, "b": w, "dc": with_real_rows(dy)}
-    return run(matmul_backward, settings, arrays, options=plan_options())
+    return run(matmul_backward, settings, arrays, options=_options(x))
 
 
 def _describe_backward(dy: Tensor, x: Tensor, w: Tensor, wanted: Sequence[bool]) -> list[Tensor]:

@@ -33,11 +33,15 @@ enum AttentionFeature : u32 {
   kDbias = 1u << 18,
   kDstats = 1u << 19,
   kDsink = 1u << 20,
-  kKeepMask = 1u << 21,  // the bias is BOOLEAN
+  kKeepMask = 1u << 21,    // the bias is BOOLEAN
+  kCacheRows = 1u << 22,   // cache_batch_idx, cache_leftpad or kAppends
+  kAppends = 1u << 23,     // see cache_append.h
+  kHeadScales = 1u << 24,  // a descale of Q, K or V has more than one element
 
   kBand = kLeftBound | kRightBound,
   kDropout = kDropoutGenerator | kDropoutMask,
-  kRowPlacement = kLengths | kPacked | kRagged,  // these decide where a batch entry's rows are
+  // These decide where a batch entry's rows are.
+  kRowPlacement = kLengths | kPacked | kRagged | kCacheRows,
 };
 
 // A tensor as [batch, head, row, column]. An axis of size 1 has stride 0, so it broadcasts.
@@ -67,6 +71,19 @@ struct Paging {
   int pages, page_size;
 };
 
+// How a descale differs among batch entries and heads.
+struct DescaleSteps {
+  int batch, head;  // strides
+  int group;        // query heads that share an element
+
+  template <class T>
+  HIPDNN_INLINE T read(const ScalarArg& descale, int b, int query_head) const {
+    if (!descale.data || group == 0) return descale.as<T>();
+    return load_element<T>(descale.data, descale.type,
+                           i64(b) * batch + i64(query_head / group) * head);
+  }
+};
+
 // Lengths are at most this, so sums of a few lengths and bounds fit an int.
 constexpr int kMaxSeqLen = 1 << 28;
 
@@ -86,6 +103,7 @@ struct AttentionArgs {
   double softcap, softcap_inverse;
   ScalarArg scale;
   ScalarArg descale_q, descale_k, descale_v, descale_s, scale_s, scale_o;  // each 1 by default
+  DescaleSteps steps_q, steps_k, steps_v;
 
   u32 dropout_threshold;  // see dropout.h
   ScalarArg seed, offset;
@@ -99,24 +117,36 @@ struct AttentionArgs {
   TensorArg starts_q, starts_kv;                   // INT32, batch + 1 cumulative lengths
   TensorArg page_table_k, page_table_v;
   Paging paging_k, paging_v;
+  TensorArg cache_batch_idx, cache_leftpad;  // INT32, one for each batch entry
+  int cache_entries;  // kCacheRows: the batch of K and V, or of their page tables. Otherwise 0
+  int new_keys;       // appended to each entry. A packed one gets a key for each query instead
   TensorArg max, sum_exp, rng_dump, amax_s, amax_o;
   TensorArg d_o, d_stats, dq, dk, dv, d_bias, d_sink;
 
   // Q holds [stored_batch, heads_q, tokens_q] rows.
   HIPDNN_INLINE int stored_batch() const { return starts_q.present() ? 1 : batch; }
+
+  template <class T>
+  HIPDNN_INLINE T descale_scores(int b, int head) const {
+    return steps_q.read<T>(descale_q, b, head) * steps_k.read<T>(descale_k, b, head);
+  }
+  template <class T>
+  HIPDNN_INLINE T descale_values(int b, int head) const {
+    return steps_v.read<T>(descale_v, b, head);
+  }
 };
 
 // The queries or the keys of one batch entry.
 struct Rows {
-  int batch;
-  int start;   // kPacked: the first row among the shared ones
+  int batch;   // for keys, the entry of the cache
+  int start;   // the first row: among the shared ones if packed, or after a cache's left padding
   int length;  // rows that take part
 
   // The element offset of row 0 of a head, in a tensor with one row for each query or key.
   template <u32 kFeatures = ~0u>
   HIPDNN_INLINE i64 offset(const TensorArg& tensor, int head) const {
     i64 base = batch * tensor.stride[0];
-    if (kFeatures & kPacked) base += start * tensor.stride[2];
+    if (kFeatures & (kPacked | kCacheRows)) base += start * tensor.stride[2];
     if (kFeatures & kRagged && tensor.ragged()) {
       base = clamped(tensor.ragged_offset(batch), 0ll,
                      tensor.ragged_limit - (length - 1) * tensor.stride[2]);
@@ -148,6 +178,25 @@ HIPDNN_INLINE Rows find_rows(int b, int longest, int tokens, const TensorArg& da
   return rows;
 }
 
+// The row of the cache at which a batch entry's new keys begin.
+HIPDNN_INLINE int cache_end(const AttentionArgs& args, int b) {
+  if (!args.lengths_kv.present()) return args.length_limit_kv;
+  return clamped(args.lengths_kv.index_at(b), 0, args.length_limit_kv);
+}
+
+// A batch entry's keys in a cache, with those of its new ones that fit.
+HIPDNN_INLINE Rows cached_rows(const AttentionArgs& args, const Rows& queries) {
+  const int b = queries.batch;
+  const int added = args.new_keys > 0 && args.starts_q.present() ? queries.length : args.new_keys;
+  const int end = lesser(cache_end(args, b) + added, args.length_limit_kv);
+  Rows rows{b, 0, 0};
+  if (args.cache_batch_idx.present())
+    rows.batch = clamped(args.cache_batch_idx.index_at(b), 0, args.cache_entries - 1);
+  if (args.cache_leftpad.present()) rows.start = clamped(args.cache_leftpad.index_at(b), 0, end);
+  rows.length = end - rows.start;
+  return rows;
+}
+
 struct Range {
   int begin, end;  // empty when end <= begin
 };
@@ -163,8 +212,10 @@ struct Sequence {
   static HIPDNN_INLINE Sequence of(const AttentionArgs& args, int b) {
     const Rows q = find_rows<kFeatures>(b, args.length_limit_q, args.tokens_q, args.q,
                                         args.lengths_q, args.starts_q);
-    const Rows kv = find_rows<kFeatures>(b, args.length_limit_kv, args.tokens_kv, args.k,
-                                         args.lengths_kv, args.starts_kv);
+    const Rows kv = kFeatures & kCacheRows && args.cache_entries > 0
+                        ? cached_rows(args, q)
+                        : find_rows<kFeatures>(b, args.length_limit_kv, args.tokens_kv, args.k,
+                                               args.lengths_kv, args.starts_kv);
     return {q, kv, args.bottom_right ? kv.length - q.length : 0, args.left_bound, args.right_bound};
   }
 
@@ -240,13 +291,16 @@ HIPDNN_INLINE int rows_written(const TensorArg& output, const TensorArg& starts,
   return starts.present() || output.ragged() ? rows.length : longest;
 }
 
-// The element offset of key j of a head in a page pool.
+// The id of a cache entry's page number `slot`, as the caller gave it.
+HIPDNN_INLINE int page_id(const TensorArg& table, int entry, int slot) {
+  return static_cast<const int*>(table.data)[entry * table.stride[0] + slot * table.stride[2]];
+}
+
+// The element offset of row j of a head in a page pool.
 HIPDNN_INLINE i64 paged_offset(const TensorArg& pool, const TensorArg& table, Paging paging, int b,
                                int head, int j) {
-  const int entry = static_cast<const int*>(
-      table.data)[b * table.stride[0] + j / paging.page_size * table.stride[2]];
-  return clamped(entry, 0, paging.pages - 1) * pool.stride[0] + head * pool.stride[1] +
-         j % paging.page_size * pool.stride[2];
+  const int page = clamped(page_id(table, b, j / paging.page_size), 0, paging.pages - 1);
+  return page * pool.stride[0] + head * pool.stride[1] + j % paging.page_size * pool.stride[2];
 }
 
 constexpr int kBlockMaskTile = 128;

@@ -41,7 +41,8 @@ void read_packing(const Node& node, bool is_paged, AttentionShape& shape) {
   const Tensor *starts_q = node.get(Op::cu_seqlens_q), *starts_kv = node.get(Op::cu_seqlens_kv);
   if (is_paged && starts_kv)
     invalid_node(node, "cu_seqlens_kv does not apply to page tables; give seq_len_kv");
-  if (!is_paged && !starts_q != !starts_kv)
+  const bool has_cache = is_paged || (std::is_same_v<Op, Sdpa> && node.get(Op::seq_len_kv));
+  if (starts_kv ? !starts_q : starts_q && !has_cache)
     invalid_node(node, "cu_seqlens_q and cu_seqlens_kv must be given together");
 
   const auto longest = [&](Field<std::optional<int64_t>> field, TensorField starts, int64_t rows,
@@ -88,8 +89,8 @@ int64_t key_capacity(const Node& node, TensorField table_field, const Dims4& dim
 
 // A pool does not say how many keys there are, so the first thing that does decides.
 int64_t paged_seq_len_kv(const Node& node, const AttentionShape& shape) {
-  const int64_t capacity = std::min(key_capacity(node, Sdpa::page_table_k, shape.k, shape.batch),
-                                    key_capacity(node, Sdpa::page_table_v, shape.v, shape.batch));
+  const int64_t capacity = std::min(key_capacity(node, Sdpa::page_table_k, shape.k, shape.entries),
+                                    key_capacity(node, Sdpa::page_table_v, shape.v, shape.entries));
   const auto at_most_capacity = [&](const char* source, int64_t keys) {
     if (keys < 1 || keys > capacity) {
       invalid_node(node, source, " asks for ", keys, " keys, but the paged k and v hold from 1 to ",
@@ -124,6 +125,35 @@ void check_common(const Node& node, const AttentionShape& shape) {
   require_dims(node, Op::o, shape.per_query(shape.v[kColumn]));
 }
 
+void check_cache(const Node& node, const AttentionShape& shape) {
+  using Op = Sdpa;
+  for (const TensorField field : {Op::cache_batch_idx, Op::cache_leftpad}) {
+    require_entries(node, field, shape.batch, "one for each batch entry");
+    require_type(node, field, DataType::INT32);
+  }
+  for (const auto& [field, needed] : {std::pair{Op::k_new, Op::seq_len_kv},
+                                      {Op::v_new, Op::k_new},
+                                      {Op::rotary_cos, Op::k_new},
+                                      {Op::rotary_cos, Op::rotary_sin},
+                                      {Op::rotary_sin, Op::rotary_cos}}) {
+    if (node.get(field) && !node.get(needed))
+      invalid_node(node, node.name_of(field), " needs ", node.name_of(needed));
+  }
+  if (!node.get(Op::k_new)) return;
+
+  const int64_t rows =
+      node.get(Op::cu_seqlens_q) ? shape.q[kRow] : rank_4_dims(node, Op::k_new)[kRow];
+  require_dims(node, Op::k_new, Dims4{shape.q[kBatch], shape.k[kHead], rows, shape.k[kColumn]});
+  require_dims(node, Op::v_new, Dims4{shape.q[kBatch], shape.v[kHead], rows, shape.v[kColumn]});
+  if (const Tensor* cos = node.get(Op::rotary_cos)) {
+    if (cos->rank() != 2 || cos->dims[1] > shape.q[kColumn] / 2) {
+      refuse_dims(node, Op::rotary_cos,
+                  concat("be [positions, pairs], with at most ", shape.q[kColumn] / 2, " pairs"));
+    }
+    require_dims_of(node, Op::rotary_sin, Op::rotary_cos);
+  }
+}
+
 }  // namespace
 
 template <class Op>
@@ -136,7 +166,12 @@ AttentionShape AttentionShape::of(const Node& node) {
   const bool v_is_paged = is_forward && node.get(Sdpa::page_table_v);
   read_packing<Op>(node, k_is_paged || v_is_paged, shape);
 
-  const int64_t kv_batch = node.get(Op::cu_seqlens_kv) ? 1 : shape.batch;
+  shape.entries = shape.batch;
+  if (is_forward && node.get(Sdpa::cache_batch_idx)) {
+    const Tensor* table = node.get(Sdpa::page_table_k);
+    shape.entries = table && table->rank() > 0 ? table->dims[kBatch] : k[kBatch];
+  }
+  const int64_t kv_batch = node.get(Op::cu_seqlens_kv) ? 1 : shape.entries;
   check_key_operand(node, "k", k, q[kHead], k_is_paged, kv_batch);
   check_key_operand(node, "v", v, q[kHead], v_is_paged, kv_batch);
   if (k[kColumn] != q[kColumn])
@@ -174,6 +209,7 @@ void check_sdpa(const Node& node, Strictness) {
   for (const TensorField field : {Op::stats, Op::max, Op::sum_exp})
     infer_shape(node, field, shape.per_query(1));
   check_common<Op>(node, shape);
+  check_cache(node, shape);
 }
 
 void check_sdpa_backward(const Node& node, Strictness) {

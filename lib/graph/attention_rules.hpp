@@ -21,6 +21,7 @@ struct AttentionShape {
 
   Dims4 q, k, v;  // as declared: a packed one is [1, H, tokens, D], a paged one a pool
   int64_t batch;
+  int64_t entries;  // of K and V or their page tables: the batch, unless cache_batch_idx chooses
   int64_t seq_len_q, seq_len_kv;  // of the longest batch entry
 };
 

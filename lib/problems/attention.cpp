@@ -32,6 +32,8 @@ constexpr std::pair<AttentionFeature, const char*> kFeatureNames[] = {
     {kScales, "an FP8 scale or descale"},
     {kAmax, "the amax_s or amax_o output"},
     {kDbias, "the dbias output"},
+    {kCacheRows, "k_new, cache_batch_idx or cache_leftpad"},
+    {kHeadScales, "a descale for each head"},
 };
 
 // How a tensor's axes become the four of a TensorArg.
@@ -74,6 +76,7 @@ class ProblemReader {
       read_paging();
       read_forward_outputs();
       read_fp8_scales();
+      read_cache();
     }
     if (problem_.has(kPacked) && problem_.has(kRagged))
       refuse("cu_seqlens and ragged offsets both place the batch entries; give only one");
@@ -101,9 +104,10 @@ class ProblemReader {
     add_float(&Args::v, Op::v, Layout::rows);
     add_float(&Args::o, Op::o, Layout::rows);
     const DataType q = args_.q.type, k = args_.k.type, v = args_.v.type;
-    if ((k != q || v != q) && !(is_fp8(q) && is_fp8(k) && is_fp8(v))) {
+    const bool has_fp8_keys = is_fp8(k) && is_fp8(v) && (is_fp8(q) || !kBackward);
+    if ((k != q || v != q) && !has_fp8_keys) {
       refuse("q, k and v have types ", q, ", ", k, " and ", v,
-             ", but must share a type unless all are FP8");
+             ", but must share a type unless all are FP8, or going forward k and v are");
     }
     add_statistic(&Args::stats, Op::stats, kBackward ? 0u : kStats);
   }
@@ -230,12 +234,62 @@ class ProblemReader {
   }
 
   void read_fp8_scales() {
-    use_if(add_scalar(&Args::descale_q, Op::descale_q), kScales);
-    use_if(add_scalar(&Args::descale_k, Op::descale_k), kScales);
-    use_if(add_scalar(&Args::descale_v, Op::descale_v), kScales);
+    add_descale(&Args::descale_q, Op::descale_q, args_.heads_k, args_.steps_q);
+    add_descale(&Args::descale_k, Op::descale_k, args_.heads_k, args_.steps_k);
+    add_descale(&Args::descale_v, Op::descale_v, args_.heads_v, args_.steps_v);
     use_if(add_scalar(&Args::descale_s, Op::descale_s), kScales);
     use_if(add_scalar(&Args::scale_s, Op::scale_s), kScales);
     use_if(add_scalar(&Args::scale_o, Op::scale_o), kScales);
+  }
+
+  void read_cache() {
+    add(&Args::cache_batch_idx, Op::cache_batch_idx, Layout::per_batch, kCacheRows);
+    add(&Args::cache_leftpad, Op::cache_leftpad, Layout::per_batch, kCacheRows);
+    if (node_.get(Op::k_new)) read_new_rows();
+    if (!problem_.has(kCacheRows)) return;
+    if (args_.starts_kv.present() || problem_.has(kRagged))
+      refuse("a cache cannot be packed (cu_seqlens_kv), nor go with ragged offsets");
+    args_.cache_entries = limited("the cache's batch", shape_.entries, INT_MAX);
+  }
+
+  void read_new_rows() {
+    NewRows& rows = problem_.new_rows;
+    problem_.features |= kAppends | kCacheRows;
+    args_.new_keys = limited("the length of k_new", node_.get(Op::k_new)->dims[2]);
+    add_new_rows(&NewRows::k, Op::k_new, Layout::rows);
+    add_new_rows(&NewRows::v, Op::v_new, Layout::rows);
+    require_writable(Op::k);
+    if (rows.v.present()) require_writable(Op::v);
+
+    const Tensor* cos = node_.get(Op::rotary_cos);
+    if (!cos) return;
+    add_new_rows(&NewRows::q, Op::q, Layout::rows);
+    add_new_rows(&NewRows::cos, Op::rotary_cos, Layout::broadcast);
+    add_new_rows(&NewRows::sin, Op::rotary_sin, Layout::broadcast);
+    require_type(node_, Op::rotary_sin, cos->type);
+    rows.positions = limited("the length of rotary_cos", cos->dims[0], INT_MAX);
+    rows.rotated_pairs = int(cos->dims[1]);
+    rows.interleaved = node_.get(Op::rotary_interleaved).value_or(false);
+    rows.queries_advance = problem_.has(kBand);
+    const i64 token = i64(args_.heads_q) * args_.head_dim_qk;
+    const i64 entry = problem_.has(kPacked) ? 0 : token * args_.tokens_q;
+    args_.q = {.stride = {entry, args_.head_dim_qk, token, 1}, .type = args_.q.type};
+  }
+
+  // The graph has no edge that would order another reader before or after the write.
+  void require_writable(TensorField field) const {
+    const Tensor& cache = *node_.get(field);
+    if (cache.is_virtual || !has_distinct_elements(cache, 0)) {
+      refuse(node_.name_of(field),
+             " is appended to, so it must not be virtual, nor have elements that share memory");
+    }
+    const auto uses_cache = [&](const NodePtr& node) {
+      bool uses = false;
+      node->for_each_tensor([&](const auto&, const TensorPtr& each) { uses |= &*each == &cache; });
+      return uses;
+    };
+    if (std::ranges::count_if(graph_.nodes, uses_cache) > 1)
+      refuse(node_.name_of(field), " is appended to, so no other node may use it");
   }
 
   void read_gradients() {
@@ -277,14 +331,13 @@ class ProblemReader {
 
   // Each of the add functions passes over a field that is not set, and then gives null or false.
 
-  const Tensor* add(TensorMember member, TensorField field, Layout layout, unsigned feature = 0) {
+  const Tensor* lay_out(TensorArg& arg, TensorField field, Layout layout) const {
     const Tensor* tensor = readable(field);
     if (!tensor) return nullptr;
     if (tensor->is_by_value()) {
       unsupported(describe(node_), ": ", node_.name_of(field),
                   " is passed by value, which only scales, the seed and the offset can be");
     }
-    TensorArg& arg = args_.*member;
     arg.type = tensor->type;
     for (size_t axis = 0; axis < tensor->rank(); ++axis) {
       if (tensor->dims[axis] == 1) continue;
@@ -294,6 +347,13 @@ class ProblemReader {
                                                          : 0;
       arg.stride[place] = tensor->strides[axis];
     }
+    return tensor;
+  }
+
+  const Tensor* add(TensorMember member, TensorField field, Layout layout, unsigned feature = 0) {
+    TensorArg& arg = args_.*member;
+    const Tensor* tensor = lay_out(arg, field, layout);
+    if (!tensor) return nullptr;
     int ragged_slot = -1;
     int64_t row_span = 0;
     if (tensor->ragged_offsets) {
@@ -325,13 +385,40 @@ class ProblemReader {
     return graph_.slot_of(offsets);
   }
 
-  void add_float(TensorMember member, TensorField field, Layout layout, unsigned feature = 0) {
+  void require_float(TensorField field) const {
     const Tensor* tensor = node_.get(field);
     if (tensor && !is_float(tensor->type)) {
       refuse(node_.name_of(field), " has type ", tensor->type,
              ", and must be FLOAT, HALF, BFLOAT16, DOUBLE or FP8");
     }
+  }
+
+  void add_float(TensorMember member, TensorField field, Layout layout, unsigned feature = 0) {
+    require_float(field);
     add(member, field, layout, feature);
+  }
+
+  void add_new_rows(TensorArg NewRows::* member, TensorField field, Layout layout) {
+    require_float(field);
+    const Tensor* tensor = lay_out(problem_.new_rows.*member, field, layout);
+    if (!tensor) return;
+    use_if(tensor->ragged_offsets != nullptr, kRagged);
+    problem_.new_row_slots.emplace_back(member, graph_.slot_of(*tensor));
+  }
+
+  // One number, or one for each batch entry or each of `heads` heads.
+  void add_descale(ScalarMember member, TensorField field, int heads, DescaleSteps& steps) {
+    const Tensor* tensor = node_.get(field);
+    if (!tensor || tensor->has_one_element()) return use_if(add_scalar(member, field), kScales);
+    require_broadcast(node_, field, Dims4{shape_.batch, heads, 1, 1});
+    if (tensor->ragged_offsets) refuse(node_.name_of(field), " cannot have ragged offsets");
+    TensorArg arg{};
+    lay_out(arg, field, Layout::broadcast);
+    limited("a descale's stride", std::max(std::abs(arg.stride[0]), std::abs(arg.stride[1])));
+    steps = {int(arg.stride[0]), int(arg.stride[1]), args_.heads_q / heads};
+    (args_.*member).type = tensor->type;
+    problem_.scalar_slots.push_back({member, graph_.slot_of(*tensor), false});
+    problem_.features |= kScales | kHeadScales;
   }
 
   // One number for each query. The last axis may be left out.
@@ -438,7 +525,27 @@ AttentionArgs AttentionProblem::bind(const Invocation& invocation) const {
       (bound.*field).data = pointers[slot];
     }
   }
+  if (new_rows.q.present()) bound.q.data = invocation.workspace - rotated_bytes();
   return bound;
+}
+
+CacheAppend AttentionProblem::bind_append(const Invocation& invocation) const {
+  CacheAppend append{bind(after_append(invocation)), new_rows};
+  for (const auto& [field, slot] : new_row_slots)
+    (append.rows.*field).data = invocation.pointers[slot];
+  return append;
+}
+
+Invocation AttentionProblem::after_append(const Invocation& invocation) const {
+  Invocation rest = invocation;
+  rest.workspace += rotated_bytes();
+  return rest;
+}
+
+size_t AttentionProblem::rotated_bytes() const {
+  if (!new_rows.q.present()) return 0;
+  return aligned_up(size_t(args.stored_batch()) * args.tokens_q * args.q.stride[2] *
+                    (bits_of(args.q.type) / 8));
 }
 
 void AttentionProblem::require_none(unsigned unsupported_features) const {

@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "common/cache_append.h"
 #include "common/score_rule.h"
 #include "runtime/invocation.hpp"
 
@@ -18,6 +19,12 @@ struct AttentionProblem {
   // `args` with the pointers of one execution, and the values of its host scalars.
   AttentionArgs bind(const Invocation& invocation) const;
 
+  // kAppends: what to run first. It rotates Q into the first rotated_bytes() of the workspace, and
+  // attention gets the rest.
+  CacheAppend bind_append(const Invocation& invocation) const;
+  Invocation after_append(const Invocation& invocation) const;
+  size_t rotated_bytes() const;
+
   // Throws unsupported(), naming the first feature in use that is among `unsupported_features`.
   void require_none(unsigned unsupported_features) const;
   bool has(unsigned feature) const { return (features & feature) != 0; }
@@ -26,6 +33,7 @@ struct AttentionProblem {
   bool backward = false;
   unsigned features = 0;  // AttentionFeature bits
   AttentionArgs args{};   // complete but for pointers and run-time scalars
+  NewRows new_rows{};     // the same
 
   // Where bind() finds each pointer.
   struct TensorSlot {
@@ -41,6 +49,7 @@ struct AttentionProblem {
   };
   std::vector<TensorSlot> tensor_slots;
   std::vector<ScalarSlot> scalar_slots;
+  std::vector<std::pair<TensorArg NewRows::*, int>> new_row_slots;
 };
 
 }  // namespace hipdnn

@@ -97,7 +97,7 @@ ONE_DIRECTION = [
         "rng_dump",
     ),
     refusal("max-shape", PLAIN.but(extras=("max",)), declaring("max", (2, 2, 3, 1)), "max"),
-    refusal("descale-by-head", FP8, declaring("descale_k", (2, 2, 1, 1)), "descale_k"),
+    refusal("descale-by-key", FP8, declaring("descale_k", (2, 2, 3, 1)), "descale_k"),
     refusal("fp8-mode", PLAIN, setting(mma_core_mode=hipdnn.DataType.FP8_E4M3), "mma_core_mode"),
     refusal("overlapping-output", PLAIN, declaring("o", strides=(0, 2112, 64, 1)), r"\bo\b"),
     refusal("dq-shape", backward(PLAIN), declaring("dq", (2, 2, 32, 64)), "dq"),

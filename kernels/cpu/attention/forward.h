@@ -101,7 +101,7 @@ class ForwardBlock {
   void attend(const Softmax<T>& softmax, int split) {
     if (rows_ == 0) return;
     const T scale =
-        value_of<T>(args_.scale) * value_of<T>(args_.descale_q) * value_of<T>(args_.descale_k);
+        value_of<T>(args_.scale) * args_.descale_scores<T>(sequence_.q.batch, first_head_);
     for (int h = 0; h < heads_; ++h) {
       const HeadRows q(args_.q, sequence_.q, first_head_ + h);
       for (int r = h, i = queries_.begin; r < rows_; r += heads_, ++i) {
@@ -140,7 +140,8 @@ class ForwardBlock {
 
   // Normalises, and writes every output of the block's queries.
   void finish(const Softmax<T>& softmax, Amax& amax) const {
-    T scale = value_of<T>(args_.descale_s) * value_of<T>(args_.descale_v);
+    T scale =
+        value_of<T>(args_.descale_s) * args_.descale_values<T>(sequence_.q.batch, first_head_);
     if (!is_fp8(args_.q.type)) scale *= value_of<T>(args_.scale_s);
     if (job_.features & kDropout) scale *= value_of<T>(args_.dropout_scale);
     const T scale_o = value_of<T>(args_.scale_o);

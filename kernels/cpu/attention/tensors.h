@@ -58,7 +58,8 @@ class KeyRows {
   HIPDNN_INLINE TensorRow operator()(int key) const {
     if (!table_.present()) return unpaged_(key);
     return {tensor_.data, tensor_.type,
-            paged_offset(tensor_, table_, paging_, rows_.batch, head_, key), tensor_.stride[3]};
+            paged_offset(tensor_, table_, paging_, rows_.batch, head_, rows_.start + key),
+            tensor_.stride[3]};
   }
 
   template <class T>

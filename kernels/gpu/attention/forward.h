@@ -11,7 +11,7 @@ HIPDNN_INLINE void write_result(const ForwardBlock& block, const Softmax& softma
   const AttentionArgs& args = block.args;
   const Rows& queries = block.sequence.q;
   const int head = block.heads.first;
-  OutputRule rule = OutputRule::of(args);
+  OutputRule rule = OutputRule::of(args, queries.batch, head);
   repeat<kOwnRows>([&](int r) {
     const Real normaliser = finish_row(args, queries, head, block.row + block.own_row(r),
                                        softmax.total(r), peer_index() == 0 && block.column == 0);

@@ -29,10 +29,11 @@ struct ForwardShared {
 struct PagedRows {
   const TensorArg &pool, &table;
   Paging paging;
-  int b, head;
+  int b, head, start;
 
   HIPDNN_INLINE i64 operator()(int j) const {
-    return table.present() ? paged_offset(pool, table, paging, b, head, j) : j * pool.stride[2];
+    return table.present() ? paged_offset(pool, table, paging, b, head, start + j)
+                           : j * pool.stride[2];
   }
 };
 
@@ -43,8 +44,8 @@ HIPDNN_INLINE auto key_matrix(const TensorArg& tensor, const TensorArg& table, P
     const i64* stride = tensor.stride;
     return Matrix<kType, PagedRows>::of(
         tensor.data, table.present() ? 0 : keys.offset<kFeatures>(tensor, head),
-        {tensor, table, paging, keys.batch, head}, stride[0] | stride[1] | stride[2], stride[3],
-        keys.length, columns);
+        {tensor, table, paging, keys.batch, head, kHas<kCacheRows> ? keys.start : 0},
+        stride[0] | stride[1] | stride[2], stride[3], keys.length, columns);
   } else {
     return head_matrix<kType>(tensor, keys, head, columns);
   }
@@ -194,7 +195,7 @@ struct ForwardBlock {
     }
 
     // Only a positive scale can wait until after the maximum is taken.
-    const Rule rule = score_rule(args);
+    const Rule rule = score_rule(args, sequence.q.batch, heads.first);
     const bool defers_scale =
         ScoreTraits::of(kFeatures).only_scales && !Config::stats_only && rule.scale > 0;
     const Real scale_s = kRoundsWeights ? args.scale_s.as<Real>() : 1;

@@ -52,7 +52,7 @@ extern "C" HIPDNN_KERNEL(kHelperThreads,
   const Real normaliser = finish_row(args, queries, head, i, total, writes && run == 0);
   const auto o = output_matrix<Config::o_type>(args.o, args.starts_q, queries, args.seq_len_q, head,
                                                args.head_dim_v);
-  OutputRule rule = OutputRule::of(args);
+  OutputRule rule = OutputRule::of(args, queries.batch, head);
   repeat<4>([&](int c) {
     const int column = run * 4 + c;
     const Real value = rule(sums[c], normaliser);

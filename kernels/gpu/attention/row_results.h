@@ -26,10 +26,10 @@ HIPDNN_INLINE RowTotal with_sink(const AttentionArgs& args, int head, RowTotal k
 }
 
 // What multiplies every row's weighted mean of V, up to scale_o.
-HIPDNN_INLINE Real output_scale(const AttentionArgs& args) {
+HIPDNN_INLINE Real output_scale(const AttentionArgs& args, int b, int head) {
   Real scale = args.dropout_scale.as<Real>();
   if constexpr (kHas<kScales>) {
-    scale *= args.descale_s.as<Real>() * args.descale_v.as<Real>();
+    scale *= args.descale_s.as<Real>() * args.descale_values<Real>(b, head);
     if constexpr (!kRoundsWeights) scale *= args.scale_s.as<Real>();
   }
   return scale;
@@ -70,8 +70,8 @@ struct OutputRule {
   Real scale, scale_o;
   Real amax_s = 0, amax_o = 0;  // the largest probability and output that this lane has seen
 
-  static HIPDNN_INLINE OutputRule of(const AttentionArgs& args) {
-    return {output_scale(args), kHas<kScales> ? args.scale_o.as<Real>() : 1};
+  static HIPDNN_INLINE OutputRule of(const AttentionArgs& args, int b, int head) {
+    return {output_scale(args, b, head), kHas<kScales> ? args.scale_o.as<Real>() : 1};
   }
 
   HIPDNN_INLINE Real operator()(Real sum, Real normaliser) {

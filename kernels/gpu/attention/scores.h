@@ -12,9 +12,10 @@ constexpr bool kDrops = kHas<kDropout>;
 
 HIPDNN_INLINE Real hidden_score() { return -infinity(); }
 
-HIPDNN_INLINE Rule score_rule(const AttentionArgs& args) {
+// Only the forward pass has descales, and so a rule that depends on the batch entry and the head.
+HIPDNN_INLINE Rule score_rule(const AttentionArgs& args, int b = 0, int head = 0) {
   Real scale = args.scale.as<Real>();
-  if (kHas<kScales>) scale = scale * args.descale_q.as<Real>() * args.descale_k.as<Real>();
+  if (kHas<kScales>) scale *= args.descale_scores<Real>(b, head);
   return Rule::of(args, kFeatures, scale);
 }
 

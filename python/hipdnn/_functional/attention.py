@@ -7,9 +7,10 @@ import operator
 from collections.abc import Mapping
 from typing import Any, Literal, Unpack
 
+from .._arrays import library_of
 from .._errors import InvalidGraphError
 from . import attention_recipe, cache
-from .attention_recipe import SCALAR_OPTIONS, TENSOR_OPTIONS, Settings
+from .attention_recipe import CACHE_OPTIONS, SCALAR_OPTIONS, TENSOR_OPTIONS, Settings
 from .builder import PlanOptions
 from .recipe import Recipe, is_integer
 
@@ -41,8 +42,23 @@ class SdpaOptions(PlanOptions, total=False):
     max_seqlen_kv: int | None
 
 
+class ForwardOptions(SdpaOptions, total=False):
+    """The keywords of `sdpa`: those that it shares, and those for a server's cache."""
+
+    k_new: Any
+    v_new: Any
+    rotary_cos: Any
+    rotary_sin: Any
+    rotary_interleaved: bool | None
+    cache_batch_idx: Any
+    cache_leftpad: Any
+    descale_q: Any
+    descale_k: Any
+    descale_v: Any
+
+
 def sdpa(
-    q: Any, k: Any, v: Any, *, return_stats: bool = False, **options: Unpack[SdpaOptions]
+    q: Any, k: Any, v: Any, *, return_stats: bool = False, **options: Unpack[ForwardOptions]
 ) -> Any:
     """Scaled dot-product attention: softmax(scale * q k^T + bias) v.
 
@@ -77,7 +93,17 @@ def sdpa(
             k, v, o and stats are then [tokens, H, D].
         max_seqlen_q, max_seqlen_kv: The length of the longest packed sequence. They are hints for
             speed, which never change the result.
-        deterministic: Give bit-identical results from run to run.
+        k_new, v_new: [B, H, new keys, D], or [tokens, H, D] with `cu_seqlens_q`. They are written
+            into k and v, in place, after the `seq_len_kv` keys that those hold, and are attended.
+        rotary_cos, rotary_sin: [positions, pairs], to rotate the first 2 * pairs columns of q and
+            `k_new` by their positions in the cache.
+        rotary_interleaved: A pair's columns are neighbours, and not `pairs` apart.
+        cache_batch_idx: int32 [B], the entry of k and v, or of `page_table`, of each sequence.
+        cache_leftpad: int32 [B], the row of the cache at which each sequence's keys begin.
+        descale_q, descale_k, descale_v: One element, [Hkv] or [B, Hkv], to multiply q, k or v by.
+            k and v may be FP8 whatever q is.
+        deterministic: Give bit-identical results from run to run. With lengths, a sequence also
+            gets the same bits whatever else is in its batch.
         approximate: Let a kernel use a coarser formula, such as FP8's approximate exponentials.
         engine: The only engine to try, such as "GPU_ENGINE".
     """
@@ -128,14 +154,24 @@ def run_attention(
             settings[_SETTING_POSITIONS[name]] = window_bounds(value) if name == "window" else value
         elif name in SCALAR_OPTIONS and isinstance(value, cache.NUMBERS):
             scalars[name] = scalar_value(name, value)
-        elif name in TENSOR_OPTIONS:
+        elif name in TENSOR_OPTIONS or name in CACHE_OPTIONS:
             if value is not None:
                 arrays[name] = value
         elif name in PlanOptions.__annotations__:
             plan_options[name] = value
         else:
-            raise unknown_option(name)
+            raise unknown_option(name, ForwardOptions)
+    if "k_new" in arrays:
+        _prepare_to_write("k", arrays["k"])
+        _prepare_to_write("v", arrays["v"])
     return cache.run(recipe, tuple(settings), arrays, None, scalars, plan_options)
+
+
+def _prepare_to_write(name: str, array: Any) -> None:
+    library = library_of(array, name)
+    if library.resolve(array) is not array or not library.is_writable(library.view(array, name)):
+        raise InvalidGraphError(f"{name} is appended to, but its array is read-only")
+    library.mark_written(array)
 
 
 def scalar_value(name: str, value: Any) -> float:
@@ -166,6 +202,6 @@ def window_bounds(window: Any, integers: tuple[type, ...] = (int,)) -> tuple[int
     return left, right
 
 
-def unknown_option(name: str) -> TypeError:
-    known = ", ".join(sorted(SdpaOptions.__annotations__))
+def unknown_option(name: str, options: type = SdpaOptions) -> TypeError:
+    known = ", ".join(sorted(options.__annotations__))
     return TypeError(f"{name!r} is not an option of attention, which has: {known}")

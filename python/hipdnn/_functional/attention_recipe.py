@@ -30,6 +30,7 @@ class Settings(NamedTuple):
     dropout_p: float | None = None
     max_seqlen_q: int | None = None
     max_seqlen_kv: int | None = None
+    rotary_interleaved: bool | None = None
 
 
 # The options that are tensors: those that have gradients, those that may be numbers, and the rest.
@@ -40,6 +41,10 @@ TENSOR_OPTIONS = (
     *SCALAR_OPTIONS,
     *("alibi_slopes", "seq_len_q", "seq_len_kv", "page_table", "cu_seqlens_q", "cu_seqlens_kv"),
 )
+# The tensors of a server's cache, which only the forward pass takes.
+_DESCALES = ("descale_q", "descale_k", "descale_v")
+_ROTARY_TABLES = ("rotary_cos", "rotary_sin")
+CACHE_OPTIONS = ("k_new", "v_new", *_ROTARY_TABLES, "cache_batch_idx", "cache_leftpad", *_DESCALES)
 
 # Arrays that may have fewer than the node's four axes. For each form, the axes that it has.
 _SHORT_FORMS: dict[str, dict[str, tuple[int, ...]]] = {
@@ -51,11 +56,14 @@ _SHORT_FORMS: dict[str, dict[str, tuple[int, ...]]] = {
     "page_table": {"[B, T]": (0, 2)},
     "sink": {"[Hq]": (1,)},
     "dsink": {"[Hq]": (1,)},
+    "cache_batch_idx": {"[B]": (0,)},
+    "cache_leftpad": {"[B]": (0,)},
+    **{name: {"one element": (), "[Hkv]": (1,), "[B, Hkv]": (0, 1)} for name in _DESCALES},
 }
 _PACKED_AXES = (2, 1, 3)
 _KEY_TENSORS = ("k", "v", "dk", "dv")
 _STATISTICS = ("stats", "max", "sum_exp")
-_TENSORS_WITH_FEATURES = ("q", "o", "do", "dq", *_KEY_TENSORS)
+_TENSORS_WITH_FEATURES = ("q", "o", "do", "dq", "k_new", "v_new", *_KEY_TENSORS)
 
 
 def sdpa(graph: Graph, settings: Settings, **tensors: Tensor) -> list[Tensor]:
@@ -63,6 +71,8 @@ def sdpa(graph: Graph, settings: Settings, **tensors: Tensor) -> list[Tensor]:
     fields = _input_fields(graph, settings, tensors)
     fields["sink_token"] = fields.pop("sink", None)
     fields["page_table_k"] = fields["page_table_v"] = fields.pop("page_table", None)
+    if "rotary_cos" in fields and settings.rotary_interleaved:
+        fields["rotary_interleaved"] = True
     outputs = _outputs(settings, tensors)
     graph.sdpa(**fields, **outputs, generate_stats="stats" in outputs)
     return [_result(graph, name, output, tensors) for name, output in outputs.items()]
@@ -70,8 +80,8 @@ def sdpa(graph: Graph, settings: Settings, **tensors: Tensor) -> list[Tensor]:
 
 def sdpa_backward(graph: Graph, settings: Settings, **tensors: Tensor) -> list[Tensor]:
     """dq, dk and dv, and any dbias or dsink in `settings.results`. It needs o, do and stats too."""
-    if "page_table" in tensors:
-        raise UnsupportedGraphError("page_table is for the forward pass only")
+    for name in sorted(tensors.keys() & {"page_table", *CACHE_OPTIONS}):
+        raise UnsupportedGraphError(f"{name} is for the forward pass only")
     fields = _input_fields(graph, settings, tensors)
     if "dropout_scale" in fields:
         fields["dropout_scale_inv"] = constant(graph, 1.0)  # The default would divide by 0.
@@ -88,6 +98,9 @@ def _input_fields(graph: Graph, settings: Settings, tensors: dict[str, Tensor]) 
     _check_settings(settings)
     _check_companions(settings, tensors)
     fields: dict[str, Any] = {name: _input(graph, name, tensors) for name in tensors}
+    if "k_new" in fields and fields["k_new"].dim[2] == 0:
+        for name in ("k_new", "v_new"):
+            fields.pop(name, None)
     _check_lengths(settings, fields)
     if settings.dropout_p and np.float32(settings.dropout_p) < 1:
         if "seed" not in fields:
@@ -145,6 +158,8 @@ def _node_layout(
     elif name in _SHORT_FORMS:
         axes = next((each for each in _SHORT_FORMS[name].values() if len(each) == rank), None)
         form, fits = " or ".join(_SHORT_FORMS[name]), axes is not None or rank == 4
+    elif name in _ROTARY_TABLES:
+        form, fits = "[positions, pairs]", rank == 2
     elif name in ("bias", "dbias"):
         form, fits = "rank 1 to 4", 1 <= rank <= 4
     elif starts in tensors:
@@ -210,7 +225,7 @@ def _check_settings(settings: Settings) -> None:
         if not holds:
             raise InvalidGraphError(f"{name} must be {rule}, not {getattr(settings, name)!r}")
 
-    for name in ("causal", "alibi"):
+    for name in ("causal", "alibi", "rotary_interleaved"):
         if getattr(settings, name) is not None:
             flag(name, getattr(settings, name))
     for name in ("max_seqlen_q", "max_seqlen_kv"):
@@ -250,8 +265,11 @@ def _check_companions(settings: Settings, tensors: dict[str, Tensor]) -> None:
             raise InvalidGraphError("page_table needs seq_len_kv, the length of each sequence")
         if "cu_seqlens_kv" in tensors:
             raise InvalidGraphError("with page_table, give seq_len_kv in place of cu_seqlens_kv")
-    elif ("cu_seqlens_q" in tensors) != ("cu_seqlens_kv" in tensors):
-        raise InvalidGraphError("cu_seqlens_q and cu_seqlens_kv must be given together")
+    elif "cu_seqlens_kv" in tensors or "seq_len_kv" not in tensors:
+        if ("cu_seqlens_q" in tensors) != ("cu_seqlens_kv" in tensors):
+            raise InvalidGraphError("cu_seqlens_q and cu_seqlens_kv must be given together")
+    if "k_new" in tensors and 0 in tensors["q"].dim and 0 not in tensors["k_new"].dim:
+        raise UnsupportedGraphError("k_new is appended only by a call that has queries")
 
 
 def _check_lengths(settings: Settings, fields: dict[str, Tensor]) -> None:

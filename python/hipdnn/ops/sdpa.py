@@ -132,8 +132,12 @@ class SdpaAttributes(_SdpaCommon):
     `stats` is the log of each row's sum of exponentials, which the backward pass needs.
     `alibi_slopes` broadcasts to [batch, heads, 1, 1], and gives ALiBi the caller's own slopes.
 
-    A node that sets `softcap`, `alibi_slopes` or a packed batch (`cu_seqlens_*`, `max_seqlen_*`) is
-    saved as the custom op `hipdnn.sdpa`, since AMD's formats have no place for those fields.
+    `k_new` and `v_new` are first written into `k` and `v`, in place, after the `seq_len_kv` keys
+    that those hold. `rotary_cos` and `rotary_sin` then rotate q and the new keys. `cache_batch_idx`
+    says which entry of the cache each sequence has, and `cache_leftpad` where its keys begin.
+
+    A node that sets one of these, `softcap`, `alibi_slopes` or a packed batch (`cu_seqlens_*`,
+    `max_seqlen_*`) is saved as the custom op `hipdnn.sdpa`: AMD's formats have no place for them.
     """
 
     schema = Schema(
@@ -173,6 +177,14 @@ class SdpaAttributes(_SdpaCommon):
         AttentionImplementation, "IMPLEMENTATION_EXT", 40
     )
 
+    k_new: Tensor | None = extension(Kind.TENSOR, IN)
+    v_new: Tensor | None = extension(Kind.TENSOR, IN)
+    rotary_cos: Tensor | None = extension(Kind.TENSOR, IN)
+    rotary_sin: Tensor | None = extension(Kind.TENSOR, IN)
+    rotary_interleaved: bool | None = extension(Kind.BOOL)
+    cache_batch_idx: Tensor | None = extension(Kind.TENSOR, IN)
+    cache_leftpad: Tensor | None = extension(Kind.TENSOR, IN)
+
     set_o, get_o = accessors(o)
     set_page_table_k, get_page_table_k = accessors(page_table_k)
     set_page_table_v, get_page_table_v = accessors(page_table_v)
@@ -196,6 +208,13 @@ class SdpaAttributes(_SdpaCommon):
     )
     set_mma_core_mode, get_mma_core_mode = accessors(mma_core_mode)
     set_implementation, get_implementation = accessors(implementation)
+    set_k_new, get_k_new = accessors(k_new)
+    set_v_new, get_v_new = accessors(v_new)
+    set_rotary_cos, get_rotary_cos = accessors(rotary_cos)
+    set_rotary_sin, get_rotary_sin = accessors(rotary_sin)
+    set_rotary_interleaved, get_rotary_interleaved = accessors(rotary_interleaved)
+    set_cache_batch_idx, get_cache_batch_idx = accessors(cache_batch_idx)
+    set_cache_leftpad, get_cache_leftpad = accessors(cache_leftpad)
 
     @overload
     def set_dropout(self, probability: float, seed: Tensor, offset: Tensor, /) -> Self: ...

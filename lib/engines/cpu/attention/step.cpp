@@ -23,16 +23,33 @@ class AttentionStep : public Step {
 
   size_t workspace_size() const override {
     const WorkspaceBytes bytes = kernel_.measure({problem_.args, problem_.features, tiling_});
-    return bytes.shared + tiling_.workers * bytes.per_worker;
+    return problem_.rotated_bytes() + bytes.shared + tiling_.workers * bytes.per_worker;
   }
 
   void run(const Invocation& invocation) const override {
-    AttentionJob job{problem_.bind(invocation), problem_.features, tiling_};
+    if (problem_.has(kAppends)) append(problem_.bind_append(invocation));
+    const Invocation rest = problem_.after_append(invocation);
+    AttentionJob job{problem_.bind(rest), problem_.features, tiling_};
     if (problem_.has(kPacked)) cover_packed_queries(job);
-    kernel_.run(job, invocation.workspace);
+    kernel_.run(job, rest.workspace);
   }
 
  private:
+  void append(const CacheAppend& work) const {
+    const CacheAppend::Types types = work.types();
+    parallel_for(work.tokens(), tiling_.workers, [&](int64_t token, int) {
+      for (int group = 0; group < work.groups(); ++group) {
+        for (int pair = 0; pair < work.pairs(); ++pair) {
+          if (types.q == DataType::DOUBLE) {
+            work.run<double>(types, int(token), group, pair);
+          } else {
+            work.run<float>(types, int(token), group, pair);
+          }
+        }
+      }
+    });
+  }
+
   // The CPU can read the lengths, so it makes tasks for any queries past max_seqlen_q. Splits of
   // the forward pass have no workspace for those.
   void cover_packed_queries(AttentionJob& job) const {

@@ -7,8 +7,9 @@ namespace hipdnn::gpu {
 std::unique_ptr<Step> plan_attention(const AttentionProblem& problem, const Target& target,
                                      const Knobs& knobs) {
   require_supported(target);
-  return problem.backward ? plan_backward(problem, target, knobs)
-                          : plan_forward(problem, target, knobs, Decoding::where_it_pays);
+  return problem.backward
+             ? plan_backward(problem, target, knobs)
+             : with_append(problem, plan_forward(problem, target, knobs, Decoding::where_it_pays));
 }
 
 std::unique_ptr<Step> plan_fallback_attention(const AttentionProblem& problem, const Target& target,

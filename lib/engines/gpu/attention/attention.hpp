@@ -16,4 +16,7 @@ std::unique_ptr<Step> plan_attention(const AttentionProblem& problem, const Targ
 std::unique_ptr<Step> plan_fallback_attention(const AttentionProblem& problem, const Target& target,
                                               const Knobs& knobs);
 
+// `attention`, after the launch that appends to the cache if the problem asks for one.
+std::unique_ptr<Step> with_append(const AttentionProblem& problem, std::unique_ptr<Step> attention);
+
 }  // namespace hipdnn::gpu

@@ -1,4 +1,5 @@
 sources += files(
+  'append.cpp',
   'attention.cpp',
   'backward.cpp',
   'config.cpp',

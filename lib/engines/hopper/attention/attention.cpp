@@ -12,7 +12,8 @@ namespace hipdnn::hopper {
 namespace {
 
 // The features that are left to the portable kernels.
-constexpr unsigned kLacking = kRagged | kDropoutMask | kMaxOrSumExp | kRngDump | kDbias;
+constexpr unsigned kLacking =
+    kRagged | kDropoutMask | kMaxOrSumExp | kRngDump | kDbias | kCacheRows | kHeadScales;
 constexpr unsigned kLackingInFp8 = kPacked | kBias | kDropoutGenerator | kPaged | kBlockMask;
 constexpr unsigned kLackingIn16Bits = kScales | kAmax;
 

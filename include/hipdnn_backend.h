@@ -131,6 +131,7 @@ typedef enum {
   HIPDNN_ATTR_ENGINE_BEHAVIOR_NOTE = 1005,
   HIPDNN_ATTR_ENGINE_CU_COUNT_TARGET_EXT = 1006, /* reserved */
   HIPDNN_ATTR_ENGINE_DEVICEPROP = 1007,          /* reserved */
+  HIPDNN_ATTR_ENGINE_NAME_EXT = 1008,
 
   HIPDNN_ATTR_KERNEL_CACHE_IS_ENGINECFG_KERNEL_CACHED = 1100, /* reserved */
 
@@ -150,6 +151,7 @@ typedef enum {
   HIPDNN_ATTR_TENSOR_IS_RUNTIME_PASS_BY_VALUE_EXT = 1308,
   HIPDNN_ATTR_TENSOR_BYTE_ALIGNMENT = 1309,
   HIPDNN_ATTR_TENSOR_RAGGED_OFFSET_DESC = 1310,
+  HIPDNN_ATTR_TENSOR_RAGGED_OFFSET_MULTIPLIER = 1311,
 
   HIPDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W = 1400,
   HIPDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X = 1401,
@@ -682,6 +684,9 @@ typedef enum {
 #define HIPDNN_DEFAULT_PLUGIN_LOADING_MODE HIPDNN_PLUGIN_LOADING_ADDITIVE
 #define HIPDNN_DEFAULT_PLUGIN_UNLOADING_MODE HIPDNN_PLUGIN_UNLOAD_LAZY
 
+/* AMD's data SDK defines these too, behind the same macro. */
+#ifndef HIPDNN_CALLBACK_TYPES_DEFINED
+#define HIPDNN_CALLBACK_TYPES_DEFINED
 /* Log levels. */
 typedef enum {
   HIPDNN_SEV_INFO = 0,
@@ -695,6 +700,7 @@ typedef void (*hipdnnCallback_t)(hipdnnSeverity_t severity, const char* message)
 typedef void* hipdnnUserLogCallbackHandle_t;
 typedef void (*hipdnnUserLogCallback_t)(hipdnnUserLogCallbackHandle_t user,
                                         hipdnnSeverity_t severity, const char* message);
+#endif
 
 /* Whether a log callback runs on the calling thread or on a worker. */
 typedef enum {
@@ -708,7 +714,18 @@ typedef enum {
   HIPDNN_SERIALIZED_CONTENT_EXECUTION_PLAN = 2,
 } hipdnnSerializedContentFlags_t;
 
-/* Facts that an engine reports about itself. */
+/* What became of a ranking. The names are AMD's, and their numbers may differ. */
+typedef enum {
+  HIPDNN_AUTOTUNE_CACHE_WRITE_WRITTEN = 0,
+  HIPDNN_AUTOTUNE_CACHE_WRITE_DECLINED_DISABLED = 1,
+  HIPDNN_AUTOTUNE_CACHE_WRITE_DECLINED_UNKEYABLE_OR_UNFINALIZED = 2,
+  HIPDNN_AUTOTUNE_CACHE_WRITE_DECLINED_NO_ENGINES = 3,
+  HIPDNN_AUTOTUNE_CACHE_WRITE_UNCHANGED = 4,
+} hipdnnAutotuneCacheWriteOutcome_ext_t;
+
+/* Facts that an engine reports about itself. AMD's plugin SDK has them behind the same macro. */
+#ifndef HIPDNN_BEHAVIOR_NOTE_TYPES_DEFINED
+#define HIPDNN_BEHAVIOR_NOTE_TYPES_DEFINED
 typedef int32_t hipdnnBackendBehaviorNote_t;
 enum {
   HIPDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION = 0,
@@ -718,8 +735,10 @@ enum {
   HIPDNN_BEHAVIOR_NOTE_SUPPORTS_EXECUTION_PLAN_SERIALIZATION = 4,
   HIPDNN_BEHAVIOR_NOTE_TYPE_COUNT = 5,
 };
+#endif
 
-/* Makes a handle on the device that HIPDNN_DEVICE names, else the current GPU, else the CPU. */
+/* Makes a handle on the device that HIPDNN_DEVICE names, else the current GPU, else the CPU. If it
+ * goes without a plugin, the call succeeds and leaves the reason as the last error. */
 HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnCreate(hipdnnHandle_t* handle);
 HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnDestroy(hipdnnHandle_t handle);
 
@@ -760,7 +779,9 @@ HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnBackendGetAttribute(hipdnnBackendDesc
  * reads the values from before the call. If a later node, or the one that the pointwise nodes are
  * fused with, also reads that input, it is copied first. Such a call waits for the GPU, so it
  * cannot be captured in a graph. A ragged tensor is checked only if its size is given, as
- * hipdnn_ext.h allows. */
+ * hipdnn_ext.h allows.
+ *
+ * If the plan needs a workspace and the pack's is null, the call allocates one and waits too. */
 HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnBackendExecute(hipdnnHandle_t handle,
                                                           hipdnnBackendDescriptor_t plan,
                                                           hipdnnBackendDescriptor_t pack);
@@ -809,7 +830,7 @@ HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnBackendCreateAndDeserializeExecutionP
 HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnSetEnginePluginPaths_ext(
     size_t count, const char* const* paths, hipdnnPluginLoadingMode_ext_t mode);
 
-/* The same rules for heuristic plugins, which are not loaded: each is logged as skipped. */
+/* The same for heuristic plugins, but ABSOLUTE keeps the built-in policies. */
 HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnSetHeuristicPluginPaths_ext(
     size_t count, const char* const* paths, hipdnnPluginLoadingMode_ext_t mode);
 
@@ -837,6 +858,20 @@ HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnGetHeuristicPolicyInfo_ext(
     char* pluginName, size_t* pluginNameLen, char* pluginVersion, size_t* pluginVersionLen,
     char* apiVersion, size_t* apiVersionLen);
 
+/* The name and the id of one of a handle's engines. Any other gives NOT_SUPPORTED. `*length` is the
+ * room in `name`; a null `name` asks for the length, which counts the NUL. */
+HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnGetEngineNameById_ext(hipdnnHandle_t handle, int64_t id,
+                                                                 char* name, size_t* length);
+HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnGetEngineIdByName_ext(hipdnnHandle_t handle,
+                                                                 const char* name, int64_t* id);
+
+/* Keeps a measured order of engines, best first, in the kernel cache. Heuristics then give that
+ * order for an equal graph on the same kind of device. A ranking that is declined still gives
+ * SUCCESS. `outcome` may be null. */
+HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnBackendWriteEngineRankingResults_ext(
+    hipdnnHandle_t handle, hipdnnBackendDescriptor_t graph, const int64_t* ids, size_t count,
+    hipdnnAutotuneCacheWriteOutcome_ext_t* outcome);
+
 /* The least severity that is logged, to the file and to callbacks alike. */
 HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnBackendSetGlobalLogLevel_ext(hipdnnSeverity_t level);
 HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnBackendGetGlobalLogLevel_ext(hipdnnSeverity_t* level);
@@ -851,7 +886,8 @@ hipdnnSetUserLogCallback_ext(hipdnnUserLogCallback_t callback, hipdnnSeverity_t 
 HIPDNN_BACKEND_EXPORT void hipdnnLoggingCallback_ext(hipdnnSeverity_t severity,
                                                      const char* message);
 
-/* The library's version, as a static string. */
+/* The library's version, as a static string. It must stay 0.x: AMD's frontend refuses a backend
+ * whose major version is not 0. */
 HIPDNN_BACKEND_EXPORT const char* hipdnnVersionString_ext(void);
 HIPDNN_BACKEND_DEPRECATED_EXPORT hipdnnStatus_t hipdnnGetVersion_ext(const char** version);
 

@@ -181,6 +181,18 @@ HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnCopy_ext(hipdnnHandle_t handle, void*
 /* Waits for all work on the handle's device. */
 HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnSynchronize_ext(hipdnnHandle_t handle);
 
+/* A point in the work of a stream on the handle's device. On the CPU it is the time of the call. */
+typedef struct hipdnnEvent* hipdnnEvent_ext_t;
+HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnRecordEvent_ext(hipdnnHandle_t handle,
+                                                           hipStream_t stream,
+                                                           hipdnnEvent_ext_t* event);
+HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnDestroyEvent_ext(hipdnnEvent_ext_t event);
+
+/* Waits for both events, which are of one device and may be the same. */
+HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnGetElapsedTime_ext(hipdnnEvent_ext_t start,
+                                                              hipdnnEvent_ext_t stop,
+                                                              float* milliseconds);
+
 /* Turns off, or back on, the log's copy on stderr, for programs that take it by callback. A file
  * that HIPDNN_LOG_FILE names is written either way. */
 HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnSetLogToStderr_ext(bool enabled);

@@ -1,10 +1,16 @@
-// Entry points for handles, their streams, their devices' memory, and the CPU's threads.
+// Entry points for handles, their streams and events, their devices' memory, and the CPU's threads.
 #include "api/boundary.hpp"
+#include "descriptors/profiling_descriptor.hpp"
 #include "hipdnn_ext.h"
 #include "plugins/session.hpp"
 #include "runtime/thread_pool.hpp"
 
 using namespace hipdnn;
+
+struct hipdnnEvent {
+  const Device& device;
+  const std::unique_ptr<Event> point;
+};
 
 namespace {
 
@@ -69,6 +75,30 @@ hipdnnStatus_t hipdnnCopy_ext(hipdnnHandle_t handle, void* destination, const vo
 
 hipdnnStatus_t hipdnnSynchronize_ext(hipdnnHandle_t handle) {
   return guarded([&] { device_of(handle).synchronize(); });
+}
+
+hipdnnStatus_t hipdnnRecordEvent_ext(hipdnnHandle_t handle, hipStream_t stream,
+                                     hipdnnEvent_ext_t* event) {
+  return guarded([&] {
+    non_null(event, "event");
+    Device& device = device_of(handle);
+    *event = new hipdnnEvent{device, record_event(device, stream)};
+  });
+}
+
+hipdnnStatus_t hipdnnDestroyEvent_ext(hipdnnEvent_ext_t event) {
+  return guarded([&] { delete non_null(event, "event"); });
+}
+
+hipdnnStatus_t hipdnnGetElapsedTime_ext(hipdnnEvent_ext_t start, hipdnnEvent_ext_t stop,
+                                        float* milliseconds) {
+  return guarded([&] {
+    non_null(milliseconds, "milliseconds");
+    if (&non_null(start, "start")->device != &non_null(stop, "stop")->device)
+      invalid("the events are on ", start->device.name(), " and on ", stop->device.name());
+    start->point->milliseconds_since(*start->point);  // It may be on another stream.
+    *milliseconds = stop->point->milliseconds_since(*start->point);
+  });
 }
 
 hipdnnStatus_t hipdnnGetNumThreads_ext(int64_t* count) {

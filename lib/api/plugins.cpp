@@ -120,6 +120,27 @@ hipdnnStatus_t hipdnnGetEngineInfo_ext(hipdnnHandle_t handle, size_t index, int6
   });
 }
 
+hipdnnStatus_t hipdnnGetEngineNameById_ext(hipdnnHandle_t handle, int64_t id, char* name,
+                                           size_t* length) {
+  return guarded([&] {
+    non_null(length, "length");
+    const std::string text = engines_of(handle).name_of(id);
+    if (name) require_room(*length, text);
+    copy_out(text, text.size() + 1, length, name);
+  });
+}
+
+hipdnnStatus_t hipdnnGetEngineIdByName_ext(hipdnnHandle_t handle, const char* name, int64_t* id) {
+  return guarded([&] {
+    non_null(id, "id");
+    const std::vector<EngineInfo> infos = engines_of(handle).infos();
+    const auto found =
+        std::ranges::find(infos, std::string_view(non_null(name, "name")), &EngineInfo::name);
+    if (found == infos.end()) unsupported("the handle has no engine named ", quoted_name(name));
+    *id = found->id;
+  });
+}
+
 hipdnnStatus_t hipdnnGetHeuristicPolicyCount_ext(hipdnnHandle_t handle, size_t* count) {
   return guarded([&] {
     non_null(handle, "handle");

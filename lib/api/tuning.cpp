@@ -1,11 +1,11 @@
-// Entry points that keep what autotuning found, as entries of the kernel cache.
+// Entry points that keep what autotuning found.
 #include <cstring>
 
 #include "api/boundary.hpp"
+#include "descriptors/graph_descriptors.hpp"
 #include "hipdnn_ext.h"
-#include "runtime/cache_folder.hpp"
+#include "plugins/tunings.hpp"
 #include "runtime/kernel_cache.hpp"
-#include "runtime/thread_pool.hpp"
 
 using namespace hipdnn;
 
@@ -18,38 +18,43 @@ std::string limited(const char* text, const char* name) {
   return {text, length};
 }
 
-// What decides a timing, beside the caller's key.
-std::string conditions(const Target& target) {
-  if (target.platform == Platform::cpu) return concat("a CPU with ", thread_count(), " threads");
-  return concat(target.arch, " with ", target.multiprocessors, " multiprocessors and ",
-                target.l2_bytes, " bytes of L2");
+const Target& target_of(hipdnnHandle_t handle) {
+  return non_null(handle, "handle")->device.target();
 }
 
-struct Tuning {
-  Tuning(const Target& target, const char* key)
-      : text(concat("// hipdnn ", hipdnnVersionString_ext(), " on ", conditions(target), "\n// ",
-                    limited(key, "key"), "\n")),
-        entry(cache_folder(), "tuning-" + (target.arch.empty() ? "cpu" : target.arch), text) {}
-
-  const std::string text;
-  CacheEntry entry;
-};
+hipdnnAutotuneCacheWriteOutcome_ext_t write_ranking(const Target& target,
+                                                    const GraphDescriptor& graph,
+                                                    const int64_t* ids, size_t count) {
+  constexpr size_t kMaxRanked = 65536;
+  if (!graph.is_finalized()) return HIPDNN_AUTOTUNE_CACHE_WRITE_DECLINED_UNKEYABLE_OR_UNFINALIZED;
+  if (!ids || count == 0) return HIPDNN_AUTOTUNE_CACHE_WRITE_DECLINED_NO_ENGINES;
+  if (count > kMaxRanked) invalid("count is ", count, ", over the limit of ", kMaxRanked);
+  return store_ranking(target, *graph.graph(), {ids, ids + count});
+}
 
 }  // namespace
 
 hipdnnStatus_t hipdnnStoreTuning_ext(hipdnnHandle_t handle, const char* key, const char* record) {
   return guarded([&] {
-    const Tuning tuning(non_null(handle, "handle")->device.target(), key);
-    if (!tuning.entry.write({.binary = limited(record, "record")}))
+    if (!store_tuning(target_of(handle), limited(key, "key"), limited(record, "record")))
       fail(HIPDNN_STATUS_EXECUTION_FAILED, unwritable_cache_message());
-    trim_cache(cache_folder(), cache_limit_bytes());
   });
 }
 
 hipdnnStatus_t hipdnnFindTuning_ext(hipdnnHandle_t handle, const char* key, size_t capacity,
                                     size_t* size, char* record) {
   return guarded([&] {
-    const Tuning tuning(non_null(handle, "handle")->device.target(), key);
-    copy_out(tuning.entry.read().value_or(Compilation{}).binary, capacity, size, record);
+    copy_out(find_tuning(target_of(handle), limited(key, "key")), capacity, size, record);
+  });
+}
+
+hipdnnStatus_t hipdnnBackendWriteEngineRankingResults_ext(
+    hipdnnHandle_t handle, hipdnnBackendDescriptor_t graph, const int64_t* ids, size_t count,
+    hipdnnAutotuneCacheWriteOutcome_ext_t* outcome) {
+  return guarded([&] {
+    const Target& target = target_of(handle);
+    const auto result =
+        write_ranking(target, descriptor_as<GraphDescriptor>(graph, "graph"), ids, count);
+    if (outcome) *outcome = result;
   });
 }

@@ -2,6 +2,7 @@
 
 #include "descriptors/attribute.hpp"
 #include "plugins/policies.hpp"
+#include "plugins/session.hpp"
 
 namespace hipdnn {
 namespace {
@@ -10,11 +11,12 @@ void get_strict(const GetCall& call, std::shared_ptr<Descriptor> object) {
   call.strict(HIPDNN_TYPE_BACKEND_DESCRIPTOR).descriptors({std::move(object)});
 }
 
-OfferList ranked(const Graph& graph, const OfferList& offers, const Numbers& policy_ids) {
+OfferList ranked(const GraphDescriptor& graph, const OfferList& offers, const Numbers& policy_ids) {
   Numbers ids;
   for (const auto& offer : offers) ids.push_back(offer->engine_id());
   OfferList best_first;
-  for (const int64_t id : rank_engines(graph, ids, policy_ids))
+  for (const int64_t id :
+       rank_engines({*graph.graph(), *graph.offers()->engines(), ids}, policy_ids))
     best_first.push_back(*std::ranges::find(offers, id, &Offer::engine_id));
   return best_first;
 }
@@ -40,6 +42,8 @@ void EngineDescriptor::on_get(const GetCall& call) const {
       return get_strict(call, graph_);
     case HIPDNN_ATTR_ENGINE_GLOBAL_INDEX:
       return call.strict(HIPDNN_TYPE_INT64).int64(*id_);
+    case HIPDNN_ATTR_ENGINE_NAME_EXT:
+      return call.string(graph_->offers()->engines()->name_of(*id_));
     case HIPDNN_ATTR_ENGINE_KNOB_INFO:
     case HIPDNN_ATTR_KNOB_INFO_SERIALIZED_VALUE:
       return knobs_.get(call, *offer_);
@@ -166,7 +170,7 @@ void HeuristicDescriptor::on_finalize() {
   require(has_mode_, HIPDNN_ATTR_ENGINEHEUR_MODE);
   Numbers order = policy_order(policy_order_);
   OfferList offers = graph_->offers()->all(find_first_);
-  if (!find_first_ && !offers.empty()) offers = ranked(*graph_->graph(), offers, order);
+  if (!find_first_ && !offers.empty()) offers = ranked(*graph_, offers, order);
   offers_ = std::move(offers);
   policy_order_ = std::move(order);
 }

@@ -5,7 +5,9 @@
 
 #include "descriptors/attribute.hpp"
 #include "graph/limits.hpp"
+#include "planner/builtin.hpp"
 #include "planner/small_vector.hpp"
+#include "support/log.hpp"
 
 namespace hipdnn {
 namespace {
@@ -16,6 +18,24 @@ void check_sizes(std::span<const int64_t> sizes) {
   for (const int64_t size : sizes) {
     if (size < 0) invalid("a buffer's size is ", size, ", and must not be negative");
   }
+}
+
+// AMD's batchnorm engines need no workspace, so programs written for them give none. A plugin
+// sees what the caller gave.
+void run(const Executable& plan, Execution execution) {
+  const size_t bytes = plan.header.workspace_size;
+  if (execution.workspace || bytes == 0 || !builtin_plan(plan)) return plan.execute(execution);
+  log(HIPDNN_SEV_WARN, "the plan was given no workspace, so this call allocates its ", bytes,
+      " bytes and waits for the device");
+  execution.workspace = plan.device.allocate(bytes);
+  try {
+    plan.execute(execution);
+    plan.device.synchronize();
+  } catch (...) {
+    plan.device.release(execution.workspace);
+    throw;
+  }
+  plan.device.release(execution.workspace);
 }
 
 }  // namespace
@@ -142,7 +162,7 @@ void PlanDescriptor::execute(const hipdnnHandle& handle, const VariantPackDescri
     plan.check_access(*pointers, pack.workspace());
     pack.checked_by = serial_;
   }
-  plan.execute({handle, *pointers, *sizes, pack.workspace(), handle.stream, pack.overrides()});
+  run(plan, {handle, *pointers, *sizes, pack.workspace(), handle.stream, pack.overrides()});
 }
 
 void PlanDescriptor::execute(const hipdnnHandle& handle, std::span<void* const> pointers,
@@ -153,7 +173,7 @@ void PlanDescriptor::execute(const hipdnnHandle& handle, std::span<void* const> 
   check_sizes(sizes);
   SmallVector<void*, kUsualTensors> copy;
   copy->assign(pointers.begin(), pointers.end());
-  plan.execute({handle, *copy, sizes, workspace, stream});
+  run(plan, {handle, *copy, sizes, workspace, stream});
 }
 
 void PlanDescriptor::on_set(const SetCall& call) {

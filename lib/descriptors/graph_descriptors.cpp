@@ -128,6 +128,8 @@ void access_tensor_attribute(const auto& call, auto& tensor) {
       return call.int64(tensor.alignment);
     case HIPDNN_ATTR_TENSOR_RAGGED_OFFSET_DESC:
       return access_tensor(call, tensor.ragged_offsets);
+    case HIPDNN_ATTR_TENSOR_RAGGED_OFFSET_MULTIPLIER:
+      return call.int64(tensor.ragged_multiplier);
     default:
       call.refuse();
   }

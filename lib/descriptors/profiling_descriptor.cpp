@@ -19,12 +19,12 @@ class HostEvent final : public Event {
   const std::chrono::steady_clock::time_point time_ = std::chrono::steady_clock::now();
 };
 
-std::unique_ptr<Event> record(Device& device, Stream stream) {
+}  // namespace
+
+std::unique_ptr<Event> record_event(Device& device, Stream stream) {
   if (device.target().platform == Platform::cpu) return std::make_unique<HostEvent>();
   return static_cast<Gpu&>(device).record_event(stream);
 }
-
-}  // namespace
 
 // For the attributes whose setting is an action, and whose value is ignored.
 Device& ProfilingDescriptor::device_for(const SetCall& call) const {
@@ -46,13 +46,13 @@ void ProfilingDescriptor::on_set(const SetCall& call) {
     case HIPDNN_ATTR_PROFILING_START_EXT: {
       Device& device = device_for(call);
       if (start_) invalid(call.name, " is already set");
-      start_ = record(device, stream_);
+      start_ = record_event(device, stream_);
       return;
     }
     case HIPDNN_ATTR_PROFILING_STOP_EXT: {
       Device& device = device_for(call);
       if (!start_ || stop_) invalid(call.name, " is set once, after the start");
-      stop_ = record(device, stream_);
+      stop_ = record_event(device, stream_);
       return;
     }
     case HIPDNN_ATTR_PROFILING_DEVICE_SYNC_EXT:

@@ -5,6 +5,8 @@
 
 namespace hipdnn {
 
+std::unique_ptr<Event> record_event(Device& device, Stream stream);
+
 class ProfilingDescriptor final : public DescriptorOf<HIPDNN_BACKEND_PROFILING_CONTROL_EXT> {
   void on_set(const SetCall& call) override;
   void on_get(const GetCall& call) const override;

@@ -43,7 +43,7 @@ enum {
   is_runtime_pass_by_value,
   ragged_offsets_uid,
   alignment,
-  ragged_multiplier,  // only read, so that a value other than 1 can be refused
+  ragged_multiplier,
   count,
 };
 }
@@ -124,6 +124,7 @@ FlatOffset write_tensor(FlatBufferBuilder& builder, const Tensor& tensor) {
   if (tensor.ragged_offsets)
     table.scalar(tensor_slot::ragged_offsets_uid, tensor.ragged_offsets->uid);
   table.scalar_unless(tensor_slot::alignment, tensor.alignment, kDefaultAlignment);
+  table.scalar_unless(tensor_slot::ragged_multiplier, tensor.ragged_multiplier, int64_t{1});
   return table.finish();
 }
 
@@ -235,12 +236,12 @@ void read_tensor(const TableReader& table, TensorTable& tensors) {
       .is_virtual = table.flag(tensor_slot::is_virtual),
       .is_runtime_pass_by_value = table.flag(tensor_slot::is_runtime_pass_by_value),
       .alignment = table.field<int64_t>(tensor_slot::alignment).value_or(kDefaultAlignment),
+      .ragged_multiplier = table.field<int64_t>(tensor_slot::ragged_multiplier).value_or(1),
   };
   read_value(table, tensor);
   warn_of_later_slots(table, tensor_slot::count, describe(tensor));
   check_complete(tensor);
-  tensors.add(std::move(tensor), table.field<int64_t>(tensor_slot::ragged_offsets_uid),
-              table.field<int64_t>(tensor_slot::ragged_multiplier).value_or(1));
+  tensors.add(std::move(tensor), table.field<int64_t>(tensor_slot::ragged_offsets_uid));
 }
 
 Graph read_graph(std::span<const uint8_t> bytes) {

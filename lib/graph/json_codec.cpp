@@ -210,6 +210,9 @@ constexpr std::string_view kGraphKeys[] = {
     "compute_data_type",
     "intermediate_data_type",
     "io_data_type",
+    "compute_type",
+    "intermediate_type",
+    "io_type",
     "preferred_engine_id",
     "is_override_shape_enabled",
     "min_required_engine_api_version",
@@ -246,11 +249,12 @@ class GraphReader {
     if (const auto version = object.find("min_required_engine_api_version"))
       check_readable(read_version(*version));
     check_node_count(object.at("nodes").size());
+    has_older_keys_ = object.find("compute_type").has_value();
     GraphAttributes attributes{
         .name = required(object, "name", &JsonValue::string),
-        .compute_type = required(object, "compute_data_type", read_type),
-        .intermediate_type = required(object, "intermediate_data_type", read_type),
-        .io_type = required(object, "io_data_type", read_type),
+        .compute_type = graph_type(object, "compute_data_type", "compute_type"),
+        .intermediate_type = graph_type(object, "intermediate_data_type", "intermediate_type"),
+        .io_type = graph_type(object, "io_data_type", "io_type"),
         .preferred_engine_id = find_integer(object, "preferred_engine_id"),
         .is_override_shape_enabled = find_flag(object, "is_override_shape_enabled"),
     };
@@ -272,6 +276,15 @@ class GraphReader {
     return found ? std::invoke(read, *found) : T{};
   }
 
+  DataType graph_type(const JsonObject& object, std::string_view key,
+                      std::string_view older_key) const {
+    const std::optional<JsonValue> current = object.find(key), older = object.find(older_key);
+    if (!older) return required(object, key, read_type);
+    if (current && read_type(*current) != read_type(*older))
+      invalid(key, " and ", older_key, " are one field, but differ");
+    return read_type(*older);
+  }
+
   void read_tensor(const JsonValue& json) {
     JsonObject object(json);
     object.refuse_unknown_keys(std::span(kTensorKeys).first(std::size(kTensorKeys) - !is_draft()));
@@ -287,11 +300,11 @@ class GraphReader {
         .is_virtual = required(object, "virtual", &JsonValue::boolean),
         .is_runtime_pass_by_value = find_flag(object, "is_runtime_pass_by_value"),
         .alignment = find_integer(object, "alignment").value_or(kDefaultAlignment),
+        .ragged_multiplier = find_integer(object, "ragged_offset_multiplier").value_or(1),
     };
     read_value(object, tensor);
     if (!is_draft()) check_complete(tensor);
-    tensors_.add(std::move(tensor), find_integer(object, "ragged_offset_tensor_uid"),
-                 find_integer(object, "ragged_offset_multiplier").value_or(1));
+    tensors_.add(std::move(tensor), find_integer(object, "ragged_offset_tensor_uid"));
   }
 
   bool has_key(const FieldSchema& field) const { return is_draft() || !field.is_extension; }
@@ -320,7 +333,8 @@ class GraphReader {
     node->name = required(objects.node(), "name", &JsonValue::string);
     if (is_draft() && !node->name.empty())
       objects.node().rename(std::string(node->schema->name) + " " + quoted_name(node->name));
-    node->compute_type = required(objects.node(), "compute_data_type", read_type);
+    if (!has_older_keys_ || objects.node().find("compute_data_type"))
+      node->compute_type = required(objects.node(), "compute_data_type", read_type);
     for (size_t index = 0; index < node->values.size(); ++index) {
       const FieldSchema& field = node->schema->fields[index];
       if (!has_key(field)) continue;
@@ -336,6 +350,7 @@ class GraphReader {
   }
 
   const JsonDialect dialect_;
+  bool has_older_keys_ = false;  // Such a file's nodes have no compute type.
   TensorTable tensors_;
 };
 

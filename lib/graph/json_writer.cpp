@@ -138,6 +138,8 @@ std::string tensor_json(const TensorPtr& tensor, JsonDialect dialect) {
   members["is_runtime_pass_by_value"] = boolean_json(tensor->is_runtime_pass_by_value);
   if (tensor->ragged_offsets)
     members["ragged_offset_tensor_uid"] = uid_json(tensor->ragged_offsets);
+  if (tensor->ragged_multiplier != 1)
+    members["ragged_offset_multiplier"] = integer_json(tensor->ragged_multiplier);
   if (tensor->value && dialect == JsonDialect::draft) {
     const auto* bytes = reinterpret_cast<const char*>(tensor->value->bytes.data());
     members["value_bytes"] = hex_json({bytes, element_bytes(tensor->type)});

@@ -5,7 +5,7 @@
 namespace hipdnn {
 namespace {
 
-constexpr ApiVersion kNewestVersion{1, 3, 0};
+constexpr ApiVersion kNewestVersion{1, 4, 0};
 
 constexpr ValueMember kValueMembers[] = {
     {1, "Float32Value", DataType::FLOAT},  {2, "Float16Value", DataType::FLOAT},
@@ -45,7 +45,9 @@ ApiVersion required_version(const Graph& graph) {
   uint32_t minor = graph.attributes.is_override_shape_enabled ? 1 : 0;
   for (const TensorPtr& tensor : graph.tensors) {
     if (tensor->is_runtime_pass_by_value) minor = std::max(minor, 2u);
-    if (tensor->ragged_offsets || tensor->alignment != kDefaultAlignment) minor = 3;
+    if (tensor->ragged_offsets || tensor->alignment != kDefaultAlignment)
+      minor = std::max(minor, 3u);
+    if (tensor->ragged_multiplier != 1) minor = 4;
   }
   return {1, minor, 0};
 }
@@ -82,12 +84,7 @@ void set_stored_value(Tensor& tensor, const ValueMember& member, const Element& 
 
 // Upstream's readers report a repeated or missing uid as INTERNAL_ERROR, so these two do.
 
-void TensorTable::add(Tensor tensor, std::optional<int64_t> ragged_offsets_uid,
-                      int64_t ragged_multiplier) {
-  if (ragged_multiplier != 1) {
-    unsupported(describe(tensor), ": ragged_offset_multiplier is ", ragged_multiplier,
-                ", and only 1 is supported; store offsets that count elements");
-  }
+void TensorTable::add(Tensor tensor, std::optional<int64_t> ragged_offsets_uid) {
   const int64_t uid = tensor.uid;
   Entry entry{std::make_shared<Tensor>(std::move(tensor)), ragged_offsets_uid};
   if (!entries_.emplace(uid, std::move(entry)).second)

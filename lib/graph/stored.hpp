@@ -45,7 +45,7 @@ void set_stored_value(Tensor& tensor, const ValueMember& member, const Element& 
 // The tensors of a file being read. They name their ragged offsets by uid, in any order.
 class TensorTable {
  public:
-  void add(Tensor tensor, std::optional<int64_t> ragged_offsets_uid, int64_t ragged_multiplier);
+  void add(Tensor tensor, std::optional<int64_t> ragged_offsets_uid);
   // Call it after the last add().
   TensorPtr find(const Node& node, const FieldSchema& field, int64_t uid);
 

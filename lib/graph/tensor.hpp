@@ -34,6 +34,7 @@ struct Tensor {
   bool is_runtime_pass_by_value = false;
   int64_t alignment = kDefaultAlignment;
   std::shared_ptr<const Tensor> ragged_offsets;
+  int64_t ragged_multiplier = 1;  // the elements that one unit of those offsets stands for
 
   size_t rank() const { return dims.size(); }
   bool is_by_value() const { return value || is_runtime_pass_by_value; }

@@ -125,10 +125,6 @@ SavedKernels Plan::saved_kernels() const {
 }
 
 void Plan::execute(const Execution& execution) const {
-  if (!execution.workspace && workspace_size_ > 0) {
-    fail(HIPDNN_STATUS_BAD_PARAM_NULL_POINTER, "the plan needs a workspace of ", workspace_size_,
-         " bytes, and was given none");
-  }
   for (size_t slot = 0; slot < bindings_.size(); ++slot) {
     const Binding& binding = bindings_[slot];
     const Tensor& tensor = *graph_->tensors[slot];

@@ -6,4 +6,5 @@ sources += files(
   'registry.cpp',
   'search_paths.cpp',
   'session.cpp',
+  'tunings.cpp',
 )

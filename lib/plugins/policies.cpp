@@ -6,6 +6,8 @@
 
 #include "graph/json_reader.hpp"
 #include "graph/limits.hpp"
+#include "plugins/session.hpp"
+#include "plugins/tunings.hpp"
 #include "runtime/shared_library.hpp"
 #include "support/hash.hpp"
 #include "support/log.hpp"
@@ -125,31 +127,43 @@ std::vector<Rule> configured_rules() {
   }
 }
 
-// The first rule to apply to a node puts its engine first.
-Numbers rank_by_config(const Graph& graph, const Numbers& engine_ids) {
+// The candidates that are listed, once each, in the list's order.
+Numbers in_order_of(const Numbers& listed, const Candidates& candidates) {
+  Numbers ranked;
+  for (const int64_t id : listed) {
+    if (contains(candidates.ids, id) && !contains(ranked, id)) ranked.push_back(id);
+  }
+  return ranked;
+}
+
+// A stored ranking says nothing of an engine that it did not measure, so it must have them all.
+Numbers rank_as_measured(const Candidates& candidates) {
+  if (candidates.ids.size() == 1) return {};
+  const Numbers ranked =
+      in_order_of(find_ranking(candidates.engines.device.target(), candidates.graph), candidates);
+  return ranked.size() == candidates.ids.size() ? ranked : Numbers();
+}
+
+// The first rule to apply to a node puts its engine first. With none, a stored ranking decides.
+Numbers rank_by_config(const Candidates& candidates) {
   const std::vector<Rule> rules = configured_rules();
-  for (const NodePtr& node : graph.nodes) {
+  for (const NodePtr& node : candidates.graph.nodes) {
     for (const Rule& rule : rules) {
       if (!rule.applies_to(*node)) continue;
-      if (!contains(engine_ids, rule.engine_id)) return {};
-      Numbers ranked = engine_ids;
+      if (!contains(candidates.ids, rule.engine_id)) return {};
+      Numbers ranked = candidates.ids;
       std::stable_partition(ranked.begin(), ranked.end(),
                             [&](int64_t id) { return id == rule.engine_id; });
       return ranked;
     }
   }
-  return {};
+  return rank_as_measured(candidates);
 }
 
 // The variable, if it is set, lists the only engines that may run.
-Numbers rank_statically(const Graph&, const Numbers& engine_ids) {
+Numbers rank_statically(const Candidates& candidates) {
   const Numbers listed = ids_in("HIPDNN_HEUR_FALLBACK_ENGINE_ORDER");
-  if (listed.empty()) return engine_ids;
-  Numbers ranked;
-  for (const int64_t id : listed) {
-    if (contains(engine_ids, id) && !contains(ranked, id)) ranked.push_back(id);
-  }
-  return ranked;
+  return listed.empty() ? candidates.ids : in_order_of(listed, candidates);
 }
 
 constexpr Policy kPolicies[] = {
@@ -169,14 +183,14 @@ Numbers policy_order(const std::optional<Numbers>& set_by_caller) {
   return ids;
 }
 
-Numbers rank_engines(const Graph& graph, const Numbers& engine_ids, const Numbers& policy_ids) {
+Numbers rank_engines(const Candidates& candidates, const Numbers& policy_ids) {
   std::string declined;
   for (const int64_t id : policy_ids) {
     const auto policy =
         std::ranges::find(kPolicies, id, [](const Policy& each) { return id_of(each.name); });
     if (policy == std::end(kPolicies)) {
       log(HIPDNN_SEV_WARN, "no heuristic policy has the id ", id, ", which is skipped");
-    } else if (Numbers ranked = policy->rank(graph, engine_ids); !ranked.empty()) {
+    } else if (Numbers ranked = policy->rank(candidates); !ranked.empty()) {
       return ranked;
     } else {
       declined += concat(declined.empty() ? "" : ", ", policy->name);

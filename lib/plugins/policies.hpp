@@ -9,10 +9,18 @@
 
 namespace hipdnn {
 
+struct EngineSet;
+
+// What a policy ranks.
+struct Candidates {
+  const Graph& graph;
+  const EngineSet& engines;
+  const Numbers& ids;  // of the engines that take the graph, in the library's own order
+};
+
 struct Policy {
   std::string_view name;
-  // `engine_ids` are those that take the graph, in the library's own order. Empty declines.
-  Numbers (*rank)(const Graph& graph, const Numbers& engine_ids);
+  Numbers (*rank)(const Candidates& candidates);  // empty declines
 };
 
 // In the default order.
@@ -22,6 +30,6 @@ std::span<const Policy> all_policies();
 Numbers policy_order(const std::optional<Numbers>& set_by_caller);
 
 // Unknown policies are skipped. If none accepts, it throws INTERNAL_ERROR.
-Numbers rank_engines(const Graph& graph, const Numbers& engine_ids, const Numbers& policy_ids);
+Numbers rank_engines(const Candidates& candidates, const Numbers& policy_ids);
 
 }  // namespace hipdnn

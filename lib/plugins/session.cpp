@@ -62,6 +62,13 @@ std::vector<EngineInfo> EngineSet::infos() const {
   return all;
 }
 
+std::string EngineSet::name_of(int64_t engine_id) const {
+  if (const Engine* engine = built_in_with(engine_id)) return std::string(engine->name);
+  const auto session = session_with(engine_id);
+  if (!session) unsupported("the handle has no engine with the id ", engine_id);
+  return session->plugin().find_engine(engine_id)->name;
+}
+
 void EngineSet::set_stream(Stream stream) const {
   for (const auto& session : sessions) {
     const PluginLock lock = session->lock();

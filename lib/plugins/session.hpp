@@ -62,7 +62,8 @@ struct EngineSet {
   const Engine* built_in_with(int64_t engine_id) const;
   std::shared_ptr<PluginSession> session_with(int64_t engine_id) const;
 
-  std::vector<EngineInfo> infos() const;  // in the order of their names
+  std::vector<EngineInfo> infos() const;         // in the order of their names
+  std::string name_of(int64_t engine_id) const;  // throws unsupported() if there is none
   void set_stream(Stream stream) const;
 
   Device& device;

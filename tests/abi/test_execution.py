@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from ctypes import c_size_t, c_void_p
 
 import c_abi
+import hipdnn
 import numpy as np
 import pytest
 from c_abi import Handle, best_plan, graph_of, open_tensor, refused, sdpa, tensor, virtual_tensor
@@ -230,11 +231,40 @@ def test_only_an_alignment_above_16_is_enforced():
         execute(64, 32)
 
 
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_batchnorm_runs_with_a_null_workspace_as_upstreams_samples_do(handle, channels_last):
+    """Inference, ReLU's gradient and batchnorm's, with virtual tensors between them."""
+    rng = np.random.default_rng(0)
+    x, dy = rng.standard_normal((2, 4, 6, 5, 7), np.float32)
+    if channels_last:
+        x, dy = (np.moveaxis(np.moveaxis(each, 1, -1).copy(), -1, 1) for each in (x, dy))
+    scale, bias = rng.standard_normal((2, 1, 6, 1, 1), np.float32)
+    reduce = {"axis": (0, 2, 3), "keepdims": True}
+    mean, inverse = x.mean(**reduce), x.var(**reduce) ** -0.5
+    arrays = [x, dy, scale, bias, mean, inverse, *map(np.empty_like, (x, scale, bias))]
+
+    graph = hipdnn.Graph(io_data_type=hipdnn.DataType.FLOAT)
+    t = [graph.tensor_like(array).set_uid(uid) for uid, array in enumerate(arrays)]
+    y = graph.batchnorm_inference(t[0], t[4], t[5], t[2], t[3])
+    masked = graph.pointwise(t[1], y, mode=hipdnn.PointwiseMode.RELU_BWD)
+    graph.batchnorm_backward(
+        masked, t[0], t[2], mean=t[4], inv_variance=t[5], dx=t[6], dscale=t[7], dbias=t[8]
+    )
+    plan = best_plan(handle, c_abi.from_binary(graph.to_binary()))
+    assert plan.one("EXECUTION_PLAN_WORKSPACE_SIZE", "INT64") > 0
+    c_abi.run(handle, plan, dict(enumerate(arrays)), lambda given, _: c_abi.variant_pack(given))
+
+    normal = (x.astype(np.float64) - mean) * inverse
+    kept = dy * (normal * scale + bias > 0)
+    dx = scale * inverse * (kept - kept.mean(**reduce) - normal * (kept * normal).mean(**reduce))
+    expected = dx, (kept * normal).sum(**reduce), kept.sum(**reduce)
+    for found, wanted in zip(arrays[6:], expected, strict=True):
+        np.testing.assert_allclose(found, wanted, atol=2e-5)
+
+
 def test_execute_checks_its_arguments():
     handle, arrays = Handle(), random_arrays()
     plan, pack = best_plan(handle, chain()), c_abi.variant_pack(addresses(arrays))
-    with refused(NULL_POINTER, "workspace"):
-        c_abi.call("hipdnnBackendExecute", handle, plan, pack)
     with refused("BAD_PARAM", "plan is not finalized"):
         c_abi.call("hipdnnBackendExecute", handle, c_abi.create("EXECUTION_PLAN"), pack)
     with refused("BAD_PARAM", "pack is not finalized"):

@@ -98,7 +98,8 @@ def edited(path, value):
         ("tensors.1.value", 0.5, "BAD_PARAM", r"no value for tensors\[1\].value_type"),
         ("tensors.1.ragged_offset_tensor_uid", 1, "BAD_PARAM", "ragged offsets"),
         ("tensors.1.ragged_offset_tensor_uid", 9, "BAD_PARAM", "ragged offsets, uid 9"),
-        ("tensors.1.ragged_offset_multiplier", 4, "NOT_SUPPORTED", "multiplier is 4"),
+        ("tensors.1.ragged_offset_multiplier", 0.5, "BAD_PARAM", "multiplier is 0.5"),
+        ("io_type", "int64", "BAD_PARAM", "io_data_type and io_type are one field"),
         ("tensors", {}, "BAD_PARAM", "tensors is an object"),
         ("nodes", ..., "BAD_PARAM", "no value for nodes"),
         ("nodes.0.type", "Softmax", "BAD_PARAM", r"nodes\[0\].type.*Softmax"),
@@ -108,7 +109,7 @@ def edited(path, value):
         ("nodes.0.attributes.max_seq_len_kv", 2**31, "BAD_PARAM", "to 2147483647"),
         ("nodes.0.attributes.attn_scale_value", 1e39, "BAD_PARAM", "float32"),
         ("nodes.0.causal_mask", True, "BAD_PARAM", "one field, but differ"),
-        ("min_required_engine_api_version.minor", 4, "NOT_SUPPORTED", "1.4.0"),
+        ("min_required_engine_api_version.minor", 5, "NOT_SUPPORTED", "1.5.0"),
         ("id", "0011223x-4455-6677-8899-aabbccddeeff", "BAD_PARAM", "UUID"),
     ],
 )

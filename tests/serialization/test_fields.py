@@ -123,6 +123,7 @@ def test_graph_and_tensor_fields():
         "is_runtime_pass_by_value": False,
         "ragged_offset_tensor_uid": -1,
         "alignment": 128,
+        "ragged_offset_multiplier": 1,
     }
     assert tensors[1]["is_runtime_pass_by_value"]
     for uid, (_, member, number) in enumerate(graphs.VALUES.values(), 2):
@@ -162,6 +163,15 @@ def test_required_version_is_the_highest_that_applies():
     assert minor(graphs.attention().set(*overrides)) == 1
     assert minor(graph_of(graphs.holding(at_run_time))) == 2
     assert minor(graph_of(graphs.holding(ragged, at_run_time))) == 3
+
+
+def test_older_reference_graphs_name_the_types_otherwise():
+    current = json.loads(graphs.attention().json())
+    current |= {"io_data_type": "half", "intermediate_data_type": "double"}
+    older = {key.replace("_data_type", "_type"): value for key, value in current.items()}
+    assert from_json(older).binary() == from_json(current).binary()
+    del older["nodes"][0]["compute_data_type"]
+    assert json.loads(from_json(older).json())["nodes"][0]["compute_data_type"] == "unset"
 
 
 def test_id_is_kept_until_the_graph_changes():

@@ -6,7 +6,7 @@ import shutil
 import subprocess
 
 import pytest
-from c_abi import from_binary, refused
+from c_abi import from_binary, from_json, refused
 from wire_reader import SCHEMA, read_graph
 
 from . import graphs
@@ -94,13 +94,12 @@ def test_graph_is_taken_out_of_a_container(flatc):
     assert from_binary(container).binary() == ours
 
 
-def test_later_ragged_multiplier_is_refused(flatc):
-    last_field = "alignment: long = 16;"
-    tool = flatc(upstream_schema().replace(last_field, last_field + " multiplier: long = 1;"))
-    graph = tool.decode(graphs.attention().binary())
-    graph["tensors"][0]["multiplier"] = 64
-    with refused("NOT_SUPPORTED", "ragged_offset_multiplier is 64"):
-        from_binary(tool.encode(graph))
+def test_the_ragged_multiplier_is_kept_and_needs_version_1_4(flatc):
+    graph = flatc().decode(graphs.attention().binary())
+    graph["tensors"][0]["ragged_offset_multiplier"] = 64
+    written = flatc().decode(from_json(from_binary(flatc().encode(graph)).json()).binary())
+    assert written["tensors"] == graph["tensors"]
+    assert written["min_required_engine_api_version"] == {"major": 1, "minor": 4, "patch": 0}
 
 
 @pytest.mark.parametrize(

@@ -141,6 +141,8 @@ def describe_tensor(tensor: Tensor, io_data_type: DataType) -> Draft:
         draft["alignment"] = tensor.alignment
     if tensor.ragged_offset is not None:
         draft["ragged_offset_tensor_uid"] = tensor.ragged_offset
+    if tensor.ragged_offset_multiplier != 1:
+        draft["ragged_offset_multiplier"] = tensor.ragged_offset_multiplier
     return draft
 
 

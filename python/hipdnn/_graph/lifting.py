@@ -43,6 +43,7 @@ def _lift_tensor(draft: Draft) -> Tensor:
         is_virtual=draft["virtual"],
         is_runtime_parameter=draft["is_runtime_pass_by_value"],
         alignment=draft["alignment"],
+        ragged_offset_multiplier=draft.get("ragged_offset_multiplier", 1),
     )
     if value := draft.get("value_bytes"):
         tensor.value = np.frombuffer(bytes.fromhex(value), TO_NUMPY[tensor.data_type])[0]

@@ -40,14 +40,15 @@ class Memory:
         written = written_by(nodes)
         self.inputs = [tensor for tensor in given if tensor not in written]
         self.outputs = [tensor for tensor in given if tensor in written]
-        # For each tensor of ragged offsets, the elements that one batch entry can take.
+        # For each tensor of ragged offsets, the units of them that one batch entry can take.
         self.pitches: dict[Tensor, int] = {}
         for tensor in tensors_of(nodes):
             if (offsets := tensor.ragged_offset) is not None:
                 spans = (
                     n * step for n, step in zip(tensor.dim[1:], tensor.stride[1:], strict=True)
                 )
-                self.pitches[offsets] = max(self.pitches.get(offsets, 1), *spans)
+                units = -(-max(spans, default=1) // tensor.ragged_offset_multiplier)
+                self.pitches[offsets] = max(self.pitches.get(offsets, 1), units)
         self.size = sum(self.layout(tensor).extent_bytes()[1] for tensor in given)
         if self.size > (present := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")):
             raise UnsupportedGraphError(
@@ -59,7 +60,8 @@ class Memory:
         layout = layout_of(tensor, "cpu")
         if tensor.ragged_offset is None:
             return layout
-        return layout._replace(stride=(self.pitches[tensor.ragged_offset], *layout.stride[1:]))
+        pitch = self.pitches[tensor.ragged_offset] * tensor.ragged_offset_multiplier
+        return layout._replace(stride=(pitch, *layout.stride[1:]))
 
     def zeros(self, tensor: Tensor) -> Array:
         array = host_array(self.layout(tensor))

@@ -49,12 +49,14 @@ class Tensor:
     is_runtime_parameter: bool = False
     alignment: int = dataclasses.field(default=DEFAULT_ALIGNMENT)
     ragged_offset: Tensor | None = dataclasses.field(default=None)
+    ragged_offset_multiplier: int = dataclasses.field(default=1)
 
     set_name, get_name = accessors(name)
     set_data_type, get_data_type = accessors(data_type)
     set_is_virtual, get_is_virtual = accessors(is_virtual)
     set_alignment, get_alignment = accessors(alignment)
     set_ragged_offset, get_ragged_offset = accessors(ragged_offset)
+    set_ragged_offset_multiplier, get_ragged_offset_multiplier = accessors(ragged_offset_multiplier)
 
     def __post_init__(self) -> None:
         self.set_dim(self.dim).set_stride(self.stride)
@@ -168,6 +170,8 @@ class Tensor:
             raise InvalidGraphError(f"{self.label} cannot be both virtual and passed by value")
         if self.alignment < 1:
             raise InvalidGraphError(f"{self.label}: alignment {self.alignment} must be positive")
+        if self.ragged_offset_multiplier < 1:
+            raise InvalidGraphError(f"{self.label}: ragged_offset_multiplier must be positive")
 
     @property
     def label(self) -> str:

@@ -6,9 +6,13 @@ Importing this module imports PyTorch.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
+from torch._subclasses.functional_tensor import FunctionalTensorMode as FunctionalTensorMode
 from torch.autograd import forward_ad, profiler
 
 _C: Any = torch._C
@@ -25,6 +29,17 @@ raw_stream: Any = getattr(_C, "_cuda_getCurrentRawStream", None)
 below_autograd = _C._AutoDispatchBelowAutograd
 is_any_autocast_enabled = _C._is_any_autocast_enabled
 is_zero_tensor = torch.Tensor._is_zerotensor
+is_transformed = _C._are_functorch_transforms_active
+remove_registrations = torch.library.Library._destroy
+safe_softmax = torch._safe_softmax
+
+TRACED_TYPES = frozenset({FakeTensor, FunctionalTensor})
+
+# The operators behind the inference fast path of `torch.nn`, and the method of `CausalBias` that
+# stands in for `scaled_dot_product_attention`.
+MULTI_HEAD_ATTENTION = "_native_multi_head_attention"
+ENCODER_LAYER = "_transformer_encoder_layer_fwd"
+CAUSAL_BIAS_ATTENTION = "_dispatch"
 
 # `Tensor.as_subclass` makes a view, and `torch.compile` then reads that view's base.
 make_subclass = torch.Tensor._make_subclass
@@ -33,6 +48,31 @@ make_subclass = torch.Tensor._make_subclass
 def has_autocast_rule(name: str, device_type: str) -> bool:
     key = f"Autocast{device_type.upper()}"
     return bool(_C._dispatch_has_kernel_for_dispatch_key(f"aten::{name}", key))
+
+
+def jagged_attention() -> tuple[Any, str]:
+    """The module and the name of `scaled_dot_product_attention` for jagged tensors."""
+    from torch.nested._internal import ops
+
+    return ops, "jagged_scaled_dot_product_attention"
+
+
+def nested_lengths(nested: torch.Tensor) -> torch.Tensor:
+    """Of a strided nested tensor's sequences, on the CPU."""
+    return nested._nested_tensor_size()[:, 0]
+
+
+def nested_like(nested: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+    """A view of `values` with the layout of a strided nested tensor."""
+    layout = nested._nested_tensor_strides(), nested._nested_tensor_storage_offsets()
+    return torch._nested_view_from_buffer(values.flatten(), nested._nested_tensor_size(), *layout)
+
+
+def hide_from_dynamo(function: Callable[..., Any]) -> None:
+    """As `torch.compiler.disable`, with no wrapper to run at each call."""
+    frames = _C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
 
 
 def version(tensor: torch.Tensor) -> int:

@@ -21,8 +21,10 @@ from .._functional.attention import SdpaOptions, scalar_value, unknown_option, w
 from .._functional.attention_recipe import DIFFERENTIABLE_OPTIONS, TENSOR_OPTIONS, Settings
 from .._functional.builder import PlanOptions
 from .._functional.recipe import Recipe
+from . import _second_order
 from ._autocast import autocast_down
 from ._operators import Derivative, Operator, needs_gradient, where_wanted
+from ._tally import TALLY
 from ._tensors import (
     INTEGERS,
     accumulator_dtype,
@@ -162,13 +164,17 @@ def _register(name: str, optional: tuple[str, ...]) -> Operator:
         if not arguments[-1]:  # The call was traced when nothing required grad.
             results = operator(*arguments[:-1], True)
         ctx.save_for_backward(*results, *arguments[:count])
-        ctx.values = arguments[count:-1]
+        ctx.values, ctx.is_intercepted = arguments[count:-1], TALLY.is_enabled
 
     def gradients(ctx: Any, given: Sequence[Any]) -> Sequence[Tensor | None]:
         o, stats, *tensors = ctx.saved_tensors
         do = torch.zeros_like(o) if given[0] is None else given[0]
         dstats = given[1] if len(given) > 1 else None
         wanted = (True, True, True, *ctx.needs_input_grad[3:differentiable])
+        if ctx.is_intercepted and torch.is_grad_enabled() and dstats is None:
+            options = _given_options(ctx.values) | named(tensors)
+            if options.keys() <= _second_order.OPTIONS:
+                return _second_order.gradients(attention, do, **options)[:differentiable]
         results = backward_operator(o, do, stats, dstats, *tensors, *ctx.values, wanted)
         return where_wanted(wanted, results)
 
@@ -189,6 +195,10 @@ def _register(name: str, optional: tuple[str, ...]) -> Operator:
         lambda *arguments, **_: _flops(named(arguments[4:]), 3, 2)
     )
     return operator
+
+
+def _given_options(values: Sequence[Any]) -> dict[str, Any]:
+    return {name: x for name, x in zip(_VALUE_TYPES, values, strict=True) if x is not None}
 
 
 def _describe(q: Tensor, k: Tensor, v: Tensor, *others: Any) -> list[Tensor]:

@@ -57,8 +57,10 @@ class Architecture:
     has_attention: bool = False
 
 
-def _architecture(name: str, has_attention: bool, *build: Any, **settings: Any) -> Architecture:
-    return Architecture(name, functools.partial(*build, **settings), has_attention)
+def _architecture(
+    title: str, has_attention: bool, library: Callable[..., Any], name: str, **settings: Any
+) -> Architecture:
+    return Architecture(title, functools.partial(library, name, **settings), has_attention)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -91,8 +91,8 @@ class Run:
             with ThreadPoolExecutor() as pool:
                 list(pool.map(functools.partial(self._time_first_calls, folder), sides))
             cache = os.path.join(folder, "both")
-            for side in sides:
-                shutil.copytree(os.path.join(folder, side), cache, dirs_exist_ok=True)
+            for each in sides:
+                shutil.copytree(os.path.join(folder, each), cache, dirs_exist_ok=True)
         with _CORES:
             self._worker = self._new_worker(cache)
             self._cleanup.callback(self._worker.close)

@@ -45,7 +45,7 @@ def _max_pool(
     return_indices: bool = False,
 ) -> Any:
     x = _batched("max", axes, input)
-    windows = _place_windows(x, kernel_size, stride, padding, dilation, ceil_mode)
+    windows = place_windows(x, kernel_size, stride, padding, dilation, ceil_mode)
     with_index = bool(return_indices) or needs_gradient([x])
     results = _MAX(in_format_of(x, x), *windows, False, None, with_index)
     if input.dim() != x.dim():
@@ -64,7 +64,7 @@ def _avg_pool(
     divisor_override: int | None = None,
 ) -> Tensor:
     x = _batched("avg", axes, input)
-    windows = _place_windows(x, kernel_size, stride, padding, 1, ceil_mode)
+    windows = place_windows(x, kernel_size, stride, padding, 1, ceil_mode)
     sizes, steps, before, after, gaps = windows
     if divisor_override is None and count_include_pad and after != before:
         # The padding counts and the overhang does not, so the padding becomes part of the input.
@@ -101,7 +101,7 @@ def _batched(kind: str, axes: int, input: Tensor) -> Tensor:
     return with_batch(input, axes)
 
 
-def _place_windows(
+def place_windows(
     x: Tensor,
     kernel_size: Sizes,
     stride: Sizes | None,

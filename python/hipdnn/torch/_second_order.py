@@ -28,9 +28,9 @@ def gradients(
     """Of q, k, v, the bias and the sink, which such a call never has."""
     TALLY.left["a backward pass has create_graph=True"] += 1
     # A view of each keeps its gradient apart, if one tensor was passed twice.
-    inputs = [x.view_as(x) if x is not None else None for x in (q, k, v, bias)]
+    inputs = q, k, v, bias = q[...], k[...], v[...], None if bias is None else bias[...]
     with torch.autocast(q.device.type, enabled=False):
-        o = _formula(attention, *inputs, **options)
+        o = _formula(attention, q, k, v, bias, **options)
     wanted = [x is not None and x.requires_grad for x in inputs]
     leaves = [x for x, is_wanted in zip(inputs, wanted, strict=True) if is_wanted]
     return where_wanted([*wanted, False], torch.autograd.grad(o, leaves, do, create_graph=True))

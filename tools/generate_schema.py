@@ -171,6 +171,7 @@ def operation_row(operation: Operation) -> str:
             "descriptor_type": schema.descriptor_type,
             "operation_type": schema.operation_type,
             "compute_type_attribute": schema.compute_type_attribute,
+            "is_own": str(schema.is_own).lower(),
             "extension_id": f'"{schema.custom_op_id}"',
             "fields": f"k{cpp_name(operation)}Fields",
             "tensor_order": f"k{cpp_name(operation)}TensorOrder",
@@ -239,7 +240,7 @@ def main(output: Path) -> None:
         "rule_table.hpp": rules_header(operations),
         "operation_table.hpp": table_header(operations, enums),
         "enumerator_names.hpp": names_header(),
-        "graph.fbs": fbs_schema(operations, enums),
+        "graph.fbs": fbs_schema(list(ops.UPSTREAM_OPERATIONS), enums),
         "schema.d": dependencies(output / "operations.hpp"),
     }
     for name, text in files.items():

@@ -66,7 +66,7 @@ HIPDNN_INLINE bool is_plain_relu(FormulaParameters parameters) {
 
 // NaN if `a` is. Where that is one instruction, the formula's own comparisons take three.
 HIPDNN_INLINE float max_or_nan(float a, float b) {
-#if defined(__CUDACC__)
+#if defined(__CUDACC__) && __CUDA_ARCH__ >= 800
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;
 #else

@@ -1,4 +1,4 @@
-// The rules of pointwise functions, reductions and block scaling.
+// The rules of pointwise functions, reductions, softmax and block scaling.
 #include <algorithm>
 
 #include "graph/results.hpp"
@@ -102,6 +102,11 @@ void check_reduction(const Node& node, Strictness) {
     refuse_dims(node, Reduction::y,
                 concat("be x's ", list_text(x), " with one or more axes reduced to 1"));
   }
+}
+
+void check_softmax(const Node& node, Strictness) {
+  require_copy(node, Softmax::y, Softmax::x);
+  checked_axis(node, node.get(Softmax::axis).value_or(-1), *node.get(Softmax::x), "x");
 }
 
 void check_block_scale_quantize(const Node& node, Strictness) {

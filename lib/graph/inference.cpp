@@ -1,8 +1,11 @@
 // Completes a draft: a graph whose tensors may lack dims, strides and types, and whose nodes may
 // lack a compute type. Shapes come from each operation's rule, through results.hpp.
+#include <algorithm>
+
 #include "graph/codec.hpp"
 #include "graph/draft.hpp"
 #include "graph/results.hpp"
+#include "graph/views.hpp"
 
 namespace hipdnn {
 namespace {
@@ -13,12 +16,30 @@ void infer_statistics_type(const Node& node, TensorField q, TensorFields statist
     infer_type(node.get(field), is_double ? DataType::DOUBLE : DataType::FLOAT);
 }
 
-// A tensor takes the graph's type, unless it holds indices or attention's statistics.
+// A tensor takes the graph's type, unless it holds indices or attention's statistics, or is a
+// virtual result that only moves elements.
 void infer_types(const Node& node, const GraphAttributes& graph) {
   const auto infer_default = [&](const Tensor* tensor) {
     infer_type(tensor, tensor->is_virtual ? graph.intermediate_type : graph.io_type);
   };
+  const auto infer_moved = [&](const Tensor* from, const Tensor* to) {
+    infer_default(from);
+    if (to->is_virtual || graph.io_type == DataType::UNSET) infer_type(to, from->type);
+  };
+  if (is_view(node)) infer_moved(node.get(View::x), node.get(View::y));
   switch (node.schema->kind) {
+    case OperationKind::concatenate: {
+      const TensorList& inputs = node.get(Concatenate::inputs);
+      for (const TensorPtr& input : inputs) infer_default(input.get());
+      const auto is_alike = [&](const TensorPtr& input) { return input->type == inputs[0]->type; };
+      if (std::ranges::all_of(inputs, is_alike))
+        infer_moved(inputs[0].get(), node.get(Concatenate::y));
+      break;
+    }
+    case OperationKind::gather:
+      infer_type(node.get(Gather::index), DataType::INT32);
+      infer_moved(node.get(Gather::x), node.get(Gather::y));
+      break;
     case OperationKind::sdpa:
       infer_default(node.get(Sdpa::q));
       infer_statistics_type(node, Sdpa::q, {Sdpa::stats, Sdpa::max, Sdpa::sum_exp});

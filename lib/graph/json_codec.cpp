@@ -123,10 +123,10 @@ class NodeObjects {
   std::vector<JsonObject> objects_;
 };
 
-const OperationSchema& read_operation(const JsonValue& json) {
+const OperationSchema& read_operation(const JsonValue& json, JsonDialect dialect) {
   const std::string table = json.string();
   try {
-    return operation_with_table(table);
+    return operation_with_table(table, dialect == JsonDialect::draft);
   } catch (const Error& error) {
     fail(error.status(), json.path(), ": ", error.what());
   }
@@ -328,7 +328,7 @@ class GraphReader {
 
   NodePtr read_node(const JsonValue& json) {
     NodeObjects objects(json);
-    const auto node = std::make_shared<Node>(read_operation(objects.node().at("type")));
+    const auto node = std::make_shared<Node>(read_operation(objects.node().at("type"), dialect_));
     objects.refuse_unknown_keys(keys_of(*node->schema));
     node->name = required(objects.node(), "name", &JsonValue::string);
     if (is_draft() && !node->name.empty())
@@ -364,6 +364,8 @@ void read_roles(Node& node, const JsonValue& roles, const TensorList& tensors, b
     for (const int index : node.schema->tensor_order) {
       const FieldSchema& field = node.schema->fields[index];
       if (field.name != role.string() || field.is_output != are_outputs) continue;
+      if (auto* list = std::get_if<TensorList>(&node.values[index]); list && field.is_extension)
+        return list->push_back(*tensor++);
       if (!std::holds_alternative<Unset>(node.values[index])) role.refuse("listed only once");
       node.values[index] = *tensor++;
       return;

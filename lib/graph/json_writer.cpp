@@ -1,5 +1,6 @@
 // Writes upstream's current form of JSON, and drafts: one line, with sorted keys. Each node becomes
 // text at once, so a graph that is over the limit on size is refused before it has cost much more.
+#include <algorithm>
 #include <map>
 #include <nlohmann/json.hpp>
 
@@ -209,7 +210,7 @@ bool uses_extension(const Node& node) {
   for (size_t index = 0; index < node.values.size(); ++index) {
     if (node.schema->fields[index].is_extension && !is_initial(node, index)) return true;
   }
-  return false;
+  return node.schema->is_own;
 }
 
 NodePtr fold_extension(const NodePtr& node) {
@@ -219,9 +220,14 @@ NodePtr fold_extension(const NodePtr& node) {
   std::vector<std::string_view> input_roles, output_roles;
   for (size_t index = 0; index < node->values.size(); ++index) {
     const FieldSchema& field = node->schema->fields[index];
-    if (const auto* tensor = std::get_if<TensorPtr>(&node->values[index])) {
-      (field.is_output ? outputs : inputs).push_back(*tensor);
+    const auto add = [&](const TensorPtr& tensor) {
+      (field.is_output ? outputs : inputs).push_back(tensor);
       (field.is_output ? output_roles : input_roles).push_back(field.name);
+    };
+    if (const auto* tensor = std::get_if<TensorPtr>(&node->values[index])) {
+      add(*tensor);
+    } else if (const auto* tensors = std::get_if<TensorList>(&node->values[index])) {
+      std::ranges::for_each(*tensors, add);
     } else if (!is_initial(*node, index)) {
       attributes[field.wire_name] = field_json(field, node->values[index], JsonDialect::file);
     }

@@ -22,6 +22,7 @@ sources += files(
   'elementwise_rules.cpp',
   'finalize_rules.cpp',
   'graph.cpp',
+  'indexing_rules.cpp',
   'inference.cpp',
   'json_codec.cpp',
   'json_reader.cpp',
@@ -34,5 +35,6 @@ sources += files(
   'schema.cpp',
   'stored.cpp',
   'tensor.cpp',
+  'views.cpp',
   'window_rules.cpp',
 )

@@ -1,4 +1,4 @@
-// The rules of batch, layer and RMS normalization.
+// The rules of batch, group, layer and RMS normalization.
 #include <algorithm>
 
 #include "graph/results.hpp"
@@ -136,6 +136,25 @@ void check_batchnorm_backward(const Node& node, Strictness strictness) {
   check_channels<Op>(node, {Op::dy, Op::dx},
                      {Op::scale, Op::mean, Op::inv_variance, Op::dscale, Op::dbias});
   check_batch_statistics<Op>(node, strictness);
+}
+
+void check_groupnorm(const Node& node, Strictness) {
+  using Op = Groupnorm;
+  require_min_rank(node, Op::x, 2);
+  require_copy(node, Op::y, Op::x);
+  const Numbers& x = node.get(Op::x)->dims;
+  const int64_t groups = node.get(Op::groups);
+  if (groups < 1 || x[1] % groups != 0)
+    invalid_node(node, "groups is ", groups, ", and must divide x's ", x[1], " channels");
+  for (const TensorField field : {Op::mean, Op::inv_variance})
+    require_shape(node, field, Numbers{x[0], groups}, {}, "an entry for each group");
+  Numbers channels(x.size(), 1);
+  channels[1] = x[1];
+  for (const TensorField field : {Op::scale, Op::bias}) {
+    if (node.get(field) && node.get(field)->dims != Numbers{x[1]})
+      require_dims(node, field, channels, concat("or [", x[1], "]: an entry for each channel"));
+  }
+  require_one_element(node, Op::epsilon);
 }
 
 void check_layernorm(const Node& node, Strictness strictness) {

@@ -68,4 +68,13 @@ void require_type(const Node& node, TensorField field, DataType type) {
     invalid_node(node, label(node, field), " has type ", tensor->type, ", and must be ", type);
 }
 
+size_t checked_axis(const Node& node, int64_t axis, const Tensor& tensor, std::string_view label) {
+  const int64_t rank = tensor.rank();
+  if (axis < -rank || axis >= rank) {
+    invalid_node(node, "axis is ", axis, ", and must be an axis of ", label, ", from ", -rank,
+                 " to ", rank - 1);
+  }
+  return size_t(axis < 0 ? axis + rank : axis);
+}
+
 }  // namespace hipdnn

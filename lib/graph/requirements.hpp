@@ -28,6 +28,9 @@ void require_one_element(const Node& node, TensorField field);
 void require_broadcast(const Node& node, TensorField field, DimsView dims, int first_axis = 0);
 void require_type(const Node& node, TensorField field, DataType type);
 
+// An axis of `tensor` that may count from the last, as one that counts from the first.
+size_t checked_axis(const Node& node, int64_t axis, const Tensor& tensor, std::string_view label);
+
 // The name of the member that an enum field holds.
 template <class Enum>
 std::string_view member_name(const Node& node, Field<Enum> field) {

@@ -22,6 +22,12 @@ AxisOrder row_major(size_t rank) {
   return order;
 }
 
+bool is_writable(const Tensor& tensor) {
+  return std::ranges::min(tensor.strides) > 0 && has_distinct_elements(tensor, 0);
+}
+
+}  // namespace
+
 // A stride past int64 is held at the limit, and check_tensor() then refuses the extent.
 Numbers packed_strides(const Numbers& dims, AxisOrder order) {
   if (order.size() != dims.size()) order = row_major(dims.size());
@@ -34,14 +40,7 @@ Numbers packed_strides(const Numbers& dims, AxisOrder order) {
   return strides;
 }
 
-bool is_writable(const Tensor& tensor) {
-  return std::ranges::min(tensor.strides) > 0 && has_distinct_elements(tensor, 0);
-}
-
-}  // namespace
-
-AxisOrder axis_order(const Node& node, TensorField field) {
-  const Numbers& strides = node.get(field)->strides;
+AxisOrder axis_order(const Numbers& strides) {
   AxisOrder order = row_major(strides.size());
   // A broadcast says nothing about where its axis belongs.
   if (std::ranges::count(strides, 0) > 0) return order;
@@ -58,10 +57,14 @@ AxisOrder axis_order(const Node& node, TensorField field) {
   return order;
 }
 
+void infer_dims(const Tensor& tensor, DimsView dims) {
+  if (tensor.dims.empty()) unfinished(tensor).dims.assign(dims.begin(), dims.end());
+}
+
 void infer_shape(const Node& node, TensorField field, DimsView dims, const AxisOrder& order) {
   if (!node.get(field) || has_shape(*node.get(field))) return;
   Tensor& tensor = unfinished(*node.get(field));
-  if (tensor.dims.empty()) tensor.dims.assign(dims.begin(), dims.end());
+  infer_dims(tensor, dims);
   if (tensor.strides.empty()) tensor.strides = packed_strides(tensor.dims, order);
   check_inferred(tensor);
 }

@@ -12,7 +12,16 @@ namespace hipdnn {
 using AxisOrder = std::vector<size_t>;
 
 // A tie goes to the earlier axis, unless channels come last.
-AxisOrder axis_order(const Node& node, TensorField field);
+AxisOrder axis_order(const Numbers& strides);
+inline AxisOrder axis_order(const Node& node, TensorField field) {
+  return axis_order(node.get(field)->strides);
+}
+
+// Strides that leave no gap.
+Numbers packed_strides(const Numbers& dims, AxisOrder order = {});
+
+// For a rule that needs a result's dims to find its strides.
+void infer_dims(const Tensor& tensor, DimsView dims);
 
 // Gives the dims, and strides that leave no gap. With no `dims`, the caller must have set them.
 void infer_shape(const Node& node, TensorField field, DimsView dims, const AxisOrder& order = {});

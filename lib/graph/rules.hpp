@@ -31,6 +31,9 @@ bool has_distinct_elements(const Tensor& tensor, size_t first_axis);
 // axes' sizes before any number of 1s.
 int normalized_axes(const Node& node);
 
+// How many of x's features a rotary node turns.
+int64_t rotary_dim(const Node& node);
+
 // Places in `nodes`, each after those whose outputs it reads. Nodes that are already in such an
 // order keep it. Refuses a cycle, and a tensor with two producers.
 std::vector<int> execution_order(const Graph& graph, const std::vector<NodePtr>& nodes);

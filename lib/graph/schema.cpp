@@ -15,7 +15,11 @@ const T* first_where(std::span<const T> items, Test test) {
   return found == items.end() ? nullptr : &*found;
 }
 
-std::string our_tables() { return joined(all_operations(), &OperationSchema::table); }
+std::string our_tables() {
+  const auto operations = all_operations();
+  const auto own = std::ranges::find_if(operations, &OperationSchema::is_own);
+  return joined(std::span(operations.begin(), own), &OperationSchema::table);
+}
 
 }  // namespace
 
@@ -45,9 +49,10 @@ const OperationSchema& operation_with_tag(int union_tag) {
   unsupported("node type ", union_tag, " is unknown; this version has ", our_tables());
 }
 
-const OperationSchema& operation_with_table(std::string_view table) {
+const OperationSchema& operation_with_table(std::string_view table, bool may_be_own) {
   for (const OperationSchema& operation : all_operations()) {
-    if (equal_ignoring_case(operation.table, table)) return operation;
+    if (equal_ignoring_case(operation.table, table) && (may_be_own || !operation.is_own))
+      return operation;
   }
   invalid("node type \"", table, "\" is unknown; this version has ", our_tables());
 }

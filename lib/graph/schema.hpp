@@ -89,6 +89,7 @@ struct OperationSchema {
   hipdnnBackendDescriptorType_t descriptor_type;
   hipdnnOperationType_ext_t operation_type;
   hipdnnBackendAttributeName_t compute_type_attribute;
+  bool is_own;  // upstream lacks it, so it is always stored as a custom op, whose numbers it has
   std::string_view extension_id;  // the custom op that stores it with extension fields, if any
   std::span<const FieldSchema> fields;
   std::span<const int> tensor_order;  // its tensor fields, as they enter a graph's tensor list
@@ -105,6 +106,6 @@ const EnumSchema& data_type_enum();
 
 // These refuse an unknown operation, and name it.
 const OperationSchema& operation_with_tag(int union_tag);
-const OperationSchema& operation_with_table(std::string_view table);
+const OperationSchema& operation_with_table(std::string_view table, bool may_be_own);
 
 }  // namespace hipdnn

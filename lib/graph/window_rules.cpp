@@ -188,4 +188,17 @@ void check_resample_bwd(const Node& node, Strictness strictness) {
     invalid_node(node, "index is not set, and MAXPOOL needs the forward pass's");
 }
 
+void check_adaptive_pool(const Node& node, Strictness) {
+  using Op = AdaptivePool;
+  require_min_rank(node, Op::x, 3);
+  Numbers dims = node.get(Op::x)->dims;
+  const Numbers& size = node.get(Op::size);
+  if (size.size() != dims.size() - 2 || *std::min_element(size.begin(), size.end()) < 1) {
+    invalid_node(node, "size is ", list_text(size), ", and must be positive for each of x's ",
+                 dims.size() - 2, " spatial axes");
+  }
+  std::copy(size.begin(), size.end(), dims.begin() + 2);
+  require_shape(node, Op::y, dims, axis_order(node, Op::x));
+}
+
 }  // namespace hipdnn

@@ -5,6 +5,7 @@
 #include "engines/hopper/gemm/plan.hpp"
 #include "graph/operations.hpp"
 #include "planner/prologues.hpp"
+#include "planner/rewriting.hpp"
 #include "support/hash.hpp"
 
 namespace hipdnn {
@@ -44,6 +45,7 @@ Steps grouped(Families families, const Request& request) {
 }
 
 Steps plan_remaining(Families families, const Request& request, Steps steps) {
+  std::erase_if(steps, [](const PlannedStep& step) { return is_link(step.group.head()); });
   for (auto& [group, step] : steps) {
     if (!step) step = plan_group(families, request, group);
   }

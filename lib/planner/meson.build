@@ -1,8 +1,11 @@
 sources += files(
+  'aliasing.cpp',
   'builtin.cpp',
   'engine.cpp',
+  'expansion.cpp',
   'footprint.cpp',
   'grouping.cpp',
+  'hoisting.cpp',
   'knob_codec.cpp',
   'knobs.cpp',
   'overlap.cpp',
@@ -10,6 +13,7 @@ sources += files(
   'planner.cpp',
   'prologues.cpp',
   'reshape.cpp',
+  'rewriting.cpp',
   'saved_plan.cpp',
   'workspace.cpp',
 )

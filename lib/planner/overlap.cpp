@@ -1,6 +1,7 @@
 #include "planner/overlap.hpp"
 
 #include <algorithm>
+#include <climits>
 #include <set>
 
 #include "graph/operations.hpp"
@@ -44,8 +45,7 @@ int count_reads(const Node& node, const Tensor& input) {
 
 }  // namespace
 
-OverlapChecker::OverlapChecker(const Graph& graph, size_t workspace_bytes,
-                               std::vector<const Group*> schedule)
+OverlapChecker::OverlapChecker(const Graph& graph, size_t workspace_bytes, Schedule schedule)
     : graph_(graph), workspace_bytes_(workspace_bytes), schedule_(std::move(schedule)) {
   for (const TensorPtr& tensor : graph.tensors) {
     Buffer& buffer = buffers_.emplace_back();
@@ -144,22 +144,38 @@ bool OverlapChecker::is_pointwise_of(const Tensor& output, const Tensor& input) 
 // A prologue or an epilogue reads each element before it writes that element, and so does the
 // update of a running statistic. Any other read must be in an earlier step.
 bool OverlapChecker::is_read_too_late(const Tensor& input, const Tensor& output) const {
-  const Node* const writer = buffers_[graph_.slot_of(output)].writer;
-  if (schedule_.empty()) {  // in any order, only a sole reader is sure to come before the write
+  if (!schedule_.rewritten) {  // in any order, only a sole reader is sure to come before the write
     const auto reads = [&](const NodePtr& node) { return count_reads(*node, input) > 0; };
     return std::ranges::count_if(graph_.nodes, reads) > 1;
   }
-  bool is_written = false;
-  for (const Group* group : schedule_) {
+  const Rewritten& rewritten = *schedule_.rewritten;
+  const int input_slot = graph_.slot_of(input), output_slot = graph_.slot_of(output);
+  const Tensor* written = nullptr;  // the output, in the dims in which it is written
+  for (const Group* group : schedule_.groups) {
     const size_t count = group->nodes.size();
-    const size_t at = std::ranges::find(group->nodes, writer, &NodePtr::get) - group->nodes.begin();
-    is_written |= at < count;
-    for (size_t i = 0; is_written && i < count; ++i) {
+    size_t at = count;
+    for (size_t i = 0; !written && i < count; ++i) {
+      group->nodes[i]->for_each_tensor([&](const FieldSchema& field, const TensorPtr& tensor) {
+        if (field.is_output && rewritten.base_of(*tensor) == output_slot)
+          written = tensor.get(), at = i;
+      });
+    }
+    for (size_t i = 0; written && i < count; ++i) {
       const Node& node = *group->nodes[i];
-      const bool is_same_program = at < count && is_pointwise(node) && is_pointwise(*writer) &&
+      const bool is_same_program = at < count && is_pointwise(node) &&
+                                   is_pointwise(*group->nodes[at]) &&
                                    (i < group->prologue_nodes) == (at < group->prologue_nodes);
-      const int safe_reads = &node == writer ? 1 : 0;
-      if (!is_same_program && count_reads(node, input) > safe_reads) return true;
+      int safe_reads = is_same_program ? INT_MAX : i == at;
+      bool is_late = false;
+      node.for_each_tensor([&](const FieldSchema&, const TensorPtr& tensor) {
+        is_late |= tensor->ragged_offsets.get() == &input;
+        const Alias alias = rewritten.alias_of(rewritten.graph->slot_of(*tensor));
+        if (alias.base != input_slot) return;
+        is_late |= safe_reads-- == 0 || alias.offset_bytes != 0 ||
+                   !have_same_layout(*tensor, *written) ||
+                   (tensor.get() != &input && tensor->dims != written->dims);
+      });
+      if (is_late) return true;
     }
   }
   return bits_of(output.type) < 8;  // its elements share bytes

@@ -6,16 +6,21 @@
 
 #include "planner/executable.hpp"
 #include "planner/footprint.hpp"
+#include "planner/rewriting.hpp"
 #include "program/group.hpp"
 
 namespace hipdnn {
 
+// The groups of a rewritten graph, in the order in which they run.
+struct Schedule {
+  const Rewritten* rewritten = nullptr;
+  std::vector<const Group*> groups;
+};
+
 class OverlapChecker {
  public:
-  // `schedule` has the groups in the order in which they run, or is empty if that is not known.
-  // The graph and the groups outlive this object.
-  OverlapChecker(const Graph& graph, size_t workspace_bytes,
-                 std::vector<const Group*> schedule = {});
+  // `schedule` is empty if it is not known. The graph and what that points to outlive this object.
+  OverlapChecker(const Graph& graph, size_t workspace_bytes, Schedule schedule = {});
 
   // Throws invalid(), naming both tensors. Returns the slots of the inputs that an in-place output
   // would overwrite while they are still needed. With no overlap, it only compares address ranges.
@@ -38,7 +43,7 @@ class OverlapChecker {
 
   const Graph& graph_;
   const size_t workspace_bytes_;
-  const std::vector<const Group*> schedule_;
+  const Schedule schedule_;
   std::vector<Buffer> buffers_;  // for each slot
   mutable std::mutex mutex_;
   mutable std::map<std::pair<int, int>, InPlace> judged_;

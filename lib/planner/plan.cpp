@@ -57,13 +57,19 @@ std::vector<Kernel> load_kernels(Gpu& gpu, std::span<const KernelSource> sources
 
 }  // namespace
 
-Plan::Plan(std::shared_ptr<const Graph> graph, const Engine& engine, const Knobs& knobs,
-           Steps steps)
-    : graph_(std::move(graph)), engine_(&engine), knobs_(knobs), steps_(std::move(steps)) {
+Plan::Plan(std::shared_ptr<const Graph> graph, Rewritten rewritten, const Engine& engine,
+           const Knobs& knobs, Steps steps)
+    : graph_(std::move(graph)),
+      rewritten_(std::move(rewritten)),
+      engine_(&engine),
+      knobs_(knobs),
+      steps_(std::move(steps)) {
   using Source = Binding::Source;
-  WorkspaceLayout layout = lay_out_workspace(*graph_, steps_);
-  for (const TensorPtr& tensor : graph_->tensors) {
-    if (tensor->is_virtual) {
+  WorkspaceLayout layout = lay_out_workspace(rewritten_, steps_);
+  for (const TensorPtr& tensor : rewritten_.graph->tensors) {
+    if (const int slot = int(bindings_.size()); rewritten_.alias_of(slot).base != slot) {
+      bindings_.push_back({.source = Source::alias});
+    } else if (tensor->is_virtual) {
       if (tensor->ragged_offsets) virtual_ragged_slots_.push_back(int(bindings_.size()));
       bindings_.push_back(
           {.source = Source::workspace, .offset = layout.tensors[bindings_.size()]});
@@ -113,7 +119,7 @@ void Plan::load(Device& device, const SavedKernels& saved) {
   }
   std::vector<const Group*> schedule;
   for (const PlannedStep& planned : steps_) schedule.push_back(&planned.group);
-  overlaps_.emplace(*graph_, workspace_size_, std::move(schedule));
+  overlaps_.emplace(*graph_, workspace_size_, Schedule{&rewritten_, std::move(schedule)});
   device_ = &device;
 }
 
@@ -125,9 +131,19 @@ SavedKernels Plan::saved_kernels() const {
 }
 
 void Plan::execute(const Execution& execution) const {
+  if (bindings_.size() == execution.pointers.size()) return bind_and_run(execution);
+  SmallVector<void*, 128> pointers;
+  pointers->assign(execution.pointers.begin(), execution.pointers.end());
+  pointers->resize(bindings_.size());
+  bind_and_run(
+      {execution.handle, *pointers, execution.sizes, execution.workspace, execution.stream});
+}
+
+void Plan::bind_and_run(const Execution& execution) const {
   for (size_t slot = 0; slot < bindings_.size(); ++slot) {
     const Binding& binding = bindings_[slot];
-    const Tensor& tensor = *graph_->tensors[slot];
+    if (binding.source == Binding::Source::alias) continue;
+    const Tensor& tensor = *rewritten_.graph->tensors[slot];
     void*& pointer = execution.pointers[slot];
     if (binding.source == Binding::Source::workspace) {
       pointer = workspace_base(execution) + binding.offset;
@@ -150,12 +166,18 @@ void Plan::execute(const Execution& execution) const {
 void Plan::run_steps(const Execution& execution) const {
   std::span<const int64_t> sizes = execution.sizes;
   SmallVector<int64_t, 64> completed;
-  if (!virtual_ragged_slots_.empty()) {
+  if (!virtual_ragged_slots_.empty() || !rewritten_.aliases.empty()) {
     completed->assign(sizes.begin(), sizes.end());
     completed->resize(bindings_.size(), kUnknownSize);
     for (const int slot : virtual_ragged_slots_)
       (*completed)[slot] = extent_bytes(*graph_->tensors[slot]);
     sizes = *completed;
+  }
+  for (size_t slot = 0; slot < rewritten_.aliases.size(); ++slot) {
+    if (bindings_[slot].source != Binding::Source::alias) continue;
+    const auto [base, offset] = rewritten_.aliases[slot];
+    execution.pointers[slot] = static_cast<std::byte*>(execution.pointers[base]) + offset;
+    (*completed)[slot] = kUnknownSize;
   }
   std::byte* const base = workspace_base(execution);
   for (size_t i = 0; i < steps_.size(); ++i)
@@ -190,7 +212,7 @@ void Plan::check_access(std::span<void* const> pointers, const void* workspace) 
     if (pointer && !device_->can_access(pointer))
       invalid("the pointer of ", owner(), " is not memory that ", device_->name(), " can access");
   };
-  for (size_t slot = 0; slot < bindings_.size(); ++slot) {
+  for (size_t slot = 0; slot < graph_->tensors.size(); ++slot) {
     if (bindings_[slot].source == Binding::Source::caller)
       check(pointers[slot], [&] { return describe(*graph_->tensors[slot]); });
   }

@@ -19,9 +19,10 @@ using SavedKernels = std::map<uint64_t, std::string>;
 
 class Plan {
  public:
-  Plan(std::shared_ptr<const Graph> graph, const Engine& engine, const Knobs& knobs, Steps steps);
+  Plan(std::shared_ptr<const Graph> graph, Rewritten rewritten, const Engine& engine,
+       const Knobs& knobs, Steps steps);
 
-  const Graph& graph() const { return *graph_; }
+  const Graph& graph() const { return *graph_; }  // the caller's
   const std::shared_ptr<const Graph>& shared_graph() const { return graph_; }
   const Engine& engine() const { return *engine_; }
   const Knobs& knobs() const { return knobs_; }  // as the caller chose them
@@ -46,22 +47,24 @@ class Plan {
  private:
   // Where a tensor's pointer comes from.
   struct Binding {
-    enum class Source { caller, caller_on_host, workspace, graph } source;
+    enum class Source { caller, caller_on_host, workspace, graph, alias } source;
     size_t alignment = 1;  // that the caller's pointer must have
     size_t offset = 0;     // into the workspace
   };
 
+  void bind_and_run(const Execution& execution) const;
   void run_steps(const Execution& execution) const;
   void run_on_copies(const Execution& execution, std::span<const int> slots) const;
 
   std::shared_ptr<const Graph> graph_;
+  Rewritten rewritten_;  // which the steps are for
   const Engine* engine_;
   Knobs knobs_;
   std::mutex loading_;
   Device* device_ = nullptr;
   std::vector<Kernel> kernels_;  // in the order of sources()
   Steps steps_;
-  std::vector<Binding> bindings_;
+  std::vector<Binding> bindings_;        // for each slot of the rewritten graph
   std::vector<size_t> scratch_offsets_;  // one for each step
   size_t workspace_size_ = 0;
   std::vector<int> virtual_ragged_slots_;

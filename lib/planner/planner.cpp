@@ -26,8 +26,10 @@ void check_runnable(const Graph& graph, std::span<const NodePtr> nodes) {
         return;
       }
       if (tensor->is_by_value()) refuse("is an output, so it cannot be passed by value");
-      // A ragged tensor's offsets replace its first axis.
-      if (!has_distinct_elements(*tensor, tensor->ragged_offsets ? 1 : 0)) {
+      // A ragged tensor's offsets replace its first axis. A virtual view gets other strides.
+      const Tensor* const x = is_view(*node) ? node->get(View::x) : nullptr;
+      const bool is_alias = x && tensor->is_virtual && x->type == tensor->type && !x->is_by_value();
+      if (!is_alias && !has_distinct_elements(*tensor, tensor->ragged_offsets ? 1 : 0)) {
         refuse("is an output, so its strides must be positive and not overlap, but dims ",
                list_text(tensor->dims), " have strides ", list_text(tensor->strides));
       }
@@ -96,9 +98,10 @@ size_t Planner::least_workspace(const Engine& engine) {
 }
 
 std::shared_ptr<Plan> Planner::fit(const Engine& engine, const Knobs& knobs) const {
+  const Rewritten rewritten = rewrite(graph_, nodes_, knobs.fuse);
   const auto plan_with = [&](const Knobs& way) {
-    return std::make_shared<Plan>(graph_, engine, knobs,
-                                  engine.plan({*graph_, nodes_, target_, way}));
+    return std::make_shared<Plan>(graph_, rewritten, engine, knobs,
+                                  engine.plan({*rewritten.graph, rewritten.nodes, target_, way}));
   };
   std::shared_ptr<Plan> leanest = plan_with(knobs);
   for (const Knobs& way : leaner(knobs, leanest->choices())) {

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "graph/operations.hpp"
+#include "graph/rules.hpp"
 
 namespace hipdnn {
 namespace {
@@ -54,16 +55,9 @@ class Reshaper {
 
   std::shared_ptr<const Graph> finish() const {
     std::vector<NodePtr> nodes;
-    for (const NodePtr& original : graph_.nodes) {
-      const auto node = std::make_shared<Node>(*original);
-      for (Value& value : node->values) {
-        if (auto* tensor = std::get_if<TensorPtr>(&value)) *tensor = copy_of(**tensor);
-        if (auto* tensors = std::get_if<TensorList>(&value)) {
-          for (TensorPtr& each : *tensors) each = copy_of(*each);
-        }
-      }
-      nodes.push_back(node);
-    }
+    for (const NodePtr& node : graph_.nodes)
+      nodes.push_back(
+          with_tensors(*node, [&](const TensorPtr& tensor) { return copy_of(*tensor); }));
     return std::make_shared<Graph>(graph_.attributes, std::move(nodes));
   }
 
@@ -88,8 +82,8 @@ std::shared_ptr<const Graph> reshaped(const Plan& plan, std::span<const ShapeOve
   Reshaper reshaper(plan.graph());
   for (const ShapeOverride& shape : overrides) reshaper.apply(shape);
   std::vector<NodePtr> nodes;
-  for (const PlannedStep& planned : plan.steps())
-    nodes.insert(nodes.end(), planned.group.nodes.begin(), planned.group.nodes.end());
+  for (const int index : execution_order(plan.graph(), plan.graph().nodes))
+    nodes.push_back(plan.graph().nodes[index]);
   // From the outputs first: an input of a pointwise node may now be broadcast, but no output is.
   for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) reshaper.spread(**node);
   for (const NodePtr& node : nodes) reshaper.spread(*node);

@@ -68,14 +68,14 @@ class Arena {
 };
 
 // The slots of the virtual tensors that a step has in memory, each once.
-std::vector<int> virtual_slots(const Graph& graph, const Group& group) {
+std::vector<int> virtual_slots(const Rewritten& rewritten, const Group& group) {
   std::vector<int> slots;
   for (const NodePtr& node : group.nodes) {
     node->for_each_tensor([&](const FieldSchema&, const TensorPtr& tensor) {
       if (!tensor->is_virtual) return;
-      const int slot = graph.slot_of(*tensor);
-      if (std::ranges::count(group.unstored, slot) + std::ranges::count(slots, slot) == 0)
-        slots.push_back(slot);
+      const int slot = rewritten.graph->slot_of(*tensor), base = rewritten.alias_of(slot).base;
+      if (std::ranges::count(group.unstored, slot) + std::ranges::count(slots, base) == 0)
+        slots.push_back(base);
     });
   }
   return slots;
@@ -83,11 +83,12 @@ std::vector<int> virtual_slots(const Graph& graph, const Group& group) {
 
 }  // namespace
 
-WorkspaceLayout lay_out_workspace(const Graph& graph, const Steps& steps) {
+WorkspaceLayout lay_out_workspace(const Rewritten& rewritten, const Steps& steps) {
+  const Graph& graph = *rewritten.graph;
   std::vector<std::vector<int>> used;
   std::vector<size_t> last_step(graph.tensors.size());
   for (size_t step = 0; step < steps.size(); ++step) {
-    for (const int slot : used.emplace_back(virtual_slots(graph, steps[step].group)))
+    for (const int slot : used.emplace_back(virtual_slots(rewritten, steps[step].group)))
       last_step[slot] = step;
   }
 

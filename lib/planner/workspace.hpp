@@ -2,6 +2,7 @@
 #pragma once
 
 #include "planner/engine.hpp"
+#include "planner/rewriting.hpp"
 
 namespace hipdnn {
 
@@ -12,8 +13,8 @@ struct WorkspaceLayout {
   size_t bytes = 0;
 };
 
-// A tensor holds its room from the step that writes it to the last that reads it, and scratch space
-// is held for one step. Whatever is not held at the same time may share.
-WorkspaceLayout lay_out_workspace(const Graph& graph, const Steps& steps);
+// A tensor holds its room from the step that writes it to the last that reads it, itself or through
+// an alias. Scratch space is held for one step. Whatever is not held at the same time may share.
+WorkspaceLayout lay_out_workspace(const Rewritten& rewritten, const Steps& steps);
 
 }  // namespace hipdnn

@@ -65,12 +65,12 @@ class Experiment:
         case.graph.to_binary()  # assigns the uids
         known = set()
         for node, role in itertools.product(case.graph.nodes, (Role.INPUT, Role.OUTPUT)):
-            for port, tensor in ports_of(node, role).items():
+            for port, tensor in node.ports(role):
                 if tensor.uid in known or tensor.is_virtual:
                     continue
                 known.add(tensor.uid)
                 if role is Role.INPUT:
-                    self._add_input(port, tensor)
+                    self._add_input(port.name, tensor)
                 else:
                     self.outputs[tensor.uid] = tensor
                     self._store(tensor, output=True)
@@ -114,6 +114,8 @@ class Experiment:
         expected = {}
         for node in self.case.graph.nodes:
             inputs = {port: known[x.uid] for port, x in ports_of(node, Role.INPUT).items()}
+            if "inputs" in inputs:
+                inputs["inputs"] = [known[x.uid] for x in node.inputs]
             results = getattr(reference, node.schema.call)(node, **inputs)
             for port, tensor in ports_of(node, Role.OUTPUT).items():
                 result, types = results[port], (type_of(tensor), precision_of(node))

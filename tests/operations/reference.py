@@ -8,7 +8,7 @@ import math
 
 import ml_dtypes
 import numpy as np
-from buffers import TYPES
+from buffers import TYPES, offsets_of
 
 from operations.pointwise import formulas
 from operations.tracked import Tracked, largest_of, product, where
@@ -369,3 +369,38 @@ def block_scale_quantize(node, x):
     y = where(divisors == 0, 0, x / divisors)
     is_exact = np.frexp(divisors)[0] == 0.5  # a power of two, so that ties must go to even
     return {"y": Tracked(y.value, np.where(is_exact, 0, y.size)), "scale": Tracked(scale)}
+
+
+# Views
+
+
+def reshape(node, x):
+    return {"y": x.reshape(node.shape or node.y.dim)}
+
+
+def permute(node, x):
+    return {"y": x.moved(lambda array: array.transpose(node.axes))}
+
+
+def slice(node, x):
+    index = [np.s_[:]] * len(x.shape)
+    for axis, start, stop, step in zip(node.axes, node.start, node.stop, node.step, strict=True):
+        index[axis] = np.s_[start:stop:step] if step else start
+    return {"y": x.moved(lambda array: np.atleast_1d(array[tuple(index)]))}
+
+
+def broadcast(node, x):
+    return {"y": x.moved(lambda array: np.broadcast_to(array, node.shape))}
+
+
+def as_strided(node, x):
+    def take(array):
+        memory = dict(zip(offsets_of(node.x.dim, node.x.stride).flat, array.flat, strict=True))
+        return np.vectorize(memory.__getitem__)(offsets_of(node.shape, node.stride) + node.offset)
+
+    return {"y": x.moved(take)}
+
+
+def concatenate(node, inputs):
+    values, sizes = zip(*((each.value, each.size) for each in inputs), strict=True)
+    return {"y": Tracked(np.concatenate(values, node.axis), np.concatenate(sizes, node.axis))}

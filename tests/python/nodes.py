@@ -62,6 +62,17 @@ VALID = {
     },
     "block_scale_quantize": {"x": (2, 64, 32, 32), "block_size": 32},
     "block_scale_dequantize": {"x": (2, 65), "scale": (2, 3), "block_size": [32]},
+    "reshape": {"x": ROWS, "shape": [-1, 6]},
+    "permute": {"x": ROWS, "axes": [2, 0, 1]},
+    "slice": {"x": ROWS, "index": [..., slice(1, None, 2)]},
+    "broadcast": {"x": STATISTIC, "shape": list(ROWS)},
+    "as_strided": {"x": ROWS, "shape": [3, 3], "stride": [8, 2], "offset": 1},
+    "concatenate": {"inputs": [ROWS, STATISTIC], "axis": -1},
+    "softmax": {"x": ROWS},
+    "gather": {"x": ROWS, "index": indices(5, 2), "axis": 1},
+    "rotary": {"x": ROWS, "cos": (3, 2), "sin": (3, 2)},
+    "groupnorm": {"x": IMAGE, "scale": (6,), "bias": CHANNELS, "groups": 2},
+    "adaptive_pool": {"x": IMAGE, "size": [3, 5]},
 }
 
 
@@ -71,6 +82,8 @@ def one_node(call, **changes):
     def value_of(value):
         if isinstance(value, Tensor):
             return copy.copy(value)
+        if isinstance(value, list):
+            return list(map(value_of, value))
         return tensor(*value) if isinstance(value, tuple) else value
 
     graph = hipdnn.Graph(io_data_type=DataType.FLOAT)

@@ -3,7 +3,7 @@
 import hipdnn
 import pytest
 from hipdnn.backend import lib
-from hipdnn.ops import OPERATIONS
+from hipdnn.ops import OPERATIONS, UPSTREAM_OPERATIONS
 from hipdnn.ops.fields import Getter, Kind, Need, Setter
 from wire_reader import SCHEMA
 
@@ -22,7 +22,7 @@ WIRE_TYPES = {
 ENUMS = {field.enum for cls in OPERATIONS for field in cls.fields() if field.enum}
 
 
-@pytest.mark.parametrize("cls", OPERATIONS)
+@pytest.mark.parametrize("cls", UPSTREAM_OPERATIONS)
 def test_fields_are_those_of_the_wire_table(cls):
     assert SCHEMA["unions"]["NodeAttributes"][cls.schema.union_tag - 1] == cls.schema.table
     declared = [

@@ -346,17 +346,19 @@ def test_recipes_compose_into_one_graph():
     x, w, bias, scale = arrays((2, 3, 6, 6), (4, 3, 3, 3), (4,), (2,))
     graph = hipdnn.Graph()
     given = {graph.tensor_like(each): each for each in (x, w, bias, scale)}
-    *operands, scale_tensor = given
-    (y,) = convolution.conv(graph, convolution.ConvSettings(activation="relu"), *operands)
-    (y,) = pooling.max_pool(graph, pooling.PoolSettings(2, 2), y)
-    epsilon = recipe.constant(graph, 1)
-    (y,) = norms.layer_norm(graph, norms.NormSettings(), x=y, scale=scale_tensor, epsilon=epsilon)
+    tensors = dict(zip(("x", "w", "bias", "scale"), given, strict=True))
+    norm = {"scale": tensors.pop("scale"), "epsilon": recipe.constant(graph, 1)}
+    (y,) = recipe.apply(
+        graph, convolution.conv, convolution.ConvSettings(activation="relu"), **tensors
+    )
+    (y,) = recipe.apply(graph, pooling.max_pool, pooling.PoolSettings(2, 2), x=y)
+    y = recipe.strided(graph, y, [2], [2], 5)
+    (y,) = recipe.apply(graph, norms.layer_norm, norms.NormSettings(), x=y, **norm)
     y.set_output(True)
-    plan = graph.build(hipdnn.Handle("cpu"))
-    inputs = [each for each in graph.get_tensors_by_uid().values() if recipe.base_of(each) in given]
-    found = plan({each: given[recipe.base_of(each)].reshape(each.dim) for each in inputs})[y]
+    found = graph.build(hipdnn.Handle("cpu"))(given)[y]
     features = F.conv2d(*(torch.tensor(each).double() for each in (x, w, bias))).relu()
-    expected = F.layer_norm(F.max_pool2d(features, 2), [2], torch.tensor(scale).double(), eps=1)
+    expected = F.max_pool2d(features, 2).flatten()[5:9:2]
+    expected = F.layer_norm(expected, [2], torch.tensor(scale).double(), eps=1)
     assert_close(found, expected.numpy())
 
 

@@ -172,11 +172,15 @@ COMPLETE = [
     ("batchnorm", RUNNING),
     ("batchnorm_backward", {"mean": CHANNELS, "inv_variance": CHANNELS}),
     ("layernorm_backward", {"mean": STATISTIC, "inv_variance": (2, 3), "epsilon": 1e-5}),
+    ("groupnorm", {"mean": (2, 2), "inv_variance": (2, 2)}),
     ("rmsnorm", {"bias": (1, 1, 4)}),
     ("rmsnorm_backward", {"compute_dbias": True}),
     ("resample", {"generate_index": True}),
     ("resample_bwd", MAX_POOLING | {"index": indices(2, 6, 6, 6)}),
 ]
+
+# Tensors that may grow with no change to the others.
+FREE_DIMS = {("as_strided", "it::X")}
 
 
 def cases(rows):
@@ -256,6 +260,8 @@ def test_no_tensor_can_change_its_dims_unnoticed(call, changes):
             )
             if call == "pointwise" and dim != grown and "OUT" in original.name:
                 continue  # The inputs broadcast to an output of higher rank.
+            if (call, original.name) in FREE_DIMS:
+                continue
             with refused(changed, ""):
                 plan(changed)
 
@@ -268,7 +274,7 @@ def test_every_operation_and_port_is_covered():
         for cls in OPERATIONS
         for field in cls.fields()
         if field.kind.name == "TENSOR" and not cls.schema.call.startswith("sdpa")
-    }
+    } | {("concatenate", "inputs")}
 
 
 @pytest.mark.parametrize("mode", list(PointwiseMode)[1:], ids=lambda mode: mode.name)

@@ -115,7 +115,7 @@ def holding(*tensors):
 
 
 def everything():
-    nodes = [open_node(op, op.fields())[0].finalize() for op in ops.OPERATIONS]
+    nodes = [open_node(op, op.fields())[0].finalize() for op in ops.UPSTREAM_OPERATIONS]
     return (
         c_abi.graph_of(*nodes, holding(*unusual_tensors()))
         .set("OPERATIONGRAPH_NAME_EXT", "CHAR", "everything")

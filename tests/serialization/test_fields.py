@@ -15,7 +15,7 @@ from .graphs import DESCRIPTOR, attribute_of, open_node, stored_fields
 
 FIELDS = [
     pytest.param(operation, field, id=f"{operation.schema.call}.{field.name}")
-    for operation in ops.OPERATIONS
+    for operation in ops.UPSTREAM_OPERATIONS
     for field in stored_fields(operation)
 ]
 
@@ -70,7 +70,7 @@ def test_field_reaches_its_own_slot_and_key(operation, field):
     assert read_back(reloaded, field) == read_back(node, field) != []
 
 
-@pytest.mark.parametrize("operation", ops.OPERATIONS)
+@pytest.mark.parametrize("operation", ops.UPSTREAM_OPERATIONS)
 def test_nullable_zero_is_not_unset(operation):
     node, expected = open_node(operation, [])
     for field in stored_fields(operation):
@@ -81,7 +81,7 @@ def test_nullable_zero_is_not_unset(operation):
     assert {name: wire["attributes"][name] for name in expected} == expected
 
 
-@pytest.mark.parametrize("operation", ops.OPERATIONS)
+@pytest.mark.parametrize("operation", ops.UPSTREAM_OPERATIONS)
 def test_operation_reports_its_type_and_name(operation):
     graph = round_trip(graph_of(open_node(operation, [])[0].finalize()))
     node = graph.one("OPERATIONGRAPH_OPS", DESCRIPTOR)

@@ -1,7 +1,7 @@
 """What recipes are written with.
 
 A recipe adds one operation to a graph: `recipe(graph, settings, **tensors)` returns its results.
-It knows nothing of arrays or plans, so several recipes can build one graph.
+It knows nothing of arrays or plans. `apply` runs one as part of a larger graph.
 
 - `settings` is a NamedTuple, which the recipe checks. The plan cache reads its annotation.
 - The tensors have the dims that a caller's arrays would have, such as [C] for a bias.
@@ -23,6 +23,7 @@ import numpy as np
 from .._errors import InvalidGraphError, UnsupportedGraphError
 from .._graph.graph import Graph
 from ..ops import DataType, PointwiseMode, ReductionMode
+from ..ops.fields import Role
 from ..ops.shapes import dense_strides, packed_strides
 from ..ops.tensor import Tensor
 
@@ -45,10 +46,11 @@ _FLOATS = (DataType.FLOAT, DataType.HALF, DataType.BFLOAT16, DataType.DOUBLE)
 
 @dataclass(kw_only=True, eq=False)
 class View(Tensor):
-    """The memory of `base` under other dims and strides, since graphs have no reshape.
+    """The memory of `base` under other dims and strides.
 
-    Whoever runs the graph gives both the same pointer. In a result, `fill` is the value of the
-    elements that no node writes.
+    A one-call function gives both the same pointer, so its graph has only upstream's nodes, which
+    plugins know. `apply` makes it a node. In a result, `fill` is the value of the elements that no
+    node writes.
     """
 
     base: Tensor
@@ -85,6 +87,35 @@ def per_channel(vector: Tensor, dim: Sequence[int]) -> Tensor:
     require_dims(vector, dim[1:2], "an entry for each channel")
     ones = [1] * (len(dim) - 2)
     return view(vector, [1, *vector.dim, *ones], [1, *vector.stride, *ones])
+
+
+def strided(
+    graph: Graph, tensor: Tensor, dim: Sequence[int], stride: Sequence[int], offset: int = 0
+) -> Tensor:
+    """A node's view of a tensor's memory, complete enough to be a recipe's input."""
+    result = graph.as_strided(tensor, list(dim), list(stride), offset)
+    return result.set_dim(dim).set_stride(stride).set_data_type(tensor.data_type)
+
+
+def apply(graph: Graph, recipe: Recipe, settings: Any, /, **tensors: Tensor) -> list[Tensor]:
+    """Adds a recipe to a larger graph. Its tensors may be virtual, and no result is a `View`."""
+
+    def as_node(tensor: Tensor) -> Tensor:
+        if not isinstance(tensor, View):
+            return tensor
+        if tensor.fill is not None:
+            raise UnsupportedGraphError(f"{tensor.name} has elements that no node writes")
+        return strided(graph, tensor.base, tensor.dim, tensor.stride)
+
+    first = len(graph.nodes)
+    results = recipe(graph, settings, **tensors)
+    added, graph.nodes[first:] = graph.nodes[first:], []
+    for node in added:
+        for field, tensor in node.ports(Role.INPUT):
+            if isinstance(tensor, View):
+                setattr(node, field.name, as_node(tensor))
+        graph.nodes.append(node)
+    return list(map(as_node, results))
 
 
 # Results

@@ -10,12 +10,15 @@ from ..ops import (
     block_scale,
     convolution,
     custom,
+    groupnorm,
+    indexing,
     layernorm,
     matmul,
     pointwise,
     reduction,
     resample,
     sdpa,
+    views,
 )
 from ..ops.fields import Kind
 from ..ops.tensor import Tensor
@@ -32,12 +35,15 @@ class GraphOperations(
     block_scale.BlockScaleMethods,
     convolution.ConvolutionMethods,
     custom.CustomOpMethods,
+    groupnorm.GroupnormMethods,
+    indexing.IndexingMethods,
     layernorm.LayernormMethods,
     matmul.MatmulMethods,
     pointwise.PointwiseMethods,
     reduction.ReductionMethods,
     resample.ResampleMethods,
     sdpa.SdpaMethods,
+    views.ViewMethods,
 ):
     """Each method appends a node and returns its results, which are virtual until `set_output`."""
 

@@ -25,6 +25,8 @@ from .enums import (
     ReductionMode,
     ResampleMode,
 )
+from .groupnorm import GroupnormAttributes
+from .indexing import GatherAttributes, RotaryAttributes
 from .layernorm import (
     LayernormAttributes,
     LayernormBackwardAttributes,
@@ -34,12 +36,22 @@ from .layernorm import (
 from .matmul import MatmulAttributes, MoeGroupedMatmulAttributes, MoeGroupedMatmulBwdAttributes
 from .operation import Operation as Operation
 from .pointwise import PointwiseAttributes
-from .reduction import ReductionAttributes
-from .resample import ResampleBwdAttributes, ResampleFwdAttributes
+from .reduction import ReductionAttributes, SoftmaxAttributes
+from .resample import AdaptivePoolAttributes, ResampleBwdAttributes, ResampleFwdAttributes
 from .sdpa import SdpaAttributes, SdpaBackwardAttributes
+from .views import (
+    AsStridedAttributes,
+    BroadcastAttributes,
+    ConcatenateAttributes,
+    PermuteAttributes,
+    ReshapeAttributes,
+    SliceAttributes,
+)
 
 # The package `hipdnn` exports these too.
 __all__ = [
+    "AdaptivePoolAttributes",
+    "AsStridedAttributes",
     "AttentionImplementation",
     "BatchnormAttributes",
     "BatchnormBackwardAttributes",
@@ -47,6 +59,8 @@ __all__ = [
     "BatchnormInferenceAttributesVarianceExt",
     "BlockScaleDequantizeAttributes",
     "BlockScaleQuantizeAttributes",
+    "BroadcastAttributes",
+    "ConcatenateAttributes",
     "ConvDgradAttributes",
     "ConvFpropAttributes",
     "ConvWgradAttributes",
@@ -54,6 +68,8 @@ __all__ = [
     "CustomOpAttributes",
     "DataType",
     "DiagonalAlignment",
+    "GatherAttributes",
+    "GroupnormAttributes",
     "LayernormAttributes",
     "LayernormBackwardAttributes",
     "MatmulAttributes",
@@ -62,6 +78,7 @@ __all__ = [
     "MoeGroupedMatmulMode",
     "NormFwdPhase",
     "PaddingMode",
+    "PermuteAttributes",
     "PointwiseAttributes",
     "PointwiseMode",
     "RMSNormAttributes",
@@ -71,10 +88,16 @@ __all__ = [
     "ResampleBwdAttributes",
     "ResampleFwdAttributes",
     "ResampleMode",
+    "ReshapeAttributes",
+    "RotaryAttributes",
     "SdpaAttributes",
     "SdpaBackwardAttributes",
+    "SliceAttributes",
+    "SoftmaxAttributes",
 ]
 
-OPERATIONS: tuple[type[Operation], ...] = tuple(
-    cls for cls in map(globals().__getitem__, __all__) if issubclass(cls, Operation)
-)
+_CLASSES = [cls for cls in map(globals().__getitem__, __all__) if issubclass(cls, Operation)]
+
+# Ours come last: they have the custom op's numbers, and a search for those must find that first.
+UPSTREAM_OPERATIONS = tuple[type[Operation], ...](cls for cls in _CLASSES if not cls.schema.is_own)
+OPERATIONS = (*UPSTREAM_OPERATIONS, *(cls for cls in _CLASSES if cls.schema.is_own))

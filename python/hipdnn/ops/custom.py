@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from .fields import IN, OUT, Irregular, Kind, Need, Schema, accessors, parameter, tensor_list
+from .fields import CUSTOM_OP, IN, OUT, Irregular, Kind, Need, accessors, parameter, tensor_list
 from .methods import GraphMethods, configure
 from .operation import Operation
 
@@ -21,15 +21,7 @@ class CustomOpAttributes(Operation):
     Nothing but types is inferred: the caller sets each output's dims and strides.
     """
 
-    schema = Schema(
-        call="custom_op",
-        union_tag=16,
-        descriptor_type="HIPDNN_BACKEND_OPERATION_CUSTOM_OP_DESCRIPTOR_EXT",
-        operation_type="HIPDNN_OPERATION_TYPE_CUSTOM_OP_EXT",
-        compute_type_attribute="HIPDNN_ATTR_CUSTOM_OP_COMP_TYPE_EXT",
-        tensor_prefix="HIPDNN_ATTR_OPERATION_CUSTOM_OP_",
-        json_is_flat=True,
-    )
+    schema = CUSTOM_OP
 
     custom_op_id: str = parameter(Kind.STRING, "ID_EXT", 0, Need.REQUIRED)
     inputs: list[Tensor] = tensor_list(

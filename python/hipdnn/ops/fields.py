@@ -81,12 +81,37 @@ class Schema:
     custom_op_id: str = ""  # The custom op that stores a node which sets an extension field.
     tensor_order: tuple[str, ...] = ()  # How tensors enter the graph's list, if not by slot.
     together: tuple[tuple[str, ...], ...] = ()  # Sets of fields that are all given, or none.
+    is_own: bool = False  # Upstream lacks the operation. All its fields are extension fields.
+
+    @classmethod
+    def own(cls, call: str, together: tuple[tuple[str, ...], ...] = ()) -> Schema:
+        """For an operation of our own, which the C ABI and the formats see as a custom op."""
+        return dataclasses.replace(
+            CUSTOM_OP,
+            call=call,
+            node_name="",
+            table="",
+            custom_op_id=f"hipdnn.{call}",
+            together=together,
+            is_own=True,
+        )
 
     def __post_init__(self) -> None:
         camel_case = self.call.title().replace("_", "")
         self.parameter_prefix = self.parameter_prefix or self.tensor_prefix
         self.node_name = self.node_name or camel_case
         self.table = self.table or f"{camel_case}Attributes"
+
+
+CUSTOM_OP = Schema(
+    call="custom_op",
+    union_tag=16,
+    descriptor_type="HIPDNN_BACKEND_OPERATION_CUSTOM_OP_DESCRIPTOR_EXT",
+    operation_type="HIPDNN_OPERATION_TYPE_CUSTOM_OP_EXT",
+    compute_type_attribute="HIPDNN_ATTR_CUSTOM_OP_COMP_TYPE_EXT",
+    tensor_prefix="HIPDNN_ATTR_OPERATION_CUSTOM_OP_",
+    json_is_flat=True,
+)
 
 
 @dataclass(frozen=True)
@@ -224,9 +249,13 @@ def parameter(
     return _declare(Declaration(kind, Role.PARAMETER, need, attribute, slot, irregular), default)
 
 
-def extension(kind: Kind, role: Role = Role.PARAMETER) -> Any:
+def extension(
+    kind: Kind | type[WireEnum],
+    role: Role = Role.PARAMETER,
+    need: Need = Need.NULLABLE,
+) -> Any:
     """Declares a field of our own, for which AMD's formats have no place."""
-    return _declare(Declaration(kind, role, Need.NULLABLE, None, None, _REGULAR))
+    return _declare(Declaration(kind, role, need, None, None, _REGULAR))
 
 
 class _Accessor:

@@ -1,4 +1,4 @@
-"""Reduction."""
+"""Reduction and softmax."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from .fields import (
     Need,
     Schema,
     accessors,
+    extension,
     parameter,
     tensor,
 )
@@ -51,6 +52,21 @@ class ReductionAttributes(Operation):
     set_is_deterministic, get_is_deterministic = accessors(is_deterministic)
 
 
+@dataclass(kw_only=True, eq=False)
+class SoftmaxAttributes(Operation):
+    """y = exp(x) / sum(exp(x)) along `axis`, by default the last. A row of all -inf gives NaN."""
+
+    schema = Schema.own("softmax")
+
+    x: Tensor | None = extension(Kind.TENSOR, IN, Need.REQUIRED)
+    y: Tensor | None = extension(Kind.TENSOR, OUT, Need.REQUIRED)
+    axis: int | None = extension(Kind.INT64)
+
+    set_x, get_x = accessors(x)
+    set_y, get_y = accessors(y)
+    set_axis, get_axis = accessors(axis)
+
+
 class ReductionMethods(GraphMethods):
     def reduction(
         self,
@@ -64,3 +80,13 @@ class ReductionMethods(GraphMethods):
             y, attributes = None, y
         node = configure(ReductionAttributes, attributes, fields, x=x, y=y)
         return self._add(node, "y")[0]
+
+    def softmax(
+        self,
+        x: Tensor,
+        axis: int | None = None,
+        attributes: SoftmaxAttributes | None = None,
+        **fields: Any,
+    ) -> Tensor:
+        """The softmax along an axis, by default the last."""
+        return self._add(configure(SoftmaxAttributes, attributes, fields, x=x, axis=axis), "y")[0]

@@ -119,6 +119,27 @@ class ResampleBwdAttributes(_Resample):
     set_index, get_index = accessors(index)
 
 
+@dataclass(kw_only=True, eq=False)
+class AdaptivePoolAttributes(Operation):
+    """Pools x [N, C, ...] to `size`, which has an entry for each spatial axis.
+
+    On an axis of n positions, window i of m runs from floor(i n / m) to ceil((i + 1) n / m), as in
+    PyTorch. It takes each window's average, or its maximum if `mode` is MAXPOOL.
+    """
+
+    schema = Schema.own("adaptive_pool")
+
+    x: Tensor | None = extension(Kind.TENSOR, IN, Need.REQUIRED)
+    y: Tensor | None = extension(Kind.TENSOR, OUT, Need.REQUIRED)
+    size: Sequence[int] = extension(Kind.INT64_LIST, need=Need.REQUIRED)
+    mode: ResampleMode = extension(ResampleMode, need=Need.DEFAULT)
+
+    set_x, get_x = accessors(x)
+    set_y, get_y = accessors(y)
+    set_size, get_size = accessors(size)
+    set_mode, get_mode = accessors(mode)
+
+
 class ResampleMethods(GraphMethods):
     def resample(
         self, x: Tensor, attributes: ResampleFwdAttributes | None = None, **fields: Any
@@ -145,3 +166,14 @@ class ResampleMethods(GraphMethods):
         """The gradient of pooling. Max pooling needs the forward pass's index."""
         node = configure(ResampleBwdAttributes, attributes, fields, dy=dy, index=index)
         return self._add(node, "dx")[0]
+
+    def adaptive_pool(
+        self,
+        x: Tensor,
+        size: Sequence[int] | None = None,
+        attributes: AdaptivePoolAttributes | None = None,
+        **fields: Any,
+    ) -> Tensor:
+        """Pooling to the spatial dims `size`. It averages, unless `mode` is MAXPOOL."""
+        node = configure(AdaptivePoolAttributes, attributes, fields, x=x, size=size)
+        return self._add(node, "y")[0]

@@ -29,7 +29,7 @@ def slow_unless_a_kind(names):
 
 
 def test_every_function_has_an_example():
-    tested_elsewhere = {"register_transformers", "ring_attention"}
+    tested_elsewhere = {"enable", "disable", "register_transformers", "ring_attention"}
     assert {each.name for each in EXAMPLES.values()} == set(ours.__all__) - tested_elsewhere
 
 

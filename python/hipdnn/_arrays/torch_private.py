@@ -6,7 +6,7 @@ Importing this module imports PyTorch.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -29,6 +29,7 @@ raw_stream: Any = getattr(_C, "_cuda_getCurrentRawStream", None)
 below_autograd = _C._AutoDispatchBelowAutograd
 is_any_autocast_enabled = _C._is_any_autocast_enabled
 is_zero_tensor = torch.Tensor._is_zerotensor
+_has_function_mode = _C._is_torch_function_mode_enabled
 is_transformed = _C._are_functorch_transforms_active
 remove_registrations = torch.library.Library._destroy
 safe_softmax = torch._safe_softmax
@@ -84,13 +85,43 @@ def is_forward_mode() -> bool:
     return bool(forward_ad._current_level >= 0)
 
 
+def is_watched_in_python() -> bool:
+    """The part of `is_intercepted` that changes no dispatch key, so that `guards` miss it."""
+    return _has_function_mode() or profiler._is_profiler_enabled or forward_ad._current_level >= 0  # type: ignore[no-any-return]
+
+
 def is_intercepted() -> bool:
     """Whether a mode, a transform, a tracer or the profiler expects to see each operator."""
     return bool(
         _C._len_torch_dispatch_stack()
-        or _C._is_torch_function_mode_enabled()
-        or _C._are_functorch_transforms_active()
+        or is_transformed()
         or _C._is_tracing()
-        or profiler._is_profiler_enabled
-        or forward_ad._current_level >= 0
+        or is_watched_in_python()
     )
+
+
+def guards(tensors: Sequence[torch.Tensor]) -> tuple[Callable[[], bool], Callable[..., bool]]:
+    """Two tests, which `torch.compile` makes too, that a later call is like this one.
+
+    The first is of the settings: grad mode, autocast, determinism, TF32, threads and the GPU.
+    The second takes as many tensors, no two the same. It compares their classes, dtypes, devices,
+    dims, strides, `requires_grad` and dispatch keys, this thread's included.
+    """
+    module = _C._dynamo.guards
+    match = module.TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+    common_hold = module.GlobalStateGuard().check
+    on_gpu = tensors[0].is_cuda
+    has_float32 = on_gpu and any(each.dtype is torch.float32 for each in tensors)
+    precision_of, is_deterministic = _C._get_fp32_precision_getter, _C._get_cudnn_deterministic
+    determinism, precision = is_deterministic(), precision_of("cuda", "conv")
+    index = on_gpu and current_device()
+
+    def hold() -> Any:
+        return (
+            common_hold()
+            and (not on_gpu or current_device() == index)
+            and is_deterministic() is determinism
+            and (not has_float32 or precision_of("cuda", "conv") == precision)
+        )
+
+    return hold, match

@@ -108,12 +108,25 @@ def small_calls() -> dict[str, tuple[Any, ...]]:
 
 def pytorch_calls() -> Iterator[Figure]:
     for name, (first, *others) in small_calls().items():
-        for module in (hipdnn.torch, functional):
+        for library, module in ("hipdnn", hipdnn.torch), ("PyTorch", functional):
             for grad in (False, True):
                 leaf = first.detach().requires_grad_(grad)
                 call = functools.partial(getattr(module, name), leaf, *others)
-                case = f"{module.__name__}.{name}{', recorded by autograd' * grad}"
-                yield Figure(case, 1e6 * seconds_to_queue(call), "us")
+                yield _cell(name, library, grad, seconds_to_queue(call))
+
+
+def intercepted_calls() -> Iterator[Figure]:
+    first, *others = small_calls()["scaled_dot_product_attention"]
+    for grad in (False, True):
+        leaf = first.detach().requires_grad_(grad)
+        call = functools.partial(functional.scaled_dot_product_attention, leaf, *others)
+        with hipdnn.torch.enable():
+            seconds = seconds_to_queue(call)
+        yield _cell("scaled_dot_product_attention, under enable()", "hipdnn", grad, seconds)
+
+
+def _cell(name: str, library: str, grad: bool, seconds: float) -> Figure:
+    return Figure(name, 1e6 * seconds, "us", f"{library}{', autograd' * grad}")
 
 
 def host_costs(options: Options) -> list[Entry]:
@@ -121,6 +134,7 @@ def host_costs(options: Options) -> list[Entry]:
         Entry("first calls", first_calls),
         Entry("attention calls", attention_calls),
         Entry("hipdnn.torch calls", pytorch_calls),
+        Entry("calls under enable()", intercepted_calls),
     ]
 
 

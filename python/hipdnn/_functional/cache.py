@@ -6,7 +6,8 @@ import functools
 import math
 import numbers
 from collections.abc import Mapping
-from typing import Any, get_type_hints
+from contextvars import ContextVar
+from typing import Any, NamedTuple, get_type_hints
 
 from .._arrays import Arguments, Layout, library_of
 from .._errors import InvalidGraphError
@@ -21,6 +22,17 @@ PLAN_CACHE_SIZE = 512
 NUMBERS = (float, int, numbers.Real)  # The last is enough, but the first two are quicker to test.
 
 _NOTHING: Mapping[str, Any] = {}
+
+
+class Launch(NamedTuple):
+    call: Call
+    addresses: list[int]  # Of the arrays.
+    scalars: Mapping[str, Any]
+    outputs: list[Any]
+
+
+# While this holds a list, each launch is added to it.
+LOG: ContextVar[list[Any] | None] = ContextVar("launches", default=None)
 
 
 # The standard library's cache holds no lock while a plan is built, so it survives a fork.
@@ -87,7 +99,10 @@ def run(
         call = None
     if call is None:  # A setting cannot be hashed, or has the wrong type. The recipe names it.
         call = cached_call.__wrapped__(*key, **options)
-    return call.run(libraries, pointers, scalars)
+    outputs = call.run(libraries, pointers, scalars)
+    if (log := LOG.get()) is not None:
+        log.append(Launch(call, pointers[: len(names)], scalars, outputs))
+    return outputs
 
 
 def non_negative(name: str, value: Any) -> float:

@@ -27,11 +27,11 @@ class Call:
         scalar_types: Sequence[DataType],
         outputs: Sequence[tuple[Layout, float | None]],
     ) -> None:
-        self._launcher, self._scalar_types, self._outputs = launcher, scalar_types, outputs
+        self.launcher, self.scalar_types, self.outputs = launcher, scalar_types, outputs
         by_uid = {tensor.uid: position for tensor, position in positions.items()}
         # A tensor that takes no pointer gets the null one that `run` adds last.
         order = [by_uid.get(uid, -1) for uid in launcher.uids] if launcher else [-1]
-        self._in_plan_order = operator.itemgetter(*order)
+        self.in_plan_order = operator.itemgetter(*order)
 
     def run(
         self, libraries: Sequence[ArrayLibrary], pointers: list[int], scalars: Mapping[str, Any]
@@ -40,15 +40,15 @@ class Call:
         library, cells = libraries[0], []
         if scalars:
             for index, name in enumerate(scalars):
-                cell, pointer = host_scalar(scalars[name], self._scalar_types[index], name)
+                cell, pointer = host_scalar(scalars[name], self.scalar_types[index], name)
                 cells.append(cell)
                 pointers.append(pointer)
         results = []
-        for layout, fill in self._outputs:
+        for layout, fill in self.outputs:
             result, pointer = library.allocate(layout, fill)
             results.append(result)
             pointers.append(pointer)
-        if self._launcher is not None:
+        if self.launcher is not None:
             pointers.append(0)
-            self._launcher.run(libraries, self._in_plan_order(pointers))
+            self.launcher.run(libraries, self.in_plan_order(pointers))
         return library.finish(results)

@@ -24,6 +24,7 @@ from .._functional.recipe import Recipe
 from . import _second_order
 from ._autocast import autocast_down
 from ._operators import Derivative, Operator, needs_gradient, where_wanted
+from ._shortcuts import with_shortcuts
 from ._tally import TALLY
 from ._tensors import (
     INTEGERS,
@@ -52,6 +53,7 @@ _TENSOR_POSITIONS = {name: at for at, name in enumerate(TENSOR_OPTIONS)}
 _FIRST_SETTING = 1 + len(_PLAN_OPTIONS)
 
 
+@with_shortcuts
 def attention(
     q: Tensor, k: Tensor, v: Tensor, *, return_stats: bool = False, **options: Unpack[SdpaOptions]
 ) -> Any:

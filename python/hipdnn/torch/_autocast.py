@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from .._arrays import torch_private
-from ._operators import ORDINARY_TYPES, Operator
+from ._operators import Operator
+from ._shortcuts import ORDINARY_TYPES
 
 _ELIGIBLE = torch.float32, torch.float16, torch.bfloat16
 

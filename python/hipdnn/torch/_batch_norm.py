@@ -12,6 +12,7 @@ from .._functional import norms
 from .._functional.cache import non_negative, run
 from .._functional.recipe import Recipe
 from ._operators import Derivative, Operator, needs_gradient
+from ._shortcuts import with_shortcuts
 from ._tensors import accumulator_dtype, empty_like, in_format_of, plan_options, require_dense
 
 
@@ -26,6 +27,20 @@ def batch_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """`torch.nn.functional.batch_norm`. Training updates the running statistics in place."""
+    normalize = _normalize if training else _normalize_for_inference
+    return normalize(input, running_mean, running_var, weight, bias, training, momentum, eps)
+
+
+def _normalize(
+    input: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    training: bool,
+    momentum: float,
+    eps: float,
+) -> Tensor:
     require_dense(input=input, weight=weight, bias=bias, mean=running_mean, var=running_var)
     if input.dim() == 1 and not input.numel():  # PyTorch takes this for a batch with no channels.
         others = running_mean, running_var, weight, bias, training, momentum, eps
@@ -49,6 +64,9 @@ def batch_norm(
     for statistic, value in zip(running, results[3:], strict=True):
         statistic.copy_(value)
     return results[0]
+
+
+_normalize_for_inference = with_shortcuts(_normalize)
 
 
 def _forward(x: Tensor, scale: Tensor, bias: Tensor, *others: Any) -> list[Tensor]:

@@ -22,11 +22,13 @@ from ._operators import (
     where_wanted,
 )
 from ._precision import allows_tf32
+from ._shortcuts import with_shortcuts
 from ._tensors import empty_like, plan_options, require_dense, with_real_rows
 
 _SETTINGS = MatmulSettings(transposed=True)
 
 
+@with_shortcuts
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`torch.nn.functional.linear`. The bias broadcasts to the result."""
     input, weight, bias = autocast_down(input, weight, bias)

@@ -18,13 +18,14 @@ from torch.utils.flop_counter import register_flop_formula
 
 from .._arrays import torch_private
 from .._errors import UnsupportedGraphError
+from .._functional.cache import LOG
+from ._shortcuts import ORDINARY_TYPES, Recorded, with_shortcuts, with_tuples
 
 # Takes the arguments of a schema, in order.
 Kernel = Callable[..., list[Tensor]]
 
 _LIBRARY = torch.library.Library("hipdnn", "DEF")
 _TAGS = torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides
-ORDINARY_TYPES = frozenset({Tensor, torch.nn.Parameter})
 
 
 class Derivative(NamedTuple):
@@ -60,7 +61,7 @@ class Operator:
         self._tensors = parameters.count("Tensor")
         derivative = derivative or Derivative(self._tensors, lambda *_: None, _refuse_gradients)
         self._inputs = inputs = derivative.inputs
-        self._compute = compute
+        self._compute = compute = with_shortcuts(compute)
         # `Function.apply` only adds work for functorch, which gets the dispatcher.
         direct: Any = super(Function, _autograd_function(name, compute, derivative))
         self._record = direct.apply
@@ -79,10 +80,10 @@ class Operator:
         def autograd(*arguments: Any) -> Any:
             # In forward mode, the function refuses a dual tensor.
             if needs_gradient(arguments[:inputs]) or torch_private.is_forward_mode():
-                return dispatched.apply(*arguments[:inputs], _with_tuples(arguments))
+                return dispatched.apply(*arguments[:inputs], (with_tuples(arguments), None))
             return below_autograd(*arguments)
 
-        _LIBRARY.impl(name, lambda *each: compute(*_with_tuples(each)), "CompositeExplicitAutograd")
+        _LIBRARY.impl(name, lambda *each: compute(*with_tuples(each)), "CompositeExplicitAutograd")
         _LIBRARY.impl(name, autograd, "Autograd")
         torch.library.register_fake(operator, describe, lib=_LIBRARY)
         if flops is not None:
@@ -100,22 +101,25 @@ class Operator:
         if arguments[0].is_meta or torch_private.is_intercepted():
             return self._dispatch(*arguments)
         if requires_grad and torch.is_grad_enabled():
-            return self._record(*arguments[: self._inputs], arguments)
+            results = self._attach(arguments, None)
+            if (log := LOG.get()) is not None:
+                log.append(Recorded(self._attach, arguments))
+            return results
         return self._compute(*arguments)
 
-
-def _with_tuples(arguments: Sequence[Any]) -> tuple[Any, ...]:
-    """The dispatcher passes lists, which cannot be in the key of a plan."""
-    return tuple([tuple(each) if type(each) is list else each for each in arguments])
+    def _attach(self, arguments: Sequence[Any], results: Sequence[Tensor] | None) -> Any:
+        """The results in autograd's graph. They are computed if they are not given."""
+        return self._record(*arguments[: self._inputs], (arguments, results))
 
 
 def _autograd_function(name: str, compute: Kernel, derivative: Derivative) -> Any:
-    """Takes the inputs that have gradients, and then all the arguments as one, which is quicker."""
+    """Takes the inputs that have gradients, and then the arguments and any results as one pair."""
 
     def forward(ctx: Any, *inputs: Any) -> tuple[Tensor, ...]:
-        results = compute(*inputs[-1])
+        arguments, results = inputs[-1]
+        results = results or compute(*arguments)
         ctx.set_materialize_grads(False)
-        derivative.save(ctx, inputs[-1], results)
+        derivative.save(ctx, arguments, results)
         return tuple(results)
 
     def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:

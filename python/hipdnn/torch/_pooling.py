@@ -16,6 +16,7 @@ from .._functional.recipe import Recipe
 from .._functional.windows import Sizes
 from ._autocast import autocast_up
 from ._operators import Derivative, Operator, needs_gradient
+from ._shortcuts import with_shortcuts
 from ._tensors import (
     empty_like,
     in_format_of,
@@ -82,6 +83,7 @@ avg_pool2d = over_axes(2, _avg_pool)
 avg_pool3d = over_axes(3, _avg_pool)
 
 
+@with_shortcuts
 def avg_pool1d(
     input: Tensor,
     kernel_size: Sizes,

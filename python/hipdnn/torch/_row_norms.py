@@ -14,10 +14,12 @@ from .._functional.cache import run
 from .._functional.recipe import Recipe
 from .._functional.windows import Sizes
 from ._autocast import autocast_up
-from ._operators import Derivative, Operator, where_wanted
+from ._operators import Derivative, Operator, needs_gradient, where_wanted
+from ._shortcuts import with_shortcuts
 from ._tensors import accumulator_dtype, empty_like, plan_options, require_dense
 
 
+@with_shortcuts
 def layer_norm(
     input: Tensor,
     normalized_shape: Sizes,
@@ -29,9 +31,11 @@ def layer_norm(
     require_dense(input=input, weight=weight, bias=bias)
     input, weight, bias = autocast_up("layer_norm", input, weight, bias)
     scale = _scale(input, normalized_shape, weight, bias)
-    return _LAYER_NORM(input.contiguous(), scale, bias, eps)[0]
+    with_stats = needs_gradient((input, scale, bias))
+    return _LAYER_NORM(input.contiguous(), scale, bias, eps, with_stats)[0]
 
 
+@with_shortcuts
 def rms_norm(
     input: Tensor, normalized_shape: Sizes, weight: Tensor | None = None, eps: float | None = None
 ) -> Tensor:
@@ -40,7 +44,7 @@ def rms_norm(
     input, weight = autocast_up("rms_norm", input, weight)
     eps = torch.finfo(accumulator_dtype(input)).eps if eps is None else eps
     scale = _scale(input, normalized_shape, weight, None)
-    return _RMS_NORM(input.contiguous(), scale, None, eps)[0]
+    return _RMS_NORM(input.contiguous(), scale, None, eps, needs_gradient((input, scale)))[0]
 
 
 def _scale(input: Tensor, shape: Sizes, weight: Tensor | None, bias: Tensor | None) -> Tensor:
@@ -62,16 +66,16 @@ def _scale(input: Tensor, shape: Sizes, weight: Tensor | None, bias: Tensor | No
 
 def _register(recipe: Recipe, backward_recipe: Recipe, *statistics: str) -> Operator:
     """The forward operator of a norm that has these statistics. It has a backward one."""
-    with_stats, tensors = norms.NormSettings(return_stats=True), ("x", "scale", *statistics)
+    tensors = "x", "scale", *statistics
 
-    def forward(x: Tensor, scale: Tensor, bias: Tensor | None, eps: float) -> list[Tensor]:
-        arrays = {"x": x, "scale": scale}
-        return run(recipe, with_stats, arrays, {"bias": bias}, {"epsilon": eps}, plan_options())
+    def forward(x: Tensor, scale: Tensor, bias: Tensor | None, *others: Any) -> list[Tensor]:
+        arrays, (eps, with_stats) = {"x": x, "scale": scale}, others
+        return run(recipe, (with_stats,), arrays, {"bias": bias}, {"epsilon": eps}, plan_options())
 
-    def describe(x: Tensor, scale: Tensor, bias: Tensor | None, eps: float) -> list[Tensor]:
+    def describe(x: Tensor, scale: Tensor, bias: Tensor | None, *others: Any) -> list[Tensor]:
         dims = (*x.shape[: -scale.dim()], *[1] * scale.dim())
         dtype = accumulator_dtype(x, scale, bias)
-        return [empty_like(x), *(x.new_empty(dims, dtype=dtype) for _ in statistics)]
+        return [empty_like(x), *(x.new_empty(dims, dtype=dtype) for _ in statistics if others[-1])]
 
     def backward(dy: Tensor, *others: Any) -> list[Tensor]:
         arrays = dict(zip(tensors, others, strict=False), dy=dy.contiguous())
@@ -83,6 +87,8 @@ def _register(recipe: Recipe, backward_recipe: Recipe, *statistics: str) -> Oper
 
     def save(ctx: Any, arguments: Sequence[Any], results: Sequence[Tensor]) -> None:
         ctx.mark_non_differentiable(*results[1:])
+        if len(results) == 1:  # The call was traced when nothing required grad.
+            results = operator(*arguments[:-1], True)
         ctx.save_for_backward(*arguments[:2], *results[1:])
 
     def gradients(ctx: Any, given: Sequence[Tensor]) -> Sequence[Tensor | None]:
@@ -97,8 +103,10 @@ def _register(recipe: Recipe, backward_recipe: Recipe, *statistics: str) -> Oper
         backward,
         describe_backward,
     )
-    parameters = "Tensor x, Tensor scale, Tensor? bias, float eps"
-    return Operator(recipe.__name__, parameters, forward, describe, Derivative(3, save, gradients))
+    parameters = "Tensor x, Tensor scale, Tensor? bias, float eps, bool with_stats"
+    derivative = Derivative(3, save, gradients)
+    operator = Operator(recipe.__name__, parameters, forward, describe, derivative)
+    return operator
 
 
 _LAYER_NORM = _register(norms.layer_norm, norms.layer_norm_backward, "mean", "inv_variance")

@@ -11,9 +11,11 @@ from torch import Tensor
 
 from .._errors import InvalidGraphError
 from ._attention import attention
+from ._shortcuts import with_shortcuts
 from ._tensors import require_dense
 
 
+@with_shortcuts
 def scaled_dot_product_attention(
     query: Tensor,
     key: Tensor,

@@ -14,6 +14,7 @@ from torch import Tensor
 from .._errors import InvalidGraphError, UnsupportedGraphError
 from .._functional.builder import PlanOptions
 from ..ops.shapes import dense_strides
+from ._shortcuts import with_shortcuts
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -86,9 +87,7 @@ def over_axes(
     bound.__name__ = bound.__qualname__ = name = f"{function.__name__[1:]}{axes}d"
     bound.__module__, bound.__doc__ = function.__module__, f"`torch.nn.functional.{name}`."
     vars(bound)["__signature__"] = inspect.signature(functools.partial(function, axes))
-    # `torch.compile` limits how often it compiles one code object, so each function has its own.
-    bound.__code__ = bound.__code__.replace(co_name=name)
-    return bound
+    return with_shortcuts(bound)
 
 
 def with_batch(input: Tensor, axes: int) -> Tensor:

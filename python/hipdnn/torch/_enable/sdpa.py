@@ -16,8 +16,8 @@ from torch import Tensor
 
 from ..._arrays import torch_private
 from ..._errors import InvalidGraphError, UnsupportedGraphError
-from .._operators import ORDINARY_TYPES
 from .._sdpa import scaled_dot_product_attention
+from .._shortcuts import ORDINARY_TYPES, with_shortcuts
 from .._tally import TALLY
 from .hooks import Function, replace_function, replace_kernel
 
@@ -38,30 +38,29 @@ def intercept(hooks: ExitStack) -> None:
     replace_function(hooks, causal_bias, torch_private.CAUSAL_BIAS_ATTENTION, _with_causal_bias)
 
 
-def _attention(
-    pytorchs: Function,
+def _attention(pytorchs: Function, *arguments: Any, **keywords: Any) -> Tensor:
+    try:
+        o = _serve(*arguments, **keywords)
+    except (InvalidGraphError, UnsupportedGraphError) as error:
+        TALLY.left[str(error)] += 1
+    else:
+        TALLY.served += 1
+        return o
+    return pytorchs(*arguments, **keywords)
+
+
+@with_shortcuts
+def _serve(
     query: Tensor,
     key: Tensor,
     value: Tensor,
     attn_mask: Tensor | None = None,
-    dropout_p: float = 0.0,
-    is_causal: bool = False,
-    *,
-    scale: float | None = None,
-    enable_gqa: bool = False,
+    *others: Any,
+    **keywords: Any,
 ) -> Tensor:
-    arguments = query, key, value, attn_mask, dropout_p, is_causal
-    why = _obstacle(query, key, value, attn_mask)
-    if not why:
-        try:
-            o = scaled_dot_product_attention(*arguments, scale, enable_gqa)
-        except (InvalidGraphError, UnsupportedGraphError) as error:
-            why = str(error)
-        else:
-            TALLY.served += 1
-            return o
-    TALLY.left[why] += 1
-    return pytorchs(*arguments, scale=scale, enable_gqa=enable_gqa)
+    if why := _obstacle(query, key, value, attn_mask):
+        raise UnsupportedGraphError(why)
+    return scaled_dot_product_attention(query, key, value, attn_mask, *others, **keywords)
 
 
 def _obstacle(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> str:

@@ -1,0 +1,140 @@
+"""A call that repeats an earlier one takes a shortcut, which must change nothing."""
+
+import hipdnn
+import pytest
+from hipdnn._functional import cache
+
+from .calls import EXAMPLES, KINDS, F, check, constant, leaf, ours, torch
+
+
+@pytest.fixture
+def lookups(monkeypatch):
+    """The options of each call that looks for its plan, and so takes no shortcut."""
+    found, cached_call = [], cache.cached_call
+
+    def spy(*key, **options):
+        found.append(options)
+        return cached_call(*key, **options)
+
+    hipdnn.torch._shortcuts._SHORTCUTS.clear()
+    monkeypatch.setattr(cache, "cached_call", spy)
+    return found
+
+
+def with_new_values(call):
+    def shuffled(x):
+        values = x.detach().flatten()[torch.randperm(x.numel())].view(x.shape)
+        return torch.empty_like(x).copy_(values).requires_grad_(x.requires_grad)
+
+    return call.replace(**{name: shuffled(x) for name, x in call.tensors.items()})
+
+
+@pytest.mark.parametrize("name", KINDS)
+@pytest.mark.parametrize("training", [False, True])
+def test_a_repeated_call_is_right_on_new_tensors(device, name, training, lookups):
+    torch.manual_seed(0)
+    call = EXAMPLES[name]
+    if not training:
+        call = call.replace(**{label: x.detach() for label, x in call.tensors.items()})
+    for _ in range(3):
+        lookups.clear()
+        found, expected = check(with_new_values(call), device, torch.float32)
+    assert found["result 0"].stride() == expected["result 0"].stride()
+    # A pass that first copies a weight or a gradient to channels last takes the long way.
+    assert len(lookups) == (name == "conv2d") + (training and name.endswith("2d"))
+
+
+def test_whatever_differs_is_noticed(device):
+    x, w, b = (each.float().to(device) for each in (constant(8, 8), constant(8, 8), constant(8)))
+    calls = [
+        lambda m: m.linear(x, w),
+        lambda m: m.linear(x, x),
+        lambda m: m.linear(x, x.T),
+        lambda m: m.linear(x.T, w),
+        lambda m: m.linear(x, w[:4]),
+        lambda m: m.linear(x, w[4:]),
+        lambda m: m.linear(x, torch._neg_view(w)),
+        lambda m: m.linear(weight=x, input=w),
+        lambda m: m.linear(input=x, weight=w),
+        lambda m: m.linear(x.double(), w.double()),
+        lambda m: torch.autocast(device, torch.bfloat16)(m.linear)(x, w),
+        lambda m: torch.inference_mode()(m.linear)(x, w),
+        lambda m: m.linear(x, w.detach().requires_grad_()),
+        lambda m: torch.no_grad()(m.linear)(x, w.detach().requires_grad_()),
+        lambda m: m.layer_norm(x, [8], b, eps=1.0),
+        lambda m: m.layer_norm(x, [8], b, eps=2.0),
+        lambda m: m.layer_norm(x, [8], None, b),
+        lambda m: m.layer_norm(x.T, [8], b, eps=1.0),
+    ]
+    for call in calls * 3:
+        found, expected = call(ours), call(F)
+        torch.testing.assert_close(found, expected)
+        assert found.requires_grad == expected.requires_grad
+        assert found.is_inference() == expected.is_inference()
+
+
+def test_a_new_setting_gets_its_own_plan(device, lookups):
+    x = torch.ones(1, 8, 2, 2, device=device)
+    w = x.clone()
+    for _ in range(2):
+        ours.conv2d(x, w)
+    torch.use_deterministic_algorithms(True)
+    try:
+        ours.conv2d(x, w)
+    finally:
+        torch.use_deterministic_algorithms(False)
+    with torch.backends.cudnn.flags(deterministic=True):
+        ours.conv2d(x, w)
+    with torch.backends.cudnn.flags(allow_tf32=False):
+        ours.conv2d(x, w)
+    torch.set_num_threads(2)
+    ours.conv2d(x, w)
+    on_gpu, chosen = (
+        device == "cuda",
+        [(x["deterministic"], x["tf32"], x["threads"]) for x in lookups],
+    )
+    without_tf32 = [(False, False, 1)] if on_gpu else []
+    assert chosen == [
+        (False, on_gpu, 1),
+        *[(True, on_gpu, 1)] * 2,
+        *without_tf32,
+        (False, on_gpu, 2),
+    ]
+
+
+def test_observers_still_see_a_repeated_call():
+    from torch.utils.flop_counter import FlopCounterMode
+
+    x, w = constant(2, 8), constant(4, 8)
+    ours.linear(x, w)
+    with FlopCounterMode(display=False) as counter:
+        ours.linear(x, w)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        ours.linear(x, w)
+    assert counter.get_total_flops() == 2 * 2 * 4 * 8
+    assert "hipdnn::linear" in {event.name for event in profile.events()}
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_an_odd_tensor_after_an_ordinary_one_gets_our_error():
+    x, w = torch.ones(2, 2), torch.ones(2, 2)
+    ours.linear(x, w)
+    nested = torch.nested.nested_tensor(list(w))
+    for odd in (nested, w.to_sparse(), w.to_sparse_csr(), w.to_mkldnn(), w.to("meta")):
+        with pytest.raises(hipdnn.HipdnnError):
+            ours.linear(x, odd)
+
+
+def test_each_repeat_draws_a_new_dropout_mask(device):
+    q, k, v = (torch.randn(1, 2, 8, 8, device=device) for _ in range(3))
+    *_, third, fourth = (ours.attention(q, k, v, dropout_p=0.5) for _ in range(4))
+    assert not torch.equal(third, fourth)
+
+
+def test_a_shortcut_keeps_no_tensor():
+    import weakref
+
+    x, w = leaf(3, 5), leaf(7, 5)
+    alive = [weakref.ref(each) for each in (x, w, ours.linear(x, w))]
+    del x, w
+    assert [each() for each in alive] == [None] * 3

@@ -15,6 +15,8 @@ from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import scaled_dot_product_attention as sdpa
 from torch.testing import assert_close
 
+from . import zoo
+
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
 CLOSE = {"rtol": 1e-4, "atol": 1e-4}
 
@@ -111,6 +113,19 @@ def test_the_modules_of_torch_nn(device, training, mask):
         require_same(lambda: encoder(x, masks, keys), 2)
         require_same(lambda: encoder.layers[0].self_attn(x, x, x, keys, False, masks), 1)
         require_same(lambda: encoder.layers[0].self_attn(x, x, x, keys), 0, "need_weights=False")
+
+
+@pytest.mark.parametrize("name", ["bert", "mistral", "t5", "whisper", "vit", "diffusion_unet"])
+def test_the_models_of_other_libraries(device, name):
+    example = zoo.build(name, device, training=True)
+    weights = [each for each in example.model.parameters() if each.requires_grad]
+
+    def call():
+        output = example.run(example.model)[0]
+        return output, torch.autograd.grad(output.sin().mean(), weights, materialize_grads=True)
+
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        require_same(call, {"t5": 3, "whisper": 3}.get(name, 1))
 
 
 def test_what_we_do_not_serve_runs_on_pytorch(device):

@@ -15,6 +15,7 @@ from .contest import Entry, Options
 class Suite(NamedTuple):
     function: str  # As module.name. It takes the options, and returns the entries.
     devices: tuple[str, ...] = ("CPU", "GPU")
+    is_in_all: bool = True  # False for a part of another suite.
 
     @property
     def takes_engine(self) -> bool:
@@ -43,7 +44,7 @@ SUITES = {
     "norms-bandwidth": Suite("norms.beside_a_copy"),
     "host-costs": Suite("host_costs.host_costs", _GPU),
     "models": Suite("models.models"),
-    "model-steps": Suite("models.steps"),
+    "model-steps": Suite("models.steps", is_in_all=False),
     "planning": Suite("planning.planning", _CPU),
 }
 

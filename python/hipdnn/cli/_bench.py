@@ -77,7 +77,9 @@ def bench(
     options = Options(Handle(device).device, engine, peer or (), seed, rounds, side or (), limit)
     runner = Runner(options)
     entries = {}
-    for subject in suites_for(options.device) if subjects == ["all"] else subjects:
+    if subjects == ["all"]:
+        subjects = [name for name in suites_for(options.device) if SUITES[name].is_in_all]
+    for subject in subjects:
         found = _entries(subject, options, case, runner.why_no_pytorch)
         entries[subject] = [x for x in found if any(text in x.name for text in only or [""])]
         if not entries[subject]:

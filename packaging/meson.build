@@ -8,9 +8,11 @@ layouts = {
     'tag': 'devel',
     'library_dir': libdir,
     'headers_dir': headers_dir,
-    'cmake_dir': libdir / 'cmake' / 'hipdnn_backend',
+    'cmake_dir': libdir / 'cmake' / '@PACKAGE@',
     'values': {
       'HEADERS': fs.relative_to(get_option('prefix') / headers_dir, get_option('prefix') / libdir),
+      'FRONTEND_FROM_HEADERS': '../frontend',
+      'BACKEND_FROM_CMAKE': '../hipdnn_backend',
       'LIBRARY_FROM_CMAKE': '../..',
       'RPATH': '',
     },
@@ -20,7 +22,13 @@ layouts = {
     'library_dir': package_dir,
     'headers_dir': package_dir / 'include',
     'cmake_dir': package_dir / 'cmake',
-    'values': {'HEADERS': 'include', 'LIBRARY_FROM_CMAKE': '..', 'RPATH': '-Wl,-rpath,${libdir}'},
+    'values': {
+      'HEADERS': 'include',
+      'FRONTEND_FROM_HEADERS': '.',
+      'BACKEND_FROM_CMAKE': '.',
+      'LIBRARY_FROM_CMAKE': '..',
+      'RPATH': '-Wl,-rpath,${libdir}',
+    },
   },
 }
 
@@ -76,7 +84,17 @@ aliases = {
   ],
 }
 
-install_subdir('../include', install_dir: package_dir, install_tag: 'python-runtime')
+# Two folders: all the headers for the package, and the C++ frontend's for the prefix.
+custom_target(
+  'headers',
+  input: meson.project_source_root() / 'tools' / 'generate_frontend.py',
+  output: ['include', 'frontend'],
+  depfile: 'headers.d',
+  command: [py, '-B', '@INPUT@', '@OUTDIR@', meson.project_version()],
+  install: true,
+  install_dir: [package_dir, fs.parent(headers_dir)],
+  install_tag: ['python-runtime', 'devel'],
+)
 install_headers(
   '../include/hipdnn_backend.h',
   '../include/hipdnn_ext.h',
@@ -90,8 +108,13 @@ foreach layout_name, layout : layouts
   values = layout['values'] + {'VERSION': meson.project_version()}
   # The template, its values, and the folder and name that the result is installed under.
   templates = [['hipdnn_backend.pc.in', values, layout['library_dir'], 'pkgconfig/hipdnn_backend.pc']]
-  foreach name : ['hipdnn_backendConfig.cmake', 'hipdnn_backendConfigVersion.cmake']
-    templates += [[name + '.in', values, layout['cmake_dir'], name]]
+  foreach package : ['hipdnn_backend', 'hipdnn_frontend', 'hipdnn_data_sdk']
+    folder = layout['cmake_dir'].replace('@PACKAGE@', package)
+    config = package == 'hipdnn_backend' ? package : 'hipdnn_frontend'
+    templates += [
+      [config + 'Config.cmake.in', values, folder, package + 'Config.cmake'],
+      ['ConfigVersion.cmake.in', values, folder, package + 'ConfigVersion.cmake'],
+    ]
   endforeach
   foreach header, names : aliases
     foreach name : names

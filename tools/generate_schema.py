@@ -224,8 +224,8 @@ def fbs_schema(operations: list[Operation], enums: list[WireEnum]) -> str:
     return Template(FBS_TEMPLATE.read_text()).substitute(operations="\n\n".join(blocks))
 
 
-def dependencies(target: Path) -> str:
-    paths = [target, *sorted(DECLARATIONS.glob("*.py")), C_HEADER, FBS_TEMPLATE]
+def dependencies(target: Path, sources: Iterable[Path]) -> str:
+    paths = [target, *sorted(DECLARATIONS.glob("*.py")), *sources]
     first, *rest = (str(path).replace(" ", r"\ ") for path in paths)
     return f"{first}: {' '.join(rest)}\n"
 
@@ -241,7 +241,7 @@ def main(output: Path) -> None:
         "operation_table.hpp": table_header(operations, enums),
         "enumerator_names.hpp": names_header(),
         "graph.fbs": fbs_schema(list(ops.UPSTREAM_OPERATIONS), enums),
-        "schema.d": dependencies(output / "operations.hpp"),
+        "schema.d": dependencies(output / "operations.hpp", [C_HEADER, FBS_TEMPLATE]),
     }
     for name, text in files.items():
         path = output / name

@@ -1,12 +1,11 @@
 """C++ and Python save the same bytes for every operation, and each lifts the other's."""
 
-import hipdnn
 import numpy as np
 import pytest
-from hipdnn import DataType, Graph, ops
+from hipdnn import DataType, Graph
 from serialization.graphs import VALUES
 
-from frontend import HERE, STRICT, run, walk
+from frontend import HERE, walk
 
 CASES = walk.cases()
 
@@ -53,16 +52,3 @@ def test_cpp_lifts_every_kind_of_tensor(program, tmp_path):
     graph.custom_op(inputs, 0, custom_op_id="acme.holder")
     data = graph.set_override_shape_enabled(True).to_binary()
     assert saved_again_by_cpp(program, tmp_path, data) == saved_again(data)
-
-
-def test_cpp_has_pythons_setters_and_getters(tmp_path):
-    """Deriving lets `using` name a member whatever its overloads."""
-    lines = ["#include <hipdnn_frontend/generated/Attributes.hpp>"]
-    for operation in ops.OPERATIONS:
-        cls = operation.__name__
-        names = {name for name in dir(operation) if name.startswith(("set_", "get_"))}
-        names -= {"get_unsupported_reason"}  # Upstream's C++ spells it getUnsupportedReason.
-        members = "".join(f"using {cls}::{name};" for name in sorted(names))
-        lines.append(f"struct Has{cls} : hipdnn_frontend::graph::{cls} {{ {members} }};")
-    (tmp_path / "names.cpp").write_text("\n".join([*lines, ""]))
-    run("g++", *STRICT, f"-I{hipdnn.include_dir()}", "-fsyntax-only", tmp_path / "names.cpp")

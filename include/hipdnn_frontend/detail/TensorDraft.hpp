@@ -32,8 +32,9 @@ T value_as(const graph::TensorAttributes& tensor) {
   };
   const long double number = std::visit(widen, tensor.get_value_variant());
   if constexpr (std::is_integral_v<T>) {
-    using Limits = std::numeric_limits<T>;
-    const bool fits = number >= Limits::min() && number <= Limits::max() && T(number) == number;
+    const auto most = static_cast<long double>(std::numeric_limits<T>::max());
+    const bool fits =
+        number >= std::numeric_limits<T>::min() && number <= most && T(number) == number;
     if (!fits || tensor.get_data_type() != getDataTypeEnumFromType<T>()) {
       invalid("tensor " + json_string(tensor.get_name()) + ": the value " +
               json_number(double(number)) + " cannot be converted to " +

@@ -20,6 +20,7 @@ from ._convolution import (
     conv_transpose3d,
 )
 from ._enable import disable, enable
+from ._explain import explain
 from ._flash import flash_attn_func, flash_attn_varlen_func
 from ._linear import linear
 from ._pooling import avg_pool1d, avg_pool2d, avg_pool3d, max_pool1d, max_pool2d, max_pool3d
@@ -42,6 +43,7 @@ __all__ = [
     "conv_transpose3d",
     "disable",
     "enable",
+    "explain",
     "flash_attn_func",
     "flash_attn_varlen_func",
     "layer_norm",

@@ -1,0 +1,156 @@
+"""Decides when a compiled function is replayed as CUDA graphs. Otherwise it is simply called."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.fx import GraphModule, Node
+from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
+from torch.utils.weak import WeakIdKeyDictionary
+
+from ..._arrays.torch_private import raw_stream
+from . import private
+from .nodes import as_list
+from .recording import Recording, TrainingRecording, addresses_of
+
+_CALLS_BEFORE_RECORDING = 2  # In a row, with the same sizes and weights.
+_MOST_RECORDINGS = 16  # For one instance of a module.
+
+# Any other operator may act on the host, where a replay would not repeat it.
+_SAFE_NAMESPACES = ("aten", "prims", "hipdnn")
+_SAFE_HIGHER_ORDER = ("autograd_function_apply", "flex_attention", "tag_activation_checkpoint")
+
+_LOG = logging.getLogger("hipdnn")
+
+
+class Signature(NamedTuple):
+    """The GPU of a function that can be captured, and the positions of its arguments by kind."""
+
+    device: torch.device
+    weights: list[int]  # Read where they are.
+    inputs: list[int]  # Copied to where the recording reads them.
+    sizes: list[int]
+
+
+def signature_of(module: GraphModule) -> Signature | None:
+    """None unless all that Dynamo's graph does is launch kernels on one GPU."""
+    graphs = [each.graph for each in module.modules() if isinstance(each, GraphModule)]
+    nodes = [node for graph in graphs for node in graph.nodes]
+    values = [each for node in nodes for each in as_list(node.meta.get("example_value"))]
+    tensors = [each for each in values if isinstance(each, Tensor)]
+    symbols = [each for each in values if isinstance(each, torch.SymInt | torch.SymFloat)]
+    if not all(map(_is_safe_call, nodes)) or not all(map(private.is_plain_fake, tensors)):
+        return None
+    devices = {each.device for each in tensors if each.is_cuda or each.constant is None}
+    if [each.type for each in devices] != ["cuda"] or has_free_unbacked_symbols(tensors + symbols):
+        return None
+    signature = Signature(devices.pop(), [], [], [])
+    for at, node in enumerate(module.graph.find_nodes(op="placeholder")):
+        value = node.meta.get("example_value")
+        if isinstance(value, Tensor) and value.is_cuda:
+            (signature.weights if private.has_fixed_address(node) else signature.inputs).append(at)
+        elif isinstance(value, torch.SymInt | int):
+            signature.sizes.append(at)
+        else:
+            return None
+    return signature
+
+
+def _is_safe_call(node: Node) -> bool:
+    target = node.target
+    if isinstance(target, private.HigherOrderOperator):
+        return target.name() in _SAFE_HIGHER_ORDER
+    if isinstance(target, private.Operator | private.OperatorPacket):
+        return str(target).partition(".")[0] in _SAFE_NAMESPACES
+    return "stream" not in str(target)
+
+
+@dataclass
+class _Instance:
+    """What one set of weights has seen. Layers of one class share their compiled function."""
+
+    recordings: dict[Any, Recording] = field(default_factory=dict)
+    attempts: int = 0
+    last_call: Any = None
+    repeats: int = 0
+
+
+class Replayer:
+    def __init__(self, function: Callable[..., Any], signature: Signature) -> None:
+        self._function, self._signature = function, signature
+        self._instances = WeakIdKeyDictionary()
+        self._trains = False
+        self._has_run_backward = False  # That compiles, which a capture cannot.
+        self._is_refused = False
+
+    def __call__(self, *arguments: Any) -> Any:
+        if self._is_refused or private.is_observed() or torch.cuda.is_current_stream_capturing():
+            return self._function(*arguments)
+        device, weight_positions, _, size_positions = self._signature
+        weights = [arguments[at] for at in weight_positions]
+        owner = weights[0] if weights else self
+        instance = self._instances.get(owner) or self._instances.setdefault(owner, _Instance())
+        sizes = tuple(arguments[at] for at in size_positions)
+        key, addresses = (raw_stream(device.index), sizes, *_settings()), addresses_of(weights)
+        recording = instance.recordings.get(key)
+        if recording is None or recording.addresses != addresses:
+            instance.repeats = instance.repeats + 1 if instance.last_call == (key, addresses) else 0
+            instance.last_call = key, addresses
+            recording = self._record(instance, key, arguments) if self._is_due(instance) else None
+        if recording is not None and (results := recording.replay(arguments)) is not None:
+            return results
+        results = self._function(*arguments)
+        if not self._has_run_backward:
+            self._watch_backward(results)
+        return results
+
+    def _is_due(self, instance: _Instance) -> bool:
+        return (
+            instance.repeats >= _CALLS_BEFORE_RECORDING
+            and instance.attempts < _MOST_RECORDINGS
+            and self._trains == self._has_run_backward
+        )
+
+    def _record(self, instance: _Instance, key: Any, arguments: Sequence[Any]) -> Recording | None:
+        instance.attempts += 1
+        instance.recordings.pop(key, None)
+        if self._trains:
+            instance.recordings.clear()  # Each holds the memory of all its activations.
+            if torch.distributed.is_available() and torch.distributed.is_initialized():
+                self._refuse("sharding may move the weights between forward and backward")
+                return None
+        device, weights, inputs, _ = self._signature
+        kind = TrainingRecording if self._trains else Recording
+        try:
+            with torch.cuda.device(device):
+                instance.recordings[key] = kind(self._function, arguments, weights, inputs)
+        except RuntimeError as error:
+            self._refuse(str(error))
+        return instance.recordings.get(key)
+
+    def _watch_backward(self, results: Sequence[Any]) -> None:
+        for result in results:
+            if isinstance(result, Tensor) and result.grad_fn is not None:
+                self._trains = True
+                result.grad_fn.register_prehook(self._note_backward)
+
+    def _note_backward(self, gradients: Any) -> None:
+        self._has_run_backward = True
+        if private.is_graph_kept():
+            self._refuse("its backward pass retains the graph")
+
+    def _refuse(self, reason: str) -> None:
+        self._is_refused = True
+        _LOG.info("a compiled function runs without CUDA graphs: %s", reason)
+
+
+def _settings() -> tuple[Any, ...]:
+    """Those that choose our kernels at each call, and for which Dynamo does not compile again."""
+    backends = torch.backends
+    precisions = backends.cudnn.conv.fp32_precision, backends.cuda.matmul.fp32_precision
+    return *precisions, backends.cudnn.deterministic

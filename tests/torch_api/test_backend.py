@@ -1,0 +1,193 @@
+"""`torch.compile(backend="hipdnn")`: what it fuses, and PyTorch's features around it."""
+
+import copy
+import subprocess
+import sys
+
+import pytest
+
+from .calls import F, ours, torch
+from .compiling import check, fresh_compiler, step  # noqa: F401
+from .zoo import build
+
+nn = torch.nn
+pytestmark = pytest.mark.usefixtures("fresh_compiler")
+full = pytest.mark.full
+
+
+class Function(nn.Module):
+    """A function of an input and of layers."""
+
+    def __init__(self, function, *layers):
+        super().__init__()
+        self.function, self.layers = function, nn.ModuleList(layers)
+
+    def forward(self, *inputs):
+        return self.function(*inputs, *self.layers)
+
+
+def residual_block(device):
+    def block(x, first, norm, second, other_norm):
+        return F.relu(other_norm(second(F.relu(norm(first(x))))) + x)
+
+    torch.manual_seed(0)
+    layers = [nn.Conv2d(8, 8, 3, padding=1), nn.BatchNorm2d(8)]
+    model = Function(block, *layers, nn.Conv2d(8, 8, 1), nn.BatchNorm2d(8))
+    return model.to(device), torch.randn(2, 8, 6, 5, device=device)
+
+
+def test_is_found_by_name_with_no_import():
+    program = """
+import sys, torch
+model, x = torch.nn.Linear(4, 3), torch.randn(2, 4)
+assert "hipdnn" not in sys.modules
+compiled = torch.compile(model, backend="hipdnn")
+with torch.no_grad():
+    compiled(x)
+    with torch.profiler.profile() as profiler:
+        torch.testing.assert_close(compiled(x), model(x))
+assert "hipdnn: addmm" in [event.name for event in profiler.events()]
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=300)
+
+
+def test_explain_shows_a_residual_block_as_one_call(device, capsys):
+    model, x = residual_block(device)
+    with torch.no_grad():
+        explanation = ours.explain(model.eval(), x)
+    ((name, timing),) = explanation.ours.items()
+    assert name == "convolution + mul + add + relu, convolution + mul + add + add + relu"
+    assert (timing.calls, timing.milliseconds > 0) == (1, True)
+    assert explanation.left["aten.rsqrt", "it fits no epilogue of ours"] == 1
+    assert "aten.rsqrt" in capsys.readouterr().out
+
+
+def test_sees_weights_that_change_after_compiling(device):
+    model, x = residual_block(device)
+    compiled = torch.compile(model.eval(), backend="hipdnn")
+    with torch.no_grad():
+        for round in range(10):
+            torch.testing.assert_close(compiled(x), model(x), rtol=1e-4, atol=1e-4)
+            for tensor in model.state_dict(keep_vars=True).values():
+                if round == 4:
+                    tensor.data = tensor.data + 1
+                elif round % 2 and tensor.is_floating_point():
+                    tensor.data.mul_(1.1)  # This does not count as a change in PyTorch.
+
+
+# Each takes x of [2, 6, 8] and a linear layer of that width.
+EPILOGUES = {
+    "permuted": lambda x, linear: linear(x).transpose(1, 2) * x.transpose(1, 2) + 1,
+    "own transpose": lambda x, linear: (y := linear(x)[:, :, :6]) + y.transpose(1, 2),
+    "read twice": lambda x, linear: ((y := linear(x)).relu(), linear(y), y),
+    "broadcast over the batch": lambda x, linear: linear(linear(x) + x[:1]),
+    "broadcast result": lambda x, linear: linear(x[:, :1]).sigmoid() * x,
+    "computed operand": lambda x, linear: linear(x) * torch.where(x > 0, x.tanh(), -3.0),
+    "overlapping operand": lambda x, linear: (
+        linear(x) + x.flatten()[:19].unfold(0, 8, 1).view(2, 6, 8)
+    ),
+    "expanded operand": lambda x, linear: (
+        linear(x[:1].expand(2, -1, -1)) - 2 * x[0, 0].expand(2, 6, 8)
+    ),
+    "infinite constant": lambda x, linear: linear(x).masked_fill(x > 1, -torch.inf).exp(),
+    "factors": lambda x, linear: torch.baddbmm(x[0, 0, :6], x, linear(x).mT, beta=0.5, alpha=2),
+    "ignored bias": lambda x, linear: torch.addmm(
+        x[0] * torch.nan, x[1], linear.weight, beta=0
+    ).nan_to_num(),
+    "strided": lambda x, linear: linear(x).as_strided((3, 4), (5, 2), 7) * 2,
+    "in place": lambda x, linear: linear(x).mul_(x).clamp_(-1, 1),
+    "no weight": lambda x, linear: linear(F.layer_norm(linear(x), [8])),
+}
+
+
+@pytest.mark.parametrize("training", [False, pytest.param(True, marks=full)])
+def test_epilogues_through_views(training, device):
+    torch.manual_seed(0)
+    names = [name for name in EPILOGUES if not (training and name == "ignored bias")]
+    for chosen in ([name for name in names if name != "strided"], ["strided"]):
+        model = Function(
+            lambda *given, chosen=chosen: [EPILOGUES[name](*given) for name in chosen],
+            nn.Linear(8, 8),
+        )
+        with torch.set_grad_enabled(training):
+            check(model.to(device), torch.randn(2, 6, 8, device=device, requires_grad=training))
+
+
+@full
+@pytest.mark.parametrize("name", ["unet", "llama", "transformer_encoder"])
+def test_autocast(name, device):
+    model, arguments, keywords = build(name, device, training=True)
+    with torch.autocast(device, torch.bfloat16):
+        check(model, *arguments, keywords=keywords)
+
+
+@full
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float64])
+def test_other_types(dtype, device):
+    model, x = residual_block(device)
+    check(model.to(dtype), x.to(dtype).requires_grad_())
+
+
+@full
+def test_frozen_batch_norm_passes_gradients(device):
+    model, x = residual_block(device)
+    check(model.eval(), x.requires_grad_())
+
+
+@full
+@pytest.mark.parametrize("name", ["unet", "mlp", "llama"])
+def test_new_sizes_compile_nothing(name, device):
+    model, arguments, keywords = build(name, device, training=True)
+    eager, compiled = copy.deepcopy(model), torch.compile(model, backend="hipdnn", dynamic=True)
+    for batch, length in ((5, 12), (3, 20), (7, 28)):
+        if name == "llama":
+            arguments, keywords = (torch.randint(64, (batch, length), device=device),), {}
+        else:
+            shape = (3, length, length + 2) if name == "unet" else (length, 32)
+            arguments = (torch.randn(batch, *shape, device=device),)
+        with torch.compiler.set_stance("default" if batch == 5 else "fail_on_recompile"):
+            found = step(compiled, model, arguments, keywords)
+        expected = step(eager, eager, arguments, keywords)
+        torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-3)
+
+
+@full
+def test_checkpointing(device):
+    def twice(x, block):
+        for _ in range(2):
+            x = torch.utils.checkpoint.checkpoint(block, x, use_reentrant=False)
+        return x
+
+    torch.manual_seed(0)
+    block = nn.Sequential(nn.LayerNorm(8), nn.Linear(8, 16), nn.GELU(), nn.Linear(16, 8))
+    check(Function(twice, block).to(device), torch.randn(3, 5, 8, device=device))
+
+
+@full
+def test_leaves_what_it_cannot_run_to_pytorch():
+    def function(x, linear):
+        return linear(x[:0]), x.long() @ x.long().T, linear(x[x[:, 0] > 0]), F.gelu(x)
+
+    model, x = Function(function, nn.Linear(8, 8)), 3 * torch.randn(6, 8)
+    with torch.no_grad():
+        torch.testing.assert_close(torch.compile(model, backend="hipdnn")(x), model(x))
+
+
+@full
+@pytest.mark.parametrize("name", ["unet", "llama"])
+def test_fifty_steps_follow_eagers_loss(name, device):
+    def losses(wrap):
+        model, arguments, keywords = build(name, device, training=True)
+        forward, optimizer = wrap(model), torch.optim.SGD(model.parameters(), 0.05, momentum=0.9)
+        for _ in range(50):
+            result = forward(*arguments, **keywords)
+            loss = ((result if name == "unet" else result[0]) - 0.5).square().mean()
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            yield loss.item()
+
+    expected = [*losses(lambda model: model)]
+    assert expected[-1] < expected[0] / 2
+    found = [*losses(lambda model: torch.compile(model, backend="hipdnn"))]
+    assert found == pytest.approx(expected, rel=1e-2)

@@ -8,7 +8,7 @@ layouts = {
     'tag': 'devel',
     'library_dir': libdir,
     'headers_dir': headers_dir,
-    'cmake_dir': libdir / 'cmake' / '@PACKAGE@',
+    'cmake_dir': libdir / 'cmake',
     'values': {
       'HEADERS': fs.relative_to(get_option('prefix') / headers_dir, get_option('prefix') / libdir),
       'FRONTEND_FROM_HEADERS': '../frontend',
@@ -109,7 +109,7 @@ foreach layout_name, layout : layouts
   # The template, its values, and the folder and name that the result is installed under.
   templates = [['hipdnn_backend.pc.in', values, layout['library_dir'], 'pkgconfig/hipdnn_backend.pc']]
   foreach package : ['hipdnn_backend', 'hipdnn_frontend', 'hipdnn_data_sdk']
-    folder = layout['cmake_dir'].replace('@PACKAGE@', package)
+    folder = layout_name == 'prefix' ? layout['cmake_dir'] / package : layout['cmake_dir']
     config = package == 'hipdnn_backend' ? package : 'hipdnn_frontend'
     templates += [
       [config + 'Config.cmake.in', values, folder, package + 'Config.cmake'],

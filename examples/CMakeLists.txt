@@ -18,3 +18,6 @@ target_link_libraries(run_cumsum PRIVATE hipdnn_backend)
 # A plugin needs the headers, and not the library.
 add_library(cumsum_plugin MODULE plugin/cumsum_plugin.c)
 target_include_directories(cumsum_plugin PRIVATE ${hipdnn_backend_INCLUDE_DIRS})
+
+add_library(heuristic_plugin MODULE plugin/heuristic_plugin.c)
+target_include_directories(heuristic_plugin PRIVATE ${hipdnn_backend_INCLUDE_DIRS})

@@ -103,8 +103,8 @@ HIPDNN_PLUGIN_EXPORT hipdnnPluginStatus_t hipdnnEnginePluginExecuteOpGraph(
     void* workspace, const hipdnnPluginDeviceBuffer_t* buffers, uint32_t n);
 
 /* Optional: "MAJOR.MINOR.PATCH" of this API, 1.0.0 if absent. Graphs with override shapes go only
- * to plugins from 1.1.0, with run-time scalars from 1.2.0, and with ragged tensors or an alignment
- * other than 16 from 1.3.0. */
+ * to plugins from 1.1.0, with run-time scalars from 1.2.0, with ragged tensors or an alignment
+ * other than 16 from 1.3.0, and with a ragged offset multiplier other than 1 from 1.4.0. */
 HIPDNN_PLUGIN_EXPORT hipdnnPluginStatus_t hipdnnPluginGetApiVersion(const char** version);
 
 /* Optional: called at load, and whenever the library's log level changes. */
@@ -133,7 +133,7 @@ HIPDNN_PLUGIN_EXPORT hipdnnPluginStatus_t hipdnnEnginePluginExecuteOpGraphWithOv
 
 /* Optional, and our addition: follows Create, and names the device whose memory the buffers will
  * be: "cpu", "cuda:N" or "hip:N". NOT_APPLICABLE keeps the plugin off that hipdnn handle. A plugin
- * without this function is used on every device. */
+ * without this function is taken to be for AMD's GPUs, and is used only on "hip:N". */
 HIPDNN_PLUGIN_EXPORT hipdnnPluginStatus_t
 hipdnnEnginePluginSetDevice_ext(hipdnnEnginePluginHandle_t handle, const char* device);
 

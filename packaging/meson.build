@@ -82,6 +82,10 @@ aliases = {
     'hipdnn_plugin_sdk/PluginApi.h',
     'hipdnn_plugin_sdk/PluginApiDataTypes.h',
   ],
+  '../hipdnn_heuristic_plugin.h': [
+    'hipdnn_plugin_sdk/HeuristicsPluginApi.h',
+    'hipdnn_plugin_sdk/heuristic_api_version.h',
+  ],
 }
 
 # Two folders: all the headers for the package, and the C++ frontend's for the prefix.
@@ -99,6 +103,7 @@ install_headers(
   '../include/hipdnn_backend.h',
   '../include/hipdnn_ext.h',
   '../include/hipdnn_helpers.h',
+  '../include/hipdnn_heuristic_plugin.h',
   '../include/hipdnn_plugin.fbs',
   '../include/hipdnn_plugin.h',
   install_dir: headers_dir,

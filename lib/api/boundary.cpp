@@ -17,11 +17,15 @@ thread_local char last_error[HIPDNN_ERROR_STRING_MAX_LENGTH];
 hipdnnStatus_t record(hipdnnStatus_t status, const char* message) {
   // First, since a log callback's own calls may fail too.
   if (is_logged(HIPDNN_SEV_ERROR)) write_log(HIPDNN_SEV_ERROR, message);
-  std::snprintf(last_error, sizeof last_error, "%s", message);
+  set_last_error(message);
   return status;
 }
 
 }  // namespace
+
+void set_last_error(const char* message) noexcept {
+  std::snprintf(last_error, sizeof last_error, "%s", message);
+}
 
 void enter(const char* function) {
   // A thread's first use of these two allocates, and ends the process if it cannot. So it happens

@@ -13,6 +13,9 @@ namespace hipdnn {
 // Makes the exception being handled the thread's last error, and gives its status.
 hipdnnStatus_t record_failure() noexcept;
 
+// For a call that succeeds, and has something to report.
+void set_last_error(const char* message) noexcept;
+
 // Begins every guarded call.
 void enter(const char* function);
 

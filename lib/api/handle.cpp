@@ -16,20 +16,27 @@ namespace {
 
 Device& device_of(hipdnnHandle_t handle) { return non_null(handle, "handle")->device; }
 
+hipdnnHandle_t new_handle(Device& device) {
+  auto* handle = new hipdnnHandle{device};
+  if (const std::string& problems = handle->lease.problems(); !problems.empty())
+    set_last_error(problems.c_str());
+  return handle;
+}
+
 }  // namespace
 
 hipdnnStatus_t hipdnnCreate(hipdnnHandle_t* handle) {
   return guarded([&] {
     non_null(handle, "handle");
     const DeferredCallbacks deferred;  // The first search for a GPU logs, and cannot be re-entered.
-    *handle = new hipdnnHandle{default_device()};
+    *handle = new_handle(default_device());
   });
 }
 
 hipdnnStatus_t hipdnnCreateOnDevice_ext(hipdnnHandle_t* handle, const char* device) {
   return guarded([&] {
     non_null(handle, "handle");
-    *handle = new hipdnnHandle{open_device(non_null(device, "device"))};
+    *handle = new_handle(open_device(non_null(device, "device")));
   });
 }
 

@@ -29,6 +29,22 @@ const EngineSet& engines_of(hipdnnHandle_t handle) {
   return *non_null(handle, "handle")->lease.engines();
 }
 
+// The built-in ones, then each plugin's.
+std::vector<EngineInfo> policies_of(hipdnnHandle_t handle) {
+  std::vector<EngineInfo> infos;
+  for (const Policy& policy : all_policies())
+    infos.push_back({id_of(policy.name), std::string(policy.name), kOwnPluginName,
+                     hipdnnVersionString_ext(), HIPDNN_HEURISTIC_API_VERSION});
+  for (const auto& session : engines_of(handle).heuristics) {
+    const HeuristicPlugin& plugin = session->plugin();
+    const auto [major, minor, patch] = plugin.api_version;
+    for (const auto& [id, name] : plugin.entries)
+      infos.push_back(
+          {id, name, plugin.name, plugin.version, concat(major, ".", minor, ".", patch)});
+  }
+  return infos;
+}
+
 // `length` is the buffer's capacity on the way in.
 struct TextOut {
   char* buffer;
@@ -41,13 +57,13 @@ void require_room(size_t capacity, const std::string& text) {
             text.size() + 1);
 }
 
-// The texts are an engine's or a policy's name, its plugin's name and version, and `last`.
-void copy_info(const std::vector<EngineInfo>& infos, size_t index, const char* last, int64_t* id,
+// The texts are an engine's or a policy's name, its plugin's name and version, and its detail.
+void copy_info(const std::vector<EngineInfo>& infos, size_t index, int64_t* id,
                const std::array<TextOut, 4>& outs) {
   for (const TextOut& out : outs) non_null(out.length, "a length");
   if (index >= infos.size()) invalid("the index is ", index, ", and the count is ", infos.size());
   const EngineInfo& info = infos[index];
-  const std::string texts[] = {info.name, info.plugin_name, info.plugin_version, last};
+  const std::string texts[] = {info.name, info.plugin_name, info.plugin_version, info.detail};
   const bool has_buffers = std::ranges::all_of(outs, &TextOut::buffer);
   for (size_t i = 0; has_buffers && i < outs.size(); ++i) require_room(*outs[i].length, texts[i]);
   if (id) *id = info.id;
@@ -112,7 +128,7 @@ hipdnnStatus_t hipdnnGetEngineInfo_ext(hipdnnHandle_t handle, size_t index, int6
                                        size_t* pluginNameLen, char* version, size_t* versionLen,
                                        char* type, size_t* typeLen) {
   return guarded([&] {
-    copy_info(engines_of(handle).infos(), index, "HIPDNN_PLUGIN_TYPE_ENGINE", engineId,
+    copy_info(engines_of(handle).infos(), index, engineId,
               {{{engineName, engineNameLen},
                 {pluginName, pluginNameLen},
                 {version, versionLen},
@@ -142,10 +158,7 @@ hipdnnStatus_t hipdnnGetEngineIdByName_ext(hipdnnHandle_t handle, const char* na
 }
 
 hipdnnStatus_t hipdnnGetHeuristicPolicyCount_ext(hipdnnHandle_t handle, size_t* count) {
-  return guarded([&] {
-    non_null(handle, "handle");
-    *non_null(count, "count") = all_policies().size();
-  });
+  return guarded([&] { *non_null(count, "count") = policies_of(handle).size(); });
 }
 
 hipdnnStatus_t hipdnnGetHeuristicPolicyInfo_ext(hipdnnHandle_t handle, size_t index,
@@ -155,13 +168,7 @@ hipdnnStatus_t hipdnnGetHeuristicPolicyInfo_ext(hipdnnHandle_t handle, size_t in
                                                 size_t* pluginVersionLen, char* apiVersion,
                                                 size_t* apiVersionLen) {
   return guarded([&] {
-    non_null(handle, "handle");
-    std::vector<EngineInfo> infos;
-    for (const Policy& policy : all_policies())
-      infos.push_back({id_of(policy.name), std::string(policy.name), kOwnPluginName,
-                       hipdnnVersionString_ext()});
-    constexpr char kApiVersion[] = "1.0.0";
-    copy_info(infos, index, kApiVersion, policyId,
+    copy_info(policies_of(handle), index, policyId,
               {{{policyName, policyNameLen},
                 {pluginName, pluginNameLen},
                 {pluginVersion, pluginVersionLen},

@@ -1,7 +1,9 @@
 sources += files(
+  'heuristic_plugin.cpp',
   'offers.cpp',
   'plugin.cpp',
   'plugin_engine.cpp',
+  'plugin_library.cpp',
   'policies.cpp',
   'registry.cpp',
   'search_paths.cpp',

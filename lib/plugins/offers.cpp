@@ -45,7 +45,7 @@ std::shared_ptr<const Offer> Offers::of(int64_t engine_id) const {
   if (const auto session = engines_->session_with(engine_id)) {
     const PluginAnswer answer = ask_plugin(session, graph_, engines_->device);
     if (auto offer = answer.offer_of(engine_id)) return offer;
-    invalid(session->plugin().find_engine(engine_id)->name,
+    invalid(session->plugin().entry_with(engine_id)->name,
             " does not take the graph: ", answer.reason);
   }
   const std::string known = joined(engines_->infos(), [](const EngineInfo& engine) {
@@ -69,10 +69,14 @@ std::vector<Offers::Answer> Offers::explain() const {
     } catch (const Error& error) {
       answer.reason = error.what();
     }
-    for (const Plugin::Engine& engine : session->plugin().engines) {
+    for (const Plugin::Entry& engine : session->plugin().entries) {
       const bool is_yes = answer.offer_of(engine.id) != nullptr;
       answers.push_back({engine.name, engine.id, is_yes, is_yes ? "" : answer.reason});
     }
+  }
+  for (const auto& plugin : engines_->amd_only) {
+    for (const Plugin::Entry& engine : plugin->entries)
+      answers.push_back({engine.name, engine.id, false, amd_only_reason(*plugin)});
   }
   return answers;
 }

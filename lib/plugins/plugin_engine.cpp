@@ -234,7 +234,7 @@ std::string why_not_shown(const Plugin& plugin, const Graph& graph) {
 Numbers applicable_ids(PluginSession& session, const Data& graph) {
   const Plugin& plugin = session.plugin();
   const PluginLock lock = session.lock();
-  Numbers ids(plugin.engines.size());
+  Numbers ids(plugin.entries.size());
   uint32_t count = 0;
   plugin.call(plugin.get_applicable_ids, session.handle(), &graph, ids.data(), uint32_t(ids.size()),
               &count);
@@ -259,8 +259,7 @@ PluginAnswer ask_plugin(const std::shared_ptr<PluginSession>& session,
   const auto question =
       std::make_shared<const Question>(Question{session, device, graph, to_binary(*graph)});
   for (const int64_t id : applicable_ids(*session, data_of(question->graph_bytes))) {
-    if (!plugin.find_engine(id))
-      plugin.blame("it offers the engine ", id, ", which is not its own");
+    if (!plugin.entry_with(id)) plugin.blame("it offers the engine ", id, ", which is not its own");
     if (!answer.offer_of(id)) answer.offers.push_back(std::make_shared<PluginOffer>(question, id));
   }
   return answer;

@@ -171,6 +171,36 @@ constexpr Policy kPolicies[] = {
     {"SelectionHeuristic::StaticOrdering", rank_statically},
 };
 
+// One policy's ranking, or else why it has none.
+struct Answer {
+  Numbers ranked;
+  std::string reason;
+};
+
+Answer ask_plugins(int64_t id, const Candidates& candidates) {
+  for (const auto& session : candidates.engines.heuristics) {
+    const HeuristicPlugin::Entry* policy = session->plugin().entry_with(id);
+    if (!policy) continue;
+    try {
+      return {session->rank(id, candidates.graph, candidates.ids), policy->name + " declines"};
+    } catch (const Error& error) {
+      const std::string reason = concat("the policy ", policy->name, " is skipped: ", error.what());
+      log(HIPDNN_SEV_WARN, reason);
+      return {.reason = reason};
+    }
+  }
+  log(HIPDNN_SEV_WARN, "no heuristic policy has the id ", id, ", which is skipped");
+  return {.reason = concat("none has the id ", id)};
+}
+
+Answer ask(int64_t id, const Candidates& candidates) {
+  for (const Policy& policy : kPolicies) {
+    if (id_of(policy.name) == id)
+      return {policy.rank(candidates), std::string(policy.name) + " declines"};
+  }
+  return ask_plugins(id, candidates);
+}
+
 }  // namespace
 
 std::span<const Policy> all_policies() { return kPolicies; }
@@ -184,20 +214,14 @@ Numbers policy_order(const std::optional<Numbers>& set_by_caller) {
 }
 
 Numbers rank_engines(const Candidates& candidates, const Numbers& policy_ids) {
-  std::string declined;
+  std::string reasons;
   for (const int64_t id : policy_ids) {
-    const auto policy =
-        std::ranges::find(kPolicies, id, [](const Policy& each) { return id_of(each.name); });
-    if (policy == std::end(kPolicies)) {
-      log(HIPDNN_SEV_WARN, "no heuristic policy has the id ", id, ", which is skipped");
-    } else if (Numbers ranked = policy->rank(candidates); !ranked.empty()) {
-      return ranked;
-    } else {
-      declined += concat(declined.empty() ? "" : ", ", policy->name);
-    }
+    Answer answer = ask(id, candidates);
+    if (!answer.ranked.empty()) return std::move(answer.ranked);
+    reasons += (reasons.empty() ? "" : "; ") + answer.reason;
   }
   fail(HIPDNN_STATUS_INTERNAL_ERROR, "no heuristic policy ranks the engines that take the graph (",
-       declined.empty() ? "the order names none that exists" : "declined: " + declined,
+       reasons.empty() ? "the order is empty" : reasons,
        "): see HIPDNN_HEUR_POLICY_ORDER and HIPDNN_HEUR_FALLBACK_ENGINE_ORDER");
 }
 

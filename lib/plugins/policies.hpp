@@ -23,13 +23,13 @@ struct Policy {
   Numbers (*rank)(const Candidates& candidates);  // empty declines
 };
 
-// In the default order.
+// The built-in ones, in the default order.
 std::span<const Policy> all_policies();
 
 // The ids that HIPDNN_HEUR_POLICY_ORDER gives, else those that the caller set, else the default.
 Numbers policy_order(const std::optional<Numbers>& set_by_caller);
 
-// Unknown policies are skipped. If none accepts, it throws INTERNAL_ERROR.
+// Unknown and broken policies are skipped. If none accepts, it throws INTERNAL_ERROR.
 Numbers rank_engines(const Candidates& candidates, const Numbers& policy_ids);
 
 }  // namespace hipdnn

@@ -4,25 +4,68 @@
 
 #include <unordered_set>
 
+#include "plugins/policies.hpp"
 #include "plugins/search_paths.hpp"
 #include "plugins/session.hpp"
+#include "support/hash.hpp"
 #include "support/log.hpp"
 
 namespace hipdnn {
 namespace {
 
-using Plugins = std::vector<std::shared_ptr<const Plugin>>;
+using Ids = std::unordered_set<int64_t>;
+
+// Refuses the whole plugin if it repeats an id.
+void claim_ids(const PluginLibrary& plugin, Ids& taken) {
+  Ids ids;
+  for (const PluginLibrary::Entry& entry : plugin.entries) {
+    if (taken.contains(entry.id) || !ids.insert(entry.id).second)
+      invalid("it repeats the id of ", entry.name);
+  }
+  taken.merge(ids);
+}
+
+// The plugins of one kind.
+template <class Kind>
+struct Plugins {
+  SearchPaths paths;
+  std::vector<std::shared_ptr<const Kind>> loaded = {};
+  PluginProblems problems = {};  // of the last search
+
+  // `built_in` are the engines or policies whose ids are taken.
+  void load_if_none(const auto& built_in) {
+    if (!loaded.empty()) return;
+    Ids taken;
+    for (const auto& each : built_in) taken.insert(id_of(each.name));
+    Plugins found{paths};
+    for (const std::filesystem::path& file : paths.files(found.problems)) found.load(file, taken);
+    *this = std::move(found);
+  }
+
+  void load(const std::filesystem::path& file, Ids& taken) {
+    try {
+      auto plugin = std::make_shared<const Kind>(file);
+      claim_ids(*plugin, taken);
+      log(HIPDNN_SEV_INFO, "loaded the plugin ", plugin->name, " ", plugin->version, " from ",
+          file);
+      loaded.push_back(std::move(plugin));
+    } catch (const std::runtime_error& error) {
+      problems.add("the plugin ", file, " is skipped: ", error.what());
+    }
+  }
+};
 
 struct Registry {
   std::mutex mutex;
-  SearchPaths engine_paths{"HIPDNN_PLUGIN_DIR", "hipdnn_plugins/engines"};
-  SearchPaths heuristic_paths{"HIPDNN_HEURISTIC_PLUGIN_DIR", "hipdnn_plugins/heuristics"};
+  Plugins<Plugin> engines{{"HIPDNN_PLUGIN_DIR", "hipdnn_plugins/engines"}};
+  Plugins<HeuristicPlugin> heuristics{{"HIPDNN_HEURISTIC_PLUGIN_DIR", "hipdnn_plugins/heuristics"}};
   hipdnnPluginUnloadingMode_ext_t unloading = HIPDNN_PLUGIN_UNLOAD_LAZY;
   size_t handles = 0;
-  Plugins loaded;
 
   void unload_if_eager_and_idle() {
-    if (unloading == HIPDNN_PLUGIN_UNLOAD_EAGER && handles == 0) loaded.clear();
+    if (unloading != HIPDNN_PLUGIN_UNLOAD_EAGER || handles > 0) return;
+    engines.loaded.clear();
+    heuristics.loaded.clear();
   }
 };
 
@@ -37,41 +80,13 @@ Registry& registry() {
   return *instance;
 }
 
-// Refuses the whole plugin if it repeats an id.
-void claim_ids(const Plugin& plugin, std::unordered_set<int64_t>& taken) {
-  std::unordered_set<int64_t> ids;
-  for (const Plugin::Engine& engine : plugin.engines) {
-    if (taken.contains(engine.id) || !ids.insert(engine.id).second)
-      invalid("it repeats the id of the engine ", engine.name);
-  }
-  taken.merge(ids);
-}
-
-Plugins load_plugins(const SearchPaths& paths) {
-  std::unordered_set<int64_t> taken;
-  for (const Engine& engine : all_engines()) taken.insert(engine.id());
-  Plugins plugins;
-  for (const std::filesystem::path& file : paths.files()) {
-    try {
-      auto plugin = std::make_shared<const Plugin>(file);
-      claim_ids(*plugin, taken);
-      log(HIPDNN_SEV_INFO, "loaded the plugin ", plugin->name, " ", plugin->version, " from ",
-          file);
-      plugins.push_back(std::move(plugin));
-    } catch (const std::runtime_error& error) {
-      log(HIPDNN_SEV_WARN, "the plugin ", file, " is skipped: ", error.what());
-    }
-  }
-  return plugins;
-}
-
 }  // namespace
 
 void set_plugin_paths(PluginKind kind, std::span<const std::string> paths,
                       hipdnnPluginLoadingMode_ext_t mode) {
   Registry& state = registry();
   const PluginLock lock(state.mutex);
-  SearchPaths& current = kind == PluginKind::engine ? state.engine_paths : state.heuristic_paths;
+  SearchPaths& current = kind == PluginKind::engine ? state.engines.paths : state.heuristics.paths;
   SearchPaths changed = current.with(paths, mode);
   if (changed == current) return;
   if (state.handles > 0) {
@@ -79,7 +94,7 @@ void set_plugin_paths(PluginKind kind, std::span<const std::string> paths,
                 state.handles == 1 ? " does" : " do", ": set them before making the first");
   }
   current = std::move(changed);
-  if (kind == PluginKind::engine) state.loaded.clear();
+  kind == PluginKind::engine ? state.engines.loaded.clear() : state.heuristics.loaded.clear();
 }
 
 void set_plugin_unloading(hipdnnPluginUnloadingMode_ext_t mode) {
@@ -92,21 +107,21 @@ void set_plugin_unloading(hipdnnPluginUnloadingMode_ext_t mode) {
 void pass_log_level_to_plugins() {
   Registry& state = registry();
   const PluginLock lock(state.mutex);
-  for (const auto& plugin : state.loaded) plugin->pass_log_level();
+  for (const auto& plugin : state.engines.loaded) plugin->pass_log_level();
+  for (const auto& plugin : state.heuristics.loaded) plugin->pass_log_level();
 }
 
 EngineLease::EngineLease(Device& device) {
   Registry& state = registry();
   const PluginLock lock(state.mutex);
-  if (state.loaded.empty()) state.loaded = load_plugins(state.engine_paths);
-  if (state.handles == 0) {
-    for (const std::filesystem::path& file : state.heuristic_paths.files()) {
-      log(HIPDNN_SEV_WARN, "the heuristic plugin ", file,
-          " is skipped: this library has only its built-in policies");
-    }
-  }
-  engines_ = std::make_shared<const EngineSet>(device, state.engine_paths.includes_default(),
-                                               state.loaded);
+  state.engines.load_if_none(all_engines());
+  state.heuristics.load_if_none(all_policies());
+  PluginProblems problems = state.engines.problems;
+  problems.include(state.heuristics.problems);
+  engines_ =
+      std::make_shared<const EngineSet>(device, state.engines.paths.includes_default(),
+                                        state.engines.loaded, state.heuristics.loaded, problems);
+  problems_ = problems.text();
   ++state.handles;
 }
 

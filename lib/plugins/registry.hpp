@@ -29,9 +29,12 @@ class EngineLease {
   ~EngineLease();
 
   const std::shared_ptr<const EngineSet>& engines() const { return engines_; }
+  // Why the handle goes without some plugins, or empty.
+  const std::string& problems() const { return problems_; }
 
  private:
   std::shared_ptr<const EngineSet> engines_;
+  std::string problems_;
 };
 
 }  // namespace hipdnn

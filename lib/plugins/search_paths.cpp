@@ -1,7 +1,6 @@
 #include "plugins/search_paths.hpp"
 
 #include "runtime/shared_library.hpp"
-#include "support/log.hpp"
 
 namespace hipdnn {
 namespace {
@@ -39,15 +38,15 @@ SearchPaths SearchPaths::with(std::span<const std::string> paths,
   return result;
 }
 
-std::set<fs::path> SearchPaths::files() const {
+std::set<fs::path> SearchPaths::files(PluginProblems& problems) const {
   std::set<fs::path> found;
   const auto search = [&](const fs::path& path, bool must_exist) {
     try {
       if (!collect(path, found) && must_exist)
-        log(HIPDNN_SEV_WARN, "the plugin path ", library_folder() / path,
-            " is skipped: it is neither a file nor a folder");
+        problems.add("the plugin path ", library_folder() / path,
+                     " is skipped: it is neither a file nor a folder");
     } catch (const fs::filesystem_error& error) {
-      log(HIPDNN_SEV_WARN, "the plugin path ", path, " is skipped: ", error.what());
+      problems.add("the plugin path ", path, " is skipped: ", error.what());
     }
   };
   for (const std::string& path : stored) search(path, /*must_exist=*/true);

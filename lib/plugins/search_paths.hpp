@@ -6,7 +6,7 @@
 #include <span>
 #include <string>
 
-#include "hipdnn_backend.h"
+#include "plugins/problems.hpp"
 
 namespace hipdnn {
 
@@ -19,8 +19,8 @@ struct SearchPaths {
   // What these become when a caller sets paths.
   SearchPaths with(std::span<const std::string> paths, hipdnnPluginLoadingMode_ext_t how) const;
   bool includes_default() const { return mode == HIPDNN_PLUGIN_LOADING_ADDITIVE; }
-  // The canonical paths of the libraries found. A path that leads nowhere is logged.
-  std::set<std::filesystem::path> files() const;
+  // The canonical paths of the libraries found. A path that leads nowhere is a problem.
+  std::set<std::filesystem::path> files(PluginProblems& problems) const;
 
   bool operator==(const SearchPaths&) const = default;
 };

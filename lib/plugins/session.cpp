@@ -19,9 +19,16 @@ void PluginSession::set_stream(Stream stream) {
 }
 
 EngineSet::EngineSet(Device& device, bool has_built_in,
-                     std::span<const std::shared_ptr<const Plugin>> plugins)
+                     std::span<const std::shared_ptr<const Plugin>> plugins,
+                     std::span<const std::shared_ptr<const HeuristicPlugin>> heuristic_plugins,
+                     PluginProblems& problems)
     : device(device), built_in(has_built_in ? all_engines() : std::span<const Engine>()) {
   for (const auto& plugin : plugins) {
+    if (!plugin->set_device && device.target().platform != Platform::hip) {
+      problems.add(amd_only_reason(*plugin));
+      amd_only.push_back(plugin);
+      continue;
+    }
     try {
       auto session = std::make_shared<PluginSession>(plugin);
       if (!plugin->set_device || plugin->call_if_applicable(plugin->set_device, session->handle(),
@@ -31,7 +38,16 @@ EngineSet::EngineSet(Device& device, bool has_built_in,
         log(HIPDNN_SEV_INFO, "the plugin ", plugin->name, " does not run on ", device.name());
       }
     } catch (const Error& error) {
-      log(HIPDNN_SEV_WARN, "a handle goes without ", error.what());
+      problems.add("a handle goes without ", error.what());
+    }
+  }
+  for (const auto& plugin : heuristic_plugins) {
+    try {
+      auto session = std::make_unique<HeuristicSession>(plugin);
+      session->set_device(device);
+      heuristics.push_back(std::move(session));
+    } catch (const Error& error) {
+      problems.add("a handle goes without ", error.what());
     }
   }
 }
@@ -43,7 +59,7 @@ const Engine* EngineSet::built_in_with(int64_t engine_id) const {
 
 std::shared_ptr<PluginSession> EngineSet::session_with(int64_t engine_id) const {
   for (const auto& session : sessions) {
-    if (session->plugin().find_engine(engine_id)) return session;
+    if (session->plugin().entry_with(engine_id)) return session;
   }
   return nullptr;
 }
@@ -55,7 +71,7 @@ std::vector<EngineInfo> EngineSet::infos() const {
         {engine.id(), std::string(engine.name), kOwnPluginName, hipdnnVersionString_ext()});
   for (const auto& session : sessions) {
     const Plugin& plugin = session->plugin();
-    for (const Plugin::Engine& engine : plugin.engines)
+    for (const Plugin::Entry& engine : plugin.entries)
       all.push_back({engine.id, engine.name, plugin.name, plugin.version});
   }
   std::ranges::sort(all, {}, &EngineInfo::name);
@@ -66,7 +82,7 @@ std::string EngineSet::name_of(int64_t engine_id) const {
   if (const Engine* engine = built_in_with(engine_id)) return std::string(engine->name);
   const auto session = session_with(engine_id);
   if (!session) unsupported("the handle has no engine with the id ", engine_id);
-  return session->plugin().find_engine(engine_id)->name;
+  return session->plugin().entry_with(engine_id)->name;
 }
 
 void EngineSet::set_stream(Stream stream) const {
@@ -74,6 +90,11 @@ void EngineSet::set_stream(Stream stream) const {
     const PluginLock lock = session->lock();
     session->set_stream(stream);
   }
+}
+
+std::string amd_only_reason(const Plugin& plugin) {
+  return concat("the plugin ", plugin.name, " does not export ", plugin.set_device.name,
+                ", so it is used only on AMD's GPUs");
 }
 
 }  // namespace hipdnn

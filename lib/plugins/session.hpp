@@ -7,21 +7,12 @@
 #include <vector>
 
 #include "planner/engine.hpp"
+#include "plugins/heuristic_plugin.hpp"
 #include "plugins/plugin.hpp"
+#include "plugins/problems.hpp"
 #include "runtime/device.hpp"
-#include "support/log_callbacks.hpp"
 
 namespace hipdnn {
-
-// A lock under which plugins are called. They may log, and a log callback may call the library.
-class PluginLock {
- public:
-  explicit PluginLock(std::mutex& mutex) : lock_(mutex) {}
-
- private:
-  DeferredCallbacks deferred_;
-  std::lock_guard<std::mutex> lock_;
-};
 
 // One plugin handle. Threads may share a graph or a plan, so its calls take turns.
 class PluginSession {
@@ -50,13 +41,16 @@ constexpr char kOwnPluginName[] = "hipdnn";  // of the built-in engines and poli
 struct EngineInfo {
   int64_t id;
   std::string name, plugin_name, plugin_version;
+  std::string detail = "HIPDNN_PLUGIN_TYPE_ENGINE";  // for a policy, its plugin's API version
 };
 
-// The engines of one handle.
+// The engines of one handle, and the plugins that rank them.
 struct EngineSet {
-  // A plugin that cannot make a handle, or declines the device, is logged and left out.
+  // A plugin that cannot make a handle, or is not for the device, is left out.
   EngineSet(Device& device, bool has_built_in,
-            std::span<const std::shared_ptr<const Plugin>> plugins);
+            std::span<const std::shared_ptr<const Plugin>> plugins,
+            std::span<const std::shared_ptr<const HeuristicPlugin>> heuristic_plugins,
+            PluginProblems& problems);
 
   // These two give null if there is none.
   const Engine* built_in_with(int64_t engine_id) const;
@@ -69,6 +63,11 @@ struct EngineSet {
   Device& device;
   const std::span<const Engine> built_in;  // all or none
   std::vector<std::shared_ptr<PluginSession>> sessions;
+  std::vector<std::unique_ptr<HeuristicSession>> heuristics;
+  std::vector<std::shared_ptr<const Plugin>>
+      amd_only;  // left out, since they cannot be told the device
 };
+
+std::string amd_only_reason(const Plugin& plugin);
 
 }  // namespace hipdnn

@@ -104,9 +104,18 @@ def probe(link_probe, tmp_path):
     return make
 
 
+def build_example(tmp_path_factory, name):
+    path = tmp_path_factory.mktemp("example") / f"lib{name}.so"
+    flags = ["-shared", "-fPIC", f"-I{hipdnn.include_dir()}", "-o", path]
+    output_of(tool("cc", "apt-get install gcc"), ROOT / f"examples/plugin/{name}.c", *flags)
+    return path
+
+
 @pytest.fixture(scope="session")
 def cumsum_plugin(tmp_path_factory):
-    path = tmp_path_factory.mktemp("example") / "libcumsum_plugin.so"
-    flags = ["-shared", "-fPIC", f"-I{hipdnn.include_dir()}", "-o", path]
-    output_of(tool("cc", "apt-get install gcc"), ROOT / "examples/plugin/cumsum_plugin.c", *flags)
-    return path
+    return build_example(tmp_path_factory, "cumsum_plugin")
+
+
+@pytest.fixture(scope="session")
+def heuristic_plugin(tmp_path_factory):
+    return build_example(tmp_path_factory, "heuristic_plugin")

@@ -1,8 +1,8 @@
-/* An engine plugin that computes nothing. It answers from files beside its own, such as
+/* A plugin of either kind that computes nothing. It answers from files beside its own, such as
  * libNAME.so.ids, and appends each call to libNAME.so.trace. probe.py writes and reads them. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
-#include <hipdnn_plugin.h>
+#include <hipdnn_heuristic_plugin.h>
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -126,7 +126,10 @@ Status hipdnnPluginGetType(hipdnnPluginType_t* type) {
   return called("GetType", "");
 }
 
-void hipdnnPluginGetLastErrorString(const char** text) { *text = last_error; }
+void hipdnnPluginGetLastErrorString(const char** text) {
+  if (is_set_to("throws", "GetLastErrorString")) throw_runtime_error("the probe threw");
+  *text = last_error;
+}
 
 Status hipdnnPluginSetLoggingCallback(hipdnnCallback_t callback) {
   log_message = callback;
@@ -226,4 +229,56 @@ Status hipdnnEnginePluginExecuteOpGraphWithOverrides(Handle handle, Context cont
              strides[i][axis]);
   }
   return called("ExecuteOpGraphWithOverrides", "");
+}
+
+typedef hipdnnHeuristicHandle_t Heuristic;
+typedef hipdnnHeuristicPolicyDescriptor_t Policy;
+
+Status hipdnnHeuristicPluginGetAllPolicyIds(int64_t* ids, uint32_t max, uint32_t* n) {
+  return give_ids("GetAllPolicyIds", "ids", ids, max, n);
+}
+
+Status hipdnnHeuristicPluginGetPolicyName(int64_t id, const char** name) {
+  return give_text("GetPolicyName", "engine_name", name);
+}
+
+Status hipdnnHeuristicHandleCreate(Heuristic* handle) {
+  return give_context("HandleCreate", (Context*)handle);
+}
+
+Status hipdnnHeuristicHandleDestroy(Heuristic handle) { return called("HandleDestroy", ""); }
+
+Status hipdnnHeuristicHandleSetDeviceProperties(Heuristic handle, const Data* properties) {
+  keep("properties", properties);
+  return called("SetDeviceProperties", "");
+}
+
+Status hipdnnHeuristicPolicyDescriptorCreate(Heuristic handle, int64_t id, Policy* policy) {
+  return give_context("DescriptorCreate", (Context*)policy);
+}
+
+Status hipdnnHeuristicPolicyDescriptorDestroy(Policy policy) {
+  return called("DescriptorDestroy", "");
+}
+
+Status hipdnnHeuristicPolicySetEngineIds(Policy policy, const int64_t* ids, size_t count) {
+  keep("candidates", &(Data){ids, count * sizeof *ids});
+  return called("SetEngineIds", "");
+}
+
+Status hipdnnHeuristicPolicySetSerializedGraph(Policy policy, const Data* graph) {
+  keep("graph", graph);
+  return called("SetSerializedGraph", "");
+}
+
+Status hipdnnHeuristicPolicyFinalize(Policy policy, int32_t* applied) {
+  *applied = setting("sorted").ptr != NULL;
+  return called("Finalize", "");
+}
+
+Status hipdnnHeuristicPolicyGetSortedEngineIds(Policy policy, int64_t* ids, size_t* count) {
+  uint32_t total;
+  const Status status = give_ids("GetSortedEngineIds", "sorted", ids, ids ? *count : 0, &total);
+  *count = total + (ids && setting("miscounts").ptr);
+  return status;
 }

@@ -66,6 +66,21 @@ class Library:
         self.set_paths(probes, mode)
         return self.Handle()
 
+    def take_last_error(self):
+        text = ctypes.create_string_buffer(2048)
+        self.lib.hipdnnGetLastErrorString(text, c_size_t(len(text)))
+        return text.value.decode()
+
+    def ranking(self, heuristic):
+        """Finalizes an open heuristic, and gives its engines' ids."""
+        configs = [self.create("ENGINECFG") for _ in range(8)]
+        array = (c_void_p * 8)(*(config._as_parameter_ for config in configs))
+        count = heuristic.finalize().get_into("ENGINEHEUR_RESULTS", "BACKEND_DESCRIPTOR", 8, array)
+        engines = [
+            c.finalize().one("ENGINECFG_ENGINE", "BACKEND_DESCRIPTOR") for c in configs[:count]
+        ]
+        return [engine.one("ENGINE_GLOBAL_INDEX", "INT64") for engine in engines]
+
     def loaded_paths(self, handle):
         count, length = c_size_t(), c_size_t()
         self.call("hipdnnGetLoadedEnginePluginPaths_ext", handle, byref(count), None, byref(length))

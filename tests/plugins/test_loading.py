@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from ctypes import byref, c_char_p, c_size_t, c_void_p
+from ctypes import byref, c_char_p, c_int64, c_size_t, c_void_p
 
 import hipdnn
 import pytest
@@ -131,16 +131,6 @@ def test_bad_paths_change_nothing(abi, kind, status, paths, mode):
     assert abi.engine_names(abi.Handle()) == BUILT_IN
 
 
-def test_heuristic_plugins_are_logged_as_skipped(abi, probe, warnings, tmp_path, monkeypatch):
-    named, found = probe("named", type=2), probe("found", type=2, folder=tmp_path / "default")
-    monkeypatch.setenv("HIPDNN_HEURISTIC_PLUGIN_DIR", str(found.path.parent))
-    abi.set_paths([named], kind="Heuristic")
-    assert abi.engine_names(abi.Handle()) == BUILT_IN
-    for plugin, warning in zip((found, named), warnings, strict=True):
-        assert f'heuristic plugin "{plugin.path}" is skipped' in warning
-        assert plugin.calls("loaded") == []
-
-
 # Broken plugins
 
 BROKEN = {
@@ -171,6 +161,22 @@ def test_a_broken_plugin_is_skipped(abi, probe, warnings, settings, reason):
     assert f'"{broken.path}" is skipped' in warning
     assert reason in warning
     assert broken.calls("Create", "unloaded") == ["unloaded"]
+    assert abi.take_last_error() == warning
+
+
+def test_each_new_handle_leaves_every_reason_as_the_last_error(abi, probe):
+    abi.take_last_error()
+    abi.handle_with(probe("good"))
+    assert abi.take_last_error() == ""
+    abi.set_paths([probe("later", api="2.0.0"), "/absent\x1b"])
+    for _ in range(2):
+        abi.Handle()
+        assert re.search(r"/absent\\x1b.*; .*liblater.*major version", abi.take_last_error())
+
+
+def test_a_plugin_may_throw_when_asked_why_it_failed(abi, probe, warnings):
+    abi.handle_with(probe(fails="Destroy", throws="GetLastErrorString"))
+    assert warnings == ["the plugin probe: hipdnnEnginePluginDestroy failed with INTERNAL_ERROR"]
 
 
 def without_section_headers(elf):
@@ -218,10 +224,23 @@ def test_only_the_required_functions_are_needed(abi, probe):
     header = (hipdnn.include_dir() / "hipdnn_plugin.h").read_text()
     optional = re.findall(r"(hipdnn\w+)\(", header[header.index("/* Optional") :])
     assert len(optional) == 8
+    optional.remove("hipdnnEnginePluginSetDevice_ext")
     plugin = probe(without=optional)
     handle = abi.handle_with(plugin)
     abi.execute(handle, abi.best_plan(handle, abi.custom_graph()), {1: 64, 2: 128})
     assert len(plugin.calls("ExecuteOpGraph")) == 1
+
+
+@pytest.mark.parametrize("on_gpu", [False, pytest.param(True, marks=pytest.mark.gpu)])
+def test_a_plugin_that_cannot_be_told_its_device_is_only_for_amds_gpus(abi, probe, on_gpu, request):
+    device = request.getfixturevalue("gpu_device") if on_gpu else "cpu"
+    plugin = probe(without=["hipdnnEnginePluginSetDevice_ext"])
+    abi.set_paths([plugin])
+    handle, is_used = abi.Handle(device), device.startswith("hip")
+    assert (plugin.engine in abi.engine_names(handle)) == bool(plugin.calls("Create")) == is_used
+    answer = abi.custom_graph().explain(handle)[-1]
+    assert (answer["engine"], answer["supported"]) == (plugin.engine, is_used)
+    assert is_used or "only on AMD's GPUs" in answer["reason"] == abi.take_last_error()
 
 
 # Handles and unloading
@@ -313,6 +332,34 @@ def test_engine_info(abi, probe, warnings):
         (named.id, ["NAMED_ENGINE", "named", "2.5", kind]),
     ]
     assert ["does not hash" in warning for warning in warnings] == [True]
+
+
+def test_an_engines_name_and_id_give_each_other(abi, probe):
+    handle = abi.handle_with(
+        probe(), probe("nameless", ids=[-2], applicable=[-2], engine_name=None)
+    )
+    for number, (name, *_) in abi.infos(handle):
+        found, length = c_int64(), c_size_t()
+        abi.call("hipdnnGetEngineIdByName_ext", handle, name.encode(), byref(found))
+        abi.call("hipdnnGetEngineNameById_ext", handle, found, None, byref(length))
+        text = ctypes.create_string_buffer(length.value)
+        abi.call("hipdnnGetEngineNameById_ext", handle, found, text, byref(length))
+        assert (found.value, text.raw) == (number, f"{name}\0".encode())
+    for number, name in [(id_of("CPU_ENGINE"), b"CPU_ENGINE"), (-2, b"0xFFFFFFFFFFFFFFFE")]:
+        engine = abi.engine(handle, abi.attention_graph(), number)
+        assert engine.get("ENGINE_NAME_EXT", "CHAR") == name + b"\0"
+
+    for status, function, *arguments in [
+        ("NOT_SUPPORTED", "IdByName", handle, b"", byref(found)),
+        ("NOT_SUPPORTED", "NameById", handle, c_int64(5), None, byref(length)),
+        ("BAD_PARAM", "NameById", handle, found, text, byref(c_size_t(len(text) - 1))),
+        (NULL_POINTER, "IdByName", None, b"CPU_ENGINE", byref(found)),
+        (NULL_POINTER, "IdByName", handle, None, byref(found)),
+        (NULL_POINTER, "IdByName", handle, b"CPU_ENGINE", None),
+        (NULL_POINTER, "NameById", handle, found, text, None),
+    ]:
+        with abi.refused(status):
+            abi.call(f"hipdnnGetEngine{function}_ext", *arguments)
 
 
 def test_policy_info(abi):

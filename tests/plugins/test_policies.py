@@ -1,7 +1,7 @@
 """The heuristic's policies, and the order in which they are tried."""
 
 import json
-from ctypes import c_int64, c_void_p
+from ctypes import byref, c_int, c_int64, c_size_t, c_void_p
 
 import pytest
 
@@ -27,16 +27,7 @@ def heuristic(abi, probe):
 
 @pytest.fixture
 def ranking(abi):
-    def rank(heuristic):
-        configs = [abi.create("ENGINECFG") for _ in range(8)]
-        array = (c_void_p * 8)(*(config._as_parameter_ for config in configs))
-        count = heuristic.finalize().get_into("ENGINEHEUR_RESULTS", "BACKEND_DESCRIPTOR", 8, array)
-        engines = [
-            c.finalize().one("ENGINECFG_ENGINE", "BACKEND_DESCRIPTOR") for c in configs[:count]
-        ]
-        return [engine.one("ENGINE_GLOBAL_INDEX", "INT64") for engine in engines]
-
-    return rank
+    return abi.ranking
 
 
 @pytest.fixture
@@ -155,3 +146,59 @@ def test_bad_rules_are_logged_and_ignored(heuristic, ranking, rules, warnings, t
     assert ranking(heuristic()) == [CPU, A, A2, B]
     assert "HIPDNN_HEUR_CONFIG_PATH" in warnings[-1]
     assert cause in warnings[-1]
+
+
+# Stored rankings
+
+WRITTEN, DISABLED, UNFINALIZED, NO_ENGINES, UNCHANGED = range(5)
+
+
+@pytest.fixture
+def store(abi, heuristic, tmp_path, monkeypatch):
+    """store(ids, graph) writes a ranking through a handle of its own, and gives the outcome."""
+    monkeypatch.setenv("HIPDNN_CACHE_DIR", str(tmp_path / "cache"))
+    handle = abi.Handle()
+
+    def write(ids, graph=None):
+        graph = graph or abi.finalized_on(handle, abi.attention_graph())
+        outcome, array = c_int(-1), (c_int64 * len(ids))(*ids)
+        arguments = handle, graph, array, c_size_t(len(ids)), byref(outcome)
+        abi.call("hipdnnBackendWriteEngineRankingResults_ext", *arguments)
+        return outcome.value
+
+    return write
+
+
+def test_a_stored_ranking_orders_an_equal_graph(abi, heuristic, ranking, store, rules):
+    rules()
+    assert [store([B, 77, A, CPU, A2]) for _ in range(2)] == [WRITTEN, UNCHANGED]
+    assert ranking(heuristic()) == [B, A, CPU, A2]
+    with_id = json.loads(abi.attention_graph().json())
+    with_id["id"] = "00112233-4455-6677-8899-aabbccddeeff"
+    assert ranking(heuristic(abi.from_json(with_id))) == [B, A, CPU, A2]
+    assert ranking(heuristic(abi.custom_graph())) == [A, A2, B]
+    assert store([A2, A, B, CPU]) == WRITTEN
+    assert ranking(heuristic()) == [A2, A, B, CPU]
+    rules(("sdpa", "B_ENGINE", [ANY] * 3))
+    assert ranking(heuristic()) == [B, CPU, A, A2]
+
+
+def test_a_ranking_that_lacks_a_candidate_is_not_used(heuristic, ranking, store):
+    assert store([B, B, A, CPU]) == WRITTEN
+    assert ranking(heuristic()) == [CPU, A, A2, B]
+
+
+def test_a_ranking_may_be_declined(abi, heuristic, ranking, store, monkeypatch):
+    assert store([B], abi.attention_graph()) == UNFINALIZED
+    assert store([]) == NO_ENGINES
+    assert store([B, A, CPU, A2]) == WRITTEN
+    monkeypatch.setenv("HIPDNN_DISABLE_EXACT_ENGINE_CACHE", "1")
+    assert store([A]) == DISABLED
+    assert ranking(heuristic()) == [CPU, A, A2, B]
+    monkeypatch.delenv("HIPDNN_DISABLE_EXACT_ENGINE_CACHE")
+    monkeypatch.setenv("HIPDNN_CACHE_DIR", "/dev/null/cache")
+    assert store([A]) == DISABLED
+    function, graph = "hipdnnBackendWriteEngineRankingResults_ext", abi.attention_graph()
+    abi.call(function, abi.Handle(), graph, None, c_size_t(0), None)
+    with abi.refused("BAD_PARAM_NULL_POINTER"):
+        abi.call(function, None, graph, None, c_size_t(0), None)

@@ -10,6 +10,7 @@
 #include "exercise.hpp"
 #include "graph/codec.hpp"
 #include "graph/enumerator_names.hpp"
+#include "support/hash.hpp"
 
 namespace client {
 namespace {
@@ -448,7 +449,7 @@ class Program {
     char* text = or_null(buffer.as());
     const char* given;
     hipStream_t stream = nullptr;
-    switch (up_to(11)) {
+    switch (up_to(14)) {
       case 0:
         return ask_info(hipdnnGetEngineInfo_ext);
       case 1:
@@ -488,6 +489,28 @@ class Program {
         succeeded(hipdnnCopy_ext(handle(), or_null(memory), text, size));
         call(hipdnnFree_ext, own_handle().get(), memory);
         return call(hipdnnSynchronize_ext, handle());
+      }
+      case 11: {
+        int64_t id = number();
+        succeeded(hipdnnGetEngineIdByName_ext(
+            handle(), or_null(script_.PickValueInArray({"CPU_ENGINE", "CUMSUM_ENGINE", "%s", ""})),
+            or_null(&id)));
+        return call(hipdnnGetEngineNameById_ext, handle(), id, text, or_null(&size));
+      }
+      case 12: {
+        std::vector<int64_t> ids(up_to(3));
+        for (int64_t& id : ids) id = up_to(1) ? hipdnn::id_of("CPU_ENGINE") : number();
+        hipdnnAutotuneCacheWriteOutcome_ext_t outcome;
+        return call(hipdnnBackendWriteEngineRankingResults_ext, handle(), descriptor(),
+                    or_null(ids.data()), ids.size(), or_null(&outcome));
+      }
+      case 13: {
+        hipdnnEvent_ext_t event;
+        float milliseconds;
+        call(hipdnnRecordEvent_ext, handle(), stream, or_null(&event));
+        succeeded(hipdnnGetElapsedTime_ext(or_null(event), or_null(event), or_null(&milliseconds)));
+        call(hipdnnDestroyEvent_ext, event);
+        return call(hipdnnDestroyEvent_ext, nullptr);
       }
       default:  // Only a plan may outlive the handle of its graph.
         std::erase_if(pool_, [](const Descriptor& each) {

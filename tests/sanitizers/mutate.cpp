@@ -165,6 +165,7 @@ class Mutator {
     Json& tensor = any_of(tensors_);
     if (below(4) == 0) {
       tensor["ragged_offset_tensor_uid"] = any_of(tensors_)["uid"];
+      if (below(2) == 0) tensor["ragged_offset_multiplier"] = any_number();
     } else {
       change_leaf(tensor);
     }

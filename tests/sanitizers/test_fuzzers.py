@@ -52,12 +52,17 @@ def first_inputs(fuzzer):
     return [*map(write, graphs), *(path.read_bytes() for path in GOLDEN.glob(pattern))]
 
 
-def with_example_plugin(folder):
-    source, plugin = ROOT / "examples/plugin/cumsum_plugin.c", folder / "cumsum.so"
-    subprocess.run(
-        ["cc", "-shared", "-fPIC", f"-I{ROOT / 'include'}", source, "-o", plugin], check=True
-    )
-    return {"HIPDNN_PLUGIN_DIR": str(folder)}
+def with_example_plugins(folder):
+    variables = {
+        "HIPDNN_HEUR_POLICY_ORDER": "example::PluginsFirst,SelectionHeuristic::StaticOrdering"
+    }
+    for name, variable in [("cumsum", "PLUGIN_DIR"), ("heuristic", "HEURISTIC_PLUGIN_DIR")]:
+        source, plugin = ROOT / f"examples/plugin/{name}_plugin.c", folder / f"{name}.so"
+        subprocess.run(
+            ["cc", "-shared", "-fPIC", f"-I{ROOT / 'include'}", source, "-o", plugin], check=True
+        )
+        variables[f"HIPDNN_{variable}"] = str(plugin)
+    return variables
 
 
 @pytest.mark.parametrize("fuzzer", [*READERS, "calls"])
@@ -87,7 +92,7 @@ def test_fuzzer_finds_nothing(fuzzer, tmp_path):
         *extent,
         start,
         *findings,
-        variables=with_example_plugin(tmp_path) if fuzzer == "calls" else {},
+        variables=with_example_plugins(tmp_path) if fuzzer == "calls" else {},
     )
     summary = re.search(r"#\d+\s+DONE\s+cov: (\d+).*", output)
     print(f"\n{fuzzer}: {summary[0]}")

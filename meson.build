@@ -36,9 +36,11 @@ if sanitizer != ''
   subdir('tests/sanitizers')
 endif
 
-install_subdir(
-  'python/hipdnn',
-  install_dir: py.get_install_dir(),
-  install_tag: 'python-runtime',
-  exclude_directories: ['__pycache__'],
-)
+foreach package : ['hipdnn', 'hipdnn_frontend']
+  install_subdir(
+    'python' / package,
+    install_dir: py.get_install_dir(),
+    install_tag: 'python-runtime',
+    exclude_directories: ['__pycache__'],
+  )
+endforeach

@@ -58,6 +58,7 @@ from ._runtime.plugins import (
     engine_id_to_name,
     engine_name_to_id,
     set_engine_plugin_paths,
+    set_heuristic_plugin_paths,
     set_plugin_unload_mode,
 )
 from ._runtime.threads import get_num_threads, set_num_threads
@@ -130,6 +131,7 @@ __all__ = [
     "sdpa",
     "sdpa_backward",
     "set_engine_plugin_paths",
+    "set_heuristic_plugin_paths",
     "set_log_level",
     "set_num_threads",
     "set_plugin_unload_mode",

@@ -137,7 +137,7 @@ def test_the_installed_schema_is_upstreams():
     assert {"EngineConfig", "EngineDetails"} <= set(tables)
     for name, body in tables.items():
         rows = [(f["name"], f["type"], str(f.get("default", ""))) for f in SCHEMA["tables"][name]]
-        assert re.findall(r"(\w+): ([\w[\]]+)(?: = (\w+))?", body) == rows
+        assert re.findall(r"(\w+): ([\w[\]]+)(?: = (-?\w+))?", body) == rows
     unions = {name: body.split(", ") for name, body in re.findall(r"union (\w+) { (.*) }", text)}
     assert unions == {name: SCHEMA["unions"][name] for name in ("KnobValue", "KnobConstraint")}
 

@@ -8,6 +8,7 @@ import sys
 import flatbuffers
 import hipdnn
 import pytest
+from pages import ROOT
 from wire_reader import read_graph
 
 from .probe import BUILT_IN, id_of
@@ -79,6 +80,53 @@ def test_a_plugins_engine_is_chosen_by_name_or_preference(probe):
     run(USE_A_PLUGIN, probe(fails="ExecuteOpGraph").path)
 
 
+SWEEP_WITH_A_PLUGIN = """
+import os, hipdnn_frontend as fe
+from python_frontend.support import Dense, ok
+Outcome = fe.AutotuneCacheWriteOutcome
+fe.set_engine_plugin_paths([sys.argv[1]])
+hipdnn.set_heuristic_plugin_paths([sys.argv[2]])
+cpu, probe = map(hipdnn.engine_name_to_id, ["CPU_ENGINE", "PROBE_ENGINE"])
+ranking = lambda **shape: Dense(**shape).lowered().graph.get_ranked_engine_ids()
+
+def sweep(*arguments):
+    dense = Dense().lowered()
+    ok(dense.graph.add_all_engines())
+    # The plugin's engine then comes first, whatever the clock says.
+    times = iter([2.0, 1.0])
+    hipdnn._plans.trials.time_runs = lambda *_: next(times)
+    config = fe.AutotuneConfig(strategy=fe.AutotuneStrategy.FIXED_AVERAGE, timed_iterations=1)
+    size = dense.graph.get_estimated_max_workspace_size()
+    config.engine_id_filter = arguments[0]
+    return dense.graph.autotune_exhaustive_sweep(
+        dense.handle, dense.pack, 0, size, config, *arguments[1:]
+    )
+
+assert sweep([cpu])[1] is Outcome.NOT_ATTEMPTED_PARTIAL_SWEEP
+assert ranking() == [cpu, probe]
+rules = os.path.join(os.environ["HIPDNN_CACHE_DIR"], "rules.json")
+results, outcome = sweep([], fe.AutotuneStorageConfig(rules))
+assert [(x.engine_id, x.ran_exhaustive) for x in results] == [(probe, True), (cpu, False)]
+assert (outcome, ranking(), ranking(columns=8)) == (Outcome.WRITTEN, [probe, cpu], [cpu, probe])
+
+os.environ["HIPDNN_DISABLE_EXACT_ENGINE_CACHE"] = "1"
+assert ranking() == [cpu, probe]
+os.environ["HIPDNN_HEUR_CONFIG_PATH"] = rules
+assert (ranking(), ranking(columns=8)) == ([probe, cpu], [cpu, probe])
+os.environ["HIPDNN_HEUR_POLICY_ORDER"] = "example::PluginsFirst"
+assert ranking(columns=8) == [probe, cpu]
+"""
+
+
+def test_a_sweep_its_rule_and_a_heuristic_plugin_each_order_later_graphs(
+    probe, heuristic_plugin, tmp_path
+):
+    plugin = probe()
+    plugin.set(details=details_with_a_real_and_a_string(plugin.id, "global.benchmarking"))
+    variables = {"HIPDNN_CACHE_DIR": str(tmp_path), "PYTHONPATH": str(ROOT / "tests")}
+    run(SWEEP_WITH_A_PLUGIN, plugin.path, heuristic_plugin, HIPDNN_DEVICE="cpu", **variables)
+
+
 ONE_CALL_WITH_A_PLUGIN = """
 import numpy as np, pytest
 hipdnn.set_engine_plugin_paths([sys.argv[1]])
@@ -145,7 +193,8 @@ def test_a_plugins_plan_is_tuned_and_saved_and_runs_in_another_process(cumsum_pl
         run(SAVE_AND_TUNE, cumsum_plugin, tmp_path / "plan")
 
 
-def details_with_a_real_and_a_string(engine_id):
+def details_with_a_real_and_a_string(engine_id, *integers):
+    """And with an integer knob, from 0 to 1, of each of those names."""
     builder = flatbuffers.Builder()
     offset, text = builder.PrependUOffsetTRelativeSlot, builder.CreateString
 
@@ -176,6 +225,8 @@ def details_with_a_real_and_a_string(engine_id):
             table((builder.PrependInt32Slot, 8), (offset, modes)),
         ),
     ]
+    whole = builder.PrependInt64Slot
+    knobs += [knob(name, 1, table(), table((whole, 0), (whole, 1))) for name in integers]
     builder.Finish(table((builder.PrependInt64Slot, engine_id), (offset, vector(knobs))))
     return bytes(builder.Output())
 

@@ -50,8 +50,7 @@ class StepwiseCalls(abc.ABC):
         self, modes: Sequence[HeuristicMode] = (HeuristicMode.FALLBACK,)
     ) -> None:
         """Ranks the engines that accept the graph, and raises if none does."""
-        if set(modes) != {HeuristicMode.FALLBACK}:
-            raise InvalidGraphError(f"modes must be [HeuristicMode.FALLBACK], not {modes!r}")
+        _check_modes(modes)
         state, graph, *_ = self._finalized()
         ranked = rank(graph.handle, graph.descriptor, self.preferred_engine_id)
         self._progress = Progress(state, graph, ranked)
@@ -73,7 +72,10 @@ class StepwiseCalls(abc.ABC):
     def get_behavior_notes_for_engine(self, engine_id: int) -> list[BehaviorNote | int]:
         return notes_of(engine_for(self._finalized().graph.descriptor, engine_id))
 
-    def get_ranked_engine_ids(self) -> list[int]:
+    def get_ranked_engine_ids(
+        self, modes: Sequence[HeuristicMode] = (HeuristicMode.FALLBACK,)
+    ) -> list[int]:
+        _check_modes(modes)
         graph = self._finalized().graph
         return rank(graph.handle, graph.descriptor)
 
@@ -131,3 +133,8 @@ class StepwiseCalls(abc.ABC):
         if not (progress := self._finalized()).engine_ids:
             raise InvalidGraphError("call create_execution_plans first")
         return progress
+
+
+def _check_modes(modes: Sequence[HeuristicMode]) -> None:
+    if set(modes) != {HeuristicMode.FALLBACK}:
+        raise InvalidGraphError(f"modes must be [HeuristicMode.FALLBACK], not {modes!r}")

@@ -118,12 +118,15 @@ class Plan:
         )
         launcher.launch(handle, pointers, sizes, address, handle.get_stream(), wait, overrides)
 
-    def prepare(self, arrays: Mapping[Any, Any], workspace: int) -> Callable[[], None]:
+    def prepare(
+        self, arrays: Mapping[Any, Any], workspace: int, *, is_pack: bool = False
+    ) -> Callable[[], None]:
         """A function that only queues a run on the handle's stream, for timing it.
 
-        Every output must be given, and `workspace` is an address.
+        Every output must be given, and `workspace` is an address. `is_pack` takes `arrays` as
+        `execute` takes its variant pack.
         """
-        arguments, sizes = self._bind(self._bindings, self._by_key.match(arrays), is_pack=False)
+        arguments, sizes = self._bind(self._bindings, self._by_key.match(arrays), is_pack)
         launch, handle = self._launcher.launch, self._launcher.handle
         stream = handle.get_stream()
         return lambda: launch(handle, arguments.pointers, sizes, workspace, stream, False)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from typing import TypeVar
 
+from .._runtime.events import Event
 from .._runtime.handle import Handle
-from ..backend import Attribute, AttributeType, Descriptor, DescriptorType
 
 _Key = TypeVar("_Key")
 
@@ -33,13 +33,14 @@ def time_in_rounds(
 
 
 def _time(handle: Handle, run: Callable[[], object], count: int) -> float:
-    """The milliseconds that each of `count` runs takes, back to back on the handle's stream."""
-    timer = Descriptor(DescriptorType.PROFILING_CONTROL_EXT)
-    timer.set(Attribute.PROFILING_HANDLE_EXT, AttributeType.HANDLE, handle)
     run()  # Warms the caches, and keeps a GPU busy while the timed runs are queued.
-    timer.set(Attribute.PROFILING_START_EXT, AttributeType.BOOLEAN, True)
+    return time_runs(handle, run, count)
+
+
+def time_runs(handle: Handle, run: Callable[[], object], count: int) -> float:
+    """The milliseconds that each of `count` runs takes, back to back on the handle's stream."""
+    stream = handle.get_stream()
+    start = Event(handle, stream)
     for _ in range(count):
         run()
-    timer.set(Attribute.PROFILING_STOP_EXT, AttributeType.BOOLEAN, True)
-    (elapsed,) = timer.finalize().get(Attribute.PROFILING_ELAPSED_MS_EXT, AttributeType.FLOAT)
-    return float(elapsed) / count
+    return Event(handle, stream).milliseconds_since(start) / count

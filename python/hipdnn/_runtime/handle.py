@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from .._errors import ErrorCode, HipdnnError
 from ..backend import check, ffi, lib
+from ..backend._library import read_json
 
 
 class EngineInfo(NamedTuple):
@@ -134,6 +135,15 @@ def set_stream(handle: Handle, stream: int) -> None:
 
 def get_stream(handle: Handle) -> int:
     return handle.get_stream()
+
+
+@functools.cache
+def device_count(platform: str) -> int:
+    """The devices of "cpu", "cuda" or "hip"."""
+    if platform == "cpu":
+        return 1
+    platforms = read_json(lib.hipdnnDescribeSystem_ext)["platforms"]
+    return sum(len(each["gpus"]) for each in platforms if each["platform"] == platform)
 
 
 def require_handle(handle: object) -> Handle:

@@ -1,10 +1,10 @@
-"""Engine plugins: where they are found, and the ids of engines."""
+"""Plugins: where they are found, and the ids of engines."""
 
 from __future__ import annotations
 
 import enum
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from ..backend import check, ffi, lib
 from .handle import Handle
@@ -32,13 +32,26 @@ def set_engine_plugin_paths(
     A change raises while any handle lives. The one-call functions, such as `sdpa`, keep theirs for
     good, so call this before them.
     """
+    _set_paths(lib.hipdnnSetEnginePluginPaths_ext, paths, mode)
+
+
+def set_heuristic_plugin_paths(
+    paths: Iterable[str | os.PathLike[str]], mode: PluginLoadingMode = PluginLoadingMode.ADDITIVE
+) -> None:
+    """The same for plugins that rank engines. HIPDNN_HEUR_POLICY_ORDER says which policies run."""
+    _set_paths(lib.hipdnnSetHeuristicPluginPaths_ext, paths, mode)
+
+
+def _set_paths(
+    function: Callable[..., int], paths: Iterable[str | os.PathLike[str]], mode: PluginLoadingMode
+) -> None:
     if isinstance(paths, str | bytes | os.PathLike):
         raise TypeError(f"expected a list of paths, not the one path {paths!r}")
     encoded = [os.fsencode(path) for path in paths]
     if any(0 in path for path in encoded):
         raise ValueError("a plugin path holds a NUL")
     texts = [ffi.new("char[]", path) for path in encoded]
-    check(lib.hipdnnSetEnginePluginPaths_ext(len(texts), texts, PluginLoadingMode(mode).value))
+    check(function(len(texts), texts, PluginLoadingMode(mode).value))
 
 
 def set_plugin_unload_mode(mode: PluginUnloadingMode) -> None:
@@ -54,6 +67,9 @@ def engine_name_to_id(name: str) -> int:
 
 
 def engine_id_to_name(engine_id: int) -> str:
-    """The name of a built-in engine or of a plugin's, or "" if a CPU handle has no such engine."""
-    names = {info.engine_id: info.engine_name for info in Handle("cpu").get_engines()}
-    return names.get(engine_id, "")
+    """The name of an engine of the CPU or of the default device, or "" if neither has it."""
+    for device in ("cpu", None):
+        for info in Handle(device).get_engines():
+            if info.engine_id == engine_id:
+                return info.engine_name
+    return ""

@@ -31,7 +31,7 @@ from hipdnn._plans.trials import (
 from hipdnn._plans.trials import Trial as AutotuneResult
 from hipdnn.ops import *  # noqa: F403
 
-from ._attributes import SdpaAttributes as SdpaAttributes  # type: ignore[assignment]
+from ._attributes import SdpaAttributes as SdpaAttributes
 from ._attributes import Tensor
 from ._device import (
     DeviceBuffer,

@@ -20,7 +20,7 @@ class Tensor(hipdnn.Tensor):
         """A row-major tensor with no uid."""
         return Tensor(**vars(hipdnn.Tensor.create(dims, data_type)))
 
-    def set_value(self, value: Scalar, data_type: DataType | ScalarType | None = None) -> Self:  # type: ignore[override]
+    def set_value(self, value: Scalar, data_type: DataType | ScalarType | None = None) -> Self:
         """As hipdnn's, whose second argument may also be the scalar's data type."""
         if isinstance(data_type, ScalarType):
             return super().set_value(value, data_type)

@@ -51,16 +51,19 @@ struct TensorArg {
   // If ragged: the element offset of each batch entry, in place of stride[0].
   const void* ragged_offsets;
   i64 ragged_offsets_stride;
-  i64 ragged_limit;      // the largest offset at which one row of every head fits the buffer
-  DataType type;         // UNSET when the node has no such tensor
-  DataType ragged_type;  // INT32 or INT64; UNSET when the tensor is not ragged
+  i64 ragged_limit;       // the largest offset at which one row of every head fits the buffer
+  int ragged_multiplier;  // the elements in one unit of the offsets
+  DataType type;          // UNSET when the node has no such tensor
+  DataType ragged_type;   // INT32 or INT64; UNSET when the tensor is not ragged
 
   HIPDNN_INLINE constexpr bool present() const { return type != DataType::UNSET; }
   HIPDNN_INLINE constexpr bool ragged() const { return ragged_type != DataType::UNSET; }
   HIPDNN_INLINE i64 ragged_offset(int b) const {
     const i64 index = b * ragged_offsets_stride;
-    return ragged_type == DataType::INT64 ? static_cast<const i64*>(ragged_offsets)[index]
-                                          : static_cast<const int*>(ragged_offsets)[index];
+    const i64 units = ragged_type == DataType::INT64
+                          ? static_cast<const i64*>(ragged_offsets)[index]
+                          : static_cast<const int*>(ragged_offsets)[index];
+    return i64(u64(units) * u64(ragged_multiplier));  // It may wrap, and is clamped after.
   }
   // Entry b of an INT32 tensor that has one for each batch entry.
   HIPDNN_INLINE int index_at(int b) const { return static_cast<const int*>(data)[b * stride[0]]; }

@@ -79,12 +79,13 @@ void read_packing(const Node& node, bool is_paged, AttentionShape& shape) {
 int64_t key_capacity(const Node& node, TensorField table_field, const Dims4& dims, int64_t batch) {
   const Tensor* table = node.get(table_field);
   if (!table) return dims[kRow];
-  if (table->rank() != 4 || table->dims != Numbers{batch, 1, table->dims[kRow], 1}) {
+  const int64_t pages = table->rank() < 2 ? 0 : table->dims[table->rank() / 2];
+  if (table->dims != Numbers{batch, 1, pages, 1} && table->dims != Numbers{batch, pages}) {
     invalid_node(node, node.name_of(table_field), " is ", list_text(table->dims), ", and must be [",
-                 batch, ", 1, pages of an entry, 1]");
+                 batch, ", 1, pages of an entry, 1] or [", batch, ", pages of an entry]");
   }
   require_type(node, table_field, DataType::INT32);
-  return int64_t(std::min<__int128>(__int128(table->dims[kRow]) * dims[kRow], INT64_MAX));
+  return int64_t(std::min<__int128>(__int128(pages) * dims[kRow], INT64_MAX));
 }
 
 // A pool does not say how many keys there are, so the first thing that does decides.

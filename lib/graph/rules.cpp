@@ -66,8 +66,6 @@ void check_tensor(const Tensor& tensor) {
   if (tensor.alignment < 1) refuse("its alignment is ", tensor.alignment, ", and must be positive");
   if (tensor.ragged_multiplier < 1)
     refuse("its ragged_offset_multiplier is ", tensor.ragged_multiplier, ", and must be positive");
-  if (tensor.ragged_offsets && tensor.ragged_multiplier != 1)
-    unsupported(describe(tensor), ": no engine takes a ragged_offset_multiplier other than 1");
   if (tensor.is_by_value() && tensor.is_virtual) refuse("it cannot be both virtual and by value");
   if (tensor.is_by_value() && !tensor.has_one_element())
     refuse("it is passed by value, so it must have one element, not ", list_text(tensor.dims));

@@ -42,6 +42,7 @@ enum class Layout {
   broadcast,  // right-aligned
   per_batch,  // a vector
   per_head,   // a vector
+  table,      // [batch, row]
 };
 
 void set_host_value(ScalarArg& scalar, const void* value) {
@@ -343,6 +344,7 @@ class ProblemReader {
       if (tensor->dims[axis] == 1) continue;
       const size_t place = layout == Layout::rows        ? axis
                            : layout == Layout::broadcast ? axis + 4 - tensor->rank()
+                           : layout == Layout::table     ? 2 * axis
                            : layout == Layout::per_head  ? 1
                                                          : 0;
       arg.stride[place] = tensor->strides[axis];
@@ -379,6 +381,7 @@ class ProblemReader {
     arg.stride[0] = 0;
     arg.ragged_type = offsets.type;
     arg.ragged_offsets_stride = offsets.strides[0];
+    arg.ragged_multiplier = limited("ragged_offset_multiplier", tensor.ragged_multiplier, INT_MAX);
     arg.ragged_limit =
         (tensor.dims[0] - 1) * ragged_entry_elements(tensor) + (tensor.dims[2] - 1) * arg.stride[2];
     problem_.features |= kRagged;
@@ -438,7 +441,8 @@ class ProblemReader {
 
   void add_pool(TensorMember member, TensorField table, const TensorArg& pool, const Dims4& dims,
                 Paging& paging) {
-    if (!add(member, table, Layout::broadcast, kPaged)) return;
+    if (!node_.get(table)) return;
+    add(member, table, node_.get(table)->rank() == 2 ? Layout::table : Layout::broadcast, kPaged);
     if (!args_.lengths_kv.present()) refuse(node_.name_of(table), " needs the lengths, seq_len_kv");
     if (pool.ragged()) refuse("the pool of ", node_.name_of(table), " cannot have ragged offsets");
     paging = {limited("the number of pages", dims[0], INT_MAX), limited("the page size", dims[2])};

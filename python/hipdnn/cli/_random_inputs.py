@@ -167,7 +167,7 @@ def _longest(node: Any, side: str) -> int:
     bounds = [getattr(node, f"max_seqlen_{side}")]
     if side == "kv":
         table = getattr(node, "page_table_k", None)
-        longest = node.k.dim[2] * (1 if table is None else table.dim[2])
+        longest = node.k.dim[2] * (1 if table is None else math.prod(table.dim[1:]))
         bounds.append(getattr(node, "max_seq_len_kv", None))
     return min([longest, *(int(bound) for bound in bounds if bound)])
 

@@ -64,8 +64,8 @@ struct EngineSet {
   const std::span<const Engine> built_in;  // all or none
   std::vector<std::shared_ptr<PluginSession>> sessions;
   std::vector<std::unique_ptr<HeuristicSession>> heuristics;
-  std::vector<std::shared_ptr<const Plugin>>
-      amd_only;  // left out, since they cannot be told the device
+  // These are left out, since they cannot be told that the device is not AMD's.
+  std::vector<std::shared_ptr<const Plugin>> amd_only;
 };
 
 std::string amd_only_reason(const Plugin& plugin);

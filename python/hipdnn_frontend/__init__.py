@@ -31,6 +31,8 @@ from hipdnn._plans.trials import (
 from hipdnn._plans.trials import Trial as AutotuneResult
 from hipdnn.ops import *  # noqa: F403
 
+from ._attributes import BlockScaleDequantizeAttributes as BlockScaleDequantizeAttributes
+from ._attributes import CustomOpAttributes as CustomOpAttributes
 from ._attributes import SdpaAttributes as SdpaAttributes
 from ._attributes import Tensor
 from ._device import (

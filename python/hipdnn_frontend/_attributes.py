@@ -1,4 +1,4 @@
-"""The two classes of a graph's parts in which AMD's conventions differ from hipdnn's."""
+"""The classes of a graph's parts in which AMD's conventions differ from hipdnn's."""
 
 from __future__ import annotations
 
@@ -36,6 +36,26 @@ class Tensor(hipdnn.Tensor):
 
     def get_has_compile_time_constant(self) -> bool:
         return self.value is not None and not self.is_runtime_parameter
+
+
+class BlockScaleDequantizeAttributes(hipdnn.BlockScaleDequantizeAttributes):
+    def set_block_size(self, value: Iterable[int] | int, idx: int = 0) -> Self:
+        """Sets all the sizes, or the one at `idx`. Those before it that are not set become 1."""
+        if isinstance(value, Iterable):
+            self.block_size = list(value)
+        else:
+            before = [*self.block_size, *[1] * idx][:idx]
+            self.block_size = [*before, value, *self.block_size[idx + 1 :]]
+        return self
+
+
+class CustomOpAttributes(hipdnn.CustomOpAttributes):
+    def set_data(self, data: Iterable[int]) -> Self:
+        self.data = bytes(data)
+        return self
+
+    def get_data(self) -> list[int]:  # type: ignore[override]
+        return list(self.data)
 
 
 class SdpaAttributes(hipdnn.SdpaAttributes):

@@ -8,6 +8,7 @@ import sys
 import flatbuffers
 import hipdnn
 import pytest
+import simulator
 from pages import ROOT
 from wire_reader import read_graph
 
@@ -80,6 +81,18 @@ def test_a_plugins_engine_is_chosen_by_name_or_preference(probe):
     run(USE_A_PLUGIN, probe(fails="ExecuteOpGraph").path)
 
 
+LIST_ENGINES = """
+hipdnn.set_engine_plugin_paths([sys.argv[1]], hipdnn.PluginLoadingMode.ABSOLUTE)
+print(*(info.engine_name for info in hipdnn.Handle().get_engines()), end="", file=sys.stderr)
+"""
+
+
+@pytest.mark.parametrize(("target", "engines"), [("gfx942", "PROBE_ENGINE"), ("sm_80", "")])
+def test_a_plugin_that_cannot_be_told_its_device_on_simulated_gpus(probe, target, engines):
+    plugin = probe(without=["hipdnnEnginePluginSetDevice_ext"])
+    assert run(LIST_ENGINES, plugin.path, **simulator.environment(target)) == engines
+
+
 SWEEP_WITH_A_PLUGIN = """
 import os, hipdnn_frontend as fe
 from python_frontend.support import Dense, ok
@@ -89,7 +102,7 @@ hipdnn.set_heuristic_plugin_paths([sys.argv[2]])
 cpu, probe = map(hipdnn.engine_name_to_id, ["CPU_ENGINE", "PROBE_ENGINE"])
 ranking = lambda **shape: Dense(**shape).lowered().graph.get_ranked_engine_ids()
 
-def sweep(*arguments):
+def sweep(only, *storage):
     dense = Dense().lowered()
     ok(dense.graph.add_all_engines())
     # The plugin's engine then comes first, whatever the clock says.
@@ -97,9 +110,9 @@ def sweep(*arguments):
     hipdnn._plans.trials.time_runs = lambda *_: next(times)
     config = fe.AutotuneConfig(strategy=fe.AutotuneStrategy.FIXED_AVERAGE, timed_iterations=1)
     size = dense.graph.get_estimated_max_workspace_size()
-    config.engine_id_filter = arguments[0]
+    config.engine_id_filter = only
     return dense.graph.autotune_exhaustive_sweep(
-        dense.handle, dense.pack, 0, size, config, *arguments[1:]
+        dense.handle, dense.pack, 0, size, config, *storage
     )
 
 assert sweep([cpu])[1] is Outcome.NOT_ATTEMPTED_PARTIAL_SWEEP

@@ -1,5 +1,6 @@
 """Where AMD's Python module differs from hipdnn: errors, handles, tensors and events."""
 
+import json
 import operator
 
 import hipdnn
@@ -115,6 +116,19 @@ def test_attentions_other_setters():
     node.set_logit_max(top).set_score_sum_exp(total).set_unfuse_fma(True)
     assert (node.get_page_table_k(), node.get_page_table_v()) == (k, v)
     assert (node.get_max(), node.get_sum_exp(), node.unfuse_fma_hint) == (top, total, True)
+
+
+def test_a_block_size_may_be_set_by_index():
+    node = fe.BlockScaleDequantizeAttributes()
+    assert node.set_block_size(32, 1).get_block_size() == [1, 32]
+    assert node.set_block_size([2, 4]).set_block_size(16).get_block_size() == [16, 4]
+
+
+def test_a_custom_ops_data_is_a_list():
+    graph, node = fe.Graph(), fe.CustomOpAttributes().set_custom_op_id("op").set_data([1, 255])
+    (y,) = graph.custom_op([fe.Tensor.create([4], FLOAT)], 1, node)
+    y.set_dim([4]).set_stride([1]).set_data_type(FLOAT).set_output(True)
+    assert json.loads(graph.to_json())["nodes"][0]["data"] == node.get_data() == [1, 255]
 
 
 def test_events(device):

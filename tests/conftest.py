@@ -16,7 +16,11 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 # How the reasons begin for the skips that no installed tool can prevent.
-UNAVOIDABLE_SKIPS = ("needs a GPU", "needs the published graph files")
+UNAVOIDABLE_SKIPS = (
+    "needs a GPU",
+    "needs the published graph files",
+    "needs upstream's test files",
+)
 
 
 def pytest_addoption(parser):

@@ -48,6 +48,12 @@ HIPDNN_INLINE Vector<u32> load_codes(const Code* from) {
   } else {
     return Vector<u32>(_mm256_cvtepu16_epi32(__m128i(codes)));
   }
+#elif defined(__aarch64__)
+  if constexpr (sizeof(Code) == 1) {
+    return Vector<u32>(vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(u32(codes))))));
+  } else {
+    return Vector<u32>(vmovl_u16(uint16x4_t(codes)));
+  }
 #else
   return __builtin_convertvector(codes, Vector<u32>);
 #endif
@@ -75,6 +81,8 @@ HIPDNN_INLINE Vector<float> load_halves(const u16* from) {
   return _mm512_maskz_cvtph_ps(0xffff, __m256i(load<u16, 16>(from)));
 #elif defined(__AVX2__) && defined(__F16C__)
   return _mm256_cvtph_ps(__m128i(load<u16, 8>(from)));
+#elif defined(__aarch64__)
+  return Vector<float>(vcvt_f32_f16(float16x4_t(load<u16, 4>(from))));
 #else
   return decode_lanes(load_codes(from), format_of(DataType::HALF));
 #endif
@@ -85,6 +93,8 @@ HIPDNN_INLINE void store_halves(u16* to, Vector<float> value) {
   store(to, Vector<u16, 16>(_mm512_maskz_cvtps_ph(0xffff, value, _MM_FROUND_TO_NEAREST_INT)));
 #elif defined(__AVX2__) && defined(__F16C__)
   store(to, Vector<u16, 8>(_mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT)));
+#elif defined(__aarch64__)
+  store(to, Vector<u16, 4>(vcvt_f16_f32(float32x4_t(value))));
 #else
   for (int c = 0; c < kLanes<float>; ++c) to[c] = u16(encode(value[c], format_of(DataType::HALF)));
 #endif

@@ -9,8 +9,12 @@
 #include <type_traits>
 #include <utility>
 
-#if defined(__SSE2__)
+#if defined(__AVX2__)
 #include <immintrin.h>
+#elif defined(__SSE2__)
+#include <pmmintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 #include "common/platform.h"
@@ -21,6 +25,8 @@ namespace hipdnn::cpu::HIPDNN_CPU_ISA {
 constexpr int kVectorBytes = 64, kVectorRegisters = 32;
 #elif defined(__AVX2__)
 constexpr int kVectorBytes = 32, kVectorRegisters = 16;
+#elif defined(__aarch64__)
+constexpr int kVectorBytes = 16, kVectorRegisters = 32;
 #else
 constexpr int kVectorBytes = 16, kVectorRegisters = 16;
 #endif
@@ -230,6 +236,19 @@ class FlushSubnormals {
 
  private:
   unsigned saved_;
+#elif defined(__aarch64__)
+ public:
+  FlushSubnormals() {
+    constexpr u64 kFlushToZero = 1 << 24;  // the other bits are 0, which rounds to nearest
+    asm volatile("mrs %0, fpcr" : "=r"(saved_));
+    set_control(kFlushToZero);
+  }
+  ~FlushSubnormals() { set_control(saved_); }
+
+ private:
+  static void set_control(u64 bits) { asm volatile("msr fpcr, %0" : : "r"(bits) : "memory"); }
+
+  u64 saved_;
 #endif
 };
 

@@ -33,6 +33,8 @@ bool poll(const Condition& condition) {
     if (std::chrono::steady_clock::now() > deadline) return false;
 #if defined(__x86_64__)
     __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    asm volatile("yield");
 #endif
   }
   return true;

@@ -3,6 +3,7 @@
 #   make            build the library, and install the package there in editable form
 #   make demo       run attention on the best device present
 #   make test       the tests; `make test-full` adds the tools, the slow tests and two real models
+#   make test-upstream   five test files of AMD's hipDNN, from UPSTREAM_TESTS; it takes micromamba
 #   make sanitize   a short round of the fuzzers and of failing allocations; it takes clang
 #   make fuzz       each fuzzer for FUZZ_SECONDS, by default ten minutes
 #   make names      add the newly documented names to the listing that later versions must keep
@@ -15,6 +16,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 FUZZ_SECONDS ?= 600
+UPSTREAM_TESTS ?= ../shared/upstream-tests
 BIN := $(abspath $(VENV))/bin
 PIP := "$(BIN)/python" -m pip install --quiet
 export PATH := $(BIN):$(PATH)
@@ -32,7 +34,7 @@ PYTEST := python -m pytest --numprocesses auto --maxprocesses 12 --dist workstea
 CPP_FILES = $(shell find include lib kernels tests examples benchmarks -type f \
   \( -name '*.[ch]' -o -name '*.[ch]pp' -o -name '*.hip' -o -name '*.cu' -o -name '*.cuh' \))
 
-.PHONY: build demo test test-full sanitize fuzz names lint format bench tools clean
+.PHONY: build demo test test-full test-upstream sanitize fuzz names lint format bench tools clean
 .NOTPARALLEL:
 
 build: $(INSTALLED)
@@ -46,6 +48,9 @@ test: build $(VENV)/group-test
 
 test-full: build $(VENV)/group-test $(VENV)/group-tools
 	$(PYTEST) $(ARGS)
+
+test-upstream: build
+	tests/upstream/run $(UPSTREAM_TESTS)
 
 sanitize: build $(VENV)/group-test
 	$(PYTEST) tests/sanitizers -k "fuzzer or allocation" $(ARGS)
@@ -67,7 +72,7 @@ format: $(VENV)/group-lint
 	ruff format
 	@clang-format -i $(CPP_FILES)
 
-bench: build $(VENV)/group-bench
+bench: build $(VENV)/group-bench $(if $(NVIDIA),$(VENV)/group-vision)
 	hipdnn bench all --device cpu
 	$(if $(NVIDIA),hipdnn bench all --device cuda)
 	python benchmarks/resnet18_images.py
@@ -88,12 +93,15 @@ $(VENV)/group-%: pyproject.toml | $(VENV)/created
 	touch $@
 
 # An editable install rebuilds on import, so its build requirements stay in the environment.
-LIST_BUILD_REQUIREMENTS := import tomllib; project = tomllib.load(open("pyproject.toml", "rb")); \
-  print("ninja", *project["build-system"]["requires"], sep="\n")
+LIST_REQUIREMENTS := import tomllib; file = tomllib.load(open("pyproject.toml", "rb")); \
+  project = file["project"]; \
+  print("ninja", *file["build-system"]["requires"], *project["dependencies"], \
+  *$(if $(NVIDIA),project["optional-dependencies"]["cuda"],[]), sep="\n")
+# With --verbose, pip shows each file that is compiled.
 $(INSTALLED): pyproject.toml | $(VENV)/created
-	python -c '$(LIST_BUILD_REQUIREMENTS)' > $(VENV)/build-requirements.txt
-	$(PIP) --requirement $(VENV)/build-requirements.txt
-	rm -f $(VENV)/installed-*
-	$(PIP) --no-build-isolation --editable '.$(if $(NVIDIA),[cuda])' \
+	@python -c '$(LIST_REQUIREMENTS)' > $(VENV)/requirements.txt
+	$(PIP) --requirement $(VENV)/requirements.txt
+	@rm -f $(VENV)/installed-*
+	python -m pip install --verbose --no-deps --no-build-isolation --editable . \
 	  -Cbuild-dir=$(BUILD) $(if $(WERROR),-Csetup-args=-Dwerror=true)
-	touch $@
+	@touch $@

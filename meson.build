@@ -15,14 +15,19 @@ package_dir = py.get_install_dir() / 'hipdnn'
 sources = []
 static_parts = []
 
-# Header-only dependencies come from their Python packages, else from the system.
-header_args = []
-foreach package, header : {'flatc': 'flatbuffers/flatbuffers.h', 'nlohmann_json': 'nlohmann/json.hpp'}
-  found = run_command(py, '-c', f'import @package@ as p; print(p.__path__[0])', check: false)
-  if found.returncode() == 0
+# Header-only dependencies come from the system or from Python's conda environment. Where those have
+# none that is recent enough, they come from a Python package.
+header_args = ['-idirafter', py.get_variable('prefix') / 'include']
+foreach package, needed : {
+  'flatc': ['flatbuffers/base.h', 'FLATBUFFERS_VERSION_MAJOR >= 2', 'libflatbuffers-dev'],
+  'nlohmann_json': ['nlohmann/json_fwd.hpp', 'NLOHMANN_JSON_VERSION_MINOR >= 11', 'nlohmann-json3-dev'],
+}
+  check = '#include <@0@>\nstatic_assert(@1@, "");'.format(needed[0], needed[1])
+  if not cpp.compiles(check, args: header_args, name: 'an installed ' + needed[0])
+    found = run_command(py, '-c', f'import @package@ as p; print(p.__path__[0])', check: false)
+    assert(found.returncode() == 0, '@0@ is missing or too old: install @1@'.format(needed[0], needed[2]))
     header_args += ['-isystem', found.stdout().strip() / 'include']
   endif
-  cpp.has_header(header, args: header_args, required: true)
 endforeach
 add_project_arguments(header_args, '-Wno-missing-field-initializers', language: 'cpp')
 includes = include_directories('include', 'lib', 'kernels')

@@ -14,6 +14,9 @@ backend = shared_library(
   'hipdnn_backend',
   sources,
   include_directories: includes,
+  cpp_pch: 'pch/standard.hpp',
+  # -O3 takes longer to compile, and this code gains nothing from it.
+  override_options: get_option('optimization') == '3' ? ['optimization=2'] : [],
   link_whole: static_parts,
   dependencies: [dependency('threads'), dependency('dl')],
   gnu_symbol_visibility: 'inlineshidden',

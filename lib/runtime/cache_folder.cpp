@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <chrono>
+#include <iomanip>
 #include <memory>
 #include <random>
 #include <thread>
@@ -39,7 +40,7 @@ constexpr std::string_view kIdentifierLetters =
 constexpr std::string_view kLockSuffix = ".lock", kHexDigits = "0123456789abcdef";
 
 // A collision of keys is only a miss, since a hit compares the whole source.
-std::string hash_of(std::string_view bytes) { return concat(std::hex, fnv1a(bytes)); }
+std::string hash_of(std::string_view bytes) { return concat(std::setbase(16), fnv1a(bytes)); }
 
 std::string checksum_of(const Compilation& compilation) {
   return hash_of(compilation.binary) + hash_of(compilation.log);
@@ -105,7 +106,8 @@ bool write_file(const File& entry, const char* name, std::string_view bytes) {
 
 // The entry's name, a dot and six hexadecimal digits.
 Path new_draft_name(const Path& entry) {
-  return concat(entry.string(), ".", std::hex, std::random_device()() % 0xf00000 + 0x100000);
+  return concat(entry.string(), ".", std::setbase(16),
+                std::random_device()() % 0xf00000 + 0x100000);
 }
 
 // Removes an entry, a draft or a lock, with all that is in it. An entry is renamed first, so that

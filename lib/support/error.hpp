@@ -2,6 +2,7 @@
 // thread's last-error string.
 #pragma once
 
+#include <initializer_list>
 #include <sstream>
 #include <stdexcept>
 #include <string>
@@ -19,21 +20,39 @@ class Error : public std::runtime_error {
   hipdnnStatus_t status_;
 };
 
-// A string stream that ignores the application's locale, and throws when memory runs out where a
-// plain one would cut its text short.
-std::ostringstream text_stream();
+// Refers to anything that a stream can print. Hiding its type keeps each message to one call.
+class TextPart {
+ public:
+  template <class T>
+  TextPart(const T& value) : value_(&value), print_(print_as<T>) {}
+  TextPart(const char* text) : value_(text), print_(print_text) {}
+
+  void print(std::ostream& stream) const { print_(stream, value_); }
+
+ private:
+  template <class T>
+  static void print_as(std::ostream& stream, const void* value) {
+    stream << *static_cast<const T*>(value);
+  }
+  static void print_text(std::ostream& stream, const void* text);
+
+  const void* value_;
+  void (*print_)(std::ostream&, const void*);
+};
+
+// It ignores the application's locale, and throws when memory runs out.
+std::string join_parts(std::initializer_list<TextPart> parts);
+[[noreturn]] void fail_with_parts(hipdnnStatus_t status, std::initializer_list<TextPart> parts);
 
 // Joins anything that a stream can print.
 template <class... Parts>
 std::string concat(const Parts&... parts) {
-  std::ostringstream text = text_stream();
-  (text << ... << parts);
-  return text.str();
+  return join_parts({parts...});
 }
 
 template <class... Parts>
 [[noreturn]] void fail(hipdnnStatus_t status, const Parts&... parts) {
-  throw Error(status, concat(parts...));
+  fail_with_parts(status, {parts...});
 }
 
 // The caller's graph or argument is wrong.

@@ -4,7 +4,7 @@ import re
 
 from runtime import ROOT
 
-ORDER = "api descriptors plugins planner engines problems program runtime graph support"
+ORDER = "api descriptors plugins planner engines problems program runtime graph support pch"
 LAYERS = ORDER.split()
 
 

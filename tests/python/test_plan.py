@@ -214,3 +214,17 @@ def test_a_named_engine_is_the_only_one_tried(cpu):
 def test_an_absent_preferred_engine_is_passed_over_with_a_warning(cpu):
     with pytest.warns(UserWarning, match="preferred engine 42"):
         assert attention_graph().set_preferred_engine_id_ext(42).build(cpu).engine == "CPU_ENGINE"
+
+
+def test_a_cache_that_is_appended_to_must_be_writable():
+    new, cache = np.ones((1, 1, 1, 8), np.float32), np.zeros((1, 1, 4, 8), np.float32)
+    arrays = {"q": new, "k": cache, "v": cache.copy(), "k_new": new, "v_new": new}
+    arrays["seq_len_kv"] = np.zeros((1, 1, 1, 1), np.int32)
+    graph = hipdnn.Graph(io_data_type=DataType.FLOAT)
+    tensors = {name: graph.tensor_like(array).set_name(name) for name, array in arrays.items()}
+    graph.sdpa(**tensors)[0].set_output(True)
+    plan = graph.build(hipdnn.Handle("cpu"))
+    cache.flags.writeable = False
+    with pytest.raises(hipdnn.InvalidGraphError, match="appended to, but its array is read-only"):
+        plan(arrays)
+    assert not cache.any()

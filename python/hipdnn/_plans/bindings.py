@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from .._arrays import ArrayLibrary, Layout, View
 from .._errors import ErrorCode, InvalidGraphError
-from ..ops import DataType, Operation
+from ..ops import DataType, Operation, SdpaAttributes
 from ..ops.dtypes import SUB_BYTE_BITS
 from ..ops.fields import Role
 from ..ops.operation import tensors_of
@@ -53,6 +53,7 @@ class Binding(NamedTuple):
     layout: Layout
     label: str
     is_output: bool
+    is_written: bool  # An output, or a cache that attention appends to.
     is_partly_written: bool  # Rows may belong to no sequence, and bits to no element.
 
     @property
@@ -67,8 +68,9 @@ class Binding(NamedTuple):
 
     def check(self, library: ArrayLibrary, view: View) -> None:
         """Raises unless the array can hold the tensor."""
-        if self.is_output and not library.is_writable(view):
-            raise bad_pack(f"{self.label} is an output, but its array is read-only")
+        if self.is_written and not library.is_writable(view):
+            role = "an output" if self.is_output else "appended to"
+            raise bad_pack(f"{self.label} is {role}, but its array is read-only")
         given, wanted = view[0], self.layout
         if given == wanted:
             return
@@ -130,11 +132,19 @@ class Binding(NamedTuple):
             )
 
 
+def _appended_to(nodes: Sequence[Operation]) -> Iterator[Tensor | None]:
+    for node in nodes:
+        if isinstance(node, SdpaAttributes):
+            pairs = (node.k, node.k_new), (node.v, node.v_new)
+            yield from (cache for cache, new in pairs if new is not None)
+
+
 class Bindings:
     """The tensors of a lowered graph, by object, uid and name."""
 
     def __init__(self, nodes: Sequence[Operation], device: str) -> None:
         writers = {tensor: node for node in nodes for _, tensor in node.ports(Role.OUTPUT)}
+        caches = set(_appended_to(nodes))
         self._by_key: dict[Key, list[Binding]] = {}
         for tensor in tensors_of(nodes):
             writer = writers.get(tensor)
@@ -144,6 +154,7 @@ class Bindings:
                 layout=layout_of(tensor, device),
                 label=tensor.label,
                 is_output=writer is not None,
+                is_written=writer is not None or tensor in caches,
                 is_partly_written=writer is not None
                 and (
                     tensor.ragged_offset is not None

@@ -163,7 +163,7 @@ class Plan:
                 library = library_of(value, binding.label)
                 view = arguments.add_array(library, value, binding.label)
                 binding.check(library, view)
-                if binding.is_output:
+                if binding.is_written:
                     library.mark_written(value)
                 if sizes and binding.is_ragged:
                     sizes[index] = view[0].bytes_from_first()

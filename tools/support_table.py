@@ -80,6 +80,17 @@ SAMPLES: dict[str, Callable[[Style], Case]] = {
     ),
     "moe_grouped_matmul": lambda style: nodes.moe(style, 128, 2, 64, 64, [0, 64]),
     "moe_grouped_matmul_bwd": lambda style: nodes.moe_backward(style, 128, 64, 64, [0, 64]),
+    "softmax": lambda style: nodes.softmax(style, X),
+    "gather": lambda style: nodes.gather(style, X, [3]),
+    "rotary": lambda style: nodes.rotary(style, X, [8, 4]),
+    "groupnorm": lambda style: nodes.groupnorm(style, X, 4),
+    "adaptive_pool": lambda style: nodes.adaptive_pool(style, "MAXPOOL", X, [5, 3]),
+    "reshape": lambda style: nodes.view(style, "reshape", X, [32, 64], dims=[32, 64]),
+    "permute": lambda style: nodes.view(style, "permute", X, [0, 1, 3, 2], dims=X),
+    "slice": lambda style: nodes.view(style, "slice", X, 1, dims=X[1:]),
+    "broadcast": lambda style: nodes.view(style, "broadcast", X[1:], X, dims=X),
+    "as_strided": lambda style: nodes.view(style, "as_strided", X, [9], [2], dims=[9]),
+    "concatenate": lambda style: nodes.view(style, "concatenate", [1, *X[1:]], dims=X),
 }
 
 

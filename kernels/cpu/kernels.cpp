@@ -8,6 +8,7 @@ namespace hipdnn::cpu::HIPDNN_CPU_ISA {
 extern const TypedKernels kFloatAttention, kDoubleAttention;
 extern const GemmKernels kGemmKernels;
 extern const ReduceKernels kReduceKernels;
+extern const IndexingKernels kIndexingKernels;
 
 constinit const Kernels kKernels = {
     .in_float = kFloatAttention,
@@ -15,6 +16,7 @@ constinit const Kernels kKernels = {
     .pointwise = run_pointwise,
     .gemms = &kGemmKernels,
     .reduce = &kReduceKernels,
+    .indexing = &kIndexingKernels,
 };
 
 }  // namespace hipdnn::cpu::HIPDNN_CPU_ISA

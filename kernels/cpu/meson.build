@@ -3,6 +3,7 @@ kernel_files = files(
   'attention/kernels.cpp',
   'epilogue.cpp',
   'gemm/kernels.cpp',
+  'indexing.cpp',
   'kernels.cpp',
   'reduce/direct.cpp',
   'reduce/kernels.cpp',

@@ -11,7 +11,7 @@ namespace hipdnn {
 
 // An engine leaves out those for which it has no kernels.
 struct Planners {
-  decltype(Family::plan) attention, matmul, convolution, moe, reduce, pointwise;
+  decltype(Family::plan) attention, matmul, convolution, moe, reduce, indexing, pointwise;
 };
 
 inline std::vector<Family> every_family(const Planners& plan) {
@@ -29,6 +29,7 @@ inline std::vector<Family> every_family(const Planners& plan) {
 
       // Norms, reductions, resampling and block scales
       {OperationKind::reduction, plan.reduce},
+      {OperationKind::softmax, plan.reduce, Softmax::y},
       {OperationKind::batchnorm, plan.reduce, Batchnorm::y},
       {OperationKind::batchnorm_inference, plan.reduce, BatchnormInference::y},
       {OperationKind::batchnorm_inference_variance_ext, plan.reduce,
@@ -42,6 +43,11 @@ inline std::vector<Family> every_family(const Planners& plan) {
       {OperationKind::resample_bwd, plan.reduce, ResampleBwd::dx},
       {OperationKind::block_scale_quantize, plan.reduce, BlockScaleQuantize::y},
       {OperationKind::block_scale_dequantize, plan.reduce, BlockScaleDequantize::y},
+
+      // Indexing
+      {OperationKind::gather, plan.indexing, Gather::y},
+      {OperationKind::rotary, plan.indexing, Rotary::y},
+      {OperationKind::adaptive_pool, plan.indexing, AdaptivePool::y},
 
       // Pointwise
       {OperationKind::pointwise, plan.pointwise},

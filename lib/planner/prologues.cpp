@@ -7,9 +7,10 @@
 namespace hipdnn {
 namespace {
 
-// Null for a node that is no row norm.
+// Null for a node that is no row norm or softmax.
 const Tensor* normalized_input(const Node& node) {
   if (node.schema->kind == OperationKind::layernorm) return node.get(Layernorm::x);
+  if (node.schema->kind == OperationKind::softmax) return node.get(Softmax::x);
   return node.schema->kind == OperationKind::rmsnorm ? node.get(Rmsnorm::x) : nullptr;
 }
 

@@ -4,6 +4,7 @@
 
 #include "graph/operations.hpp"
 #include "graph/rules.hpp"
+#include "graph/views.hpp"
 
 namespace hipdnn::reduce {
 namespace {
@@ -93,6 +94,14 @@ Problem reduction(const Work& work) {
   const bool in_integers =
       is_integer(x.type) && is_integer(y.type) && pass.args.op.finish == ReduceOp::Finish::none;
   return {in_integers ? DataType::INT64 : real_for(work, {Reduction::x, Reduction::y}), {pass}};
+}
+
+Problem softmax(const Work& work) {
+  const size_t own = axis_in(*work.node.get(Softmax::x), work.node.get(Softmax::axis).value_or(-1));
+  Pass pass =
+      grouped(Routine::softmax, input(work, Softmax::x), [&](size_t axis) { return axis == own; });
+  pass.has_result = true;
+  return {real_for(work, {Softmax::x, Softmax::y}), {pass}};
 }
 
 // Batch normalization
@@ -358,6 +367,8 @@ Problem problem_of(const Work& work) {
   switch (work.node.schema->kind) {
     case OperationKind::reduction:
       return reduction(work);
+    case OperationKind::softmax:
+      return softmax(work);
     case OperationKind::batchnorm:
       return batchnorm(work);
     case OperationKind::batchnorm_inference:

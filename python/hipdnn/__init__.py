@@ -20,6 +20,14 @@ from ._errors import (
     UnsupportedGraphError,
 )
 from ._functional.attention import SdpaOptions, sdpa, sdpa_backward
+from ._functional.block_functions import (
+    adaptive_avg_pool,
+    adaptive_max_pool,
+    gather,
+    group_norm,
+    rotary,
+    softmax,
+)
 from ._functional.builder import PlanOptions
 from ._functional.functions import (
     avg_pool,
@@ -103,6 +111,8 @@ __all__ = [
     "TensorAttributes",
     "UnsupportedGraphError",
     "__version__",
+    "adaptive_avg_pool",
+    "adaptive_max_pool",
     "avg_pool",
     "avg_pool_backward",
     "backend",
@@ -115,9 +125,11 @@ __all__ = [
     "destroy_handle",
     "engine_id_to_name",
     "engine_name_to_id",
+    "gather",
     "get_log_level",
     "get_num_threads",
     "get_stream",
+    "group_norm",
     "include_dir",
     "layer_norm",
     "layer_norm_backward",
@@ -128,6 +140,7 @@ __all__ = [
     "max_pool_backward",
     "rms_norm",
     "rms_norm_backward",
+    "rotary",
     "sdpa",
     "sdpa_backward",
     "set_engine_plugin_paths",
@@ -136,6 +149,7 @@ __all__ = [
     "set_num_threads",
     "set_plugin_unload_mode",
     "set_stream",
+    "softmax",
 ]
 __all__ += ops.__all__
 

@@ -369,3 +369,55 @@ def then(case, mode, *, operand=None, virtual_type="FLOAT", **parameters):
     result = case.graph.pointwise(last, *operands, mode=hipdnn.PointwiseMode[mode], **parameters)
     case.output(result, f"out{name}", last.dim, out_type)
     return case
+
+
+def view(style, call, x, *arguments, dims):
+    """`call` is a method that takes one tensor, or else a list of them."""
+    case = Case(style)
+    source = case.input("x", x)
+    inputs = [source, source] if call == "concatenate" else source
+    case.output(getattr(case.graph, call)(inputs, *arguments), "y", dims)
+    return case
+
+
+def softmax(style, x, axis=-1, values=None):
+    case = Case(style)
+    case.output(case.graph.softmax(case.input("x", x, values=values), axis), "y", x)
+    return case
+
+
+def gather(style, x, index, axis=0, index_type="INT32"):
+    """Some indices are out of range, on either side."""
+    case, axis = Case(style), axis % len(x)
+    entries = case.input(
+        "index", index, index_type, lambda rng, dims: rng.integers(-2, x[axis] + 2, dims)
+    )
+    y = case.graph.gather(case.input("x", x), entries, axis - len(x))
+    case.output(y, "y", [*x[:axis], *index, *x[axis + 1 :]])
+    return case
+
+
+def rotary(style, x, table, **fields):
+    case = Case(style)
+    tables = (case.input(name, table, "second") for name in ("cos", "sin"))
+    case.output(case.graph.rotary(case.input("x", x), *tables, **fields), "y", x)
+    return case
+
+
+def groupnorm(style, x, groups, terms=("scale", "bias"), with_statistics=False, values=None):
+    case = Case(style)
+    channels = [x[1]] if style.seed % 2 else [1, x[1], *[1] * len(x[2:])]
+    fields = {name: case.input(name, channels, "parameter") for name in terms}
+    for name in ("mean", "inv_variance") if with_statistics else ():
+        fields[name] = case.output(hipdnn.Tensor(), name, [x[0], groups], "parameter")
+    epsilon, source = case.scalar("epsilon", 1e-3), case.input("x", x, values=values)
+    case.output(case.graph.groupnorm(source, groups=groups, epsilon=epsilon, **fields), "y", x)
+    return case
+
+
+def adaptive_pool(style, mode, x, size, values=None):
+    case = Case(style)
+    source = case.input("x", x, values=values)
+    y = case.graph.adaptive_pool(source, size, mode=hipdnn.ResampleMode[mode])
+    case.output(y, "y", [*x[:2], *size])
+    return case

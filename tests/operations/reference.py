@@ -404,3 +404,55 @@ def as_strided(node, x):
 def concatenate(node, inputs):
     values, sizes = zip(*((each.value, each.size) for each in inputs), strict=True)
     return {"y": Tracked(np.concatenate(values, node.axis), np.concatenate(sizes, node.axis))}
+
+
+# Our other operations
+
+
+def softmax(node, x):
+    axis = -1 if node.axis is None else node.axis
+    shifted = x - x.value.max(axis, keepdims=True)
+    terms = shifted.apply(np.exp, np.exp)
+    return {"y": terms / terms.sum([axis])}
+
+
+def gather(node, x, index):
+    entries = np.clip(index.value, 0, x.shape[node.axis] - 1).astype(int)
+    return {"y": x.moved(lambda array: array.take(entries, node.axis))}
+
+
+def rotary(node, x, cos, sin):
+    turned = node.rotary_dim or min(2 * cos.shape[-1], x.shape[-1])
+    features, half = np.arange(x.shape[-1]), turned // 2
+    own = features % turned  # those that stay take any pair
+    is_first, pair = (own % 2 == 0, own // 2) if node.interleaved else (own < half, own % half)
+    partner = own + np.where(is_first, 1, -1) * (1 if node.interleaved else half)
+    entry = pair if cos.shape[-1] == half else own
+
+    def at(tensor, columns):
+        return tensor.moved(lambda array: array[..., columns])
+
+    term = at(x, partner) * at(sin, entry)
+    return {"y": where(features < turned, x * at(cos, entry) + where(is_first, -term, term), x)}
+
+
+def groupnorm(node, x, epsilon, scale=None, bias=None):
+    rows = x.reshape((x.shape[0], node.groups, -1))
+    mean, inv_variance = _statistics(rows, [2], None, None, epsilon)
+    y, channels = ((rows - mean) * inv_variance).reshape(x.shape), (-1, *[1] * (len(x.shape) - 2))
+    y = y * scale.reshape(channels) if scale else y
+    y = y + bias.reshape(channels) if bias else y
+    return _shaped({"y": y, "mean": mean, "inv_variance": inv_variance}, node)
+
+
+def adaptive_pool(node, x):
+    is_max = node.mode.name == "MAXPOOL"
+
+    def pool(array):
+        for axis, count in enumerate(node.size, 2):
+            size, combine = array.shape[axis], np.max if is_max else np.mean
+            spans = [range(i * size // count, -(-(i + 1) * size // count)) for i in range(count)]
+            array = np.stack([combine(array.take(span, axis), axis) for span in spans], axis)
+        return array
+
+    return {"y": x.moved(pool) if is_max else x.summed(pool)}

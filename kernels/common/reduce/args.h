@@ -15,6 +15,7 @@ enum class Routine : u8 {
   row_gradients,
   channel_gradients,
   parameter_gradients,
+  softmax,
   // These gather the inputs of each element of the result: see output_pack.h.
   pool,
   pool_gradient,

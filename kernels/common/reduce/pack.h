@@ -8,6 +8,7 @@
 //   between                    one pack in lanes first..end - 1, and another in the rest
 //   broadcast, first_lane      a number in every lane, and the number in lane 0
 //   lane_numbers, exp2         0, 1, 2, ..., and 2^x in each lane
+//   exp                        e^x in each lane
 //   sqrt, for_each_group       for packs that have one value for each group
 //   stage, op, is_centered     those of Args, which a GPU may know as it compiles
 //   has<role>, type<role>      whether there is such a tensor, and its type

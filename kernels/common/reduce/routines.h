@@ -5,6 +5,7 @@
 #include "common/reduce/norms.h"
 #include "common/reduce/reduction.h"
 #include "common/reduce/resample.h"
+#include "common/reduce/softmax.h"
 
 namespace hipdnn::reduce {
 
@@ -18,6 +19,7 @@ HIPDNN_INLINE void perform(const Split& split) {
   if constexpr (kRoutine == Routine::channel_gradients)
     input_gradient<true>(split, find_statistics(split));
   if constexpr (kRoutine == Routine::parameter_gradients) parameter_gradients(split);
+  if constexpr (kRoutine == Routine::softmax) softmax(split);
 }
 
 template <Routine kRoutine, class Device>

@@ -2,6 +2,7 @@
 // converting or gathering go through a staging buffer. One thread does a whole split.
 #pragma once
 
+#include "common/elementary.h"
 #include "common/reduce/routines.h"
 #include "cpu/convert.h"
 #include "cpu/epilogue.h"
@@ -181,6 +182,9 @@ class StagedDevice {
   }
   HIPDNN_INLINE Value sqrt(const Value& value) {
     return for_each_group(value, [](T x) { return T(__builtin_sqrt(x)); });
+  }
+  static HIPDNN_INLINE Value exp(const Value& value) {
+    return each([](auto x) { return Elementary<T, Vector<T>, Vector<BitsOf<T>>>::exp(x); }, value);
   }
   HIPDNN_INLINE Value exp2(const Value& value) {
     return for_each_lane(value, [](T x) { return T(__builtin_exp2(x)); });

@@ -60,6 +60,8 @@ void run_direct(Routine routine, const reduce::Args& args, i64 first, i64 end) {
       return differentiate_rows(args, first, end);
     case Routine::channel_gradients:
       return run_on_pack_axis<Routine::channel_gradients>(args, first, end);
+    case Routine::softmax:
+      return run_on_pack_axis<Routine::softmax>(args, first, end);
     case Routine::pool:
       return run_on_pack_axis<Routine::pool>(args, first, end);
     default:

@@ -64,6 +64,12 @@ class ReduceDevice {
     });
   }
   template <class Pack>
+  static HIPDNN_INLINE Pack exp(const Pack& value) {
+    return each(
+        [](auto x) { return Elementary<decltype(x), decltype(x), Unsigned<8 * sizeof x>>::exp(x); },
+        value);
+  }
+  template <class Pack>
   static HIPDNN_INLINE Pack exp2(const Pack& value) {
     return each([](auto x) { return gpu::exp2(x); }, value);
   }

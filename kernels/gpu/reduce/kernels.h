@@ -50,8 +50,8 @@ HIPDNN_INLINE void run_routine(const ReduceLaunch& launch) {
                     : reduce_splits<kRoutine, reduce::Split<ReduceDevice>>(launch);
   } else if constexpr (!Config::holds_rows) {
     reduce_splits<kRoutine, BatchedSplit>(launch);
-  } else if constexpr (kRoutine == reduce::Routine::normalize_rows) {
-    normalize_held_rows<BatchedSplit>(launch);
+  } else if constexpr (kRoutine != reduce::Routine::row_gradients) {
+    normalize_held_rows<kRoutine, BatchedSplit>(launch);
   } else {
     differentiate_held_rows<BatchedSplit>(launch);
   }

@@ -1,9 +1,9 @@
-// Layer and RMS normalization of rows that fit in a team's registers, so that each element is read
-// once. The backward pass sums dscale and dbias on the way. The two kernels are templates so
-// that only the one in use is compiled.
+// Softmax, and layer and RMS normalization, of rows that fit in a team's registers, so that each
+// element is read once. The backward pass sums dscale and dbias on the way. The two kernels are
+// templates so that only the one in use is compiled.
 #pragma once
 
-#include "common/reduce/norms.h"
+#include "common/reduce/routines.h"
 #include "gpu/reduce/batched_split.h"
 
 namespace hipdnn::gpu {
@@ -12,7 +12,7 @@ constexpr u32 kBlockRows = kReduceThreads / Config::row_team;
 
 HIPDNN_INLINE u32 row_in_block() { return u32(thread_index()) / Config::row_team; }
 
-template <class Split>
+template <reduce::Routine kRoutine, class Split>
 HIPDNN_INLINE void normalize_held_rows(const ReduceLaunch& launch) {
   const i64 rows = launch.args.grouping.tiles;
   const i64 row = i64(block_index()) * kBlockRows + row_in_block();
@@ -20,7 +20,7 @@ HIPDNN_INLINE void normalize_held_rows(const ReduceLaunch& launch) {
   Split split(launch.args, device, lesser(row, rows - 1), 0);
   const Batch batch = split.fetch();
   split.hold(batch);
-  reduce::normalize<false>(split);
+  reduce::perform<kRoutine>(split);
 }
 
 // A thread's sums for dbias and dscale, over the rows that it has seen.

@@ -2,6 +2,7 @@
 #include "engines/cpu/attention/step.hpp"
 #include "engines/cpu/convolution/step.hpp"
 #include "engines/cpu/gemm/steps.hpp"
+#include "engines/cpu/indexing.hpp"
 #include "engines/cpu/pointwise.hpp"
 #include "engines/cpu/reduce/step.hpp"
 #include "engines/every_family.hpp"
@@ -22,6 +23,7 @@ std::span<const Family> families() {
       .convolution = plan_convolution,
       .moe = plan_moe,
       .reduce = plan_reduce,
+      .indexing = plan_indexing,
       .pointwise = plan_pointwise,
   });
   return kFamilies;

@@ -1,4 +1,4 @@
-sources += files('families.cpp', 'isa.cpp', 'pointwise.cpp')
+sources += files('families.cpp', 'indexing.cpp', 'isa.cpp', 'pointwise.cpp')
 subdir('attention')
 subdir('convolution')
 subdir('gemm')

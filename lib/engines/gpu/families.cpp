@@ -3,6 +3,7 @@
 #include "engines/gpu/attention/attention.hpp"
 #include "engines/gpu/convolution/convolution.hpp"
 #include "engines/gpu/gemm/step.hpp"
+#include "engines/gpu/indexing.hpp"
 #include "engines/gpu/pointwise.hpp"
 #include "engines/gpu/reduce/step.hpp"
 
@@ -22,6 +23,7 @@ std::span<const Family> families() {
       .convolution = plan_convolution,
       .moe = plan_moe,
       .reduce = plan_reduce,
+      .indexing = plan_indexing,
       .pointwise = plan_pointwise,
   });
   return kFamilies;

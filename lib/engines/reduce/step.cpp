@@ -78,8 +78,8 @@ bool is_better_pack_axis(i64 size, i64 stride, i64 other_size, i64 other_stride,
 
 std::vector<Stage> split_stages(const Pass& pass) {
   const Routine routine = pass.routine;
-  const bool normalizes =
-      routine == Routine::normalize_rows || routine == Routine::normalize_channels;
+  const bool normalizes = routine == Routine::normalize_rows ||
+                          routine == Routine::normalize_channels || routine == Routine::softmax;
   const bool has_statistics = pass.views[kInvVariance].type != DataType::UNSET ||
                               pass.views[kVariance].type != DataType::UNSET;
   std::vector<Stage> stages;

@@ -16,6 +16,7 @@ import numpy as np
 
 from .._errors import InvalidGraphError
 from ..ops import OPERATIONS, DataType, Operation
+from ..ops.dtypes import as_data_type
 from ..ops.fields import Field, Kind, Need
 from ..ops.tensor import DEFAULT_ALIGNMENT, Tensor, convert_scalar
 
@@ -84,9 +85,13 @@ _FIELDS = {
 
 
 def type_name(owner: object, name: str, label: str) -> str:
-    """How a draft spells the DataType that an attribute holds."""
+    """How a draft spells the DataType that an attribute holds. A dtype there becomes one."""
     if not isinstance(value := getattr(owner, name), DataType):
-        raise InvalidGraphError(f"{label}: {name} must be a hipdnn.DataType, not {value!r}")
+        if not isinstance(value := as_data_type(value), DataType):
+            raise InvalidGraphError(
+                f"{label}: {name} must be a hipdnn.DataType, or a dtype that has one, not {value!r}"
+            )
+        setattr(owner, name, value)
     return value.json_name
 
 

@@ -8,6 +8,7 @@ import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from types import MethodType
 from typing import Any, Concatenate, Generic, ParamSpec, Self, cast
 
 import numpy as np
@@ -36,6 +37,7 @@ from .._runtime.handle import Handle, require_handle
 from .._runtime.plugins import engine_name_to_id
 from ..backend import Attribute, AttributeType, Descriptor, check, lib
 from ..ops import DataType, Operation
+from ..ops.dtypes import as_data_type
 from ..ops.fields import accessors
 from ..ops.operation import tensors_of
 from ..ops.shapes import packed_strides
@@ -43,13 +45,12 @@ from ..ops.tensor import Tensor
 from .drawing import draw
 from .files import is_json
 from .lifting import lift
-from .lowering import check_nodes, check_unique_uids, lower_graph, sort_nodes
-from .operations import GraphOperations
+from .lowering import check_nodes, check_unique_uids, infer_dims, lower_graph, sort_nodes
+from .operations import WIDER_THAN_FLOAT, GraphOperations
 from .stepwise import Progress, StepwiseCalls
 
 _Arguments = ParamSpec("_Arguments")
 _MUTABLE = (list, np.ndarray)
-_WIDER_THAN_FLOAT = (DataType.DOUBLE, DataType.INT32, DataType.INT64)
 
 
 class _loader(Generic[_Arguments]):
@@ -66,6 +67,21 @@ class _loader(Generic[_Arguments]):
         return load
 
 
+class _maker(Generic[_Arguments]):
+    """A method that makes a tensor. Called on a graph, and not on the class, it is that graph's."""
+
+    def __init__(self, method: Callable[Concatenate[Any, _Arguments], Tensor]) -> None:
+        @functools.wraps(method)
+        def make(owner: Any, /, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> Tensor:
+            tensor = method(owner, *args, **kwargs)
+            return tensor if isinstance(owner, type) else tensor.belong_to(owner)
+
+        self._make = make
+
+    def __get__(self, graph: Graph | None, cls: type[Graph]) -> Callable[_Arguments, Tensor]:
+        return MethodType(self._make, cls if graph is None else graph)
+
+
 class _IntermediateType:
     """A field that, until it is set, is FLOAT, or DOUBLE if FLOAT would round `io_data_type`."""
 
@@ -73,10 +89,11 @@ class _IntermediateType:
         chosen = self if graph is None else vars(graph)["intermediate_data_type"]
         if graph is None or not isinstance(chosen, _IntermediateType):
             return chosen
-        return DataType.DOUBLE if graph.io_data_type in _WIDER_THAN_FLOAT else DataType.FLOAT
+        is_wide = as_data_type(graph.io_data_type) in WIDER_THAN_FLOAT
+        return DataType.DOUBLE if is_wide else DataType.FLOAT
 
     def __set__(self, graph: Graph, value: object) -> None:
-        vars(graph)["intermediate_data_type"] = value
+        vars(graph)["intermediate_data_type"] = as_data_type(value)
 
 
 @dataclass(kw_only=True, eq=False)
@@ -113,6 +130,8 @@ class Graph(GraphOperations, StepwiseCalls):
         return self
 
     def __post_init__(self) -> None:
+        self.io_data_type = as_data_type(self.io_data_type)
+        self.compute_data_type = as_data_type(self.compute_data_type)
         # The state that was loaded, and its bytes. Until the graph changes those bytes stand for
         # it, since they hold what descriptors cannot be given: an id, or an unset compute type.
         self._loaded: tuple[object, bytes] | None = None
@@ -121,16 +140,16 @@ class Graph(GraphOperations, StepwiseCalls):
 
     # Tensors
 
-    @staticmethod
-    def tensor(attributes: Tensor | None = None, /, **fields: Any) -> Tensor:
+    @_maker
+    def tensor(self, attributes: Tensor | None = None, /, **fields: Any) -> Tensor:
         """A new tensor, from another or from `Tensor`'s fields. Strides default to row-major."""
         value = fields.pop("value", None)
         tensor = dataclasses.replace(attributes or Tensor(), **fields)
         tensor.stride = tensor.stride or packed_strides(tensor.dim)
         return tensor if value is None else tensor.set_value(value)
 
-    @staticmethod
-    def tensor_like(source: Any, name: str = "") -> Tensor:
+    @_maker
+    def tensor_like(self, source: Any, name: str = "") -> Tensor:
         """A new tensor with no uid, with the type, dims and strides of an array or a tensor."""
         if isinstance(source, Tensor):
             return dataclasses.replace(source, name=name, uid=None)
@@ -149,6 +168,10 @@ class Graph(GraphOperations, StepwiseCalls):
         descriptor = self._lower(sort=True, assign_uids=False)
         if self.nodes:
             check(lib.hipdnnBackendValidateGraph_ext(descriptor.pointer))
+
+    def infer_dims(self, tensor: Tensor) -> None:
+        """Sets the dims of a result, and of those that it needs. `Tensor.shape` calls this."""
+        infer_dims(self.nodes, tensor)
 
     def check_no_duplicate_tensor_ids(self) -> None:
         check_unique_uids(tensors_of(self.nodes))
@@ -356,6 +379,7 @@ class Graph(GraphOperations, StepwiseCalls):
         try:
             vars(self).update(vars(Graph(**lift(descriptor))))
             self._loaded = self._state(), data
+            self._claim_tensors()
             if handle is not None:
                 self.build_operation_graph(handle)
         except BaseException:  # A failure leaves this graph as it was.
@@ -373,6 +397,11 @@ class Graph(GraphOperations, StepwiseCalls):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _lowering=threading.RLock())
+        self._claim_tensors()
+
+    def _claim_tensors(self) -> None:
+        for tensor in tensors_of(self.nodes):
+            tensor.belong_to(self)
 
 
 def _split(arguments: Sequence[Any]) -> tuple[Handle | None, Any]:

@@ -11,7 +11,9 @@ from .._errors import ErrorCode, InvalidGraphError
 from ..backend import Descriptor, Status, check, ffi, lib
 from ..backend._library import c_type
 from ..ops import DataType, Operation
+from ..ops.fields import Role
 from ..ops.operation import tensors_of
+from ..ops.shapes import packed_strides
 from ..ops.tensor import Tensor
 from .drafts import GRAPH_DATA_TYPES, Draft, describe_nodes, describe_tensor, encode, type_name
 
@@ -60,6 +62,30 @@ def sort_nodes(nodes: Sequence[Operation]) -> list[Operation]:
     order = ffi.new(c_type("int64_t[]"), len(nodes))
     check(lib.hipdnnBackendSortDraft_ext(encode(draft, uids), len(nodes), order))
     return [nodes[index] for index in order]
+
+
+def infer_dims(nodes: Sequence[Operation], result: Tensor) -> None:
+    """Types and strides stay unset, since they depend on what the caller may still change."""
+    unknown, needed = {result}, []
+    for node in reversed(nodes):
+        if not unknown:
+            break
+        if not unknown.isdisjoint(outputs := [each for _, each in node.ports(Role.OUTPUT)]):
+            needed.insert(0, node)
+            unknown.difference_update(outputs)
+            unknown.update(each for _, each in node.ports(Role.INPUT) if not each.dim)
+    tensors = tensors_of(needed) or [result]
+    draft: Draft = dict.fromkeys(GRAPH_DATA_TYPES, DataType.FLOAT.json_name)
+    draft["nodes"] = describe_nodes(needed)
+    draft["tensors"] = [
+        describe_tensor(each, DataType.FLOAT) | {"strides": each.stride or packed_strides(each.dim)}
+        for each in tensors
+    ]
+    uids = {tensor: uid for uid, tensor in enumerate(tensors)}
+    for each in _infer(encode(draft, uids), len(needed) + len(tensors))[1]["tensors"]:
+        tensors[each["uid"]].dim = each["dims"]
+    if not result.dim:
+        raise InvalidGraphError(f"{result.label} has no dims", ErrorCode.ATTRIBUTE_NOT_SET)
 
 
 def lower_graph(graph: _Graph, *, assign_uids: bool = True) -> Descriptor:

@@ -17,7 +17,7 @@ from .._graph.graph import Graph
 from .._graph.wording import settings_of
 from ..ops import ConvolutionMode, DiagonalAlignment
 from ..ops.dtypes import TO_NUMPY
-from ..ops.fields import Role
+from ..ops.fields import Kind, Role
 from ..ops.operation import tensors_of
 from ..ops.tensor import Tensor
 from ._memory import Arrays
@@ -74,7 +74,10 @@ def translate(
             known[tensor] = tensor.value.item()
     program = []
     for node in graph.nodes:
-        reads = {field.name: tensor for field, tensor in node.ports(Role.INPUT)}
+        reads = {
+            f"{field.name}{place}" if field.kind is Kind.TENSOR_LIST else field.name: tensor
+            for place, (field, tensor) in enumerate(node.ports(Role.INPUT))
+        }
         for name, x in reads.items():
             if name not in ("epsilon", "momentum") and isinstance(known.get(x), int | float):
                 known[x] = torch.tensor(known[x], dtype=held_in or _dtype(x), device=place)
@@ -271,6 +274,52 @@ def _pooling(node: Any) -> Step:
     return lambda x: {"y": pool(x, *geometry, **options)}
 
 
+def _slice(node: Any) -> Step:
+    index: list[Any] = [slice(None)] * len(node.x.dim)
+    for axis, start, stop, step in zip(node.axes, node.start, node.stop, node.step, strict=True):
+        index[axis] = slice(start, stop, step) if step else start
+    return lambda x: {"y": x[tuple(index)].reshape(node.y.dim)}
+
+
+def _gather(node: Any) -> Step:
+    def step(x: Any, index: Any) -> dict[str, torch.Tensor]:
+        entries = index.long().clamp(0, x.shape[node.axis] - 1).flatten()
+        return {"y": x.index_select(node.axis, entries).reshape(node.y.dim)}
+
+    return step
+
+
+def _rotary(node: Any) -> Step:
+    turned = node.rotary_dim or min(2 * node.cos.dim[-1], node.x.dim[-1])
+    axis, pairs = (-1, [-1, 2]) if node.interleaved else (-2, [2, -1])
+
+    def sides(x: Any) -> Any:
+        return x.unflatten(-1, pairs).unbind(axis) if x.shape[-1] == turned else (x, x)
+
+    def step(x: Any, cos: Any, sin: Any) -> dict[str, torch.Tensor]:
+        (a, b), cosines, sines = sides(x[..., :turned]), sides(cos), sides(sin)
+        y = torch.stack([a * cosines[0] - b * sines[0], b * cosines[1] + a * sines[1]], axis)
+        return {"y": torch.cat([y.flatten(-2), x[..., turned:]], -1)}
+
+    return step
+
+
+def _groupnorm(node: Any) -> Step:
+    def step(x: Any, epsilon: Any, **terms: Any) -> dict[str, torch.Tensor]:
+        scale, bias = (
+            terms[name].flatten() if name in terms else None for name in ("scale", "bias")
+        )
+        return {"y": functional.group_norm(x, node.groups, scale, bias, float(epsilon))}
+
+    return step
+
+
+def _adaptive_pool(node: Any) -> Step:
+    name = "max" if node.mode.name == "MAXPOOL" else "avg"
+    pool = vars(functional)[f"adaptive_{name}_pool{len(node.size)}d"]
+    return lambda x: {"y": pool(x, node.size)}
+
+
 _BUILDERS: dict[str, Callable[[Any], Step]] = {
     "matmul": lambda node: lambda a, b: {"c": a @ b},
     "conv_fprop": _convolution,
@@ -286,4 +335,14 @@ _BUILDERS: dict[str, Callable[[Any], Step]] = {
     "batchnorm_inference": lambda node: _batchnorm_inference,
     "batchnorm_inference_variance_ext": lambda node: _batchnorm_inference,
     "resample_fwd": _pooling,
+    "reshape": lambda node: lambda x: {"y": x.reshape(node.y.dim)},
+    "permute": lambda node: lambda x: {"y": x.permute(node.axes)},
+    "slice": _slice,
+    "broadcast": lambda node: lambda x: {"y": x.expand(node.shape)},
+    "concatenate": lambda node: lambda **parts: {"y": torch.cat([*parts.values()], node.axis)},
+    "softmax": lambda node: lambda x: {"y": x.softmax(-1 if node.axis is None else node.axis)},
+    "gather": _gather,
+    "rotary": _rotary,
+    "groupnorm": _groupnorm,
+    "adaptive_pool": _adaptive_pool,
 }

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from .enums import ConvolutionMode
 from .fields import (
@@ -22,6 +23,8 @@ from .operation import Operation
 
 if TYPE_CHECKING:
     from .tensor import Tensor
+
+_Node = TypeVar("_Node", bound=Operation)
 
 
 @dataclass(kw_only=True, eq=False)
@@ -134,12 +137,36 @@ class ConvWgradAttributes(_Convolution):
     set_dw, get_dw = accessors(dw)
 
 
+_DEFAULTS = {"pre_padding": 0, "post_padding": 0, "stride": 1, "dilation": 1}
+
+
+def _configure(
+    cls: type[_Node], attributes: _Node | None, fields: dict[str, Any], **ports: Tensor
+) -> _Node:
+    """Keywords may be one integer for all axes. With no attribute object, they have defaults."""
+    if attributes is None:
+        implied = ("pre_padding", "post_padding") if "padding" in fields else ()
+        fields = {name: value for name, value in _DEFAULTS.items() if name not in implied} | fields
+    for name, value in fields.items():
+        if name in (*_DEFAULTS, "padding") and isinstance(value, numbers.Integral):
+            fields[name] = [value] * _spatial_axes(list(ports.values()))
+    return configure(cls, attributes, fields, **ports)
+
+
+def _spatial_axes(operands: list[Any]) -> int:
+    """Anything that is not a tensor gives 1, and is refused when the node is added."""
+    known = next((each for each in operands if getattr(each, "dim", None)), operands[0])
+    return max(len(getattr(known, "shape", ())) - 2, 1)
+
+
 class ConvolutionMethods(GraphMethods):
+    """As keywords, `padding` defaults to 0, and `stride` and `dilation` to 1."""
+
     def conv_fprop(
         self, x: Tensor, w: Tensor, attributes: ConvFpropAttributes | None = None, **fields: Any
     ) -> Tensor:
-        """Convolves x with the filters w."""
-        node = configure(ConvFpropAttributes, attributes, fields, x=x, w=w)
+        """Convolves x with the filters w. By default there is no padding, stride or dilation."""
+        node = _configure(ConvFpropAttributes, attributes, fields, x=x, w=w)
         return self._add(node, "y")[0]
 
     def conv_dgrad(
@@ -150,7 +177,7 @@ class ConvolutionMethods(GraphMethods):
         **fields: Any,
     ) -> Tensor:
         """The gradient of a convolution's input. The caller sets its dims."""
-        node = configure(ConvDgradAttributes, attributes, fields, dy=dy, w=w)
+        node = _configure(ConvDgradAttributes, attributes, fields, dy=dy, w=w)
         return self._add(node, "dx")[0]
 
     def conv_wgrad(
@@ -161,5 +188,5 @@ class ConvolutionMethods(GraphMethods):
         **fields: Any,
     ) -> Tensor:
         """The gradient of a convolution's filters. The caller sets its dims."""
-        node = configure(ConvWgradAttributes, attributes, fields, dy=dy, x=x)
+        node = _configure(ConvWgradAttributes, attributes, fields, dy=dy, x=x)
         return self._add(node, "dw")[0]

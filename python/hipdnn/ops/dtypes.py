@@ -38,3 +38,16 @@ TO_DLPACK = {
     data_type: (code, 8 * TO_NUMPY[data_type].itemsize) for data_type, (_, code) in _TYPES.items()
 }
 FROM_DLPACK = {pair: data_type for data_type, pair in TO_DLPACK.items()}
+
+_FROM_TORCH = {f"torch.{dtype.name}": data_type for dtype, data_type in FROM_NUMPY.items()}
+
+
+def as_data_type(value: Any) -> Any:
+    """The DataType for a dtype of NumPy, PyTorch or JAX. Any other value is returned as it is."""
+    if type(value) is DataType:
+        return value
+    if type(value).__module__ == "torch":
+        return _FROM_TORCH.get(str(value), value)
+    if isinstance(value, np.dtype) or (isinstance(value, type) and hasattr(value, "dtype")):
+        return FROM_NUMPY.get(np.dtype(value), value)
+    return value

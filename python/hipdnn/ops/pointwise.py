@@ -81,13 +81,13 @@ class PointwiseAttributes(Operation):
 class PointwiseMethods(GraphMethods):
     def pointwise(
         self,
-        a: Tensor,
-        b: Tensor | PointwiseAttributes | None = None,
-        c: Tensor | PointwiseAttributes | None = None,
+        a: Tensor | float,
+        b: Tensor | float | PointwiseAttributes | None = None,
+        c: Tensor | float | PointwiseAttributes | None = None,
         attributes: PointwiseAttributes | None = None,
         **fields: Any,
     ) -> Tensor:
-        """A function of one, two or three tensors. The attributes may follow the last of them."""
+        """A function of one to three tensors or numbers. The attributes may follow the last."""
         if attributes is None and isinstance(c, PointwiseAttributes):
             c, attributes = None, c
         if attributes is None and isinstance(b, PointwiseAttributes):

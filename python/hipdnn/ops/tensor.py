@@ -14,9 +14,10 @@ from typing import Any, Self
 import numpy as np
 
 from .._errors import ErrorCode, InvalidGraphError, plain
-from .dtypes import FROM_NUMPY, TO_NUMPY
+from .dtypes import FROM_NUMPY, TO_NUMPY, as_data_type
 from .enums import DataType
 from .fields import accessors
+from .operators import TensorOperators
 from .shapes import packed_strides
 
 Scalar = bool | int | float | np.generic
@@ -32,11 +33,13 @@ class ScalarType(enum.Enum):
 
 
 @dataclass(kw_only=True, eq=False)
-class Tensor:
+class Tensor(TensorOperators):
     """The type and layout of a tensor. It holds no data, unless it is a by-value scalar.
 
     Strides count elements. A virtual tensor is an intermediate, for which the caller gives no
-    array. Setters return the tensor.
+    array. Setters return the tensor. A data type may be given as a dtype of NumPy or PyTorch.
+
+    Operators such as `x + y`, `x @ w` and `x[:, 1:]` add a node to the tensor's graph.
     """
 
     name: str = dataclasses.field(default="")
@@ -52,20 +55,24 @@ class Tensor:
     ragged_offset_multiplier: int = dataclasses.field(default=1)
 
     set_name, get_name = accessors(name)
-    set_data_type, get_data_type = accessors(data_type)
+    get_data_type = accessors(data_type)[1]
     set_is_virtual, get_is_virtual = accessors(is_virtual)
     set_alignment, get_alignment = accessors(alignment)
     set_ragged_offset, get_ragged_offset = accessors(ragged_offset)
     set_ragged_offset_multiplier, get_ragged_offset_multiplier = accessors(ragged_offset_multiplier)
 
     def __post_init__(self) -> None:
-        self.set_dim(self.dim).set_stride(self.stride)
+        self.set_dim(self.dim).set_stride(self.stride).set_data_type(self.data_type)
 
     @staticmethod
-    def create(dims: Iterable[int], data_type: DataType) -> Tensor:
+    def create(dims: Iterable[int], data_type: Any) -> Tensor:
         """A row-major tensor with no uid."""
         tensor = Tensor(data_type=data_type).set_dim(dims)
         return tensor.set_stride(packed_strides(tensor.dim))
+
+    def set_data_type(self, data_type: Any) -> Self:
+        self.data_type = as_data_type(data_type)
+        return self
 
     def set_dim(self, dim: Iterable[int]) -> Self:
         self.dim = list(map(operator.index, dim))
@@ -112,7 +119,7 @@ class Tensor:
         A NumPy scalar keeps its type. A Python number takes the tensor's type if that is set, and
         otherwise BOOLEAN, INT64 or FLOAT.
         """
-        data_type = self.data_type
+        data_type = as_data_type(self.data_type)
         if isinstance(value, np.generic):
             if value.dtype not in FROM_NUMPY:
                 raise InvalidGraphError(f"{self.label}: a value cannot be {value.dtype}")
@@ -150,7 +157,7 @@ class Tensor:
 
     def validate(self) -> None:
         """Raises `InvalidGraphError` unless the description is complete and consistent."""
-        if not isinstance(self.data_type, DataType):
+        if not isinstance(self.set_data_type(self.data_type).data_type, DataType):
             raise InvalidGraphError(f"{self.label}: {self.data_type!r} is not a DataType")
         if self.data_type is DataType.NOT_SET:
             raise InvalidGraphError(

@@ -55,6 +55,7 @@ bool is_direct(const reduce::PlannedPass& pass) {
   };
   switch (pass.routine) {
     case Routine::reduce:
+    case Routine::softmax:
     case Routine::normalize_channels:
     case Routine::channel_gradients:
       return are_plain({kX, kDy});

@@ -1,6 +1,6 @@
 // Chooses each pass's GPU kernel: the first of these, under kernels/gpu/reduce/, that fits.
 //
-//   rows.h           layer and RMS norms whose rows fit a block's registers
+//   rows.h           softmax, and layer and RMS norms, whose rows fit a block's registers
 //   batched_split.h  norms and reductions in float32 arithmetic, on contiguous packs
 //   tiled_pooling.h  pooling in float32 arithmetic, on contiguous packs, with small windows
 //   gather.h         other pooling, and block scales
@@ -36,9 +36,16 @@ constexpr i64 kLeastRowTeam = 4;
 constexpr i64 kMostThreadPacks = 256;
 
 // As Routine spells them.
-constexpr std::string_view kNames[] = {"reduce",        "normalize_rows",    "normalize_channels",
-                                       "row_gradients", "channel_gradients", "parameter_gradients",
-                                       "pool",          "pool_gradient",     "quantize",
+constexpr std::string_view kNames[] = {"reduce",
+                                       "normalize_rows",
+                                       "normalize_channels",
+                                       "row_gradients",
+                                       "channel_gradients",
+                                       "parameter_gradients",
+                                       "softmax",
+                                       "pool",
+                                       "pool_gradient",
+                                       "quantize",
                                        "dequantize"};
 static_assert(std::size(kNames) == reduce::kRoutines);
 
@@ -102,7 +109,7 @@ int row_threads_for(const PlannedPass& pass, i64 elements, int fused_bytes) {
   const int row = bytes(reduce::kX) + bytes(reduce::kDy);
   const int others = bytes(reduce::kScale) + bytes(reduce::kBias) + fused_bytes;
   // Going backward it has two rows, and a little over two floats for the columns' sums.
-  const i64 registers = pass.routine == Routine::normalize_rows
+  const i64 registers = pass.routine != Routine::row_gradients
                             ? 16 + elements * (row + others) / 4
                             : 40 + elements * (2 * row + others + 9) / 4;
   // Each quarter of a multiprocessor takes whole warps, whose registers come in eights.
@@ -123,7 +130,8 @@ int fused_bytes_of(const PlannedPass& pass) {
 // Shapes a team to hold one row, with few packs to spare. False if the rows are too long.
 bool hold_rows(Schedule& schedule, const PlannedPass& pass, const Target& target) {
   const Grouping& grouping = pass.args.grouping;
-  const bool is_forward = pass.routine == Routine::normalize_rows;
+  const bool is_forward =
+      pass.routine == Routine::normalize_rows || pass.routine == Routine::softmax;
   if (!is_forward && pass.routine != Routine::row_gradients) return false;
   if (grouping.across || grouping.reduced_axes > 1) return false;
 

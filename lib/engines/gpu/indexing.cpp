@@ -1,0 +1,64 @@
+#include "engines/gpu/indexing.hpp"
+
+#include <numeric>
+
+#include "gpu/indexing_launch.h"
+#include "problems/indexing.hpp"
+#include "runtime/config_text.hpp"
+
+namespace hipdnn::gpu {
+namespace {
+
+constexpr i64 kThreads = IndexingLaunch::kThreads;
+constexpr i64 kMaxBlocks = 1 << 22;  // HIP counts a grid's threads in 32 bits
+
+class IndexingStep : public Step {
+ public:
+  explicit IndexingStep(const Work& work) : problem_(work), name_(work.node.schema->name) {}
+
+  std::vector<KernelSource> sources() const override {
+    const indexing::Args& args = problem_.args;
+    const ConfigText config = ConfigText()
+                                  .set("routine", int(problem_.routine))
+                                  .set("held", problem_.held)
+                                  .set("types", {std::begin(args.types), std::end(args.types)})
+                                  .set("run_length", run_length_)
+                                  .set("is_interleaved", args.is_interleaved)
+                                  .set("has_entry_per_pair", args.has_entry_per_pair);
+    const std::string entry =
+        concat("extern \"C\" HIPDNN_KERNEL(", kThreads, ", 0) void ", name_,
+               "(const HIPDNN_GRID_CONSTANT hipdnn::gpu::IndexingLaunch launch) {\n"
+               "  hipdnn::gpu::run_indexing(launch);\n}\n");
+    return {{name_, problem_.epilogue.gpu_text() + config.including("gpu/indexing.h") + entry}};
+  }
+
+  void load(Gpu& gpu, std::span<const Kernel> kernels) override {
+    gpu_ = &gpu;
+    kernel_ = kernels[0];
+  }
+
+  void run(const Invocation& invocation) const override {
+    IndexingLaunch launch{problem_.bind(invocation), 0, 0};
+    launch.row_runs = ceil_div<i64>(launch.args.axes[0].size, run_length_);
+    const i64 blocks = lesser(ceil_div(launch.args.rows * launch.row_runs, kThreads), kMaxBlocks);
+    launch.threads = blocks * kThreads;
+    gpu_->launch(kernel_, {unsigned(blocks), kThreads}, launch, invocation.stream);
+  }
+
+ private:
+  const indexing::Problem problem_;
+  const std::string name_;
+  // 16 bytes of the usual types, if that divides the period.
+  const int run_length_ = int(
+      std::gcd<i64>(bits_of(problem_.args.types[indexing::kX]) < 32 ? 8 : 4, problem_.args.period));
+  Gpu* gpu_ = nullptr;
+  Kernel kernel_;
+};
+
+}  // namespace
+
+std::unique_ptr<Step> plan_indexing(const Work& work) {
+  return std::make_unique<IndexingStep>(work);
+}
+
+}  // namespace hipdnn::gpu

@@ -234,21 +234,9 @@ class Aliaser {
     link(node, std::move(sources), whole);
   }
 
-  // Attention appends to k and v, and a copy of them would lose that.
-  void require_cache_in_place(const Node& node) {
-    if (node.schema->kind != OperationKind::sdpa || !node.get(Sdpa::k_new)) return;
-    for (const Tensor* cache : {node.get(Sdpa::k), node.get(Sdpa::v)}) {
-      if (at(*cache).source && at(*cache).source.get() != cache) {
-        unsupported(describe(node), ": it appends to ", describe(*cache),
-                    ", which must be an input, or a view of one that needs no copy");
-      }
-    }
-  }
-
   void emit(const NodePtr& node) {
     if (is_view(*node)) return is_dead(*node) ? void() : emit_view(*node);
     if (node->schema->kind == OperationKind::concatenate) return emit_concatenate(*node);
-    require_cache_in_place(*node);
     node->for_each_tensor([&](const FieldSchema&, const TensorPtr& tensor) {
       before_reading(*node, tensor);
       if (tensor->ragged_offsets) before_reading(*node, tensor->ragged_offsets);

@@ -65,6 +65,7 @@ Rewritten rewrite(std::shared_ptr<const Graph> graph, std::vector<NodePtr> nodes
   expand_operations(rewriter);
   if (fuse) hoist_pointwise(rewriter);
   std::vector<Alias> aliases = resolve_views(rewriter);
+  rewriter.graph.nodes = rewriter.nodes;
   return {std::make_shared<Graph>(std::move(rewriter.graph)), std::move(rewriter.nodes),
           std::move(aliases)};
 }

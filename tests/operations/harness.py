@@ -15,7 +15,7 @@ from buffers import NARROW_BITS, TYPES, Stored
 from devices import SIMULATED
 from hipdnn.ops.fields import Role
 
-from operations import reference, tracked
+from operations import own_reference, reference, tracked
 from operations.case import FAR, normal, positive, strides_of
 from operations.tracked import Tracked, is_integer
 
@@ -116,7 +116,8 @@ class Experiment:
             inputs = {port: known[x.uid] for port, x in ports_of(node, Role.INPUT).items()}
             if "inputs" in inputs:
                 inputs["inputs"] = [known[x.uid] for x in node.inputs]
-            results = getattr(reference, node.schema.call)(node, **inputs)
+            formulas = own_reference if node.schema.is_own else reference
+            results = getattr(formulas, node.schema.call)(node, **inputs)
             for port, tensor in ports_of(node, Role.OUTPUT).items():
                 result, types = results[port], (type_of(tensor), precision_of(node))
                 assert list(result.shape) == tensor.dim, f"{port} should be {result.shape}"

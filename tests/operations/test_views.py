@@ -163,6 +163,21 @@ def test_attention_writes_its_heads_side_by_side():
     assert_close(y, o.transpose(0, 2, 1, 3).reshape(2, 5, 32) @ w)
 
 
+def test_attention_appends_through_a_view_of_its_cache_and_never_to_a_copy():
+    graph, q, both = new_graph([1, 1, 1, 4], [2, 3, 4])
+    length = graph.tensor(dim=[1, 1, 1, 1], data_type=DataType.INT32)
+    k, v = both[0].reshape(1, 1, 3, 4), both[1].reshape(1, 1, 3, 4)
+    graph.sdpa(q, k, v, k_new=q, v_new=-q, seq_len_kv=length)[0].set_output(True)
+    cache = np.zeros(both.dim, np.float32)
+    ones = {q: np.ones(q.dim, np.float32), length: np.ones(length.dim, np.int32)}
+    graph.build(CPU)({both: cache, **ones})
+    assert cache.sum(-1).tolist() == [[0, 4, 0], [0, -4, 0]]
+    attention = graph.nodes[-1]
+    attention.k = both[0].T.reshape(1, 1, 3, 4)
+    with pytest.raises(hipdnn.HipdnnError, match="virtual"):
+        graph.build(CPU)
+
+
 def test_a_reshape_that_strides_cannot_express_is_one_copy():
     graph, x = new_graph([4, 6])
     x, y = run(graph, graph.reshape(graph.permute(x, [1, 0]), [8, 3]), steps=1)

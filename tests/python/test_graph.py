@@ -199,7 +199,7 @@ def test_a_type_is_never_taken_from_an_input():
 
 def test_a_type_must_be_a_data_type():
     with pytest.raises(InvalidGraphError, match=r"io_data_type must be a hipdnn\.DataType"):
-        attention_graph().set_io_data_type(np.float16).validate()
+        attention_graph().set_io_data_type(np.complex64).validate()
     with pytest.raises(InvalidGraphError, match=r'"SdpaFwd_0": compute_data_type must be'):
         attention_graph(compute_data_type="float").validate()
 

@@ -1,8 +1,11 @@
-// What gpu/target.h asks for, on MFMA (gfx90a, gfx942, gfx950) and WMMA (gfx1100, gfx1201).
+// What gpu/target.h asks for, on MFMA (gfx9, which is CDNA here) and WMMA (gfx11, gfx12). gfx10
+// has neither, and uses only the layout of fragments.
 //
 // These instructions give each lane part of one column of their result. Swapping the operands
 // transposes it: a lane then has part of one row, as it does in an operand.
 #pragma once
+
+#include "gpu/register_copy.h"
 
 #ifndef HIPDNN_KERNEL
 #define HIPDNN_KERNEL(threads, blocks) \
@@ -13,17 +16,23 @@
 
 namespace hipdnn::gpu {
 
-#if defined(__gfx90a__) || defined(__gfx942__) || defined(__gfx950__)
+#if defined(__GFX9__)
 constexpr int kLanes = 64, kLaneColumns = 4, kLaneDepth = 4;
 HIPDNN_INLINE constexpr int fragment_column(int peer, int c) { return peer * 4 + c; }
-#elif defined(__gfx1100__)
+#elif defined(__GFX11__)
 constexpr int kLanes = 32, kLaneColumns = 8, kLaneDepth = 16;  // both peers hold the whole depth
 HIPDNN_INLINE constexpr int fragment_column(int peer, int c) { return c * 2 + peer; }
-#elif defined(__gfx1201__)
+#elif defined(__GFX10__) || defined(__GFX12__)
 constexpr int kLanes = 32, kLaneColumns = 8, kLaneDepth = 8;
 HIPDNN_INLINE constexpr int fragment_column(int peer, int c) { return peer * 8 + c; }
 #else
-#error "The tile layer has no matrix instruction for this target."
+#error "The tile layer has no layout for this target."
+#endif
+
+#if defined(__GFX10__)
+constexpr bool kHasHalfTensorCores = false, kHasBfloat16TensorCores = false;
+#else
+constexpr bool kHasHalfTensorCores = true, kHasBfloat16TensorCores = true;
 #endif
 
 constexpr int kLaneRows = 1, kPeerStride = 16;
@@ -61,25 +70,6 @@ HIPDNN_INLINE u32 pack(float low, float high) {
   return narrow<kType>(low) | u32(narrow<kType>(high)) << 16;
 }
 
-// Copies go through registers, so they are done once committed.
-struct Copy {
-  typedef u32 Words __attribute__((vector_size(16), may_alias));
-  Words words;
-  void* shared;
-
-  HIPDNN_INLINE void commit() const { *static_cast<Words*>(shared) = words; }
-};
-
-HIPDNN_INLINE Copy start_copy(void* shared, const void* global, bool valid) {
-  Copy copy{{}, shared};
-  if (valid) copy.words = *static_cast<const Copy::Words*>(global);
-  return copy;
-}
-HIPDNN_INLINE void wait_for_copies() {}
-HIPDNN_INLINE void close_copy_group() {}
-template <int kPending>
-HIPDNN_INLINE void wait_for_copy_groups() {}
-
 HIPDNN_INLINE void atomic_add4(float* global, const float* values) {
   HIPDNN_UNROLL
   for (int c = 0; c < 4; ++c) {
@@ -98,7 +88,7 @@ struct Fragment {
   float at[kLaneRows][kLaneColumns];
 };
 
-// kLaneDepth consecutive elements of one row. gfx1201 numbers the depth in another order, which
+// kLaneDepth consecutive elements of one row. gfx12 numbers the depth in another order, which
 // changes no sum, since it does so in both operands.
 typedef short Operand __attribute__((vector_size(2 * kLaneDepth)));
 
@@ -163,6 +153,29 @@ HIPDNN_INLINE Floats multiply_add_halves(const Operand& a, const Operand& b, Flo
                                                         accumulators, 0, 0, 0);
   return accumulators;
 }
+#elif defined(__GFX9__)
+HIPDNN_INLINE Floats multiply_add_halves(const Operand& a, const Operand& b, Floats accumulators) {
+  return __builtin_amdgcn_mfma_f32_16x16x16f16(Halves(a), Halves(b), accumulators, 0, 0, 0);
+}
+#endif
+
+#if defined(__gfx908__)
+// Its bfloat16 MFMA is half as deep, so each lane gives its four elements two at a time.
+HIPDNN_INLINE Floats multiply_add_bfloat16s(const Operand& a, const Operand& b,
+                                            Floats accumulators) {
+  typedef short Pair __attribute__((vector_size(4)));
+  HIPDNN_UNROLL
+  for (int k = 0; k < kLaneDepth; k += 2) {
+    const Pair left{a[k], a[k + 1]}, right{b[k], b[k + 1]};
+    accumulators = __builtin_amdgcn_mfma_f32_16x16x8bf16(left, right, accumulators, 0, 0, 0);
+  }
+  return accumulators;
+}
+#elif defined(__GFX9__)
+HIPDNN_INLINE Floats multiply_add_bfloat16s(const Operand& a, const Operand& b,
+                                            Floats accumulators) {
+  return __builtin_amdgcn_mfma_f32_16x16x16bf16_1k(a, b, accumulators, 0, 0, 0);
+}
 #endif
 
 template <DataType kType>
@@ -171,24 +184,21 @@ HIPDNN_INLINE void multiply_add(Fragment& c, const Operand& a, const Operand& b)
   HIPDNN_UNROLL
   for (int n = 0; n < kLaneColumns; ++n) accumulators[n] = c.at[0][n];
   if constexpr (kType == DataType::HALF) {
-#if defined(__gfx1100__)
+#if defined(__GFX9__)
+    accumulators = multiply_add_halves(b, a, accumulators);
+#elif defined(__GFX11__)
     accumulators = __builtin_amdgcn_wmma_f32_16x16x16_f16_w32(Halves(b), Halves(a), accumulators);
-#elif defined(__gfx1201__)
+#elif defined(__GFX12__)
     accumulators =
         __builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12(Halves(b), Halves(a), accumulators);
-#elif defined(__gfx90a__)
-    accumulators = multiply_add_halves(b, a, accumulators);
-#else
-    accumulators =
-        __builtin_amdgcn_mfma_f32_16x16x16f16(Halves(b), Halves(a), accumulators, 0, 0, 0);
 #endif
   } else {
-#if defined(__gfx1100__)
+#if defined(__GFX9__)
+    accumulators = multiply_add_bfloat16s(b, a, accumulators);
+#elif defined(__GFX11__)
     accumulators = __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32(b, a, accumulators);
-#elif defined(__gfx1201__)
+#elif defined(__GFX12__)
     accumulators = __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32_gfx12(b, a, accumulators);
-#else
-    accumulators = __builtin_amdgcn_mfma_f32_16x16x16bf16_1k(b, a, accumulators, 0, 0, 0);
 #endif
   }
 #if defined(__AMDGCN__)

@@ -157,7 +157,7 @@ HIPDNN_INLINE T shuffle_xor(T value, int mask) {
 // For a value that all lanes share. NVIDIA's compiler then keeps it, and all that follows from it,
 // in uniform registers.
 HIPDNN_INLINE int uniform(int value) {
-#if defined(__CUDACC__)
+#if defined(__CUDACC__) && __CUDA_ARCH__ >= 800
   value = __reduce_max_sync(0xffffffff, value);
 #endif
   return value;

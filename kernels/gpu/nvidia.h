@@ -1,7 +1,10 @@
-// What gpu/target.h asks for, on sm_80 and later. A fragment is two m16n8k16 tiles side by side.
+// What gpu/target.h asks for, on sm_75 and later. A fragment is two m16n8k16 tiles side by side.
 #pragma once
 
 #include "gpu/ptx.h"
+#if __CUDA_ARCH__ < 800
+#include "gpu/register_copy.h"
+#endif
 
 #ifndef HIPDNN_KERNEL
 #define HIPDNN_KERNEL(threads, blocks) __global__ __launch_bounds__(threads, blocks)
@@ -12,6 +15,7 @@
 namespace hipdnn::gpu {
 
 constexpr int kLanes = 32, kLaneRows = 2, kLaneColumns = 4, kPeerStride = 1;
+constexpr bool kHasHalfTensorCores = true, kHasBfloat16TensorCores = __CUDA_ARCH__ >= 800;
 
 HIPDNN_INLINE constexpr int fragment_row(int lane, int r) { return lane / 4 + r * 8; }
 HIPDNN_INLINE constexpr int fragment_column(int peer, int c) {
@@ -32,7 +36,13 @@ HIPDNN_INLINE float unpack_half(u16 half) { return ptx::unpack_f16(half); }
 
 template <DataType kType>
 HIPDNN_INLINE u32 pack(float low, float high) {
-  return kType == DataType::HALF ? ptx::pack_f16(low, high) : ptx::pack_bf16(low, high);
+  if constexpr (kType == DataType::HALF) {
+    return ptx::pack_f16(low, high);
+  } else if constexpr (kHasBfloat16TensorCores) {
+    return ptx::pack_bf16(low, high);
+  } else {
+    return encode_bfloat16(low) | u32(encode_bfloat16(high)) << 16;
+  }
 }
 
 #if __CUDA_ARCH__ >= 890
@@ -40,6 +50,7 @@ HIPDNN_INLINE u32 pack(float low, float high) {
 using ptx::e4m3_to_f16;
 #endif
 
+#if __CUDA_ARCH__ >= 800
 // The hardware copies on its own, so there is nothing to commit.
 struct Copy {
   HIPDNN_INLINE void commit() const {}
@@ -55,6 +66,8 @@ template <int kPending>
 HIPDNN_INLINE void wait_for_copy_groups() {
   ptx::cp_async_wait_group<kPending>();
 }
+#endif
+
 HIPDNN_INLINE void atomic_add4(float* global, const float* values) {
   ptx::red_add4(global, values[0], values[1], values[2], values[3]);
 }
@@ -98,7 +111,10 @@ HIPDNN_INLINE void multiply_add(Fragment& c, const Operand& a, const Operand& b)
   HIPDNN_UNROLL
   for (int n = 0; n < 4; n += 2) {
     float accumulators[4] = {c.at[0][n], c.at[0][n + 1], c.at[1][n], c.at[1][n + 1]};
-    if constexpr (kType == DataType::HALF) {
+    if constexpr (__CUDA_ARCH__ < 800) {
+      ptx::mma_f16_k8(accumulators, a.quarter[0], a.quarter[1], b.quarter[n]);
+      ptx::mma_f16_k8(accumulators, a.quarter[2], a.quarter[3], b.quarter[n + 1]);
+    } else if constexpr (kType == DataType::HALF) {
       ptx::mma_f16(accumulators, a.quarter, b.quarter[n], b.quarter[n + 1]);
     } else {
       ptx::mma_bf16(accumulators, a.quarter, b.quarter[n], b.quarter[n + 1]);

@@ -35,6 +35,15 @@ HIPDNN_INLINE void mma_f16(float* c, const u32 (&a)[4], u32 b0, u32 b1) {
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
 
+// sm_75's, which is half as deep.
+HIPDNN_INLINE void mma_f16_k8(float* c, u32 a0, u32 a1, u32 b) {
+  asm volatile(
+      "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 "
+      "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+      : "r"(a0), "r"(a1), "r"(b));
+}
+
 HIPDNN_INLINE void mma_bf16(float* c, const u32 (&a)[4], u32 b0, u32 b1) {
   asm volatile(
       "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
@@ -59,7 +68,14 @@ HIPDNN_INLINE void cp_async_wait_group() {
 
 HIPDNN_INLINE u32 pack_f16(float low, float high) {
   u32 pair;
+#if __CUDA_ARCH__ >= 800
   asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+#else
+  asm("{.reg .b16 low, high; cvt.rn.f16.f32 low, %1; cvt.rn.f16.f32 high, %2;"
+      " mov.b32 %0, {low, high};}"
+      : "=r"(pair)
+      : "f"(low), "f"(high));
+#endif
   return pair;
 }
 

@@ -5,7 +5,8 @@
 //              that share a row are its peers, kPeerStride apart. fragment_row and fragment_column
 //              say which elements a lane has.
 //   MMA        A 16 x 16 Operand is indexed [outer][depth]. load_operand and to_operand make one,
-//              and multiply_add(c, a, b) adds a b^T to c.
+//              and multiply_add(c, a, b) adds a b^T to c. They serve only the types for which
+//              kHasHalfTensorCores or kHasBfloat16TensorCores holds.
 //   Copies     start_copy moves 16 bytes, or zeros, to shared memory. They are there after the
 //              copy's commit() and then wait_for_copies(). A pipeline calls close_copy_group(), and
 //              wait_for_copy_groups<n>() waits for all but the last n groups.

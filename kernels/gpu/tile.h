@@ -1,6 +1,6 @@
 // Tiles in a warp's registers and in a block's shared memory, and GEMMs over them. HALF and
-// BFLOAT16 multiply on the tensor cores; FLOAT and DOUBLE multiply at their own precision, lane by
-// lane.
+// BFLOAT16 multiply on the tensor cores, where the GPU has them, and otherwise lane by lane in
+// float. FLOAT and DOUBLE multiply at their own precision, lane by lane.
 #pragma once
 
 #include "gpu/numbers.h"
@@ -148,6 +148,20 @@ HIPDNN_INLINE void store(View to, const Tile<T, kRows, kColumns>& tile) {
   });
 }
 
+template <DataType kType>
+constexpr bool kOnTensorCores = (kType == DataType::HALF && kHasHalfTensorCores) ||
+                                (kType == DataType::BFLOAT16 && kHasBfloat16TensorCores);
+
+// An operand's element, as a lane multiplies it.
+template <DataType kType>
+HIPDNN_INLINE auto widened(Stored<kType> element) {
+  if constexpr (kIs16Bit<kType>) {
+    return to_real<float, kType>(element);
+  } else {
+    return element;
+  }
+}
+
 // accumulator += A b on the tensor cores, where left(m, k) gives A's operands.
 template <int kRows, int kColumns, class Left, class View>
 HIPDNN_INLINE void multiply_operands(Tile<float, kRows, kColumns>& accumulator, Left left, View b) {
@@ -174,7 +188,7 @@ template <class T, int kRows, int kColumns, class ViewA, class ViewB>
 HIPDNN_INLINE void multiply_add(Tile<T, kRows, kColumns>& accumulator, ViewA a, ViewB b) {
   static_assert(ViewA::rows == kRows && ViewA::columns == ViewB::rows &&
                 ViewB::columns == kColumns && ViewA::type == ViewB::type);
-  if constexpr (kIs16Bit<ViewB::type>) {
+  if constexpr (kOnTensorCores<ViewB::type>) {
     multiply_operands(
         accumulator, [&](int m, int k) { return a.template operand<Side::left>(m, k); }, b);
   } else {
@@ -185,7 +199,8 @@ HIPDNN_INLINE void multiply_add(Tile<T, kRows, kColumns>& accumulator, ViewA a, 
       const ViewB right{&b(first, tile_column(0))};
       accumulator.for_each([&](int r, int c) {
         repeat<kStep>([&](int k) {
-          accumulator.at[r][c] += left(row_step(r), k) * right(k, column_step(c));
+          accumulator.at[r][c] += widened<ViewA::type>(left(row_step(r), k)) *
+                                  widened<ViewB::type>(right(k, column_step(c)));
         });
       });
     }
@@ -198,7 +213,7 @@ HIPDNN_INLINE void multiply_add(Tile<T, kRows, kColumns>& accumulator,
                                 const Tile<T, kRows, kDepth>& a, View b) {
   static_assert(View::rows == kDepth && View::columns == kColumns);
   using Left = Tile<T, kRows, kDepth>;
-  if constexpr (kIs16Bit<View::type>) {
+  if constexpr (kOnTensorCores<View::type>) {
     multiply_operands(
         accumulator, [&](int m, int k) { return to_operand<View::type>(a.fragment(m, k)); }, b);
   } else {
@@ -208,10 +223,22 @@ HIPDNN_INLINE void multiply_add(Tile<T, kRows, kColumns>& accumulator,
       const View right{&b(fragment_column(peer, 0), tile_column(0))};
       repeat<Left::kOwnColumns>([&](int k) {
         T column[Left::kOwnRows];
-        repeat<Left::kOwnRows>([&](int r) { column[r] = shuffle(a.at[r][k], lane); });
-        accumulator.for_each([&](int r, int c) {
-          accumulator.at[r][c] += column[r] * right(column_step(k), column_step(c));
+        repeat<Left::kOwnRows>([&](int r) {
+          column[r] = shuffle(a.at[r][k], lane);
+          if constexpr (kIs16Bit<View::type>)
+            column[r] = widened<View::type>(from_real<View::type>(column[r]));
         });
+        accumulator.for_each([&](int r, int c) {
+          accumulator.at[r][c] +=
+              column[r] * widened<View::type>(right(column_step(k), column_step(c)));
+        });
+#if defined(__AMDGCN__)
+        // LLVM would load and widen the elements of every step first, and spill them.
+        if constexpr (kIs16Bit<View::type>)
+          accumulator.for_each([&](int r, int c) {
+            asm volatile("" : "+v"(accumulator.at[r][c]) : : "memory");
+          });
+#endif
       });
     }
   }

@@ -31,12 +31,14 @@ Context current_context() {
   return context;
 }
 
+int attribute_of(int device, int which) {
+  int value = 0;
+  check(driver().cuDeviceGetAttribute(&value, which, device), "describe the GPU");
+  return value;
+}
+
 Target query_target(int device) {
-  const auto attribute = [&](int which) {
-    int value = 0;
-    check(driver().cuDeviceGetAttribute(&value, which, device), "describe the GPU");
-    return value;
-  };
+  const auto attribute = [&](int which) { return attribute_of(device, which); };
   return {.platform = Platform::cuda,
           .arch = concat("sm_", attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
                          attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)),
@@ -109,14 +111,17 @@ class CudaDevice final : public GpuDevice {
   bool can_access(const void* pointer) override {
     const ContextScope scope(primary_context());
     int type = 0, managed = 0, ordinal = -1;
+    Address mapped = 0;  // stays 0 for another GPU's memory, unless peer access is on
     int attributes[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
-                        CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
-    void* values[] = {&type, &managed, &ordinal};
-    if (api_.cuPointerGetAttributes(3, attributes, values, address_of(pointer)) != CUDA_SUCCESS) {
+                        CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, CU_POINTER_ATTRIBUTE_DEVICE_POINTER};
+    void* values[] = {&type, &managed, &ordinal, &mapped};
+    if (api_.cuPointerGetAttributes(4, attributes, values, address_of(pointer)) != CUDA_SUCCESS) {
       return false;
     }
-    const bool pinned = type == CU_MEMORYTYPE_HOST;  // ordinary host memory has no type
-    return managed || pinned || (type == CU_MEMORYTYPE_DEVICE && ordinal == ordinal_);
+    if (managed || type == CU_MEMORYTYPE_HOST) return true;  // the latter is pinned
+    if (type == CU_MEMORYTYPE_DEVICE) return ordinal == ordinal_ || mapped == address_of(pointer);
+    return attribute_of(ordinal_, CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS) &&
+           open_device("cpu").can_access(pointer);
   }
 
   void synchronize() override {

@@ -97,7 +97,9 @@ Device& default_device() {
     return open_named(name, " in HIPDNN_DEVICE");
   }
   static GpuDriver* const driver = first_gpu_driver();
-  return driver ? driver->open(std::nullopt) : cpu_device();
+  Device& device = driver ? driver->open(std::nullopt) : cpu_device();
+  require_supported(device.target());
+  return device;
 }
 
 }  // namespace hipdnn

@@ -14,9 +14,11 @@ using Module = struct OpaqueModule*;
 
 constexpr int hipSuccess = 0;
 constexpr int hipErrorOutOfMemory = 2;
+constexpr int hipErrorPeerAccessAlreadyEnabled = 704;
 constexpr int hipMemcpyDefault = 4;
 constexpr int hipDeviceAttributeL2CacheSize = 19;
 constexpr int hipDeviceAttributeMultiprocessorCount = 63;
+constexpr int hipDeviceAttributePageableMemoryAccess = 65;
 constexpr int hipDeviceAttributeMaxSharedMemoryPerBlock = 74;
 constexpr int hipDeviceAttributeWarpSize = 87;
 constexpr uintptr_t HIP_LAUNCH_PARAM_BUFFER_POINTER = 1;
@@ -49,6 +51,7 @@ struct Runtime {
   HIPDNN_IMPORT(hipGetDevice, Result(int*));
   HIPDNN_IMPORT(hipSetDevice, Result(int));
   HIPDNN_IMPORT(hipDeviceGetAttribute, Result(int*, int, int));
+  HIPDNN_IMPORT(hipDeviceEnablePeerAccess, Result(int, unsigned));
   HIPDNN_IMPORT(hipDeviceSynchronize, Result());
   HIPDNN_IMPORT(hipMalloc, Result(void**, size_t));
   HIPDNN_IMPORT(hipFree, Result(void*));

@@ -68,12 +68,14 @@ class DeviceScope {
   const bool changed_;
 };
 
+int attribute_of(int ordinal, int which) {
+  int value = 0;
+  check(runtime().hipDeviceGetAttribute(&value, which, ordinal), "describe the GPU");
+  return value;
+}
+
 Target query_target(int ordinal) {
-  const auto attribute = [&](int which) {
-    int value = 0;
-    check(runtime().hipDeviceGetAttribute(&value, which, ordinal), "describe the GPU");
-    return value;
-  };
+  const auto attribute = [&](int which) { return attribute_of(ordinal, which); };
   hipDeviceProp_t properties{};
   check(runtime().hipGetDeviceProperties(&properties, ordinal), "describe the GPU");
   const std::string arch = properties.gcnArchName;
@@ -143,12 +145,16 @@ class HipDevice final : public GpuDevice {
     const DeviceScope scope(ordinal_);
     // For ordinary host memory ROCm 5 gives an error, and later releases no device pointer.
     hipPointerAttribute_t found{};
-    if (api_.hipPointerGetAttributes(&found, pointer) != hipSuccess) {
-      api_.hipGetLastError();
-      return false;
+    if (api_.hipPointerGetAttributes(&found, pointer) != hipSuccess) api_.hipGetLastError();
+    if (!found.devicePointer) {
+      return attribute_of(ordinal_, hipDeviceAttributePageableMemoryAccess) &&
+             open_device("cpu").can_access(pointer);
     }
-    return found.devicePointer &&
-           (found.device == ordinal_ || found.isManaged || found.hostPointer);
+    if (found.device == ordinal_ || found.isManaged || found.hostPointer) return true;
+    // HIP tells whether peer access is on only to a caller that turns it on.
+    const Result result = api_.hipDeviceEnablePeerAccess(found.device, 0);
+    if (result != hipSuccess) api_.hipGetLastError();
+    return result == hipSuccess || result == hipErrorPeerAccessAlreadyEnabled;
   }
 
   void synchronize() override {

@@ -9,8 +9,9 @@ using Release = std::pair<int, int>;
 
 // The first ROCm release that knows `arch`, and the builtins that our kernels call.
 Release first_release_for(const std::string& arch) {
-  if (arch == "gfx1201") return {6, 3};
-  if (arch == "gfx950") return {7, 0};
+  if (arch.starts_with("gfx115")) return {6, 2};
+  if (arch.starts_with("gfx12")) return {6, 3};
+  if (arch.starts_with("gfx95")) return {7, 0};
   return {6, 0};
 }
 

@@ -18,6 +18,15 @@ struct Target {
   int64_t l2_bytes = 0;
 };
 
+// What older GPUs lack. kernels/gpu/target.h gives the kernels the same answers.
+struct Capabilities {
+  bool half_tensor_cores = true, bfloat16_tensor_cores = true;
+  bool async_copies = false;  // to shared memory, bypassing the registers
+};
+
+// Throws as require_supported() does.
+Capabilities capabilities_of(const Target& target);
+
 // A typical GPU of the architecture `arch`. An unknown one is refused with the list of known ones.
 Target named_target(std::string_view arch);
 

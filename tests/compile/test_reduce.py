@@ -7,7 +7,7 @@ from operations import nodes
 from operations.case import Style
 
 from compile import hipdnn_compile, output_of, report_of, tool
-from compile.test_targets import AMD_INSTRUCTIONS, LLVM
+from compile.test_targets import LLVM
 
 HALF, LAST = Style("HALF"), Style("BFLOAT16", layout="channels_last")
 
@@ -67,7 +67,7 @@ def sources(path, target):
 )
 def test_compiles_without_spilling(name, target, tmp_path):
     path = saved(name, 16, tmp_path)
-    if target not in AMD_INSTRUCTIONS:
+    if target.startswith("sm_"):
         variables = {"HIPDNN_CACHE_DIR": tmp_path / "cache"}
         _, kernels = report_of(hipdnn_compile(path, "--target", target, variables=variables))
         assert [kernel for kernel, row in kernels.items() if row["spill bytes"]] == []

@@ -49,6 +49,22 @@ def through_nvrtc(case, target, folder):
     return engine, code, "".join(log.read_text() for log in cache.glob("*/log"))
 
 
+def through_clang(case, target, folder):
+    """The machine code of the kernels for an AMD GPU, none of which spills."""
+    clang = [tool("clang++-22", LLVM), "-x", "hip", f"--offload-arch={target}", "-O3", "-std=c++17"]
+    clang += ["--offload-device-only", "--no-gpu-bundle-output", "-nogpuinc", "-nogpulib"]
+    result = hipdnn_compile(case.save(folder), "--target", target, "--source", folder / "out")
+    assert result.returncode == 0, result.stderr
+    code = ""
+    for source in (folder / "out").iterdir():
+        binary = folder / "kernel.co"
+        output_of(*clang, source, "-o", binary)
+        code += output_of(tool("llvm-objdump-22", LLVM), "-d", binary)
+        notes = output_of(tool("llvm-readelf-22", LLVM), "--notes", binary)
+        assert set(re.findall(r"vgpr_spill_count: (\d+)", notes)) == {"0"}, source.name
+    return code
+
+
 @pytest.mark.parametrize("case", DEFAULTS)
 def test_hopper(case, tmp_path):
     engine, code, log = through_nvrtc(case, "sm_90", tmp_path)
@@ -69,18 +85,7 @@ def test_nvidia(target, case, tmp_path):
 @pytest.mark.parametrize("case", DEFAULTS + PRODUCTS)
 @pytest.mark.parametrize("target", AMD_INSTRUCTIONS)
 def test_amd_sources_through_clang(target, case, tmp_path):
-    clang = [tool("clang++-22", LLVM), "-x", "hip", f"--offload-arch={target}", "-O3", "-std=c++17"]
-    clang += ["--offload-device-only", "--no-gpu-bundle-output", "-nogpuinc", "-nogpulib"]
-    result = hipdnn_compile(case.save(tmp_path), "--target", target, "--source", tmp_path / "out")
-    assert result.returncode == 0, result.stderr
-    code = ""
-    for source in (tmp_path / "out").iterdir():
-        binary = tmp_path / "kernel.co"
-        output_of(*clang, source, "-o", binary)
-        code += output_of(tool("llvm-objdump-22", LLVM), "-d", binary)
-        notes = output_of(tool("llvm-readelf-22", LLVM), "--notes", binary)
-        assert set(re.findall(r"vgpr_spill_count: (\d+)", notes)) == {"0"}, source.name
-    assert AMD_INSTRUCTIONS[target] in code
+    assert AMD_INSTRUCTIONS[target] in through_clang(case, target, tmp_path)
 
 
 @pytest.mark.full

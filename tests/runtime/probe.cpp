@@ -41,7 +41,7 @@ void run(Gpu& gpu, const LaunchShape& shape) {
 
   float values[buffer_floats];
   void* buffer = gpu.allocate(sizeof values);
-  if (!gpu.can_access(buffer) || gpu.can_access(values)) invalid("memory is misjudged");
+  if (!gpu.can_access(buffer)) invalid("memory is misjudged");
   const auto start = gpu.record_event(nullptr);
   gpu.fill_zero(buffer, sizeof values, nullptr);
   gpu.launch(kernel, shape, buffer, nullptr);
@@ -50,6 +50,19 @@ void run(Gpu& gpu, const LaunchShape& shape) {
   gpu.release(buffer);
   gpu.synchronize();
   for (float value : values) std::cout << value << ' ';
+}
+
+// Prints the kinds of memory that GPU 0 takes.
+void list_readable(std::string name) {
+  Gpu& gpu = open_gpu(name.c_str());
+  name.back() = '1';
+  const std::pair<const char*, const void*> kinds[] = {{"own", gpu.allocate(1)},
+                                                       {"peer", open_gpu(name.c_str()).allocate(1)},
+                                                       {"pageable", &name},
+                                                       {"unmapped", reinterpret_cast<void*>(8)}};
+  for (const auto& [kind, pointer] : kinds) {
+    if (gpu.can_access(pointer)) std::cout << kind << ' ';
+  }
 }
 
 // Encodes a map on a thread that has never touched the GPU, and prints the address in it.
@@ -107,6 +120,8 @@ int main(int count, char** words) try {
     if (int status = 0; fork() != 0) return wait(&status), WEXITSTATUS(status);
     std::cout << open_device("cpu").name();
     gpu.allocate(1);
+  } else if (command == "access") {
+    list_readable(words[2]);
   } else if (command == "tensor-map") {
     tensor_map(open_gpu(words[2]));
   } else if (command == "cache") {

@@ -28,6 +28,14 @@ def test_a_kernel_runs_on_a_gpu_that_is_not_current(target):
     assert result.stderr == first
 
 
+@pytest.mark.parametrize("target", VENDORS)
+@pytest.mark.parametrize("readable", ["", "peer", "pageable"])
+def test_other_memory_is_taken_where_the_gpu_can_read_it(target, readable):
+    variables = simulator.environment(target) | {"SIMULATOR_READS": readable}
+    result = probe("access", simulator.device(target), variables=variables)
+    assert result.stdout.split() == ["own", *readable.split()], result.stderr
+
+
 @pytest.mark.gpu
 def test_a_kernel_runs_on_the_real_gpu(gpu_device):
     # The probe is no Python process, so it has to be told where a wheel's NVRTC is.
@@ -50,7 +58,7 @@ def test_a_tensor_map_is_encoded_on_a_thread_with_no_context():
 
 
 @pytest.mark.parametrize(
-    ("target", "advice"), [("gfx1030", "written for gfx90a, gfx942"), ("sm_75", "sm_80 or later")]
+    ("target", "advice"), [("gfx906", "need CDNA 1 to 4"), ("sm_70", "sm_75 or later")]
 )
 def test_an_unknown_gpu_is_refused_before_the_compiler_sees_it(target, advice):
     variables = simulator.environment(target) | {"SIMULATOR_COMPILE": "false"}

@@ -43,6 +43,22 @@ def test_the_default_device_follows_the_threads_context():
     assert result.stdout.split() == ["cuda:0", "cuda:1", "cpu"]
 
 
+@pytest.mark.parametrize("target", ["gfx906", "sm_70"])
+def test_a_default_gpu_with_no_kernels_says_why_and_names_the_cpu(target):
+    script = """
+    from hipdnn.cli import app
+    try:
+        hipdnn.Handle()
+    except hipdnn.HipdnnError as error:
+        print(error)
+    app(["info"])
+    """
+    variables = simulator.environment(target) | {"HIPDNN_DEVICE": "", "COLUMNS": "400"}
+    error, _, info = python(script, variables).stdout.partition("\n")
+    assert re.search(f"this GPU is {target}, and the kernels need .*HIPDNN_DEVICE=cpu", error)
+    assert re.search(f"A default device +{re.escape(error)}", info)
+
+
 @pytest.mark.parametrize("target", ["gfx942", "sm_80"])
 def test_a_forked_child_raises_and_the_parent_goes_on(target):
     script = """

@@ -34,7 +34,7 @@ def main(compiler, library, arch, source, output):
     if arch.startswith("sm_"):
         target = [f"-D__CUDA_ARCH__={arch[3:]}0", "-include", f"{PRELUDE}/nvidia.h"]
     else:
-        target = [f"-D__{arch}__", "-include", f"{PRELUDE}/amd.h"]
+        target = [f"-D__{arch}__", f"-D__{arch[:-2].upper()}__", "-include", f"{PRELUDE}/amd.h"]
     inputs = ["-x", "c++", "-", "-x", "none", library, "-lm", "-lc", "-lgcc"]
     command = [compiler, *FLAGS, *target, *inputs, "-o", output]
     return subprocess.run(command, input=text.encode(), check=False).returncode

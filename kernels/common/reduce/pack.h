@@ -86,7 +86,7 @@ struct Greatest {
   HIPDNN_INLINE Part operator()(Part a, Part b) const {
     return ((b > a) | (b != b)) ? b : a;
   }
-#if defined(__CUDACC__)
+#if defined(__CUDACC__) && __CUDA_ARCH__ >= 800
   // One instruction in place of three.
   HIPDNN_INLINE float operator()(float a, float b) const {
     asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));

@@ -30,6 +30,12 @@ inline bool has_no_room_to(std::string_view action) {
   return refused && refused == action;
 }
 
+// A test sets SIMULATOR_READS to "pageable" or "peer" for GPUs that can read such memory.
+inline bool can_read(std::string_view memory) {
+  const char* readable = std::getenv("SIMULATOR_READS");
+  return readable && readable == memory;
+}
+
 template <class T>
 int give(T* destination, std::type_identity_t<T> value) {
   *destination = value;

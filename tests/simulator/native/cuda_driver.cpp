@@ -49,6 +49,8 @@ int cuDeviceGetAttribute(int* value, int attribute, int) {
       return give(value, capability / 10);
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR:
       return give(value, capability % 10);
+    case CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS:
+      return give(value, can_read("pageable"));
     case CU_DEVICE_ATTRIBUTE_WARP_SIZE:
       return give(value, model().lanes);
     case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE:
@@ -129,6 +131,10 @@ int cuPointerGetAttributes(unsigned count, int* attributes, int** values, const 
     *values[i] = 0;
     if (attributes[i] == CU_POINTER_ATTRIBUTE_MEMORY_TYPE && gpu) *values[i] = CU_MEMORYTYPE_DEVICE;
     if (attributes[i] == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL) *values[i] = gpu.value_or(-2);
+    if (attributes[i] == CU_POINTER_ATTRIBUTE_DEVICE_POINTER) {
+      const bool is_mapped = gpu && (*gpu == contexts.back()->gpu || can_read("peer"));
+      *reinterpret_cast<const void**>(values[i]) = is_mapped ? pointer : nullptr;
+    }
   }
   return success;
 }

@@ -16,6 +16,9 @@ int hipGetDeviceCount(int* count) { return give(count, gpu_count); }
 int hipGetDevice(int* gpu) { return give(gpu, current_gpu); }
 int hipSetDevice(int gpu) { return give(&current_gpu, gpu); }
 int hipDeviceSynchronize() { return success; }
+int hipDeviceEnablePeerAccess(int, unsigned) {
+  return status_of(can_read("peer") ? "" : "no link");
+}
 int hipStreamSynchronize(void*) { return success; }
 
 int hipGetDevicePropertiesR0000(hipDeviceProp_t* properties, int) {
@@ -30,6 +33,7 @@ int hipDeviceGetAttribute(int* value, int attribute, int) {
     return give(value, model().multiprocessors);
   if (attribute == hipDeviceAttributeMaxSharedMemoryPerBlock)
     return give(value, model().shared_bytes);
+  if (attribute == hipDeviceAttributePageableMemoryAccess) return give(value, can_read("pageable"));
   return status_of("unknown attribute");
 }
 

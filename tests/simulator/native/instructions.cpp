@@ -23,7 +23,7 @@ constexpr int bit(int value, int index) { return value >> index & 1; }
 // v_mfma_f32_16x16x16 with f16 or bf16, on 64 lanes. From the table "Matrix element to register
 // mapping with no modifiers" that AMD's Matrix Instruction Calculator prints for the instruction.
 struct CdnaMfma {
-  static constexpr int columns = 16;
+  static constexpr int columns = 16, depth = 16;
   static Place a(int i, int k) { return {16 * (k / 4) + i, 2 * (k / 2 % 2) + k % 2}; }
   static Place b(int k, int j) { return {16 * (k / 4) + j, 2 * (k / 2 % 2) + k % 2}; }
   static Place c(int i, int j) { return {16 * (i / 4) + j, i % 4}; }
@@ -33,10 +33,17 @@ struct CdnaMfma {
 // behavior specifics".
 struct Cdna2Mfma : CdnaMfma {};
 
+// v_mfma_f32_16x16x8bf16, from the calculator's table for CDNA1.
+struct CdnaMfmaK8 : CdnaMfma {
+  static constexpr int depth = 8;
+  static Place a(int i, int k) { return {16 * (k / 2) + i, k % 2}; }
+  static Place b(int k, int j) { return {16 * (k / 2) + j, k % 2}; }
+};
+
 // v_wmma_f32_16x16x16 on 32 lanes of gfx11. From the same table, whose formulas are in the gfx11
 // class of the calculator's matrix_calculator.py. Lanes 16 to 31 must repeat A and B.
 struct Rdna3Wmma {
-  static constexpr int columns = 16;
+  static constexpr int columns = 16, depth = 16;
   static Place a(int i, int k) { return {i, k}; }
   static Place b(int k, int j) { return {j, k}; }
   static Place c(int i, int j) { return {16 * i % 32 + j, 16 * i / 32}; }
@@ -45,7 +52,7 @@ struct Rdna3Wmma {
 // v_wmma_f32_16x16x16 on 32 lanes of gfx12. From the Wave32 column of the table in section 7.12.2,
 // "Matrix Element Storage in VGPRs", of AMD's RDNA4 instruction set guide.
 struct Rdna4Wmma {
-  static constexpr int columns = 16;
+  static constexpr int columns = 16, depth = 16;
   static int slot(int k) { return 2 * (bit(k, 3) << 1 | bit(k, 1)) + bit(k, 0); }
   static Place a(int i, int k) { return {bit(k, 2) << 4 | i, slot(k)}; }
   static Place b(int k, int j) { return {bit(k, 2) << 4 | j, slot(k)}; }
@@ -55,10 +62,18 @@ struct Rdna4Wmma {
 // mma.m16n8k16. The inverse of the formulas under figures 79, 81 and 83 in NVIDIA's PTX manual,
 // "Matrix Fragments for mma.m16n8k16 with floating point type".
 struct NvidiaMma {
-  static constexpr int columns = 8;
+  static constexpr int columns = 8, depth = 16;
   static Place a(int i, int k) { return {i % 8 * 4 + k % 8 / 2, k / 8 * 4 + i / 8 * 2 + k % 2}; }
   static Place b(int k, int j) { return {j * 4 + k % 8 / 2, k / 8 * 2 + k % 2}; }
   static Place c(int i, int j) { return {i % 8 * 4 + j / 2, i / 8 * 2 + j % 2}; }
+};
+
+// mma.m16n8k8 with .f16. The inverse of the formulas in the same manual's "Matrix Fragments for
+// mma.m16n8k8".
+struct NvidiaMmaK8 : NvidiaMma {
+  static constexpr int depth = 8;
+  static Place a(int i, int k) { return {i % 8 * 4 + k / 2, i / 8 * 2 + k % 2}; }
+  static Place b(int k, int j) { return {j * 4 + k / 2, k % 2}; }
 };
 
 struct MatrixOperands {
@@ -86,8 +101,8 @@ void multiply_in_wave(std::span<void* const> operands) {
       }
     }
   }
-  float b[16][Layout::columns];
-  for (int k = 0; k < 16; ++k) {
+  float b[Layout::depth][Layout::columns];
+  for (int k = 0; k < Layout::depth; ++k) {
     for (int j = 0; j < Layout::columns; ++j) {
       const Place place = Layout::b(k, j);
       b[k][j] = widen<Layout, format>(lane(place.lane).b[place.slot]);
@@ -95,7 +110,7 @@ void multiply_in_wave(std::span<void* const> operands) {
   }
   for (int i = 0; i < 16; ++i) {
     float row[Layout::columns] = {};
-    for (int k = 0; k < 16; ++k) {
+    for (int k = 0; k < Layout::depth; ++k) {
       const Place place = Layout::a(i, k);
       const float a = widen<Layout, format>(lane(place.lane).a[place.slot]);
       for (int j = 0; j < Layout::columns; ++j) row[j] += a * b[k][j];
@@ -179,6 +194,10 @@ void multiply(Matrix instruction, Format format, const void* a, const void* b, f
       return join_multiply<Cdna2Mfma>(format, operands);
     case Matrix::cdna_mfma:
       return join_multiply<CdnaMfma>(format, operands);
+    case Matrix::cdna_mfma_k8:
+      return join_multiply<CdnaMfmaK8>(format, operands);
+    case Matrix::nvidia_mma_k8:
+      return join_multiply<NvidiaMmaK8>(format, operands);
     case Matrix::rdna3_wmma:
       return join_multiply<Rdna3Wmma>(format, operands);
     case Matrix::rdna4_wmma:

@@ -8,6 +8,7 @@ namespace simulator {
 using f16x4 = _Float16 __attribute__((vector_size(8)));
 using f16x8 = _Float16 __attribute__((vector_size(16)));
 using f16x16 = _Float16 __attribute__((vector_size(32)));
+using i16x2 = short __attribute__((vector_size(4)));
 using i16x4 = short __attribute__((vector_size(8)));
 using i16x8 = short __attribute__((vector_size(16)));
 using i16x16 = short __attribute__((vector_size(32)));
@@ -49,17 +50,20 @@ f32x4 mfma(Operand a, Operand b, f32x4 c, int cbsz, int abid, int blgp) {
   simulator::wmma<simulator::Matrix::instruction, simulator::Format::format, simulator::operand, \
                   simulator::f32x8>
 
-#if defined(__gfx90a__)
+#if defined(__gfx908__)
+#define __builtin_amdgcn_mfma_f32_16x16x16f16 SIMULATED_MFMA(cdna_mfma, f16, simulator::f16x4)
+#define __builtin_amdgcn_mfma_f32_16x16x8bf16 SIMULATED_MFMA(cdna_mfma_k8, bf16, simulator::i16x2)
+#elif defined(__gfx90a__)
 #define __builtin_amdgcn_mfma_f32_16x16x16f16 SIMULATED_MFMA(cdna2_mfma, f16, simulator::f16x4)
 #define __builtin_amdgcn_mfma_f32_16x16x16bf16_1k SIMULATED_MFMA(cdna2_mfma, bf16, simulator::i16x4)
 #define __builtin_amdgcn_mfma_f32_16x16x4f32 SIMULATED_MFMA(cdna2_mfma, f32, float)
-#elif defined(__gfx942__) || defined(__gfx950__)
+#elif defined(__GFX9__)
 #define __builtin_amdgcn_mfma_f32_16x16x16f16 SIMULATED_MFMA(cdna_mfma, f16, simulator::f16x4)
 #define __builtin_amdgcn_mfma_f32_16x16x16bf16_1k SIMULATED_MFMA(cdna_mfma, bf16, simulator::i16x4)
-#elif defined(__gfx1100__)
+#elif defined(__GFX11__)
 #define __builtin_amdgcn_wmma_f32_16x16x16_f16_w32 SIMULATED_WMMA(rdna3_wmma, f16, f16x16)
 #define __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32 SIMULATED_WMMA(rdna3_wmma, bf16, i16x16)
-#elif defined(__gfx1201__)
+#elif defined(__GFX12__)
 #define __builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12 SIMULATED_WMMA(rdna4_wmma, f16, f16x8)
 #define __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32_gfx12 SIMULATED_WMMA(rdna4_wmma, bf16, i16x8)
 #endif

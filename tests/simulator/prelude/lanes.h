@@ -24,7 +24,15 @@ unsigned char* shared_memory();
 void barrier();
 
 // Every lane of the wave must arrive at these.
-enum class Matrix { cdna2_mfma, cdna_mfma, rdna3_wmma, rdna4_wmma, nvidia_mma };
+enum class Matrix {
+  cdna2_mfma,
+  cdna_mfma,
+  cdna_mfma_k8,
+  rdna3_wmma,
+  rdna4_wmma,
+  nvidia_mma,
+  nvidia_mma_k8
+};
 enum class Format { f16, bf16, f32 };
 void multiply(Matrix instruction, Format format, const void* a, const void* b, float* accumulator);
 unsigned read_lane(unsigned value, unsigned lane);  // `lane` wraps at the wave's width

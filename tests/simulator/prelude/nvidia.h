@@ -27,6 +27,10 @@ inline void mma_f16(float* c, const unsigned (&a)[4], unsigned b0, unsigned b1) 
   const unsigned b[] = {b0, b1};
   simulator::multiply(simulator::Matrix::nvidia_mma, simulator::Format::f16, a, b, c);
 }
+inline void mma_f16_k8(float* c, unsigned a0, unsigned a1, unsigned b) {
+  const unsigned a[] = {a0, a1};
+  simulator::multiply(simulator::Matrix::nvidia_mma_k8, simulator::Format::f16, a, &b, c);
+}
 inline void mma_bf16(float* c, const unsigned (&a)[4], unsigned b0, unsigned b1) {
   const unsigned b[] = {b0, b1};
   simulator::multiply(simulator::Matrix::nvidia_mma, simulator::Format::bf16, a, b, c);

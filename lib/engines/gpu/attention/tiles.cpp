@@ -103,7 +103,7 @@ Config fit_forward(Config c, HeadDims dims, std::initializer_list<Shape> shapes,
 Shape best_forward_shape(const Config& c, HeadDims dims, const Target& target) {
   const int width = padded(std::max(dims.qk, dims.v));
   if (!on_tensor_cores(c)) return {4, 64, width <= 128 && c.real_bytes() == 4 ? 32 : 16};
-  if (target.platform == Platform::hip) return {4, 64, target.lanes == 64 ? 64 : 32};
+  if (!capabilities_of(target).async_copies) return {4, 64, target.lanes == 64 ? 64 : 32};
   if (needs_registers(c)) return {4, 64, dims.v <= 128 ? 64 : 32};
   const bool sm_8x = target.arch.starts_with("sm_8");
   if (width <= 64) return {4, 128, sm_8x ? 64 : 128};  // 327, and 289 with 64 keys
@@ -116,7 +116,7 @@ Shape best_backward_shape(const Config& c, const Target& target) {
   if (!on_tensor_cores(c)) return {4, 16, 64};
   const int columns = (c.with_dk ? c.width_qk : 0) + (c.with_dv ? c.width_v : 0);
   // With 32 lanes, wide accumulators leave room for the scores of only 16 queries.
-  if (target.platform == Platform::hip)
+  if (!capabilities_of(target).async_copies)
     return {4, target.lanes == 32 && columns > 192 ? 16 : 32, 64};
   if (!c.with_dk && !c.with_dv) return {4, 64, 64};
   if (columns <= 128 && !needs_registers(c))

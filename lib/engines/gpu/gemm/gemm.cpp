@@ -96,7 +96,7 @@ Gemm::Gemm(const OperandLayout& left, const OperandLayout& right, DataType accum
     return operand.in_chunks && operand.type == operand_type;
   };
   const bool is_asynchronous =
-      target.platform == Platform::cuda && is_16_bit && is_copied(a) && is_copied(b);
+      capabilities_of(target).async_copies && is_16_bit && is_copied(a) && is_copied(b);
   const bool is_large = block_m * block_n >= 128 * 64;
   block_k = is_asynchronous && !left.has_large_places ? 64 : is_16_bit ? 32 : 16;
   warps = is_large && !is_asynchronous && target.lanes == 32 ? 8 : 4;

@@ -7,6 +7,7 @@
 #   make sanitize   a short round of the fuzzers and of failing allocations; it takes clang
 #   make fuzz       each fuzzer for FUZZ_SECONDS, by default ten minutes
 #   make names      add the newly documented names to the listing that later versions must keep
+#   make wheel      a wheel and an sdist of the last commit, in dist/; it takes micromamba
 #   make lint       ruff, mypy and clang-format; `make format` applies what they can fix
 #   make bench      the benchmarks against PyTorch
 #   make tools      the optional tools from PyPI, without which some tests skip
@@ -34,7 +35,7 @@ PYTEST := python -m pytest --numprocesses auto --maxprocesses 12 --dist workstea
 CPP_FILES = $(shell find include lib kernels tests examples benchmarks -type f \
   \( -name '*.[ch]' -o -name '*.[ch]pp' -o -name '*.hip' -o -name '*.cu' -o -name '*.cuh' \))
 
-.PHONY: build demo test test-full test-upstream sanitize fuzz names lint format bench tools clean
+.PHONY: build demo test test-full test-upstream sanitize fuzz names wheel lint format bench tools clean
 .NOTPARALLEL:
 
 build: $(INSTALLED)
@@ -60,6 +61,9 @@ fuzz: build $(VENV)/group-test
 
 names: build $(VENV)/group-tools
 	PYTHONPATH=tests python -m compatibility.names
+
+wheel: $(VENV)/group-wheel
+	packaging/build-wheel
 
 lint: $(INSTALLED) $(VENV)/group-lint
 	ruff check

@@ -2,27 +2,32 @@
 
 import os
 import re
-import shutil
 import subprocess
 import sys
 import zipfile
 
 import pytest
+from compile import tool
 from pages import ROOT, script_of
 
-pytestmark = pytest.mark.full
+pytestmark = [
+    pytest.mark.full,
+    pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a clone to run in"),
+]
 
 README = (ROOT / "README.md").read_text()
 
 USE_THE_C_FILES = """
-import ctypes, hipdnn, pathlib, sys
+import ctypes, hipdnn, hipdnn_frontend, importlib.metadata, pathlib, sys
 library, headers = map(pathlib.Path, (hipdnn.library_path(), hipdnn.include_dir()))
 assert library.is_relative_to(sys.prefix), library
 assert ctypes.CDLL(str(library)).hipdnnBackendExecute
-for name in ("hipdnn_helpers.h", "HipdnnStatus.h", "hipdnn_plugin_sdk/PluginApi.h"):
+for name in "HipdnnStatus.h", "hipdnn_plugin_sdk/PluginApi.h", "hipdnn_frontend.hpp":
     assert (headers / name).is_file(), name
-for name in ("pkgconfig/hipdnn_backend.pc", "cmake/hipdnn_backendConfig.cmake"):
-    assert (library.parent / name).is_file(), name
+assert (library.parent / "pkgconfig/hipdnn_backend.pc").is_file()
+for name in "backend", "frontend":
+    assert (library.parent / f"cmake/hipdnn_{name}Config.cmake").is_file(), name
+assert importlib.metadata.entry_points(group="torch_dynamo_backends", name="hipdnn")
 """
 
 
@@ -31,11 +36,11 @@ class User:
 
     def __init__(self, home):
         self.home, self.bin = home, home / "venv/bin"
+        self.environment = {name: x for name, x in os.environ.items() if name != "PYTHONPATH"}
         self.run(sys.executable, "-m", "venv", "venv")
 
     def run(self, *command):
-        environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-        subprocess.run(command, cwd=self.home, env=environment, check=True, timeout=1500)
+        subprocess.run(command, cwd=self.home, env=self.environment, check=True, timeout=1500)
 
     def python(self, *arguments):
         self.run(self.bin / "python", *arguments)
@@ -51,22 +56,28 @@ class User:
             self.run(self.bin / "hipdnn", *command.split())
 
 
-def test_install_from_a_wheel(tmp_path):
-    user = User(tmp_path)
-    user.python("-m", "pip", "wheel", "--quiet", "--no-deps", ROOT)
-    (wheel,) = tmp_path.glob("hipdnn-*.whl")
+def test_the_wheel_needs_no_compiler(tmp_path):
+    """The wheel is built from the sdist, and auditwheel has accepted it if it is in dist/."""
+    tool("micromamba", "see mamba.readthedocs.io")
+    tool("auditwheel", "make tools")
+    subprocess.run([ROOT / "packaging/build-wheel"], check=True)
+    (wheel,) = ROOT.glob("dist/hipdnn-*-py3-none-manylinux_2_28_x86_64.whl")
+    assert len(list(ROOT.glob("dist/hipdnn-*.tar.gz"))) == 1
     with zipfile.ZipFile(wheel) as archive:
         assert "hipdnn/py.typed" in archive.namelist()
-        assert all(
-            name.startswith("hipdnn/") or ".dist-info/" in name for name in archive.namelist()
-        )
+        tops = {name.partition("/")[0] for name in archive.namelist() if ".dist-info" not in name}
+        assert tops == {"hipdnn", "hipdnn_frontend"}
+
+    user = User(tmp_path)
+    user.environment["PATH"] = str(user.bin)
     user.python("-m", "pip", "install", "--quiet", wheel)
     user.check_installation()
 
 
 def test_install_from_a_git_url(tmp_path):
-    if not (shutil.which("git") and (ROOT / ".git").exists()):
-        pytest.skip("needs git, and a clone to run in")
     user = User(tmp_path)
-    user.python("-m", "pip", "install", "--quiet", f"git+{ROOT.as_uri()}")
+    # The other builds cover the options that take long.
+    user.environment["CXXFLAGS"] = "-O1"
+    quick = "--config-settings=setup-args=-Davx=false"
+    user.python("-m", "pip", "install", "--quiet", quick, f"git+{ROOT.as_uri()}")
     user.check_installation()

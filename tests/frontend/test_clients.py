@@ -7,7 +7,7 @@ import hipdnn
 import numpy as np
 import pytest
 
-from frontend import HERE, run
+from frontend import HERE, SANITIZERS, run
 
 TOLERANCES = {"float32": 1e-5, "float16": 2e-3}  # of a result's largest magnitude
 
@@ -38,6 +38,8 @@ class Files:
 
 @pytest.fixture(params=TOLERANCES)
 def files(request, program, tmp_path, device):
+    if device != "cpu" and SANITIZERS[0] in program.compiler:
+        pytest.skip("GPU drivers do not start under ASan")
     return Files(program, tmp_path, request.param, device)
 
 

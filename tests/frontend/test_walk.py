@@ -48,7 +48,12 @@ def test_cpp_lifts_every_kind_of_tensor(program, tmp_path):
     offsets = graph.tensor(dim=[3, 1, 1, 1], data_type=DataType.INT64)
     ragged = graph.tensor(dim=[2, 1, 4, 8], data_type=DataType.HALF, ragged_offset=offsets)
     at_run_time = graph.tensor(data_type=DataType.FLOAT).set_as_runtime_parameter()
-    inputs = [*scalars, ragged.set_alignment(128), at_run_time, graph.tensor(value=np.nan)]
+    inputs = [
+        *scalars,
+        ragged.set_alignment(128).set_ragged_offset_multiplier(8),
+        at_run_time,
+        graph.tensor(value=np.nan),
+    ]
     graph.custom_op(inputs, 0, custom_op_id="acme.holder")
     data = graph.set_override_shape_enabled(True).to_binary()
     assert saved_again_by_cpp(program, tmp_path, data) == saved_again(data)

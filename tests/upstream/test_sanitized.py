@@ -18,5 +18,6 @@ def test_all_53_pass(compiler):
     if not FOLDER.is_dir():
         pytest.skip("needs upstream's test files in ../shared/upstream-tests")
     tool("micromamba", "https://mamba.readthedocs.io")
-    output = run(sys.executable, HERE / "run", FOLDER, CXX=shlex.join(sanitizing(compiler)))
+    variables = {"CXX": shlex.join(sanitizing(compiler)), "HIPDNN_DEVICE": "cpu"}
+    output = run(sys.executable, HERE / "run", FOLDER, **variables)
     assert output.endswith("[  PASSED  ] 53 tests.\n")

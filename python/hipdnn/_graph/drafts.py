@@ -84,10 +84,11 @@ _FIELDS = {
 }
 
 
-def type_name(owner: object, name: str, label: str) -> str:
+def type_name(owner: object, name: str) -> str:
     """How a draft spells the DataType that an attribute holds. A dtype there becomes one."""
     if not isinstance(value := getattr(owner, name), DataType):
         if not isinstance(value := as_data_type(value), DataType):
+            label = getattr(owner, "label", "the graph")
             raise InvalidGraphError(
                 f"{label}: {name} must be a hipdnn.DataType, or a dtype that has one, not {value!r}"
             )
@@ -108,8 +109,9 @@ def _describe_node(node: Operation) -> Draft:
     draft: Draft = {
         "type": node.schema.table,
         "name": node.name,
-        "compute_data_type": type_name(node, "compute_data_type", node.label),
     }
+    if node.compute_data_type is not DataType.NOT_SET:
+        draft["compute_data_type"] = type_name(node, "compute_data_type")
     for name, omitted, key, encoding in _FIELDS[node.schema.table]:
         if (value := getattr(node, name)) is omitted:
             continue
@@ -125,21 +127,20 @@ def _describe_node(node: Operation) -> Draft:
     return draft
 
 
-def describe_tensor(tensor: Tensor, io_data_type: DataType) -> Draft:
-    label = tensor.label
-    draft: Draft = {
-        "uid": tensor,
-        "name": tensor.name,
-        "data_type": type_name(tensor, "data_type", label),
-        "dims": tensor.dim,
-        "strides": tensor.stride,
-    }
+def describe_tensor(tensor: Tensor, uid: int, io_data_type: DataType) -> Draft:
+    draft: Draft = {"uid": uid, "name": tensor.name}
+    if tensor.data_type is not DataType.NOT_SET:
+        draft["data_type"] = type_name(tensor, "data_type")
+    if len(tensor.dim) or len(tensor.stride):
+        draft["dims"], draft["strides"] = tensor.dim, tensor.stride
     if tensor.is_virtual:
         draft["virtual"] = True
     if tensor.value is not None:
         if tensor.data_type is DataType.NOT_SET:  # Its bytes cannot wait for inference.
             tensor.data_type, draft["data_type"] = io_data_type, io_data_type.json_name
-        draft["value_bytes"] = convert_scalar(tensor.value, tensor.data_type, label).tobytes().hex()
+        draft["value_bytes"] = (
+            convert_scalar(tensor.value, tensor.data_type, tensor.label).tobytes().hex()
+        )
     if tensor.is_runtime_parameter:
         draft["is_runtime_pass_by_value"] = True
     if tensor.alignment != DEFAULT_ALIGNMENT:

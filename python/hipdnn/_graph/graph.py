@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
+import gc
 import threading
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import MethodType
 from typing import Any, Concatenate, Generic, ParamSpec, Self, cast
-
-import numpy as np
 
 from .._arrays import library_of
 from .._errors import HipdnnError, InvalidGraphError
@@ -47,10 +47,10 @@ from .files import is_json
 from .lifting import lift
 from .lowering import check_nodes, check_unique_uids, infer_dims, lower_graph, sort_nodes
 from .operations import WIDER_THAN_FLOAT, GraphOperations
+from .snapshots import snapshot
 from .stepwise import Progress, StepwiseCalls
 
 _Arguments = ParamSpec("_Arguments")
-_MUTABLE = (list, np.ndarray)
 
 
 class _loader(Generic[_Arguments]):
@@ -190,24 +190,19 @@ class Graph(GraphOperations, StepwiseCalls):
                     return Descriptor.from_binary(self._loaded[1])
             return lower_graph(self, assign_uids=assign_uids)
 
-    def _state(self) -> object:
+    def _state(self, tensors: Sequence[Tensor] = ()) -> object:
         """A value that compares equal for as long as nothing in the graph changes."""
-        return [
-            [
-                list(value) if isinstance(value, _MUTABLE) else value
-                for name, value in vars(part).items()
-                if not name.startswith("_")
-            ]
-            for part in (self, *self.nodes, *tensors_of(self.nodes))
-        ]
+        own = [value for name, value in vars(self).items() if name[0] != "_" and name != "nodes"]
+        return own, list(self.nodes), snapshot([*self.nodes, *(tensors or tensors_of(self.nodes))])
 
     def _finalize(self, handle: Handle) -> Progress:
         if not self.nodes:
             raise InvalidGraphError("the graph has no operations")
-        with self._lowering:
+        with self._lowering, _collector_paused():
             descriptor = finalize_graph(handle, self._lower(sort=True))
-            bindings = Bindings(self.nodes, handle.device)
-            return Progress(self._state(), FinalizedGraph(handle, descriptor, bindings))
+            tensors = tensors_of(self.nodes)
+            bindings = Bindings(self.nodes, tensors, handle.device)
+            return Progress(self._state(tensors), FinalizedGraph(handle, descriptor, bindings))
 
     @property
     def descriptor(self) -> Descriptor:
@@ -402,6 +397,18 @@ class Graph(GraphOperations, StepwiseCalls):
     def _claim_tensors(self) -> None:
         for tensor in tensors_of(self.nodes):
             tensor.belong_to(self)
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Lowering makes many objects and no cycles. Collections would double a large graph's time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _split(arguments: Sequence[Any]) -> tuple[Handle | None, Any]:

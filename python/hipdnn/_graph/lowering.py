@@ -17,6 +17,8 @@ from ..ops.shapes import packed_strides
 from ..ops.tensor import Tensor
 from .drafts import GRAPH_DATA_TYPES, Draft, describe_nodes, describe_tensor, encode, type_name
 
+_TYPES = {each.json_name: each for each in DataType}
+
 
 class _Graph(Protocol):
     name: str
@@ -78,8 +80,9 @@ def infer_dims(nodes: Sequence[Operation], result: Tensor) -> None:
     draft: Draft = dict.fromkeys(GRAPH_DATA_TYPES, DataType.FLOAT.json_name)
     draft["nodes"] = describe_nodes(needed)
     draft["tensors"] = [
-        describe_tensor(each, DataType.FLOAT) | {"strides": each.stride or packed_strides(each.dim)}
-        for each in tensors
+        describe_tensor(each, uid, DataType.FLOAT)
+        | {"strides": each.stride or packed_strides(each.dim)}
+        for uid, each in enumerate(tensors)
     ]
     uids = {tensor: uid for uid, tensor in enumerate(tensors)}
     for each in _infer(encode(draft, uids), len(needed) + len(tensors))[1]["tensors"]:
@@ -90,15 +93,15 @@ def infer_dims(nodes: Sequence[Operation], result: Tensor) -> None:
 
 def lower_graph(graph: _Graph, *, assign_uids: bool = True) -> Descriptor:
     """Sorts the nodes and infers what is unset. Returns a descriptor that is not finalized."""
-    draft: Draft = {name: type_name(graph, name, "the graph") for name in GRAPH_DATA_TYPES}
+    draft: Draft = {name: type_name(graph, name) for name in GRAPH_DATA_TYPES}
     draft["name"] = graph.name
     draft["preferred_engine_id"] = graph.preferred_engine_id
     draft["is_override_shape_enabled"] = bool(graph.is_override_shape_enabled)
     draft["nodes"] = check_nodes(graph.nodes)
     tensors = tensors_of(graph.nodes)
     check_unique_uids(tensors)
-    draft["tensors"] = [describe_tensor(tensor, graph.io_data_type) for tensor in tensors]
     uids = _choose_uids(tensors)
+    draft["tensors"] = [describe_tensor(*each, graph.io_data_type) for each in uids.items()]
 
     descriptor, inferred = _infer(encode(draft, uids), len(graph.nodes) + len(tensors))
     _complete_tensors(inferred["tensors"], {uid: tensor for tensor, uid in uids.items()})
@@ -127,12 +130,13 @@ def _infer(draft: bytes, entries: int) -> tuple[Descriptor, Draft]:
 def _complete_tensors(inferred: Iterable[Draft], tensors: Mapping[int, Tensor]) -> None:
     for each in inferred:
         tensor = tensors[each["uid"]]
-        tensor.data_type = DataType.from_json_name(each["data_type"])
+        tensor.data_type = _TYPES[each["data_type"]]
         tensor.dim, tensor.stride = each["dims"], each["strides"]
 
 
 def _completed_node(inferred: Draft, nodes: Sequence[Operation]) -> Operation:
     node: Operation = nodes[inferred.pop("index")]
-    node.compute_data_type = DataType.from_json_name(inferred.pop("compute_data_type"))
-    vars(node).update(inferred)
+    node.compute_data_type = _TYPES[inferred.pop("compute_data_type")]
+    for name in inferred:
+        setattr(node, name, inferred[name])
     return node

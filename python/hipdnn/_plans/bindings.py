@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
+import operator
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -12,7 +14,6 @@ from .._errors import ErrorCode, InvalidGraphError
 from ..ops import DataType, Operation, SdpaAttributes
 from ..ops.dtypes import SUB_BYTE_BITS
 from ..ops.fields import Role
-from ..ops.operation import tensors_of
 from ..ops.shapes import packed_strides
 from ..ops.tensor import Tensor
 
@@ -139,18 +140,42 @@ def _appended_to(nodes: Sequence[Operation]) -> Iterator[Tensor | None]:
             yield from (cache for cache, new in pairs if new is not None)
 
 
+_FIELDS = [field.name for field in dataclasses.fields(Tensor)]
+_read_fields = operator.attrgetter(*_FIELDS)
+
+
+def _from_fields(values: Sequence[Any]) -> Tensor:
+    tensor = Tensor.__new__(Tensor)
+    vars(tensor).update(zip(_FIELDS, values, strict=True))
+    tensor.dim, tensor.stride = list(tensor.dim), list(tensor.stride)
+    return tensor
+
+
+_NO_TENSOR = Tensor(is_virtual=True)
+_VIRTUAL = Binding(_NO_TENSOR, _NO_TENSOR, layout_of(_NO_TENSOR, ""), "", False, False, False)
+
+
 class Bindings:
     """The tensors of a lowered graph, by object, uid and name."""
 
-    def __init__(self, nodes: Sequence[Operation], device: str) -> None:
-        writers = {tensor: node for node in nodes for _, tensor in node.ports(Role.OUTPUT)}
+    def __init__(self, nodes: Sequence[Operation], tensors: Sequence[Tensor], device: str) -> None:
+        self._device = device
+        # Most tensors of a large graph are virtual, and are hardly ever asked for.
+        self._virtual = {each: _read_fields(each) for each in tensors if each.is_virtual}
+        self._by_uid = {each.uid: each for each in tensors}
+        self._by_key: dict[Key | None, Binding] = {}
+        self._names = [each.name for each in tensors]
+        writers = {tensor: node for node in nodes for tensor in node.tensors(Role.OUTPUT)}
         caches = set(_appended_to(nodes))
-        self._by_key: dict[Key, list[Binding]] = {}
-        for tensor in tensors_of(nodes):
+        # An operation of our own may be a view of what another leaves unwritten.
+        has_gaps = not all(node.fills_outputs() for node in nodes)
+        for tensor in tensors:
+            if tensor.is_virtual:
+                continue
             writer = writers.get(tensor)
-            binding = Binding(
+            self._by_key[tensor] = self._by_key[tensor.uid] = Binding(
                 key=tensor,
-                tensor=dataclasses.replace(tensor),
+                tensor=_from_fields(_read_fields(tensor)),
                 layout=layout_of(tensor, device),
                 label=tensor.label,
                 is_output=writer is not None,
@@ -159,20 +184,38 @@ class Bindings:
                 and (
                     tensor.ragged_offset is not None
                     or tensor.data_type in SUB_BYTE_BITS
-                    or not writer.fills_outputs()
+                    or (has_gaps and (writer.schema.is_own or not writer.fills_outputs()))
                 ),
             )
-            for key in (tensor, tensor.get_uid(), tensor.name):
-                self._by_key.setdefault(key, []).append(binding)
+
+    def in_order(self, uids: Sequence[int]) -> list[Binding]:
+        """One placeholder stands for every virtual tensor."""
+        return [self._by_key.get(uid, _VIRTUAL) for uid in uids]
 
     def __getitem__(self, key: Key) -> Binding:
-        found = self._by_key.get(key, [])
+        if (binding := self._by_key.get(key)) is None:
+            binding = self._by_key[key] = self._find(key)
+        return binding
+
+    @functools.cached_property
+    def _by_name(self) -> dict[str, list[Tensor]]:
+        by_name: dict[str, list[Tensor]] = {}
+        for name, tensor in zip(self._names, self._by_uid.values(), strict=True):
+            by_name.setdefault(name, []).append(tensor)
+        return by_name
+
+    def _find(self, key: Any) -> Binding:
+        found = self._by_name.get(key) or [self._by_uid.get(key, key)]
         if len(found) > 1:
             raise bad_pack(f"{len(found)} tensors are named {key!r}: use the tensor or its uid")
-        if not found:
+        if found[0] in self._by_key:
+            return self._by_key[found[0]]
+        if found[0] not in self._virtual:
             shown = key.label if isinstance(key, Tensor) else f"tensor {key!r}"
             raise bad_pack(f"{shown} is not in the graph")
-        return found[0]
+        tensor = _from_fields(self._virtual[found[0]])
+        layout = layout_of(tensor, self._device)
+        return _VIRTUAL._replace(key=found[0], tensor=tensor, layout=layout, label=tensor.label)
 
     def match(self, arrays: Mapping[Any, Any]) -> dict[Tensor, Any]:
         """The caller's values by tensor, whichever keys it used."""

@@ -33,7 +33,7 @@ class Plan:
 
     def __init__(self, graph: FinalizedGraph, descriptor: Descriptor) -> None:
         self._launcher, self._by_key = Launcher(graph.handle, descriptor), graph.bindings
-        self._bindings = [graph.bindings[uid] for uid in self._launcher.uids]
+        self._bindings = graph.bindings.in_order(self._launcher.uids)
         self._has_ragged = any(each.is_ragged for each in self._bindings)
         self._outputs = [each.key for each in self._bindings if each.is_output and each.is_given]
 

@@ -31,6 +31,8 @@ class Kind(enum.Enum):
 
 
 class Role(enum.Enum):
+    __hash__ = object.__hash__  # Enum's own is slow.
+
     INPUT = enum.auto()
     OUTPUT = enum.auto()
     PARAMETER = enum.auto()

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Iterator
+import operator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from .enums import DataType
 from .fields import Field, Kind, Role, Schema, accessors
@@ -60,6 +61,21 @@ class Operation:
                 for tensor in value if field.kind is Kind.TENSOR_LIST else (value,):
                     yield field, tensor
 
+    def tensors(self, role: Role | None = None) -> Iterable[Any]:
+        """As `ports`, but quicker: with no fields, and perhaps None for a port that is unset."""
+        read = self._tensor_reader(role)
+        return read(self) if read else (tensor for _, tensor in self.ports(role))
+
+    @classmethod
+    @functools.cache
+    def _tensor_reader(cls, role: Role | None) -> Callable[[Any], Any] | None:
+        """None if a port takes a list. A sole port is read twice, since that gives a tuple."""
+        fields = cls._port_fields(role)
+        if any(field.kind is Kind.TENSOR_LIST for field in fields):
+            return None
+        names = [field.name for field in fields]
+        return operator.attrgetter(*names * (2 if len(names) == 1 else 1))
+
     @classmethod
     @functools.cache
     def _port_fields(cls, role: Role | None) -> tuple[Field, ...]:
@@ -87,8 +103,7 @@ def tensors_of(nodes: Iterable[Operation]) -> list[Tensor]:
     """Each tensor once, in order of first use, followed by its ragged offsets."""
     found: dict[Tensor, None] = {}
     for node in nodes:
-        for _, port in node.ports():
-            tensor: Tensor | None = port
+        for tensor in node.tensors():
             while tensor is not None and tensor not in found:
                 found[tensor] = None
                 tensor = tensor.ragged_offset

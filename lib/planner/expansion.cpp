@@ -3,10 +3,8 @@
 #include <numeric>
 #include <utility>
 
-#include "graph/limits.hpp"
 #include "graph/results.hpp"
 #include "planner/rewriting.hpp"
-#include "program/epilogue.hpp"
 
 namespace hipdnn {
 namespace {
@@ -49,65 +47,6 @@ void expand_view(Rewriter& out, const NodePtr& node) {
     out.nodes.push_back(view == y ? node : with_tensors(*node, replace));
   }
   if (view != y) out.copy(*node, view, y);
-}
-
-// A layer norm over [N, groups, C / groups, ...], and then the scale and the bias.
-void expand_groupnorm(Rewriter& out, const Node& node) {
-  using Op = Groupnorm;
-  const TensorPtr x = out.shared(node.get(Op::x)), y = out.shared(node.get(Op::y));
-  const int64_t groups = node.get(Op::groups), channels = x->dims[1];
-  Numbers dims = x->dims;
-  if (dims.size() == kMaxRank) dims = {dims[0], channels, volume_of(DimsView(dims).subspan(2))};
-  dims[1] = channels / groups;
-  dims.insert(dims.begin() + 1, groups);
-
-  Tensor exact{.name = y->name, .type = DataType::FLOAT};
-  if (node.compute_type == DataType::DOUBLE || held_type(x->type) != DataType::FLOAT ||
-      held_type(y->type) != DataType::FLOAT)
-    exact.type = DataType::DOUBLE;
-  Tensor one{.type = DataType::FLOAT,
-             .dims = Numbers(dims.begin() + 2, dims.end()),
-             .strides = Numbers(dims.size() - 2),
-             .value = Element{}};
-  store_element(&*one.value, one.type, 0, 1.f);
-
-  const TensorPtr grouped = out.reshape(node, x, dims);
-  const std::optional<Layout> layout = layout_of_y(*out.nodes.back(), {y->strides});
-  const Numbers strides = packed_strides(dims, layout ? axis_order(layout->strides) : AxisOrder{});
-  std::vector<std::pair<TensorPtr, PointwiseMode>> terms;
-  for (const auto& [port, mode] :
-       {std::pair(Op::scale, PointwiseMode::MUL), std::pair(Op::bias, PointwiseMode::ADD)}) {
-    TensorPtr term = out.shared(node.get(port));
-    if (!term) continue;
-    Numbers term_dims(dims.size() - 1, 1);
-    std::copy_n(dims.begin() + 1, 2, term_dims.begin());
-    terms.emplace_back(term->is_by_value() ? term : out.reshape(node, term, term_dims), mode);
-  }
-  // Only the last result is rounded to y's type.
-  const auto result = [&](size_t step) {
-    return out.temporary(step == terms.size() ? *y : exact, dims, strides);
-  };
-  const auto statistic = [&](TensorField port) {
-    return node.get(port) ? Value(out.shared(node.get(port))) : Unset{};
-  };
-  TensorPtr value = result(0);
-  out.emit(node, OperationKind::layernorm,
-           {{Layernorm::x, grouped},
-            {Layernorm::scale, out.add(std::move(one))},
-            {Layernorm::epsilon, out.shared(node.get(Op::epsilon))},
-            {Layernorm::y, value},
-            {Layernorm::mean, statistic(Op::mean)},
-            {Layernorm::inv_variance, statistic(Op::inv_variance)},
-            {Layernorm::normalized_dim_count, std::ssize(dims) - 2}});
-  for (size_t step = 0; step < terms.size(); ++step) {
-    const TensorPtr before = std::exchange(value, result(step + 1));
-    out.emit(node, OperationKind::pointwise,
-             {{Pointwise::mode, int64_t(terms[step].second)},
-              {Pointwise::in_0, before},
-              {Pointwise::in_1, terms[step].first},
-              {Pointwise::out_0, value}});
-  }
-  out.emit(node, OperationKind::reshape, {{View::x, value}, {View::y, y}});
 }
 
 // Windows of one size at one spacing are plain pooling. False for any others.

@@ -117,7 +117,8 @@ class Grouping {
       links.result = graph_.slot_of(*node.get(Pointwise::out_0));
       links.is_gen_index = node.get(Pointwise::mode) == PointwiseMode::GEN_INDEX;
     } else if (const Family* family = family_of(node, families); family && family->main_result) {
-      links.result = graph_.slot_of(*node.get(*family->main_result));
+      if (const Tensor* result = node.get(*family->main_result))
+        links.result = graph_.slot_of(*result);
     }
   }
 

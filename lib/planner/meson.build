@@ -5,6 +5,7 @@ sources += files(
   'expansion.cpp',
   'footprint.cpp',
   'grouping.cpp',
+  'groupnorm.cpp',
   'hoisting.cpp',
   'knob_codec.cpp',
   'knobs.cpp',

@@ -51,6 +51,7 @@ void fuse_prologues(const Graph& graph, Steps& steps,
   const Traffic traffic(graph, steps);
   for (int step = 0; step < std::ssize(steps); ++step) {
     const Tensor* const x = normalized_input(steps[step].group.head());
+    if (!steps[step].group.shape) continue;
     const int slot = x ? graph.slot_of(*x) : 0, source = x ? traffic.writers[slot] : Traffic::kNone;
     if (source == Traffic::kNone) continue;
     // The source step can move into the norm's kernel if the norm's x is its first use.

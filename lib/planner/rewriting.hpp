@@ -92,6 +92,7 @@ NodePtr with_tensors(const Node& node, Replace replace) {
 
 // Spells out the operations that are made of others. Views then keep their type.
 void expand_operations(Rewriter& rewriter);
+void expand_groupnorm(Rewriter& rewriter, const Node& node);
 // Moves a pointwise node in front of the reshapes and permutes that part it from an epilogue.
 void hoist_pointwise(Rewriter& rewriter);
 // Turns views and concatenations into aliases, links and, where it must, copies.

@@ -7,7 +7,7 @@
 
 namespace hipdnn::indexing {
 
-Problem::Problem(const Work& work) {
+Problem::Problem(const Work& work, bool needs_long_runs) {
   const Fusion& fusion = *work.fusion;
   AllAxes axes;
   for (const int64_t size : fusion.dims()) axes.push_back({size, {}, size});
@@ -26,16 +26,21 @@ Problem::Problem(const Work& work) {
     read_pool(work, axes);
   }
 
+  const auto varies = [&](int axis) {
+    return axes[axis].strides[kIndex] != 0 || axes[axis].source_size != axes[axis].size;
+  };
+  if (needs_long_runs && routine != Routine::rotary && varies(order.back())) {
+    std::ranges::stable_partition(order,
+                                  [&](int axis) { return varies(axis) || axes[axis].size == 1; });
+  }
+
   const Args::Axis& columns = axes[order.back()];
   for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
     if (args.rank == 0 || axes[*axis].size > 1 || axes[*axis].source_size > 1)
       args.axes[args.rank++] = axes[*axis];
   }
   args.rows = fusion.elements() / columns.size;
-  if (routine != Routine::rotary) {
-    const bool varies = columns.strides[kIndex] != 0 || columns.source_size != columns.size;
-    args.period = varies ? 1 : INT64_MAX / 2 + 1;
-  }
+  if (routine != Routine::rotary) args.period = varies(order.back()) ? 1 : i64{1} << 62;
   epilogue = fusion.over({order.begin(), order.end() - 1}, {order.back()});
 
   held = held_type(inputs_[kX].type);

@@ -8,7 +8,9 @@ namespace hipdnn::indexing {
 
 class Problem {
  public:
-  explicit Problem(const Work& work);
+  // The columns are the axis that is innermost in the result. With `needs_long_runs` they are the
+  // innermost of those along which a run can lie, if there is one.
+  Problem(const Work& work, bool needs_long_runs);
 
   Args bind(const Invocation& invocation) const;
 

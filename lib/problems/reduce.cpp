@@ -23,7 +23,7 @@ DataType real_for(const Work& work, std::initializer_list<Port> ports) {
   if (asked == DataType::UNSET) asked = work.graph.attributes.compute_type;
   bool is_wide = asked == DataType::DOUBLE;
   for (const Port port : ports) {
-    const DataType type = work.node.get(port)->type;
+    const DataType type = work.node.get(port) ? work.node.get(port)->type : DataType::UNSET;
     is_wide |= type == DataType::DOUBLE || type == DataType::INT32 || type == DataType::INT64;
   }
   return is_wide ? DataType::DOUBLE : DataType::FLOAT;
@@ -158,7 +158,7 @@ Problem row_norm(const Work& work, const Operand& mean, const Operand& inv_varia
   const Operand x = input(work, Op::x);
   const int leading = x.rank - normalized_axes(work.node);
   Pass pass = grouped(Routine::normalize_rows, x, [&](int axis) { return axis >= leading; });
-  pass.has_result = true;
+  pass.has_result = work.node.get(Op::y);  // a group norm may need only the statistics
   pass.args.is_centered = std::is_same_v<Op, Layernorm>;
   pass.add(kScale, input(work, Op::scale), leading, x.rank);
   pass.add(kBias, input(work, Op::bias), leading, x.rank);

@@ -71,10 +71,22 @@ def test_groupnorm(engine, seed):
     check(engine, nodes.groupnorm(draw.style(), x, groups, terms, draw.chance(0.5)))
 
 
-@on_devices("dims", {"rank-8": [2, 4, 2, 1, 3, 1, 2, 2], "long": [1, 4, 50000]}, gpu=2, simulated=0)
-def test_groupnorm_under_a_large_mean(engine, dims):
+GROUPNORM_SHAPES = {
+    "rank-8": ("packed", [2, 4, 2, 1, 3, 1, 2, 2]),
+    "long": ("packed", [1, 4, 50000]),
+    "by-channel": ("channels_last", [2, 20, 9, 8]),
+    "by-channel-split": ("channels_last", [2, 16, 5000]),
+}
+
+
+@on_devices("shape", GROUPNORM_SHAPES, gpu=4, simulated=0, full=3)
+def test_groupnorm_under_a_large_mean(engine, shape):
+    def values(rng, dims):
+        return rng.normal(1e4, 1, dims) + rng.normal(0, 1, [dims[1], *[1] * len(dims[2:])])
+
+    layout, dims = shape
     check(
-        engine, nodes.groupnorm(Style(), dims, 2, values=lambda rng, dims: rng.normal(1e4, 1, dims))
+        engine, nodes.groupnorm(Style(layout=layout), dims, 2, with_statistics=True, values=values)
     )
 
 

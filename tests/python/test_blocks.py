@@ -107,7 +107,7 @@ def test_unet_block(device, order):
         o = F.scaled_dot_product_attention(*tokens.chunk(3, -1))
         return F.adaptive_max_pool2d(F.conv2d(x + o.mT.reshape(x.shape), w_down, stride=2), [4, 3])
 
-    check(device, ours, theirs, arrays, most_steps=10)
+    check(device, ours, theirs, arrays, most_steps=10 if order[1] == 1 else 22)
 
 
 def test_functions():

@@ -195,7 +195,7 @@ template <bool kPerChannel, class Split, class Value = typename Split::Value>
 HIPDNN_INLINE void normalize(const Split& split) {
   auto [mean, inv_variance] = find_statistics(split);
   const Statistics<Value> statistics{split.per_group(mean), split.per_group(inv_variance)};
-  if (!emits(split.device.stage())) return;
+  if (!emits(split.device.stage()) || !split.device.has_result()) return;
   if constexpr (kPerChannel) {
     // The product of inv_variance and the scale could underflow, so they are applied in turn.
     const Value scale = load<kScale>(split), bias = load<kBias>(split);
@@ -204,7 +204,8 @@ HIPDNN_INLINE void normalize(const Split& split) {
     });
   } else {
     split.emit([&](const auto& at) {
-      const Value y = statistics.normalized(split, load<kX>(split, at)) * load<kScale>(split, at);
+      Value y = statistics.normalized(split, load<kX>(split, at));
+      if (has<kScale>(split.device)) y = y * load<kScale>(split, at);
       return has<kBias>(split.device) ? y + load<kBias>(split, at) : y;
     });
   }

@@ -19,7 +19,7 @@
 //   is_across                  Grouping::across
 //   reduce_lanes, reduce_team  combine a pack's lanes, and a team's packs, in a fixed order
 //   any, any_team              whether some lane is not 0, and whether some team found one
-//   emit                       hands lanes of the main result to the epilogue
+//   has_result, emit           whether there is a main result; hands its lanes to the epilogue
 //
 // output_pack.h lists the rest.
 #pragma once

@@ -263,6 +263,7 @@ class StagedDevice {
   }
   static constexpr bool any_team(bool own) { return own; }
 
+  HIPDNN_INLINE bool has_result() const { return args_.epilogue.program; }
   HIPDNN_INLINE void emit(i64 row, i64 column, int count, const Value& value) {
     store_pack(result_.append(row, column, count, across_ ? column : 0, across_ ? count : columns_),
                value);

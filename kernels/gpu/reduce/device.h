@@ -211,6 +211,8 @@ class ReduceDevice {
     return found;
   }
 
+  // With none, emit() does nothing, and the compiler drops what leads to it.
+  static HIPDNN_INLINE constexpr bool has_result() { return true; }
   HIPDNN_INLINE void emit([[maybe_unused]] i64 row, [[maybe_unused]] i64 column,
                           [[maybe_unused]] int count, [[maybe_unused]] const Value& value) const {
 #if defined(HIPDNN_HAS_EPILOGUE)

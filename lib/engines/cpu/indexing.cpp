@@ -13,7 +13,7 @@ constexpr i64 kTaskTiles = 4;
 
 class IndexingStep : public Step {
  public:
-  explicit IndexingStep(const Work& work) : problem_(work) {}
+  explicit IndexingStep(const Work& work) : problem_(work, /*needs_long_runs=*/true) {}
 
   void run(const Invocation& invocation) const override {
     const indexing::Args args = problem_.bind(invocation);

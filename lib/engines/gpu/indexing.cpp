@@ -14,7 +14,8 @@ constexpr i64 kMaxBlocks = 1 << 22;  // HIP counts a grid's threads in 32 bits
 
 class IndexingStep : public Step {
  public:
-  explicit IndexingStep(const Work& work) : problem_(work), name_(work.node.schema->name) {}
+  explicit IndexingStep(const Work& work)
+      : problem_(work, /*needs_long_runs=*/false), name_(work.node.schema->name) {}
 
   std::vector<KernelSource> sources() const override {
     const indexing::Args& args = problem_.args;

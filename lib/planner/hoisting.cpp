@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "engines/family.hpp"
+#include "graph/results.hpp"
 #include "planner/rewriting.hpp"
 
 namespace hipdnn {
@@ -44,9 +45,12 @@ class Hoister {
       if (std::optional<Layout> layout = layout_of_y(*node, origin.layout)) {
         origin.layout = std::move(*layout);
         origin.view = node;
-        origins_.emplace(node->get(View::y)->uid, std::move(origin));
-        return;
+      } else {  // it is copied, and its own strides mean nothing
+        origin = {
+            node->get(View::y), {packed_strides(node->get(View::y)->dims)}, {}, recorded_ + 1};
       }
+      origins_.emplace(node->get(View::y)->uid, std::move(origin));
+      return;
     }
     const Family* const family = family_of(*node, cpu::families());
     node->for_each_tensor([&](const FieldSchema& field, const TensorPtr& tensor) {
@@ -98,7 +102,7 @@ class Hoister {
     const Origin origin = origin_of(*tensor);
     const Layout layout = *pulled_back(chain, *tensor, origin.layout);
     if (origin.base->dims == base_dims && layout.offset == 0 &&
-        are_same_strides(base_dims, layout.strides, origin.base->strides))
+        are_same_strides(base_dims, layout.strides, origin_of(*origin.base).layout.strides))
       return out_.shared(origin.base);
     if (tensor->dims != dims) {
       const TensorPtr x = std::exchange(tensor, out_.temporary(*tensor, dims));

@@ -65,6 +65,24 @@ GRAPHS = {
         IMAGES,
         [6, 4, 3, 3],
     ),
+    "views": (
+        lambda g, x: g.concatenate([x.T[1, ::2], g.broadcast(x[:, 0, 3], [2, 2]).reshape(1, -1)]),
+        [2, 4, 5],
+    ),
+    "gather and softmax": (
+        lambda g, x: g.softmax(g.gather(x, g.tensor(dim=[3, 2]), -2)),
+        [2, 9, 4],
+    ),
+    "rotary": (
+        lambda g, x, *tables: [
+            g.rotary(x, *tables, interleaved=True),
+            g.rotary(x, *tables, rotary_dim=4),
+        ],
+        HEADS,
+        *[[20, 4]] * 2,
+    ),
+    "group norm": (lambda g, *xs: g.groupnorm(*xs, groups=2), IMAGES, [4], CHANNELS),
+    "adaptive pooling": (lambda g, x: g.adaptive_pool(x, [6, 2]), IMAGES),
     "layer norm": (
         lambda g, *xs: g.layernorm(*xs, epsilon=1e-3, forward_phase=NormFwdPhase.TRAINING),
         [3, 50],

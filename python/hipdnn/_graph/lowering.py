@@ -68,7 +68,7 @@ def sort_nodes(nodes: Sequence[Operation]) -> list[Operation]:
 
 def infer_dims(nodes: Sequence[Operation], result: Tensor) -> None:
     """Types and strides stay unset, since they depend on what the caller may still change."""
-    unknown, needed = {result}, []
+    unknown, needed = {result}, list[Operation]()
     for node in reversed(nodes):
         if not unknown:
             break

@@ -31,7 +31,7 @@ def snapshot(parts: Iterable[Any]) -> list[object]:
     """Of nodes and tensors. It is one flat list, which gives the garbage collector little to do."""
     values: list[object] = []
     for part in parts:
-        read, lists = _readers(type(part))
+        read, lists = _readers(part.__class__)
         values += read(part)
         for name in lists:
             value = getattr(part, name)

@@ -102,8 +102,8 @@ class _Draws:
                 return self.weights(tensor, math.prod(tensor.dim[1:]))
             case ops.MatmulAttributes(), "b":
                 return self.weights(tensor, tensor.dim[-2])
-            case ops.GatherAttributes(), "index":
-                return self.generator(tensor).integers(node.x.dim[node.axis], size=tensor.dim)
+            case ops.GatherAttributes(x=Tensor(dim=dim), axis=axis), "index":
+                return self.generator(tensor).integers(dim[axis], size=tensor.dim)
             case ops.BlockScaleDequantizeAttributes(), "scale":
                 return self.positive(tensor)
             case ops.PointwiseAttributes(mode=PointwiseMode.DIV), "in_1":

@@ -178,10 +178,15 @@ struct Elementary {
     return power_of_two(rounded) * exp((x - (rounded - kRounder)) * T(0.6931471805599453));
   }
 
-  // exp(-x^2 / 2). Rounding the square has already lost what exp() would take care to keep.
+  // exp(-x^2 / 2). Rounding the square has already lost what exp() would take care to keep. A
+  // subnormal result may be 0.
   static HIPDNN_INLINE V gaussian(V x) {
 #if defined(__CUDACC__)
-    if constexpr (kFloat) return ::exp2f(x * (x * -0.7213475204444817f));
+    if constexpr (kFloat) {
+      x *= x * -0.7213475204444817f;
+      asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+      return x;
+    }
 #endif
     return exp(x * x * T(-0.5));
   }
@@ -261,6 +266,23 @@ struct Elementary {
     x = x > kLimit ? all(kLimit) : x;
     const V inverse = quotient(all(1), x + 3);
     return series<ErfcTerm, 0, (kFloat ? 9 : 21)>((x - 3) * inverse) * inverse;
+  }
+
+  // A minimax fit in 1 / (|x| + 2.5), whose error grows no faster than that of gaussian(x).
+  struct TailTerm {
+    static HIPDNN_INLINE constexpr double at(int n) {
+      const double terms[] = {0.399184376, 0.98493439, 2.35729074, 0.244271398,
+                              21.7784233,  -85.11763,  114.928001, -56.5345955};
+      return terms[n];
+    }
+  };
+
+  // The standard normal distribution at -|x|.
+  static HIPDNN_INLINE V normal_tail(V x) {
+    if constexpr (!kFloat)
+      return scaled_erfc(abs(x) * T(0.7071067811865476)) * T(0.5) * gaussian(x);
+    const V inverse = quotient(all(1), abs(x) + T(2.5));
+    return series<TailTerm, 0, 7>(inverse) * inverse * gaussian(x);
   }
 
   static HIPDNN_INLINE V erf(V x) {

@@ -59,7 +59,7 @@ struct RealFormulas {
   }
 
   static HIPDNN_INLINE V normal_distribution(V x) {
-    const V tail = M::scaled_erfc(M::abs(x) * T(0.7071067811865476)) * T(0.5) * M::gaussian(x);
+    const V tail = M::normal_tail(x);
     return x < 0 ? tail : 1 - tail;
   }
 

@@ -1,6 +1,7 @@
 sources += files(
   'aliasing.cpp',
   'builtin.cpp',
+  'early_starts.cpp',
   'engine.cpp',
   'expansion.cpp',
   'footprint.cpp',

@@ -107,12 +107,12 @@ def test_the_layers_reach_their_paths(topic):
 @pytest.mark.parametrize(
     "make",
     [
-        layer([3, 64, 13, 11], 64, 3, Style(layout="channels_last")),
+        layer([3, 64, 13, 11], 64, 3, LAST.but(dtype="DOUBLE")),
         layer([3, 64, 40, 40], 64, 3, stride=17),
         layer([1, 64, 300, 9], 64, (2, 1), dilation=256),
         layer([3, 64, 13, 11], 64, 3, groups=64),
     ],
-    ids=["float", "long stride", "wide filter", "depthwise"],
+    ids=["double", "long stride", "wide filter", "depthwise"],
 )
 def test_others_are_left_to_the_portable_kernels(make, call):
     assert kernels_of(make(call))[0] == "GPU_ENGINE"

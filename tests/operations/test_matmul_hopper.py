@@ -3,7 +3,7 @@
 import launch
 import numpy as np
 import pytest
-from hipdnn import DataType
+from hipdnn import DataType, PointwiseMode
 
 from operations import nodes
 from operations.case import Case, Style, small_integers
@@ -12,7 +12,7 @@ from operations.hopper import kernels_of, sources_of
 
 BF16, HALF = Style("BFLOAT16"), Style("HALF")
 FP8 = Style("FP8_E4M3", "FP8_E5M2", "FLOAT")
-COPY = "hipdnn_hopper_copy_operand"
+COPY, FEW_ROWS = "hipdnn_hopper_copy_operand", "hipdnn_hopper_few_rows"
 
 
 def matmul(style, m, n, k, *batches, transposed="", **knobs):
@@ -75,12 +75,18 @@ CASES = {
         matmul(BF16, m, 264, k)
         for m, k in [(1, 8), (16, 1), (63, 63), (65, 65), (127, 700), (193, 64), (1030, 136)]
     ],
+    "few rows": lambda: [
+        *(matmul(HALF, m, 1032, k, transposed="b") for m, k in [(1, 8), (8, 1544), (9, 136)]),
+        *(matmul(BF16, m, 1032, k) for m, k in [(1, 1544), (16, 136)]),
+        layer(3, 263, 72, transposed="b"),
+    ],
     "few columns": lambda: [matmul(HALF, 300, n, 136, transposed="b") for n in (1, 8, 72, 127)],
     "transposes": lambda: [
         matmul(HALF, 200, 264, 136, transposed=names, tile=3) for names in ("a", "b", "ab", "bc")
     ],
     "odd strides": lambda: [
-        nodes.matmul(HALF, 70, 1031, 1027), nodes.matmul(HALF, 3, 1031, 1027)
+        nodes.matmul(HALF, 70, 1031, 1027), nodes.matmul(HALF, 3, 1031, 1027),
+        nodes.matmul(HALF.but(layout="transposed"), 70, 1031, 1027, [2], [1]),
     ],
     "batches": lambda: [
         matmul(BF16, 70, 264, 72, *batches, tile=tile)
@@ -138,20 +144,20 @@ def test_hopper_takes_them_and_dequantizes_nothing_beforehand(topic):
     usual = {"hipdnn_hopper_matmul", "split_k", "matmul"}
     for case in CASES[topic]():
         engine, kernels = kernels_of(case)
-        assert (engine, kernels - {COPY}) == ("HOPPER_ENGINE", usual), case
+        assert (engine, kernels - {COPY, FEW_ROWS}) == ("HOPPER_ENGINE", usual), case
 
 
 @pytest.mark.parametrize(
     "case",
     [
-        nodes.matmul(Style(), 64, 64, 64),
+        nodes.matmul(Style(), 64, 64, 60),
         nodes.matmul(HALF, 64, 64, 60),
         nodes.matmul(Style("HALF", "BFLOAT16"), 64, 64, 64),
         nodes.matmul(Style("INT8", out_type="INT32", compute_type="INT32"), 64, 64, 64),
         scaled(64, 64, 64, b=([32, 1], "INT8", "FLOAT"), y="FLOAT"),
     ],
     ids=[
-        "float",
+        "a short sum of floats",
         "small with an odd stride",
         "two 16-bit types",
         "integers",
@@ -240,3 +246,28 @@ def test_a_long_sum_of_fp8_keeps_eleven_bits(hopper):
     a, b = rng.integers(1, 16, (64, 32768)) / 8, rng.integers(1, 8, (32768, 64)) / 4
     case.values = {"a": a, "b": b}
     np.testing.assert_allclose(results_of(hopper, case)["c"], a @ b, rtol=2**-11)
+
+
+def siblings(rows):
+    """`up` and `side` may start early, but the epilogue of `up` reads the slower `gate`."""
+    case = Case(Style("BFLOAT16", out_type="FLOAT"))
+
+    def product(left, name, depth, columns=512):
+        weights = case.input(name, [depth, columns], values=one_term_a_column)
+        return case.graph.matmul(left, weights).set_data_type(DataType.BFLOAT16)
+
+    def one_term_a_column(rng, dims):
+        return np.eye(dims[0], dtype=np.int8)[:, rng.integers(dims[0], size=dims[1])]
+
+    x = case.input("x", [rows, 64], values=small_integers)
+    hidden = product(x, "w_hidden", 64, 2048)
+    gate, up = product(hidden, "w_gate", 2048), product(x, "w_up", 64)
+    gated = case.graph.pointwise(gate, up, mode=PointwiseMode.MUL).set_data_type(DataType.BFLOAT16)
+    case.output(product(x, "w_side", 64), "side", [rows, 512])
+    case.output(product(gated, "w_down", 512), "down", [rows, 512])
+    return case
+
+
+@pytest.mark.gpu
+def test_matmuls_that_overlap_wait_for_what_they_read(hopper):
+    check(hopper, siblings(1), siblings(200))

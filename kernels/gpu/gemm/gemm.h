@@ -10,6 +10,7 @@
 
 #include "gpu/gemm/launch.h"
 #include "gpu/gemm/operand.h"
+#include "gpu/gemm/tf32.h"
 
 namespace hipdnn::gpu {
 
@@ -87,7 +88,11 @@ HIPDNN_INLINE void accumulate(Accumulators& accumulators, A& a, B& b, int begin,
       const auto left = A::view(stages[oldest].a).template rows_from<kWarpM>(warp_row() * kWarpM);
       const auto right =
           B::view(stages[oldest].b).template rows_from<kWarpN>(warp_column() * kWarpN);
-      multiply_add(accumulators, left, right.transposed());
+      if constexpr (Config::tf32) {
+        multiply_add_tf32(accumulators, left, right.transposed());
+      } else {
+        multiply_add(accumulators, left, right.transposed());
+      }
     }
 
     if (depth < end && aligned) {

@@ -72,11 +72,11 @@ struct WindowOperand {
 };
 
 template <class Outer>
-HIPDNN_INLINE u32 bytes_of_slab(const WindowOperand& operand, const Outer&) {
+HIPDNN_INLINE u32 bytes_of_slab(const WindowOperand& operand, const Outer&, u32) {
   return operand.launch.windows.slab_bytes;
 }
 
-// A bundle of under 64 channels fills only the start of each line. wgmma reads the rest too, so it
+// A narrow bundle fills only the start of each line. wgmma reads the rest too, so it
 // must hold zeros.
 HIPDNN_INLINE void clear_stages_of_windows() {
   extern __shared__ __align__(1024) u8 gemm_shared_bytes[];
@@ -164,14 +164,17 @@ HIPDNN_INLINE float sum_in_group(const ConvolutionTiles& tiles, const Convolutio
     if (!is_inside) continue;
 
     const auto [bundle, tap, channel] = tiles.b.depth(work, step);
-    const u16* const source = operands.source + operands.pixel.offset(point) + term.channel;
-    const u16* const weights = operands.weights + bundle * operands.bundle_stride +
-                               filter * operands.filter_stride + tap * operands.tap_stride;
+    using Element = gpu::Stored<kOperandType>;
+    const Element* const source =
+        static_cast<const Element*>(operands.source) + operands.pixel.offset(point) + term.channel;
+    const Element* const weights = static_cast<const Element*>(operands.weights) +
+                                   bundle * operands.bundle_stride +
+                                   filter * operands.filter_stride + tap * operands.tap_stride;
     const int end = lesser(group_start + operands.group_channels - channel, kStepDepth);
     HIPDNN_NO_UNROLL
     for (int c = greater(group_start - channel, 0); c < end; ++c) {
-      sum += unpack<kOperandType>(source[c], 0) *
-             unpack<kOperandType>(weights[(channel + c) * operands.channel_stride], 0);
+      sum += gpu::to_real<float, kOperandType>(source[c]) *
+             gpu::to_real<float, kOperandType>(weights[(channel + c) * operands.channel_stride]);
     }
   }
   return sum;

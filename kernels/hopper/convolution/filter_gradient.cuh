@@ -30,8 +30,8 @@ struct WindowOperand {
   HIPDNN_INLINE void prefetch() const { prefetch_map(launch.windows.map); }
 
   HIPDNN_INLINE Term outer(const FilterGradientWork& work, int column) const {
-    const gpu::Point point = launch.slabs.point<kAxes, true>(column / kSlab);
-    Term term{work.bundle * launch.windows.bundle_channels + int(point.lead) * kSlab};
+    const gpu::Point point = launch.slabs.point<kAxes, true>(column / kStepDepth);
+    Term term{work.bundle * launch.windows.bundle_channels + int(point.lead) * kStepDepth};
     for_each_axis(
         [&](int axis) { term.offsets[axis] = point.at[axis] * launch.windows.dilation[axis]; });
     return term;
@@ -46,7 +46,7 @@ struct WindowOperand {
   }
 };
 
-HIPDNN_INLINE u32 bytes_of_slab(const WindowOperand& operand, const Term&) {
+HIPDNN_INLINE u32 bytes_of_slab(const WindowOperand& operand, const Term&, u32) {
   return operand.launch.windows.slab_bytes;
 }
 
@@ -57,7 +57,7 @@ struct FilterGradientTiles {
 
   HIPDNN_INLINE FilterGradientWork work(const Tile& tile) const {
     const int filters = launch.filters - tile.gemm * launch.bundle_filters;
-    return {{lesser(launch.bundle_filters, filters), launch.slabs.count * kSlab,
+    return {{lesser(launch.bundle_filters, filters), launch.slabs.count * kStepDepth,
              ceil_div(launch.windows.pixels.count, kStepDepth)},
             tile.gemm};
   }

@@ -17,7 +17,7 @@ struct WindowMap {
   gpu::Numbering pixels;
   int lower[kSpatialAxes], stride[kSpatialAxes], dilation[kSpatialAxes];
   int bundle_channels;
-  // Of one load. A bundle of under 64 channels fills only the start of each line of a slab.
+  // Of one load. A narrow bundle fills only the start of each line of a slab.
   u32 slab_bytes;
 };
 
@@ -33,7 +33,7 @@ struct Phase {
 
 // Both operands as plain arrays, for a kernel that recomputes an output from its own group's terms.
 struct GroupedOperands {
-  const u16 *source, *weights;
+  const void *source, *weights;
   gpu::PointStrides pixel;  // the source's channels are contiguous
   int extent[kSpatialAxes];
   i64 bundle_stride, filter_stride, tap_stride, channel_stride;  // of the weights
@@ -86,13 +86,13 @@ struct FilterSplitKLaunch {
   int team;  // lanes that add one run's splits together
 };
 
-// Copies images of 16-bit elements, with any strides, to packed pixels of `pitch` channels. All
+// Copies images, with any strides, to packed pixels of `pitch` channels. All
 // that the source lacks becomes zeros.
 struct StagingCopy {
   static constexpr int kThreadPixels = 4;
 
-  const u16* from;
-  u16* to;
+  const void* from;
+  void* to;
   gpu::Numbering pixels;  // of the copy
   gpu::PointStrides strides;
   int first_column, columns;  // column 0 of the copy is first_column of the source
@@ -105,9 +105,9 @@ struct StagingCopy {
   int groups;
   i64 group_stride;
 
-  // A thread writes a piece of 4 or 8 channels at a time. Its neighbours take the next pieces, and
+  // A thread writes a piece of 8 or 16 bytes at a time. Its neighbours take the next pieces, and
   // then the next pixels, and so do neighbouring blocks.
-  int piece;
+  int piece;  // in channels
   gpu::Divisor piece_threads, piece_tiles;
   u32 blocks;
 };

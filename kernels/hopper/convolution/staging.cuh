@@ -4,14 +4,18 @@
 // pixel.
 #pragma once
 
+#include "gpu/numbers.h"
 #include "hopper/convolution/launch.h"
 #include "nvidia/sync.cuh"
 
 namespace hipdnn::hopper {
 
+using Element = gpu::Unsigned<Config::bits>;
+constexpr int kInWord = 32 / Config::bits, kChunk = 4 * kInWord;
+
 template <int kPiece>
-struct alignas(2 * kPiece) Piece {
-  u32 pairs[kPiece / 2];
+struct alignas(sizeof(Element) * kPiece) Piece {
+  u32 words[kPiece / kInWord];
 };
 
 template <int kPiece>
@@ -23,13 +27,13 @@ HIPDNN_INLINE Piece<kPiece> read_piece(const StagingCopy& copy, u32 pixel, int f
   first_channel -= copy.bundle_groups.remainder(group) * copy.channels;
   const bool exists = group < copy.groups && point.at[2] < copy.columns;
 
-  const u16* next = copy.from + group * copy.group_stride + copy.strides.offset(point) +
-                    first_channel * copy.channel_stride;
+  const Element* next = static_cast<const Element*>(copy.from) + group * copy.group_stride +
+                        copy.strides.offset(point) + first_channel * copy.channel_stride;
   Piece<kPiece> piece = {};
   HIPDNN_UNROLL
   for (int c = 0; c < kPiece; ++c, next += copy.channel_stride) {
     const u32 element = exists && u32(first_channel + c) < copy.channels ? __ldg(next) : 0;
-    piece.pairs[c / 2] |= element << c % 2 * 16;
+    piece.words[c / kInWord] |= element << c % kInWord * Config::bits;
   }
   return piece;
 }
@@ -55,12 +59,13 @@ HIPDNN_INLINE void copy_pieces(const StagingCopy& copy, u32 block) {
   for (int p = 0; p < kPixels; ++p) {
     const u32 pixel = first_pixel + p * pixel_threads;
     if (pixel >= copy.pixels.count) break;
-    reinterpret_cast<Piece<kPiece>&>(copy.to[u64(pixel) * copy.pitch + channel]) = pieces[p];
+    Element* const to = static_cast<Element*>(copy.to) + u64(pixel) * copy.pitch + channel;
+    *reinterpret_cast<Piece<kPiece>*>(to) = pieces[p];
   }
 }
 
 HIPDNN_INLINE void copy_block(const StagingCopy& copy, u32 block) {
-  copy.piece == 8 ? copy_pieces<8>(copy, block) : copy_pieces<4>(copy, block);
+  copy.piece == kChunk ? copy_pieces<kChunk>(copy, block) : copy_pieces<kChunk / 2>(copy, block);
 }
 
 extern "C" __global__ __launch_bounds__(kHelperThreads, 4) void hipdnn_hopper_staging(

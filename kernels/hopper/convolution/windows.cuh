@@ -1,5 +1,6 @@
-// Loads of a convolution's windows, by TMA in its im2col mode. A slab is 64 channels of 64 pixels
-// at one tap. TMA itself goes on into the next row and image, and reads padding as zeros.
+// Loads of a convolution's windows, by TMA in its im2col mode. A slab has a line of channels for
+// each of its pixels, at one tap. TMA itself goes on into the next row and image, and reads padding
+// as zeros.
 #pragma once
 
 #include "hopper/convolution/launch.h"

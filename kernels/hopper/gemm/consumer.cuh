@@ -1,6 +1,7 @@
 // The ring of stages, and a consumer's main loop over them. See gemm.cuh.
 #pragma once
 
+#include "hopper/gemm/float32.cuh"
 #include "hopper/gemm/results.cuh"
 #include "hopper/gemm/widen.cuh"
 
@@ -8,7 +9,7 @@ namespace hipdnn::hopper {
 
 constexpr DataType kOperandType = Config::operand_type;
 constexpr int kBlockM = Config::block_m, kBlockN = Config::block_n;
-constexpr int kStepDepth = kStepBytes * 8 / bits_of(kOperandType);
+constexpr int kStepDepth = step_depth(kOperandType);
 constexpr int kInstructions = kStepBytes / 32;  // for one step of one slab
 constexpr int kConsumers = Config::consumers;
 constexpr int kTileConsumers = Config::alternate ? 1 : kConsumers;
@@ -18,27 +19,63 @@ constexpr int kConsumerSlabs = kBlockM / kSlab / kTileConsumers;
 constexpr bool kWidensA = bits_of(Config::a_type) < bits_of(kOperandType);
 constexpr int kLineBytesOfA = kStepBytes * bits_of(Config::a_type) / bits_of(kOperandType);
 
+// A last warpgroup rewrites these FLOAT operands in each stage. At full precision, the
+// consumers split a in their registers.
+constexpr bool kIsFloat = kOperandType == DataType::FLOAT;
+constexpr bool kRewritesA = kIsFloat && !Config::a_along_depth && !Config::full_precision;
+constexpr bool kRewritesB = kIsFloat && (!Config::b_along_depth || Config::full_precision);
+constexpr bool kRewrites = kRewritesA || kRewritesB;
+
 using Accumulators = Accumulator<kBlockN>[kConsumerSlabs];
 
 template <int kOuter, bool kAlongDepth, int kLineBytes>
 struct alignas(1024) OperandStage {
-  static constexpr int kSlabs = kOuter / kSlab;
-  u8 slabs[kSlabs][kSlab * kLineBytes];
+  static constexpr int kWidth = slab_width(kOperandType, kAlongDepth), kSlabs = kOuter / kWidth;
+  u8 slabs[kSlabs][kWidth * kLineBytes];
+
+  // Of the rows from kSlab * slab on.
+  HIPDNN_INLINE const u8* bytes(int slab) const { return slabs[slab * (kSlab / kWidth)]; }
 
   // The top byte of an address is the block's rank in its cluster.
-  HIPDNN_INLINE SharedOperand<!kAlongDepth, kSlabBytes> from_slab(int slab) const {
-    return {shared_address(slabs[slab]) % (1 << 24)};
+  HIPDNN_INLINE SharedOperand<!kAlongDepth && !kIsFloat, kSlabBytes> from_slab(int slab) const {
+    return {shared_address(bytes(slab)) % (1 << 24)};
   }
 };
 
 struct GemmShared {
+  using StageOfB = OperandStage<kBlockN, Config::b_along_depth, kStepBytes>;
+
   OperandStage<kBlockM, Config::a_along_depth, kLineBytesOfA> a[Config::stages];
-  OperandStage<kBlockN, Config::b_along_depth, kStepBytes> b[Config::stages];
+  StageOfB b[(Config::full_precision ? 2 : 1) * Config::stages];
   EpilogueTile::Storage epilogue_tiles[4 * kConsumers];
   // A step's depth is cut into Config::a_scales equal spans, each with a scale for every row.
   Buffers<float[kBlockM], Config::stages * Config::a_scales> a_scales;
   alignas(8) Buffers<float[kBlockN], Config::stages * Config::b_scales> b_scales;
   Ring<Config::stages> ring;
+  Mbarrier rewritten[Config::stages];
+
+  HIPDNN_INLINE StageOfB& low_parts_of_b(u32 stage) { return b[Config::stages + stage]; }
+
+  // Returns the item's stage once the consumers may read it.
+  HIPDNN_INLINE u32 wait(u32 item) {
+    ring.wait(item);
+    if constexpr (kRewrites) rewritten[ring.stage(item)].wait(ring.lap(item));
+    return ring.stage(item);
+  }
+
+  // The last warpgroup calls this for each item.
+  HIPDNN_INLINE void rewrite(u32 item) {
+    const u32 stage = ring.stage(item);
+    ring.wait(item);
+    if constexpr (kRewritesA) rewrite_lines<kBlockM, true, false>(a[stage].slabs[0], nullptr);
+    if constexpr (kRewritesB) {
+      rewrite_lines<kBlockN, !Config::b_along_depth, Config::full_precision>(
+          b[stage].slabs[0], Config::full_precision ? low_parts_of_b(stage).slabs[0] : nullptr);
+    }
+    fence_async_shared();
+    __syncwarp();
+    if (elected()) rewritten[stage].arrive();
+  }
 };
 
 struct Consumer {
@@ -54,6 +91,10 @@ struct Consumer {
     if constexpr (kWidensA) {
       clear(accumulators);
       if (steps > 0) add_widened(accumulators, first, first + steps);
+      all_started();
+    } else if constexpr (Config::full_precision) {
+      clear(accumulators);
+      if (steps > 0) add_in_parts(accumulators, first, first + steps);
       all_started();
     } else if constexpr (is_fp8(kOperandType)) {
       clear(accumulators);
@@ -79,8 +120,7 @@ struct Consumer {
 
  private:
   HIPDNN_INLINE void start(Accumulators& accumulators, u32 item, bool accumulate) const {
-    const u32 stage = shared.ring.stage(item);
-    shared.ring.wait(item);
+    const u32 stage = shared.wait(item);
     HIPDNN_UNROLL
     for (int s = 0; s < kConsumerSlabs; ++s) {
       start_gemm<kOperandType, kInstructions>(accumulators[s],
@@ -119,8 +159,7 @@ struct Consumer {
   // wgmma.
   template <int kSlabs>
   HIPDNN_INLINE void add_fp8_step(Accumulator<kBlockN> (&accumulators)[kSlabs], u32 item) const {
-    const u32 stage = shared.ring.stage(item);
-    shared.ring.wait(item);
+    const u32 stage = shared.wait(item);
     HIPDNN_UNROLL
     for (int s = 0; s < kSlabs; ++s) {
       const int slab = first_slab + s;
@@ -140,6 +179,40 @@ struct Consumer {
         value += step.at[i] * (a[step.row_of(i)] * b[i / 4][i % 2]);
       });
       accumulators[s].pin();
+    }
+  }
+
+  // See float32.cuh. The tensor cores truncate as they accumulate, so here too each K step starts
+  // from zero.
+  template <int kSlabs>
+  HIPDNN_INLINE void add_in_parts(Accumulator<kBlockN> (&accumulators)[kSlabs], u32 item,
+                                  u32 end) const {
+    static_assert(kSlabs == 1);
+    const auto load_a = [&](u32 item) {
+      return SplitFragments::load<Config::a_along_depth>(
+          shared.a[shared.wait(item)].bytes(first_slab));
+    };
+    Accumulator<kBlockN>& total = accumulators[0];
+    auto next = load_a(item);
+    HIPDNN_NO_UNROLL
+    for (; item != end; ++item) {
+      const u32 stage = shared.ring.stage(item);
+      const auto b_high = shared.b[stage].from_slab(0);
+      const auto b_low = shared.low_parts_of_b(stage).from_slab(0);
+      SplitFragments a(next);
+      Accumulator<kBlockN> step;
+      start_gemm<kOperandType, kInstructions>(step, a.low, b_high, false);
+      start_gemm<kOperandType, kInstructions>(step, a.high, b_low, true);
+      wait_gemms<0>(step, a.low);
+      total.each([&](float& sum, int i) { sum = with_low_products(sum, step.at[i]); });
+      total.pin();
+
+      start_gemm<kOperandType, kInstructions>(step, a.high, b_high, false);
+      next = load_a(item + 1 == end ? item : item + 1);
+      wait_gemms<0>(step, a.high);
+      release(item);
+      total.each([&](float& sum, int i) { sum += step.at[i]; });
+      total.pin();
     }
   }
 
@@ -163,13 +236,12 @@ struct Consumer {
   // A narrow a is scaled and rounded in registers, from where wgmma takes it.
   template <class AnyFragments>
   HIPDNN_INLINE void widen(AnyFragments& a, u32 item) const {
-    const u32 stage = shared.ring.stage(item);
-    shared.ring.wait(item);
+    const u32 stage = shared.wait(item);
     HIPDNN_UNROLL
     for (int i = 0; i < 4 * kInstructions; ++i) {
       const int row = i % 2, depth = i / 2 * 8;
       const u32 codes =
-          codes_of_a(shared.a[stage].slabs[first_slab], lane_row(row), depth + first_lane_column());
+          codes_of_a(shared.a[stage].bytes(first_slab), lane_row(row), depth + first_lane_column());
       a.at[i / 4][i % 4] = widen_pair<kOperandType, Config::a_type, Config::a_scale_fits>(
           codes, scale_of_a(stage, first_slab, row, depth));
     }

@@ -19,7 +19,8 @@ struct GatheredOperand : gpu::StridedOperand {
 template <class GemmOperand>
 HIPDNN_INLINE void copy_square(const CopyLaunch& launch, const GemmOperand& operand, int matrix,
                                int first_row, int first_term) {
-  constexpr int kSide = Config::side, kChunk = gpu::Matrix<Config::to>::kChunk;
+  constexpr int kSide = Config::only_pads ? 64 : Config::block_rows,
+                kChunk = gpu::Matrix<Config::to>::kChunk;
   using Loader = gpu::Loader<Config::to, Config::from, kSide, kSide, Config::along_depth,
                              Config::in_chunks, CopyLaunch::kThreads, GemmOperand>;
   using Chunk = gpu::Elements<Config::to, kChunk>;
@@ -54,14 +55,41 @@ HIPDNN_INLINE auto source_of(const CopyLaunch& launch, int matrix) {
   }
 }
 
+// An operand that needs only another pitch goes straight through registers, a warp to a row.
+HIPDNN_INLINE void copy_rows(const CopyLaunch& launch, int matrix, int first_row, int first_term) {
+  using Element = gpu::Stored<Config::to>;
+  constexpr int kInWord = 4 / sizeof(Element), kWords = Config::block_terms / kInWord / 32;
+  using Word = gpu::Elements<Config::to, kInWord>;
+  const MatmulArgs& args = launch.args;
+  const int row = first_row + threadIdx.x / 32, first = first_term + lane_index() * kInWord;
+  if (row >= args.rows) return;
+  const Element* const from = static_cast<const Element*>(args.a.data) + args.offsets(matrix).a +
+                              row * args.a.row_stride + first;
+  Word* const to = static_cast<Word*>(launch.copy) +
+                   ((i64(matrix) * args.rows + row) * launch.pitch + first) / kInWord;
+  Word words[kWords];
+  gpu::repeat<kWords * kInWord>([&](int i) {
+    const int term = i / kInWord * 32 * kInWord + i % kInWord;
+    words[i / kInWord].at[i % kInWord] = term < args.depth - first ? from[term] : 0;
+  });
+  gpu::repeat<kWords>([&](int w) {
+    if (w * 32 * kInWord < args.depth - first) to[w * 32] = words[w];
+  });
+}
+
 extern "C" __global__ __launch_bounds__(CopyLaunch::kThreads) void hipdnn_hopper_copy_operand(
     const __grid_constant__ CopyLaunch launch) {
   wait_for_previous_kernel();
-  const u32 across = ceil_div(launch.args.depth, Config::side);
-  const u32 down = ceil_div(launch.args.rows, Config::side);
+  const u32 across = ceil_div(launch.args.depth, Config::block_terms);
+  const u32 down = ceil_div(launch.args.rows, Config::block_rows);
   const int matrix = blockIdx.x / across / down;
-  copy_square(launch, source_of<Config::gathers>(launch, matrix), matrix,
-              blockIdx.x / across % down * Config::side, blockIdx.x % across * Config::side);
+  const int row = blockIdx.x / across % down * Config::block_rows;
+  const int term = blockIdx.x % across * Config::block_terms;
+  if constexpr (Config::only_pads) {
+    copy_rows(launch, matrix, row, term);
+  } else {
+    copy_square(launch, source_of<Config::gathers>(launch, matrix), matrix, row, term);
+  }
 }
 
 }  // namespace hipdnn::hopper

@@ -74,19 +74,12 @@ struct EpilogueTile {
     return run;
   }
 
-  // The columns 2 * index and the next.
-  HIPDNN_INLINE float2 pair(u32 row, u32 index) const {
-    constexpr int kInChunk = 64 / bits_of(kStaged);
-    const u32 from = chunk_address(row, index / kInChunk) + index % kInChunk * (16 / kInChunk);
-    if constexpr (kStaged == DataType::FLOAT) {
-      float2 pair;
-      asm volatile("ld.shared.v2.f32 {%0, %1}, [%2];" : "=f"(pair.x), "=f"(pair.y) : "r"(from));
-      return pair;
-    } else {
-      u32 word;
-      asm volatile("ld.shared.b32 %0, [%1];" : "=r"(word) : "r"(from));
-      return {unpack<kStaged>(word, 0), unpack<kStaged>(word, 1)};
-    }
+  HIPDNN_INLINE float value(u32 row, u32 column) const {
+    constexpr int kInChunk = 128 / bits_of(kStaged);
+    const u32 from = chunk_address(row, column / kInChunk) + column % kInChunk * (16 / kInChunk);
+    u32 word;
+    asm volatile("ld.shared.b32 %0, [%1];" : "=r"(word) : "r"(from & ~3));
+    return kStaged == DataType::FLOAT ? __uint_as_float(word) : unpack<kStaged>(word, column % 2);
   }
 };
 

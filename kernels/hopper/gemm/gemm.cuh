@@ -5,7 +5,7 @@
 // Roles. In warpgroup 0, one warp loads a and another b, one K step at a time, into a ring of
 // stages. The other warpgroups multiply. They either split each tile's rows among them, or with
 // Config::alternate take whole tiles in turn, so that one's epilogue overlaps the other's main loop
-// (ping-pong).
+// (ping-pong). For FLOAT operands a last warpgroup may rewrite each stage first: see float32.cuh.
 //
 // A kernel calls multiply_tiles with a problem, which says where the operands and the result lie:
 //
@@ -18,14 +18,16 @@
 //     load(to, outer, depth)  starts to copy that slab: see slabs.cuh
 //
 // A slab is 64 lines of 128 swizzled bytes. With Config::a_along_depth a line of a is one row of
-// the result, and otherwise, for 16-bit types only, one index of the depth. What lies past the rows
-// or the columns may be anything. Terms past the depth must be zeros.
+// the result. Otherwise it is one index of the depth, which FP8 does not allow, and a FLOAT slab
+// has 32 lines. What lies past the rows or the columns may be anything. Terms past the depth must
+// be zeros.
 //
 // Barriers. A stage is filled when each producer has arrived and its bytes are in. It is freed when
 // every warp that multiplies it has arrived, in both blocks under multicast.
 #pragma once
 
 #include "hopper/gemm/consumer.cuh"
+#include "hopper/gemm/early_start.cuh"
 #include "hopper/gemm/slabs.cuh"
 
 namespace hipdnn::gpu {
@@ -34,7 +36,7 @@ struct Program;  // the epilogue, which a kernel with Config::only_partials lack
 
 namespace hipdnn::hopper {
 
-constexpr int kThreads = 128 * (1 + kConsumers);
+constexpr int kThreads = 128 * (1 + kConsumers + kRewrites);
 constexpr int kScaleWarps = (Config::a_scales > 0) + (Config::b_scales > 0);
 constexpr int kProducerRegisters = kConsumers == 3    ? 32
                                    : kScaleWarps == 0 ? 40
@@ -87,8 +89,8 @@ HIPDNN_INLINE void for_each_tile(const GemmLaunch& launch, const Problem& proble
 
 // The bytes that one load delivers. An operand that loads less than a whole slab overloads this.
 template <class GemmOperand, class Outer>
-HIPDNN_INLINE u32 bytes_of_slab(const GemmOperand&, const Outer&) {
-  return kSlabBytes;
+HIPDNN_INLINE u32 bytes_of_slab(const GemmOperand&, const Outer&, u32 whole) {
+  return whole;
 }
 
 // One thread loads all of an operand, or every other slab if it is multicast.
@@ -104,10 +106,10 @@ HIPDNN_INLINE void produce(const GemmLaunch& launch, const Problem& problem,
     u32 bytes = 0, own_slabs = 0;
     HIPDNN_UNROLL
     for (int s = 0; s < Stage::kSlabs; ++s) {
-      const int first = (kIsA ? tile.row : tile.column) + s * kSlab;
+      const int first = (kIsA ? tile.row : tile.column) + s * Stage::kWidth;
       outers[s] = operand.outer(work, first);
       if (first >= (kIsA ? work.rows : work.columns)) continue;
-      bytes += bytes_of_slab(operand, outers[s]);
+      bytes += bytes_of_slab(operand, outers[s], sizeof stages->slabs[s]);
       if (!is_multicast || s % 2 == blockIdx.x % 2) own_slabs |= 1 << s;
     }
     HIPDNN_NO_UNROLL
@@ -147,6 +149,7 @@ HIPDNN_INLINE void consume(const GemmLaunch& launch, const Problem& problem, Gem
   const Turns<Config::alternate ? kConsumers : 1> turns(Config::alternate ? index : 0);
   const EpilogueTile epilogue_tile(shared.epilogue_tiles[threadIdx.x / 32 - 4]);
   u32 next_item = 0, tiles = 0;
+  bool is_early = Config::may_start_early && launch.starts_early;
   for_each_tile(launch, problem, [&](Tile tile, const auto& work, int first_step, int steps) {
     const u32 first_item = next_item;
     next_item += steps;
@@ -159,12 +162,20 @@ HIPDNN_INLINE void consume(const GemmLaunch& launch, const Problem& problem, Gem
     const Columns columns{work.result_column + tile.column,
                           lesser(work.columns - tile.column, kBlockN)};
     RowVectors vectors;
-    if constexpr (!Config::only_partials)
-      vectors = start_reads<gpu::Program, kConsumerSlabs>(launch.epilogue, result_row, columns);
+    const auto read = [&] {
+      if constexpr (!Config::only_partials)
+        vectors = start_reads<gpu::Program, kConsumerSlabs>(launch.epilogue, result_row, columns);
+    };
+    if (!is_early) read();
 
     Accumulators accumulators;
     turns.take();
     consumer.multiply(accumulators, first_item, steps, [&] { turns.pass(); });
+    if (is_early) {
+      wait_for_previous_kernel();
+      read();
+      is_early = false;
+    }
     correct(accumulators, problem, work,
             {tile.row + consumer.first_slab * kSlab, tile.column, first_step, steps});
     if (Config::only_partials || launch.split_k.partials) {
@@ -173,6 +184,17 @@ HIPDNN_INLINE void consume(const GemmLaunch& launch, const Problem& problem, Gem
       store_results<gpu::Program>(launch.epilogue, vectors, epilogue_tile, accumulators, result_row,
                                   columns);
     }
+  });
+}
+
+template <class Problem>
+HIPDNN_INLINE void rewrite_stages(const GemmLaunch& launch, const Problem& problem,
+                                  GemmShared& shared) {
+  become_producer<kConsumers, 72>();  // which leaves 200 for each consumer
+  u32 item = 0;
+  for_each_tile(launch, problem, [&](Tile, const auto&, int, int steps) {
+    HIPDNN_NO_UNROLL
+    for (const u32 end = item + steps; item != end; ++item) shared.rewrite(item);
   });
 }
 
@@ -187,9 +209,12 @@ HIPDNN_INLINE void multiply_tiles(const GemmLaunch& launch, const Problem& probl
   if (warp == 1 && elected()) problem.b.prefetch();
   if (warp == 2 && elected())
     shared.ring.init(4 * kTileConsumers * cluster_size(launch.order), 2 + kScaleWarps);
+  if (kRewrites && warp == 3 && elected()) {
+    for (Mbarrier& barrier : shared.rewritten) barrier.init(4);
+  }
   __syncthreads();
   if (launch.order.multicast != Multicast::none) cluster_sync();
-  wait_for_previous_kernel();
+  wait_for_operands(launch.starts_early);
 
   if (warp < 4) {
     become_producer<kConsumers, kProducerRegisters>();
@@ -203,8 +228,10 @@ HIPDNN_INLINE void multiply_tiles(const GemmLaunch& launch, const Problem& probl
     if constexpr (Config::b_scales > 0) {
       if (warp == 3) problem.template load_scales<Multicast::b>(shared.b_scales, shared.ring);
     }
+  } else if (kRewrites && warp >= 4 * (1 + kConsumers)) {
+    if constexpr (kRewrites) rewrite_stages(launch, problem, shared);
   } else {
-    become_consumer<kConsumers, kProducerRegisters>();
+    become_consumer<kConsumers, kRewrites ? 104 : kProducerRegisters>();
     consume(launch, problem, shared, uniform(threadIdx.x / 128) - 1);
   }
 }

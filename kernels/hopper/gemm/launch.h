@@ -11,6 +11,14 @@ namespace hipdnn::hopper {
 // 128 bytes deep.
 constexpr int kSlab = 64, kStepBytes = 128, kSlabBytes = kSlab * kStepBytes;
 
+// The depth of one K step, in elements.
+HIPDNN_INLINE constexpr int step_depth(DataType type) { return kStepBytes * 8 / bits_of(type); }
+
+// The rows or columns of one load. Where they run along its lines, a line holds only 32 floats.
+HIPDNN_INLINE constexpr int slab_width(DataType type, bool along_depth) {
+  return along_depth ? kSlab : lesser(kSlab, step_depth(type));
+}
+
 // A tensor map whose box is one slab, with the 128-byte swizzle.
 struct alignas(64) SlabMap {
   u64 tensor_map[16];
@@ -36,6 +44,7 @@ struct GemmLaunch {
   gpu::SplitK split_k;  // `partials` is null without splits; `depth` counts K steps
   TileOrder order;
   bool reads_a_once, reads_b_once;
+  bool starts_early;  // see early_start.cuh
 };
 
 // An operand's matrices. The last axes of its map are those of the batch, innermost first, along
@@ -50,10 +59,30 @@ struct MatricesMap {
   gpu::Divisor sizes[kBatchAxes], repeats[kBatchAxes];
 };
 
+// Evenly spaced runs of memory, which start and end on 16 bytes.
+struct Lines {
+  const void* data;
+  i64 pitch_bytes;
+  u32 count, bytes;
+};
+
 struct MatmulLaunch : GemmLaunch {
   MatricesMap a, b;
   int rows, columns, depth;
   gpu::BlockScales scales;
+  Lines prefetched;
+};
+
+constexpr int kFewRows = 16;
+
+// a is contiguous along the depth, and b along the depth or the columns.
+struct FewRowsLaunch {
+  EpilogueArgs epilogue;
+  const void *a, *b;
+  i64 a_pitch, b_pitch;  // in elements
+  int rows, columns, depth;
+  Lines prefetched;
+  bool starts_early;
 };
 
 constexpr int kNoExpert = -1;

@@ -95,6 +95,7 @@ struct MatmulTiles {
 
 extern "C" __global__ __launch_bounds__(kThreads, 1) void hipdnn_hopper_matmul(
     const __grid_constant__ MatmulLaunch launch) {
+  if (threadIdx.x / 32 == 4) prefetch_share(launch.prefetched);
   multiply_tiles(launch, MatmulTiles{launch});
 }
 

@@ -36,9 +36,9 @@ struct MatrixOperand {
     return kAlongDepth && outer.first >= matrices.short_from;
   }
 
-  friend HIPDNN_INLINE u32 bytes_of_slab(const MatrixOperand& operand, const Outer& outer) {
-    return (operand.is_short(outer) ? operand.matrices.short_lines : kSlab) * kStepDepth * kBits /
-           8;
+  friend HIPDNN_INLINE u32 bytes_of_slab(const MatrixOperand& operand, const Outer& outer,
+                                         u32 whole) {
+    return operand.is_short(outer) ? whole / kSlab * operand.matrices.short_lines : whole;
   }
 
   // The map of a 4-bit type counts bytes.

@@ -234,38 +234,83 @@ struct AlignedRows {
   }
 };
 
-// The same for any layout. Neighbouring lanes take whichever lie closer together in the result:
-// pairs of columns, or rows.
+// A gpu::Run over two columns, anywhere, of kRows rows. Its elements are whole bytes.
+template <int kRows, int kTensors>
+struct LooseRuns : gpu::Run<2 * kRows, 1> {
+  static constexpr int kCount = 2 * kRows;
+
+  gpu::Values<i64, kTensors> columns[2], rows[kRows];
+  bool exists[kCount];
+
+  HIPDNN_INLINE gpu::Values<i64, kCount> index(int tensor) const {
+    gpu::Values<i64, kCount> out;
+    HIPDNN_UNROLL
+    for (int i = 0; i < kCount; ++i) out.at[i] = rows[i / 2].at[tensor] + columns[i % 2].at[tensor];
+    return out;
+  }
+
+  template <DataType kType, class Code = gpu::Unsigned<bits_of(kType)>>
+  HIPDNN_INLINE gpu::Words<Code, kCount> load(int tensor) const {
+    const Code* const from = static_cast<const Code*>(this->args.tensors[tensor].data);
+    gpu::Values<Code, kCount> codes;
+    HIPDNN_UNROLL
+    for (int i = 0; i < kCount; ++i) codes.at[i] = exists[i] ? from[index(tensor).at[i]] : 0;
+    return bits_as<gpu::Words<Code, kCount>>(codes);
+  }
+
+  template <DataType kType, class Code = gpu::Unsigned<bits_of(kType)>>
+  HIPDNN_INLINE void write(int tensor, const gpu::Values<gpu::Held<kType>, kCount>& values) const {
+    const auto codes = bits_as<gpu::Values<Code, kCount>>(gpu::encoded<kType>(values));
+    Code* const to = static_cast<Code*>(this->args.tensors[tensor].data);
+    HIPDNN_UNROLL
+    for (int i = 0; i < kCount; ++i) {
+      if (exists[i]) to[index(tensor).at[i]] = codes.at[i];
+    }
+  }
+};
+
+// The same as AlignedRows, for any layout. Neighbouring lanes take whichever lie closer together in
+// the result: columns, or rows.
 template <class Program>
 struct AnyRows {
   using Epilogue = gpu::EpilogueOf<Program>;
+  static constexpr int kTensors = Program::kTensors, kRows = Config::runs_at_once;
   const EpilogueArgs& args;
-  const bool exists;
+  const u32 existing;  // a bit for each row
   const typename Epilogue::Row row;
 
   HIPDNN_INLINE AnyRows(const EpilogueArgs& args, int own_row)
-      : args(args), exists(own_row != kNoRow), row(Epilogue::row(args, greater(own_row, 0))) {}
+      : args(args),
+        existing(__ballot_sync(kAllLanes, own_row != kNoRow)),
+        row(Epilogue::row(args, greater(own_row, 0))) {}
 
   HIPDNN_INLINE void finish(EpilogueTile epilogue_tile, int across, Columns columns,
                             const RowVectors&) const {
     const int first = columns.first + across * kSlab;
     const int end = lesser(kSlab, columns.count - across * kSlab);
     if constexpr (Config::lanes_take_columns) {
-      const int column = 2 * lane_index();
+      LooseRuns<kRows, kTensors> runs{{args}};
+      HIPDNN_UNROLL
+      for (int c = 0; c < 2; ++c)
+        args.advance(runs.columns[c].at, kTensors, first + 32 * c + lane_index(), 0,
+                     args.column_axes);
       HIPDNN_NO_UNROLL
-      for (int r = 0; r < EpilogueTile::kRows; ++r) {
-        typename Epilogue::Row its;
+      for (int first_row = 0; first_row < EpilogueTile::kRows; first_row += kRows) {
+        float values[2 * kRows];
         HIPDNN_UNROLL
-        for (int t = 0; t < Program::kTensors; ++t)
-          its.at[t] = __shfl_sync(kAllLanes, row.at[t], r);
-        const float2 pair = epilogue_tile.pair(r, lane_index());
-        const int count = __shfl_sync(kAllLanes, exists, r) ? lesser(2, end - column) : 0;
-        const float values[] = {pair.x, pair.y};
-        Epilogue::store(args, its, first + column, values, count);
+        for (int i = 0; i < 2 * kRows; ++i) {
+          const int r = first_row + i / 2, column = i % 2 * 32 + lane_index();
+          HIPDNN_UNROLL
+          for (int t = 0; t < (i % 2 == 0 ? kTensors : 0); ++t)
+            runs.rows[i / 2].at[t] = __shfl_sync(kAllLanes, row.at[t], r);
+          runs.exists[i] = existing >> r & (column < end);
+          values[i] = epilogue_tile.value(r, column);
+        }
+        Program::apply(runs, values);
       }
     } else {
       HIPDNN_NO_UNROLL
-      for (int column = lane_index() / 16 * kResultRun; exists && column < end;
+      for (int column = lane_index() / 16 * kResultRun; existing >> lane_index() & (column < end);
            column += 2 * kResultRun) {
         const StagedRun staged[] = {epilogue_tile.run(lane_index() % 16, column / kResultRun)};
         Epilogue::store(args, row, first + column, values_of(staged).at,

@@ -11,6 +11,8 @@ namespace {
 
 const char* ptx_name(DataType type) {
   switch (type) {
+    case DataType::FLOAT:
+      return "tf32";
     case DataType::HALF:
       return "f16";
     case DataType::BFLOAT16:
@@ -36,7 +38,7 @@ std::string issue_text(DataType type, DataType b_type, int width, bool a_in_regi
                      : input(4);
   // Only 16-bit operands in shared memory can be transposed.
   const std::string transposes =
-      is_fp8(type) ? "" : concat(a_in_registers ? "" : ", " + input(2), ", ", input(3));
+      bits_of(type) != 16 ? "" : concat(a_in_registers ? "" : ", " + input(2), ", ", input(3));
   return concat("  template <int kTransposeA, int kTransposeB>\n",
                 "  static HIPDNN_INLINE void issue(float (&d)[", size, "], ",
                 a_in_registers ? "const u32 (&a)[4]" : "u64 a", ", u64 b, int accumulate) {\n",

@@ -9,7 +9,7 @@
 
 namespace hipdnn::hopper {
 
-// The right operand may be of the other FP8 type.
+// The right operand may be of the other FP8 type. FLOAT stands for TF32.
 std::string wgmma_text(DataType type, const std::set<int>& widths,
                        DataType b_type = DataType::UNSET);
 

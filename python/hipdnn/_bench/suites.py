@@ -84,7 +84,7 @@ def prepare_pytorch(device: str) -> str:
             return f"PyTorch {torch.__version__} cannot use {device} (install a build that can)"
         torch.cuda.set_device(int(index))
         torch.autograd.set_multithreading_enabled(False)
-        torch.backends.cudnn.allow_tf32 = False  # Our float32 GEMMs never round to TF32.
+        torch.backends.cudnn.allow_tf32 = False  # As the knob `tf32` is off by default.
     else:
         torch.set_num_threads(hipdnn.get_num_threads())
     warnings.simplefilter("ignore", UserWarning)  # PyTorch's reasons for each back end it skips.

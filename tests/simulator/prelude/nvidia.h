@@ -35,6 +35,23 @@ inline void mma_bf16(float* c, const unsigned (&a)[4], unsigned b0, unsigned b1)
   const unsigned b[] = {b0, b1};
   simulator::multiply(simulator::Matrix::nvidia_mma, simulator::Format::bf16, a, b, c);
 }
+inline void mma_tf32(float* c, const unsigned (&a)[4], unsigned b0, unsigned b1) {
+  const int lane = thread_index() % 32;
+  const auto read = [](unsigned own, int from) {
+    return __builtin_bit_cast(float, shuffle(own, from) & ~0x1fffu);
+  };
+  for (int k = 0; k < 8; ++k) {
+    float rows[2], columns[2];
+    for (int i = 0; i < 2; ++i) {
+      rows[i] = read(a[k / 4 * 2 + i], lane / 4 * 4 + k % 4);
+      columns[i] = read(k < 4 ? b0 : b1, (lane % 4 * 2 + i) * 4 + k % 4);
+    }
+    for (int i = 0; i < 4; ++i) c[i] += rows[i / 2] * columns[i % 2];
+  }
+}
+inline unsigned round_to_tf32(float x) {
+  return x != x ? 0x7fffe000 : (__builtin_bit_cast(unsigned, x) + 0x1000) & ~0x1fffu;
+}
 
 inline void cp_async(void* shared, const void* global, bool valid) {
   simulator::start_copy(shared, valid ? global : nullptr);

@@ -159,7 +159,8 @@ class ConvolutionStep final : public GemmStep {
     copies_ = args_.groups;
 
     if (!is_filter_gradient()) {
-      const Gemm gemm(windows, filters_layout, accumulator_type_, kAnyRows, filters(), target_);
+      const Gemm gemm(windows, filters_layout, accumulator_type_, kAnyRows, filters(), target_,
+                      knobs);
       use_kernel("convolution/convolution", gemm, with_geometry(gemm.config()));
       tile_pixels_ = gemm.block_m;
       unbound_.column_tiles = ceil_div(filters(), gemm.block_n);
@@ -169,7 +170,8 @@ class ConvolutionStep final : public GemmStep {
     // A single split goes through the workspace too, so that no batch size needs another kernel.
     std::swap(windows.outer, windows.depth);
     const GemmShape shape{args_.groups, filters(), first.terms.count, first.pixels.count};
-    Gemm gemm(filters_layout, windows, accumulator_type_, shape.rows, shape.columns, target_);
+    Gemm gemm(filters_layout, windows, accumulator_type_, shape.rows, shape.columns, target_,
+              knobs);
     gemm.always_splits = true;
     knobs.split_cap = std::min<i64>(knobs.split_cap,
                                     most_splits(problem_, shape.gemms * shape.rows, shape.columns));

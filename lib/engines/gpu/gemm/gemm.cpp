@@ -19,7 +19,6 @@ DataType value_type(const OperandLayout& layout) {
 }
 
 // The narrowest type that holds both operands exactly. The 16-bit types multiply on tensor cores.
-// FLOAT multiplies in full float32, never in TF32.
 DataType operand_type_of(DataType a, DataType b, DataType accumulator_type) {
   const auto either_is = [&](DataType type) { return a == type || b == type; };
   if (real_type(accumulator_type) == DataType::DOUBLE) return DataType::DOUBLE;
@@ -79,8 +78,10 @@ DataType real_type(DataType accumulator_type) {
 }
 
 Gemm::Gemm(const OperandLayout& left, const OperandLayout& right, DataType accumulator_type,
-           int rows, int columns, const Target& target)
+           int rows, int columns, const Target& target, const Knobs& knobs)
     : operand_type(operand_type_of(value_type(left), value_type(right), accumulator_type)),
+      tf32(operand_type == DataType::FLOAT && knobs.tf32 && target.platform == Platform::cuda &&
+           capabilities_of(target).bfloat16_tensor_cores),
       a(reading_of(left, operand_type)),
       b(reading_of(right, operand_type)) {
   const bool is_double = operand_type == DataType::DOUBLE, is_16_bit = bits_of(operand_type) == 16;
@@ -96,9 +97,9 @@ Gemm::Gemm(const OperandLayout& left, const OperandLayout& right, DataType accum
     return operand.in_chunks && operand.type == operand_type;
   };
   const bool is_asynchronous =
-      capabilities_of(target).async_copies && is_16_bit && is_copied(a) && is_copied(b);
+      capabilities_of(target).async_copies && (is_16_bit || tf32) && is_copied(a) && is_copied(b);
   const bool is_large = block_m * block_n >= 128 * 64;
-  block_k = is_asynchronous && !left.has_large_places ? 64 : is_16_bit ? 32 : 16;
+  block_k = (is_16_bit ? 32 : 16) * (is_asynchronous && !left.has_large_places ? 2 : 1);
   warps = is_large && !is_asynchronous && target.lanes == 32 ? 8 : 4;
 
   const auto operand_bytes = [&](const Reading& operand, int outer) {
@@ -129,7 +130,7 @@ SplitK Gemm::split_k_for(const GemmShape& shape, const Target& target, const Kno
 
 ConfigText Gemm::config() const {
   ConfigText text;
-  text.set("operand_type", operand_type);
+  text.set("operand_type", operand_type).set("tf32", tf32);
   text.set("a_type", a.type).set("a_along_depth", a.along_depth).set("a_in_chunks", a.in_chunks);
   text.set("b_type", b.type).set("b_along_depth", b.along_depth).set("b_in_chunks", b.in_chunks);
   text.set("block_m", block_m).set("block_n", block_n).set("block_k", block_k);

@@ -47,7 +47,7 @@ struct Gemm {
 
   // The tile is chosen for `rows` and `columns`.
   Gemm(const OperandLayout& left, const OperandLayout& right, DataType accumulator_type, int rows,
-       int columns, const Target& target);
+       int columns, const Target& target, const Knobs& knobs);
 
   // Splits the depth as far as it takes to fill the GPU, which may be not at all.
   SplitK split_k_for(const GemmShape& shape, const Target& target, const Knobs& knobs,
@@ -56,6 +56,7 @@ struct Gemm {
   ConfigText config() const;
 
   DataType operand_type;
+  bool tf32;  // FLOAT operands are rounded for the tensor cores
   Reading a, b;
   int block_m, block_n, block_k;
   int warps, stages;

@@ -50,7 +50,7 @@ class MatmulStep final : public RowTiledStep {
     if (problem.b_scale.tensor.present()) b.scaled_type = problem.b_scale.value_type;
     const GemmShape shape{args.batch, args.rows, args.columns, args.depth};
     const Gemm gemm = use_tile_for("gemm/matmul", shape, work.knobs, [&](int rows) {
-      Gemm each(a, b, accumulator_type_, rows, args.columns, target_);
+      Gemm each(a, b, accumulator_type_, rows, args.columns, target_, work.knobs);
       each.may_split = !is_fallback && args.depth >= 2 * kLeastSplitDepth;
       ConfigText config = each.config();
       config.set("a_scale_type", problem.a_scale.tensor.type);
@@ -89,7 +89,7 @@ class MoeStep final : public RowTiledStep {
       : RowTiledStep(work, problem.accumulator_type, is_fallback), problem_(problem) {
     const Fusion result(work.graph, *problem.result);
     if (problem.backward) {
-      plan_backward(result);
+      plan_backward(result, work.knobs);
     } else {
       plan_forward(result, work.knobs);
     }
@@ -120,7 +120,7 @@ class MoeStep final : public RowTiledStep {
                           {{args.experts, args.expert_stride}}};
     const GemmShape shape{args.groups, args.rows / args.groups, args.columns, args.depth};
     const Gemm gemm = use_tile_for("gemm/moe", shape, knobs, [&](int rows) {
-      const Gemm each(a, b, accumulator_type_, rows, args.columns, target_);
+      const Gemm each(a, b, accumulator_type_, rows, args.columns, target_, knobs);
       return std::pair(each, each.config());
     });
     // Rows that no group writes must be zeros. The split-K kernel runs first with no splits, which
@@ -135,12 +135,12 @@ class MoeStep final : public RowTiledStep {
     blocks_ = blocks_for(unbound_, 1);
   }
 
-  void plan_backward(const Fusion& result) {
+  void plan_backward(const Fusion& result, const Knobs& knobs) {
     const MoeArgs& args = problem_.args;
     const MatrixArg &token = args.token, &output = args.output;
     const Gemm gemm({output.type, {{args.columns, output.column_stride}}, {rows_of(output)}},
                     {token.type, {{args.depth, token.column_stride}}, {rows_of(token)}},
-                    accumulator_type_, args.columns, args.depth, target_);
+                    accumulator_type_, args.columns, args.depth, target_, knobs);
     use_kernel("gemm/moe_backward", gemm, gemm.config());
 
     epilogue_ = result.over({0, 2}, {1});

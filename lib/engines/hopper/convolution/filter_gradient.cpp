@@ -30,14 +30,15 @@ class FilterGradientStep final : public ConvolutionStep {
       unbound_.slabs.count *= windows_.geometry(axis).taps;
     }
 
-    const int terms = limited_size("the number of terms", i64(unbound_.slabs.count) * kSlab);
+    const int terms =
+        limited_size("the number of terms", i64(unbound_.slabs.count) * windows_.slab_channels());
     use_gemm({.name = "convolution/filter_gradient",
               .a_along_depth = false,
               .b_along_depth = false,
               .shape = {.gemms = windows_.bundles(),
                         .rows = unbound_.bundle_filters,
                         .columns = terms,
-                        .steps = ceil_div(windows_.pixels(), kSlab),
+                        .steps = ceil_div(windows_.pixels(), step_depth(type_)),
                         .batch = GemmShape::Batch::steps,
                         .b_rereads = windows_.rereads()},
               .result_rows = unbound_.filters,
@@ -59,7 +60,7 @@ class FilterGradientStep final : public ConvolutionStep {
         limited_size("the number of weights", i64(unbound_.filters) * reduction_.runs.count);
 
     reduction_.column.lead = run_;
-    i64 pitch = windows_.channel_slabs() * kSlab;
+    i64 pitch = windows_.channel_slabs() * windows_.slab_channels();
     for (int axis = kSpatialAxes - 1; axis >= 0; --axis) {
       // The terms have their taps in the order of the source, which reverses a flipped filter.
       const AxisGeometry along = problem_.geometry(axis);
@@ -85,8 +86,8 @@ class FilterGradientStep final : public ConvolutionStep {
   void multiply(const void* source, const void* gradients, const Invocation& invocation,
                 std::byte* workspace) const override {
     FilterGradientLaunch argument = unbound_;
-    argument.windows = windows_.map(source);
-    argument.gradients = gradients_.map(gradients);
+    argument.windows = windows_.map(source, gemm_->rounds_to_tf32());
+    argument.gradients = gradients_.map(gradients, gemm_->rounds_to_tf32());
     gemm_->launch(argument, invocation, workspace);
 
     FilterSplitKLaunch reduction = reduction_;

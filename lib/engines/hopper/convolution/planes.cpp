@@ -10,8 +10,8 @@ namespace {
 // Null unless each channel's pixels are contiguous, and start on a chunk.
 std::optional<SlabLayout> planes_of(const Images& images, DataType type, bool depth_is_pixels) {
   const std::optional<Images::Axis> plane = images.pixels(false);
-  if (!plane || plane->stride != 1 || !images.channels.is_steppable() ||
-      !images.batch.is_steppable())
+  if (!plane || plane->stride != 1 || !images.is_steppable(images.channels) ||
+      !images.is_steppable(images.batch))
     return std::nullopt;
   const SlabLayout::Axis pixels{plane->size, 1},
       channels{images.channels.size, images.channels.stride};
@@ -46,7 +46,8 @@ class PlanesStep final : public StepWithFallback {
  private:
   int image_steps() const {
     const int pixels = problem_.args.input_positions();
-    return ceil_div(problem_.is_filter_gradient() ? pixels : problem_.source_channels(), kSlab);
+    return ceil_div(problem_.is_filter_gradient() ? pixels : problem_.source_channels(),
+                    step_depth(b_.type));
   }
 
   GemmShape shape() const {
@@ -83,9 +84,11 @@ class PlanesStep final : public StepWithFallback {
     const ConvolutionArgs bound = problem_.bind(invocation);
     const void *a = problem_.other(bound).data, *b = problem_.source(bound).data;
     if (!are_aligned(a, b) || !gemm_.accepts(invocation)) return false;
+    const bool rounds = gemm_.rounds_to_tf32();
     const GemmShape sizes = shape();
-    PlanesLaunch argument{{},         a_.map(a),     b_.map(b),  gpu::Divisor::of(image_steps()),
-                          sizes.rows, sizes.columns, sizes.steps};
+    PlanesLaunch argument{
+        {},         a_.map(a, rounds), b_.map(b, rounds), gpu::Divisor::of(image_steps()),
+        sizes.rows, sizes.columns,     sizes.steps};
     gemm_.launch(argument, invocation, invocation.workspace);
     return true;
   }

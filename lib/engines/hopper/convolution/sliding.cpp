@@ -43,7 +43,7 @@ class SlidingStep final : public ConvolutionStep {
                            other_.is_readable() && other_.pixels(false);
     if (problem_.is_data_gradient()) std::swap(other_.batch, other_.channels);
     if (!is_direct) {
-      depth = round_up(depth, kSlab);
+      depth = round_up(depth, windows_.slab_channels());
       width = round_up(width, kSlab);
       stage_weights(bundle_stride, width, depth);
       bundle_stride = unbound_.bundle_filters * other_.batch.stride;
@@ -81,7 +81,8 @@ class SlidingStep final : public ConvolutionStep {
                     .blank_images = width - unbound_.bundle_filters};
     if (folded_pitch != 0) {  // a folded row has its taps in the order of the source
       const AxisGeometry row = problem_.geometry(2);
-      form.columns = round_up(ceil_div(depth, folded_pitch), kSlab / std::gcd(folded_pitch, kSlab));
+      const int line = windows_.slab_channels();
+      form.columns = round_up(ceil_div(depth, folded_pitch), line / std::gcd(folded_pitch, line));
       form.origin = row.first_tap * other_.space[2].stride;
       other_.space[2] = {row.taps, other_.space[2].stride * row.tap_step};
     }
@@ -122,10 +123,10 @@ class SlidingStep final : public ConvolutionStep {
   void multiply(const void* source, const void* weights, const Invocation& invocation,
                 std::byte* workspace) const override {
     ConvolutionLaunch argument = unbound_;
-    argument.windows = windows_.map(source);
-    argument.weights = weights_.map(weights);
-    argument.grouped.source = static_cast<const u16*>(source);
-    argument.grouped.weights = static_cast<const u16*>(weights);
+    argument.windows = windows_.map(source, gemm_->rounds_to_tf32());
+    argument.weights = weights_.map(weights, gemm_->rounds_to_tf32());
+    argument.grouped.source = source;
+    argument.grouped.weights = weights;
     gemm_->launch(argument, invocation, workspace);
   }
 

@@ -5,14 +5,20 @@
 #include <cstdlib>
 
 #include "problems/gemm_operands.hpp"
+#include "runtime/config_text.hpp"
 
 namespace hipdnn::hopper {
 
 using gpu::Divisor;
 
+bool Images::is_steppable(const Axis& axis) const {
+  return axis.size == 1 ||
+         (axis.stride > 0 && axis.stride % chunk_of(type) == 0 && axis.stride < i64(1) << 36);
+}
+
 bool Images::is_readable() const {
-  return channels.stride == 1 && batch.is_steppable() &&
-         std::ranges::all_of(space, &Axis::is_steppable);
+  return channels.stride == 1 && is_steppable(batch) &&
+         std::ranges::all_of(space, [&](const Axis& axis) { return is_steppable(axis); });
 }
 
 std::optional<Images::Axis> Images::pixels(bool with_batch) const {
@@ -28,7 +34,8 @@ std::optional<Images::Axis> Images::pixels(bool with_batch) const {
 
 Images images_of(const ConvolutionArgs& args, bool of_y) {
   const i64* const strides = (of_y ? args.y : args.x).strides;
-  Images images{{args.batch, strides[0]},
+  Images images{(of_y ? args.y : args.x).type,
+                {args.batch, strides[0]},
                 {args.groups * (of_y ? args.filters : args.channels), strides[1]}};
   for (int axis = 0; axis < kSpatialAxes; ++axis)
     images.space[axis] = {of_y ? args.axis[axis].output : args.axis[axis].input, strides[2 + axis]};
@@ -37,20 +44,20 @@ Images images_of(const ConvolutionArgs& args, bool of_y) {
 
 Images weights_of(const ConvolutionArgs& args) {
   const i64* const strides = args.w.strides;
-  Images weights{{args.filters, strides[0]}, {args.channels, strides[1]}};
+  Images weights{args.w.type, {args.filters, strides[0]}, {args.channels, strides[1]}};
   for (int axis = 0; axis < kSpatialAxes; ++axis)
     weights.space[axis] = {args.axis[axis].filter, strides[2 + axis]};
   return weights;
 }
 
 Images Staging::add(int operand, const Images& source, StagedForm form) {
-  const int channels = source.channels.size * form.bundle_groups;
-  if (form.pitch == 0) form.pitch = round_up(channels, kChunk);
+  const int channels = source.channels.size * form.bundle_groups, chunk = chunk_of(source.type);
+  if (form.pitch == 0) form.pitch = round_up(channels, chunk);
   const int images = limited_size(
       "the number of images",
       i64(source.batch.size) * round_up(form.groups, form.bundle_groups) + form.blank_images);
 
-  Images staged{{images}, {channels, 1}, source.space, bytes_};
+  Images staged{source.type, {images}, {channels, 1}, source.space, bytes_};
   if (form.columns != 0) staged.space[2].size = form.columns;
   StagingCopy& copy = unbound_.copies[operand];
   copy.strides = {.origin = form.origin, .lead = source.batch.stride};
@@ -74,7 +81,7 @@ Images Staging::add(int operand, const Images& source, StagedForm form) {
   copy.groups = form.groups;
   copy.group_stride = form.group_stride;
 
-  copy.piece = form.pitch % kChunk == 0 ? kChunk : kChunk / 2;
+  copy.piece = form.pitch % chunk == 0 ? chunk : chunk / 2;
   const int pieces = form.pitch / copy.piece;
   const int piece_threads =
       int(std::bit_floor(u32(std::min(pieces, std::abs(source.channels.stride) == 1 ? 8 : 2))));
@@ -86,12 +93,13 @@ Images Staging::add(int operand, const Images& source, StagedForm form) {
                    ceil_div<i64>(copy.pixels.count, block_pixels) * copy.piece_tiles.value);
 
   offsets_[operand] = bytes_;
-  bytes_ += aligned_up(sizeof(u16) * images * staged.batch.stride);
+  bytes_ += aligned_up(size_t(bits_of(source.type) / 8) * images * staged.batch.stride);
   return staged;
 }
 
-KernelSource Staging::source() {
-  return {"hipdnn_hopper_staging", "#include \"hopper/convolution/staging.cuh\"\n"};
+KernelSource Staging::source(DataType type) {
+  return {"hipdnn_hopper_staging",
+          ConfigText().set("bits", bits_of(type)).including("hopper/convolution/staging.cuh")};
 }
 
 void Staging::run(Gpu& gpu, Kernel kernel, std::array<const void*, 2> operands,
@@ -100,8 +108,8 @@ void Staging::run(Gpu& gpu, Kernel kernel, std::array<const void*, 2> operands,
   u32 blocks = 0;
   for (int operand = 0; operand < 2; ++operand) {
     StagingCopy& copy = argument.copies[operand];
-    copy.from = static_cast<const u16*>(operands[operand]);
-    copy.to = reinterpret_cast<u16*>(invocation.workspace + offsets_[operand]);
+    copy.from = operands[operand];
+    copy.to = invocation.workspace + offsets_[operand];
     blocks += copy.blocks;
   }
   gpu.launch(kernel, {blocks, kHelperThreads}, argument, invocation.stream);

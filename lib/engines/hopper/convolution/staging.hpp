@@ -10,25 +10,23 @@
 
 namespace hipdnn::hopper {
 
-// TMA's strides are multiples of so many 16-bit elements.
-constexpr int kChunk = 8;
+// TMA's strides are multiples of so many elements.
+inline int chunk_of(DataType type) { return 128 / bits_of(type); }
 
-// An operand of 16-bit elements. Weights are an image for each filter.
+// An operand. Weights are an image for each filter.
 struct Images {
   struct Axis {
     int size;
     i64 stride;
-
-    bool is_steppable() const {
-      return size == 1 || (stride > 0 && stride % kChunk == 0 && stride < i64(1) << 36);
-    }
   };
 
+  DataType type;
   Axis batch, channels;
   std::array<Axis, kSpatialAxes> space;
   std::optional<size_t> staged_at = std::nullopt;  // in the workspace
 
-  // Whether TMA can follow the strides.
+  // Whether TMA can follow one stride, or all of them.
+  bool is_steppable(const Axis& axis) const;
   bool is_readable() const;
   // The spatial axes as one, if their strides allow it, and with `batch` too if that is asked for.
   std::optional<Axis> pixels(bool with_batch) const;
@@ -64,7 +62,7 @@ class Staging {
 
   size_t workspace_size() const { return bytes_; }
   bool is_needed() const { return bytes_ > 0; }
-  static KernelSource source();
+  static KernelSource source(DataType type);
 
   void run(Gpu& gpu, Kernel kernel, std::array<const void*, 2> operands,
            const Invocation& invocation) const;

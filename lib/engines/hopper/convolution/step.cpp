@@ -24,7 +24,7 @@ size_t ConvolutionStep::own_workspace_size() const {
 
 std::vector<KernelSource> ConvolutionStep::own_sources() const {
   std::vector<KernelSource> sources = gemm_->sources();
-  if (staging_.is_needed()) sources.insert(sources.begin(), Staging::source());
+  if (staging_.is_needed()) sources.insert(sources.begin(), Staging::source(type_));
   if (const std::optional<KernelSource> last = last_source()) sources.push_back(*last);
   return sources;
 }
@@ -50,9 +50,13 @@ bool ConvolutionStep::try_to_run(const Invocation& invocation) const {
 std::unique_ptr<Step> plan_convolution(const Work& work) {
   const ConvolutionProblem problem(work);
   const DataType type = problem.source(problem.args).type;
-  if ((type != DataType::HALF && type != DataType::BFLOAT16) ||
+  if ((type != DataType::HALF && type != DataType::BFLOAT16 && type != DataType::FLOAT) ||
       problem.other(problem.args).type != type || problem.accumulator_type != DataType::FLOAT)
-    unsupported("the operands must both be HALF or both BFLOAT16, with FLOAT accumulators");
+    unsupported("the operands must both be HALF, BFLOAT16 or FLOAT, with FLOAT accumulators");
+  const i64 terms = problem.is_filter_gradient()
+                        ? i64(problem.args.batch) * problem.args.output_positions()
+                        : i64(problem.source_channels()) * problem.args.taps();
+  check_precision(type, terms, work.knobs);
   if (gpu::is_depthwise(problem.args))
     unsupported("a depthwise convolution has no GEMM for the tensor cores");
   if (std::unique_ptr<Step> step = try_planes(problem, work)) return step;

@@ -1,5 +1,5 @@
-// Convolution and both gradients on Hopper's GEMM main loop, for HALF and BFLOAT16. TMA gathers
-// each tap's windows in its im2col mode.
+// Convolution and both gradients on Hopper's GEMM main loop, for HALF, BFLOAT16 and FLOAT. TMA
+// gathers each tap's windows in its im2col mode.
 //
 //   sliding.cpp          The forward pass, and all phases of the data gradient in one launch.
 //   filter_gradient.cpp  The filter gradient, with split-K over the pixels.

@@ -20,16 +20,17 @@ constexpr int kReach[] = {0, 65535, 255, 31};
 // The number of groups that loads the fewest slabs. Each bundle must start on a chunk of x and of
 // y.
 int groups_in_a_bundle(const ConvolutionProblem& problem) {
-  const int groups = problem.args.groups;
+  const DataType type = problem.source(problem.args).type;
+  const int groups = problem.args.groups, chunk = chunk_of(type);
   int best = 0;
   double least = INFINITY;
   for (int joined = 1; joined <= std::min(groups, kSlab); ++joined) {
     const int depth = joined * problem.source_channels(),
               width = joined * problem.result_channels();
-    const bool is_aligned = depth % kChunk == 0 && width % kChunk == 0 &&
-                            groups * problem.result_channels() % kChunk == 0;
+    const bool is_aligned =
+        depth % chunk == 0 && width % chunk == 0 && groups * problem.result_channels() % chunk == 0;
     if (joined < groups && !is_aligned) continue;
-    const double slabs = double(ceil_div(groups, joined)) * ceil_div(depth, kSlab) *
+    const double slabs = double(ceil_div(groups, joined)) * ceil_div(depth, step_depth(type)) *
                          (ceil_div(width, kSlab) + ceil_div(width, 4 * kSlab));
     if (slabs >= least) continue;
     least = slabs;
@@ -49,7 +50,9 @@ bool only_samples(const ConvolutionProblem& problem, int axis) {
 
 // The copy's rows, and the windows in them, must start on chunks.
 int pitch_if_folded(const ConvolutionProblem& problem) {
-  return round_up(problem.source_channels(), problem.geometry(2).stride % 2 == 0 ? 4 : kChunk);
+  const int chunk = chunk_of(problem.source(problem.args).type);
+  return round_up(problem.source_channels(),
+                  problem.geometry(2).stride % 2 == 0 ? chunk / 2 : chunk);
 }
 
 bool is_worth_folding(const ConvolutionProblem& problem, const Images& source) {
@@ -57,8 +60,9 @@ bool is_worth_folding(const ConvolutionProblem& problem, const Images& source) {
   if (problem.args.groups > 1 || problem.phases(2) > 1 || row.dilation != 1) return false;
   const i64 pitch = pitch_if_folded(problem);
   if (row.taps == 1 || row.taps * pitch > kMaxConvolutionSize) return false;
-  const i64 saved_in_a_row = i64(row.taps) * ceil_div(source.channels.size, kSlab) -
-                             ceil_div<i64>(row.taps * pitch, kSlab);
+  const int line = step_depth(source.type);
+  const i64 saved_in_a_row =
+      i64(row.taps) * ceil_div(source.channels.size, line) - ceil_div<i64>(row.taps * pitch, line);
   if (!source.is_readable()) return saved_in_a_row > 0;
 
   // On an H100 one step of one pixel takes at least as long as copying four elements.
@@ -85,7 +89,7 @@ Windows::Windows(const ConvolutionProblem& problem, Staging& staging)
   } else if (!images_.is_readable()) {
     images_ = staging.add(0, images_);
   }
-  unbound_.slab_bytes = kSlab * line_channels() * sizeof(u16);
+  unbound_.slab_bytes = slab_pixels() * line_channels() * bits_of(images_.type) / 8;
   unbound_.pixels = {problem.args.batch};
   for (int axis = 0; axis < kSpatialAxes; ++axis) plan_walk(axis);
 }
@@ -149,17 +153,19 @@ double Windows::rereads() const {
   return std::max(1.0, count);
 }
 
-WindowMap Windows::map(const void* data) const {
+WindowMap Windows::map(const void* data, bool rounds_to_tf32) const {
+  const u64 bytes = bits_of(images_.type) / 8;
   TensorMapSpec spec{.base = const_cast<void*>(data),
-                     .span_bytes = sizeof(u16) * channels(),
-                     .element_bytes = sizeof(u16),
+                     .span_bytes = bytes * channels(),
+                     .element_bytes = int(bytes),
                      .rank = 1,
                      .extent = {u64(channels())},
-                     .box = {u32(line_channels()), kSlab},
-                     .swizzle_bytes = kStepBytes};
+                     .box = {u32(line_channels()), u32(slab_pixels())},
+                     .swizzle_bytes = kStepBytes,
+                     .rounds_to_tf32 = rounds_to_tf32};
   const auto add_axis = [&](const Images::Axis& axis) {
     spec.extent[spec.rank] = axis.size;
-    spec.stride_bytes[spec.rank] = sizeof(u16) * (axis.size == 1 ? kChunk : axis.stride);
+    spec.stride_bytes[spec.rank] = axis.size == 1 ? 16 : bytes * axis.stride;
     spec.span_bytes += (axis.size - 1) * spec.stride_bytes[spec.rank++];
   };
   PixelWalk walk{};

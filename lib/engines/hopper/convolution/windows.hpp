@@ -1,5 +1,5 @@
-// How a convolution's source is cut into slabs of 64 channels at one tap. Channels that would leave
-// most of a slab empty are widened in one of two ways:
+// How a convolution's source is cut into slabs of 128 bytes of channels at one tap. Channels that
+// would leave most of a slab empty are widened in one of two ways:
 //
 //   bundles  Narrow groups are joined, as one group whose weights are zeros between its members.
 //            correct() in convolution.cuh keeps a NaN or an infinity inside its own group.
@@ -22,7 +22,7 @@ class Windows {
   int bundles() const { return ceil_div(problem_.args.groups, bundle_groups_); }
   // Whether a slab may hold channels of two groups: in a bundle, or after a group's last channel.
   bool mixes_groups() const {
-    return bundle_groups_ > 1 || (bundles() > 1 && bundle_channels() % kSlab != 0);
+    return bundle_groups_ > 1 || (bundles() > 1 && bundle_channels() % slab_channels() != 0);
   }
   // The elements of one pixel of the copy, or 0 if rows are not folded.
   int folded_pitch() const { return folded_pitch_; }
@@ -31,7 +31,8 @@ class Windows {
   int axes() const { return problem_.rank - 2; }
   int channels() const { return images_.channels.size; }
   int bundle_channels() const { return unbound_.bundle_channels; }
-  int channel_slabs() const { return ceil_div(bundle_channels(), kSlab); }
+  int slab_channels() const { return step_depth(images_.type); }
+  int channel_slabs() const { return ceil_div(bundle_channels(), slab_channels()); }
   int pixels() const { return unbound_.pixels.count; }
   AxisGeometry geometry(int axis, int phase = 0) const;
   int lower(int axis) const { return unbound_.lower[axis]; }
@@ -39,10 +40,14 @@ class Windows {
   double rereads() const;
 
   const Images& images() const { return images_; }
-  WindowMap map(const void* data) const;
+  WindowMap map(const void* data, bool rounds_to_tf32) const;
 
  private:
-  int line_channels() const { return lesser(round_up(bundle_channels(), kChunk), kSlab); }
+  int line_channels() const {
+    return lesser(round_up(bundle_channels(), chunk_of(images_.type)), slab_channels());
+  }
+  // The filter gradient's depth runs over them.
+  int slab_pixels() const { return slab_width(images_.type, !problem_.is_filter_gradient()); }
   void fold(Staging& staging);
   void plan_walk(int axis);
 

@@ -51,10 +51,16 @@ TileOrder order_of(const GemmShape& shape, const GemmChoices& choices, const Tar
 
 }  // namespace
 
+void check_precision(DataType operand_type, i64 depth, const Knobs& knobs) {
+  if (operand_type == DataType::FLOAT && !knobs.tf32 && depth < kLeastFullPrecisionDepth)
+    unsupported("a sum of FLOAT terms must have at least ", kLeastFullPrecisionDepth);
+}
+
 SlabLayout SlabLayout::of_matrix(DataType type, Axis outer, Axis depth, DataType operand_type) {
-  outer.box = kSlab;
-  depth.box = step_depth(operand_type);
+  if (operand_type == DataType::UNSET) operand_type = type;
   const bool along_depth = depth.stride == 1 || (depth.size == 1 && outer.stride != 1);
+  outer.box = slab_width(operand_type, along_depth);
+  depth.box = step_depth(operand_type);
   return {type, {along_depth ? depth : outer, along_depth ? outer : depth}, along_depth};
 }
 
@@ -74,7 +80,7 @@ void SlabLayout::check(std::string_view name) const {
               " needs a stride of 1, and other strides that are positive multiples of 16 bytes");
 }
 
-SlabMap SlabLayout::map(const void* data) const {
+SlabMap SlabLayout::map(const void* data, bool rounds_to_tf32) const {
   // Elements of 4 bits move in pairs.
   const auto bytes = [&](i64 elements) { return u64(ceil_div<i64>(elements * bits_of(type), 8)); };
   TensorMapSpec spec{.base = const_cast<void*>(data),
@@ -83,7 +89,8 @@ SlabMap SlabLayout::map(const void* data) const {
                      .rank = int(axes.size()),
                      .extent = {bytes(axes[0].size) / bytes(1)},
                      .box = {u32(bytes(axes[0].box) / bytes(1))},
-                     .swizzle_bytes = int(bytes(axes[0].box))};
+                     .swizzle_bytes = int(bytes(axes[0].box)),
+                     .rounds_to_tf32 = rounds_to_tf32};
   for (size_t i = 1; i < axes.size(); ++i) {
     spec.extent[i] = axes[i].size;
     spec.box[i] = axes[i].box;
@@ -96,8 +103,14 @@ SlabMap SlabLayout::map(const void* data) const {
 Gemm::Gemm(GemmProblem problem, const Work& work, Choices& choices)
     : problem_(checked(std::move(problem))),
       target_(work.target),
-      format_{problem_.a_type, problem_.b_type, problem_.a_scales, problem_.b_scales,
-              ResultAccess(problem_.epilogue, problem_.shape.columns)},
+      format_{.a_type = problem_.a_type,
+              .b_type = problem_.b_type,
+              .a_along_depth = problem_.a_along_depth,
+              .b_along_depth = problem_.b_along_depth,
+              .full_precision = problem_.a_type == DataType::FLOAT && !work.knobs.tf32,
+              .a_scales = problem_.a_scales,
+              .b_scales = problem_.b_scales,
+              .results = ResultAccess(problem_.epilogue, problem_.shape.columns)},
       choices_(choose_tiles(problem_.shape, format_, target_, work.knobs, choices)) {
   const GemmShape& shape = problem_.shape;
   unbound_.split_k = {.count = choices_.splits,
@@ -146,7 +159,7 @@ KernelSource Gemm::source_of(const GemmTile& tile) const {
   const ResultAccess& results = format_.results;
   config.set("operand_type", operand_type).set("a_type", problem_.a_type);
   config.set("a_scales", problem_.a_scales).set("b_scales", problem_.b_scales);
-  config.set("a_scale_fits", problem_.a_scale_fits);
+  config.set("a_scale_fits", problem_.a_scale_fits).set("full_precision", format_.full_precision);
   config.set("b_scale_spans_tile", problem_.b_scale_columns % tile.block_n == 0);
   config.set("a_along_depth", problem_.a_along_depth).set("b_along_depth", problem_.b_along_depth);
   config.set("block_m", tile.block_m).set("block_n", tile.block_n);
@@ -156,6 +169,7 @@ KernelSource Gemm::source_of(const GemmTile& tile) const {
   config.set("contiguous", results.contiguous).set("only_stores", results.only_stores);
   config.set("lanes_take_columns", results.lanes_take_columns);
   config.set("read_bytes", results.read_bytes).set("row_vectors", results.row_vectors);
+  config.set("may_start_early", problem_.may_start_early);
   config.set("runs_at_once", tile.runs_at_once(format_))
       .set("only_partials", problem_.only_partials);
   return {"hipdnn_hopper_" + problem_.name.substr(problem_.name.rfind('/') + 1),
@@ -188,7 +202,7 @@ void Gemm::launch(GemmLaunch& argument, size_t bytes, const Invocation& invocati
   gpu_->launch(
       kernels_[choices_.chosen],
       {.blocks = cluster * std::min(argument.order.total, target_.multiprocessors / cluster),
-       .threads = 128u * (1 + choices_.tile().consumers),
+       .threads = 128u * (1 + choices_.tile().consumers + format_.rewrites()),
        .shared_bytes = unsigned(target_.shared_bytes),
        .cluster = cluster},
       &argument, bytes, invocation.stream);

@@ -10,8 +10,11 @@
 
 namespace hipdnn::hopper {
 
-// The depth of one K step, in elements.
-inline int step_depth(DataType type) { return kStepBytes * 8 / bits_of(type); }
+// In a shorter sum of FLOAT terms, FMA is much more accurate than three TF32 products.
+constexpr int kLeastFullPrecisionDepth = 64;
+
+// Throws unsupported() for such a sum, unless the knob `tf32` is on.
+void check_precision(DataType operand_type, i64 depth, const Knobs& knobs);
 
 inline bool is_wgmma_fp8(DataType type) {
   return type == DataType::FP8_E4M3 || type == DataType::FP8_E5M2;
@@ -27,12 +30,12 @@ struct SlabLayout {
   // A matrix for load_matrix_slab(), whose slabs lie along its depth if that axis is contiguous.
   // Its type may be narrower than the one that wgmma reads.
   static SlabLayout of_matrix(DataType type, Axis outer, Axis depth,
-                              DataType operand_type = DataType::HALF);
+                              DataType operand_type = DataType::UNSET);
 
   bool suits_tma() const;
   // Throws unsupported(), about the tensor `name`, if it does not.
   void check(std::string_view name) const;
-  SlabMap map(const void* data) const;
+  SlabMap map(const void* data, bool rounds_to_tf32 = false) const;
 
   DataType type;
   std::array<Axis, 5> axes;
@@ -47,10 +50,11 @@ struct GemmProblem {
   GemmShape shape;
 
   Epilogue epilogue;
-  i64 result_rows;             // of the epilogue
-  int result_columns;          // likewise
-  bool only_partials = false;  // the caller reduces split_k(), and gives no epilogue
-  bool clears_result = false;  // first, since the GEMMs may leave rows out
+  i64 result_rows;               // of the epilogue
+  int result_columns;            // likewise
+  bool only_partials = false;    // the caller reduces split_k(), and gives no epilogue
+  bool clears_result = false;    // first, since the GEMMs may leave rows out
+  bool may_start_early = false;  // see engines/early_starter.hpp
 
   int a_scales = 0, b_scales = 0;  // for each step: see consumer.cuh
   bool a_scale_fits = false;       // b's type holds each of them exactly
@@ -64,7 +68,11 @@ class Gemm {
   Gemm(GemmProblem problem, const Work& work, Choices& choices);
 
   const GemmTile& tile() const { return choices_.tile(); }
+  // Whether the operands' tensor maps must.
+  bool rounds_to_tf32() const { return format_.is_float() && !format_.full_precision; }
   int row_tiles() const { return problem_.shape.row_tiles(tile().block_m); }
+
+  void start_early() { unbound_.starts_early = true; }  // if GemmProblem::may_start_early
 
   size_t workspace_size() const;
   std::vector<KernelSource> sources() const;

@@ -1,6 +1,7 @@
 // Plans and launches kernels/hopper/gemm/matmul.cuh. Method decides how each operand is read:
 //
 //   HALF or BFLOAT16         In place, transposed or batched in any way.
+//   FLOAT                    Likewise, as one TF32 product or three: see float32.cuh.
 //   FP8 on both sides        By an FP8 wgmma. One that is not contiguous along the depth is first
 //                            transposed into the workspace. Block scales apply to the accumulators,
 //                            if each block is a multiple of 128 deep and the values stay FLOAT.
@@ -9,12 +10,15 @@
 //                            not a multiple of 16 deep.
 //   Strides TMA cannot use   Copied into the workspace, if the GEMM is large.
 //
+// A few rows of the first two kinds go to few_rows.cuh.
 // The portable kernels take all else, and pointers that are not aligned to 16 bytes.
 #include <numeric>
 
+#include "engines/early_starter.hpp"
 #include "engines/gpu/gemm/scaled_matmul.hpp"
 #include "engines/gpu/gemm/step.hpp"
 #include "engines/hopper/fallback_step.hpp"
+#include "engines/hopper/gemm/few_rows.hpp"
 #include "engines/hopper/gemm/operand.hpp"
 #include "engines/hopper/gemm/plan.hpp"
 
@@ -45,15 +49,16 @@ bool fits(DataType other, DataType type) {
          (bits_of(other) <= 8 && (other != DataType::FP8_E8M0 || type == DataType::BFLOAT16));
 }
 
-// The 16-bit type that holds the values of both operands exactly.
+// The 16-bit type that holds the values of both operands exactly, or FLOAT if they are stored so.
 DataType shared_type(const ScaledMatmul& problem) {
   const DataType a = problem.a_scale.value_type, b = problem.b_scale.value_type;
+  if (!problem.is_scaled() && a == DataType::FLOAT && b == a) return a;
   for (const DataType type : {a, b}) {
     if (bits_of(type) == 16 && fits(a, type) && fits(b, type)) return type;
   }
   unsupported(
-      "the operands must both be FP8_E4M3 or FP8_E5M2, or one must be HALF or BFLOAT16 and "
-      "the other fit that type");
+      "the operands must both be FLOAT, or both FP8_E4M3 or FP8_E5M2, or one must be HALF or "
+      "BFLOAT16 and the other fit that type");
 }
 
 // Whether the kernel computes c or its transpose, and how it reads each operand.
@@ -62,6 +67,7 @@ struct Method : ScaledMatmul {
     if (accumulator_type != DataType::FLOAT) unsupported("the accumulators must be FLOAT");
     in_fp8 = can_scale_accumulators(a, a_scale) && can_scale_accumulators(b, b_scale);
     operand_type = in_fp8 ? a.type : shared_type(*this);
+    check_precision(operand_type, args.depth, work.knobs);
 
     // wgmma takes only its a from registers, so an operand that is widened must become a. The
     // graph's b goes first, since it is more likely the weights. With nothing to widen, the
@@ -103,7 +109,7 @@ bool copies_only_for_layout(const Method& method, const GemmOperand& a, const Ge
   return (a.is_copied() || b.is_copied()) && !method.is_scaled() && !method.widens_a;
 }
 
-class MatmulStep final : public StepWithFallback {
+class MatmulStep final : public StepWithFallback, public EarlyStarter {
  public:
   template <class Plan>
   MatmulStep(const Method& method, const GemmOperand& a, const GemmOperand& b, Plan plan_portable,
@@ -117,9 +123,25 @@ class MatmulStep final : public StepWithFallback {
                                 (b.is_copied() && method.args.rows < kLeastReuseOfCopy);
     declines_ = ((a.is_copied() || b.is_copied()) && work.knobs.saves_workspace) ||
                 (is_copy_wasted && copies_only_for_layout(method, a, b));
+    if (!method.is_scaled() && FewRows::can_read(method.args)) few_rows_.emplace(method, work);
+    if (!b.is_copied()) prefetched_ = lines_to_prefetch(method.args);
+  }
+
+  std::vector<int> early_inputs() const override {
+    if (!may_start_early()) return {};
+    return {method_.a.slot, method_.b.slot};
+  }
+
+  void start_early() override {
+    gemm_.start_early();
+    if (few_rows_) few_rows_->start_early();
   }
 
  private:
+  bool may_start_early() const {
+    return !method_.is_scaled() && !a_.is_copied() && !b_.is_copied();
+  }
+
   GemmProblem gemm_problem(const Work& work) const {
     const MatmulArgs& args = method_.args;
     const Scale &a_scale = method_.a_scale, &b_scale = method_.b_scale;
@@ -135,6 +157,7 @@ class MatmulStep final : public StepWithFallback {
         .epilogue = work.fusion->over(method_.row_axes, method_.column_axes),
         .result_rows = i64(args.batch) * args.rows,
         .result_columns = args.columns,
+        .may_start_early = may_start_early(),
         .a_scales = method_.scale_count(a_scale, method_.in_fp8 || method_.widens_a),
         .b_scales = method_.scale_count(b_scale, method_.in_fp8),
         .a_scale_fits = method_.widens_a && !a_scale.is_negative &&
@@ -146,36 +169,49 @@ class MatmulStep final : public StepWithFallback {
     return problem;
   }
 
+  bool has_few_rows() const { return few_rows_ && few_rows_->is_chosen(); }
+
   size_t own_workspace_size() const override {
-    return declines_ ? 0 : a_.workspace_size() + b_.workspace_size() + gemm_.workspace_size();
+    return declines_ || has_few_rows()
+               ? 0
+               : a_.workspace_size() + b_.workspace_size() + gemm_.workspace_size();
   }
 
   std::vector<KernelSource> own_sources() const override {
     std::vector<KernelSource> sources = gemm_.sources();
     a_.add_sources(sources);
     b_.add_sources(sources);
+    if (few_rows_) sources.push_back(few_rows_->source());
     return sources;
   }
 
   void load_own(Gpu& gpu, std::span<const Kernel> kernels) override {
     gemm_.load(gpu, kernels);
     b_.load(gpu, a_.load(gpu, kernels.subspan(gemm_.kernel_count())));
+    if (few_rows_) few_rows_->load(gpu, kernels.back());
   }
 
   bool try_to_run(const Invocation& invocation) const override {
     const MatmulArgs args = method_.bind(invocation);
     if (declines_ || !are_aligned(args.a.data, args.b.data) || !gemm_.accepts(invocation))
       return false;
+    if (has_few_rows()) {
+      few_rows_->run(args, invocation);
+      return true;
+    }
     const gpu::BlockScales scales = method_.bind_scales(invocation);
     std::byte* const copy_of_b = invocation.workspace + a_.workspace_size();
-    MatmulLaunch argument{
-        {},
-        a_.prepare({args.a.data, scales.a.data}, invocation.workspace, invocation.stream),
-        b_.prepare({args.b.data, scales.b.data}, copy_of_b, invocation.stream),
-        args.rows,
-        args.columns,
-        args.depth,
-        scales};
+    MatmulLaunch argument{{},
+                          a_.prepare({args.a.data, scales.a.data}, invocation.workspace,
+                                     invocation.stream, gemm_.rounds_to_tf32()),
+                          b_.prepare({args.b.data, scales.b.data}, copy_of_b, invocation.stream,
+                                     gemm_.rounds_to_tf32()),
+                          args.rows,
+                          args.columns,
+                          args.depth,
+                          scales,
+                          prefetched_};
+    argument.prefetched.data = args.b.data;
     gemm_.launch(argument, invocation, copy_of_b + b_.workspace_size());
     return true;
   }
@@ -183,6 +219,8 @@ class MatmulStep final : public StepWithFallback {
   const Method method_;
   GemmOperand a_, b_;
   Gemm gemm_;
+  std::optional<FewRows> few_rows_;
+  Lines prefetched_{};
   bool declines_;  // the portable kernel runs, but the same kernels are compiled at every size
 };
 

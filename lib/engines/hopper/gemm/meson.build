@@ -1,5 +1,6 @@
 sources += files(
   'dequantize.cpp',
+  'few_rows.cpp',
   'gemm.cpp',
   'matmul.cpp',
   'moe.cpp',

@@ -17,10 +17,23 @@ SlabLayout layout_of(const MatmulArgs& args, DataType operand_type) {
 GemmOperand::GemmOperand(std::string_view name, MatmulArgs args, DataType operand_type,
                          std::optional<OperandCopy> copy, bool copies_odd_strides) {
   const SlabLayout given = layout_of(args, operand_type);
-  if (!copy &&
-      ((is_fp8(operand_type) && !given.along_depth) || (copies_odd_strides && !given.suits_tma())))
+  const bool is_odd = copies_odd_strides && !given.suits_tma();
+  if (!copy && ((is_fp8(operand_type) && !given.along_depth) || is_odd))
     copy = OperandCopy{is_fp8(operand_type) ? args.a.type : operand_type};
-  if (copy) plan_copy(args, *copy);
+  if (copy) {
+    // Only FP8 must lie along the depth. Any other operand that is only padded keeps its layout.
+    const bool only_pads = copy->type == args.a.type && !is_fp8(copy->type) &&
+                           copy->scale_type == DataType::UNSET && is_odd &&
+                           given.axes[0].stride == 1;
+    const auto exchange_axes = [&] {
+      if (!only_pads || given.along_depth) return;
+      std::swap(args.rows, args.depth);
+      std::swap(args.a.row_stride, args.a.column_stride);
+    };
+    exchange_axes();
+    plan_copy(args, *copy, only_pads);
+    exchange_axes();
+  }
   layout_ = layout_of(args, operand_type);
   plan_batch(args);
   layout_.check(name);
@@ -28,13 +41,14 @@ GemmOperand::GemmOperand(std::string_view name, MatmulArgs args, DataType operan
   unbound_.short_from = unbound_.short_lines > 0 ? args.rows - unbound_.short_lines : INT_MAX;
 }
 
-void GemmOperand::plan_copy(MatmulArgs& args, const OperandCopy& copy) {
+void GemmOperand::plan_copy(MatmulArgs& args, const OperandCopy& copy, bool only_pads) {
   const int bytes = bits_of(copy.type) / 8, chunk = 16 / bytes;
   const bool is_scaled = copy.scale_type != DataType::UNSET, gathers = copy.gathered_from > 0;
-  CopyLaunch launch{.args = args,
-                    .scale = copy.scale,
-                    .source_rows = copy.gathered_from,
-                    .pitch = round_up(args.depth, chunk)};
+  CopyLaunch launch{
+      .args = args,
+      .scale = copy.scale,
+      .source_rows = copy.gathered_from,
+      .pitch = round_up(args.depth, only_pads && args.depth > kSlab * chunk ? 8 * chunk : chunk)};
 
   // Each matrix is copied once, however many GEMMs read it.
   gpu::Dimensions others;
@@ -56,12 +70,15 @@ void GemmOperand::plan_copy(MatmulArgs& args, const OperandCopy& copy) {
   others.push_back(along_depth ? rows : depth);
   const bool in_chunks =
       !is_scaled && gpu::has_aligned_runs(args.a.type, chunk, {along_depth ? depth : rows}, others);
-  const int side = in_chunks ? 128 : 64;
+  const int side = in_chunks && bytes <= 2 ? 128 : 64;
   copy_config_.set("from", args.a.type).set("to", copy.type).set("scale_type", copy.scale_type);
   copy_config_.set("gathers", gathers).set("along_depth", along_depth);
-  copy_config_.set("in_chunks", in_chunks).set("side", side);
+  copy_config_.set("in_chunks", in_chunks).set("only_pads", only_pads);
+  const int block_rows = only_pads ? CopyLaunch::kThreads / 32 : side;
+  const int block_terms = only_pads ? 1024 / bytes : side;
+  copy_config_.set("block_rows", block_rows).set("block_terms", block_terms);
 
-  const i64 blocks = matrices * ceil_div(args.rows, side) * ceil_div(args.depth, side);
+  const i64 blocks = matrices * ceil_div(args.rows, block_rows) * ceil_div(args.depth, block_terms);
   if (blocks > INT_MAX) unsupported("an operand is too large");
   copy_blocks_ = unsigned(blocks);
   copy_bytes_ = aligned_up(matrices * args.rows * launch.pitch * bytes);
@@ -110,8 +127,8 @@ std::span<const Kernel> GemmOperand::load(Gpu& gpu, std::span<const Kernel> kern
   return kernels.subspan(1);
 }
 
-MatricesMap GemmOperand::prepare(const Pointers& pointers, std::byte* workspace,
-                                 Stream stream) const {
+MatricesMap GemmOperand::prepare(const Pointers& pointers, std::byte* workspace, Stream stream,
+                                 bool rounds_to_tf32) const {
   if (copy_) {
     CopyLaunch argument = *copy_;
     argument.args.a.data = pointers.data;
@@ -122,11 +139,11 @@ MatricesMap GemmOperand::prepare(const Pointers& pointers, std::byte* workspace,
   }
   MatricesMap matrices = unbound_;
   const void* const data = copy_ ? workspace : pointers.data;
-  matrices.map = layout_.map(data);
+  matrices.map = layout_.map(data, rounds_to_tf32);
   if (matrices.short_lines > 0) {
     SlabLayout last = layout_;
     last.axes[1].box = matrices.short_lines;
-    matrices.short_map = last.map(data);
+    matrices.short_map = last.map(data, rounds_to_tf32);
   }
   return matrices;
 }

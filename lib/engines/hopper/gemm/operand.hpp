@@ -42,11 +42,12 @@ class GemmOperand {
     IndexList index{};
   };
   // Starts the copy, if there is one.
-  MatricesMap prepare(const Pointers& pointers, std::byte* workspace, Stream stream) const;
+  MatricesMap prepare(const Pointers& pointers, std::byte* workspace, Stream stream,
+                      bool rounds_to_tf32 = false) const;
 
  private:
   // Makes `args` describe the copy.
-  void plan_copy(MatmulArgs& args, const OperandCopy& copy);
+  void plan_copy(MatmulArgs& args, const OperandCopy& copy, bool only_pads);
   void plan_batch(const MatmulArgs& args);
 
   SlabLayout layout_;

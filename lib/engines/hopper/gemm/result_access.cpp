@@ -66,10 +66,13 @@ ResultAccess::ResultAccess(const Epilogue& epilogue, int gemm_columns) {
     }
   }
   if (in_runs) return;
-  lanes_take_columns =
-      gemm_columns > 2 * gpu::kResultRun && layout.tensors[program.back().operand].strides[0] == 1;
+  const auto has_sub_bytes = [](const Instruction& each) { return is_sub_byte(each.type); };
+  lanes_take_columns = gemm_columns > 2 * gpu::kResultRun &&
+                       layout.tensors[program.back().operand].strides[0] == 1 &&
+                       std::ranges::none_of(program, has_sub_bytes);
+  tile_registers = 6 * layout.tensor_count;
   contiguous = read_bytes = row_vectors = 0;
-  instructions += 16;
+  instructions += lanes_take_columns ? 10 : 16;
 }
 
 }  // namespace hipdnn::hopper

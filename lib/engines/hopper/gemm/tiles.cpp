@@ -8,33 +8,45 @@ namespace {
 
 constexpr GemmTile k128x256{128, 256, 2, false}, k256x128{256, 128, 2, false},
     k192x128{192, 128, 3, false}, k192x192{192, 192, 3, false}, k128x128{128, 128, 2, false},
-    k128x64{128, 64, 2, false};
+    k128x64{128, 64, 2, false}, k128x192{128, 192, 2, false};
 constexpr GemmTile k128x128InTurn{128, 128, 2, true}, k128x192InTurn{128, 192, 2, true},
     k64x256InTurn{64, 256, 2, true}, k64x192InTurn{64, 192, 2, true},
     k64x128InTurn{64, 128, 2, true}, k256x64InTurn{256, 64, 2, true},
-    k128x64InTurn{128, 64, 2, true};
+    k128x64InTurn{128, 64, 2, true}, k64x64InTurn{64, 64, 2, true};
 
 // The knob `tile` numbers these, each with every kind of multicast.
 constexpr GemmTile kPlainTiles[] = {k128x256,       k256x128,      k128x128InTurn, k64x256InTurn,
                                     k192x128,       k64x128InTurn, k256x64InTurn,  k128x64InTurn,
-                                    k128x192InTurn, k192x192,      k64x192InTurn};
+                                    k128x192InTurn, k192x192,      k64x192InTurn,  k128x128,
+                                    k128x64,        k128x192,      k64x64InTurn};
 constexpr GemmTile kFp8Tiles[] = {k128x128, k256x128};  // which need two sets of accumulators
 constexpr GemmTile kWideningTiles[] = {k128x256, k128x128, k128x64};
+constexpr GemmTile kFullPrecisionTiles[] = {k128x128, k128x64};
+// The warpgroup that transposes leaves no registers for a third consumer, nor for 256 columns.
+constexpr GemmTile kTransposingTiles[] = {
+    k256x128, k128x192, k128x128InTurn, k64x192InTurn, k64x128InTurn, k256x64InTurn, k128x64InTurn};
 constexpr Multicast kMulticasts[] = {Multicast::none, Multicast::a, Multicast::b};
 
 std::span<const GemmTile> all_tiles(const GemmFormat& format) {
   if (format.widens_a()) return kWideningTiles;
   if (is_fp8(format.a_type)) return std::span(kFp8Tiles).first(format.has_scales() ? 1 : 2);
+  if (format.full_precision) return kFullPrecisionTiles;
+  if (format.rewrites()) return kTransposingTiles;
   return kPlainTiles;
 }
 
 // The tiles that the cost model chooses among. A plan compiles them all, which is at most four.
 std::vector<GemmTile> usual_tiles(const GemmShape& shape, const GemmFormat& format) {
   using enum GemmShape::Batch;
-  if (bits_of(format.a_type) < 16) return {all_tiles(format).begin(), all_tiles(format).end()};
-  if (shape.batch != rows && shape.rows <= 64) return {k64x256InTurn, k64x192InTurn, k64x128InTurn};
+  if (bits_of(format.a_type) < 16 || format.full_precision)
+    return {all_tiles(format).begin(), all_tiles(format).end()};
+  if (shape.batch != rows && shape.rows <= 64) {
+    if (format.rewrites()) return {k64x192InTurn, k64x128InTurn};
+    return {k64x256InTurn, k64x192InTurn, k64x128InTurn};
+  }
   if (shape.batch != columns && shape.columns <= 64) return {k256x64InTurn, k128x64InTurn};
   const bool is_narrow = shape.batch != columns && shape.columns <= 128;
+  if (format.rewrites()) return {k256x128, k128x192, k128x128InTurn, k64x128InTurn};
   return {is_narrow ? k256x128 : k128x256, k128x128InTurn, k192x128, k64x128InTurn};
 }
 
@@ -57,6 +69,15 @@ struct Candidate {
   Multicast multicast;
   int splits;
 };
+
+// The cycles that one K step keeps the tensor cores, or shared memory, busy.
+double multiplying(const GemmTile& tile, const GemmFormat& format) {
+  const double product = tile.block_m * tile.block_n / 32.0;
+  if (format.full_precision) return 3 * product + 300;
+  const int transposed =
+      !format.a_along_depth * tile.block_m + !format.b_along_depth * tile.block_n;
+  return product + (format.is_float() ? 2 * transposed : 0);
+}
 
 double cycles(const GemmShape& shape, const GemmFormat& format, const Candidate& candidate,
               const Target& target) {
@@ -81,9 +102,9 @@ double cycles(const GemmShape& shape, const GemmFormat& format, const Candidate&
   const bool reads_b_together =
       multicast == Multicast::none && shape.may_multicast_b && row_tiles > 1 && !shape.splits_lines;
   const double b_share = reads_b_together ? kReadTogether : 1.0 / pair_m;
-  const double step = overlapped(tile.block_m * tile.block_n / 32.0,
-                                 (a_bytes / pair_n + b_bytes * b_share) * busy / kL2Rate,
-                                 (a_bytes + b_bytes) / kLoadRate);
+  const double step =
+      overlapped(multiplying(tile, format), (a_bytes / pair_n + b_bytes * b_share) * busy / kL2Rate,
+                 (a_bytes + b_bytes) / kLoadRate);
   const double loop = step * steps;
   const double finish =
       rows * columns *
@@ -143,15 +164,16 @@ int GemmTile::stages(const GemmFormat& format, const Target& target) const {
   constexpr int kBarrierBytes = 1024, kMostStages = 16;
   const int epilogue_bytes = consumers * 64 * kSlab * bits_of(format.results.staged_type) / 8;
   const int a_line = kStepBytes * bits_of(format.a_type) / bits_of(format.b_type);
+  const int b_line = kStepBytes * (format.full_precision ? 2 : 1);
   const int stage_bytes = block_m * (a_line + format.a_scales * int(sizeof(float))) +
-                          block_n * (kStepBytes + format.b_scales * int(sizeof(float)));
+                          block_n * (b_line + format.b_scales * int(sizeof(float)));
   return std::min(kMostStages,
                   (target.shared_bytes - epilogue_bytes - kBarrierBytes) / stage_bytes);
 }
 
 int GemmTile::runs_at_once(const GemmFormat& format) const {
   constexpr int kForAddresses = 24;
-  const int all = consumers == 3 ? 160 : format.has_scales() ? 208 : 232;
+  const int all = consumers == 3 ? 160 : format.rewrites() ? 200 : format.has_scales() ? 208 : 232;
   const int free = all - accumulator_registers() - kForAddresses - format.results.tile_registers;
   const int runs = free / std::max(format.results.run_registers, 1);
   return runs >= 4 ? 4 : runs >= 2 ? 2 : 1;

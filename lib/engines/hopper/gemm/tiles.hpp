@@ -39,10 +39,17 @@ struct GemmShape {
 // All that a kernel's resources depend on, but for its tile.
 struct GemmFormat {
   DataType a_type, b_type;
+  bool a_along_depth, b_along_depth;
+  bool full_precision;  // FLOAT operands take three TF32 products: see float32.cuh
   int a_scales, b_scales;
   ResultAccess results;
 
   bool has_scales() const { return a_scales + b_scales > 0; }
+  bool is_float() const { return a_type == DataType::FLOAT; }
+  // Whether a last warpgroup transposes or splits FLOAT operands.
+  bool rewrites() const {
+    return full_precision || (is_float() && !(a_along_depth && b_along_depth));
+  }
   bool widens_a() const { return bits_of(a_type) < bits_of(b_type); }
 };
 

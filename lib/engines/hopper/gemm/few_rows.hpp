@@ -1,0 +1,40 @@
+// The host's side of kernels/hopper/gemm/few_rows.cuh, and of its prefetch.
+#pragma once
+
+#include "engines/step.hpp"
+#include "hopper/gemm/launch.h"
+#include "problems/matmul.hpp"
+
+namespace hipdnn::hopper {
+
+// The part of b that a kernel brings into L2 before it may read it. It lacks the pointer.
+Lines lines_to_prefetch(const MatmulArgs& args);
+
+class FewRows {
+ public:
+  // Whether the kernel can read these operands. That does not depend on the number of rows, so that
+  // a new one compiles nothing.
+  static bool can_read(const MatmulArgs& args);
+
+  FewRows(const MatmulProblem& problem, const Work& work);
+
+  bool is_chosen() const { return is_chosen_; }
+  void start_early() { unbound_.starts_early = true; }
+  KernelSource source() const;
+  void load(Gpu& gpu, Kernel kernel);
+  // The operands are aligned to 16 bytes.
+  void run(const MatmulArgs& args, const Invocation& invocation) const;
+
+ private:
+  const Epilogue epilogue_;
+  const DataType type_;
+  const bool b_along_depth_;
+  int block_columns_, warps_;
+  bool is_chosen_;
+  FewRowsLaunch unbound_;
+
+  Gpu* gpu_ = nullptr;
+  Kernel kernel_;
+};
+
+}  // namespace hipdnn::hopper

@@ -3,6 +3,7 @@
 #include "descriptors/profiling_descriptor.hpp"
 #include "hipdnn_ext.h"
 #include "plugins/session.hpp"
+#include "runtime/openmp.hpp"
 #include "runtime/thread_pool.hpp"
 
 using namespace hipdnn;
@@ -118,4 +119,8 @@ hipdnnStatus_t hipdnnSetNumThreads_ext(int64_t count) {
 
 hipdnnStatus_t hipdnnSetLocalNumThreads_ext(int64_t count) {
   return guarded([&] { set_local_thread_count(count); });
+}
+
+hipdnnStatus_t hipdnnShareOpenMPThreads_ext(const char* library) {
+  return guarded([&] { share_openmp_threads(library); });
 }

@@ -11,6 +11,7 @@ sources += files(
   'kernel_source.cpp',
   'kernel_usage.cpp',
   'nvrtc.cpp',
+  'openmp.cpp',
   'shared_library.cpp',
   'target.cpp',
   'tensor_map.cpp',

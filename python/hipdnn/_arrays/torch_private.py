@@ -34,6 +34,7 @@ is_transformed = _C._are_functorch_transforms_active
 remove_registrations = torch.library.Library._destroy
 safe_softmax = torch._safe_softmax
 
+EXTENSION_PATH: str = _C.__file__
 TRACED_TYPES = frozenset({FakeTensor, FunctionalTensor})
 
 # The operators behind the inference fast path of `torch.nn`, and the method of `CausalBias` that

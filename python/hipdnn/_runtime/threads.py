@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Iterator
 
 from ..backend import check, ffi, lib
@@ -26,6 +27,11 @@ def set_num_threads(count: int) -> None:
     global chosen
     check(lib.hipdnnSetNumThreads_ext(count))
     chosen = count
+
+
+def share_openmp_threads(library: str | None) -> None:
+    """Runs CPU plans on the OpenMP threads of a library, or with None on our own."""
+    check(lib.hipdnnShareOpenMPThreads_ext(os.fsencode(library) if library else ffi.NULL))
 
 
 @contextlib.contextmanager

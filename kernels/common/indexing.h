@@ -42,14 +42,15 @@ struct Args {
   bool has_entry_per_pair;  // in cos and sin; otherwise one for each feature
 };
 
+struct Offsets {
+  i64 of[kInputs];
+};
+
 // Where a run lies.
 struct Run {
   i64 row, column;
   int count;
-};
-
-struct Offsets {
-  i64 of[kInputs];
+  Offsets offsets;  // of the row
 };
 
 // Of column 0.
@@ -70,7 +71,7 @@ HIPDNN_INLINE Offsets row_offsets(const Args& args, i64 row) {
 // The columns of a run share one index.
 template <class Device, class T = typename Device::T>
 HIPDNN_INLINE void gather(const Args& args, const Run& run, T* y) {
-  const Offsets row = row_offsets(args, run.row);
+  const Offsets& row = run.offsets;
   const i64* const strides = args.axes[0].strides;
   const i64 index = Device::read_index(args, row.of[kIndex] + run.column * strides[kIndex]);
   const i64 entry = clamped<i64>(index, 0, args.entries - 1) * args.entry_stride;
@@ -82,7 +83,7 @@ HIPDNN_INLINE void gather(const Args& args, const Run& run, T* y) {
 template <class Device, class T = typename Device::T>
 HIPDNN_INLINE void rotary(const Args& args, const Run& run, T* y) {
   constexpr int kRun = Device::kRun;
-  const Offsets row = row_offsets(args, run.row);
+  const Offsets& row = run.offsets;
   const i64* const strides = args.axes[0].strides;
   const auto read_x = [&](T* to, i64 column) {
     Device::template read<kX>(args, to, row.of[kX] + column * strides[kX], strides[kX], run.count);

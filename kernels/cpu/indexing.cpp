@@ -43,10 +43,11 @@ __attribute__((noinline)) void run_tile(const Args& args, const ResultTile& tile
   constexpr int kRun = Device<T>::kRun;
   alignas(kCacheLineBytes) T values[kIndexingTileElements + kRun];  // a run may write past its end
   for (i64 row = 0; row < tile.rows; ++row) {
+    const indexing::Offsets offsets = row_offsets(args, tile.row + row);
     for (i64 done = 0; done < tile.columns;) {
       const i64 column = tile.column + done, room = args.period - column % args.period;
       const int count = int(lesser<i64>(kRun, lesser(room, tile.columns - done)));
-      indexing::compute<kRoutine, Device<T>>(args, {tile.row + row, column, count},
+      indexing::compute<kRoutine, Device<T>>(args, {tile.row + row, column, count, offsets},
                                              values + row * tile.columns + done);
       done += count;
     }

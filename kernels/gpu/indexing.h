@@ -1,4 +1,5 @@
-// The kernel of every routine in common/indexing.h. A thread makes one run at a time.
+// The kernel of every routine in common/indexing.h. A few threads share a row, and take turns at
+// its runs.
 #pragma once
 
 #include "gpu/epilogue.h"
@@ -51,14 +52,19 @@ HIPDNN_INLINE void run_indexing(const IndexingLaunch& launch) {
   const indexing::Args& args = launch.args;
   const i64 thread = i64(block_index()) * IndexingLaunch::kThreads + thread_index();
   HIPDNN_NO_UNROLL
-  for (i64 run = thread; run < args.rows * launch.row_runs; run += launch.threads) {
-    const i64 row = i64(u64(run) / u64(launch.row_runs));
-    const i64 column = (run - row * launch.row_runs) * kRun;
-    const int count = int(lesser<i64>(kRun, args.axes[0].size - column));
-    IndexingDevice::T values[kRun];
-    indexing::compute<indexing::Routine(Config::routine), IndexingDevice>(
-        args, {row, column, count}, values);
-    Epilogue::store(args.epilogue, Epilogue::row(args.epilogue, row), column, values, count);
+  for (i64 task = thread; task < args.rows * launch.row_threads; task += launch.threads) {
+    const i64 row = i64(u64(task) / u64(launch.row_threads)), columns = args.axes[0].size;
+    const indexing::Offsets offsets = row_offsets(args, row);
+    const Epilogue::Row result = Epilogue::row(args.epilogue, row);
+    HIPDNN_NO_UNROLL
+    for (i64 column = (task - row * launch.row_threads) * kRun; column < columns;
+         column += launch.row_threads * kRun) {
+      const int count = int(lesser<i64>(kRun, columns - column));
+      IndexingDevice::T values[kRun];
+      indexing::compute<indexing::Routine(Config::routine), IndexingDevice>(
+          args, {row, column, count, offsets}, values);
+      Epilogue::store(args.epilogue, result, column, values, count);
+    }
   }
 }
 

@@ -9,7 +9,7 @@ struct IndexingLaunch {
   static constexpr int kThreads = 256;
 
   indexing::Args args;
-  i64 row_runs;
+  i64 row_threads;
   i64 threads;  // of the whole grid
 };
 

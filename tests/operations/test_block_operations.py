@@ -48,6 +48,12 @@ def test_gather_keeps_any_type(engine, dtype):
         assert (results_of(engine, case)["y"] == 2**62 + 1).all()
 
 
+@on_devices("interleaved", [False, True], gpu=2, simulated=0)
+def test_rotary_of_many_rows(engine, interleaved):
+    rows = 4001 if engine.device == "cpu" else 40001  # so that a GPU's threads take several runs
+    check(engine, nodes.rotary(Style(), [rows, 72], [32], interleaved=interleaved))
+
+
 @on_devices("seed", range(32), gpu=12, simulated=2, full=3)
 def test_rotary(engine, seed):
     draw = Draw("rotary", seed)

@@ -11,6 +11,8 @@ namespace {
 
 constexpr i64 kThreads = IndexingLaunch::kThreads;
 constexpr i64 kMaxBlocks = 1 << 22;  // HIP counts a grid's threads in 32 bits
+constexpr i64 kFullGpu = 1 << 18;    // threads
+constexpr i64 kMostDepth = 4, kLeastRowThreads = 4;
 
 class IndexingStep : public Step {
  public:
@@ -40,8 +42,12 @@ class IndexingStep : public Step {
 
   void run(const Invocation& invocation) const override {
     IndexingLaunch launch{problem_.bind(invocation), 0, 0};
-    launch.row_runs = ceil_div<i64>(launch.args.axes[0].size, run_length_);
-    const i64 blocks = lesser(ceil_div(launch.args.rows * launch.row_runs, kThreads), kMaxBlocks);
+    const i64 row_runs = ceil_div<i64>(launch.args.axes[0].size, run_length_);
+    // Finding a row costs as much as a run, so a thread takes several once the GPU is full.
+    const i64 depth = clamped<i64>(launch.args.rows * row_runs / kFullGpu, 1, kMostDepth);
+    launch.row_threads = greater(ceil_div(row_runs, depth), lesser(row_runs, kLeastRowThreads));
+    const i64 blocks =
+        lesser(ceil_div(launch.args.rows * launch.row_threads, kThreads), kMaxBlocks);
     launch.threads = blocks * kThreads;
     gpu_->launch(kernel_, {unsigned(blocks), kThreads}, launch, invocation.stream);
   }

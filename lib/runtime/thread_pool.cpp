@@ -14,6 +14,7 @@
 #include <thread>
 
 #include "runtime/cpus.hpp"
+#include "runtime/openmp.hpp"
 #include "runtime/shared_library.hpp"
 #include "support/error.hpp"
 
@@ -60,7 +61,7 @@ struct Job {
   int workers;
 
   std::atomic<int64_t> next_task = 0;
-  std::atomic<int> helping = 0;  // pool threads that are inside work()
+  std::atomic<int> helping = 0;  // pool threads that are inside work(), or OpenMP's that came
   int joined = 1;                // workers so far; the caller is worker 0
   Job* next_open = nullptr;
   int callers_processor = -1;
@@ -198,11 +199,12 @@ int thread_count() {
 
 void parallel_for(int64_t tasks, int workers, TaskFunction function, const void* context) {
   Job job{function, context, tasks, int(std::min<int64_t>(workers, tasks))};
-  if (job.workers > 1) {
-    pool().run(job);
-  } else {
-    job.work(0);
-  }
+  if (job.workers <= 1) return job.work(0);
+  const auto join = [](void* data) {
+    Job& shared = *static_cast<Job*>(data);
+    if (const int worker = shared.helping++; worker < shared.workers) shared.work(worker);
+  };
+  if (!run_on_openmp_threads(job.workers, join, &job)) pool().run(job);
 }
 
 }  // namespace hipdnn

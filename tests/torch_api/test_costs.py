@@ -144,8 +144,8 @@ def test_flops_are_counted_as_pytorchs_are(name, changes, labels):
 
 def test_calls_use_pytorchs_number_of_threads(monkeypatch):
     script = """
-        import os, torch, hipdnn.torch
-        x = torch.zeros(512, 512)
+        import os, numpy, torch, hipdnn.torch
+        x = torch.from_numpy(numpy.zeros((512, 512), "f"))  # PyTorch would start threads for it.
         for threads in (1, 3):
             torch.set_num_threads(threads)
             before = len(os.listdir("/proc/self/task"))
@@ -155,3 +155,27 @@ def test_calls_use_pytorchs_number_of_threads(monkeypatch):
     monkeypatch.delenv("HIPDNN_NUM_THREADS", raising=False)
     started = subprocess.check_output([sys.executable, "-c", textwrap.dedent(script)], text=True)
     assert started.split() == ["0", "2"]
+
+
+def test_calls_run_on_pytorchs_threads_and_a_forked_child_on_its_own(monkeypatch):
+    script = """
+        import os, signal, torch, hipdnn.torch
+
+        def print_threads_started():
+            before = len(os.listdir("/proc/self/task"))
+            is_right = (hipdnn.torch.linear(x, x).numpy() == 512).all()
+            print(is_right, len(os.listdir("/proc/self/task")) - before, flush=True)
+
+        torch.set_num_threads(3)
+        x = torch.ones(512, 512)
+        print_threads_started()
+        if os.fork():
+            os.wait()
+        else:
+            signal.alarm(60)
+            print_threads_started()
+            os._exit(0)
+    """
+    monkeypatch.delenv("HIPDNN_NUM_THREADS", raising=False)
+    started = subprocess.check_output([sys.executable, "-c", textwrap.dedent(script)], text=True)
+    assert started.splitlines() == ["True 0", "True 2"]

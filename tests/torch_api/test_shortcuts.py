@@ -50,6 +50,10 @@ def test_whatever_differs_is_noticed(device):
         lambda m: m.linear(x, w),
         lambda m: m.linear(x, x),
         lambda m: m.linear(x, x.T),
+        lambda m: m.linear(w, w),
+        lambda m: m.scaled_dot_product_attention(x, w, w),
+        lambda m: m.scaled_dot_product_attention(x, x, w),
+        lambda m: m.scaled_dot_product_attention(x, w, x),
         lambda m: m.linear(x.T, w),
         lambda m: m.linear(x, w[:4]),
         lambda m: m.linear(x, w[4:]),
@@ -103,6 +107,7 @@ def test_a_new_setting_gets_its_own_plan(device, lookups):
 
 
 def test_observers_still_see_a_repeated_call():
+    from torch.autograd import forward_ad
     from torch.utils.flop_counter import FlopCounterMode
 
     x, w = constant(2, 8), constant(4, 8)
@@ -111,6 +116,8 @@ def test_observers_still_see_a_repeated_call():
         ours.linear(x, w)
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         ours.linear(x, w)
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError):
+        ours.linear(forward_ad.make_dual(x, x), w)
     assert counter.get_total_flops() == 2 * 2 * 4 * 8
     assert "hipdnn::linear" in {event.name for event in profile.events()}
 

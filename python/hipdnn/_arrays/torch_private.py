@@ -29,7 +29,7 @@ raw_stream: Any = getattr(_C, "_cuda_getCurrentRawStream", None)
 below_autograd = _C._AutoDispatchBelowAutograd
 is_any_autocast_enabled = _C._is_any_autocast_enabled
 is_zero_tensor = torch.Tensor._is_zerotensor
-_has_function_mode = _C._is_torch_function_mode_enabled
+has_function_mode = _C._is_torch_function_mode_enabled
 is_transformed = _C._are_functorch_transforms_active
 remove_registrations = torch.library.Library._destroy
 safe_softmax = torch._safe_softmax
@@ -86,27 +86,25 @@ def is_forward_mode() -> bool:
     return bool(forward_ad._current_level >= 0)
 
 
-def is_watched_in_python() -> bool:
-    """The part of `is_intercepted` that changes no dispatch key, so that `guards` miss it."""
-    return _has_function_mode() or profiler._is_profiler_enabled or forward_ad._current_level >= 0  # type: ignore[no-any-return]
-
-
 def is_intercepted() -> bool:
     """Whether a mode, a transform, a tracer or the profiler expects to see each operator."""
     return bool(
         _C._len_torch_dispatch_stack()
         or is_transformed()
         or _C._is_tracing()
-        or is_watched_in_python()
+        or has_function_mode()
+        or profiler._is_profiler_enabled
+        or forward_ad._current_level >= 0
     )
 
 
-def guards(tensors: Sequence[torch.Tensor]) -> tuple[Callable[[], bool], Callable[..., bool]]:
-    """Two tests, which `torch.compile` makes too, that a later call is like this one.
+def guards(tensors: Sequence[torch.Tensor]) -> tuple[Callable[..., bool], Callable[[], bool]]:
+    """Two tests, much as `torch.compile` makes them, that a later call is like this one.
 
-    The first is of the settings: grad mode, autocast, determinism, TF32, threads and the GPU.
-    The second takes as many tensors, no two the same. It compares their classes, dtypes, devices,
-    dims, strides, `requires_grad` and dispatch keys, this thread's included.
+    The first takes as many tensors, no two the same. It compares their classes, dtypes, devices,
+    dims, strides, `requires_grad` and dispatch keys, this thread's included. The second compares
+    grad mode, autocast, determinism, TF32, threads and the current GPU. It fails under the profiler
+    and in forward mode. Neither sees a function mode.
     """
     module = _C._dynamo.guards
     match = module.TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
@@ -120,9 +118,11 @@ def guards(tensors: Sequence[torch.Tensor]) -> tuple[Callable[[], bool], Callabl
     def hold() -> Any:
         return (
             common_hold()
+            and not profiler._is_profiler_enabled
+            and forward_ad._current_level < 0
             and (not on_gpu or current_device() == index)
             and is_deterministic() is determinism
             and (not has_float32 or precision_of("cuda", "conv") == precision)
         )
 
-    return hold, match
+    return match, hold

@@ -99,7 +99,7 @@ def small_calls() -> dict[str, tuple[Any, ...]]:
     return {
         "scaled_dot_product_attention": (*qkv, None, 0.0, True),
         "linear": (rows, normal(256, 256), scale),
-        "layer_norm": (rows, (256,), scale, scale),
+        "layer_norm": (rows, (256,), scale, normal(256)),
         "rms_norm": (rows, (256,), scale),
         "conv2d": (images, filters),
         "max_pool2d": (images, 2),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._arrays import ArrayLibrary, Layout
@@ -84,10 +84,21 @@ class Launcher:
                 stream,
             )
         if status:
-            try:
-                check(status)
-            except InvalidGraphError as error:
-                error.code = ErrorCode.INVALID_VARIANT_PACK
-                raise
+            self.fail(status)
         if wait:
             handle.synchronize()
+
+    def direct(self) -> Callable[[Sequence[int], Any, int, int], int]:
+        """The library's own call, which takes pointers, sizes, workspace and stream.
+
+        It returns a status for `fail`, and is valid while this launcher lives.
+        """
+        return functools.partial(self._execute, self.handle.pointer, self._plan, len(self.uids))
+
+    @staticmethod
+    def fail(status: int) -> None:
+        try:
+            check(status)
+        except InvalidGraphError as error:
+            error.code = ErrorCode.INVALID_VARIANT_PACK
+            raise

@@ -20,9 +20,10 @@ from torch.compiler import is_dynamo_compiling
 
 from .._arrays import torch_private
 from .._arrays.arguments import host_scalar
-from .._arrays.torch_private import is_watched_in_python
+from .._arrays.torch_private import has_function_mode
 from .._functional.cache import LOG, PLAN_CACHE_SIZE, Launch
 from .._runtime import threads
+from ..backend import ffi
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -31,7 +32,8 @@ _Replay = Callable[[Sequence[Tensor]], Any]
 ORDINARY_TYPES = frozenset({Tensor, torch.nn.Parameter})
 _CONSTANT_TYPES = frozenset({type(None), bool, int, float, str})
 _MOST_FOR_A_KEY = 16
-_address, _strides = Tensor.data_ptr, Tensor.stride
+_NO_SIZES = ffi.NULL
+_address, _is_nested = Tensor.data_ptr, operator.attrgetter("is_nested")
 
 
 class Recorded(NamedTuple):
@@ -42,12 +44,12 @@ class Recorded(NamedTuple):
 
 
 class _Shortcut(NamedTuple):
-    settings_hold: Callable[[], bool]
     tensors_match: Callable[..., bool]
+    settings_hold: Callable[[], bool]
     replay: _Replay | None  # None for a kind of call that is more than one launch.
 
 
-# By the types of the arguments, the values of those that are no tensors, and the tensors' dims.
+# By the types of the arguments, the values of those that are no tensors, and the first's dims.
 _SHORTCUTS: dict[Any, tuple[_Shortcut, ...]] = {}
 
 
@@ -57,26 +59,24 @@ def with_shortcuts(function: Callable[_Arguments, _Result]) -> Callable[_Argumen
 
     @functools.wraps(function)
     def call(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> Any:
-        if is_dynamo_compiling() or is_watched_in_python() or LOG.get() is not None:
+        if is_dynamo_compiling() or LOG.get() is not None:
             return function(*arguments, **keywords)
         values = (*arguments, *keywords.values()) if keywords else arguments
         types = (*map(type, values), *keywords)
         get_tensors, get_others = forms.get(types) or forms.setdefault(types, _getters(values))
         tensors = get_tensors(values)
+        # The guards would abort the process on a nested tensor.
+        if not tensors or has_function_mode() or any(map(_is_nested, tensors)):
+            return function(*arguments, **keywords)
+        key = get_tensors, get_others(values), tensors[0].shape, threads.chosen
         try:
-            # Asking for strides also keeps a tensor that has none from aborting the guards.
-            dims = tensors[0].shape, *map(_strides, tensors)
-            key = get_tensors, get_others(values), dims, threads.chosen
             known = _SHORTCUTS.get(key, ())
-        except (IndexError, RuntimeError, TypeError):  # No ordinary tensors, or no hash.
-            known = None
-        if known is not None:
-            for settings_hold, tensors_match, replay in known:
-                if tensors_match(*tensors) and settings_hold():
-                    return replay(tensors) if replay else function(*arguments, **keywords)
-            if _can_watch(tensors, key[1]):
-                return _watch(functools.partial(function, *arguments, **keywords), tensors, key)
-        return function(*arguments, **keywords)
+        except TypeError:  # A value has no hash.
+            known = ()
+        for tensors_match, settings_hold, replay in known:
+            if tensors_match(*tensors) and settings_hold():
+                return replay(tensors) if replay else function(*arguments, **keywords)
+        return _unmatched(functools.partial(function, *arguments, **keywords), tensors, key)
 
     # `torch.compile` limits how often it compiles one code object, so each function has its own.
     call.__code__ = call.__code__.replace(co_name=function.__name__)  # type: ignore[attr-defined]
@@ -105,14 +105,22 @@ def with_tuples(values: Sequence[Any]) -> tuple[Any, ...]:
     return tuple([tuple(each) if type(each) is list else each for each in values])
 
 
-def _can_watch(tensors: Sequence[Tensor], others: tuple[Any, ...]) -> bool:
-    """The launch's arrays are matched with the tensors by address, so each must have its own."""
-    if torch_private.is_intercepted() or not _is_constant(others):
-        return False
-    if not all(x.layout is torch.strided and (x.is_cuda or x.is_cpu) for x in tensors):
-        return False
-    addresses = set(map(_address, tensors))
-    return len(addresses - {0}) == len(tensors)
+def _unmatched(call: Callable[[], Any], tensors: Sequence[Tensor], key: Any) -> Any:
+    """A call of a new kind, or one that has a tensor twice, which the guards never pass."""
+    if torch_private.is_intercepted() or not _is_constant(key[1]):
+        return call()
+    identities = [*map(id, tensors)]
+    if len(set(identities)) < len(identities):
+        tensors = [*dict(zip(identities, tensors, strict=True)).values()]
+        key = key, *map(identities.index, identities)
+        for tensors_match, settings_hold, replay in _SHORTCUTS.get(key, ()):
+            if tensors_match(*tensors) and settings_hold():
+                return replay(tensors) if replay else call()
+    # A launch's arrays are matched with the tensors by address, so each must have its own.
+    are_dense = all(x.layout is torch.strided and (x.is_cuda or x.is_cpu) for x in tensors)
+    if are_dense and len({*map(_address, tensors)} - {0}) == len(tensors):
+        return _watch(call, tensors, key)
+    return call()
 
 
 def _is_constant(value: Any) -> bool:
@@ -191,20 +199,16 @@ def _launching(
     ]
     in_plan_order = operator.itemgetter(*call.in_plan_order(places))
     empty = torch_private.empty_strided_cpu if index is None else torch_private.empty_strided_gpu
-    launch, handle, stream_of = launcher.launch, launcher.handle, torch_private.raw_stream
+    launch, stream_of = launcher.direct(), torch_private.raw_stream
     scratch = launcher.workspace_size and ((launcher.workspace_size,), (1,), torch.uint8)
 
     def replay(tensors: Sequence[Tensor], cells: Any = cells) -> Any:  # It keeps the cells alive.
         results = [*starmap(empty, layouts)]
         workspace = empty(*scratch) if scratch else None
-        launch(
-            handle,
-            in_plan_order((*map(_address, tensors), *map(_address, results), *constants)),
-            None,
-            _address(workspace) if scratch else 0,
-            0 if index is None else stream_of(index),
-            False,
-        )
+        pointers = in_plan_order((*map(_address, (*tensors, *results)), *constants))
+        stream = 0 if index is None else stream_of(index)
+        if status := launch(pointers, _NO_SIZES, _address(workspace) if scratch else 0, stream):
+            launcher.fail(status)
         return pack(results)
 
     return replay

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ..._functional.cache import run
 from .._precision import allows_tf32
+from .._shortcuts import with_shortcuts
 from .._tensors import plan_options
 from .lowering import region
 from .nodes import as_list, call
@@ -18,15 +19,20 @@ from .values import laid_out
 
 
 def _run(text: str, tensors: list[Tensor], sizes: list[int]) -> list[Tensor]:
+    if not is_profiling():
+        return _launch(text, tuple(sizes), *tensors)
+    with torch.profiler.record_function(REGION_LABEL + parse(text).summary()):
+        return _launch(text, tuple(sizes), *tensors)
+
+
+@with_shortcuts
+def _launch(text: str, sizes: tuple[int, ...], *tensors: Tensor) -> list[Tensor]:
     program, options = parse(text), plan_options()
     options["deterministic"] = options["deterministic"] or torch.backends.cudnn.deterministic
     if program.float32_family:
         options["tf32"] = any(allows_tf32(program.float32_family, each) for each in tensors)
     arrays = dict(zip(program.tensors, tensors, strict=True))
-    if not is_profiling():
-        return run(region, (text, tuple(sizes)), arrays, options=options)
-    with torch.profiler.record_function(REGION_LABEL + program.summary()):
-        return run(region, (text, tuple(sizes)), arrays, options=options)
+    return run(region, (text, sizes), arrays, options=options)
 
 
 def _describe(text: str, tensors: list[Tensor], sizes: list[Any]) -> list[Tensor]:

@@ -79,7 +79,7 @@ def _addmm(graph: Graph, bias: Tensor, a: Tensor, b: Tensor, beta: float, alpha:
 # Convolution
 
 
-def _channels_last(x: torch.Tensor) -> Order:
+def channels_last(x: torch.Tensor) -> Order:
     return [0, *range(2, x.dim()), 1]
 
 
@@ -226,6 +226,8 @@ def _reduction(mode: ReductionMode) -> Anchor:
         long_axes = [axis for axis in axis_order(x) if x.shape[axis] != 1]
         reduced = {axis % x.dim() for axis in axes or ()}
         is_across_rows = reduced.intersection(long_axes) and long_axes[-1] not in reduced
+        if dtype not in (None, torch.promote_types(x.dtype, torch.float32)):
+            return f"it sums in {dtype}"
         return None if keepdim and is_across_rows else "PyTorch can fuse it with its neighbours"
 
     return Anchor("reduction", lower, _like_first, refusal)
@@ -239,9 +241,9 @@ ANCHORS: dict[Any, Anchor] = {
     aten.bmm.default: _GEMM,
     aten.addmm.default: _BIASED_GEMM,
     aten.baddbmm.default: _BIASED_GEMM,
-    aten.convolution.default: Anchor("convolution", _conv, lambda x, *_: [_channels_last(x)]),
+    aten.convolution.default: Anchor("convolution", _conv, lambda x, *_: [channels_last(x)]),
     aten.convolution_backward.default: Anchor(
-        "convolution", _conv_backward, lambda dy, *_: [_channels_last(dy), None]
+        "convolution", _conv_backward, lambda dy, *_: [channels_last(dy), None]
     ),
     aten.native_layer_norm.default: Anchor("norm", _layer_norm, refusal=_row_refusal),
     aten.native_layer_norm_backward.default: Anchor(

@@ -6,43 +6,75 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
 from torch.fx import Graph, GraphModule, Node
 
 from .._enable import enable
 from . import private
 from .anchors import ANCHORS
+from .attention import replace_constant_masks, share_heads
+from .batching import batch
+from .before_tracing import prepare
 from .decompositions import DECOMPOSED_IF_LEFT, decompositions
 from .eligibility import anchor_refusal
-from .nodes import decompose
+from .nodes import decompose, fake, store
 from .partition import partition
+from .region_operator import REGION, compile_kernels_meanwhile
 from .replay import Replayer, signature_of
-from .rewrites import loosen_views_of_attention, rewrite
+from .rewrites import rewrite
 
 _REPLAYS = "triton.cudagraphs"  # Inductor's name for the option.
 
 
-class RegionPass(private.CustomGraphPass):  # type: ignore[misc]
-    def __call__(self, graph: Graph) -> None:
-        with private.fake_mode():
-            rewrite(graph)
-            for node in [*graph.nodes]:
-                # What replaces it may fuse into a region.
-                if node.target is private.BATCH_NORM_INFERENCE or (
-                    node.target in DECOMPOSED_IF_LEFT & ANCHORS.keys() and anchor_refusal(node)
-                ):
-                    self.leave(node)
-            partition(graph)
-            for node in [*graph.nodes]:
-                if node.target in DECOMPOSED_IF_LEFT:
-                    decompose(node)
-
-    def leave(self, node: Node) -> None:
-        decompose(node)
-
+class _Pass(private.CustomGraphPass):  # type: ignore[misc]
     def uuid(self) -> Any:
         """Part of the key in Inductor's caches."""
         sources = sorted(Path(__file__).parents[1].rglob("*.py"))
         return private.get_hash_for_files(tuple(map(str, sources)))
+
+
+class _JointPass(_Pass):
+    def __call__(self, graph: Graph) -> None:
+        replace_constant_masks(graph)
+
+
+class RegionPass(_Pass):
+    """Runs on the forward graph and on the backward graph."""
+
+    def __call__(self, graph: Graph) -> None:
+        with private.fake_mode():
+            share_heads(graph)
+            rewrite(graph)
+            batch(graph)
+            for node in [*graph.nodes]:
+                is_refused = node.target in ANCHORS and anchor_refusal(node)
+                if node.target is private.BATCH_NORM_INFERENCE or (
+                    is_refused and node.target in DECOMPOSED_IF_LEFT
+                ):
+                    self.leave(node)  # What replaces it may fuse into a region.
+            partition(graph)
+            for node in [*graph.nodes]:
+                if node.target in DECOMPOSED_IF_LEFT:
+                    decompose(node)
+            _store_operands(graph)
+        for node in graph.find_nodes(op="call_function", target=REGION):
+            compile_kernels_meanwhile(*fake(node.args))
+
+    def leave(self, node: Node) -> None:
+        decompose(node)
+
+
+def _store_operands(graph: Graph) -> None:
+    """Inductor would compute a tensor again for each of our operators that reads a view of it."""
+    for node in graph.nodes:
+        if getattr(node.target, "namespace", None) == "hipdnn":
+            for operand in node.all_input_nodes:
+                while getattr(operand.target, "is_view", False):
+                    operand = operand.args[0]
+                if isinstance(operand.target, private.Operator) and isinstance(
+                    fake(operand), Tensor
+                ):
+                    store(operand)
 
 
 def compile_with(
@@ -52,10 +84,11 @@ def compile_with(
         "shape_padding": False,  # It times cuBLAS, which runs none of our GEMMs.
         **options,
         _REPLAYS: False,
+        "joint_custom_pre_pass": _JointPass(),
         "post_grad_custom_pre_pass": region_pass,
     }
-    loosen_views_of_attention(module)
-    with enable():
+    prepare(module)
+    with enable(), private.without_donated_buffers():
         return private.compile_fx(  # type: ignore[no-any-return]
             module, inputs, config_patches=settings, decompositions=decompositions()
         )

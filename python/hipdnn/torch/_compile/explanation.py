@@ -130,7 +130,9 @@ def _timings(events: Sequence[Any], names: re.Pattern[str], on_gpu: bool) -> dic
     for event in events:
         is_call = event.device_type == torch.autograd.DeviceType.CPU
         if is_call and names.match(event.name) and not _is_nested(event):
-            time = event.device_time_total if on_gpu else event.cpu_time_total
+            # The profiler gives a kernel to the operator that launched it, not to a label.
+            operator = event.cpu_parent if event.name.startswith(REGION_LABEL) else event
+            time = operator.device_time_total if on_gpu else operator.cpu_time_total
             times[event.name.removeprefix(REGION_LABEL)].append(time / 1e3)
     return {name: Timing(len(each), sum(each)) for name, each in times.items() if any(each)}
 

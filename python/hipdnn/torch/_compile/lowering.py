@@ -8,14 +8,13 @@ from typing import Any, NamedTuple
 from ..._functional.recipe import constant, copied
 from ..._graph.graph import Graph
 from ...ops import DataType, PointwiseMode
-from ...ops.dtypes import FROM_NUMPY
 from ...ops.shapes import packed_strides
 from ...ops.tensor import Tensor
 from .anchors import ANCHORS
 from .nodes import call
 from .pointwise import FORMULAS
 from .program import Result, Step, parse, substitute
-from .values import VIEWS, Value, numpy_type
+from .values import VIEWS, Value, data_type_of
 
 
 class RegionSettings(NamedTuple):
@@ -30,7 +29,7 @@ def region(graph: Graph, settings: RegionSettings, **tensors: Tensor) -> list[Te
     rounded = set(program.rounded)
 
     def data_type(name: str, result: Result) -> DataType:
-        return FROM_NUMPY[numpy_type(result.dtype)] if name in rounded else graph.compute_data_type
+        return data_type_of(result.dtype) if name in rounded else graph.compute_data_type
 
     for index, step in enumerate(program.steps):
         arguments, name = substitute(step.arguments, values), f"{index}.0"

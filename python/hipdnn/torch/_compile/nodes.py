@@ -10,6 +10,7 @@ import torch
 from torch.fx import Graph, Node, map_arg
 
 from . import private
+from .pointwise import CAST
 
 
 def fake(argument: Any) -> Any:
@@ -41,6 +42,10 @@ def add(graph: Graph, target: Any, *arguments: Any) -> Node:
     return node
 
 
+def as_type(graph: Graph, node: Node, dtype: Any) -> Node:
+    return node if fake(node).dtype == dtype else add(graph, CAST, node, dtype)
+
+
 def results_of(node: Node) -> dict[int, Node]:
     """The nodes that hold an operator's results, by position. One that nothing reads is absent."""
     if isinstance(fake(node), torch.Tensor):
@@ -51,6 +56,11 @@ def results_of(node: Node) -> dict[int, Node]:
 def pin_strides(node: Node) -> None:
     """Makes Inductor lay out a custom operator's tensors as their fake tensors are."""
     node.meta["eager_input_vals"] = fake(node.args), fake(node.kwargs)
+
+
+def store(node: Node) -> None:
+    """Makes Inductor compute a node once, and not again inside each of its readers."""
+    node.meta["inductor_realize_to_strides"] = True
 
 
 def decompose(node: Node) -> None:

@@ -32,6 +32,8 @@ BATCH_NORM_WITHOUT_STATISTICS = aten._native_batch_norm_legit.no_stats
 BATCH_NORM_INFERENCE = aten._native_batch_norm_legit_no_training.default
 RMS_NORM, RMS_NORM_BACKWARD = aten._fused_rms_norm.default, aten._fused_rms_norm_backward.default
 
+COPY_EACH, ADD_TO_EACH = aten._foreach_copy.default, aten._foreach_add.Scalar
+
 Operator = torch._ops.OpOverload
 HigherOrderOperator = torch._ops.HigherOrderOperator
 OperatorPacket = torch._ops.OpOverloadPacket
@@ -63,6 +65,16 @@ def example_size(size: Any) -> int:
 def has_fixed_address(placeholder: Node) -> bool:
     """True of parameters, buffers, and tensors given to `mark_static_address`."""
     return bool(placeholder.meta.get("tensor_dict", {}).get("_dynamo_static_input_type"))
+
+
+def real_tensors() -> Any:
+    """A context in which operators compute, even while a graph is being compiled."""
+    return torch.utils._python_dispatch._disable_current_modes()
+
+
+def without_donated_buffers() -> Any:
+    """A context in which a backward pass is compiled so that it can run twice."""
+    return torch._functorch.config.patch(donated_buffer=False)
 
 
 def is_profiling() -> bool:

@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from ..._arrays import Layout
+from ..._functional.builder import PlanOptions, build
 from ..._functional.cache import run
 from .._precision import allows_tf32
 from .._shortcuts import with_shortcuts
 from .._tensors import plan_options
-from .lowering import region
+from .lowering import RegionSettings, region
 from .nodes import as_list, call
-from .private import is_profiling
-from .program import REGION_LABEL, Step, parse, substitute
-from .values import laid_out
+from .private import example_size, is_profiling
+from .program import REGION_LABEL, Program, Step, parse, substitute
+from .values import data_type_of, laid_out
+
+_PLANNERS = ThreadPoolExecutor(thread_name_prefix="hipdnn")
 
 
 def _run(text: str, tensors: list[Tensor], sizes: list[int]) -> list[Tensor]:
@@ -27,12 +33,37 @@ def _run(text: str, tensors: list[Tensor], sizes: list[int]) -> list[Tensor]:
 
 @with_shortcuts
 def _launch(text: str, sizes: tuple[int, ...], *tensors: Tensor) -> list[Tensor]:
-    program, options = parse(text), plan_options()
+    program = parse(text)
+    arrays = dict(zip(program.tensors, tensors, strict=True))
+    return run(region, (text, sizes), arrays, options=_options(program, tensors))
+
+
+def _options(program: Program, tensors: Sequence[Tensor]) -> PlanOptions:
+    options = plan_options()
     options["deterministic"] = options["deterministic"] or torch.backends.cudnn.deterministic
     if program.float32_family:
         options["tf32"] = any(allows_tf32(program.float32_family, each) for each in tensors)
-    arrays = dict(zip(program.tensors, tensors, strict=True))
-    return run(region, (text, sizes), arrays, options=options)
+    return options
+
+
+def compile_kernels_meanwhile(text: str, tensors: list[Tensor], sizes: list[Any]) -> None:
+    """Plans a call on these fake tensors in the background, while Inductor compiles its part.
+
+    That only fills the kernel cache. The call itself plans again, and raises any error.
+    """
+    if tensors[0].is_cuda:
+        program = parse(text)
+        device = f"{'hip' if torch.version.hip else 'cuda'}:{tensors[0].device.index}"
+        layouts = {
+            name: Layout(data_type_of(x.dtype), _examples(x.shape), _examples(x.stride()), device)
+            for name, x in zip(program.tensors, tensors, strict=True)
+        }
+        settings = RegionSettings(text, _examples(sizes))
+        _PLANNERS.submit(build, region, settings, layouts, (), _options(program, tensors))
+
+
+def _examples(sizes: Sequence[Any]) -> tuple[int, ...]:
+    return tuple(map(example_size, sizes))
 
 
 def _describe(text: str, tensors: list[Tensor], sizes: list[Any]) -> list[Tensor]:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from ..._functional.recipe import strided
 from ..._graph.graph import Graph
+from ...ops import DataType
+from ...ops.dtypes import FROM_NUMPY
 from ...ops.shapes import packed_strides
 from ...ops.tensor import Tensor
 from .private import example_size
@@ -81,8 +83,8 @@ def axis_order(tensor: torch.Tensor) -> list[int]:
     return sorted(range(len(strides)), key=lambda axis: -strides[axis])
 
 
-def numpy_type(dtype: torch.dtype) -> np.dtype[Any]:
-    return np.dtype(str(dtype).removeprefix("torch."))
+def data_type_of(dtype: torch.dtype) -> DataType:
+    return FROM_NUMPY[np.dtype(str(dtype).removeprefix("torch."))]
 
 
 def shares_memory(a: torch.Tensor, b: torch.Tensor) -> bool:

@@ -81,7 +81,7 @@ def _join_rms_norm(rsqrt: Node) -> None:
 
 
 def _widen_sum(node: Node) -> None:
-    """Under autocast, the gradient of a bias is summed in 16 bits, reshaped, and cast to float32."""
+    """Under autocast, the gradient of a bias is a 16-bit sum, reshaped and cast to float32."""
     view = _reader(node, aten.reshape.default)
     cast = _reader(view, CAST)
     if cast and is_widening(cast) and not node.kwargs:

@@ -26,9 +26,9 @@ class Function(nn.Module):
         return self.function(*inputs, *self.layers)
 
 
-def residual_block(device):
+def residual_block(device, activation=F.relu):
     def block(x, first, norm, second, other_norm):
-        return F.relu(other_norm(second(F.relu(norm(first(x))))) + x)
+        return activation(other_norm(second(activation(norm(first(x))))) + x)
 
     torch.manual_seed(0)
     layers = [nn.Conv2d(8, 8, 3, padding=1), nn.BatchNorm2d(8)]
@@ -73,6 +73,32 @@ def test_sees_weights_that_change_after_compiling(device):
                     tensor.data = tensor.data + 1
                 elif round % 2 and tensor.is_floating_point():
                     tensor.data.mul_(1.1)  # This does not count as a change in PyTorch.
+
+
+MASKS = {
+    "causal": (lambda i, j: j <= i, False),
+    "causal bias": (lambda i, j: torch.where(j <= i, 0.0, torch.finfo(torch.float32).min), False),
+    "open": (lambda i, j: i + j >= 0, False),
+    "causal and one key more": (lambda i, j: j <= i + 1, True),
+    "causal and sloped": (lambda i, j: torch.where(j <= i, 0.1 * j, -torch.inf), True),
+    "the first key of one row": (lambda i, j: j <= i[:1], True),
+}
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=() if x == "causal" else full) for x in MASKS]
+)
+def test_only_a_mask_that_is_causal_or_open_is_dropped(name, device):
+    make_mask, is_kept = MASKS[name]
+
+    def attend(x):
+        positions = torch.arange(x.shape[2], device=x.device)
+        mask = make_mask(positions[:, None], positions[None])
+        mask = mask.to(x.dtype) if mask.is_floating_point() else mask
+        return F.scaled_dot_product_attention(x, x.flip(3), x, mask)
+
+    left = check(Function(attend), torch.randn(2, 2, 5, 8, device=device, requires_grad=True))
+    assert any(operator == "prims.iota" for operator, _ in left) == is_kept
 
 
 # Each takes x of [2, 6, 8] and a linear layer of that width.
@@ -122,10 +148,20 @@ def test_autocast(name, device):
 
 
 @full
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float64])
-def test_other_types(dtype, device):
-    model, x = residual_block(device)
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_16_bits(dtype, device):
+    """With ReLU, one value that rounds to the other side of 0 would outweigh all other errors."""
+    model, x = residual_block(device, F.silu)
     check(model.to(dtype), x.to(dtype).requires_grad_())
+
+
+@full
+def test_float64(device):
+    model, x = residual_block(device)
+    model, given = model.double(), (x.double().requires_grad_(),)
+    eager = copy.deepcopy(model)
+    found = step(torch.compile(model, backend="hipdnn"), model, given)
+    torch.testing.assert_close(found, step(eager, eager, given), rtol=1e-11, atol=1e-11)
 
 
 @full

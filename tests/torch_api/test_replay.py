@@ -97,7 +97,8 @@ UNSAFE = {
     "writes its input": lambda x, w: x.add_(1) @ w,
     "returns a view of its input": lambda x, w: (x @ w, x[1:]),
     "returns two views": lambda x, w: ((y := x @ w), y[1:]),
-    "waits for the GPU": lambda x, w: x @ torch.linalg.inv(w),
+    "waits for the GPU": lambda x, w: (x @ w).index_put((x[:, 0] > 0,), w[0]),
+    "calls a solver": lambda x, w: x @ torch.linalg.inv(w),
     "computes on the host": lambda x, w: (x @ w).cpu().sin(),
 }
 

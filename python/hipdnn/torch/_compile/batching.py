@@ -29,7 +29,7 @@ _MOST_BYTES_CAST_TOGETHER = 64 << 20
 def batch(graph: Graph) -> None:
     _fold_batch_norms(graph)
     _cast_weights(graph)
-    _update_buffers(graph)
+    _gather_updates(graph)
     graph.eliminate_dead_code()
 
 
@@ -140,25 +140,31 @@ def _is_convolved(node: Node) -> bool:
     return is_read and len(dims) > 2 and dims[1] > 1 and dims[2:].numel() > 1
 
 
-# Batch norm's buffers in training
+# Batch norm's running statistics, and counters such as its own and a cache's
 
 
-def _update_buffers(graph: Graph) -> None:
-    """Inductor turns a list of copies, or of sums that are then copied, into one kernel."""
+@torch.library.custom_op("hipdnn::update_buffers", mutates_args=("buffers", "counters"))  # type: ignore[untyped-decorator]
+def _update_buffers(buffers: list[Tensor], values: list[Tensor], counters: list[Tensor]) -> None:
+    if buffers:
+        private.copy_each(buffers, values)
+    if counters:
+        private.add_to_each(counters, 1)
+
+
+def _gather_updates(graph: Graph) -> None:
     statistics, counters = [], []
     for copy in graph.find_nodes(op="call_function", target=aten.copy_.default):
         buffer, value = copy.args[:2]
-        if not fake(buffer).is_cuda or len(value.users) > 1 or copy.users:
+        if buffer.op != "placeholder" or len(value.users) > 1 or copy.users:
             continue
         if value.target is operator.getitem and value.args[0].target is BATCH_NORM:
             statistics.append(copy)
         elif value.target is aten.add.Tensor and value.args == (buffer, 1) and not value.kwargs:
-            counters += [copy] if len(buffer.users) == 2 else []
-    for copies, target in ((statistics, private.COPY_EACH), (counters, private.ADD_TO_EACH)):
-        if len(copies) > 1:
-            buffers, values = ([copy.args[at] for copy in copies] for at in range(2))
-            with graph.inserting_before(graph.output_node()):
-                updated = add(graph, target, buffers, values if copies is statistics else 1)
-                for at, copy in enumerate(copies):
-                    copy.update_arg(1, add(graph, operator.getitem, updated, at))
-                    graph.output_node().prepend(copy)
+            counters.append(copy)
+    if len(statistics) + len(counters) > 1:
+        buffers, values = ([copy.args[at] for copy in statistics] for at in range(2))
+        with graph.inserting_before(graph.output_node()):
+            update = torch.ops.hipdnn.update_buffers.default
+            add(graph, update, buffers, values, [copy.args[0] for copy in counters])
+        for copy in statistics + counters:
+            graph.erase_node(copy)

@@ -49,9 +49,10 @@ def partition(graph: Graph) -> None:
 
 class _Walk:
     def __init__(self, graph: Graph) -> None:
-        self._graph, self._region = graph, Region()
+        self._graph = graph
         self._kind: Any = None
-        self._keep_layout = any(node.target in _STRIDE_READERS for node in graph.nodes)
+        self._keep_layout = any(map(_depends_on_layout, graph.nodes))
+        self._region = Region(self._keep_layout)
         self._taken: set[Node] = set()
         self._relaid: set[Node] = set()  # Those whose strides may no longer be PyTorch's.
         # Any other pointwise node ends in one of PyTorch's kernels, which can fuse it for nothing.
@@ -78,7 +79,7 @@ class _Walk:
     def _close(self, before: Node) -> None:
         if self._region:
             self._relaid.update(self._region.close(before))
-            self._region = Region()
+            self._region = Region(self._keep_layout)
 
     def _is_needless_copy(self, node: Node) -> bool:
         if node.target is not aten.clone.default or node in self._returned:
@@ -105,13 +106,28 @@ class _Walk:
             self._close(before=node)
         self._kind = kind
         self._region.float32_family = float32_family or self._region.float32_family
-        self._region.take_anchor(node, self._keep_layout)
+        self._region.take_anchor(node)
         return True
 
     def _take_pointwise(self, node: Node) -> bool:
         if node not in (self._returned if is_widening(node) else self._worth_fusing):
             return False
         return is_pointwise(node) and self._region.take_pointwise(node)
+
+
+def _depends_on_layout(node: Node) -> bool:
+    if node.op == "output":
+        # Backward is told a saved tensor's new strides as numbers, which would fix its sizes.
+        returned = node.meta.get("user_visible_output_idxs", ())
+        saved = [each for at, each in enumerate(fake(node.args[0])) if at not in returned]
+        strides = [each.stride() for each in saved if isinstance(each, torch.Tensor)]
+        return any(not isinstance(step, int) for each in strides for step in each)
+    if node.target not in _STRIDE_READERS:
+        return False
+    # Global pooling ends in an `as_strided`, but [N, C, 1, 1] is the same in both formats.
+    source = node.args[0]
+    is_pooled = all(isinstance(size, int) and size == 1 for size in fake(source).shape[2:])
+    return not (source.target is aten.mean.dim and fake(source).dim() > 2 and is_pooled)
 
 
 def _needs_memory(reader: Node) -> bool:

@@ -32,12 +32,10 @@ BATCH_NORM_WITHOUT_STATISTICS = aten._native_batch_norm_legit.no_stats
 BATCH_NORM_INFERENCE = aten._native_batch_norm_legit_no_training.default
 RMS_NORM, RMS_NORM_BACKWARD = aten._fused_rms_norm.default, aten._fused_rms_norm_backward.default
 
-COPY_EACH, ADD_TO_EACH = aten._foreach_copy.default, aten._foreach_add.Scalar
-
 Operator = torch._ops.OpOverload
 HigherOrderOperator = torch._ops.HigherOrderOperator
 OperatorPacket = torch._ops.OpOverloadPacket
-copy_each = torch._foreach_copy_
+copy_each, add_to_each = torch._foreach_copy_, torch._foreach_add_
 is_graph_kept = torch._C._autograd._get_current_graph_task_keep_graph
 
 

@@ -11,7 +11,7 @@ from torch.fx import Node, map_arg
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
 from .anchors import ANCHORS, Order
-from .eligibility import constant_of, is_pointwise, is_view, is_widening
+from .eligibility import constant_of, have_same_strides, is_pointwise, is_view, is_widening
 from .nodes import add, arguments_of, as_list, fake, pin_strides, results_of
 from .pointwise import CAST, PREDICATES
 from .private import example_size
@@ -30,7 +30,10 @@ class Region:
     The program gets a copy of each, and the original remains if PyTorch's part needs it too.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, keep_layout: bool) -> None:
+        self._keep_layout = (
+            keep_layout  # Whether every result must have the strides it was traced with.
+        )
         self.float32_family: str | None = None
         self.bytes = 0  # Of the anchors' results.
         self._nodes: list[Node] = []  # The members and the followers, in order.
@@ -63,7 +66,7 @@ class Region:
         """Whether an anchor shares an operand with the last, as Q, K and V do."""
         return not self._last_operands.isdisjoint(self._anchor_reads(node))
 
-    def take_anchor(self, node: Node, keep_layout: bool) -> None:
+    def take_anchor(self, node: Node) -> None:
         anchor, given = ANCHORS[node.target], as_list(fake(node))
         self._last_operands = set(self._anchor_reads(node))
         kernel, widens = len(self._nodes), _reads_any_type(node)
@@ -78,7 +81,7 @@ class Region:
                 continue
             order = None
             if at < len(orders):
-                order = list((None if keep_layout else orders[at]) or axis_order(given[at]))
+                order = list((None if self._keep_layout else orders[at]) or axis_order(given[at]))
                 if anchor.family != "reduction":
                     self._fusible.add(holder)
             results[at] = Result(given[at].dtype, order)
@@ -97,6 +100,8 @@ class Region:
             for each, source in sources.items()
             if source in self._fusible and _is_reordering(each, source, node)
         ]
+        if self._keep_layout:
+            leads = [each for each in leads if have_same_strides(each, node)]
         if not leads:
             return False
         lead = max(leads, key=lambda each: self._kernels[sources[each]])

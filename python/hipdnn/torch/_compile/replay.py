@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -24,6 +25,8 @@ _MOST_RECORDINGS = 16  # For one instance of a module.
 # Any other operator may act on the host, where a replay would not repeat it.
 _SAFE_NAMESPACES = ("aten", "prims", "hipdnn")
 _SAFE_HIGHER_ORDER = ("autograd_function_apply", "flex_attention", "tag_activation_checkpoint")
+# The solvers may wait for the GPU inside their libraries, where PyTorch cannot tell.
+_UNSAFE_NAMES = re.compile(r"stream|linalg_(?!\w*norm)|cholesky|inverse|svd|det\b|\bqr\b")
 
 _LOG = logging.getLogger("hipdnn")
 
@@ -65,9 +68,10 @@ def _is_safe_call(node: Node) -> bool:
     target = node.target
     if isinstance(target, private.HigherOrderOperator):
         return target.name() in _SAFE_HIGHER_ORDER
-    if isinstance(target, private.Operator | private.OperatorPacket):
-        return str(target).partition(".")[0] in _SAFE_NAMESPACES
-    return "stream" not in str(target)
+    is_operator = isinstance(target, private.Operator | private.OperatorPacket)
+    if is_operator and str(target).partition(".")[0] not in _SAFE_NAMESPACES:
+        return False
+    return not (node.op.startswith("call") and _UNSAFE_NAMES.search(str(target)))
 
 
 @dataclass

@@ -9,7 +9,7 @@ import torch
 from torch.fx import Graph, Node
 
 from .eligibility import FLOATS, is_widening, tensor_refusal
-from .nodes import add, arguments_of, as_type, fake, pin_strides, results_of
+from .nodes import add, arguments_of, as_type, fake, pin_strides, results_of, store
 from .pointwise import CAST
 from .private import RMS_NORM
 
@@ -27,6 +27,8 @@ def rewrite(graph: Graph) -> None:
             _skip_wider_index(node)
         elif node.target is aten.sum.dim_IntList:
             _widen_sum(node)
+        elif node.target in (aten.cos.default, aten.sin.default):
+            _store_rotary_table(node)
     graph.eliminate_dead_code()
 
 
@@ -89,6 +91,14 @@ def _widen_sum(node: Node) -> None:
         node.meta["val"] = fake(node).float()
         view.meta["val"] = fake(node).view(fake(view).shape)
         cast.replace_all_uses_with(view)
+
+
+def _store_rotary_table(node: Node) -> None:
+    """Inductor would take each cosine again for every head of every layer."""
+    while reader := _reader(node, aten.mul.Tensor) or _reader(node, CAST):
+        node = reader
+    if all(reader.target is aten.unsqueeze.default for reader in node.users):
+        store(node)
 
 
 def _skip_wider_index(node: Node) -> None:

@@ -28,9 +28,9 @@ def model_graph(config: dict[str, Any], arrays: dict[str, DeviceArray], rows: in
     """Appends `rows` tokens to the caches, and gives the logits that follow the row "last"."""
     graph = hipdnn.Graph(io_data_type=np.float32)
     given = {name: graph.tensor_like(array, name) for name, array in arrays.items()}
+    dims = {"tokens": [rows], "positions": [rows], "last": [1], "start": [1, 1, 1, 1]}
     tokens, positions, last, start = (
-        graph.tensor(name=name, dim=dim, data_type=np.int32)
-        for name, dim in dict(tokens=[rows], positions=[rows], last=[1], start=[1] * 4).items()
+        graph.tensor(name=name, dim=dim, data_type=np.int32) for name, dim in dims.items()
     )
 
     def linear(x: Tensor, name: str) -> Tensor:

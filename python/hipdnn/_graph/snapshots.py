@@ -19,7 +19,7 @@ _LISTS = (Kind.TENSOR_LIST, Kind.INT32_LIST, Kind.INT64_LIST)
 
 @functools.cache
 def _readers(cls: Any) -> tuple[Callable[[Any], Any], list[str]]:
-    """A function that gives the fields which cannot change in place, and the names of the others."""
+    """A function that gives the fields that cannot change in place, and the others' names."""
     lists = ["dim", "stride"]
     if issubclass(cls, Operation):
         lists = [field.name for field in cls.fields() if field.kind in _LISTS]

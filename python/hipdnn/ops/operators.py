@@ -12,7 +12,6 @@ import numpy as np
 from .._errors import InvalidGraphError
 from .enums import DataType
 from .enums import PointwiseMode as Mode
-from .views import Index
 
 NUMBERS = (numbers.Real, np.generic)
 
@@ -125,7 +124,7 @@ class TensorOperators:
         )
         return graph.matmul(a, b)
 
-    def __getitem__(self, index: Index) -> Self:
+    def __getitem__(self, index: Any) -> Self:
         result: Self = _graph_of(self).slice(self, [None] if index is None else index)
         return result
 

@@ -1,5 +1,6 @@
 #include "descriptors/graph_dump.hpp"
 
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <filesystem>
@@ -24,7 +25,7 @@ std::string file_name(const Graph& graph, const std::string& json) {
 
 // Renamed into place, since other threads and processes may be writing the same graph.
 void write_whole(const fs::path& file, const std::string& text) {
-  const fs::path draft = concat(file.string(), ".", gettid(), ".tmp");
+  const fs::path draft = concat(file.string(), ".", syscall(SYS_gettid), ".tmp");
   std::ofstream stream(draft);
   stream << text;
   stream.close();

@@ -1,6 +1,9 @@
 """Runs each test that takes `engine` on every engine."""
 
+import collections
 import ctypes
+import os
+import zlib
 from pathlib import Path
 
 import pytest
@@ -38,21 +41,25 @@ def engine(request, simulated):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    """Each distinct kernel takes seconds to compile, so `make test` runs only some.
+    """Each distinct kernel takes time to compile, so the simulated GPUs take turns.
 
-    The simulated NVIDIA GPU gets no more than those, since a real one runs the rest, and the AMD
-    ones take turns at the random seeds.
+    A test that is marked `simulated` runs on one of them in `make test`, and on the rest in
+    `make test-full`. There any other test runs on one AMD GPU, or with SIMULATE_ALL=1 on each.
     """
-    dropped = set()
+    dropped, turns = set(), collections.Counter()
     for item in items:
         if item.path.parent != Path(__file__).parent or not hasattr(item, "callspec"):
             continue
-        name, seed = (item.callspec.params.get(key) for key in ("engine", "seed"))
+        name, is_marked = item.callspec.params.get("engine"), item.get_closest_marker("simulated")
         if name in ON_A_GPU and item.get_closest_marker("more_kernels"):
             item.add_marker(pytest.mark.full)
-        elif name in SIMULATED and not item.get_closest_marker("simulated"):
-            item.add_marker(pytest.mark.full)
-            if name not in (AMD if seed is None else [AMD[seed % len(AMD)]]):
+        elif name in SIMULATED:
+            turn = zlib.crc32(item.originalname.encode()) + turns[name, item.originalname]
+            turns[name, item.originalname] += 1
+            if not is_marked or name != SIMULATED[turn % len(SIMULATED)]:
+                item.add_marker(pytest.mark.full)
+            takers = AMD if os.environ.get("SIMULATE_ALL") else [AMD[turn % len(AMD)]]
+            if not is_marked and name not in takers:
                 dropped.add(item)
     config.hook.pytest_deselected(items=list(dropped))
     items[:] = [item for item in items if item not in dropped]

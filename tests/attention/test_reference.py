@@ -123,7 +123,9 @@ def torch():
     return pytest.importorskip("torch", reason="needs PyTorch: pip install torch")
 
 
-@pytest.mark.parametrize("seed", range(48))
+@pytest.mark.parametrize(
+    "seed", [pytest.param(seed, marks=[pytest.mark.full] * (seed >= 12)) for seed in range(48)]
+)
 def test_the_formula_agrees_with_autograd(torch, seed):
     for case in draw.any_cases(seed):
         problem = draw_problem(case)

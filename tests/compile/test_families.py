@@ -30,7 +30,7 @@ INSTRUCTIONS = OWN_CODE | SIBLINGS
 def turns(cases, quick):
     """Each target with its share of the cases. It has `quick` of them in `make test`."""
     for turn, target in enumerate(INSTRUCTIONS):
-        step = 1 if os.environ.get("COMPILE_ALL") else 3 if target in OWN_CODE else len(SIBLINGS)
+        step = 1 if os.environ.get("COMPILE_ALL") else 4 if target in OWN_CODE else len(SIBLINGS)
         for index, case in enumerate(cases[turn % step :: step]):
             marks = [pytest.mark.full] * (index >= quick)
             yield pytest.param(target, case, id=f"{target}-{case}", marks=marks)

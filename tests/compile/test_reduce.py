@@ -1,5 +1,6 @@
 """The kernels of norms, reductions, pooling and block scales compile for every target."""
 
+import os
 import re
 
 import pytest
@@ -59,10 +60,11 @@ def sources(path, target):
 
 @pytest.mark.parametrize(
     ("name", "target"),
-    [  # The quick run gives each case one target.
+    [  # Each case has one target in the quick run, and three in the full one.
         pytest.param(name, target, marks=() if row % len(TARGETS) == column else pytest.mark.full)
         for row, name in enumerate(CASES)
         for column, target in enumerate(TARGETS)
+        if (row - column) % 3 == 0 or os.environ.get("COMPILE_ALL")
     ],
 )
 def test_compiles_without_spilling(name, target, tmp_path):

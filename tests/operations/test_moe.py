@@ -19,7 +19,7 @@ def with_non_finite_tokens(style):
     return cases
 
 
-@on_devices("seed", range(36), gpu=3, simulated=3, full=3)
+@on_devices("seed", range(36), gpu=3, simulated=1, full=5)
 def test_forward(engine, seed):
     check(engine, *draw.moe(seed))
 

@@ -141,7 +141,7 @@ WIDTHS = [24, 768, 2056, 1030, 77, 33000]
 ROWS = {f"{name}-{width}": (name, width) for width in WIDTHS for name in ROW_NORMS}
 
 
-@on_devices("drawn", ROWS, gpu=12, simulated=6, full=len(ROWS) - 6)
+@on_devices("drawn", ROWS, gpu=12, simulated=3, full=len(ROWS) - 3)
 def test_rows_of_many_widths(engine, drawn):
     make, width = getattr(nodes, drawn[0]), drawn[1]
     check(

@@ -25,7 +25,7 @@ def test_there_are_47_modes():
     assert len(MODES) == 47
 
 
-@on_devices("mode", MODES, gpu=47, simulated=8, full=39)
+@on_devices("mode", MODES, gpu=47, simulated=4, full=43)
 def test_each_mode(engine, mode):
     check(engine, nodes.pointwise(Style(), mode, [5, 301]))
 
@@ -51,7 +51,7 @@ def test_broadcasts_over_rows_of_whole_runs(engine, name):
     check(engine, case, nodes.pointwise(style, "GEN_INDEX", dims[0]))
 
 
-@on_devices("mode", SMOOTH, gpu=len(SMOOTH), simulated=3, full=len(SMOOTH))
+@on_devices("mode", SMOOTH, gpu=len(SMOOTH), simulated=1, full=len(SMOOTH))
 def test_from_tiny_to_huge_arguments(engine, mode):
     """No intermediate overflows. It uses the kernels of test_each_mode."""
     x = np.geomspace(1e-12, 1e4, 5 * 301).reshape(5, 301)

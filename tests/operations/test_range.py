@@ -87,7 +87,7 @@ def norm_case(name, style, x, optional=True, **values):
     return case
 
 
-@on_devices("drawn", NORMS, gpu=len(NORMS), simulated=5, full=6)
+@on_devices("drawn", NORMS, gpu=len(NORMS), simulated=3, full=8)
 def test_norms(engine, drawn):
     name, style, dims = drawn
     x = groups_of_every_size(style, dims, int(name == "batchnorm"))

@@ -29,13 +29,21 @@ def check(target, variables=None):
         engine.close()
 
 
-@pytest.mark.parametrize("target", [*simulator.TARGETS, "gfx950", "sm_89"])
+def on(*targets):
+    """`make test` takes one GPU of each wave size."""
+    marks = {
+        target: [pytest.mark.full] * (target not in ("gfx942", "gfx1100")) for target in targets
+    }
+    return pytest.mark.parametrize("target", [pytest.param(x, marks=marks[x]) for x in targets])
+
+
+@on(*simulator.TARGETS, "gfx950", "sm_89")
 def test_the_case_passes_as_the_kernels_are(target):
     check(target)
 
 
 @pytest.mark.parametrize("layout", SWAPS)
-@pytest.mark.parametrize("target", simulator.TARGETS)
+@on(*simulator.TARGETS)
 def test_swapping_two_lanes_fails_it(target, layout, tmp_path):
     right, wrong = SWAPS[layout]
     assert right in (simulator.ROOT / "kernels/gpu/amd.h").read_text()

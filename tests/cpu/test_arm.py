@@ -88,7 +88,7 @@ def test_the_other_operations(engine, seed):
     drawn += [draw.convolution(call, seed) for call in nodes.CONVOLUTIONS]
     drawn += [draw.norm(name, seed) for name in NORMS]
     drawn.append(draw.resample(seed, backward=True))
-    check(engine, *(cases[0] for cases in drawn))
+    check(engine, *(next(iter(cases)) for cases in drawn))
 
 
 def test_gemms_of_whole_register_tiles(engine):

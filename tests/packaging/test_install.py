@@ -7,7 +7,7 @@ import sys
 import zipfile
 
 import pytest
-from compile import tool
+from compile import output_of, tool
 from pages import ROOT, script_of
 
 pytestmark = [
@@ -67,6 +67,8 @@ def test_the_wheel_needs_no_compiler(tmp_path):
         assert "hipdnn/py.typed" in archive.namelist()
         tops = {name.partition("/")[0] for name in archive.namelist() if ".dist-info" not in name}
         assert tops == {"hipdnn", "hipdnn_frontend"}
+        library = archive.extract("hipdnn/libhipdnn_backend.so", tmp_path)
+    assert output_of("patchelf", "--print-rpath", library).strip() == ""
 
     user = User(tmp_path)
     user.environment["PATH"] = str(user.bin)

@@ -95,10 +95,10 @@ CPU_DECODE = [
 
 
 def with_backend(name: str, **arguments: Any) -> Attention:
-    def attention(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
+    def attention(q: torch.Tensor, k: torch.Tensor, *others: torch.Tensor) -> torch.Tensor:
         with sdpa_kernel(BACKENDS[name]):
             return scaled_dot_product_attention(
-                q, k, v, enable_gqa=q.shape[1] != k.shape[1], **arguments
+                q, k, *others, enable_gqa=q.shape[1] != k.shape[1], **arguments
             )
 
     return attention

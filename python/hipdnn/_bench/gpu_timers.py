@@ -11,7 +11,7 @@ from __future__ import annotations
 import functools
 import statistics
 import timeit
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import torch
 
@@ -19,7 +19,6 @@ from .contest import Call, Timer
 
 ROUND_MILLISECONDS = 10
 CYCLES_A_MILLISECOND = 2_000_000
-WARM_UP_STEPS = 3
 
 
 @functools.cache
@@ -28,37 +27,51 @@ def _larger_than_l2() -> torch.Tensor:
     return torch.empty(size, dtype=torch.uint8, device="cuda")
 
 
+def _queue(call: Call, calls: int) -> tuple[float, bool]:
+    """The median milliseconds, and whether each call was queued before the GPU got to it."""
+    events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(calls)]
+    stayed_ahead = True
+    for start, end in events:
+        _larger_than_l2().zero_()
+        start.record()
+        call()
+        end.record()
+        stayed_ahead = stayed_ahead and not start.query()
+    torch.cuda.synchronize()
+    return statistics.median(start.elapsed_time(end) for start, end in events), stayed_ahead
+
+
+def _eager_round(call: Call, calls: int) -> float:
+    return _queue(call, calls)[0]
+
+
 def _one_round(call: Call, calls: int) -> float:
     # The host queues ahead while the GPU spins, so that no timing includes the host's work.
     head_start = 1.0
     while True:
-        events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(calls)]
         torch.cuda._sleep(int(head_start * CYCLES_A_MILLISECOND))
-        stayed_ahead = True
-        for start, end in events:
-            _larger_than_l2().zero_()
-            start.record()
-            call()
-            end.record()
-            stayed_ahead = stayed_ahead and not start.query()
-        torch.cuda.synchronize()
+        milliseconds, stayed_ahead = _queue(call, calls)
         if stayed_ahead:
-            return float(statistics.median(start.elapsed_time(end) for start, end in events))
+            return milliseconds
         head_start *= 3
         if head_start > 100:
             raise RuntimeError("the call waits for the GPU, so events cannot time it alone")
 
 
-def time_in_rounds(contenders: Mapping[str, Call], rounds: int = 8) -> dict[str, list[float]]:
+def time_in_rounds(
+    contenders: Mapping[str, Call],
+    rounds: int = 8,
+    one_round: Callable[[Call, int], float] = _one_round,
+) -> dict[str, list[float]]:
     """Each contender's milliseconds a call, in each round."""
     for call in contenders.values():
         call()
-    quickest = min(_one_round(call, 1) for call in contenders.values())
+    quickest = min(one_round(call, 1) for call in contenders.values())
     calls = max(2, min(8, int(ROUND_MILLISECONDS / quickest)))
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for number in range(rounds):
         for name in list(contenders)[:: -1 if number % 2 else 1]:
-            times[name].append(_one_round(contenders[name], calls))
+            times[name].append(one_round(contenders[name], calls))
     return times
 
 
@@ -81,25 +94,13 @@ def time_kernels(contenders: Mapping[str, Call], rounds: int) -> dict[str, list[
     return times
 
 
-def time_steps(contenders: Mapping[str, Call], rounds: int) -> dict[str, list[float]]:
-    """The milliseconds of each step, when the contenders alternate and the GPU never rests.
-
-    Steps this long hold the GPU at its power limit, and a pause between rounds sets its clock
-    swinging by more than the contenders differ. Each step's data is many times the size of L2.
-    """
-    events: dict[str, list[list[torch.cuda.Event]]] = {name: [] for name in contenders}
-    for number in range(WARM_UP_STEPS + rounds):
-        for name in list(contenders)[:: -1 if number % 2 else 1]:
-            start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-            start.record()
-            contenders[name]()
-            end.record()
-            events[name].append([start, end])
-    torch.cuda.synchronize()
-    return {
-        name: [start.elapsed_time(end) for start, end in pairs[WARM_UP_STEPS:]]
-        for name, pairs in events.items()
-    }
+def replayed(call: Call) -> Call:
+    """The same work as a CUDA graph, which costs the host next to nothing."""
+    call()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        call()
+    return lambda: (graph.replay(), call)  # The call keeps its operands alive.
 
 
 def seconds_to_queue(call: Call) -> float:
@@ -108,8 +109,9 @@ def seconds_to_queue(call: Call) -> float:
     return statistics.median(runs) / 50
 
 
-STEPS = Timer("the median time by GPU events, with no pause", time_steps, 24, best_counts=False)
 KERNELS = Timer("the median sum of the kernels' times", time_kernels, 5, best_counts=False)
 EVENTS = Timer(
     "the median time by GPU events, with a cold L2", time_in_rounds, 8, best_counts=False
 )
+# With no head start, the host's time counts wherever the GPU has to wait for it.
+EAGER = EVENTS._replace(time=functools.partial(time_in_rounds, one_round=_eager_round))

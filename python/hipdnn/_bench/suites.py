@@ -25,6 +25,7 @@ class Suite(NamedTuple):
 _PEERS = ("cuDNN", "flash", "efficient", "flex")
 _CPU, _GPU = ("CPU",), ("GPU",)
 SUITES = {
+    "wide": Suite("wide.wide"),
     "attention": Suite("attention.forward"),
     "attention-backward": Suite("attention.backward"),
     "decode": Suite("attention.decode"),

@@ -15,6 +15,17 @@ struct BatchPlaces {
   bool is_inside[Config::depth];
 };
 
+// Left alone, NVIDIA's compiler widens a stride once, and then takes four instructions for this.
+HIPDNN_INLINE i64 wide_product(int a, int b) {
+#if defined(__CUDACC__)
+  i64 product;
+  asm("mul.wide.s32 %0, %1, %2;" : "=l"(product) : "r"(a), "r"(b));
+  return product;
+#else
+  return i64(a) * b;
+#endif
+}
+
 // Where a batch lies in one tensor.
 template <class Code>
 struct BatchView {
@@ -29,8 +40,10 @@ struct BatchView {
   HIPDNN_INLINE Code* address(const BatchPlaces& places, int k) const {
     // In bytes, each term is one instruction.
     constexpr int kBytes = sizeof(Code);
-    u8* const line = reinterpret_cast<u8*>(origin) + i64(places.line[k]) * (line_stride * kBytes);
-    return reinterpret_cast<Code*>(line + i64(places.position[k]) * (position_stride * kBytes));
+    const i64 offset = Config::across ? wide_product(places.position[k], position_stride * kBytes)
+                                      : i64(places.line[k]) * (line_stride * kBytes) +
+                                            i64(places.position[k]) * (position_stride * kBytes);
+    return reinterpret_cast<Code*>(reinterpret_cast<u8*>(origin) + offset);
   }
 
   template <bool kRepeats>
@@ -80,8 +93,8 @@ HIPDNN_INLINE auto encoded_batch(const Values<T, kBatchLanes>& lanes) {
 }
 
 // What a pointwise program sees of a batch, in place of a Run. Bit t of kRepeats says that tensor t
-// has one element for a whole pack.
-template <int kTensors, u32 kRepeats>
+// has one element for a whole pack, and of kRowVectors that it has one pack for the whole batch.
+template <int kTensors, u32 kRepeats, u32 kRowVectors = 0>
 struct BatchRun {
   template <DataType kType>
   using View = BatchView<Unsigned<bits_of(kType)>>;
@@ -113,8 +126,9 @@ struct BatchRun {
 
   template <DataType kType>
   HIPDNN_INLINE typename View<kType>::Batch load(int tensor) const {
-    return kRepeats >> tensor & 1 ? view<kType>(tensor).template load<true>(places)
-                                  : view<kType>(tensor).template load<false>(places);
+    const BatchPlaces own = kRowVectors >> tensor & 1 ? BatchPlaces{} : places;
+    return kRepeats >> tensor & 1 ? view<kType>(tensor).template load<true>(own)
+                                  : view<kType>(tensor).template load<false>(own);
   }
 
   template <DataType kType>
@@ -148,5 +162,26 @@ struct BatchRun {
             is_aligned};
   }
 };
+
+// Hands a batch to an epilogue whose rows are the positions. Its packs start at `column`. An
+// epilogue that cannot take the whole batch takes them one by one.
+template <class Program, class Packs, class Options = Config>
+HIPDNN_INLINE void store_across(const EpilogueArgs& args, const BatchPlaces& places, int column,
+                                const Packs& packs, bool is_aligned) {
+  if constexpr (Options::batches_epilogue) {
+    Values<i64, Program::kTensors> origin{};
+    args.advance(origin.at, Program::kTensors, column, 0, 1);
+    using Run = BatchRun<Program::kTensors, Options::repeats, Options::row_vectors>;
+    Program::apply(Run{args, origin, places, is_aligned},
+                   bits_as<Values<float, kBatchLanes>>(packs).at);
+  } else {
+    using Epilogue = EpilogueOf<Program>;
+    HIPDNN_UNROLL
+    for (int k = 0; k < Config::depth; ++k) {
+      if (places.is_inside[k])
+        Epilogue::store(args, Epilogue::row(args, places.position[k]), column, packs.at[k].at);
+    }
+  }
+}
 
 }  // namespace hipdnn::gpu

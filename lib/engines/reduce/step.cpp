@@ -205,8 +205,12 @@ void ReduceStep::reserve_workspace(PlannedPass& pass, i64 splits) {
                              &bytes)) {
     unsupported("its ", groups, " groups need more workspace than can be addressed");
   }
+  reserve_bytes(pass, bytes);
+}
+
+void ReduceStep::reserve_bytes(PlannedPass& pass, size_t bytes) {
   pass.workspace_offset = workspace_size_;
-  workspace_size_ += round_up(size_t(bytes), 256);
+  workspace_size_ += round_up(bytes, 256);
 }
 
 void ReduceStep::plan_windows(PlannedPass& pass, const Work& work) {

@@ -40,6 +40,8 @@ class ReduceStep : public Step {
   // For a row norm's gradient whose first pass also sums the columns, in so many splits. The second
   // pass then only merges them.
   void sum_columns_with_rows(i64 splits);
+  // For a pass whose kernel lays out its own workspace.
+  void reserve_bytes(PlannedPass& pass, size_t bytes);
 
   // Runs one stage of passes_[index].
   virtual void launch(size_t index, const Args& args, const Invocation& invocation) const = 0;

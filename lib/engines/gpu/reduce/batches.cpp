@@ -40,31 +40,48 @@ int width_for(int width, int axes, int near_axes, int pack_axis, Stride stride) 
   return width;
 }
 
-// A bit for each broadcast tensor of the program. Nothing if the program cannot take batches,
-// because its axes differ from the pass's or its tensors do not fill whole packs.
-std::optional<unsigned> repeats_of(const std::optional<Epilogue>& program, const Args& args,
-                                   int width) {
+// A bit for each broadcast tensor of the program. Nothing if its tensors do not fill whole packs.
+std::optional<unsigned> repeats_of(const Epilogue& program, int near_axes, int width) {
   const auto is_unusual = [](const Instruction& instruction) {
     return instruction.opcode == Opcode::index || is_sub_byte(instruction.type);
   };
-  if (!program || std::ranges::any_of(program->program(), is_unusual)) return std::nullopt;
-  const EpilogueArgs& own = program->layout();
-  const bool has_same_axes = args.grouping.across ? own.column_axes == 1 && own.axes <= 2
-                                                  : own.column_axes == args.grouping.reduced_axes &&
-                                                        own.sizes[0] == args.axes[0].size;
-  if (!has_same_axes) return std::nullopt;
-
+  if (std::ranges::any_of(program.program(), is_unusual)) return std::nullopt;
+  const EpilogueArgs& own = program.layout();
   unsigned repeats = 0;
   for (int t = 0; t < own.tensor_count; ++t) {
     const auto stride = [&](int axis) { return own.tensors[t].strides[axis]; };
-    if (width_for(width, own.axes, args.grouping.across ? 2 : own.column_axes, 0, stride) != width)
-      return std::nullopt;
+    if (width_for(width, own.axes, near_axes, 0, stride) != width) return std::nullopt;
     repeats |= unsigned(stride(0) == 0) << t;
   }
   return repeats;
 }
 
+// Nor can a program take batches if its axes differ from the pass's.
+std::optional<unsigned> repeats_of(const std::optional<Epilogue>& program, const Args& args,
+                                   int width) {
+  if (!program) return std::nullopt;
+  if (args.grouping.across) return repeats_across(*program, width);
+  const EpilogueArgs& own = program->layout();
+  if (own.column_axes != args.grouping.reduced_axes || own.sizes[0] != args.axes[0].size)
+    return std::nullopt;
+  return repeats_of(*program, own.column_axes, width);
+}
+
 }  // namespace
+
+std::optional<unsigned> repeats_across(const Epilogue& program, int width) {
+  const EpilogueArgs& own = program.layout();
+  return own.column_axes == 1 && own.axes <= 2 ? repeats_of(program, 2, width) : std::nullopt;
+}
+
+void describe_across(ConfigText& config, const Epilogue* program, int width) {
+  const auto repeats = program ? repeats_across(*program, width) : std::nullopt;
+  unsigned row_vectors = 0;
+  for (int t = 0; repeats && t < program->layout().tensor_count; ++t)
+    row_vectors |= unsigned(program->layout().tensors[t].strides[1] == 0) << t;
+  config.set("batches_epilogue", repeats.has_value()).set("repeats", repeats.value_or(0));
+  config.set("row_vectors", row_vectors);
+}
 
 std::optional<BatchLayout> batch_layout(const PlannedPass& pass) {
   const Args& args = pass.args;

@@ -5,6 +5,7 @@
 
 #include "engines/reduce/step.hpp"
 #include "gpu/reduce/launch.h"
+#include "runtime/config_text.hpp"
 
 namespace hipdnn::gpu {
 
@@ -19,6 +20,12 @@ struct BatchLayout {
 
 // For a pass that reduces groups. Nothing if its axes or types do not allow batches.
 std::optional<BatchLayout> batch_layout(const reduce::PlannedPass& pass);
+
+// For a program whose columns are channels. A bit for each tensor that is broadcast along them, or
+// nothing if it cannot take batches of packs of so many.
+std::optional<unsigned> repeats_across(const Epilogue& program, int width);
+// Sets what store_across() needs to know of it. Null stands for one that takes no batches.
+void describe_across(ConfigText& config, const Epilogue* program, int width);
 
 // For pooling and its gradient. Nothing unless their tensors are contiguous along the packs. Its
 // width is the pass's if packs move whole, and otherwise 1.

@@ -1,1 +1,1 @@
-sources += files('batches.cpp', 'flat_planes.cpp', 'step.cpp', 'tiled_pooling.cpp')
+sources += files('batches.cpp', 'columns.cpp', 'flat_planes.cpp', 'step.cpp', 'tiled_pooling.cpp')

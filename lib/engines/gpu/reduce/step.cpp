@@ -1,6 +1,7 @@
 // Chooses each pass's GPU kernel: the first of these, under kernels/gpu/reduce/, that fits.
 //
 //   rows.h           softmax, and layer and RMS norms, whose rows fit a block's registers
+//   columns.h        sums of columns, and batch norm's training with channels last
 //   batched_split.h  norms and reductions in float32 arithmetic, on contiguous packs
 //   tiled_pooling.h  pooling in float32 arithmetic, on contiguous packs, with small windows
 //   gather.h         other pooling, and block scales
@@ -15,6 +16,7 @@
 #include <climits>
 
 #include "engines/gpu/reduce/batches.hpp"
+#include "engines/gpu/reduce/columns.hpp"
 #include "engines/gpu/reduce/flat_planes.hpp"
 #include "engines/gpu/reduce/tiled_pooling.hpp"
 #include "runtime/config_text.hpp"
@@ -52,7 +54,8 @@ static_assert(std::size(kNames) == reduce::kRoutines);
 // How a pass's kernel is shaped.
 struct Schedule {
   std::optional<BatchLayout> batches{};
-  std::optional<TiledPooling> tiled{};  // which has a kernel of its own
+  std::optional<TiledPooling> tiled{};  // these two have kernels of their own
+  std::optional<Columns> columns{};
   bool holds_rows = false;
   bool only_merges = false;  // the partial dscale and dbias of a pass that holds its rows
   int threads = kThreads, team = 1;
@@ -225,6 +228,10 @@ class GpuReduceStep : public reduce::ReduceStep {
 
     Schedule schedule;
     if (real_ == DataType::FLOAT) {
+      if (const auto columns = Columns::plan(pass, work, choices)) {
+        reserve_bytes(pass, columns->workspace_size());
+        return {.columns = columns};
+      }
       if (auto flat = flatten_planes(pass, work)) pass = *flat;
       schedule.batches = batch_layout(pass);
     }
@@ -259,6 +266,7 @@ class GpuReduceStep : public reduce::ReduceStep {
     const BatchLayout batches = schedule.batches.value_or(BatchLayout{});
     const std::string name(kNames[int(pass.routine)]);
     if (schedule.tiled) return schedule.tiled->source(pass, name);
+    if (schedule.columns) return schedule.columns->source(pass, name);
     std::vector<DataType> types;
     unsigned by_value = 0;
     for (const reduce::View& view : pass.views) {
@@ -320,6 +328,8 @@ class GpuReduceStep : public reduce::ReduceStep {
   void launch(size_t index, const reduce::Args& args, const Invocation& invocation) const override {
     const PlannedPass& pass = passes_[index];
     const Schedule& schedule = schedules_[index];
+    if (schedule.columns)
+      return schedule.columns->launch(*gpu_, kernels_[index], args, invocation.stream);
     if (schedule.tiled) {
       const PoolTileLaunch launch = schedule.tiled->bind(args);
       const LaunchShape shape{ceil_div<u32>(launch.tiles, launch.kThreads), launch.kThreads};

@@ -9,11 +9,18 @@ namespace hipdnn {
 // Waits until all earlier work on the stream has ended, and then lets the next kernel start. Every
 // thread of every kernel calls it before it reads or writes global memory, and before it returns.
 //
-// So at most two kernels are in flight. The second starts only when each block of the first has
-// come here, and therefore never takes the place of a block that others are waiting for.
+// The next kernel starts only when each block has come here. So all work before this kernel has
+// ended by then, and it never takes the place of a block that others are waiting for.
 HIPDNN_INLINE void wait_for_previous_kernel() {
 #if defined(__CUDACC__) && __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+// For a kernel that is known to share no memory with the one before it, and waits only at its end.
+HIPDNN_INLINE void let_next_kernel_start() {
+#if defined(__CUDACC__) && __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 

@@ -45,7 +45,12 @@ class Step {
   virtual void load(Gpu&, std::span<const Kernel>) {}
   // Several threads may run one step at once, each with its own workspace.
   virtual void run(const Invocation& invocation) const = 0;
+  // The slot of a tensor that the step first copies to its scratch space, or -1.
+  virtual int copied_slot() const { return -1; }
 
+  // That copy may run beside the step before, which writes neither that tensor nor the scratch
+  // space, and does not read the latter. The workspace's layout decides this.
+  bool copies_early = false;
   Choices choices;  // made while the step is planned
 };
 

@@ -81,6 +81,18 @@ std::vector<int> virtual_slots(const Rewritten& rewritten, const Group& group) {
   return slots;
 }
 
+bool can_copy_early(const Rewritten& rewritten, const Step& step, const Group& before) {
+  if (step.copied_slot() < 0) return false;
+  const int base = rewritten.alias_of(step.copied_slot()).base;
+  bool is_used = false;
+  for (const NodePtr& node : before.nodes) {
+    node->for_each_tensor([&](const FieldSchema&, const TensorPtr& tensor) {
+      is_used |= rewritten.base_of(*tensor) == base;
+    });
+  }
+  return !is_used;
+}
+
 }  // namespace
 
 WorkspaceLayout lay_out_workspace(const Rewritten& rewritten, const Steps& steps) {
@@ -102,7 +114,13 @@ WorkspaceLayout lay_out_workspace(const Rewritten& rewritten, const Steps& steps
       layout.tensors[slot] = arena.take(held_bytes[slot]);
     }
     const size_t scratch = steps[step].step->workspace_size();
-    arena.give_back(layout.scratch.emplace_back(arena.take(scratch)), scratch);
+    if (!steps[step].step->copies_early) layout.scratch.push_back(arena.take(scratch));
+    if (step + 1 < steps.size()) {
+      Step& next = *steps[step + 1].step;
+      next.copies_early = can_copy_early(rewritten, next, steps[step].group);
+      if (next.copies_early) layout.scratch.push_back(arena.take(next.workspace_size()));
+    }
+    arena.give_back(layout.scratch[step], scratch);
     for (const int slot : used[step]) {
       if (last_step[slot] == step) arena.give_back(layout.tensors[slot], held_bytes[slot]);
     }

@@ -14,7 +14,8 @@ struct WorkspaceLayout {
 };
 
 // A tensor holds its room from the step that writes it to the last that reads it, itself or through
-// an alias. Scratch space is held for one step. Whatever is not held at the same time may share.
+// an alias. Scratch space is held for one step, or two with Step::copies_early, which this sets.
+// Whatever is not held at the same time may share.
 WorkspaceLayout lay_out_workspace(const Rewritten& rewritten, const Steps& steps);
 
 }  // namespace hipdnn

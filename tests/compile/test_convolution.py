@@ -48,7 +48,7 @@ ON_HOPPER = cases(
     Layer("conv_fprop", (32, 256, 14, 14), 256),
     Layer("conv_fprop", (32, 128, 28, 28), 128, layout="packed"),
     Layer("conv_fprop", (32, 128, 28, 28), 128, 1, layout="packed"),
-    Layer("conv_fprop", (32, 256, 28, 28), 256, groups=32),
+    Layer("conv_fprop", (32, 256, 28, 28), 512, groups=32),
     Layer("conv_dgrad", (32, 128, 28, 28), 128, stride=2),
     Layer("conv_dgrad", (4, 320, 8, 28, 28), 320, stride=2, groups=2),
     Layer("conv_dgrad", (4, 128, 8, 28, 28), 128, stride=2),
@@ -63,6 +63,11 @@ DEPTHWISE = cases(
     Layer("conv_dgrad", (32, 96, 56, 56), 96, stride=2, groups=96),
     Layer("conv_wgrad", (32, 96, 56, 56), 96, 7, groups=96),
     Layer("conv_wgrad", (4, 96, 8, 28, 28), 96, stride=2, groups=96),
+)
+NARROW_GROUPS = cases(
+    Layer("conv_fprop", (32, 256, 28, 28), 256, groups=32),
+    Layer("conv_dgrad", (32, 256, 28, 28), 256, stride=2, groups=64),
+    Layer("conv_wgrad", (32, 256, 28, 28), 256, groups=16),
 )
 
 
@@ -79,4 +84,11 @@ def test_hopper(layer, tmp_path):
 def test_depthwise(layer, tmp_path):
     engine, code, _ = through_nvrtc(layer, "sm_90", tmp_path)
     assert engine == "GPU_ENGINE"
-    assert ("LDG.E.64" in code) or layer.layout == "packed"
+    assert ("LDGSTS" in code) == (layer.layout == "channels_last" and len(layer.x) == 4)
+
+
+@pytest.mark.parametrize("layer", NARROW_GROUPS)
+def test_narrow_groups(layer, tmp_path):
+    _, code, _ = through_nvrtc(layer, "sm_90", tmp_path)
+    assert "HMMA" in code
+    assert "HGMMA" not in code

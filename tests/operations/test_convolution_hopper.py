@@ -78,7 +78,7 @@ STAGED = {
     ],
     "offsets past 2^31": [layer([3, 64, 9, 9], 64, 3, LAST.but(far=True), pre=1)],
     "folded rows": [
-        layer([2, 3, 64, 62], 64, 7, pre=3, stride=2),
+        layer([2, 3, 64, 62], 136, 7, pre=3, stride=2),
         layer([2, 3, 33, 35], 40, 3, FIRST, pre=(1, 2), post=0, flip=True),
         layer([2, 48, 30, 31], 3, (3, 5), pre=2, stride=(2, 1), dilation=(1, 1)),
         layer([2, 16, 40, 41], 24, 5, pre=2, flip=True),
@@ -86,8 +86,8 @@ STAGED = {
     ],
     "a folded row that skips taps": [layer([8, 48, 30, 1], 3, (3, 5), pre=(1, 4), stride=(1, 2))],
     "bundles of groups": [
-        layer([6, 128, 14, 14], 128, 3, pre=1, groups=32),
-        layer([6, 104, 21, 21], 104, 3, pre=1, groups=13, stride=2, flip=True),
+        layer([6, 128, 14, 14], 256, 3, pre=1, groups=32),
+        layer([6, 104, 21, 21], 208, 3, pre=1, groups=13, stride=2, flip=True),
         layer([8, 18, 20, 20], 30, 3, pre=1, groups=3),
         layer([6, 96, 16, 16], 48, 2, FIRST, groups=6, dilation=2),
     ],
@@ -116,6 +116,24 @@ def test_the_layers_reach_their_paths(topic):
 )
 def test_others_are_left_to_the_portable_kernels(make, call):
     assert kernels_of(make(call))[0] == "GPU_ENGINE"
+
+
+PATCH_EMBEDDINGS = [
+    layer([16, 3, 64, 48], 72, 16, stride=16),
+    layer([12, 3, 45, 70], 64, 14, FIRST, stride=14),
+    layer([24, 3, 46, 56], 40, 16, stride=10, flip=True),
+]
+
+
+@pytest.mark.parametrize("call", ["conv_fprop", "conv_wgrad"])
+def test_it_takes_patch_embeddings(call):
+    assert {kernels_of(make(call))[0] for make in PATCH_EMBEDDINGS} == {"HOPPER_ENGINE"}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("call", ["conv_fprop", "conv_wgrad"])
+def test_patch_embeddings(hopper, call):
+    check(hopper, *(make(call) for make in PATCH_EMBEDDINGS))
 
 
 @CALLS

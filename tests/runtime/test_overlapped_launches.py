@@ -19,7 +19,7 @@ def test_every_kernel_waits_for_the_one_before():
         )
     }
     assert len(entries) > 30
-    waits = re.compile(r"wait_for_previous_kernel\(\)|multiply_tiles\(")
+    waits = re.compile(r"wait_for_previous_kernel\(\)|multiply_tiles\(|for_each_tile\(")
     assert not [name for name, body in entries.items() if not waits.search(body)]
 
 
@@ -81,3 +81,29 @@ def test_a_chain_gives_the_bits_of_one_kernel_at_a_time(batch):
         assert torch.equal(chain(torch, x, weights, lambda: None), expected)
         graph.replay()
         assert torch.equal(replayed, expected)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("batch", [1, 24])
+def test_weights_that_are_copied_beside_the_step_before(batch):
+    """Channels-first weights need a copy. In one graph it starts early, but for the first."""
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(batch)
+    x = torch.randn(batch, 14, 14, 256, device="cuda", dtype=torch.bfloat16).permute(0, 3, 1, 2)
+    weights = [x.new_empty(256, 256, 3, 3) for _ in range(6)]
+    graph = hipdnn.Graph(intermediate_data_type=hipdnn.DataType.BFLOAT16)
+    arrays = {graph.tensor_like(array): array for array in (x, *weights)}
+    y, *filters = arrays
+    for w in filters:
+        y = graph.conv_fprop(y, w, padding=[1, 1], stride=[1, 1], dilation=[1, 1])
+    y.set_output(True).set_data_type(hipdnn.DataType.BFLOAT16)
+    plan = graph.build(hipdnn.Handle("cuda:0"))
+
+    for _ in range(10):
+        torch.cuda._sleep(2_000_000)
+        for w in reversed(weights):
+            w.normal_(std=0.02)
+        found, expected = plan(arrays)[y], x
+        for w in weights:
+            expected = hipdnn.conv(expected, w, padding=1)
+        assert torch.equal(found, expected)

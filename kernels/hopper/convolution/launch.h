@@ -114,6 +114,7 @@ struct StagingCopy {
 
 struct StagingLaunch {
   StagingCopy copies[2];
+  bool is_early;  // see Step::copies_early
 };
 
 }  // namespace hipdnn::hopper

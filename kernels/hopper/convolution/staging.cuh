@@ -70,13 +70,15 @@ HIPDNN_INLINE void copy_block(const StagingCopy& copy, u32 block) {
 
 extern "C" __global__ __launch_bounds__(kHelperThreads, 4) void hipdnn_hopper_staging(
     const __grid_constant__ StagingLaunch launch) {
-  wait_for_previous_kernel();
+  // An early copy runs beside the kernel before it. One block waits, so that it still ends later.
+  launch.is_early ? let_next_kernel_start() : wait_for_previous_kernel();
   const u32 first_blocks = launch.copies[0].blocks;
   if (blockIdx.x < first_blocks) {
     copy_block(launch.copies[0], blockIdx.x);
   } else {
     copy_block(launch.copies[1], blockIdx.x - first_blocks);
   }
+  if (launch.is_early && blockIdx.x == 0) wait_for_previous_kernel();
 }
 
 }  // namespace hipdnn::hopper

@@ -204,6 +204,8 @@ std::unique_ptr<Step> plan_convolution(const Work& work) {
   const int positions =
       problem.is_data_gradient() ? args.input_positions() : args.output_positions();
   limited_size("the batch times the positions", i64(args.batch) * positions);
+  if (std::unique_ptr<Step> step = try_patches(problem, work)) return step;
+  if (std::unique_ptr<Step> step = try_shallow(problem, work)) return step;
   if (is_depthwise(args)) return plan_depthwise(problem, work);
   return std::make_unique<ConvolutionStep>(problem, work);
 }

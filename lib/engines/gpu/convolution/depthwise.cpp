@@ -1,4 +1,5 @@
-// Depthwise convolution and its two gradients: see gpu/convolution/depthwise_launch.h.
+// Depthwise convolution and its two gradients, where patches.cpp does not take them: see
+// gpu/convolution/depthwise_launch.h.
 #include <algorithm>
 
 #include "engines/gpu/convolution/convolution.hpp"

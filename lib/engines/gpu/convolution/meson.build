@@ -1,1 +1,1 @@
-sources += files('convolution.cpp', 'depthwise.cpp')
+sources += files('convolution.cpp', 'depthwise.cpp', 'patches.cpp', 'shallow.cpp')

@@ -103,8 +103,9 @@ KernelSource Staging::source(DataType type) {
 }
 
 void Staging::run(Gpu& gpu, Kernel kernel, std::array<const void*, 2> operands,
-                  const Invocation& invocation) const {
+                  const Invocation& invocation, bool is_early) const {
   StagingLaunch argument = unbound_;
+  argument.is_early = is_early;
   u32 blocks = 0;
   for (int operand = 0; operand < 2; ++operand) {
     StagingCopy& copy = argument.copies[operand];

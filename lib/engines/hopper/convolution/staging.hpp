@@ -65,7 +65,7 @@ class Staging {
   static KernelSource source(DataType type);
 
   void run(Gpu& gpu, Kernel kernel, std::array<const void*, 2> operands,
-           const Invocation& invocation) const;
+           const Invocation& invocation, bool is_early) const;
 
  private:
   StagingLaunch unbound_{};

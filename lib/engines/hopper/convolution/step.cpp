@@ -22,6 +22,11 @@ size_t ConvolutionStep::own_workspace_size() const {
   return staging_.workspace_size() + gemm_->workspace_size();
 }
 
+int ConvolutionStep::copied_slot() const {
+  const bool copies_only_w = other_.staged_at && !windows_.images().staged_at;
+  return copies_only_w ? problem_.w.slot : -1;
+}
+
 std::vector<KernelSource> ConvolutionStep::own_sources() const {
   std::vector<KernelSource> sources = gemm_->sources();
   if (staging_.is_needed()) sources.insert(sources.begin(), Staging::source(type_));
@@ -42,7 +47,7 @@ bool ConvolutionStep::try_to_run(const Invocation& invocation) const {
   const void* const other = other_.data(given[1], invocation.workspace);
   if (!are_aligned(source, other) || !gemm_->accepts(invocation)) return false;
 
-  if (staging_.is_needed()) staging_.run(*gpu_, kernels_.front(), given, invocation);
+  if (staging_.is_needed()) staging_.run(*gpu_, kernels_.front(), given, invocation, copies_early);
   multiply(source, other, invocation, invocation.workspace + staging_.workspace_size());
   return true;
 }
@@ -59,6 +64,8 @@ std::unique_ptr<Step> plan_convolution(const Work& work) {
   check_precision(type, terms, work.knobs);
   if (gpu::is_depthwise(problem.args))
     unsupported("a depthwise convolution has no GEMM for the tensor cores");
+  if (std::unique_ptr<Step> step = gpu::try_patches(problem, work)) return step;
+  if (std::unique_ptr<Step> step = gpu::try_shallow(problem, work)) return step;
   if (std::unique_ptr<Step> step = try_planes(problem, work)) return step;
   return (problem.is_filter_gradient() ? plan_filter_gradient : plan_sliding)(problem, work);
 }

@@ -7,8 +7,9 @@
 //   staging.hpp          First copies other channels-first operands, and those with odd strides.
 //   windows.hpp          Few channels, and narrow groups.
 //
-// The portable kernels take depthwise convolution, geometries beyond TMA's limits (windows.cpp),
-// copies that exceed the workspace's budget, and pointers that are not aligned to 16 bytes.
+// The portable kernels take depthwise layers and most narrow groups, geometries beyond TMA's limits
+// (windows.cpp), copies that exceed the workspace's budget, and pointers that are not aligned to 16
+// bytes.
 #pragma once
 
 #include <optional>
@@ -45,6 +46,7 @@ class ConvolutionStep : public StepWithFallback {
   std::vector<Kernel> kernels_;
 
  private:
+  int copied_slot() const final;
   size_t own_workspace_size() const final;
   std::vector<KernelSource> own_sources() const final;
   void load_own(Gpu& gpu, std::span<const Kernel> kernels) final;

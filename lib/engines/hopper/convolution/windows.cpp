@@ -48,6 +48,14 @@ bool only_samples(const ConvolutionProblem& problem, int axis) {
          along.contains(along.source(along.positions - 1, 0));
 }
 
+// Whether the rows of windows lie further apart than TMA can step, and meet no padding.
+bool has_far_rows(const ConvolutionProblem& problem) {
+  const AxisGeometry along = problem.geometry(1);
+  return problem.rank == 4 && !problem.is_data_gradient() && along.stride > kMostStride &&
+         along.taps > 1 && along.dilation == 1 && along.origin == 0 &&
+         along.contains(along.source(along.positions - 1, along.taps - 1));
+}
+
 // The copy's rows, and the windows in them, must start on chunks.
 int pitch_if_folded(const ConvolutionProblem& problem) {
   const int chunk = chunk_of(problem.source(problem.args).type);
@@ -89,6 +97,12 @@ Windows::Windows(const ConvolutionProblem& problem, Staging& staging)
   } else if (!images_.is_readable()) {
     images_ = staging.add(0, images_);
   }
+  if (has_far_rows(problem)) {
+    const AxisGeometry given = problem.geometry(1);
+    images_.space[0] = {given.positions, given.stride * images_.space[1].stride};
+    images_.space[1].size = given.taps;
+    splits_rows_ = true;
+  }
   unbound_.slab_bytes = slab_pixels() * line_channels() * bits_of(images_.type) / 8;
   unbound_.pixels = {problem.args.batch};
   for (int axis = 0; axis < kSpatialAxes; ++axis) plan_walk(axis);
@@ -105,7 +119,12 @@ void Windows::fold(Staging& staging) {
 }
 
 AxisGeometry Windows::geometry(int axis, int phase) const {
-  const AxisGeometry given = problem_.geometry(axis, phase);
+  AxisGeometry given = problem_.geometry(axis, phase);
+  if (splits_rows_ && axis == 0) {
+    const int positions = problem_.geometry(1).positions;
+    return {positions, 0, 1, 1, 0, 1, 0, 1, 1, positions};
+  }
+  if (splits_rows_ && axis == 1) given.positions = 1, given.extent = given.taps;
   const bool is_folded = folded_pitch_ != 0 && axis == 2;
   if (!is_folded && !only_samples(problem_, axis)) return given;
   return {given.positions, given.first, given.step, 1, 0, 1, 0, 1, 1, given.positions};

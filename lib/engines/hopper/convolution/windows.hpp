@@ -5,6 +5,8 @@
 //            correct() in convolution.cuh keeps a NaN or an infinity inside its own group.
 //   folding  A row of the filter over few channels is one tap over many. The source is copied with
 //            the padding of its rows written out, and its windows are read as overlapping pixels.
+//
+// A patch embedding's stride is too long for TMA. Its rows of windows then become a third axis.
 #pragma once
 
 #include "engines/hopper/convolution/staging.hpp"
@@ -28,7 +30,7 @@ class Windows {
   int folded_pitch() const { return folded_pitch_; }
 
   // The rest is as the kernels see it: with bundles for groups, and a folded row as one tap.
-  int axes() const { return problem_.rank - 2; }
+  int axes() const { return problem_.rank - 2 + splits_rows_; }
   int channels() const { return images_.channels.size; }
   int bundle_channels() const { return unbound_.bundle_channels; }
   int slab_channels() const { return step_depth(images_.type); }
@@ -54,6 +56,7 @@ class Windows {
   const ConvolutionProblem& problem_;
   const int bundle_groups_;
   int folded_pitch_ = 0;
+  bool splits_rows_ = false;
   Images images_;
   WindowMap unbound_{};
   int upper_[kSpatialAxes] = {};

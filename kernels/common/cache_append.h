@@ -6,6 +6,7 @@
 #pragma once
 
 #include "common/attention.h"
+#include "common/rotary.h"
 
 namespace hipdnn {
 
@@ -141,8 +142,8 @@ struct CacheAppend {
     HIPDNN_UNROLL
     for (T(&pair)[2] : pairs.at) {
       const T first = pair[0], second = pair[1];
-      pair[0] = first * cos - second * sin;
-      pair[1] = first * sin + second * cos;
+      pair[0] = rotated(first, second, cos, sin, true);
+      pair[1] = rotated(second, first, cos, sin, false);
     }
   }
 

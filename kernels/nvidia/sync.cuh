@@ -24,20 +24,28 @@ HIPDNN_INLINE u32 shared_address(const void* pointer) {
   return u32(__cvta_generic_to_shared(pointer));
 }
 
+// A warpgroup is left with this many registers for each thread.
+template <int kRegisters>
+HIPDNN_INLINE void give_up_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters));
+}
+
+template <int kRegisters>
+HIPDNN_INLINE void take_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
+}
+
 // Warpgroup 0 produces, and gives most of its registers to the consumers. A lone consumer
 // has all that it can use from the start.
 template <int kConsumers, int kKept = kConsumers == 3 ? 32 : 24>
 HIPDNN_INLINE void become_producer() {
-  if constexpr (kConsumers > 1) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kKept));
+  if constexpr (kConsumers > 1) give_up_registers<kKept>();
 }
 
 template <int kConsumers, int kKept = kConsumers == 3 ? 32 : 24>
 HIPDNN_INLINE void become_consumer() {
   constexpr int kOfAllWarpgroups = kConsumers == 3 ? 512 : 504;
-  if constexpr (kConsumers > 1) {
-    asm volatile(
-        "setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"((kOfAllWarpgroups - kKept) / kConsumers));
-  }
+  if constexpr (kConsumers > 1) take_registers<(kOfAllWarpgroups - kKept) / kConsumers>();
 }
 
 // Runs `produce` on one warp of warpgroup 0, and `consume(index)` on each of the other warpgroups.

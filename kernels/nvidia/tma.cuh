@@ -30,8 +30,9 @@ HIPDNN_INLINE void prefetch_map(const RowsMap& map) {
 
 // Loads a head's `rows` from `first` on, into each panel of `tile`, `tile_row` rows down.
 template <int kElementBytes, class Tile>
-HIPDNN_INLINE void load_rows(Tile& tile, const RowsMap& map, const Rows& rows, int head, int first,
-                             Mbarrier& barrier, int first_column = 0, int tile_row = 0) {
+HIPDNN_INLINE void load_rows(Tile& tile, const RowsMap& map, L2Use l2_use, const Rows& rows,
+                             int head, int first, Mbarrier& barrier, int first_column,
+                             int tile_row) {
   const RowsBox box(map, rows, first);
   HIPDNN_UNROLL
   for (int panel = 0; panel < Tile::kPanels; ++panel) {
@@ -44,10 +45,16 @@ HIPDNN_INLINE void load_rows(Tile& tile, const RowsMap& map, const Rows& rows, i
         ".L2::cache_hint [%0], [%1, {%3, %4, %5, %6, %7}], [%2], %8; }" ::"r"(
             shared_address(tile.panel[panel]) + tile_row * 128),
         "l"(&map), "r"(shared_address(&barrier)), "r"(first_column + panel * 128 / kElementBytes),
-        "r"(head), "r"(box.row), "r"(box.end), "r"(kRowsBeforeEnd), "l"(l2_policy(map.l2_use)),
-        "r"(int(map.l2_use != L2Use::normal))
+        "r"(head), "r"(box.row), "r"(box.end), "r"(kRowsBeforeEnd), "l"(l2_policy(l2_use)),
+        "r"(int(l2_use != L2Use::normal))
         : "memory");
   }
+}
+
+template <int kElementBytes, class Tile>
+HIPDNN_INLINE void load_rows(Tile& tile, const RowsMap& map, const Rows& rows, int head, int first,
+                             Mbarrier& barrier, int first_column = 0) {
+  load_rows<kElementBytes>(tile, map, map.l2_use, rows, head, first, barrier, first_column, 0);
 }
 
 // Brings into L2 what load_rows would load.

@@ -38,6 +38,13 @@ HIPDNN_INLINE WorkItem find_work(const Schedule& schedule, u32 index) {
 // items, and the last draw wraps around.
 __device__ u32 tile_counters[kTileCounters];
 
+// A block's next item of `total`. For one whole warp.
+HIPDNN_INLINE u32 draw_item(int counter, u32 total) {
+  u32 drawn = 0;
+  if (lane_index() == 0) drawn = atomicInc(&tile_counters[counter], total - 1);
+  return uniform(drawn) + gridDim.x;
+}
+
 // Calls visit(item) for each of this block's items. For one whole warp.
 template <class Visit>
 HIPDNN_INLINE void for_each_work_item(const Schedule& schedule, Visit visit) {
@@ -45,9 +52,7 @@ HIPDNN_INLINE void for_each_work_item(const Schedule& schedule, Visit visit) {
   for (u32 round = 1; index < schedule.total; ++round) {
     visit(find_work(schedule, index));
     if (schedule.counter != kNoCounter) {
-      if (lane_index() == 0)
-        index = atomicInc(&tile_counters[schedule.counter], schedule.total - 1);
-      index = uniform(index) + gridDim.x;
+      index = draw_item(schedule.counter, schedule.total);
     } else {
       index = round * gridDim.x + (round % 2 ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
     }

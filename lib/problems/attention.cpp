@@ -7,6 +7,7 @@
 
 #include "graph/attention_rules.hpp"
 #include "graph/operations.hpp"
+#include "problems/work.hpp"
 #include "support/text.hpp"
 
 namespace hipdnn {
@@ -550,6 +551,10 @@ size_t AttentionProblem::rotated_bytes() const {
   if (!new_rows.q.present()) return 0;
   return aligned_up(size_t(args.stored_batch()) * args.tokens_q * args.q.stride[2] *
                     (bits_of(args.q.type) / 8));
+}
+
+bool AttentionProblem::is_batch_invariant(const Knobs& knobs) const {
+  return knobs.deterministic && !backward && has(kRowPlacement);
 }
 
 void AttentionProblem::require_none(unsigned unsupported_features) const {

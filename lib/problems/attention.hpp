@@ -10,6 +10,7 @@
 namespace hipdnn {
 
 struct Graph;
+struct Knobs;
 struct Node;
 
 struct AttentionProblem {
@@ -28,6 +29,8 @@ struct AttentionProblem {
   // Throws unsupported(), naming the first feature in use that is among `unsupported_features`.
   void require_none(unsigned unsupported_features) const;
   bool has(unsigned feature) const { return (features & feature) != 0; }
+  // Whether a sequence must get the same bits in any batch. No size may then decide a sum's order.
+  bool is_batch_invariant(const Knobs& knobs) const;
   ScoreTraits score_traits() const { return ScoreTraits::of(features); }
 
   bool backward = false;

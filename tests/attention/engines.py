@@ -36,7 +36,7 @@ def hopper_must_take(case):
         all(dim % multiple == 0 and dim <= most for dim, most in zip(case.dim, widest, strict=True))
         and all(_suits_tma(case, role, multiple) for role in ROW_ROLES)
         and case.bias_type != "DOUBLE"
-        and (not case.paged or all(size and size % 8 == 0 for size in case.page_size))
+        and (not case.paged or (all(case.page_size) and not case.block_mask))
         and features_of(case) <= features
     )
 

@@ -1,8 +1,9 @@
 // Attention forward: O = softmax(scale * Q K^T) V, one tile of queries at a time.
 //
-// Roles. Blocks are persistent. One warp of warpgroup 0 finds tiles and loads them by TMA. Each of
-// the Config::consumers other warpgroups owns 64 rows of the tile, and walks its keys in blocks.
-// Rows of O too wide for one warpgroup's registers are shared by two, which both find the scores.
+// Roles. Blocks are persistent. Warpgroup 0 finds tiles and loads them: forward_loads.cuh and
+// serving.cuh are two kernels that differ in how. Each of the Config::consumers other warpgroups
+// owns 64 rows of the tile, and walks its keys in blocks. Rows of O too wide for one warpgroup's
+// registers are shared by two, which both find the scores.
 //
 // Overlap. In each step a consumer starts S = Q K^T for one block and O += P V for the block
 // before, then does the softmax of S while that and the others' GEMMs run. Steps run on across
@@ -24,7 +25,7 @@
 // stages to spare, one ring covers both, which halves the instructions spent on barriers.
 #pragma once
 
-#include "hopper/attention/forward_loads.cuh"
+#include "hopper/attention/forward_shared.cuh"
 #include "hopper/attention/online_softmax.cuh"
 
 namespace hipdnn::hopper {
@@ -32,6 +33,7 @@ namespace hipdnn::hopper {
 constexpr int kDepthSteps = (Config::head_dim_qk * kElementBytes + 31) / 32;
 constexpr int kKeySteps = kBlockN * bits_of(kValueType) / 256;
 constexpr int kSignBarrier = 1 + kConsumers;
+constexpr bool kMayIdle = Config::serves && kRowGroups > 1;
 
 // An FP8 accumulator of O is carried every 2,048 keys or so. Equal terms then lose 3%, about as
 // much as rounding the weights adds. Twice as often they would lose 1.2%, and an H100 would take 5%
@@ -51,13 +53,14 @@ class Consumer {
     scale = args.scale.as<float>();
     if (uses(kDropoutGenerator)) value_scale = args.dropout_scale.as<float>();
     if constexpr (uses(kScales)) {
-      scale *= args.descale_q.as<float>() * args.descale_k.as<float>();
+      if (!uses(kHeadScales)) scale *= args.descale_q.as<float>() * args.descale_k.as<float>();
       const float scale_s = args.scale_s.as<float>(), gain = softmax.gain_for(scale_s);
       softmax.gain_log2 = log2f(gain);
-      value_scale *= scale_s / gain * args.descale_s.as<float>() * args.descale_v.as<float>();
+      value_scale *= scale_s / gain * args.descale_s.as<float>();
+      if (!uses(kHeadScales)) value_scale *= args.descale_v.as<float>();
       output_scale = args.scale_o.as<float>();
     }
-    softmax.to_log2 = kScoresAreLogits || scale == 0 ? kLog2E : fabsf(scale) * kLog2E;
+    softmax.use_scale(scale);
   }
 
   HIPDNN_INLINE void run() {
@@ -65,6 +68,7 @@ class Consumer {
     bool opens_tile = true;
     do {
       step(opens_tile);
+      if (kMayIdle && is_idle) pass_over_steps();
       do {
         if constexpr (Config::quick_steps) take_quick_steps();
       } while (carry_if_due());
@@ -72,7 +76,7 @@ class Consumer {
     } while (!opens_tile || open_tile());
 
     shared.ring_of_values().wait(blocks);
-    start_values_gemm(shared.v, o_started);
+    start_values_gemm(shared.v[shared.v_ring.stage(blocks)], o_started);
     write_stats(tiles - 1);
     wait_gemms<0>(o, p);
     write_output(tiles - 1);
@@ -82,7 +86,7 @@ class Consumer {
     }
   }
 
- private:
+ protected:
   using Scores = Accumulator<kBlockN>;
 
   HIPDNN_INLINE Rule rule() const { return Rule::of(args, Config::features, scale); }
@@ -111,6 +115,8 @@ class Consumer {
     unmasked = tile.sequence.keys_seen_by<Config::features>(first + params.queries_per_consumer - 1,
                                                             first);
     unmasked = {uniform(unmasked.begin), uniform(lesser(unmasked.end, end))};
+    if (uses(kHeadScales)) scale = tile.scale;
+    if (kMayIdle) is_idle = uniform(first >= tile.sequence.q.length);
     if constexpr (kScoresAreLogits) {
       const LaneRows rows = rows_of(tile);
       for (int row = 0; row < 2; ++row)
@@ -146,8 +152,7 @@ class Consumer {
   }
 
   template <class Buffer>
-  HIPDNN_INLINE void start_values_gemm(const Buffer (&buffers)[Config::stages], bool adds) {
-    const Buffer& values = buffers[shared.v_ring.stage(blocks)];
+  HIPDNN_INLINE void start_values_gemm(const Buffer& values, bool adds) {
     if constexpr (is_fp8(kValueType)) {
       start_gemm<kValueType, kKeySteps>(o, p, values.rows(), adds);
     } else {
@@ -161,8 +166,22 @@ class Consumer {
     turns.take();
     start_scores_gemm(s);
     if (!kOneRing) shared.v_ring.wait(blocks);
-    start_values_gemm(shared.v, adds_to_o);
+    start_values_gemm(shared.v[shared.v_ring.stage(blocks)], adds_to_o);
     turns.pass();
+  }
+
+  // A consumer whose rows hold no query leaves the tensor cores to the other.
+  HIPDNN_INLINE void pass_over_steps() {
+    if (key >= end) return;
+    shared.q_ring[row_group].release(tiles - 1);
+    for (; key < end; key += kBlockN, ++blocks) {
+      shared.k_ring.wait(blocks);
+      turns.take();
+      turns.pass();
+      shared.k_ring.release(blocks);
+      shared.v_ring.wait(blocks);
+      shared.ring_of_values().release(blocks);
+    }
   }
 
   // Up to the next block that needs a mask, ends the tile or follows a carry.
@@ -220,6 +239,7 @@ class Consumer {
     if (opens_tile) {
       if (tiles > 1) write_stats(tiles - 2);
       softmax.reset();
+      if (uses(kHeadScales)) softmax.use_scale(scale);
     }
     const int next_key = tile.kept_from(args, key + kBlockN);
     wait_gemms<1>(s);
@@ -325,9 +345,13 @@ class Consumer {
       const i64 line = (uses(kPacked) ? 0 : i64(queries.batch) * args.heads_q) + tile.head;
       const i64 token = (uses(kPacked) ? queries.start : 0) + query;
       const i64 place = line * args.tokens_q + token * params.packed_heads + (head - tile.head);
+      const i64 partial_row =
+          Config::serves ? tile.slot * params.split_rows +
+                               (query - tile.first_query) * params.packed_heads + head - tile.head
+                         : tile.split * params.split_rows + place - params.first_split_row;
       visit(row,
             tile.split >= 0
-                ? (tile.split * params.split_rows + place - params.first_split_row) * width
+                ? partial_row * width
                 : queries.offset<Config::features>(tensor, head) + query * tensor.stride[2],
             query < tile.queries_written(args));
     }
@@ -349,7 +373,7 @@ class Consumer {
       if (uses(kLengths) && rows.index[row] >= tile.sequence.q.length)
         total = {{-infinity(), 0}, 0};
       sums[row] = total.denominator;
-      factor[row] = total.factor * value_scale;
+      factor[row] = total.factor * value_scale * (uses(kHeadScales) ? tile.descale_values : 1);
       if (uses(kAmax) && rows.index[row] < tile.sequence.q.length)
         largest_weight = fmaxf(largest_weight, total.factor);
     }
@@ -409,6 +433,7 @@ class Consumer {
 
   int key, end;    // the tile's keys that are left
   Range unmasked;  // the keys that all of this consumer's rows see
+  bool is_idle;
   float slope[2];
   DropoutStream dropout;
 
@@ -419,28 +444,5 @@ class Consumer {
   bool has_carried = false;  // part of O is in carried()
   float factor[2] = {};      // for the rows of O, once the running GEMM has ended
 };
-
-extern "C" __global__ void __launch_bounds__(128 * (kConsumers + 1), 1)
-    hipdnn_hopper_attention_forward(const __grid_constant__ ForwardParams params) {
-  extern __shared__ __align__(1024) u8 memory[];
-  Shared& shared = *reinterpret_cast<Shared*>(memory);
-  if (threadIdx.x == 0) {
-    prefetch_map(params.q);
-    prefetch_map(params.k);
-    if (!is_fp8(kValueType)) prefetch_map(params.v);
-    for (auto& ring : shared.q_ring) ring.init(4 * kColumnSplits);
-    shared.k_ring.init(4 * kConsumers, kOneRing ? 2 : 1);
-    shared.v_ring.init(4 * kConsumers);
-    shared.bias_ring.init(4 * kConsumers);
-    shared.work.ring.init(4 * kConsumers);
-  }
-  clear_spare_rows(params, shared);
-  fence_async_shared();
-  __syncthreads();
-  wait_for_previous_kernel();
-
-  take_roles<kConsumers>([&] { Producer(params, shared).run(); },
-                         [&](int index) { Consumer(params, shared, index).run(); });
-}
 
 }  // namespace hipdnn::hopper

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "hopper/attention/params.h"
+#include "hopper/attention/widen.cuh"
 #include "hopper/registers.cuh"
 
 namespace hipdnn::hopper {
@@ -36,11 +37,7 @@ extern "C" __global__ void hipdnn_hopper_widen_values(
   for (int task = threadIdx.x; task < keys * chunks; task += blockDim.x) {
     const u8* row = block.values + (block.first + task / chunks) * args.v.stride[2];
     const uint2 codes = __ldg(reinterpret_cast<const uint2*>(row) + task % chunks);
-    const auto widen = [&](u16 pair) {
-      u32 e4m3;
-      asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(e4m3) : "h"(pair));
-      return args.v.type == DataType::FP8_E4M3 ? e4m3 : __byte_perm(pair, 0, 0x1404);
-    };
+    const auto widen = [&](u16 pair) { return widen_to_halves(pair, args.v.type); };
     out[task] = {widen(codes.x), widen(codes.x >> 16), widen(codes.y), widen(codes.y >> 16)};
   }
 }
@@ -90,8 +87,73 @@ HIPDNN_INLINE void store_four(const TensorArg& tensor, i64 place, const float (&
   }
 }
 
-// Joins the splits of O's rows: each counts in proportion to its denominator. A thread has four
-// columns of one row.
+// Four columns of a row of O, joined from splits that count in proportion to their denominators.
+struct MergedColumns {
+  float highest = -infinity(), denominator = 0, values[4] = {};
+
+  // Adds kBatch splits at a time, since the latency of their loads is nearly all of a merge's time.
+  // row_of(split) is a row of the partial results.
+  template <int kBatch, class RowOf>
+  HIPDNN_INLINE void add(const ForwardParams& params, int splits, int column, RowOf row_of) {
+    for (int first = 0; first < splits; first += kBatch) {
+      float2 sums[kBatch];  // as RowSum
+      for (float2& each : sums) each = {-infinity(), 0};
+      float4 partials[kBatch];
+      HIPDNN_UNROLL
+      for (int i = 0; i < kBatch; ++i) {
+        if (first + i >= splits) break;
+        const i64 row = row_of(first + i);
+        const float* partial = params.partial_o + row * params.args.head_dim_v + column;
+        sums[i] = __ldcg(reinterpret_cast<const float2*>(params.partial_sums) + row);
+        partials[i] = __ldcg(reinterpret_cast<const float4*>(partial));
+      }
+      float raised = highest;
+      for (const float2& each : sums) raised = fmaxf(raised, each.x);
+      const float offset = raise_to(raised);
+      HIPDNN_UNROLL
+      for (int i = 0; i < kBatch; ++i) {
+        if (first + i >= splits) break;
+        const float weight = __expf(sums[i].x - offset) * sums[i].y;
+        denominator += weight;
+        values[0] += weight * partials[i].x;
+        values[1] += weight * partials[i].y;
+        values[2] += weight * partials[i].z;
+        values[3] += weight * partials[i].w;
+      }
+    }
+  }
+
+  // Adds what the lane `distance` away has gathered.
+  HIPDNN_INLINE void add_lane(int distance) {
+    const auto other = [&](float value) { return __shfl_xor_sync(kAllLanes, value, distance); };
+    raise_to(fmaxf(highest, other(highest)));
+    denominator += other(denominator);
+    for (float& value : values) value += other(value);
+  }
+
+  HIPDNN_INLINE void write(const AttentionArgs& args, const Rows& queries, int head, int query,
+                           int column) {
+    for (float& value : values) value = denominator == 0 ? 0 : __fdividef(value, denominator);
+    const auto place = [&](const TensorArg& tensor) {
+      return queries.offset<kPacked>(tensor, head) + query * tensor.stride[2];
+    };
+    store_four(args.o, place(args.o) + column, values);
+    if (args.stats.present() && column == 0)
+      static_cast<float*>(args.stats.data)[place(args.stats)] = highest + __logf(denominator);
+  }
+
+ private:
+  // Gives what to subtract from a logit.
+  HIPDNN_INLINE float raise_to(float raised) {
+    const float offset = raised == -infinity() ? 0 : raised, kept = __expf(highest - offset);
+    denominator *= kept;
+    for (float& value : values) value *= kept;
+    highest = raised;
+    return offset;
+  }
+};
+
+// Joins the splits that the host planned. A thread has four columns of one row.
 extern "C" __global__ void hipdnn_hopper_attention_merge(
     const __grid_constant__ ForwardParams params) {
   wait_for_previous_kernel();
@@ -105,48 +167,42 @@ extern "C" __global__ void hipdnn_hopper_attention_merge(
   const int head = first_head % args.heads_q + (params.first_split_row + row) % params.packed_heads;
   const auto [queries, query] = StoredQuery::at<kLengths | kPacked>(args, first_head / args.heads_q,
                                                                     packed_row % args.tokens_q);
-  const i64 place = queries.offset<kPacked>(args.o, head) + query * args.o.stride[2] + column;
   if (query >= rows_written(args.o, args.starts_q, queries, args.seq_len_q)) return;
 
-  float highest = -infinity(), denominator = 0, values[4] = {};
-  // Loads come in batches, since their latency is nearly all of this kernel's time.
-  constexpr int kBatch = 16;
-  for (int first = 0; first < splits; first += kBatch) {
-    float raised = highest;
-    float2 sums[kBatch];  // as RowSum
-    for (float2& each : sums) each = {-infinity(), 0};
-    float4 partials[kBatch];
-    HIPDNN_UNROLL
-    for (int i = 0; i < kBatch; ++i) {
-      if (first + i >= splits) break;
-      const i64 index = (first + i) * rows + row;
-      const float* partial = params.partial_o + index * args.head_dim_v + column;
-      sums[i] = __ldcg(reinterpret_cast<const float2*>(params.partial_sums) + index);
-      partials[i] = __ldcg(reinterpret_cast<const float4*>(partial));
+  MergedColumns merged;
+  merged.add<16>(params, splits, column, [&](int split) { return split * rows + row; });
+  merged.write(args, queries, head, query, column);
+}
+
+// Joins the parts of serving.cuh. The block of each part does an equal share of its tile, in which
+// a team of lanes has four columns of one row.
+extern "C" __global__ void hipdnn_hopper_attention_merge_parts(
+    const __grid_constant__ ServingParams params) {
+  constexpr int kBatch = 8;
+  wait_for_previous_kernel();
+  const AttentionArgs& args = params.args;
+  const Part part = params.parts[blockIdx.x];
+  if (part.count == 0) return;
+  const int written = rows_written(args.o, args.starts_q, part.queries, args.seq_len_q);
+  const u32 queries = lesser<int>(written - part.first_query, params.tile_queries.value);
+  const u32 runs = args.head_dim_v / 4, tasks = queries * params.packed_heads * runs;
+  const int team_bits = lesser(32 - __clz((part.count - 1) / kBatch), 5), width = 32 >> team_bits;
+  const int member = lane_index() >> (5 - team_bits), warps = blockDim.x / 32;
+
+  for (u32 first = (threadIdx.x / 32 * part.count + part.index) * width; first < tasks;
+       first += warps * part.count * width) {
+    const u32 task = first + (lane_index() & (width - 1)), row = lesser(task, tasks - 1) / runs;
+    const int column = (task - row * runs) % runs * 4;
+    MergedColumns merged;
+    merged.add<kBatch>(params, ((part.count - 1 - member) >> team_bits) + 1, column, [&](int i) {
+      return part.of((i << team_bits) + member) * params.split_rows + row;
+    });
+    for (int distance = width; distance < 32; distance *= 2) merged.add_lane(distance);
+    const int query = row * params.packed_heads_reciprocal >> 16;
+    if (member == 0 && task < tasks) {
+      merged.write(args, part.queries, part.head + row - query * params.packed_heads,
+                   part.first_query + query, column);
     }
-    HIPDNN_UNROLL
-    for (int i = 0; i < kBatch; ++i) raised = fmaxf(raised, sums[i].x);
-    const float offset = raised == -infinity() ? 0 : raised, kept = __expf(highest - offset);
-    denominator *= kept;
-    for (float& value : values) value *= kept;
-    HIPDNN_UNROLL
-    for (int i = 0; i < kBatch; ++i) {
-      if (first + i >= splits) break;
-      const float weight = __expf(sums[i].x - offset) * sums[i].y;
-      denominator += weight;
-      values[0] += weight * partials[i].x;
-      values[1] += weight * partials[i].y;
-      values[2] += weight * partials[i].z;
-      values[3] += weight * partials[i].w;
-    }
-    highest = raised;
-  }
-  for (float& value : values) value = denominator == 0 ? 0 : __fdividef(value, denominator);
-  store_four(args.o, place, values);
-  if (args.stats.present() && column == 0) {
-    static_cast<float*>(
-        args.stats.data)[queries.offset<kPacked>(args.stats, head) + query * args.stats.stride[2]] =
-        highest + __logf(denominator);
   }
 }
 

@@ -1,74 +1,10 @@
-// The producer's side of forward.cuh: what a tile is, what shared memory holds, and the
-// loads that fill it.
+// The kernel of forward.cuh for tiles that the host has planned. One warp of warpgroup 0 finds them
+// and loads them by TMA.
 #pragma once
 
-#include "gpu/numbers.h"
-#include "hopper/attention/carried_sums.cuh"
-#include "hopper/attention/params.h"
-#include "hopper/attention/scores.cuh"
-#include "nvidia/tma.cuh"
-#include "nvidia/work_queue.cuh"
+#include "hopper/attention/forward.cuh"
 
 namespace hipdnn::hopper {
-
-constexpr DataType kType = Config::type, kValueType = Config::value_type;  // of Q K^T, and of P V
-constexpr int kElementBytes = bits_of(kType) / 8;
-constexpr int kConsumers = Config::consumers, kBlockN = Config::block_n;
-constexpr int kColumnSplits = Config::column_splits, kRowGroups = kConsumers / kColumnSplits;
-constexpr int kWidthO = Config::width_o;  // one consumer's columns, padded
-constexpr bool kOneRing = Config::one_ring;
-
-struct Tile {
-  Sequence sequence;
-  int head;  // the first, if heads are packed
-  int first_query;
-  int split;   // -1 if the tile is whole
-  Range keys;  // blocks start at keys.begin; a tile with no keys gets one block, all hidden
-
-  HIPDNN_INLINE int first_query_of(const ForwardParams& params, int row_group) const {
-    return first_query + row_group * params.queries_per_consumer;
-  }
-
-  HIPDNN_INLINE int queries_written(const AttentionArgs& args) const {
-    return uses(kPacked) ? sequence.q.length : args.seq_len_q;
-  }
-
-  HIPDNN_INLINE bool keeps(const AttentionArgs& args, int key) const {
-    return !uses(kBlockMask) || (key < keys.end && block_kept(args.block_mask, sequence.q.batch,
-                                                              head, first_query, key));
-  }
-
-  // The first block from `key` on that the block mask keeps.
-  HIPDNN_INLINE int kept_from(const AttentionArgs& args, int key) const {
-    if constexpr (uses(kBlockMask)) {
-      while (key < keys.end && !keeps(args, key)) key += kBlockN;
-    }
-    return key;
-  }
-};
-
-using QueryTile = SharedTile<64, Config::head_dim_qk * kElementBytes>;
-using KeyTile = SharedTile<kBlockN, Config::head_dim_qk * kElementBytes>;
-// FP8 values come transposed.
-using ValueTile = gpu::Choose<is_fp8(kValueType), StripedTile<kWidthO, kBlockN>,
-                              SharedTile<kBlockN, kWidthO * kColumnSplits * 2>>;
-
-struct Shared {
-  using BiasTile = SharedTile<64 * kRowGroups, kBlockN * 2>;
-
-  QueryTile q[kRowGroups][Config::query_stages];
-  KeyTile k[Config::stages];
-  ValueTile v[Config::stages];
-  Buffers<BiasTile, Config::bias_stages> bias;
-  Buffers<CarriedSums<kWidthO>, Config::carries_in_shared ? kConsumers : 0> carried;
-  Ring<Config::query_stages> q_ring[kRowGroups];
-  Ring<Config::stages> k_ring, v_ring;
-  Ring<greater(Config::bias_stages, 1)> bias_ring;
-  WorkQueue<Tile> work;
-
-  HIPDNN_INLINE Ring<Config::stages>& ring_of_values() { return kOneRing ? k_ring : v_ring; }
-};
-static_assert(sizeof(Shared) <= Config::shared_bytes);
 
 class Producer {
  public:
@@ -106,11 +42,8 @@ class Producer {
     if (last_query < tile.first_query || keys.end <= keys.begin) return tile;
 
     keys.begin -= keys.begin % Config::key_alignment;
-    const int share =
-        ceil_div<u32>(ceil_div(keys.end - keys.begin, kBlockN), item.splits) * kBlockN;
-    keys.begin = lesser(keys.begin + item.split * share, keys.end);
-    tile.keys = {keys.begin, lesser(keys.begin + share, keys.end)};
-    tile.keys.begin = tile.kept_from(args, keys.begin);
+    tile.keys = share_of(keys, item.split, item.splits);
+    tile.keys.begin = tile.kept_from(args, tile.keys.begin);
     if (tile.keys.end <= tile.keys.begin) tile.keys = {0, 0};
     return tile;
   }
@@ -120,37 +53,18 @@ class Producer {
     const Rows rows{tile.sequence.kv.batch, tile.sequence.kv.start, tile.keys.end};
     const int head_k = u32(tile.head) / (u32(args.heads_q) / args.heads_k);
     const int head_v = u32(tile.head) / (u32(args.heads_q) / args.heads_v);
-    if (Config::query_stages == 1 && tiles > 0 && elected()) {
-      for (int group = 0; group < kRowGroups; ++group) {
-        prefetch_rows<kElementBytes, QueryTile>(params.q, tile.sequence.q, tile.head,
-                                                tile.first_query_of(params, group));
-      }
-    }
+    prefetch_queries(params, tile, tiles);
     int key = tile.keys.begin;
     do {
-      load_block<kElementBytes>(shared.k, shared.k_ring, params.k, {rows, head_k, key},
-                                args.page_table_k, args.paging_k, params.page_rows_k);
+      load_block<kElementBytes>(shared.k, shared.k_ring, params.k, {rows, head_k, key});
       load_pending_values(shared.v);
-      if (key == tile.keys.begin) load_queries(tile);
+      if (key == tile.keys.begin) load_queries(params, shared, tile, tiles);
       load_bias(tile, key);
       pending_values = {rows, head_v, key};
       ++blocks;
       key = tile.kept_from(args, key + kBlockN);
     } while (key < rows.length);
     ++tiles;
-  }
-
-  HIPDNN_INLINE void load_queries(const Tile& tile) {
-    for (int group = 0; group < kRowGroups; ++group) {
-      auto& ring = shared.q_ring[group];
-      Mbarrier& filled = ring.reserve(tiles);
-      if (elected()) {
-        filled.arrive_expecting(params.packed_heads * params.queries_per_consumer *
-                                QueryTile::kPanels * 128);
-        load_rows<kElementBytes>(shared.q[group][ring.stage(tiles)], params.q, tile.sequence.q,
-                                 tile.head, tile.first_query_of(params, group), filled);
-      }
-    }
   }
 
   HIPDNN_INLINE void load_bias(const Tile& tile, int key) {
@@ -166,7 +80,7 @@ class Producer {
   }
 
   template <class Buffer>
-  HIPDNN_INLINE void load_pending_values(Buffer (&buffers)[Config::stages]) {
+  HIPDNN_INLINE void load_pending_values(Buffers<Buffer, Config::stages>& buffers) {
     auto& ring = shared.ring_of_values();
     const Block& block = pending_values;
     if (blocks == 0) {
@@ -180,36 +94,18 @@ class Producer {
         load_bytes(&buffers[ring.stage(blocks)], strips, sizeof(Buffer), filled);
       }
     } else {
-      load_block<2>(buffers, ring, params.v, block, args.page_table_v, args.paging_v,
-                    params.page_rows_v);
+      load_block<2>(buffers, ring, params.v, block);
     }
   }
 
   template <int kBytes, class Buffer>
-  HIPDNN_INLINE void load_block(Buffer (&buffers)[Config::stages], Ring<Config::stages>& ring,
-                                const RowsMap& map, Block block, const TensorArg& page_table,
-                                Paging paging, int page_rows) {
+  HIPDNN_INLINE void load_block(Buffers<Buffer, Config::stages>& buffers,
+                                Ring<Config::stages>& ring, const RowsMap& map, Block block) {
     Buffer& buffer = buffers[ring.stage(blocks)];
-
-    int buffer_row = 0;
-    if constexpr (uses(kPaged)) {
-      // Each lane looks up and loads one run of rows within a page.
-      buffer_row = lane_index() * page_rows;
-      const int key = block.first + buffer_row, slot = u32(key) / paging.page_size;
-      const int page_start = slot * paging.page_size;
-      Rows page{0, 0, 0};
-      if (buffer_row < kBlockN && key < block.rows.length) {
-        const int entry = static_cast<const int*>(
-            page_table.data)[block.rows.batch * page_table.stride[0] + slot * page_table.stride[2]];
-        page = {clamped(entry, 0, paging.pages - 1), 0,
-                lesser(block.rows.length - page_start, paging.page_size)};
-      }
-      block = {page, block.head, key - page_start};
-    }
     Mbarrier& filled = ring.reserve(blocks);
-    if (uses(kPaged) ? buffer_row < kBlockN : elected()) {
-      if (buffer_row == 0) filled.arrive_expecting(sizeof(Buffer));
-      load_rows<kBytes>(buffer, map, block.rows, block.head, block.first, filled, 0, buffer_row);
+    if (elected()) {
+      filled.arrive_expecting(sizeof(Buffer));
+      load_rows<kBytes>(buffer, map, block.rows, block.head, block.first, filled);
     }
     __syncwarp();
   }
@@ -221,12 +117,23 @@ class Producer {
   Block pending_values;
 };
 
-// No load fills the rows of Q past the last (query, head) pair. Stray values there would keep the
-// references of the softmax moving.
-HIPDNN_INLINE void clear_spare_rows(const ForwardParams& params, Shared& shared) {
-  if (params.packed_heads * params.queries_per_consumer == 64) return;
-  uint4* chunks = reinterpret_cast<uint4*>(shared.q);
-  for (u32 i = threadIdx.x; i < sizeof shared.q / 16; i += blockDim.x) chunks[i] = {};
+extern "C" __global__ void __launch_bounds__(128 * (kConsumers + 1), 1)
+    hipdnn_hopper_attention_forward(const __grid_constant__ ForwardParams params) {
+  extern __shared__ __align__(1024) u8 memory[];
+  Shared& shared = *reinterpret_cast<Shared*>(memory);
+  if (threadIdx.x == 0) {
+    prefetch_map(params.q);
+    prefetch_map(params.k);
+    if (!is_fp8(kValueType)) prefetch_map(params.v);
+    shared.init(kOneRing ? 2 : 1, 1, 0);
+  }
+  clear_spare_rows(params, shared);
+  fence_async_shared();
+  __syncthreads();
+  wait_for_previous_kernel();
+
+  take_roles<kConsumers>([&] { Producer(params, shared).run(); },
+                         [&](int index) { Consumer(params, shared, index).run(); });
 }
 
 }  // namespace hipdnn::hopper

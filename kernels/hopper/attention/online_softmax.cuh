@@ -44,6 +44,10 @@ struct OnlineSoftmax {
     return gain;
   }
 
+  HIPDNN_INLINE void use_scale(float scale) {
+    to_log2 = kScoresAreLogits || scale == 0 ? kLog2E : fabsf(scale) * kLog2E;
+  }
+
   HIPDNN_INLINE void reset() {
     reference[0] = reference[1] = -infinity();
     sum[0] = sum[1] = 0;

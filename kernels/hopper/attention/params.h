@@ -16,9 +16,8 @@ struct ForwardParams {
   Schedule schedule;
   // Heads that share K and V and one tile, whose rows are then (query, head) pairs.
   int packed_heads;
-  int packed_heads_reciprocal;   // 2^16 / packed_heads, rounded up: exact for dividing a row by
-  int queries_per_consumer;      // at most 64 / packed_heads
-  int page_rows_k, page_rows_v;  // rows in one load from a page pool
+  int packed_heads_reciprocal;  // 2^16 / packed_heads, rounded up: exact for dividing a row by
+  int queries_per_consumer;     // at most 64 / packed_heads
   // The tiles that are split hold the last split_rows rows of O, counting in the order [stored
   // batch, head / packed_heads, token, head % packed_heads]. Each split writes its own copy of
   // them.
@@ -30,6 +29,42 @@ struct ForwardParams {
   int padded_keys;
   void* carried_o;  // CarriedSums for each consumer of each block, unless shared memory holds them
   AttentionArgs args;
+};
+
+// Where the parts of a split tile are kept, and which of them this is.
+struct Slots {
+  int index, count;  // count is 0 in a slot that is not used
+  int first, second, step;
+
+  HIPDNN_INLINE int of(int part) const { return part == 0 ? first : second + (part - 1) * step; }
+};
+
+// What a slot of the workspace holds: see serving_schedule.cuh.
+struct Part : Slots {
+  Rows queries;
+  int head, first_query;
+};
+
+// K or V in pages. An unpaged cache has one for each entry.
+struct CacheLayout {
+  gpu::Divisor page_size, group;  // query heads for each of its own
+  int pages;
+  int box_rows;                           // in one TMA load
+  u32 page_pitch, head_pitch, row_pitch;  // in 16 bytes
+};
+
+// Of the schedule it uses only the heads and the counter. A slot has split_rows rows, and with none
+// no tile is split.
+struct ServingParams : ForwardParams {
+  CacheLayout caches[2];  // K and V
+  gpu::Divisor tile_queries;
+  int key_alignment;  // blocks of keys start at a multiple of this power of two
+  int sharing_lines;  // that have the same K and V
+  gpu::Divisor gang;  // lines whose pieces run side by side
+  u32 gangs;          // in a sequence
+  u32 blocks_in_l2;
+  u32 split_slots;
+  Part* parts;
 };
 
 // What backward keeps for each query between its kernels. Each batch entry's queries are padded to

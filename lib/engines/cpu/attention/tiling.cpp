@@ -91,11 +91,14 @@ AttentionTiling forward_tiling(const AttentionProblem& problem, int element_byte
   const int even_share = int(ceil_div<i64>(args.seq_len_q, blocks));
   tiling.block_queries =
       std::min({round_up(even_share, step), limits.block_rows / tiling.heads, args.seq_len_q});
+  const bool is_invariant = problem.is_batch_invariant(knobs);
+  if (is_invariant)
+    tiling.block_queries = std::min(limits.block_rows / tiling.heads, args.seq_len_q);
   if (by_mask_block) tiling.block_queries = kBlockMaskTile;
   tiling.strip_rows = std::min(kForwardStripRows, tiling.heads * tiling.block_queries);
 
   const i64 tasks = groups * ceil_div(args.seq_len_q, tiling.block_queries);
-  const i64 most_splits = std::max(1, band_width(args) / tiling.tile_keys);
+  const i64 most_splits = is_invariant ? 1 : std::max(1, band_width(args) / tiling.tile_keys);
   tiling.splits =
       choices.splits(knobs, most_splits, std::clamp<i64>(wanted_tasks / tasks, 1, most_splits));
   tiling.workers = int(std::min<i64>(tiling.workers, tasks * tiling.splits));
@@ -151,6 +154,7 @@ AttentionTiling choose_tiling(const AttentionProblem& problem, const AttentionKe
   const auto tile = problem.backward ? backward_tiling : forward_tiling;
   Limits limits{knobs.saves_workspace ? 1 : useful_threads(problem, threads), kMostTileKeys,
                 kMostBlockRows};
+  if (problem.is_batch_invariant(knobs)) limits.block_rows = 2 * kFewestBlockRows;  // the least
   for (;;) {
     choices = {};
     const AttentionTiling tiling = tile(problem, element_bytes, limits, knobs, choices);

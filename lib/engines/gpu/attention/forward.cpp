@@ -22,7 +22,7 @@ class ForwardStep final : public PassStep {
       for (int rows : {1, kMostRowsOfOneWarp + 1}) name_kernel("forward", decoding_config(rows));
       name_kernel("merge", merge_config());
     }
-    if (decoding == Decoding::where_it_pays && decodes() &&
+    if (decoding == Decoding::where_it_pays && decodes() && !problem.is_batch_invariant(knobs) &&
         (!knobs.saves_workspace || knobs.splits > 1)) {
       plan_decoding(knobs);
     } else {

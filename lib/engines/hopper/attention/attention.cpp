@@ -12,10 +12,11 @@ namespace hipdnn::hopper {
 namespace {
 
 // The features that are left to the portable kernels.
-constexpr unsigned kLacking =
-    kRagged | kDropoutMask | kMaxOrSumExp | kRngDump | kDbias | kCacheRows | kHeadScales;
-constexpr unsigned kLackingInFp8 = kPacked | kBias | kDropoutGenerator | kPaged | kBlockMask;
-constexpr unsigned kLackingIn16Bits = kScales | kAmax;
+constexpr unsigned kLacking = kRagged | kDropoutMask | kMaxOrSumExp | kRngDump | kDbias;
+constexpr unsigned kLackingInFp8 =
+    kPacked | kBias | kDropoutGenerator | kPaged | kBlockMask | kCacheRows | kHeadScales;
+constexpr unsigned kLackingIn16Bits = kAmax;
+constexpr unsigned kOnlyServed = kPaged | kCacheRows | kScales;
 
 // The tensors that move 16 bytes at a time.
 struct RowTensor {
@@ -44,6 +45,10 @@ void check_types(const AttentionProblem& problem) {
       if (!is_one_of(tensor.type, {HALF, BFLOAT16, FLOAT, FP8_E4M3, FP8_E5M2})) {
         unsupported("o must be HALF, BFLOAT16, FLOAT, FP8_E4M3 or FP8_E5M2");
       }
+    } else if ((field == &AttentionArgs::k || field == &AttentionArgs::v) && !is_fp8(args.q.type) &&
+               is_fp8(args.k.type)) {
+      if (tensor.type != args.k.type || !is_one_of(tensor.type, {FP8_E4M3, FP8_E5M2}))
+        unsupported("an FP8 cache must be all FP8_E4M3 or all FP8_E5M2");
     } else if (!is_one_of(tensor.type, {UNSET, args.q.type})) {
       unsupported(name, " must have the type of q");
     }
@@ -59,7 +64,7 @@ void check_types(const AttentionProblem& problem) {
 void check_layouts(const AttentionProblem& problem) {
   const AttentionArgs& args = problem.args;
   const bool wide = !problem.backward && !is_fp8(args.q.type);
-  const int multiple = 128 / bits_of(args.q.type);
+  const int multiple = 128 / bits_of(args.k.type);
   for (auto [head_dim, most] :
        {std::pair{args.head_dim_qk, wide ? 576 : 256}, {args.head_dim_v, wide ? 512 : 256}}) {
     if (head_dim % multiple != 0 || head_dim > most) {
@@ -115,6 +120,10 @@ std::unique_ptr<Step> plan_attention(const AttentionProblem& problem, const Targ
   check_types(problem);
   problem.require_none(kLacking | (is_fp8(problem.args.q.type) ? kLackingInFp8 : kLackingIn16Bits));
   check_layouts(problem);
+  if (is_served(problem, knobs))
+    return gpu::with_append(problem, plan_serving(problem, target, knobs));
+  if (!is_fp8(problem.args.q.type) && (problem.has(kOnlyServed) || is_fp8(problem.args.k.type)))
+    unsupported("a block_mask cannot go with pages, a cache's options or scales");
   return (problem.backward ? plan_backward : plan_forward)(problem, target, knobs);
 }
 

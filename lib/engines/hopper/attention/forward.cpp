@@ -1,12 +1,10 @@
-// Plans and launches kernels/hopper/attention/forward.cuh.
+// Plans and launches kernels/hopper/attention/forward_loads.cuh.
 #include <algorithm>
-#include <numeric>
 
 #include "engines/hopper/attention/forward_tiles.hpp"
 #include "engines/hopper/attention/layout.hpp"
 #include "engines/hopper/attention/step.hpp"
 #include "engines/hopper/attention/tile_counters.hpp"
-#include "engines/hopper/wgmma_text.hpp"
 #include "support/error.hpp"
 
 namespace hipdnn::hopper {
@@ -40,10 +38,11 @@ class ForwardStep : public AttentionStep {
     }
 
     // TMA is slow to fill in rows that do not exist, so a box has no more than there are queries.
-    q_ = query_rows(args, args.head_dim_qk, std::min(64 / partition_.packed_heads, args.seq_len_q));
+    const int queries = problem.is_batch_invariant(knobs) ? 64 : args.seq_len_q;
+    q_ = query_rows(args, args.head_dim_qk, std::min(64 / partition_.packed_heads, queries));
     q_.box_heads = partition_.packed_heads;
-    k_ = key_layout(args.heads_k, args.head_dim_qk, args.page_table_k, args.paging_k);
-    v_ = key_layout(args.heads_v, args.head_dim_v, args.page_table_v, args.paging_v);
+    k_ = key_rows(args, args.heads_k, args.head_dim_qk, tiles_.block_n);
+    v_ = key_rows(args, args.heads_v, args.head_dim_v, tiles_.block_n);
     const bool reads_once = partition_.tiles_per_line == 1 && heads == args.heads_k;
     if (reads_once) {
       // Evicting such lines first spares what else L2 holds, but streams 3% slower on an H100.
@@ -52,7 +51,7 @@ class ForwardStep : public AttentionStep {
     }
     if (is_fp8(args.v.type)) {
       if (knobs.saves_workspace) unsupported("FP8 values are converted in the workspace");
-      if (reads_once && args.seq_len_q * partition_.packed_heads < 64)
+      if (reads_once && queries * partition_.packed_heads < 64)
         unsupported("converting FP8 values does not pay for so few queries");
       // The last block may start at any strip.
       padded_keys_ = round_up(args.seq_len_kv + tiles_.block_n - 16, kConvertedKeys);
@@ -78,38 +77,20 @@ class ForwardStep : public AttentionStep {
   }
 
   std::vector<KernelSource> own_sources() const override {
-    const std::string helpers = "#include \"hopper/attention/forward_helpers.cuh\"\n";
     const char* convert =
         transposes_values() ? "hipdnn_hopper_transpose_values" : "hipdnn_hopper_widen_values";
-    std::vector<KernelSource> sources{{convert, helpers},
-                                      {"hipdnn_hopper_attention_merge", helpers}};
+    std::vector<KernelSource> sources{{convert, kForwardHelpers},
+                                      {"hipdnn_hopper_attention_merge", kForwardHelpers}};
     for (const ForwardTiles& tiles : variants_) sources.push_back(source_of(tiles));
     return sources;
   }
 
   KernelSource source_of(const ForwardTiles& tiles) const {
-    const AttentionArgs& args = problem_.args;
-    const ConfigText config = attention_config(problem_, target_)
-                                  .set("output_type", args.o.type)
-                                  .set("key_alignment", key_alignment(tiles))
-                                  .set("consumers", tiles.consumers)
-                                  .set("column_splits", tiles.column_splits)
-                                  .set("block_n", tiles.block_n)
-                                  .set("width_o", tiles.width_o)
-                                  .set("stages", tiles.stages)
-                                  .set("one_ring", tiles.one_ring)
-                                  .set("query_stages", tiles.query_stages)
-                                  .set("bias_stages", tiles.bias_stages)
-                                  .set("quick_steps", tiles.quick_steps)
-                                  .set("value_type", tiles.value_type)
-                                  .set("approximates_exp", tiles.approximates_exp)
-                                  .set("carries_in_shared", tiles.carries_in_shared);
-    const std::string wgmma = tiles.value_type == args.q.type
-                                  ? wgmma_text(args.q.type, {tiles.block_n, tiles.width_o})
-                                  : wgmma_text(args.q.type, {tiles.block_n}) +
-                                        wgmma_text(tiles.value_type, {tiles.width_o});
+    const ConfigText config = forward_config(problem_, target_, tiles)
+                                  .set("serves", false)
+                                  .set("key_alignment", key_alignment(tiles));
     return {"hipdnn_hopper_attention_forward",
-            wgmma + config.including("hopper/attention/forward.cuh"),
+            forward_wgmma(problem_, tiles) + config.including("hopper/attention/forward_loads.cuh"),
             unsigned(target_.shared_bytes)};
   }
 
@@ -123,8 +104,6 @@ class ForwardStep : public AttentionStep {
                          .packed_heads = partition_.packed_heads,
                          .packed_heads_reciprocal = ceil_div(1 << 16, partition_.packed_heads),
                          .queries_per_consumer = q_.box_rows,
-                         .page_rows_k = k_.box_rows,
-                         .page_rows_v = v_.box_rows,
                          .first_split_row = first_split_row_,
                          .split_rows = split_rows_,
                          .value_strips = converted,
@@ -176,19 +155,9 @@ class ForwardStep : public AttentionStep {
 
   size_t partial_rows() const { return size_t(split_rows_) * partition_.splits; }
 
-  RowsLayout key_layout(int heads, int columns, const TensorArg& page_table, Paging paging) const {
-    if (!problem_.has(kPaged)) return key_rows(problem_.args, heads, columns, tiles_.block_n);
-    if (!page_table.present()) unsupported("K and V must both be paged, or neither");
-    // A load fills whole groups of eight rows, which is the period of the swizzle.
-    if (paging.page_size % 8 != 0)
-      unsupported("page size ", paging.page_size, " is not a multiple of 8");
-    return {columns, heads, paging.pages, paging.page_size,
-            std::gcd(paging.page_size, tiles_.block_n)};
-  }
-
   // Blocks of keys start at a multiple of this.
   int key_alignment(const ForwardTiles& tiles) const {
-    if (problem_.has(kBlockMask | kPaged)) return tiles.block_n;
+    if (problem_.has(kBlockMask)) return tiles.block_n;
     return problem_.has(kDropoutGenerator) || tiles.bias_stages > 0 || is_fp8(tiles.value_type) ? 16
                                                                                                 : 1;
   }

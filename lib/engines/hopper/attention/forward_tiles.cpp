@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "engines/hopper/attention/layout.hpp"
+#include "engines/hopper/wgmma_text.hpp"
 
 namespace hipdnn::hopper {
 namespace {
@@ -126,7 +127,7 @@ constexpr Row kFp8Rows[] = {
 // clang-format on
 
 bool suits_three_consumers(const AttentionProblem& problem, const Row& row, bool is_fp8_gemm) {
-  if (problem.score_traits().needs_registers || problem.has(kSink | kAmax | kBlockMask | kPaged))
+  if (problem.score_traits().needs_registers || problem.has(kSink | kAmax | kBlockMask))
     return false;
   // At head dim 128 the taller tiles waste more along a band's edge than they gain.
   return is_fp8_gemm || row.qk < 128 || !problem.has(kBand);
@@ -134,13 +135,41 @@ bool suits_three_consumers(const AttentionProblem& problem, const Row& row, bool
 
 }  // namespace
 
+bool takes_quick_steps(const AttentionProblem& problem) {
+  return problem.score_traits().only_scales && !problem.has(kBlockMask | kDropout | kAmax);
+}
+
+ConfigText forward_config(const AttentionProblem& problem, const Target& target,
+                          const ForwardTiles& tiles) {
+  return attention_config(problem, target)
+      .set("output_type", problem.args.o.type)
+      .set("consumers", tiles.consumers)
+      .set("column_splits", tiles.column_splits)
+      .set("block_n", tiles.block_n)
+      .set("width_o", tiles.width_o)
+      .set("stages", tiles.stages)
+      .set("one_ring", tiles.one_ring)
+      .set("query_stages", tiles.query_stages)
+      .set("bias_stages", tiles.bias_stages)
+      .set("quick_steps", tiles.quick_steps)
+      .set("shares_kv", tiles.shares_kv)
+      .set("value_type", tiles.value_type)
+      .set("approximates_exp", tiles.approximates_exp)
+      .set("carries_in_shared", tiles.carries_in_shared);
+}
+
+std::string forward_wgmma(const AttentionProblem& problem, const ForwardTiles& tiles) {
+  const DataType type = problem.args.q.type;
+  if (tiles.value_type == type) return wgmma_text(type, {tiles.block_n, tiles.width_o});
+  return wgmma_text(type, {tiles.block_n}) + wgmma_text(tiles.value_type, {tiles.width_o});
+}
+
 std::vector<ForwardTiles> forward_variants(const AttentionProblem& problem, const Knobs& knobs) {
   const AttentionArgs& args = problem.args;
   const DataType value_type =
       is_fp8(args.q.type) && !knobs.approximate ? DataType::HALF : args.q.type;
   const bool is_fp8_gemm = is_fp8(value_type);
-  const bool is_plain =
-      problem.score_traits().only_scales && !problem.has(kBlockMask | kDropout | kAmax);
+  const bool is_plain = takes_quick_steps(problem);
 
   std::vector<ForwardTiles> variants;
   for (const Row& row : is_fp8_gemm ? std::span<const Row>(kFp8Rows) : kRows) {
@@ -173,6 +202,8 @@ Partition choose_partition(const AttentionProblem& problem, const Target& target
                            const std::vector<ForwardTiles>& variants, const Knobs& knobs,
                            Choices& choices) {
   const AttentionArgs& args = problem.args;
+  if (problem.is_batch_invariant(knobs))
+    return {0, 1, ceil_div(args.seq_len_q, variants[0].block_m())};
   Partition partition = cheapest_partition(problem, target, variants, 0, variants.size());
   const size_t variant = choices.tile(knobs, variants.size(), partition.variant);
   if (variant != partition.variant)

@@ -5,6 +5,7 @@
 
 #include "engines/step.hpp"
 #include "problems/attention.hpp"
+#include "runtime/config_text.hpp"
 #include "runtime/target.hpp"
 
 namespace hipdnn::hopper {
@@ -20,6 +21,7 @@ struct ForwardTiles {
   int query_stages = 1;
   int bias_stages = 0;
   bool quick_steps = false;
+  bool shares_kv = false;                 // V is the first columns of K
   DataType value_type = DataType::UNSET;  // of P V
   // For an FP8 P V. The approximate exponentials are quicker, and too coarse for stats.
   bool approximates_exp = false, carries_in_shared = false;
@@ -28,6 +30,16 @@ struct ForwardTiles {
 
   int block_m() const { return 64 * consumers / column_splits; }
 };
+
+// Whether blocks that need no mask can skip all but the softmax.
+bool takes_quick_steps(const AttentionProblem& problem);
+
+// What the text of either forward kernel has: its consumers' Config, and their GEMMs.
+ConfigText forward_config(const AttentionProblem& problem, const Target& target,
+                          const ForwardTiles& tiles);
+std::string forward_wgmma(const AttentionProblem& problem, const ForwardTiles& tiles);
+
+constexpr char kForwardHelpers[] = "#include \"hopper/attention/forward_helpers.cuh\"\n";
 
 // The kernels for a problem's types, head dims and features. All are compiled together, so that no
 // later batch size or length has to wait for one.

@@ -4,5 +4,6 @@ sources += files(
   'forward.cpp',
   'forward_tiles.cpp',
   'layout.cpp',
+  'serving.cpp',
   'tile_counters.cpp',
 )

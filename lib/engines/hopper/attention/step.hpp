@@ -28,6 +28,10 @@ class AttentionStep : public StepWithFallback {
 
 std::unique_ptr<Step> plan_forward(const AttentionProblem& problem, const Target& target,
                                    const Knobs& knobs);
+// Whether the device divides the work, as it does for a server's batch.
+bool is_served(const AttentionProblem& problem, const Knobs& knobs);
+std::unique_ptr<Step> plan_serving(const AttentionProblem& problem, const Target& target,
+                                   const Knobs& knobs);
 std::unique_ptr<Step> plan_backward(const AttentionProblem& problem, const Target& target,
                                     const Knobs& knobs);
 

@@ -25,7 +25,6 @@ from .tensors import planned
 FEATURE_SHAPE = Shape(4, 16, 4096, 128)
 LONG_SHAPE = Shape(1, 16, 16384, 128)
 LONG_CPU_SHAPE = on_cpu(1, 1, 16384, 64)
-LATENT_DECODE = Shape(64, 16, 4096, 576, heads_kv=1, queries=1, head_dim_v=512)
 RAGGED_LENGTHS = [4096, 1150, 3333, 2048, 640, 3901, 1216]
 WINDOW_KEYS = 1024
 DIRECTIONS = {"forward": False, "backward": True}
@@ -283,14 +282,6 @@ def paged(options: Options) -> list[Entry]:
             yield problem.contest(False, {"our contiguous": Problem.ours(problem, False)})
 
     return entries(DECODE, contests)
-
-
-def latent_decode(options: Options) -> list[Entry]:
-    def contests(shape: Shape) -> Iterator[Contest]:
-        portable = Problem(shape, engine="GPU_ENGINE").ours(False)
-        yield Problem(shape, engine=options.engine).contest(False, {"GPU_ENGINE": portable})
-
-    return entries([LATENT_DECODE], contests)
 
 
 def _process_bytes(field: str) -> int:

@@ -67,13 +67,18 @@ _TENSORS_WITH_FEATURES = ("q", "o", "do", "dq", "k_new", "v_new", *_KEY_TENSORS)
 
 
 def sdpa(graph: Graph, settings: Settings, **tensors: Tensor) -> list[Tensor]:
-    """The `settings.results` of attention over q, k and v: o, stats, max or sum_exp."""
+    """The `settings.results` of attention over q, k and v: o, stats, max or sum_exp.
+
+    A tensor `out` takes the place of the result o. Rows that no sequence owns are then left alone.
+    """
     fields = _input_fields(graph, settings, tensors)
     fields["sink_token"] = fields.pop("sink", None)
     fields["page_table_k"] = fields["page_table_v"] = fields.pop("page_table", None)
     if "rotary_cos" in fields and settings.rotary_interleaved:
         fields["rotary_interleaved"] = True
     outputs = _outputs(settings, tensors)
+    if "out" in fields:
+        fields["o"] = fields.pop("out").set_output(True)
     graph.sdpa(**fields, **outputs, generate_stats="stats" in outputs)
     return [_result(graph, name, output, tensors) for name, output in outputs.items()]
 
@@ -99,6 +104,8 @@ def _input_fields(graph: Graph, settings: Settings, tensors: dict[str, Tensor]) 
     _check_companions(settings, tensors)
     fields: dict[str, Any] = {name: _input(graph, name, tensors) for name in tensors}
     if "k_new" in fields and fields["k_new"].dim[2] == 0:
+        if "rotary_cos" in fields:
+            raise UnsupportedGraphError("rotary_cos needs k_new to have a row")
         for name in ("k_new", "v_new"):
             fields.pop(name, None)
     _check_lengths(settings, fields)
@@ -212,7 +219,8 @@ def _result(graph: Graph, name: str, output: Tensor, tensors: dict[str, Tensor])
         return laid_out(copied(graph, output), layout.dim, layout)
     # Rows that no kernel writes look like padding: their stats are -inf, and all else is 0.
     fill = None
-    if "cu_seqlens_q" in tensors or any(0 in tensor.dim for tensor in tensors.values()):
+    is_packed = "cu_seqlens_q" in tensors and "out" not in tensors
+    if is_packed or any(0 in tensor.dim for tensor in tensors.values()):
         fill = -math.inf if name in ("stats", "max") else 0
     return view(output, layout.dim, layout.stride, fill)
 
@@ -265,9 +273,10 @@ def _check_companions(settings: Settings, tensors: dict[str, Tensor]) -> None:
             raise InvalidGraphError("page_table needs seq_len_kv, the length of each sequence")
         if "cu_seqlens_kv" in tensors:
             raise InvalidGraphError("with page_table, give seq_len_kv in place of cu_seqlens_kv")
-    elif "cu_seqlens_kv" in tensors or "seq_len_kv" not in tensors:
-        if ("cu_seqlens_q" in tensors) != ("cu_seqlens_kv" in tensors):
-            raise InvalidGraphError("cu_seqlens_q and cu_seqlens_kv must be given together")
+    elif ("cu_seqlens_q" in tensors) != ("cu_seqlens_kv" in tensors) and (
+        "cu_seqlens_kv" in tensors or "seq_len_kv" not in tensors
+    ):
+        raise InvalidGraphError("cu_seqlens_q and cu_seqlens_kv must be given together")
     if "k_new" in tensors and 0 in tensors["q"].dim and 0 not in tensors["k_new"].dim:
         raise UnsupportedGraphError("k_new is appended only by a call that has queries")
 

@@ -21,7 +21,16 @@ from ._convolution import (
 )
 from ._enable import disable, enable
 from ._explain import explain
-from ._flash import flash_attn_func, flash_attn_varlen_func
+from ._flash import (
+    flash_attn_func,
+    flash_attn_kvpacked_func,
+    flash_attn_qkvpacked_func,
+    flash_attn_varlen_func,
+    flash_attn_varlen_kvpacked_func,
+    flash_attn_varlen_qkvpacked_func,
+    flash_attn_with_kvcache,
+)
+from ._flash_helpers import apply_rotary_emb, merge_attention, pad_input, unpad_input
 from ._linear import linear
 from ._pooling import avg_pool1d, avg_pool2d, avg_pool3d, max_pool1d, max_pool2d, max_pool3d
 from ._ring import ring_attention
@@ -30,6 +39,7 @@ from ._sdpa import scaled_dot_product_attention
 from ._transformers import register_transformers
 
 __all__ = [
+    "apply_rotary_emb",
     "attention",
     "avg_pool1d",
     "avg_pool2d",
@@ -45,14 +55,22 @@ __all__ = [
     "enable",
     "explain",
     "flash_attn_func",
+    "flash_attn_kvpacked_func",
+    "flash_attn_qkvpacked_func",
     "flash_attn_varlen_func",
+    "flash_attn_varlen_kvpacked_func",
+    "flash_attn_varlen_qkvpacked_func",
+    "flash_attn_with_kvcache",
     "layer_norm",
     "linear",
     "max_pool1d",
     "max_pool2d",
     "max_pool3d",
+    "merge_attention",
+    "pad_input",
     "register_transformers",
     "ring_attention",
     "rms_norm",
     "scaled_dot_product_attention",
+    "unpad_input",
 ]

@@ -17,6 +17,7 @@ def register_transformers() -> None:
         raise ImportError(
             f"Transformers {transformers.__version__} is too old: pip install -U transformers"
         )
+    from .batching import allow_batching
     from .layer import attend
     from .masks import make_mask
     from .models import watch_models
@@ -24,3 +25,4 @@ def register_transformers() -> None:
     transformers.AttentionInterface.register("hipdnn", attend)
     transformers.AttentionMaskInterface.register("hipdnn", make_mask)
     watch_models()
+    allow_batching()

@@ -42,7 +42,8 @@ bool has_avx512() {
 const Kernels& best_kernels() {
   [[maybe_unused]] const Isa allowed = widest_allowed();
 #ifndef HIPDNN_BASELINE_ONLY
-  if (allowed >= Isa::kAvx2 && has_avx2()) {
+  static const bool kHasAvx2 = has_avx2();  // CPUID takes microseconds in a virtual machine
+  if (allowed >= Isa::kAvx2 && kHasAvx2) {
     return allowed >= Isa::kAvx512 && has_avx512() ? avx512::kKernels : avx2::kKernels;
   }
 #endif

@@ -121,8 +121,9 @@ Shape best_backward_shape(const Config& c, const Target& target) {
   if (!c.with_dk && !c.with_dv) return {4, 64, 64};
   if (columns <= 128 && !needs_registers(c))
     return {4, 32, 128, 2};  // 299, and 216 with eight warps
+  const bool spills = target.arch == "sm_80" || target.arch.starts_with("sm_10");
   const bool few_spare_registers =
-      columns > 256 || (columns > 128 && (needs_registers(c) || target.arch == "sm_80"));
+      columns > 256 || (columns > 128 && (needs_registers(c) || spills));
   return {8, few_spare_registers ? 32 : 64, 128, 2};  // 256, and 238 with four warps
 }
 

@@ -155,7 +155,7 @@ def _gather_updates(graph: Graph) -> None:
     statistics, counters = [], []
     for copy in graph.find_nodes(op="call_function", target=aten.copy_.default):
         buffer, value = copy.args[:2]
-        if buffer.op != "placeholder" or len(value.users) > 1 or copy.users:
+        if buffer.op != "placeholder" or copy.users:
             continue
         if value.target is operator.getitem and value.args[0].target is BATCH_NORM:
             statistics.append(copy)

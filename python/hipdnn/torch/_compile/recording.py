@@ -96,6 +96,9 @@ class Recording:
             self._results = function(*given)
         self._stream.graphs.add(self._forward)
 
+    def copied_bytes(self) -> int:
+        return _bytes_of(*self._buffers, *self._results)
+
     def replay(self, arguments: Sequence[Any]) -> Sequence[Any] | None:
         """The function's results, or None if the recording is in use."""
         with self._stream.lock, torch.no_grad():
@@ -130,6 +133,9 @@ class TrainingRecording(Recording):
             self._gradients = torch.autograd.grad(
                 results, leaves, self._tangents, allow_unused=True
             )
+
+    def copied_bytes(self) -> int:
+        return super().copied_bytes() + _bytes_of(*self._tangents, *self._gradients)
 
     def replay(self, arguments: Sequence[Any]) -> Sequence[Any] | None:
         with self._stream.lock:
@@ -206,6 +212,10 @@ def _room_to_spare() -> Iterator[None]:
     yield
     if torch.cuda.memory_reserved() - before > torch.cuda.mem_get_info()[0]:
         raise RuntimeError("a recording would keep too much of the GPU's memory")
+
+
+def _bytes_of(*values: Any) -> int:
+    return sum(each.nbytes for each in values if isinstance(each, Tensor))
 
 
 def _storages(values: Sequence[Any], positions: Sequence[int]) -> set[int]:

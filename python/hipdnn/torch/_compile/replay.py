@@ -20,6 +20,7 @@ from .nodes import as_list
 from .recording import Recording, TrainingRecording, addresses_of
 
 _CALLS_BEFORE_RECORDING = 2  # In a row, with the same sizes and weights.
+_BYTES_IN_A_LAUNCH = 4 << 20  # A GPU copies these in about the time that a replay saves on each.
 _MOST_RECORDINGS = 16  # For one instance of a module.
 
 # Any other operator may act on the host, where a replay would not repeat it.
@@ -29,6 +30,7 @@ _SAFE_HIGHER_ORDER = ("autograd_function_apply", "flex_attention", "tag_activati
 _UNSAFE_NAMES = re.compile(r"stream|linalg_(?!\w*norm)|cholesky|inverse|svd|det\b|\bqr\b")
 
 _LOG = logging.getLogger("hipdnn")
+_NOT_REPLAYED = "a compiled function runs without CUDA graphs: %s"
 
 
 class Signature(NamedTuple):
@@ -38,6 +40,7 @@ class Signature(NamedTuple):
     weights: list[int]  # Read where they are.
     inputs: list[int]  # Copied to where the recording reads them.
     sizes: list[int]
+    operators: int
 
 
 def signature_of(module: GraphModule) -> Signature | None:
@@ -52,7 +55,9 @@ def signature_of(module: GraphModule) -> Signature | None:
     devices = {each.device for each in tensors if each.is_cuda or each.constant is None}
     if [each.type for each in devices] != ["cuda"] or has_free_unbacked_symbols(tensors + symbols):
         return None
-    signature = Signature(devices.pop(), [], [], [])
+    signature = Signature(
+        devices.pop(), [], [], [], sum(node.op.startswith("call") for node in nodes)
+    )
     for at, node in enumerate(module.graph.find_nodes(op="placeholder")):
         value = node.meta.get("example_value")
         if isinstance(value, Tensor) and value.is_cuda:
@@ -80,6 +85,7 @@ class _Instance:
 
     recordings: dict[Any, Recording] = field(default_factory=dict)
     attempts: int = 0
+    refused: set[Any] = field(default_factory=set)
     last_call: Any = None
     repeats: int = 0
 
@@ -95,17 +101,22 @@ class Replayer:
     def __call__(self, *arguments: Any) -> Any:
         if self._is_refused or private.is_observed() or torch.cuda.is_current_stream_capturing():
             return self._function(*arguments)
-        device, weight_positions, _, size_positions = self._signature
-        weights = [arguments[at] for at in weight_positions]
+        signature = self._signature
+        weights = [arguments[at] for at in signature.weights]
         owner = weights[0] if weights else self
         instance = self._instances.get(owner) or self._instances.setdefault(owner, _Instance())
-        sizes = tuple(arguments[at] for at in size_positions)
-        key, addresses = (raw_stream(device.index), sizes, *_settings()), addresses_of(weights)
+        sizes = tuple(arguments[at] for at in signature.sizes)
+        key, addresses = (
+            (raw_stream(signature.device.index), sizes, *_settings()),
+            addresses_of(weights),
+        )
         recording = instance.recordings.get(key)
         if recording is None or recording.addresses != addresses:
             instance.repeats = instance.repeats + 1 if instance.last_call == (key, addresses) else 0
             instance.last_call = key, addresses
-            recording = self._record(instance, key, arguments) if self._is_due(instance) else None
+            recording = (
+                self._record(instance, key, arguments) if self._is_due(instance, key) else None
+            )
         if recording is not None and (results := recording.replay(arguments)) is not None:
             return results
         results = self._function(*arguments)
@@ -113,10 +124,11 @@ class Replayer:
             self._watch_backward(results)
         return results
 
-    def _is_due(self, instance: _Instance) -> bool:
+    def _is_due(self, instance: _Instance, key: Any) -> bool:
         return (
             instance.repeats >= _CALLS_BEFORE_RECORDING
             and instance.attempts < _MOST_RECORDINGS
+            and key not in instance.refused
             and self._trains == self._has_run_backward
         )
 
@@ -128,14 +140,21 @@ class Replayer:
             if torch.distributed.is_available() and torch.distributed.is_initialized():
                 self._refuse("sharding may move the weights between forward and backward")
                 return None
-        device, weights, inputs, _ = self._signature
+        device, weights, inputs, _, operators = self._signature
         kind = TrainingRecording if self._trains else Recording
         try:
             with torch.cuda.device(device):
-                instance.recordings[key] = kind(self._function, arguments, weights, inputs)
+                recording = kind(self._function, arguments, weights, inputs)
+            if recording.copied_bytes() > operators * _BYTES_IN_A_LAUNCH:
+                raise RuntimeError(
+                    "copying its inputs and results would take longer than launching"
+                )
         except RuntimeError as error:
-            self._refuse(str(error))
-        return instance.recordings.get(key)
+            instance.refused.add(key)
+            _LOG.info(_NOT_REPLAYED, str(error))
+            return None
+        instance.recordings[key] = recording
+        return recording
 
     def _watch_backward(self, results: Sequence[Any]) -> None:
         for result in results:
@@ -150,7 +169,7 @@ class Replayer:
 
     def _refuse(self, reason: str) -> None:
         self._is_refused = True
-        _LOG.info("a compiled function runs without CUDA graphs: %s", reason)
+        _LOG.info(_NOT_REPLAYED, reason)
 
 
 def _settings() -> tuple[Any, ...]:

@@ -1,9 +1,11 @@
 """Convolutions shaped to reach the parts of the GPU kernels that small random ones seldom do."""
 
+import pytest
+
 from operations import nodes
 from operations.case import Style, with_non_finite
 from operations.harness import check, on_devices
-from operations.hopper import kernels_of
+from operations.hopper import kernels_of, sources_of
 
 FIRST, LAST = Style("HALF"), Style("HALF", layout="channels_last")
 CALLS = on_devices("call", nodes.CONVOLUTIONS, gpu=0, simulated=0, full=3)
@@ -138,6 +140,12 @@ def test_one_tap_over_few_channels(engine, topic):
         cases = forward, nodes.convolution("conv_dgrad", style, y, x[1], 1)
         assert all(kernels_of(case)[1] == {"shallow"} for case in cases)
         check(engine, *cases)
+
+
+@pytest.mark.parametrize(("target", "dtype"), [("sm_75", "BFLOAT16"), ("gfx1030", "HALF")])
+def test_narrow_groups_need_tensor_cores_for_their_type(target, dtype):
+    case = nodes.convolution("conv_fprop", LAST.but(dtype=dtype), [2, 32, 9, 9], 32, 3, groups=4)
+    assert {name for name, _ in sources_of(case, target)[1]} == {"convolution"}
 
 
 @on_devices("operand", [[1, 40, 1, 1], [2, 40, 9, 9], [2, 40, 1, 1]], gpu=3, simulated=1)

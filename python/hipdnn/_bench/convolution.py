@@ -1,13 +1,13 @@
 """Convolution and its gradients, in bfloat16 on a GPU and in float32 on the CPU.
 
-Each multiply-add counts as two FLOP, padding included.
+These are fixed layers, one pass at a time; `wide` draws others. Each multiply-add counts as two FLOP,
+padding included.
 """
 
 from __future__ import annotations
 
 import dataclasses
 import math
-import random
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -24,10 +24,6 @@ FORWARD, FUSED, DATA_GRADIENT, FILTER_GRADIENT = PASSES = (
     "data gradient",
     "filter gradient",
 )
-
-FAMILIES = ["depthwise", "grouped", "dilated", "transposed", "3-D", "channels first", "plain"]
-# Of x and y together: from what takes some ten microseconds to what a large batch holds.
-LEAST_ELEMENTS, MOST_ELEMENTS = 4_000_000, 120_000_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -109,47 +105,6 @@ class Case(NamedTuple):
         return f"{self.layer}, {self.kind}"
 
 
-def random_layer(family: str, rng: random.Random) -> Layer:
-    pick = rng.choice
-    widths = [3, 16, 24, 32, 48, 64, 80, 96, 128, 160, 192, 256, 320, 384, 512, 768, 1024]
-    channels, filters, groups = pick(widths), pick(widths), 1
-    size: tuple[int, ...] = (pick([7, 8, 14, 17, 20, 28, 32, 35, 56, 64, 75, 112, 128, 224]),) * 2
-    taps, stride, dilation = pick([1, 3, 3, 3, 5, 7]), pick([1, 1, 2]), 1
-    if family == "depthwise":
-        channels = filters = groups = pick([32, 72, 96, 144, 240, 384, 576, 768, 960])
-        taps = pick([3, 3, 5, 7])
-    elif family == "grouped":
-        groups, width = pick([2, 3, 4, 8, 16, 32]), pick([4, 8, 16, 24, 32, 48, 64])
-        channels, filters, taps = groups * width, groups * width * pick([1, 1, 2]), pick([1, 3, 3])
-    elif family == "dilated":
-        taps, stride, dilation = 3, 1, pick([2, 3, 4, 6, 12])
-    elif family == "transposed":
-        taps, stride = pick([2, 3, 4]), 2
-    elif family == "3-D":
-        size, taps = (pick([4, 8, 16, 32]), *size), pick([1, 3, 3, 3])
-    channels_last = family != "channels first" and rng.random() < 0.75
-    batch = pick([1, 2, 4, 8, 16, 32, 64, 128])
-    return Layer(batch, channels, filters, size, taps, stride, dilation, groups, channels_last)
-
-
-def is_realistic(layer: Layer) -> bool:
-    elements = math.prod(layer.x_dims) + math.prod(layer.y_dims)
-    fits = min(layer.size) > layer.taps * layer.dilation // 2
-    return fits and LEAST_ELEMENTS <= elements <= MOST_ELEMENTS and layer.flop < 3e11
-
-
-def random_cases(seed: int, count: int = 40) -> list[Case]:
-    """The families take turns, as do the passes. A transposed convolution is a data gradient."""
-    rng, cases = random.Random(seed), []
-    for number in range(count):
-        family = FAMILIES[number % len(FAMILIES)]
-        while not is_realistic(layer := random_layer(family, rng)):
-            pass
-        kind = (FORWARD, DATA_GRADIENT, FILTER_GRADIENT)[number % 3]
-        cases.append(Case(layer, DATA_GRADIENT if family == "transposed" else kind, "cuda"))
-    return cases
-
-
 class Problem:
     """A case on random data."""
 
@@ -207,8 +162,7 @@ class Problem:
 def _cases(options: Options) -> list[Case]:
     if options.on_cpu:
         return [Case(layer, kind, "cpu") for kind in PASSES for layer in CPU_LAYERS]
-    cases = [Case(layer, kind, "cuda") for kind in PASSES for layer in RESNET_50]
-    return sorted(cases + random_cases(options.seed), key=lambda case: PASSES.index(case.kind))
+    return [Case(layer, kind, "cuda") for kind in PASSES for layer in RESNET_50]
 
 
 def _compile(case: Case) -> None:

@@ -274,6 +274,10 @@ std::unique_ptr<Step> try_patches(const ConvolutionProblem& problem, const Work&
   const i64 pixels = i64(args.batch) * std::max(args.input_positions(), args.output_positions());
   if (!(has_narrow_groups(problem) || is_stem(problem)) || pixels > kMaxConvolutionSize)
     return nullptr;
+  const Capabilities has = capabilities_of(work.target);
+  const bool is_half = problem.source(args).type == DataType::HALF;
+  if (!is_depthwise(args) && !(is_half ? has.half_tensor_cores : has.bfloat16_tensor_cores))
+    return nullptr;
   auto step = std::make_unique<PatchStep>(problem, work);
   return step->try_to_plan(work.knobs) ? std::move(step) : nullptr;
 }

@@ -10,7 +10,8 @@
 namespace hipdnn::gpu {
 namespace {
 
-constexpr int kMostDepth = 128;
+// On an H200, Hopper's GEMM was up to 1.5 times as fast for a depth over 64 with many columns.
+constexpr int kMostDepth = 64, kMostDepthIfNarrow = 128, kNarrowColumns = 64;
 constexpr int kChunk = 8, kSide = ShallowLaunch::kSide;
 
 // The stride of the source's pixels, or 0 unless they are evenly spaced.
@@ -35,9 +36,11 @@ bool is_shallow(const ConvolutionProblem& problem) {
                          args.w.type == source.type && problem.accumulator_type == DataType::FLOAT;
   const bool has_chunks = source.strides[1] == 1 && args.w.strides[1] == 1 &&
                           pixel_stride_of(problem) != 0 && problem.result_channels() % kChunk == 0;
+  const int most_depth =
+      problem.result_channels() <= kNarrowColumns ? kMostDepthIfNarrow : kMostDepth;
   return !problem.is_filter_gradient() && has_types && has_chunks && args.groups == 1 &&
          std::ranges::all_of(args.axis, &ConvolutionAxis::is_pointwise) &&
-         problem.source_channels() <= kMostDepth &&
+         problem.source_channels() <= most_depth &&
          i64(args.batch) * args.input_positions() <= kMaxConvolutionSize;
 }
 
@@ -53,7 +56,7 @@ class ShallowStep final : public GemmStep {
     unbound_.columns = problem.result_channels();
 
     const int depth = std::max<int>(std::bit_ceil(u32(unbound_.depth)), kSide);
-    const int columns = depth <= 64 ? 256 : 128;
+    const int columns = depth <= kMostDepth ? 256 : kNarrowColumns;
     const int bytes = (2 * ShallowLaunch::kTilePixels + columns) * (depth + kChunk) * sizeof(u16);
     const bool is_long = share_tiles(columns);
     ConfigText config;

@@ -46,9 +46,9 @@ bool has_layout(const PlannedPass& pass) {
            (!view.is_by_value && !view.total && held_type(view.type) == DataType::FLOAT);
   };
   const std::optional<BatchLayout> layout = batch_layout(pass);
-  return grouping.across && grouping.axes <= 3 && grouping.groups <= INT_MAX / kMostSplits &&
-         layout && layout->width == pass.width && layout->repeats == 0 &&
-         std::ranges::all_of(pass.views, is_plain);
+  return grouping.across && grouping.axes <= (pass.routine == Routine::reduce ? 3 : 2) &&
+         grouping.groups <= INT_MAX / kMostSplits && layout && layout->width == pass.width &&
+         layout->repeats == 0 && std::ranges::all_of(pass.views, is_plain);
 }
 
 int shared_bytes(int thread_sums) {

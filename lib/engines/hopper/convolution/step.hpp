@@ -7,9 +7,9 @@
 //   staging.hpp          First copies other channels-first operands, and those with odd strides.
 //   windows.hpp          Few channels, and narrow groups.
 //
-// The portable kernels take depthwise layers and most narrow groups, geometries beyond TMA's limits
-// (windows.cpp), copies that exceed the workspace's budget, and pointers that are not aligned to 16
-// bytes.
+// The portable kernels take what gpu/convolution/patches.cpp and shallow.cpp suit, other depthwise
+// layers, geometries beyond TMA's limits (windows.cpp), copies that exceed the workspace's budget,
+// and pointers that are not aligned to 16 bytes.
 #pragma once
 
 #include <optional>

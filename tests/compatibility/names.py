@@ -24,7 +24,7 @@ from pages import USER_PAGES
 LISTING = Path(__file__).with_name("names.txt")
 MODULES = ["hipdnn", "hipdnn.backend"]
 # With what each needs.
-OPTIONAL_MODULES = {"hipdnn.torch": "torch"}
+OPTIONAL_MODULES = {"hipdnn.jax": "jax", "hipdnn.torch": "torch"}
 SPECIAL_METHODS = {"__call__", "__enter__", "__getitem__", "__iter__", "__len__", "__dlpack__"}
 # Internal members of the operations' classes, whose names the docs use for other things.
 NAMESAKES = {"attributes", "ports", "schema"}

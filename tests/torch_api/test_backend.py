@@ -1,13 +1,15 @@
 """`torch.compile(backend="hipdnn")`: what it fuses, and PyTorch's features around it."""
 
 import copy
+import functools
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 
 from .calls import F, ours, torch
-from .compiling import check, fresh_compiler, step  # noqa: F401
+from .compiling import check, fresh_compiler, heavy, noting_backend, step  # noqa: F401
 from .zoo import build
 
 nn = torch.nn
@@ -227,3 +229,26 @@ def test_fifty_steps_follow_eagers_loss(name, device):
     assert expected[-1] < expected[0] / 2
     found = [*losses(lambda model: torch.compile(model, backend="hipdnn"))]
     assert found == pytest.approx(expected, rel=1e-2)
+
+
+@full
+@pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M"])
+def test_published_models_generate_eagers_tokens(name):
+    transformers = pytest.importorskip("transformers", reason="needs Transformers: make tools")
+    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    prompt = transformers.AutoTokenizer.from_pretrained(name)(
+        "Once upon a time", return_tensors="pt"
+    )
+    options = {"max_new_tokens": 12, "do_sample": False, "cache_implementation": "static"}
+    expected = model.generate(**prompt, **options)
+    left, forward = Counter(), model.forward
+    compiled = torch.compile(forward, backend=noting_backend(left))
+
+    @functools.wraps(forward)
+    def decode_compiled(**inputs):
+        return (compiled if inputs["input_ids"].shape[1] == 1 else forward)(**inputs)
+
+    model.forward = decode_compiled
+    assert model.generate(**prompt, **options).tolist() == expected.tolist()
+    assert left
+    assert not heavy(left)

@@ -39,16 +39,21 @@ def train(model, device, rank=0, world=1):
     return [parameter.detach().cpu() for parameter in model.parameters()]
 
 
-def work(folder, device, rank):
+def work(folder, device, rank, compiled):
     torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
-    model = torch.nn.parallel.DistributedDataParallel(Model(ours).to(device))
+    torch.backends.cudnn.allow_tf32 = False
+    # With buckets this small, the compiler splits the model into several graphs.
+    model = Model(F if compiled else ours).to(device)
+    model = torch.nn.parallel.DistributedDataParallel(model, bucket_cap_mb=1e-4)
+    model = torch.compile(model, backend="hipdnn") if compiled else model
     torch.save(train(model, device, rank, 2), f"{folder}/{rank}.pt")
     torch.distributed.destroy_process_group()
 
 
-def test_two_processes_train_as_one(device, tmp_path):
+@pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=pytest.mark.full)])
+def test_two_processes_train_as_one(compiled, device, tmp_path):
     def start(rank):
-        script = f"from torch_api.test_ddp import work; work({str(tmp_path)!r}, {device!r}, {rank})"
+        script = f"from torch_api.test_ddp import work; work{str(tmp_path), device, rank, compiled}"
         command = [sys.executable, "-c", script]
         return subprocess.Popen(command, cwd=Path(__file__).parents[1], stderr=subprocess.PIPE)
 

@@ -5,7 +5,7 @@ each region that hipdnn takes by one operator, and it compiles what is left.
 
 | When | Modules |
 | --- | --- |
-| Compiling | `backend`, `decompositions`, `rewrites`, then `partition`, which grows `regions` |
+| Compiling | `backend` applies the rewrites, and then `partition` grows `regions` |
 | The first call with new sizes | `region_operator` has `lowering` turn a `program` into a graph |
 | Later calls | `replay` decides whether to use a `recording` |
 """

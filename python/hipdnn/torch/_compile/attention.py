@@ -18,6 +18,15 @@ aten, hipdnn = torch.ops.aten, torch.ops.hipdnn
 
 _FORWARD = hipdnn.attention.default, hipdnn.general_attention.default
 _WITH_BIAS = hipdnn.general_attention.default, hipdnn.general_attention_backward.default
+# With one of these, a key that a finite bias hides could be the only one left.
+_OTHER_MASKS = (
+    "causal",
+    "window",
+    "seq_len_q_tensor",
+    "seq_len_kv_tensor",
+    "cu_seqlens_q_tensor",
+    "page_table_tensor",
+)
 
 
 # Masks
@@ -35,29 +44,22 @@ def replace_constant_masks(graph: Graph) -> None:
             continue
         names = [each.name for each in private.schema(node.target).arguments]
         given = dict(zip(names, arguments_of(node), strict=True))
-        others = [
-            each
-            for name, each in given.items()
-            if name.endswith("_tensor") and name not in ("bias_tensor", "seed_tensor")
-        ]
-        if given["bias_tensor"] is None or any(others) or given["causal"] or given["window"]:
+        mask = given["bias_tensor"]
+        if mask is None or any(given[name] for name in _OTHER_MASKS):
             continue
-        queries, keys = (fake(given[name]).shape[2] for name in "qk")
-        form = form_of(given["bias_tensor"])
-        if form == "causal" and given["alignment"] in (None, "top_left") and not given["alibi"]:
-            if statically_known_true(
-                sym_eq(fake(given["bias_tensor"]).shape[-2:], (queries, keys))
-            ):
-                given |= {"bias_tensor": None, "causal": True, "alignment": "top_left"}
-        elif form == "open":
+        scores = [fake(given[name]).shape[2] for name in "qk"]
+        is_whole = statically_known_true(sym_eq([*fake(mask).shape[-2:]], scores))
+        if form_of(mask) == "open":
             given["bias_tensor"] = None
+        elif form_of(mask) == "causal" and is_whole and given["alignment"] != "bottom_right":
+            given |= {"bias_tensor": None, "causal": True, "alignment": "top_left"}
         node.args, node.kwargs = tuple(given.values()), {}
         pin_strides(node)
     graph.eliminate_dead_code()
 
 
 def _form_of(mask: Node) -> str | None:
-    """ "open", "causal", or None for any other mask and for one that may vary."""
+    """Either "open" or "causal". None for any other mask, and for one that may vary."""
     nodes = _constant_ancestors(mask)
     if nodes is None or fake(mask).dim() < 2:
         return None
@@ -89,20 +91,20 @@ def _constant_ancestors(node: Node) -> set[Node] | None:
         node = waiting.pop()
         if node in found:
             continue
-        target = node.target
-        if not isinstance(target, private.Operator) or target.namespace not in ("aten", "prims"):
-            return None
-        is_random = torch.Tag.nondeterministic_seeded in target.tags or "inductor" in str(target)
-        if (
-            is_random
-            or "empty" in str(target)
-            or not isinstance(fake(node), Tensor)
-            or has_free_symbols(fake(node))
-        ):
+        if not _is_repeatable(node):
             return None
         found.add(node)
         waiting += node.all_input_nodes
     return found
+
+
+def _is_repeatable(node: Node) -> bool:
+    target, value = node.target, fake(node)
+    if not isinstance(target, private.Operator) or target.namespace not in ("aten", "prims"):
+        return False
+    is_random = torch.Tag.nondeterministic_seeded in target.tags or "inductor" in str(target)
+    is_static = isinstance(value, Tensor) and not has_free_symbols(value)
+    return is_static and not is_random and "empty" not in str(target)
 
 
 # Grouped heads
@@ -130,8 +132,7 @@ def _unrepeated(node: Node) -> Any:
     if spaced.target is not aten.unsqueeze.default or spaced.args[1] != 2:
         return None
     original = spaced.args[0]
-    (batch, heads, _, *rows), result = fake(source).shape, fake(node).shape
-    fits = sym_eq(
-        (*fake(original).shape, result[0], *result[2:]), (batch, heads, *rows, batch, *rows)
-    )
-    return original if statically_known_true(fits) else None
+    batch, heads, repeats, *rows = fake(source).shape
+    found = *fake(original).shape, *fake(node).shape
+    expected = batch, heads, *rows, batch, heads * repeats, *rows
+    return original if statically_known_true(sym_eq(found, expected)) else None

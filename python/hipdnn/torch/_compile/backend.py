@@ -67,14 +67,14 @@ class RegionPass(_Pass):
 def _store_operands(graph: Graph) -> None:
     """Inductor would compute a tensor again for each of our operators that reads a view of it."""
     for node in graph.nodes:
-        if getattr(node.target, "namespace", None) == "hipdnn":
-            for operand in node.all_input_nodes:
-                while getattr(operand.target, "is_view", False):
-                    operand = operand.args[0]
-                if isinstance(operand.target, private.Operator) and isinstance(
-                    fake(operand), Tensor
-                ):
-                    store(operand)
+        if getattr(node.target, "namespace", None) != "hipdnn":
+            continue
+        for operand in node.all_input_nodes:
+            while getattr(operand.target, "is_view", False):
+                operand = operand.args[0]
+            is_computed = isinstance(operand.target, private.Operator)
+            if is_computed and isinstance(fake(operand), Tensor):
+                store(operand)
 
 
 def compile_with(

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
 from .eligibility import FLOATS, is_widening, tensor_refusal
 from .nodes import add, arguments_of, as_type, fake, pin_strides, results_of, store
@@ -57,29 +58,22 @@ def _join_rms_norm(rsqrt: Node) -> None:
     if x is None or y is None or normalized.args != (x, rsqrt) or square.args[1] != 2:
         return
     weight, (_, eps, alpha) = y.args[y.args[0] is narrowed], arguments_of(shifted)
-    rows, is_last_axis = (
-        fake(x),
-        arguments_of(mean)[1:]
-        in (
-            [[-1], True, None],
-            [[fake(x).dim() - 1], True, None],
-        ),
+    (_, axes, *options), rows, scale = arguments_of(mean), fake(x), fake(weight)
+    is_norm = (
+        axes in ([-1], [rows.dim() - 1])
+        and options == [True, None]
+        and isinstance(eps, float)
+        and alpha == 1
+        and isinstance(scale, torch.Tensor)
+        and statically_known_true(sym_eq(scale.shape, rows.shape[-1:]))
+        and {rows.dtype, scale.dtype, fake(narrowed).dtype} <= FLOATS - {torch.float64}
     )
-    if not (is_last_axis and isinstance(eps, float) and alpha == 1 and isinstance(weight, Node)):
-        return
-    if tensor_refusal(rows) or rows.dtype not in FLOATS or not isinstance(rows.shape[-1], int):
-        return
-    scale = fake(weight)
-    if not isinstance(scale, torch.Tensor) or scale.shape != rows.shape[-1:] or rows.dim() < 2:
-        return
-    if not {scale.dtype, fake(narrowed).dtype} <= FLOATS - {torch.float64}:
-        return
-    graph = y.graph
-    with graph.inserting_before(y):
-        norm = add(graph, RMS_NORM, x, [rows.shape[-1]], weight, eps)
-        y.replace_all_uses_with(
-            as_type(graph, add(graph, operator.getitem, norm, 0), fake(y).dtype)
-        )
+    if is_norm and rows.dim() > 1 and isinstance(rows.shape[-1], int) and not tensor_refusal(rows):
+        graph = y.graph
+        with graph.inserting_before(y):
+            norm = add(graph, RMS_NORM, x, [rows.shape[-1]], weight, eps)
+            result = add(graph, operator.getitem, norm, 0)
+            y.replace_all_uses_with(as_type(graph, result, fake(y).dtype))
 
 
 def _widen_sum(node: Node) -> None:
@@ -102,9 +96,9 @@ def _store_rotary_table(node: Node) -> None:
 
 
 def _skip_wider_index(node: Node) -> None:
+    """Max pooling's index is INT32 for us, and INT64 between PyTorch's forward and backward."""
     wide = node.args[0]
-    if wide.target is CAST and (fake(wide).dtype, fake(wide.args[0]).dtype) == (
-        torch.int64,
-        torch.int32,
-    ):
-        node.replace_all_uses_with(wide.args[0])
+    if wide.target is CAST and fake(wide).dtype == torch.int64:
+        original = wide.args[0]
+        if fake(original).dtype == torch.int32:
+            node.replace_all_uses_with(original)

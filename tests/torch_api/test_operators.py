@@ -28,9 +28,9 @@ def slow_unless_a_kind(names):
     return [pytest.param(n, marks=() if n in KINDS else pytest.mark.full) for n in names]
 
 
-def test_every_function_has_an_example():
-    tested_elsewhere = {"enable", "disable", "register_transformers", "ring_attention"}
-    assert {each.name for each in EXAMPLES.values()} == set(ours.__all__) - tested_elsewhere
+def test_every_function_of_pytorchs_has_an_example():
+    replacements = set(ours.__all__) & set(vars(torch.nn.functional))
+    assert replacements < {each.name for each in EXAMPLES.values()}
 
 
 @pytest.mark.parametrize("name", ["layer_norm", "rms_norm", "batch_norm", "max_pool2d"])

@@ -1,7 +1,5 @@
 #include "planner/early_starts.hpp"
 
-#include <algorithm>
-
 #include "engines/early_starter.hpp"
 
 namespace hipdnn {
@@ -10,18 +8,17 @@ void allow_early_starts(const Rewritten& rewritten, Steps& steps) {
   // Every step before the last one that waited has ended. The first waits for unknown work.
   std::vector<int> writers(rewritten.graph->tensors.size(), -1);
   int last_to_wait = 0;
-  const auto may_be_in_flight = [&](int slot) {
-    return writers[rewritten.alias_of(slot).base] >= last_to_wait;
+  const auto is_complete = [&](int slot) {
+    return writers[rewritten.alias_of(slot).base] < last_to_wait;
   };
   for (int index = 0; index < int(steps.size()); ++index) {
     const auto& [group, step] = steps[index];
     auto* const starter = dynamic_cast<EarlyStarter*>(step.get());
-    const std::vector<int> inputs = starter ? starter->early_inputs() : std::vector<int>();
-    if (index > 0 && !inputs.empty() && std::ranges::none_of(inputs, may_be_in_flight)) {
-      starter->start_early();
-    } else {
+    // A step that copies early counts on running beside this one alone.
+    const bool precedes_copy =
+        index + 1 < int(steps.size()) && steps[index + 1].step->copied_slot() >= 0;
+    if (index == 0 || precedes_copy || !starter || !starter->start_early(is_complete))
       last_to_wait = index;
-    }
     for (const NodePtr& node : group.nodes) {
       node->for_each_tensor([&](const FieldSchema& field, const TensorPtr& tensor) {
         if (field.is_output) writers[rewritten.base_of(*tensor)] = index;

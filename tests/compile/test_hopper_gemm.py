@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import pytest
 from operations import nodes
+from operations.case import Style
 from operations.test_matmul_hopper import (
     BF16,
     COLUMNS_128,
@@ -45,6 +46,7 @@ QUICK = Sample("fused", lambda: layer(*SIZES))
 OTHERS = [
     Sample("transposed", lambda: matmul(BF16, *SIZES, transposed="ab")),
     Sample("few_columns", lambda: layer(1024, 63, 1024)),
+    Sample("float", lambda: matmul(Style(), *SIZES)),
     Sample("fp8", lambda: matmul(FP8, *SIZES), "QGMMA"),
     Sample("scaled_accumulators", lambda: scaled(*SIZES, ROWS_128, COLUMNS_128, "FLOAT"), "QGMMA"),
     Sample("scaled_loads", lambda: scaled(*SIZES, MX_A, MX_B)),

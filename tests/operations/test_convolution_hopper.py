@@ -184,7 +184,7 @@ def test_a_non_finite_value_reaches_only_the_sums_that_have_it(hopper, layers, c
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(
-    "tile", [pytest.param(n, marks=() if n in (0, 6) else pytest.mark.full) for n in range(11)]
+    "tile", [pytest.param(n, marks=() if n in (0, 6) else pytest.mark.full) for n in range(12)]
 )
 def test_groups_stay_apart_under_any_tile_multicast_and_split(hopper, tile):
     make = layer([5, 144, 15, 13], 528, 3, pre=1, groups=2)
@@ -245,7 +245,7 @@ def test_fused_nodes(hopper, call):
 @pytest.mark.gpu
 @CALLS
 @pytest.mark.parametrize(
-    "tile", [pytest.param(n, marks=() if n < 3 else pytest.mark.full) for n in range(11)]
+    "tile", [pytest.param(n, marks=() if n < 3 else pytest.mark.full) for n in range(12)]
 )
 def test_tiles_multicast_and_splits(hopper, call, tile):
     """The knob `tile` has a value for each tile under each kind of multicast."""

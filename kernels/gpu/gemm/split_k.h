@@ -20,10 +20,18 @@ extern "C" HIPDNN_KERNEL(kDirectThreads,
 
   wait_for_previous_kernel();
   Accumulator totals[kResultRun] = {};
-  for (int split = member; split < (row < split_k.rows ? split_k.count : 0); split += team) {
-    const Run partials = reinterpret_cast<const Run&>(
-        static_cast<const Accumulator*>(split_k.partials)[split_k.offset(split, row, column)]);
-    repeat<kResultRun>([&](int c) { totals[c] += partials.at[c]; });
+  const int count = row < split_k.rows ? split_k.count : 0;
+  constexpr int kAtOnce = 4;  // loads in flight
+  for (int first = member; first < count; first += kAtOnce * team) {
+    Run partials[kAtOnce] = {};
+    repeat<kAtOnce>([&](int i) {
+      const int split = first + i * team;
+      const auto* const all = static_cast<const Accumulator*>(split_k.partials);
+      if (split < count)
+        partials[i] = reinterpret_cast<const Run&>(all[split_k.offset(split, row, column)]);
+    });
+    repeat<kAtOnce * kResultRun>(
+        [&](int i) { totals[i % kResultRun] += partials[i / kResultRun].at[i % kResultRun]; });
   }
   repeat<kResultRun>([&](int c) { totals[c] = team_sum(totals[c], team); });
   if (row >= split_k.rows || member != 0) return;

@@ -118,10 +118,12 @@ HIPDNN_INLINE void add_product(Sums& sums, const u32 (&words)[6]) {
 // Adds the terms of one turn, in which the lane's first is `first`.
 HIPDNN_INLINE void take_turn(Sums (&sums)[kRowTiles][kColumnTiles], const FewRowsLaunch& launch,
                              int first) {
+  if (!launch.complete.b) wait_for_previous_kernel();
   WeightChunks b[kSpans];
   HIPDNN_UNROLL
   for (int s = 0; s < kSpans; ++s) b[s].load(launch, first + s * 4 * kChunk);
 
+  if (!launch.complete.a) wait_for_previous_kernel();
   Chunk a[kRowTiles][kSpans] = {};
   HIPDNN_UNROLL
   for (int i = 0; i < kRowTiles * kSpans; ++i) {
@@ -160,9 +162,8 @@ extern "C" __global__ __launch_bounds__(32 * kWarps, kResidentBlocks) void hipdn
   constexpr int kTurnDepth = kSpans * 4 * kChunk;
   __shared__ float partials[kWarps][kFewRows][kColumns + 4];
   const int warp = uniform(threadIdx.x / 32);
-  if (warp == 0) prefetch_share(launch.prefetched);
-  if (warp == 1) prefetch_row_vectors(launch.epilogue);
-  wait_for_operands(launch.starts_early);
+  if (warp == 0) prefetch_row_vectors(launch.epilogue);
+  start_early(launch.complete);
 
   Sums sums[kRowTiles][kColumnTiles] = {};
   HIPDNN_NO_UNROLL
@@ -176,7 +177,7 @@ extern "C" __global__ __launch_bounds__(32 * kWarps, kResidentBlocks) void hipdn
         sums[r][c].at[i % 4];
   }
   __syncthreads();
-  if (launch.starts_early) wait_for_previous_kernel();
+  wait_for_previous_kernel();
 
   HIPDNN_NO_UNROLL
   for (u32 index = threadIdx.x; index < launch.rows * kColumns; index += 32 * kWarps) {

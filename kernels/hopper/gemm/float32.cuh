@@ -82,10 +82,12 @@ struct SplitFragments {
 // own transpose, and that has no bank conflict either way.
 template <int kLines, bool kTransposes, bool kSplits>
 HIPDNN_INLINE void rewrite_lines(u8* lines, u8* lows) {
-  const u32 down = threadIdx.x % 8 * 4, across = down ^ threadIdx.x / 8 % 8 * 4;
+  u32 thread = threadIdx.x;
+  asm volatile("" : "+r"(thread));  // or both operands' addresses would be kept, and spill
+  const u32 down = thread % 8 * 4, across = down ^ thread / 8 % 8 * 4;
   constexpr int kChunks = kLines % 128 == 0 ? 8 : 4;  // that a lane holds
   HIPDNN_NO_UNROLL
-  for (int first = threadIdx.x / 64 % 2 * 32; first < kLines; first += 16 * kChunks) {
+  for (int first = thread / 64 % 2 * 32; first < kLines; first += 16 * kChunks) {
     const auto offset = [&](int i, bool is_mirrored) {
       return (first + i / 4 * 64) * kStepBytes +
              word_offset((is_mirrored ? across : down) + i % 4, is_mirrored ? down : across);

@@ -27,7 +27,6 @@
 #pragma once
 
 #include "hopper/gemm/consumer.cuh"
-#include "hopper/gemm/early_start.cuh"
 #include "hopper/gemm/slabs.cuh"
 
 namespace hipdnn::gpu {
@@ -93,6 +92,13 @@ HIPDNN_INLINE u32 bytes_of_slab(const GemmOperand&, const Outer&, u32 whole) {
   return whole;
 }
 
+// With Config::may_start_early each role waits for the previous kernel as late as it can, and a
+// problem overloads this: see early_start.cuh.
+template <class Problem>
+HIPDNN_INLINE CompleteOperands complete_operands(const Problem&) {
+  return {};
+}
+
 // One thread loads all of an operand, or every other slab if it is multicast.
 template <Multicast kWhich, class Problem, class GemmOperand, class Stage>
 HIPDNN_INLINE void produce(const GemmLaunch& launch, const Problem& problem,
@@ -100,6 +106,7 @@ HIPDNN_INLINE void produce(const GemmLaunch& launch, const Problem& problem,
   constexpr bool kIsA = kWhich == Multicast::a;
   const bool is_multicast = launch.order.multicast == kWhich;
   const bool is_read_once = kIsA ? launch.reads_a_once : launch.reads_b_once;
+  const bool is_complete = kIsA ? complete_operands(problem).a : complete_operands(problem).b;
   u32 item = 0;
   for_each_tile(launch, problem, [&](Tile tile, const auto& work, int first_step, int steps) {
     decltype(operand.outer(work, 0)) outers[Stage::kSlabs];
@@ -112,6 +119,7 @@ HIPDNN_INLINE void produce(const GemmLaunch& launch, const Problem& problem,
       bytes += bytes_of_slab(operand, outers[s], sizeof stages->slabs[s]);
       if (!is_multicast || s % 2 == blockIdx.x % 2) own_slabs |= 1 << s;
     }
+    if (Config::may_start_early && !is_complete) wait_for_previous_kernel();
     HIPDNN_NO_UNROLL
     for (int step = first_step; step < first_step + steps; ++step, ++item) {
       const auto depth = operand.depth(work, step);
@@ -149,7 +157,7 @@ HIPDNN_INLINE void consume(const GemmLaunch& launch, const Problem& problem, Gem
   const Turns<Config::alternate ? kConsumers : 1> turns(Config::alternate ? index : 0);
   const EpilogueTile epilogue_tile(shared.epilogue_tiles[threadIdx.x / 32 - 4]);
   u32 next_item = 0, tiles = 0;
-  bool is_early = Config::may_start_early && launch.starts_early;
+  bool is_early = Config::may_start_early && complete_operands(problem).both();
   for_each_tile(launch, problem, [&](Tile tile, const auto& work, int first_step, int steps) {
     const u32 first_item = next_item;
     next_item += steps;
@@ -161,10 +169,11 @@ HIPDNN_INLINE void consume(const GemmLaunch& launch, const Problem& problem, Gem
     };
     const Columns columns{work.result_column + tile.column,
                           lesser(work.columns - tile.column, kBlockN)};
-    RowVectors vectors;
+    EarlyReads reads;
     const auto read = [&] {
+      if constexpr (Config::may_start_early) wait_for_previous_kernel();
       if constexpr (!Config::only_partials)
-        vectors = start_reads<gpu::Program, kConsumerSlabs>(launch.epilogue, result_row, columns);
+        reads = start_reads<gpu::Program, kConsumerSlabs>(launch.epilogue, result_row, columns);
     };
     if (!is_early) read();
 
@@ -172,7 +181,6 @@ HIPDNN_INLINE void consume(const GemmLaunch& launch, const Problem& problem, Gem
     turns.take();
     consumer.multiply(accumulators, first_item, steps, [&] { turns.pass(); });
     if (is_early) {
-      wait_for_previous_kernel();
       read();
       is_early = false;
     }
@@ -181,7 +189,7 @@ HIPDNN_INLINE void consume(const GemmLaunch& launch, const Problem& problem, Gem
     if (Config::only_partials || launch.split_k.partials) {
       store_partials(launch.split_k, tile.split, accumulators, result_row, columns);
     } else if constexpr (!Config::only_partials) {
-      store_results<gpu::Program>(launch.epilogue, vectors, epilogue_tile, accumulators, result_row,
+      store_results<gpu::Program>(launch.epilogue, reads, epilogue_tile, accumulators, result_row,
                                   columns);
     }
   });
@@ -214,7 +222,7 @@ HIPDNN_INLINE void multiply_tiles(const GemmLaunch& launch, const Problem& probl
   }
   __syncthreads();
   if (launch.order.multicast != Multicast::none) cluster_sync();
-  wait_for_operands(launch.starts_early);
+  if constexpr (!Config::may_start_early) wait_for_previous_kernel();
 
   if (warp < 4) {
     become_producer<kConsumers, kProducerRegisters>();

@@ -44,7 +44,6 @@ struct GemmLaunch {
   gpu::SplitK split_k;  // `partials` is null without splits; `depth` counts K steps
   TileOrder order;
   bool reads_a_once, reads_b_once;
-  bool starts_early;  // see early_start.cuh
 };
 
 // An operand's matrices. The last axes of its map are those of the batch, innermost first, along
@@ -59,18 +58,18 @@ struct MatricesMap {
   gpu::Divisor sizes[kBatchAxes], repeats[kBatchAxes];
 };
 
-// Evenly spaced runs of memory, which start and end on 16 bytes.
-struct Lines {
-  const void* data;
-  i64 pitch_bytes;
-  u32 count, bytes;
+// Those that no running kernel writes: see early_start.cuh.
+struct CompleteOperands {
+  bool a, b;
+
+  HIPDNN_INLINE bool both() const { return a && b; }
 };
 
 struct MatmulLaunch : GemmLaunch {
   MatricesMap a, b;
   int rows, columns, depth;
   gpu::BlockScales scales;
-  Lines prefetched;
+  CompleteOperands complete;
 };
 
 constexpr int kFewRows = 16;
@@ -81,8 +80,7 @@ struct FewRowsLaunch {
   const void *a, *b;
   i64 a_pitch, b_pitch;  // in elements
   int rows, columns, depth;
-  Lines prefetched;
-  bool starts_early;
+  CompleteOperands complete;
 };
 
 constexpr int kNoExpert = -1;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "gpu/gemm/scaled_operand.h"
+#include "hopper/gemm/early_start.cuh"
 #include "hopper/gemm/matrices.cuh"
 
 namespace hipdnn::hopper {
@@ -46,6 +47,10 @@ struct MatmulTiles {
   }
   HIPDNN_INLINE int result_row(const MatrixWork& work, int row) const {
     return work.matrix * launch.rows + row;
+  }
+
+  friend HIPDNN_INLINE CompleteOperands complete_operands(const MatmulTiles& tiles) {
+    return tiles.launch.complete;
   }
 
   // A whole warp calls this. Each lane has every 32nd row, or column.
@@ -95,7 +100,7 @@ struct MatmulTiles {
 
 extern "C" __global__ __launch_bounds__(kThreads, 1) void hipdnn_hopper_matmul(
     const __grid_constant__ MatmulLaunch launch) {
-  if (threadIdx.x / 32 == 4) prefetch_share(launch.prefetched);
+  start_early(launch.complete);
   multiply_tiles(launch, MatmulTiles{launch});
 }
 

@@ -1,4 +1,4 @@
-// The host's side of kernels/hopper/gemm/few_rows.cuh, and of its prefetch.
+// The host's side of kernels/hopper/gemm/few_rows.cuh.
 #pragma once
 
 #include "engines/step.hpp"
@@ -6,9 +6,6 @@
 #include "problems/matmul.hpp"
 
 namespace hipdnn::hopper {
-
-// The part of b that a kernel brings into L2 before it may read it. It lacks the pointer.
-Lines lines_to_prefetch(const MatmulArgs& args);
 
 class FewRows {
  public:
@@ -19,11 +16,10 @@ class FewRows {
   FewRows(const MatmulProblem& problem, const Work& work);
 
   bool is_chosen() const { return is_chosen_; }
-  void start_early() { unbound_.starts_early = true; }
   KernelSource source() const;
   void load(Gpu& gpu, Kernel kernel);
   // The operands are aligned to 16 bytes.
-  void run(const MatmulArgs& args, const Invocation& invocation) const;
+  void run(const MatmulArgs& args, CompleteOperands complete, const Invocation& invocation) const;
 
  private:
   const Epilogue epilogue_;

@@ -72,8 +72,6 @@ class Gemm {
   bool rounds_to_tf32() const { return format_.is_float() && !format_.full_precision; }
   int row_tiles() const { return problem_.shape.row_tiles(tile().block_m); }
 
-  void start_early() { unbound_.starts_early = true; }  // if GemmProblem::may_start_early
-
   size_t workspace_size() const;
   std::vector<KernelSource> sources() const;
   size_t kernel_count() const { return choices_.tiles.size() + reduces_splits(); }

@@ -124,17 +124,12 @@ class MatmulStep final : public StepWithFallback, public EarlyStarter {
     declines_ = ((a.is_copied() || b.is_copied()) && work.knobs.saves_workspace) ||
                 (is_copy_wasted && copies_only_for_layout(method, a, b));
     if (!method.is_scaled() && FewRows::can_read(method.args)) few_rows_.emplace(method, work);
-    if (!b.is_copied()) prefetched_ = lines_to_prefetch(method.args);
   }
 
-  std::vector<int> early_inputs() const override {
-    if (!may_start_early()) return {};
-    return {method_.a.slot, method_.b.slot};
-  }
-
-  void start_early() override {
-    gemm_.start_early();
-    if (few_rows_) few_rows_->start_early();
+  bool start_early(const std::function<bool(int)>& is_complete) override {
+    if (!may_start_early()) return false;
+    complete_ = {is_complete(method_.a.slot), is_complete(method_.b.slot)};
+    return complete_.both();
   }
 
  private:
@@ -196,7 +191,7 @@ class MatmulStep final : public StepWithFallback, public EarlyStarter {
     if (declines_ || !are_aligned(args.a.data, args.b.data) || !gemm_.accepts(invocation))
       return false;
     if (has_few_rows()) {
-      few_rows_->run(args, invocation);
+      few_rows_->run(args, complete_, invocation);
       return true;
     }
     const gpu::BlockScales scales = method_.bind_scales(invocation);
@@ -210,8 +205,7 @@ class MatmulStep final : public StepWithFallback, public EarlyStarter {
                           args.columns,
                           args.depth,
                           scales,
-                          prefetched_};
-    argument.prefetched.data = args.b.data;
+                          complete_};
     gemm_.launch(argument, invocation, copy_of_b + b_.workspace_size());
     return true;
   }
@@ -220,7 +214,7 @@ class MatmulStep final : public StepWithFallback, public EarlyStarter {
   GemmOperand a_, b_;
   Gemm gemm_;
   std::optional<FewRows> few_rows_;
-  Lines prefetched_{};
+  CompleteOperands complete_{};
   bool declines_;  // the portable kernel runs, but the same kernels are compiled at every size
 };
 

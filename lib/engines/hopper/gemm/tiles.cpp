@@ -17,14 +17,14 @@ constexpr GemmTile k128x128InTurn{128, 128, 2, true}, k128x192InTurn{128, 192, 2
 // The knob `tile` numbers these, each with every kind of multicast.
 constexpr GemmTile kPlainTiles[] = {k128x256,       k256x128,      k128x128InTurn, k64x256InTurn,
                                     k192x128,       k64x128InTurn, k256x64InTurn,  k128x64InTurn,
-                                    k128x192InTurn, k192x192,      k64x192InTurn,  k128x128,
-                                    k128x64,        k128x192,      k64x64InTurn};
+                                    k128x192InTurn, k192x192,      k64x192InTurn,  k64x64InTurn};
 constexpr GemmTile kFp8Tiles[] = {k128x128, k256x128};  // which need two sets of accumulators
 constexpr GemmTile kWideningTiles[] = {k128x256, k128x128, k128x64};
 constexpr GemmTile kFullPrecisionTiles[] = {k128x128, k128x64};
 // The warpgroup that transposes leaves no registers for a third consumer, nor for 256 columns.
-constexpr GemmTile kTransposingTiles[] = {
-    k256x128, k128x192, k128x128InTurn, k64x192InTurn, k64x128InTurn, k256x64InTurn, k128x64InTurn};
+constexpr GemmTile kTransposingTiles[] = {k256x128,      k128x192,      k128x128InTurn,
+                                          k64x192InTurn, k64x128InTurn, k256x64InTurn,
+                                          k128x64InTurn, k64x64InTurn};
 constexpr Multicast kMulticasts[] = {Multicast::none, Multicast::a, Multicast::b};
 
 std::span<const GemmTile> all_tiles(const GemmFormat& format) {
@@ -35,28 +35,25 @@ std::span<const GemmTile> all_tiles(const GemmFormat& format) {
   return kPlainTiles;
 }
 
-// The tiles that the cost model chooses among. A plan compiles them all, which is at most four.
+// The tiles that the cost model chooses among. A plan compiles them all, which is at most seven.
 std::vector<GemmTile> usual_tiles(const GemmShape& shape, const GemmFormat& format) {
   using enum GemmShape::Batch;
   if (bits_of(format.a_type) < 16 || format.full_precision)
     return {all_tiles(format).begin(), all_tiles(format).end()};
   if (shape.batch != rows && shape.rows <= 64) {
     if (format.rewrites()) return {k64x192InTurn, k64x128InTurn};
-    return {k64x256InTurn, k64x192InTurn, k64x128InTurn};
+    return {k64x256InTurn, k64x192InTurn, k64x128InTurn, k64x64InTurn};
   }
-  if (shape.batch != columns && shape.columns <= 64) return {k256x64InTurn, k128x64InTurn};
+  if (shape.batch != columns && shape.columns <= 64)
+    return {k256x64InTurn, k128x64InTurn, k64x64InTurn};
   const bool is_narrow = shape.batch != columns && shape.columns <= 128;
   if (format.rewrites()) return {k256x128, k128x192, k128x128InTurn, k64x128InTurn};
-  return {is_narrow ? k256x128 : k128x256, k128x128InTurn, k192x128, k64x128InTurn};
+  std::vector tiles{is_narrow ? k256x128 : k128x256, k128x128InTurn, k192x128, k64x128InTurn,
+                    k64x64InTurn};
+  if (shape.batch != columns && shape.columns % 192 == 0)
+    tiles.insert(tiles.end(), {k192x192, k64x192InTurn});
+  return tiles;
 }
-
-// Fitted to timings of 14 shapes on an H200, on which its choice is 2% slower than the best. Rates
-// are in bytes for each cycle: of the whole GPU's memory and L2, and of one block's loads and
-// stores. The memory's is an H100's.
-constexpr double kMemoryRate = 1750, kL2Rate = 5750, kLoadRate = 110, kStoreRate = 40;
-constexpr double kReadTogether = 0.52;  // of the cost to L2 of reading apart
-constexpr double kUnhidden = 0.2;  // of the shorter of a kernel's work and its traffic to memory
-constexpr double kSecondKernel = 3500, kCluster = 450;  // in cycles
 
 // The time of three things that overlap, but less well the more alike their times are.
 double overlapped(double a, double b, double c) {
@@ -70,17 +67,31 @@ struct Candidate {
   int splits;
 };
 
+// tools/gemm_cost_model.py fits these, in this order, to timings of an H100.
+struct CostModel {
+  // In bytes for each cycle: of the whole GPU's memory and L2, and of one block's loads, its stores
+  // of results and those of partial sums.
+  double memory_rate = 1430, l2_rate = 6570, load_rate = 87, store_rate = 63, partials_rate = 30;
+  double issue_rate = 125;      // of one warpgroup's instructions in the epilogue
+  double read_together = 0.49;  // of the cost to L2 of reading apart
+  double unhidden = 0.32;       // of the shorter of a kernel's work and its traffic to memory
+  double each_tile = 870, second_kernel = 1350, cluster = 610;  // in cycles
+
+  double cycles(const GemmShape& shape, const GemmFormat& format, const Candidate& candidate,
+                const Target& target) const;
+};
+
 // The cycles that one K step keeps the tensor cores, or shared memory, busy.
 double multiplying(const GemmTile& tile, const GemmFormat& format) {
   const double product = tile.block_m * tile.block_n / 32.0;
-  if (format.full_precision) return 3 * product + 300;
+  if (format.full_precision) return 3 * product + 700;
   const int transposed =
       !format.a_along_depth * tile.block_m + !format.b_along_depth * tile.block_n;
-  return product + (format.is_float() ? 2 * transposed : 0);
+  return product + (format.is_float() ? 2.5 * transposed : 0);
 }
 
-double cycles(const GemmShape& shape, const GemmFormat& format, const Candidate& candidate,
-              const Target& target) {
+double CostModel::cycles(const GemmShape& shape, const GemmFormat& format,
+                         const Candidate& candidate, const Target& target) const {
   const auto [tile, multicast, splits] = candidate;
   const ResultAccess& results = format.results;
   const int pair_m = multicast == Multicast::b ? 2 : 1, pair_n = multicast == Multicast::a ? 2 : 1;
@@ -99,17 +110,19 @@ double cycles(const GemmShape& shape, const GemmFormat& format, const Candidate&
   const double a_bytes = rows * a_line, b_bytes = columns * kStepBytes;
   // Even with no cluster, neighbouring blocks that ask for the same lines of b share the reads.
   // Not so for split lines: a cluster took 3000 x 5000 x 1000 from 78 to 59 us on an H100.
-  const bool reads_b_together =
-      multicast == Multicast::none && shape.may_multicast_b && row_tiles > 1 && !shape.splits_lines;
-  const double b_share = reads_b_together ? kReadTogether : 1.0 / pair_m;
+  // Nor with a heavy epilogue, which puts blocks out of step.
+  const bool reads_b_together = multicast == Multicast::none && shape.may_multicast_b &&
+                                row_tiles > 1 && !shape.splits_lines && results.bytes <= 2;
+  const double b_share = reads_b_together ? read_together : 1.0 / pair_m;
   const double step =
-      overlapped(multiplying(tile, format), (a_bytes / pair_n + b_bytes * b_share) * busy / kL2Rate,
-                 (a_bytes + b_bytes) / kLoadRate);
+      overlapped(multiplying(tile, format), (a_bytes / pair_n + b_bytes * b_share) * busy / l2_rate,
+                 (a_bytes + b_bytes) / load_rate);
   const double loop = step * steps;
-  const double finish =
-      rows * columns *
-      (splits > 1 ? sizeof(float) / kStoreRate
-                  : std::max(results.bytes / kStoreRate, results.instructions / 128.0));
+  const int warpgroups = tile.alternate ? 1 : tile.consumers;
+  const double each_result = splits > 1 ? sizeof(float) / partials_rate
+                                        : std::max(results.bytes / store_rate,
+                                                   results.instructions / issue_rate / warpgroups);
+  const double finish = each_tile + rows * columns * each_result;
   const double working = tile.alternate ? waves * std::max(loop, (loop + finish) / 2) + finish
                                         : waves * (loop + finish);
 
@@ -118,11 +131,11 @@ double cycles(const GemmShape& shape, const GemmFormat& format, const Candidate&
                                std::max(shape.step_groups, 1) *
                                (shape.rows * a_line / shape.a_rereads +
                                 double(shape.columns) * kStepBytes / shape.b_rereads);
-  const double streaming = (operand_bytes + elements * results.bytes) / kMemoryRate;
+  const double streaming = (operand_bytes + elements * results.bytes) / memory_rate;
   const double adding =
-      splits > 1 ? kSecondKernel + elements * splits * sizeof(float) / kMemoryRate : 0;
-  return std::max(working, streaming) + kUnhidden * std::min(working, streaming) + adding +
-         (multicast == Multicast::none ? 0 : kCluster);
+      splits > 1 ? second_kernel + elements * splits * sizeof(float) / memory_rate : 0;
+  return std::max(working, streaming) + unhidden * std::min(working, streaming) + adding +
+         (multicast == Multicast::none ? 0 : cluster);
 }
 
 // A cluster needs two tiles, and two slabs to share between its blocks.
@@ -141,14 +154,16 @@ Candidate cheapest(const GemmShape& shape, const GemmFormat& format,
   for (const GemmTile& tile : tiles) {
     const i64 count =
         shape.gemms * shape.row_tiles(tile.block_m) * ceil_div(shape.columns, tile.block_n);
-    const int most =
-        splits > 0 ? splits
-                   : int(clamped<i64>(2 * target.multiprocessors / count, 1, shape.most_splits));
+    // Splitting fills the GPU, or evens out a few waves.
+    const i64 worth_trying = count < 3 * target.multiprocessors
+                                 ? std::max<i64>(2 * target.multiprocessors / count, 7)
+                                 : 1;
+    const int most = splits > 0 ? splits : int(clamped<i64>(worth_trying, 1, shape.most_splits));
     for (int each = std::max(splits, 1); each <= most; ++each) {
       for (const Multicast multicast : multicasts) {
         if (multicasts.size() > 1 && !can_pay(shape, tile, multicast)) continue;
         const Candidate candidate{tile, multicast, each};
-        const double cost = cycles(shape, format, candidate, target);
+        const double cost = CostModel{}.cycles(shape, format, candidate, target);
         if (cost >= least) continue;
         least = cost;
         best = candidate;
@@ -169,6 +184,11 @@ int GemmTile::stages(const GemmFormat& format, const Target& target) const {
                           block_n * (b_line + format.b_scales * int(sizeof(float)));
   return std::min(kMostStages,
                   (target.shared_bytes - epilogue_bytes - kBarrierBytes) / stage_bytes);
+}
+
+bool GemmTile::reads_ahead(const GemmFormat& format) const {
+  return bits_of(format.a_type) >= 16 && !format.rewrites() &&
+         accumulator_registers() <= (consumers == 3 ? 64 : 128);
 }
 
 int GemmTile::runs_at_once(const GemmFormat& format) const {

@@ -1,0 +1,196 @@
+"""Fits the cost model that chooses the tiles of Hopper's GEMMs.
+
+    python tools/gemm_cost_model.py measure > tools/gemm_timings.csv     on an H100, with PyTorch
+    python tools/gemm_cost_model.py fit BUILD_FOLDER                     anywhere, with SciPy
+
+`fit` compiles the library's own model. It prints the constants for `CostModel`, which is in
+lib/engines/hopper/gemm/tiles.cpp, and how much slower than the best its choices are.
+"""
+
+import csv
+import ctypes
+import itertools
+import json
+import math
+import shlex
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+TIMINGS = Path(__file__).with_name("gemm_timings.csv")
+# The values of the knob `tile` for the tiles that plans compile. The next two add multicast.
+TILES = 1, 7, 13, 16, 28, 31, 34
+# The operations after the matmul, and ResultAccess's `bytes` and `instructions` for them.
+EPILOGUES = {"none": (2, 2), "gelu": (2, 30), "residual": (4, 12)}
+
+
+class Problem(NamedTuple):
+    """In bfloat16: a linear layer, or its weight's gradient."""
+
+    m: int
+    n: int
+    k: int
+    is_gradient: int = 0
+    epilogue: str = "none"
+
+
+def problems() -> Iterator[Problem]:
+    layers = (768, 768), (3072, 768), (768, 3072), (2048, 2048), (8192, 2048), (2048, 8192)
+    for m, (n, k) in itertools.product((32, 128, 256, 512, 1024, 2048), layers):
+        yield Problem(m, n, k)
+    for m, (n, k) in itertools.product((4096, 12608), [*layers[:3], (384, 384)]):
+        yield Problem(m, n, k)
+    for k, (m, n) in itertools.product((2048, 8192), [*layers[:3], (1024, 4096), (384, 1536)]):
+        yield Problem(m, n, k, is_gradient=1)
+    for m, (n, k) in itertools.product((128, 512, 2048, 8192), layers[:3]):
+        yield Problem(m, n, k, epilogue="gelu" if n > k else "residual")
+    yield from (Problem(50176, 384, 96, 0, "gelu"), Problem(50176, 96, 384, 0, "residual"))
+
+
+def candidates(problem: Problem) -> Iterator[tuple[int, int]]:
+    """Values of the knobs `tile` and `splits`."""
+    elements = problem.m * problem.n
+    for tile, multicast, splits in itertools.product(TILES, range(3), (1, 2, 3, 5)):
+        may_split = elements * splits <= 5e6 and problem.k >= 384 * splits
+        if (splits == 1 or may_split) and (not multicast or (splits == 1 and elements >= 2**20)):
+            yield tile + multicast, splits
+
+
+def timer(problem: Problem) -> Callable[[int, int], float]:
+    """Gives the microseconds of a call, among several in a CUDA graph that have cold weights."""
+    import hipdnn
+    import torch
+    from hipdnn import DataType, PointwiseMode
+
+    def normal(*dims: int) -> Any:
+        return torch.randn(dims, dtype=torch.bfloat16, device="cuda")
+
+    m, n, k, is_gradient, epilogue = problem
+    calls = 8 if m * n * k < 5e9 else 4
+    a = normal(k, m).T if is_gradient else normal(m, k)
+    weights = normal(calls, k, n) if is_gradient else normal(calls, n, k).mT
+    addends = {"none": [], "gelu": [normal(1, n)], "residual": [normal(1, n), normal(m, n)]}
+
+    graph = hipdnn.Graph(intermediate_data_type=DataType.FLOAT)
+    arrays = {graph.tensor_like(each): each for each in (a, weights[0], *addends[epilogue])}
+    left, right, *others = arrays
+    result = graph.matmul(left, right)
+    for other in others:
+        result = graph.pointwise(result, other, mode=PointwiseMode.ADD)
+    if epilogue == "gelu":
+        result = graph.pointwise(result, mode=PointwiseMode.GELU_FWD)
+    arrays[result.set_output(True).set_data_type(DataType.BFLOAT16)] = normal(m, n)
+    handle, stream, evictor = hipdnn.Handle("cuda"), torch.cuda.Stream(), normal(2**25)
+    handle.set_stream(stream.cuda_stream)
+    torch.cuda.synchronize()
+
+    def time(tile: int, splits: int) -> float:
+        plan = graph.build(handle, knobs={"tile": tile, "splits": splits})
+        with torch.cuda.stream(stream):
+            workspace = torch.empty(plan.workspace_size, dtype=torch.uint8, device="cuda")
+            captured = torch.cuda.CUDAGraph()
+            captured.capture_begin()
+            for b in weights:
+                plan.prepare(arrays | {right: b}, workspace.data_ptr())()
+            captured.capture_end()
+            rounds = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(2)]
+            for start, end in rounds:
+                evictor.max()
+                start.record()
+                captured.replay()
+                end.record()
+        stream.synchronize()
+        return 1000 * min(float(start.elapsed_time(end)) for start, end in rounds) / calls
+
+    return time
+
+
+def measure() -> None:
+    print(*Problem._fields, "tile", "splits", "microseconds", sep=",")
+    for problem in problems():
+        time = timer(problem)
+        for candidate in candidates(problem):
+            print(*problem, *candidate, f"{time(*candidate):.2f}", sep=",", flush=True)
+
+
+MODEL = """
+#include "engines/hopper/gemm/tiles.cpp"
+using namespace hipdnn;
+using namespace hipdnn::hopper;
+#pragma GCC visibility push(default)
+extern "C" int read_constants(CostModel* model) { *model = {}; return sizeof *model / 8; }
+extern "C" void predict(const CostModel* model, const int (*rows)[7], int count, double* cycles) {
+  for (int i = 0; i < count; ++i) {
+    const auto [m, n, k, bytes, instructions, tile, splits] = rows[i];
+    GemmFormat format{DataType::BFLOAT16, DataType::BFLOAT16};
+    format.results.bytes = bytes;
+    format.results.instructions = instructions;
+    const Candidate candidate{kPlainTiles[(tile - 1) / 3], kMulticasts[(tile - 1) % 3], splits};
+    const GemmShape shape{.gemms = 1, .rows = m, .columns = n, .steps = ceil_div(k, 64),
+                          .splits_lines = k % 64 != 0};
+    cycles[i] = model->cycles(shape, format, candidate, {.multiprocessors = 132});
+  }
+}
+"""
+
+
+def compiled_model(build: Path) -> ctypes.CDLL:
+    commands = json.loads((build / "compile_commands.json").read_text())
+    command = next(each["command"] for each in commands if "hopper/gemm/tiles.cpp" in each["file"])
+    flags = [flag for flag in shlex.split(command) if flag.startswith(("-I", "-std"))]
+    with tempfile.TemporaryDirectory() as folder:
+        library = f"{folder}/model.so"
+        compiler = ["c++", *flags, "-shared", "-fPIC", "-o", library, "-xc++", "-"]
+        subprocess.run(compiler, input=MODEL, text=True, cwd=build, check=True)
+        return ctypes.CDLL(library)
+
+
+def fit(build: Path) -> None:
+    from scipy.optimize import least_squares
+
+    with TIMINGS.open() as file:
+        _, *rows = csv.reader(file)
+    inputs = np.array([[*row[:3], *EPILOGUES[row[4]], *row[5:7]] for row in rows]).astype(np.intc)
+    times = np.array([float(row[-1]) for row in rows])
+    _, problem = np.unique([",".join(row[:5]) for row in rows], return_inverse=True)
+    groups = [np.flatnonzero(problem == each) for each in range(problem.max() + 1)]
+    # Only the order of a problem's quickest candidates matters.
+    weights = (np.array([times[group].min() for group in groups])[problem] / times) ** 3
+
+    model, present = compiled_model(build), np.zeros(64)
+    present = present[: model.read_constants(present.ctypes)]
+
+    def predict(constants: Any) -> Any:
+        cycles = np.empty(len(rows))
+        model.predict(constants.ctypes, inputs.ctypes, len(rows), cycles.ctypes)
+        return cycles
+
+    def residuals(logs: Any) -> Any:
+        errors = np.log((predict(present * np.exp(logs)) / 1755 + 1.7) / times)  # with the launch
+        shared = np.bincount(problem, errors * weights**2) / np.bincount(problem, weights**2)
+        return np.concatenate([(errors - 0.8 * shared[problem]) * weights, 0.03 * logs])
+
+    fitted = present * np.exp(least_squares(residuals, 0 * present).x)
+    for name, constants in ("present", present), ("fitted", fitted):
+        cycles = predict(constants)
+        losses = [times[each][cycles[each].argmin()] / times[each].min() for each in groups]
+        print(f"{name}:", ", ".join(f"{float(f'{constant:.3g}'):g}" for constant in constants))
+        mean = math.prod(losses) ** (1 / len(losses))
+        print(
+            f"  takes {mean:.3f} times as long as the best choice, and at worst {max(losses):.3f}"
+        )
+
+
+if __name__ == "__main__":
+    match sys.argv[1:]:
+        case ["measure"]:
+            measure()
+        case ["fit", folder]:
+            fit(Path(folder))
+        case _:
+            sys.exit(__doc__)

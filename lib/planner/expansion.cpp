@@ -76,7 +76,7 @@ bool expand_adaptive_pool(Rewriter& out, const Node& node) {
 
 }  // namespace
 
-void expand_operations(Rewriter& out) {
+void expand_operations(Rewriter& out, const Target& target) {
   for (const NodePtr& node : std::exchange(out.nodes, {})) {
     if (node->schema->is_own) {
       node->for_each_tensor([&](const FieldSchema&, const TensorPtr& tensor) {
@@ -88,7 +88,7 @@ void expand_operations(Rewriter& out) {
     if (is_view(*node)) {
       expand_view(out, node);
     } else if (kind == OperationKind::groupnorm) {
-      expand_groupnorm(out, *node);
+      expand_groupnorm(out, *node, target);
     } else if (kind != OperationKind::adaptive_pool || !expand_adaptive_pool(out, *node)) {
       out.nodes.push_back(node);
     }

@@ -98,7 +98,7 @@ size_t Planner::least_workspace(const Engine& engine) {
 }
 
 std::shared_ptr<Plan> Planner::fit(const Engine& engine, const Knobs& knobs) const {
-  const Rewritten rewritten = rewrite(graph_, nodes_, knobs.fuse);
+  const Rewritten rewritten = rewrite(graph_, nodes_, target_, knobs.fuse);
   const auto plan_with = [&](const Knobs& way) {
     return std::make_shared<Plan>(graph_, rewritten, engine, knobs,
                                   engine.plan({*rewritten.graph, rewritten.nodes, target_, way}));

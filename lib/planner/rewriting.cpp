@@ -57,12 +57,13 @@ TensorPtr Rewriter::permute(const Node& origin, const TensorPtr& x, Numbers axes
   return y;
 }
 
-Rewritten rewrite(std::shared_ptr<const Graph> graph, std::vector<NodePtr> nodes, bool fuse) {
+Rewritten rewrite(std::shared_ptr<const Graph> graph, std::vector<NodePtr> nodes,
+                  const Target& target, bool fuse) {
   if (std::ranges::none_of(nodes, [](const NodePtr& node) { return node->schema->is_own; }))
     return {std::move(graph), std::move(nodes), {}};
   Rewriter rewriter(*graph);
   rewriter.nodes = std::move(nodes);
-  expand_operations(rewriter);
+  expand_operations(rewriter, target);
   if (fuse) hoist_pointwise(rewriter);
   std::vector<Alias> aliases = resolve_views(rewriter);
   rewriter.graph.nodes = rewriter.nodes;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "graph/views.hpp"
+#include "runtime/target.hpp"
 
 namespace hipdnn {
 
@@ -29,7 +30,8 @@ struct Rewritten {
 
 // `nodes` are the graph's: expanded, valid and in the order of execution. With `fuse`, pointwise
 // nodes move to where they can join an epilogue. It takes time linear in the nodes.
-Rewritten rewrite(std::shared_ptr<const Graph> graph, std::vector<NodePtr> nodes, bool fuse);
+Rewritten rewrite(std::shared_ptr<const Graph> graph, std::vector<NodePtr> nodes,
+                  const Target& target, bool fuse);
 
 // A link runs nothing. It says that its output is in the memory that its inputs' producers write,
 // so that whatever orders nodes or counts a tensor's readers need not know of aliases.
@@ -91,8 +93,8 @@ NodePtr with_tensors(const Node& node, Replace replace) {
 // The passes, in order. Each replaces the rewriter's nodes.
 
 // Spells out the operations that are made of others. Views then keep their type.
-void expand_operations(Rewriter& rewriter);
-void expand_groupnorm(Rewriter& rewriter, const Node& node);
+void expand_operations(Rewriter& rewriter, const Target& target);
+void expand_groupnorm(Rewriter& rewriter, const Node& node, const Target& target);
 // Moves a pointwise node in front of the reshapes and permutes that part it from an epilogue.
 void hoist_pointwise(Rewriter& rewriter);
 // Turns views and concatenations into aliases, links and, where it must, copies.

@@ -20,6 +20,9 @@ UNAVOIDABLE_SKIPS = (
     "needs a GPU",
     "needs the published graph files",
     "needs upstream's test files",
+    # PyPI's torchvision, which timm needs too, cannot be imported beside a CPU build of PyTorch.
+    "needs timm",
+    "needs torchvision",
 )
 
 

@@ -1,7 +1,7 @@
 """Convolution and its gradients, in bfloat16 on a GPU and in float32 on the CPU.
 
-These are fixed layers, one pass at a time; `wide` draws others. Each multiply-add counts as two FLOP,
-padding included.
+These are fixed layers, one pass at a time; `wide` draws others. Each multiply-add counts as two
+FLOP, padding included.
 """
 
 from __future__ import annotations

@@ -37,9 +37,16 @@ enum AttentionFeature : u32 {
   kCacheRows = 1u << 22,   // cache_batch_idx, cache_leftpad or kAppends
   kAppends = 1u << 23,     // see cache_append.h
   kHeadScales = 1u << 24,  // a descale of Q, K or V has more than one element
+  // See score_program.h for these.
+  kScoreMod = 1u << 25,
+  kScoreDerivative = 1u << 26,  // that of the score_mod is not 1
+  kMaskMod = 1u << 27,
+  kDcaptures = 1u << 28,
+  kBlockKinds = 1u << 29,  // with kBlockMask: the mask has a BlockKind for each block, not a bit
 
   kBand = kLeftBound | kRightBound,
   kDropout = kDropoutGenerator | kDropoutMask,
+  kScoreProgram = kScoreMod | kMaskMod,
   // These decide where a batch entry's rows are.
   kRowPlacement = kLengths | kPacked | kRagged | kCacheRows,
 };
@@ -87,6 +94,20 @@ struct DescaleSteps {
   }
 };
 
+constexpr int kMaxCaptures = 8, kMaxCaptureAxes = 20;
+
+// The tensors that a score program reads. Their axes follow each other in one list.
+struct Captures {
+  struct Axis {
+    u32 last;  // index
+    int stride;
+  };
+
+  const void* data[kMaxCaptures];
+  void* gradients[kMaxCaptures];
+  Axis axes[kMaxCaptureAxes];
+};
+
 // Lengths are at most this, so sums of a few lengths and bounds fit an int.
 constexpr int kMaxSeqLen = 1 << 28;
 
@@ -125,6 +146,7 @@ struct AttentionArgs {
   int new_keys;       // appended to each entry. A packed one gets a key for each query instead
   TensorArg max, sum_exp, rng_dump, amax_s, amax_o;
   TensorArg d_o, d_stats, dq, dk, dv, d_bias, d_sink;
+  Captures captures;
 
   // Q holds [stored_batch, heads_q, tokens_q] rows.
   HIPDNN_INLINE int stored_batch() const { return starts_q.present() ? 1 : batch; }
@@ -308,8 +330,26 @@ HIPDNN_INLINE i64 paged_offset(const TensorArg& pool, const TensorArg& table, Pa
 
 constexpr int kBlockMaskTile = 128;
 
-// Whether the block mask keeps the tile that holds query i and key j.
-HIPDNN_INLINE bool block_kept(const TensorArg& mask, int b, int head, int i, int j) {
+// An empty block is hidden and a full one visible. In any other, the mask_mod decides.
+enum class BlockKind : u8 { empty, partial, full };
+
+// Of the block that holds query i and key j.
+HIPDNN_INLINE BlockKind block_kind(const TensorArg& kinds, int b, int head, int i, int j) {
+  return static_cast<const BlockKind*>(kinds.data)[b * kinds.stride[0] + head * kinds.stride[1] +
+                                                   u32(i) / kBlockMaskTile * kinds.stride[2] +
+                                                   u32(j) / kBlockMaskTile * kinds.stride[3]];
+}
+
+// Whether the mask_mod has a say in that block.
+HIPDNN_INLINE bool block_needs_mask(u32 features, const TensorArg& kinds, int b, int head, int i,
+                                    int j) {
+  return features & kMaskMod &&
+         (!(features & kBlockKinds) || block_kind(kinds, b, head, i, j) != BlockKind::full);
+}
+
+// Whether the block mask keeps any of it.
+HIPDNN_INLINE bool block_kept(u32 features, const TensorArg& mask, int b, int head, int i, int j) {
+  if (features & kBlockKinds) return block_kind(mask, b, head, i, j) != BlockKind::empty;
   const int tile = j / kBlockMaskTile;
   const i64 byte = b * mask.stride[0] + head * mask.stride[1] +
                    i / kBlockMaskTile * mask.stride[2] + tile / 8 * mask.stride[3];

@@ -4,7 +4,7 @@
 //
 // Every engine calls it in both directions, and plans from its traits. A new term needs a feature
 // bit and its arguments in common/attention.h, lib/problems/attention.cpp to read them, and this
-// file.
+// file. A score_mod (common/score_program.h) takes x, and goes with none of the other terms.
 #pragma once
 
 #include "common/attention.h"
@@ -12,7 +12,8 @@
 
 namespace hipdnn {
 
-constexpr u32 kScoreRuleFeatures = kSoftcap | kBias | kKeepMask | kAlibi;
+constexpr u32 kScoreRuleFeatures =
+    kSoftcap | kBias | kKeepMask | kAlibi | kScoreMod | kScoreDerivative;
 
 // What the rule asks of a kernel, with dropout counted in where it has the same effect.
 struct ScoreTraits {
@@ -22,9 +23,9 @@ struct ScoreTraits {
   bool is_expensive;     // computing a score twice costs more than saving a GEMM gains
 
   static HIPDNN_INLINE constexpr ScoreTraits of(u32 features) {
-    return {!(features & kScoreRuleFeatures), (features & kSoftcap) != 0,
-            (features & (kScoreRuleFeatures | kDropout)) != 0,
-            (features & (kSoftcap | kBias | kDropout)) != 0};
+    return {!(features & kScoreRuleFeatures), (features & (kSoftcap | kScoreDerivative)) != 0,
+            (features & (kScoreRuleFeatures | kMaskMod | kDropout)) != 0,
+            (features & (kSoftcap | kBias | kScoreMod | kDropout)) != 0};
   }
 };
 

@@ -1,6 +1,7 @@
 # Each is compiled once for each instruction set.
 kernel_files = files(
   'attention/kernels.cpp',
+  'attention/program.cpp',
   'epilogue.cpp',
   'gemm/kernels.cpp',
   'indexing.cpp',

@@ -31,6 +31,7 @@ std::optional<int64_t> score_extent(const Node& node, size_t from_last) {
   for (const TensorField field : {Op::attn_mask, Op::dropout_mask}) {
     if (dim(field) > 1) return dim(field);
   }
+  if (dim(Op::block_kinds) > 1) return std::min<int64_t>(dim(Op::block_kinds), INT32_MAX) * 128;
   if (!is_forward || dim(Sdpa::block_mask) <= 1) return std::nullopt;
   return std::min<int64_t>(dim(Sdpa::block_mask), INT32_MAX) * (from_last == 1 ? 128 : 1024);
 }

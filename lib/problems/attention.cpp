@@ -8,6 +8,7 @@
 #include "graph/attention_rules.hpp"
 #include "graph/operations.hpp"
 #include "problems/work.hpp"
+#include "program/score_program.hpp"
 #include "support/text.hpp"
 
 namespace hipdnn {
@@ -28,6 +29,7 @@ constexpr std::pair<AttentionFeature, const char*> kFeatureNames[] = {
     {kDropoutMask, "a dropout_mask"},
     {kPaged, "a paged k or v (page_table)"},
     {kBlockMask, "a block_mask"},
+    {kScoreProgram, "a score_mod or mask_mod"},
     {kMaxOrSumExp, "the max or sum_exp output"},
     {kRngDump, "the rng_dump output"},
     {kScales, "an FP8 scale or descale"},
@@ -71,6 +73,7 @@ class ProblemReader {
     read_lengths();
     read_band();
     read_scores();
+    read_program();
     read_dropout();
     if constexpr (kBackward) {
       read_gradients();
@@ -140,7 +143,8 @@ class ProblemReader {
       return longest;
     };
     args_.length_limit_q = limit(2, args_.seq_len_q, args_.tokens_q, kBlockMaskTile);
-    args_.length_limit_kv = limit(3, args_.seq_len_kv, args_.tokens_kv, 8 * kBlockMaskTile);
+    const int keys_in_byte = (problem_.has(kBlockKinds) ? 1 : 8) * kBlockMaskTile;
+    args_.length_limit_kv = limit(3, args_.seq_len_kv, args_.tokens_kv, keys_in_byte);
   }
 
   void read_band() {
@@ -188,6 +192,32 @@ class ProblemReader {
       require_type(node_, Op::block_mask, DataType::UINT8);
       add(&Args::block_mask, Op::block_mask, Layout::broadcast, kBlockMask);
     }
+  }
+
+  void read_program() {
+    if (node_.get(Op::block_kinds) && problem_.has(kBlockMask))
+      refuse("block_mask and block_kinds are both set; set only one");
+    require_broadcast(node_, Op::block_kinds,
+                      Dims4{shape_.batch, shape_.q[1], ceil_div(args_.seq_len_q, kBlockMaskTile),
+                            ceil_div(args_.seq_len_kv, kBlockMaskTile)});
+    require_type(node_, Op::block_kinds, DataType::UINT8);
+    add(&Args::block_mask, Op::block_kinds, Layout::broadcast, kBlockMask | kBlockKinds);
+
+    const Numbers& words = node_.get(Op::score_program);
+    TensorList gradients;
+    if constexpr (kBackward) gradients = node_.get(Op::dcaptures);
+    if (words.empty() && node_.get(Op::captures).empty() && gradients.empty()) return;
+    if constexpr (kBackward) {
+      const bool is_widened = node_.get(Op::do_)->type == DataType::DOUBLE;
+      if (!gradients.empty() && is_widened && args_.q.type != DataType::DOUBLE)
+        refuse("with dcaptures, do may be DOUBLE only if q is");
+    }
+    const DataType real = args_.q.type == DataType::DOUBLE ? DataType::DOUBLE : DataType::FLOAT;
+    problem_.program = std::make_shared<ScoreProgram>(graph_, node_, words, node_.get(Op::captures),
+                                                      gradients, real);
+    problem_.features |= problem_.program->features();
+    if (problem_.has(kScoreMod) && problem_.has(kSoftcap | kBias | kAlibi))
+      refuse("a score_mod cannot go with a bias, a soft cap or ALiBi; make them part of it");
   }
 
   void read_dropout() {
@@ -530,9 +560,12 @@ AttentionArgs AttentionProblem::bind(const Invocation& invocation) const {
       (bound.*field).data = pointers[slot];
     }
   }
+  if (program) bound.captures = program->bind(invocation);
   if (new_rows.q.present()) bound.q.data = invocation.workspace - rotated_bytes();
   return bound;
 }
+
+std::string AttentionProblem::program_text() const { return program ? program->gpu_text() : ""; }
 
 CacheAppend AttentionProblem::bind_append(const Invocation& invocation) const {
   CacheAppend append{bind(after_append(invocation)), new_rows};

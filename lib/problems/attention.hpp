@@ -1,6 +1,8 @@
 // An attention node as every engine sees it: checked, with defaults, flags and bounds resolved.
 #pragma once
 
+#include <memory>
+#include <string>
 #include <vector>
 
 #include "common/cache_append.h"
@@ -12,6 +14,7 @@ namespace hipdnn {
 struct Graph;
 struct Knobs;
 struct Node;
+class ScoreProgram;
 
 struct AttentionProblem {
   // Throws invalid() for a node that no engine could run safely.
@@ -32,11 +35,14 @@ struct AttentionProblem {
   // Whether a sequence must get the same bits in any batch. No size may then decide a sum's order.
   bool is_batch_invariant(const Knobs& knobs) const;
   ScoreTraits score_traits() const { return ScoreTraits::of(features); }
+  // What must stand in front of the source of a kernel that finds scores.
+  std::string program_text() const;
 
   bool backward = false;
-  unsigned features = 0;  // AttentionFeature bits
-  AttentionArgs args{};   // complete but for pointers and run-time scalars
-  NewRows new_rows{};     // the same
+  unsigned features = 0;                        // AttentionFeature bits
+  AttentionArgs args{};                         // complete but for pointers and run-time scalars
+  NewRows new_rows{};                           // the same
+  std::shared_ptr<const ScoreProgram> program;  // or null
 
   // Where bind() finds each pointer.
   struct TensorSlot {

@@ -1,1 +1,1 @@
-sources += files('epilogue.cpp', 'fusion.cpp', 'operand.cpp')
+sources += files('epilogue.cpp', 'fusion.cpp', 'operand.cpp', 'score_program.cpp')

@@ -70,6 +70,8 @@ from ._runtime.plugins import (
     set_plugin_unload_mode,
 )
 from ._runtime.threads import get_num_threads, set_num_threads
+from ._scores.block_mask import BlockMask, create_block_mask
+from ._scores.tracing import captured
 from .backend._library import include_dir, library_path
 from .ops import *  # noqa: F403
 from .ops.tensor import ScalarType, Tensor
@@ -85,6 +87,7 @@ __version__: str = _version("hipdnn")
 __all__ = [
     "AutotuneResult",
     "BehaviorNote",
+    "BlockMask",
     "ConvolutionDgradAttributes",
     "ConvolutionFpropAttributes",
     "ConvolutionWgradAttributes",
@@ -119,8 +122,10 @@ __all__ = [
     "batch_norm",
     "batch_norm_backward",
     "batch_norm_training",
+    "captured",
     "conv",
     "conv_backward",
+    "create_block_mask",
     "create_handle",
     "destroy_handle",
     "engine_id_to_name",

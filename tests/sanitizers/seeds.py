@@ -6,6 +6,7 @@ import random
 import hipdnn
 from attention import draw as attention_draw
 from attention.harness import Experiment
+from attention.test_program_graphs import program_graph
 from operations import draw, nodes, test_convolution_hopper, test_matmul_hopper, test_moe_hopper
 from operations.case import Style
 from planner.graphs import random_graph
@@ -68,6 +69,7 @@ def graphs(seeds=8):
     for seed in range(seeds):
         yield from (next(cases).graph for cases in operation_cases(seed))
         yield random_graph(seed, 6, heavy=("matmul", "convolution", "layernorm", "sdpa"))
+    yield from map(program_graph, (False, True))
     draws = attention_draw.any_cases, attention_draw.hopper_cases
     for seed, cases in itertools.product(range(3 * seeds), draws):
         yield Experiment(cases(seed, count=1)[0]).job.make_graph()[0]

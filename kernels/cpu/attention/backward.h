@@ -164,6 +164,7 @@ class BackwardTask {
 
   void run_strip(int head, Range queries, Range tile, WeightedSum<T>& keys) {
     if (!gradients_.compute(head, queries, tile)) return;
+    if (job_.features & kDcaptures) gradients_.add_capture_gradients();
     gradients_.apply_derivatives();
     const Strip& strip = gradients_.strip;
     const int first = strip.keys.begin - tile.begin, count = size_of(strip.keys);

@@ -44,8 +44,7 @@ struct ForwardScratch {
   Matrix<T> q, k_columns, v, scores, staging, tile_out;
   T *sink, *line, *shift, *decay;
 
-  ForwardScratch(Arena& arena, const AttentionJob& job)
-      : softmax(arena, job), strip(arena, job.tiling.strip_rows) {
+  ForwardScratch(Arena& arena, const AttentionJob& job) : softmax(arena, job), strip(arena, job) {
     const AttentionTiling& tiling = job.tiling;
     const int rows = tiling.heads * tiling.block_queries, head_dim = job.args.head_dim_qk;
     q = arena.matrix<T>(rows, head_dim);

@@ -40,10 +40,10 @@ class QueryTable {
 template <class T>
 struct GradientScratch {
   Strip strip;
-  Matrix<T> q, d_o, k_columns, v_columns, weights, d_scores, derivatives{}, staging;
+  Matrix<T> q, d_o, k_columns, v_columns, weights, d_scores, derivatives{}, raw_scores{}, staging;
   T* line;
 
-  GradientScratch(Arena& arena, const AttentionJob& job) : strip(arena, job.tiling.strip_rows) {
+  GradientScratch(Arena& arena, const AttentionJob& job) : strip(arena, job) {
     const int rows = job.tiling.strip_rows, keys = job.tiling.tile_keys;
     const int dim_qk = job.args.head_dim_qk, dim_v = job.args.head_dim_v;
     q = arena.matrix<T>(rows, dim_qk);
@@ -53,6 +53,7 @@ struct GradientScratch {
     weights = arena.matrix<T>(rows, keys);
     d_scores = arena.matrix<T>(rows, keys);
     if (ScoreTraits::of(job.features).has_derivative) derivatives = arena.matrix<T>(rows, keys);
+    if (job.features & kDcaptures) raw_scores = arena.matrix<T>(rows, keys);
     staging = arena.matrix<T>(kLanes<T>, greater(dim_qk, dim_v));
     line = arena.array<T>(keys);
   }
@@ -125,6 +126,11 @@ class ScoreGradients : public GradientScratch<T> {
     return true;
   }
 
+  void add_capture_gradients() const {
+    StripProgram<T>::add_gradients(this->strip.place(job_, sequence_.q.batch), this->raw_scores,
+                                   this->d_scores);
+  }
+
   // Turns dS into the gradient of scale * Q K^T.
   void apply_derivatives() const {
     if (!this->derivatives.data) return;
@@ -150,6 +156,8 @@ class ScoreGradients : public GradientScratch<T> {
     read_queries(head, queries);
     gemm_in_halves({strip.rows, size_of(strip.keys), args_.head_dim_qk}, plain(this->q),
                    this->k_columns.from(0, strip.keys.begin - tile.begin), this->weights);
+    for (int r = 0; this->raw_scores.data && r < strip.rows; ++r)
+      __builtin_memcpy(this->raw_scores[r], this->weights[r], size_of(strip.keys) * sizeof(T));
     scores.adjust(this->weights, strip, this->derivatives);
     return true;
   }

@@ -3,7 +3,7 @@
 
 #include <cstddef>
 
-#include "common/attention.h"
+#include "common/score_program.h"
 
 namespace hipdnn::cpu {
 
@@ -25,6 +25,7 @@ struct AttentionJob {
   AttentionArgs args;
   u32 features;
   AttentionTiling tiling;
+  ScoreCode program{};
 };
 
 // The workspace is the shared part, followed by one part for each worker.

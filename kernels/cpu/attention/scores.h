@@ -4,7 +4,7 @@
 
 #include "common/dropout.h"
 #include "common/score_rule.h"
-#include "cpu/attention/tensors.h"
+#include "cpu/attention/program.h"
 #include "cpu/gemm/microkernel.h"
 #include "cpu/workspace.h"
 
@@ -13,15 +13,21 @@ namespace hipdnn::cpu::HIPDNN_CPU_ISA {
 // A few queries against the part of a tile of keys that they see.
 struct Strip {
   int rows;
-  Query* queries;  // for each row
-  Range* visible;  // for each row: the keys of the tile that no band, length or block mask hides
-  Range keys;      // covers those, from a multiple of kKeyAlignment; column 0 is its first key
+  Query* queries;     // for each row
+  Range* visible;     // for each row: the keys of the tile that no band, length or block mask hides
+  Range keys;         // covers those, from a multiple of kKeyAlignment; column 0 is its first key
+  std::byte* pieces;  // the score program's scratch
 
-  Strip(Arena& arena, int most_rows)
+  Strip(Arena& arena, const AttentionJob& job)
       : rows(0),
-        queries(arena.array<Query>(most_rows)),
-        visible(arena.array<Range>(most_rows)),
-        keys{} {}
+        queries(arena.array<Query>(job.tiling.strip_rows)),
+        visible(arena.array<Range>(job.tiling.strip_rows)),
+        keys{},
+        pieces(arena.array<std::byte>(job.program.count * kPieceBytes)) {}
+
+  ProgramPlace place(const AttentionJob& job, int batch) const {
+    return {job, pieces, batch, rows, queries, keys};
+  }
 
   // Sets `keys` from `visible`. Returns false if no row sees any.
   bool find_keys() {
@@ -80,12 +86,12 @@ class Scores {
  public:
   // `line` is scratch for one row.
   Scores(const AttentionJob& job, const Sequence& sequence, T* line)
-      : args_(job.args), features_(job.features), sequence_(sequence), line_(line) {}
+      : job_(job), args_(job.args), features_(job.features), sequence_(sequence), line_(line) {}
 
   // With a block mask, the tile must lie within one of its blocks.
   Range visible(Query query, Range tile) const {
-    if (features_ & kBlockMask &&
-        !block_kept(args_.block_mask, sequence_.q.batch, query.head, query.index, tile.begin)) {
+    if (features_ & kBlockMask && !block_kept(features_, args_.block_mask, sequence_.q.batch,
+                                              query.head, query.index, tile.begin)) {
       return {};
     }
     return intersection(sequence_.keys_seen_by(query.index, query.index), tile);
@@ -94,12 +100,14 @@ class Scores {
   // Turns a strip of scale * Q K^T into its scores. Hidden ones, and the padding of each row,
   // become -inf. If `derivatives` has memory, it gets the score rule's.
   void adjust(Matrix<T> scores, const Strip& strip, Matrix<T> derivatives = {}) const {
-    for (int r = 0; r < strip.rows; ++r) {
-      if (!ScoreTraits::of(features_).only_scales)
+    if (!ScoreTraits::of(features_).only_scales && !(features_ & kScoreMod)) {
+      for (int r = 0; r < strip.rows; ++r)
         apply_rule(scores[r], strip.queries[r], strip.keys,
                    derivatives.data ? derivatives[r] : line_);
-      hide(scores[r], strip.keys, strip.visible[r]);
     }
+    if (features_ & kScoreProgram)
+      StripProgram<T>::apply(strip.place(job_, sequence_.q.batch), scores, derivatives);
+    for (int r = 0; r < strip.rows; ++r) hide(scores[r], strip.keys, strip.visible[r]);
   }
 
  private:
@@ -133,6 +141,7 @@ class Scores {
     }
   }
 
+  const AttentionJob& job_;
   const AttentionArgs& args_;
   u32 features_;
   Sequence sequence_;
@@ -145,10 +154,13 @@ template <class T>
 class WeightedSum {
  public:
   WeightedSum(const AttentionJob& job, Matrix<T> rows, Range tile, int head_dim)
-      : rows_(rows), tile_(tile), head_dim_(head_dim), has_bias_(job.features & kBias) {}
+      : rows_(rows),
+        tile_(tile),
+        head_dim_(head_dim),
+        may_hide_(job.features & (kBias | kScoreProgram)) {}
 
   void compute(Matrix<T> result, const Strip& strip, Matrix<T> weights, Output output) {
-    if (!checked_ && (has_bias_ || !strip.sees_all_keys())) {
+    if (!checked_ && (may_hide_ || !strip.sees_all_keys())) {
       checked_ = true;
       finite_ = all_finite(rows_, size_of(tile_), head_dim_);
     }
@@ -161,7 +173,7 @@ class WeightedSum {
   Matrix<T> rows_;
   Range tile_;
   int head_dim_;
-  bool has_bias_;
+  bool may_hide_;  // a key that the strip calls visible
   bool checked_ = false, finite_ = true;
 };
 

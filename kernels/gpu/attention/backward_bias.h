@@ -34,7 +34,8 @@ extern "C" HIPDNN_KERNEL(kThreads, 1) void attention_backward_bias(
     const Sequence sequence = Sequence::of<kFeatures>(args, tile[0]);
     const Meeting at{launch, sequence, tile[1], tile[2] * kBlockM, tile[3] * kBlockN, 0};
     const Range seen = sequence.keys_seen_by<kFeatures>(at.query, at.query + kBlockM - 1);
-    if (at.query >= sequence.q.length || at.key >= seen.end || at.key + kBlockN <= seen.begin) {
+    if (at.query >= sequence.q.length || at.key >= seen.end || at.key + kBlockN <= seen.begin ||
+        at.is_skipped()) {
       continue;
     }
     barrier();  // every warp is done with the last term

@@ -52,7 +52,12 @@ extern "C" HIPDNN_KERNEL(kThreads, 1) void attention_backward_keys(
       seen ? lesser(first_head + launch.block_heads, (place.head + 1) * group) : first_head;
 
   Meeting next{launch, sequence, first_head, first_query, key, slice};
-  if (seen) next.load_keys();
+  const auto advance = [&] {
+    next.query += kBlockM;
+    if (next.query >= queries.end) next.query = first_query, ++next.head;
+  };
+  while (next.head < end_head && next.is_skipped()) advance();
+  if (kHas<kBlockMask> ? next.head < end_head : seen) next.load_keys();
   prefetch(next, end_head, 0);
 
   const Rule rule = score_rule(args);
@@ -62,8 +67,8 @@ extern "C" HIPDNN_KERNEL(kThreads, 1) void attention_backward_keys(
 
   for (int stage = 0; next.head < end_head; stage = (stage + 1) % Config::stages) {
     const Meeting at = next;
-    next.query += kBlockM;
-    if (next.query >= queries.end) next.query = first_query, ++next.head;
+    do advance();
+    while (next.head < end_head && next.is_skipped());
 
     finish_loads();  // these queries are here, and every warp is done with the last step
     if constexpr (Config::stages == 2) prefetch(next, end_head, 1 - stage);

@@ -28,6 +28,7 @@ extern "C" HIPDNN_KERNEL(kThreads, 1) void attention_backward_queries(
   const Real dropout_scale = args.dropout_scale.as<Real>();
   QueryGradient dq;
   for (; at.key < keys.end; at.key += kBlockN) {
+    if (at.is_skipped()) continue;
     at.load_keys();
     at.load_extras(tiles);
     finish_loads();
@@ -39,6 +40,7 @@ extern "C" HIPDNN_KERNEL(kThreads, 1) void attention_backward_queries(
     barrier();  // every warp is done with these keys
   }
 
+  if (kHas<kBlockMask>) finish_loads();  // of the queries, if every step was skipped
   dq.sum.scale(rule.scale);
   write_warp_tiles<kBlockM, kWidthQk>(
       output_matrix<Config::dq_type>(args.dq, args.starts_q, sequence.q, args.seq_len_q, head,

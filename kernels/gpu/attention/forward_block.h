@@ -136,6 +136,12 @@ struct ForwardBlock {
     return key;
   }
 
+  template <class Tile>
+  HIPDNN_INLINE ScoreResults<Real> program_at(const Tile& s, int r, int c, int key) const {
+    return run_program(args, s.at[r][c], sequence.q.batch, heads.head(row + own_row(r)),
+                       heads.query(row + own_row(r)), key + tile_column(c));
+  }
+
   template <class Extras>
   HIPDNN_INLINE void adjust(Scores& s, const Rule& rule, const Extras& extras, int key) const {
     repeat<kOwnRows>([&](int r) {
@@ -144,8 +150,19 @@ struct ForwardBlock {
       repeat<Scores::kOwnColumns>([&](int c) {
         s.at[r][c] =
             rule(s.at[r][c], extras.bias(r, c), slope, Real(distance + tile_column(c))).value;
+        if constexpr (kHas<kScoreMod>) s.at[r][c] = program_at(s, r, c, key).score;
       });
     });
+  }
+
+  HIPDNN_INLINE void apply_mask_mod(Scores& s, int key) const {
+    if constexpr (kHas<kMaskMod>) {
+      if (!block_needs_mask(kFeatures, args.block_mask, sequence.q.batch, heads.first, row, key))
+        return;
+      s.for_each([&](int r, int c) {
+        if (!program_at(s, r, c, key).is_visible) s.at[r][c] = hidden_score();
+      });
+    }
   }
 
   HIPDNN_INLINE void hide(Scores& s, int key) const {
@@ -225,6 +242,7 @@ struct ForwardBlock {
 
       if (!defers_scale) adjust(s, rule, extras, key);
       if (key < seen_by_all.begin || key + kBlockN > seen_by_all.end) hide(s, key);
+      apply_mask_mod(s, key);
       softmax.advance(s, o);
       round_and_drop(s, extras, scale_s);
       if constexpr (!Config::stats_only) multiply_add(o, s, shared.v.view());

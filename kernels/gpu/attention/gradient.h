@@ -128,6 +128,39 @@ struct Meeting {
     if (Config::streams && slice != slices - 1) load_slice(tiles, slice);
   }
 
+  HIPDNN_INLINE bool is_skipped() const {
+    return block_mask_hides(launch.args, sequence.q.batch, head, query, key);
+  }
+
+  template <class Tile>
+  HIPDNN_INLINE ScoreResults<Real> program_at(const Tile& s, int r, int c, Real scale = 1) const {
+    return run_program(launch.args, s.at[r][c] * scale, sequence.q.batch, head,
+                       query + tile_column(c), key + own_key(r));
+  }
+
+  HIPDNN_INLINE void apply_mask_mod(Scores& s) const {
+    if constexpr (kHas<kMaskMod>) {
+      if (!block_needs_mask(kFeatures, launch.args.block_mask, sequence.q.batch, head, query, key))
+        return;
+      s.for_each([&](int r, int c) {
+        if (!program_at(s, r, c).is_visible) s.at[r][c] = hidden_score();
+      });
+    }
+  }
+
+  // Passes dS back through the score_mod. Where dS is 0 a derivative may be anything.
+  HIPDNN_INLINE void differentiate_score_mod(const Scores& qk, Real scale, Scores& ds) const {
+    if constexpr (kHas<kScoreDerivative | kDcaptures>) {
+      CaptureGradients<Real> gradients{launch.args.captures};
+      ds.for_each([&](int r, int c) {
+        const ScoreResults<Real> results = program_at(qk, r, c, scale);
+        if (kHas<kDcaptures> && slice == 0) gradients.add(results, ds.at[r][c]);
+        if (ds.at[r][c] != 0) ds.at[r][c] *= results.derivative;
+      });
+      gradients.flush();
+    }
+  }
+
   HIPDNN_INLINE bool all_visible() const {
     const Range seeing_all = sequence.queries_seeing<kFeatures>(key + kBlockN - 1, key);
     return seeing_all.begin <= query && query + kBlockM <= seeing_all.end &&
@@ -170,6 +203,7 @@ struct Meeting {
                                    Scores& p, Scores& ds) const {
     multiply(tiles, p, ds);
     if constexpr (kHas<kBias> && Config::with_dq) make_keys_finite(p);
+    const Scores qk = p;
     const auto extras =
         tiles.extras.of_warp([](auto view) { return own_rows<kWarpKeys>(view.transposed()); });
     const RowTerms* own_terms =
@@ -178,14 +212,16 @@ struct Meeting {
     const int distance = key - query - sequence.diagonal;
     p.for_each([&](int r, int c) {
       const RowTerms& terms = own_terms[column_step(c)];
-      const auto score =
+      auto score =
           rule(p.at[r][c], extras.bias(r, c), slope, Real(distance + own_key(r) - tile_column(c)));
+      if constexpr (kHas<kScoreMod>) score.value = program_at(p, r, c, rule.scale).score;
       p.at[r][c] = score.value - terms.shift;
       Real& dp = ds.at[r][c];
       dp = (kDrops ? dp * dropout_scale * extras.keep(r, c) : dp) - terms.delta;
       if constexpr (!kHas<kDbias>) dp *= score.derivative;
     });
     if (!all_visible()) hide(p);
+    apply_mask_mod(p);
     p.for_each([&](int r, int c) {
       // Loaded early with the other terms, this would spill.
       const volatile Real& rest_log2 = own_terms[column_step(c)].rest_log2;
@@ -193,6 +229,7 @@ struct Meeting {
       ds.at[r][c] *= p.at[r][c];
       p.at[r][c] *= extras.keep(r, c);
     });
+    differentiate_score_mod(qk, rule.scale, ds);
   }
 };
 

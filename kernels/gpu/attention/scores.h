@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/dropout.h"
+#include "common/score_program.h"
 #include "common/score_rule.h"
 #include "gpu/attention/tensors.h"
 
@@ -19,10 +20,16 @@ HIPDNN_INLINE Rule score_rule(const AttentionArgs& args, int b = 0, int head = 0
   return Rule::of(args, kFeatures, scale);
 }
 
+template <class T = Real>
+HIPDNN_INLINE ScoreResults<T> run_program(const AttentionArgs& args, Real score, int b, int head,
+                                          int i, int j) {
+  return run_score_program<T, Unsigned<8 * sizeof(T)>>(args.captures, score, b, head, i, j);
+}
+
 HIPDNN_INLINE bool block_mask_hides(const AttentionArgs& args, int b, int head, int i, int j) {
   static_assert(!kHas<kBlockMask> ||
                 (kBlockMaskTile % kBlockM == 0 && kBlockMaskTile % kBlockN == 0));
-  return kHas<kBlockMask> && !block_kept(args.block_mask, b, head, i, j);
+  return kHas<kBlockMask> && !block_kept(kFeatures, args.block_mask, b, head, i, j);
 }
 
 // The bias and the dropout mask of a warp's tile of scores.

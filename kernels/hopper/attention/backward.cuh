@@ -22,6 +22,8 @@
 // older.
 #pragma once
 
+#include "hopper/attention/block_walk.cuh"
+#include "hopper/attention/capture_gradients.cuh"
 #include "hopper/attention/params.h"
 #include "hopper/attention/scores.cuh"
 #include "nvidia/tma.cuh"
@@ -45,7 +47,9 @@ constexpr int kDqWidth = Config::dq_width;
 constexpr int kDqQueries = kDqWidth == 128 ? kBlockN : kBlockN / 2;
 static_assert(!kSumsDq || (kWidthA <= 128 && kDqQueries % 8 == 0));
 constexpr int kDsBarrier = 3;
-constexpr bool kHasDerivative = kTraits.has_derivative;
+// P times a score_mod's derivative can take the place of P, which spares a tile of registers.
+constexpr bool kFoldsDerivative = Config::folds_derivative;
+constexpr bool kHasDerivative = kTraits.has_derivative && !kFoldsDerivative;
 
 struct Tile {
   Sequence sequence;
@@ -87,6 +91,10 @@ struct Shared {
   Ring<Config::stages_b> b_ring;
   Ring<greater(Config::bias_stages, 1)> bias_ring;
   WorkQueue<Tile> work;
+  // With a block mask: each item of `a`, and how many of them each tile has.
+  Buffers<KeptStep, uses(kBlockKinds) ? 2 : 0> steps;
+  int step_counts[WorkQueue<Tile>::kDepth];
+  Buffers<FoldedRows<kBlockN>, Config::diagonal_terms ? 4 * kConsumers : 0> folded;
 };
 static_assert(sizeof(Shared) <= Config::shared_bytes);
 
@@ -121,7 +129,22 @@ class Producer {
     return tile;
   }
 
+  HIPDNN_INLINE BlockWalk<kOwnsKeys, kBlockN> walk_of(const Tile& tile, int member) const {
+    return {args.block_mask, tile.sequence.q.batch, tile.head * streamed_heads(args) + member,
+            tile.first_row, tile.columns};
+  }
+
+  HIPDNN_INLINE void count_steps(const Tile& tile) {
+    const int heads = streamed_heads(args), alike = args.block_mask.stride[1] == 0 ? heads : 1;
+    int count = 0;
+    for (int member = 0; member < heads; member += alike)
+      count += alike * walk_of(tile, member).survey().steps;
+    shared.work.ring.reserve(tiles);
+    if (elected()) shared.step_counts[shared.work.ring.stage(tiles)] = count;
+  }
+
   HIPDNN_INLINE void load_tile(const Tile& tile) {
+    if (uses(kBlockKinds)) count_steps(tile);
     shared.work.push(tiles, tile);
     // Keys that none of the tile's queries see read as zeros.
     Rows keys = tile.sequence.kv;
@@ -143,13 +166,23 @@ class Producer {
       const int head = kOwnsKeys ? head_q : u32(head_q) / (u32(args.heads_q) / args.heads_k);
       const float* stats =
           params.scratch.stats + params.scratch.first_row(args, tile.sequence.q, head_q);
-      for (int column = tile.columns.begin; column < tile.columns.end;
-           column += kBlockN, ++blocks) {
+      const auto load_step = [&](int column) {
         load_block(streamed, head, column, stats + column);
         load_bias(owned.batch, head_q, kOwnsKeys ? column : tile.first_row,
                   kOwnsKeys ? tile.first_row : column);
         if (!owned_loaded) load_owned(owned, tile);
         owned_loaded = true;
+        ++blocks;
+      };
+      if constexpr (uses(kBlockKinds)) {
+        walk_of(tile, member).for_each([&](const KeptStep& step) {
+          shared.a_ring.reserve(blocks);
+          if (elected()) shared.steps[shared.a_ring.stage(blocks)] = step;
+          load_step(step.column);
+        });
+      } else {
+        for (int column = tile.columns.begin; column < tile.columns.end; column += kBlockN)
+          load_step(column);
       }
     }
     if (!owned_loaded) load_owned(owned, tile);
@@ -229,9 +262,15 @@ class Consumer {
       const Tile& tile = shared.work[tiles];
       const int begin = uniform(tile.columns.begin), end = uniform(tile.columns.end);
       begin_tile(tile);
-      for (int member = 0; member < streamed_heads(args); ++member) {
-        begin_head(tile, tile.head * streamed_heads(args) + member);
-        for (int column = begin; column < end; column += kBlockN, ++blocks) step(tile, column);
+      if constexpr (uses(kBlockKinds)) {
+        begin_head(tile, tile.head * streamed_heads(args));
+        const u32 stop = blocks + uniform(shared.step_counts[shared.work.ring.stage(tiles)]);
+        for (; blocks != stop; ++blocks) step(tile, 0);
+      } else {
+        for (int member = 0; member < streamed_heads(args); ++member) {
+          begin_head(tile, tile.head * streamed_heads(args) + member);
+          for (int column = begin; column < end; column += kBlockN, ++blocks) step(tile, column);
+        }
       }
       shared.owned_ring.release(tiles);
       write_gradients(tile);
@@ -295,6 +334,7 @@ class Consumer {
     });
   }
 
+  // With a block mask, the producer gives the column.
   HIPDNN_INLINE void step(const Tile& tile, int column) {
     const StreamedA& a = shared.a[shared.a_ring.stage(blocks)];
     const StreamedB& b = shared.b[shared.b_ring.stage(blocks)];
@@ -308,10 +348,26 @@ class Consumer {
     shared.b_ring.wait(blocks);
     if constexpr (kNeedsDs)
       start_gemm<kType, kStepsB>(dp, shared.owned_b[0].rows(consumer * 64), b.rows(), false);
+    bool is_partial = true;
+    if constexpr (uses(kBlockKinds)) {
+      const KeptStep kept = shared.steps[shared.a_ring.stage(blocks)];
+      column = uniform(kept.column);
+      is_partial = uniform(kept.is_partial);
+      if (kOwnsKeys && uniform(kept.head) != head_q) begin_head(tile, uniform(kept.head));
+    }
+    const LaneProgram<kOwnsKeys> program{args, tile.sequence.q.batch, rows_of(tile), column};
     if constexpr (uses(kDropoutGenerator)) mask.draw(dropout, rows_of(tile), column);
     wait_gemms<kNeedsDs>(s);
     if constexpr (uses(kBias) && Config::finds_dq) make_keys_finite(s);
-    find_probabilities(s, derivatives, tile, column, *terms);
+    const Scores qk = s;
+    if constexpr (!kFoldsDerivative) find_probabilities(s, derivatives, tile, column, *terms);
+    const float hidden = kFoldsDerivative ? -infinity() : 0;
+    if (column < unmasked.begin || column + kBlockN > unmasked.end)
+      hide_scores<kOwnsKeys>(s, tile.sequence, rows_of(tile), column, hidden);
+    if constexpr (uses(kMaskMod)) {
+      if (is_partial) program.hide(s, hidden);
+    }
+    if constexpr (kFoldsDerivative) fold_derivatives(s, p, program, *terms);
 
     if constexpr (kNeedsDs) {
       s.pin();
@@ -326,8 +382,14 @@ class Consumer {
         } else {
           value = probability * (value - delta);
         }
-        if (kHasDerivative) value *= derivatives.at[element];
+        if (kHasDerivative && !uses(kScoreMod)) value *= derivatives.at[element];
       });
+      if constexpr (uses(kDcaptures) && Config::finds_dk) add_to_captures(program, qk, dp);
+      if constexpr (kHasDerivative && uses(kScoreMod)) {  // which may be anything for a hidden key
+        dp.each([&](float& value, int element) {
+          if (value != 0) value *= derivatives.at[element];
+        });
+      }
       to_fragments<kType>(ds, dp);
     }
 
@@ -335,7 +397,7 @@ class Consumer {
     if constexpr (kFindsDb) {
       if (uses(kDropoutGenerator) && !kNeedsDs)
         s.each([&](float& value, int element) { value = mask.keeps(element) ? value : 0; });
-      to_fragments<kType>(p, s);
+      if constexpr (!kFoldsDerivative) to_fragments<kType>(p, s);
       start_gemm<kType, kBlockN / 16>(db, p, b.columns(), started);
     }
     Accumulator<kDqQueries> dq;
@@ -393,9 +455,32 @@ class Consumer {
     each_with_term(s, terms.stats, row_stats, [&](float& score, int, float stats) {
       score = fast_exp2(fmaf(score, to_log2, -stats));
     });
-    if (column < unmasked.begin || column + kBlockN > unmasked.end) {
-      hide_scores<kOwnsKeys>(s, tile.sequence, rows_of(tile), column, 0);
+  }
+
+  // Turns scores, of which the hidden ones are -inf, into P times the derivative. P goes to `p`.
+  template <class Program>
+  HIPDNN_INLINE void fold_derivatives(Scores& s, Fragments<kBlockN / 16>& p, const Program& program,
+                                      const QueryTerms& terms) {
+    Scores weights;
+    weights.each([&](float& score, int element) {
+      score = program(element, s.at[element] * rule.scale).score;
+    });
+    if constexpr (kShifts) {
+      each_with_term(weights, terms.shift, row_shift,
+                     [](float& score, int, float shift) { score -= shift; });
     }
+    each_with_term(weights, terms.stats, row_stats, [&](float& weight, int element, float stats) {
+      float& qk = s.at[element];
+      weight = qk == -infinity() ? 0 : fast_exp2(fmaf(weight, kLog2E, -stats));
+      qk = weight == 0 ? 0 : weight * program(element, qk * rule.scale).derivative;
+    });
+    if constexpr (kFindsDb) to_fragments<kType>(p, weights);
+  }
+
+  template <class Program>
+  HIPDNN_INLINE void add_to_captures(const Program& program, const Scores& qk, const Scores& ds) {
+    const float factor = uses(kDropoutGenerator) ? args.dropout_scale.as<float>() : 1;
+    add_capture_gradients(program, qk, rule.scale, ds, factor, shared.folded[threadIdx.x / 32 - 4]);
   }
 
   // Starts this consumer's share of dQ^T = K^T dS^T.

@@ -39,7 +39,8 @@ constexpr bool kMayIdle = Config::serves && kRowGroups > 1;
 // much as rounding the weights adds. Twice as often they would lose 1.2%, and an H100 would take 5%
 // longer.
 constexpr int kCarryBlocks = 2048 / kBlockN;
-static_assert(!Config::quick_steps || !(kScoresAreLogits || uses(kBlockMask | kDropout | kAmax)));
+static_assert(!Config::quick_steps || !(kScoresAreLogits || uses(kDropout | kAmax)));
+static_assert(!Config::quick_steps || uses(kBlockKinds) || !uses(kBlockMask | kMaskMod));
 
 class Consumer {
  public:
@@ -188,6 +189,7 @@ class Consumer {
   HIPDNN_INLINE void take_quick_steps() {
     if (uses(kLeftBound) && key < unmasked.begin) return;
     int count = (lesser(unmasked.end, end - 1) - key) / kBlockN;
+    if (uses(kBlockKinds)) count = lesser(count, (full_end - key) / kBlockN);
     if (is_fp8(kValueType)) count = lesser(count, blocks_before_carry());
     if (count <= 0) return;
     key += count * kBlockN;
@@ -235,6 +237,12 @@ class Consumer {
     Scores s;
     shared.k_ring.wait(blocks);
     start_gemms(s, o_started);
+    if constexpr (uses(kBlockKinds)) {
+      const KeptStep kept = shared.steps[shared.k_ring.stage(blocks)];
+      key = uniform(kept.column);
+      full_end = uniform(kept.full_end);
+      is_partial = uniform(kept.is_partial);
+    }
 
     if (opens_tile) {
       if (tiles > 1) write_stats(tiles - 2);
@@ -313,6 +321,10 @@ class Consumer {
       Sequence sequence = tile.sequence;
       sequence.kv.length = end;
       hide_scores<false>(s, sequence, rows_of(tile), key, -infinity());
+    }
+    if constexpr (uses(kMaskMod)) {
+      if (is_partial)
+        LaneProgram<false>{args, tile.sequence.q.batch, rows_of(tile), key}.hide(s, -infinity());
     }
   }
 
@@ -433,6 +445,8 @@ class Consumer {
 
   int key, end;    // the tile's keys that are left
   Range unmasked;  // the keys that all of this consumer's rows see
+  int full_end;    // as in KeptStep
+  bool is_partial = true;
   bool is_idle;
   float slope[2];
   DropoutStream dropout;

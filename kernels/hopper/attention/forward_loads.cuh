@@ -44,8 +44,13 @@ class Producer {
     keys.begin -= keys.begin % Config::key_alignment;
     tile.keys = share_of(keys, item.split, item.splits);
     tile.keys.begin = tile.kept_from(args, tile.keys.begin);
+    if (uses(kBlockKinds)) tile.keys.end = walk_of(tile).survey().end;
     if (tile.keys.end <= tile.keys.begin) tile.keys = {0, 0};
     return tile;
+  }
+
+  HIPDNN_INLINE BlockWalk<false, kBlockN> walk_of(const Tile& tile) const {
+    return {args.block_mask, tile.sequence.q.batch, tile.head, tile.first_query, tile.keys};
   }
 
   HIPDNN_INLINE void load_tile(const Tile& tile) {
@@ -54,16 +59,30 @@ class Producer {
     const int head_k = u32(tile.head) / (u32(args.heads_q) / args.heads_k);
     const int head_v = u32(tile.head) / (u32(args.heads_q) / args.heads_v);
     prefetch_queries(params, tile, tiles);
-    int key = tile.keys.begin;
-    do {
+    const auto load_step = [&](int key, bool is_first) {
       load_block<kElementBytes>(shared.k, shared.k_ring, params.k, {rows, head_k, key});
       load_pending_values(shared.v);
-      if (key == tile.keys.begin) load_queries(params, shared, tile, tiles);
+      if (is_first) load_queries(params, shared, tile, tiles);
       load_bias(tile, key);
       pending_values = {rows, head_v, key};
       ++blocks;
-      key = tile.kept_from(args, key + kBlockN);
-    } while (key < rows.length);
+    };
+    if constexpr (uses(kBlockKinds)) {
+      const u32 first = blocks;
+      const auto load_kept = [&](const KeptStep& step) {
+        shared.k_ring.reserve(blocks);
+        if (elected()) shared.steps[shared.k_ring.stage(blocks)] = step;
+        load_step(step.column, blocks == first);
+      };
+      walk_of(tile).for_each(load_kept);
+      if (blocks == first) load_kept({});
+    } else {
+      int key = tile.keys.begin;
+      do {
+        load_step(key, key == tile.keys.begin);
+        key = tile.kept_from(args, key + kBlockN);
+      } while (key < rows.length);
+    }
     ++tiles;
   }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gpu/numbers.h"
+#include "hopper/attention/block_walk.cuh"
 #include "hopper/attention/carried_sums.cuh"
 #include "hopper/attention/params.h"
 #include "hopper/attention/scores.cuh"
@@ -39,13 +40,14 @@ struct Tile {
   }
 
   HIPDNN_INLINE bool keeps(const AttentionArgs& args, int key) const {
-    return !uses(kBlockMask) || (key < keys.end && block_kept(args.block_mask, sequence.q.batch,
-                                                              head, first_query, key));
+    return !uses(kBlockMask) ||
+           (key < keys.end && block_kept(Config::features, args.block_mask, sequence.q.batch, head,
+                                         first_query, key));
   }
 
-  // The first block from `key` on that the block mask keeps.
+  // The first block from `key` on that the block mask keeps. Kinds go by BlockWalk instead.
   HIPDNN_INLINE int kept_from(const AttentionArgs& args, int key) const {
-    if constexpr (uses(kBlockMask)) {
+    if constexpr (uses(kBlockMask) && !uses(kBlockKinds)) {
       while (key < keys.end && !keeps(args, key)) key += kBlockN;
     }
     return key;
@@ -75,6 +77,7 @@ struct Shared {
   // For serving.cuh: the loads of a tile's keys have nearly all been started. Drawing the next one
   // any sooner would hand it to a block that is not the first to be free.
   Mbarrier requested[WorkQueue<Tile>::kDepth];
+  Buffers<KeptStep, uses(kBlockKinds) ? Config::stages : 0> steps;  // one for each item of K
 
   HIPDNN_INLINE Ring<Config::stages>& ring_of_values() { return kOneRing ? k_ring : v_ring; }
 

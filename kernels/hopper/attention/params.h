@@ -105,6 +105,8 @@ struct BackwardParams {
   AttentionArgs args;
 };
 
+static_assert(sizeof(BackwardParams) <= 4096 && sizeof(ServingParams) <= 4096);
+
 // For the kernels before and after the passes.
 struct BackwardRowsParams {
   QueryScratch scratch;

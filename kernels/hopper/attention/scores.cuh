@@ -3,6 +3,7 @@
 #pragma once
 
 #include "common/dropout.h"
+#include "common/score_program.h"
 #include "common/score_rule.h"
 #include "hopper/registers.cuh"
 
@@ -41,6 +42,30 @@ HIPDNN_INLINE void hide_scores(Accumulator<kN>& scores, const Sequence& sequence
     if (column >= range.end || (kHasBegin && column < range.begin)) score = hidden;
   });
 }
+
+// The score program over a lane's part of a tile.
+template <bool kTransposed>
+struct LaneProgram {
+  const AttentionArgs& args;
+  int batch;
+  LaneRows rows;
+  int first_column;
+
+  HIPDNN_INLINE ScoreResults<float> operator()(int element, float score = 0) const {
+    const int row = Accumulator<8>::row_of(element), index = rows.index[row];
+    const int column = first_column + first_lane_column() + Accumulator<8>::column_of(element);
+    return run_score_program<float, u32>(args.captures, score, batch, rows.head[row],
+                                         kTransposed ? column : index,
+                                         kTransposed ? index : column);
+  }
+
+  template <int kN>
+  HIPDNN_INLINE void hide(Accumulator<kN>& scores, float hidden) const {
+    scores.each([&](float& score, int element) {
+      if (!(*this)(element).is_visible) score = hidden;
+    });
+  }
+};
 
 // A 16-bit bias in shared memory, as a [queries, keys] tile in which the warpgroup's rows (or
 // columns, if kTransposed) start at `first_row`. Elements must be read in order.
@@ -111,8 +136,13 @@ HIPDNN_INLINE void apply_rule(Accumulator<kN>& scores, const AttentionArgs& args
   const auto apply = [&](auto bias) {
     scores.each([&](float& value, int element) {
       const int row = scores.row_of(element);
-      const auto score = rule.unguarded(value, bias(element), at.slope[row],
-                                        distance[row] + scores.column_of(element));
+      auto score = rule.unguarded(value, bias(element), at.slope[row],
+                                  distance[row] + scores.column_of(element));
+      if constexpr (uses(kScoreMod)) {
+        const LaneProgram<kTransposed> program{args, at.sequence.q.batch, at.rows, at.first_column};
+        const ScoreResults<float> results = program(element, value * rule.scale);
+        score = {results.score, results.derivative};
+      }
       take(value, element, score);
     });
   };

@@ -38,6 +38,8 @@ SUITES = {
     "serving": Suite("serving.beside_flash_attention_3", _GPU),
     "serving-features": Suite("serving.features", _GPU),
     "latent-decode": Suite("serving.latent_decode", _GPU),
+    "flex": Suite("flex.beside_flex_attention"),
+    "flex-options": Suite("flex.beside_options"),
     "attention-memory": Suite("attention_features.memory", _CPU),
     "matmul": Suite("matmul.matmul"),
     "convolution": Suite("convolution.beside_pytorch"),

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, Unpack
 
 from .._arrays import library_of
 from .._errors import InvalidGraphError
-from . import attention_recipe, cache
+from .._scores.block_mask import BlockMask
+from .._scores.program import Program, link, trace
+from . import attention_recipe, cache, program_recipe
 from .attention_recipe import CACHE_OPTIONS, SCALAR_OPTIONS, TENSOR_OPTIONS, Settings
 from .builder import PlanOptions
 from .recipe import Recipe, is_integer
@@ -58,7 +60,15 @@ class ForwardOptions(SdpaOptions, total=False):
 
 
 def sdpa(
-    q: Any, k: Any, v: Any, *, return_stats: bool = False, **options: Unpack[ForwardOptions]
+    q: Any,
+    k: Any,
+    v: Any,
+    *,
+    return_stats: bool = False,
+    score_mod: Callable[..., Any] | None = None,
+    mask_mod: Callable[..., Any] | None = None,
+    block_mask: BlockMask | None = None,
+    **options: Unpack[ForwardOptions],
 ) -> Any:
     """Scaled dot-product attention: softmax(scale * q k^T + bias) v.
 
@@ -71,6 +81,11 @@ def sdpa(
         v: [B, Hv, Skv, Dv], where Hv divides Hq.
         return_stats: Return (o, stats), where stats [B, Hq, Sq, 1] is the log of each row's sum of
             exponentials. It is float32, or float64 if q is.
+        score_mod: `f(score, b, h, i, j)`, which replaces the scaled score of query i and key j. It
+            may use operators, NumPy's or PyTorch's functions of single elements, and `captured`.
+        mask_mod: `f(b, h, i, j)`, which is True where a key is kept.
+        block_mask: What `create_block_mask` made of a `mask_mod`, in its place. Attention then
+            skips the blocks that it hides.
         scale: A number or a one-element array. The default is 1 / sqrt(D).
         bias: Added to the scores or, if boolean, True where a key is kept. Its rank is 1 to 4, and
             it broadcasts to [B, Hq, Sq, Skv].
@@ -108,9 +123,13 @@ def sdpa(
         engine: The only engine to try, such as "GPU_ENGINE".
     """
     arrays = {"q": q, "k": k, "v": v}
-    if return_stats:
-        return tuple(run_attention(attention_recipe.sdpa, arrays, ("o", "stats"), options))
-    return run_attention(attention_recipe.sdpa, arrays, ("o",), options)[0]
+    results = ("o", "stats") if return_stats else ("o",)
+    if score_mod is mask_mod is None and block_mask is None:
+        outputs = run_attention(attention_recipe.sdpa, arrays, results, options)
+    else:
+        program = _add_program(arrays, score_mod, mask_mod, block_mask)
+        outputs = run_attention(program_recipe.sdpa, arrays, results, options, program)
+    return tuple(outputs) if return_stats else outputs[0]
 
 
 def sdpa_backward(
@@ -124,27 +143,62 @@ def sdpa_backward(
     dstats: Any = None,
     return_dbias: bool = False,
     return_dsink: bool = False,
+    score_mod: Callable[..., Any] | None = None,
+    mask_mod: Callable[..., Any] | None = None,
+    block_mask: BlockMask | None = None,
+    gradients_of: Sequence[Any] = (),
     **options: Unpack[SdpaOptions],
 ) -> tuple[Any, ...]:
-    """The gradients of `sdpa`: (dq, dk, dv), then dbias and dsink if they are asked for.
+    """The gradients of `sdpa`: (dq, dk, dv), then dbias, dsink and `gradients_of` if asked for.
 
     Each gradient has the dims and type of its input, and its axes nest as that input's do.
 
     Args:
-        q, k, v, options: As they were given to `sdpa`.
+        q, k, v, score_mod, mask_mod, block_mask, options: As they were given to `sdpa`.
         o, stats: What it returned with `return_stats=True`.
         do: The gradient of o.
         dstats: The gradient of stats, if the loss depends on them too.
+        gradients_of: Arrays that `score_mod` reads. Their gradients are row-major, and of the type
+            of stats.
     """
     arrays = {"q": q, "k": k, "v": v, "o": o, "do": do, "stats": stats}
     if dstats is not None:
         arrays["dstats"] = dstats
     results = ("dq", "dk", "dv") + ("dbias",) * bool(return_dbias) + ("dsink",) * bool(return_dsink)
-    return tuple(run_attention(attention_recipe.sdpa_backward, arrays, results, options))
+    if score_mod is mask_mod is None and block_mask is None and not len(gradients_of):
+        return tuple(run_attention(attention_recipe.sdpa_backward, arrays, results, options))
+    program = _add_program(arrays, score_mod, mask_mod, block_mask, gradients_of)
+    order = program.gradient_order(gradients_of)
+    outputs = run_attention(program_recipe.sdpa_backward, arrays, results, options, program)
+    return *outputs[: len(results)], *(outputs[len(results) + at] for at in order)
+
+
+def _add_program(
+    arrays: dict[str, Any],
+    score_mod: Callable[..., Any] | None,
+    mask_mod: Callable[..., Any] | None,
+    block_mask: BlockMask | None,
+    gradients_of: Sequence[Any] = (),
+) -> Program:
+    """Traces the functions, and adds what they read to `arrays`."""
+    if block_mask is not None:
+        if not isinstance(block_mask, BlockMask):
+            raise InvalidGraphError("block_mask must be what hipdnn.create_block_mask returns")
+        if mask_mod not in (None, block_mask.mask_mod):
+            raise InvalidGraphError("block_mask brings its own mask_mod; give only one of the two")
+        mask_mod, arrays["block_kinds"] = block_mask.mask_mod, block_mask.kinds
+    wanted = set(map(id, gradients_of))
+    program = link(trace(score_mod, False), trace(mask_mod, True), lambda x: id(x) in wanted)
+    arrays.update(zip(program_recipe.CAPTURES, program.captures, strict=False))
+    return program
 
 
 def run_attention(
-    recipe: Recipe, arrays: dict[str, Any], results: tuple[str, ...], options: Mapping[str, Any]
+    recipe: Recipe,
+    arrays: dict[str, Any],
+    results: tuple[str, ...],
+    options: Mapping[str, Any],
+    program: Program | None = None,
 ) -> list[Any]:
     """Sorts the options into settings, run-time scalars, arrays and plan options, and runs."""
     settings: list[Any] = [results, *_UNSET]
@@ -164,6 +218,8 @@ def run_attention(
     if "k_new" in arrays:
         _prepare_to_write("k", arrays["k"])
         _prepare_to_write("v", arrays["v"])
+    if program is not None:
+        settings = [tuple(settings), program.words, program.differentiated]
     return cache.run(recipe, tuple(settings), arrays, None, scalars, plan_options)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self, overload
 
@@ -71,6 +71,9 @@ class _SdpaCommon(Operation):
     cu_seqlens_kv: Tensor | None = extension(Kind.TENSOR, IN)
     max_seqlen_q: int | None = extension(Kind.INT64)
     max_seqlen_kv: int | None = extension(Kind.INT64)
+    score_program: Sequence[int] = extension(Kind.INT64_LIST, need=Need.DEFAULT)
+    captures: list[Tensor] = extension(Kind.TENSOR_LIST, IN, Need.DEFAULT)
+    block_kinds: Tensor | None = extension(Kind.TENSOR, IN)
 
     set_q, get_q = accessors(q)
     set_k, get_k = accessors(k)
@@ -97,6 +100,9 @@ class _SdpaCommon(Operation):
     set_cu_seqlens_kv, get_cu_seqlens_kv = accessors(cu_seqlens_kv)
     set_max_seqlen_q, get_max_seqlen_q = accessors(max_seqlen_q)
     set_max_seqlen_kv, get_max_seqlen_kv = accessors(max_seqlen_kv)
+    set_score_program, get_score_program = accessors(score_program)
+    set_captures, get_captures = accessors(captures)
+    set_block_kinds, get_block_kinds = accessors(block_kinds)
 
     def set_attn_scale(self, scale: Tensor | float) -> Self:
         """Sets the scale tensor or, given a number, the scale value. The tensor wins over it."""
@@ -115,8 +121,26 @@ class _SdpaCommon(Operation):
 
     def set_score_mod(self, modifier: Callable[..., Any]) -> Self:
         return self._latch_unsupported(
-            "a score modifier is not supported: use set_bias, set_softcap or set_alibi_mask"
+            "a score modifier is not supported through set_score_mod: use set_score_functions"
         )
+
+    def set_score_functions(
+        self,
+        score_mod: Callable[..., Any] | None = None,
+        mask_mod: Callable[..., Any] | None = None,
+    ) -> Self:
+        """Traces `score_mod(score, b, h, i, j)` and `mask_mod(b, h, i, j)` into `score_program`."""
+        self._trace(score_mod, mask_mod)
+        return self
+
+    def _trace(self, score_mod: Any, mask_mod: Any, differentiated: Collection[Tensor] = ()) -> Any:
+        from .._scores.program import link, trace  # The build imports this package on its own.
+
+        program = link(
+            trace(score_mod, False), trace(mask_mod, True), lambda x: x in differentiated
+        )
+        self.score_program, self.captures = list(program.words), program.captures
+        return program
 
     def _set_dropout_generator(self, probability: float, seed: Tensor, offset: Tensor) -> Self:
         return self.set_dropout_probability(probability).set_seed(seed).set_offset(offset)
@@ -135,6 +159,9 @@ class SdpaAttributes(_SdpaCommon):
     `k_new` and `v_new` are first written into `k` and `v`, in place, after the `seq_len_kv` keys
     that those hold. `rotary_cos` and `rotary_sin` then rotate q and the new keys. `cache_batch_idx`
     says which entry of the cache each sequence has, and `cache_leftpad` where its keys begin.
+
+    `score_program` is a traced score_mod and mask_mod, which read `captures`. `block_kinds` is the
+    `kinds` of a `BlockMask`.
 
     A node that sets one of these, `softcap`, `alibi_slopes` or a packed batch (`cu_seqlens_*`,
     `max_seqlen_*`) is saved as the custom op `hipdnn.sdpa`: AMD's formats have no place for them.
@@ -262,6 +289,7 @@ class SdpaBackwardAttributes(_SdpaCommon):
     dstats: Tensor | None = extension(Kind.TENSOR, IN)
     sink: Tensor | None = extension(Kind.TENSOR, IN)
     dsink: Tensor | None = extension(Kind.TENSOR, OUT)
+    dcaptures: list[Tensor] = extension(Kind.TENSOR_LIST, OUT, Need.DEFAULT)
 
     set_o, get_o = accessors(o)
     set_do, get_do = accessors(do)
@@ -274,6 +302,7 @@ class SdpaBackwardAttributes(_SdpaCommon):
     set_dstats, get_dstats = accessors(dstats)
     set_sink, get_sink = accessors(sink)
     set_dsink, get_dsink = accessors(dsink)
+    set_dcaptures, get_dcaptures = accessors(dcaptures)
 
     @overload
     def set_dropout(self, probability: float, seed: Tensor, offset: Tensor, /) -> Self: ...
@@ -285,11 +314,28 @@ class SdpaBackwardAttributes(_SdpaCommon):
             return self._set_dropout_generator(float(first), second, third)
         return self.set_dropout_mask(first).set_dropout_scale(second).set_dropout_scale_inv(third)
 
+    def set_score_functions(
+        self,
+        score_mod: Callable[..., Any] | None = None,
+        mask_mod: Callable[..., Any] | None = None,
+        gradients: Mapping[Tensor, Tensor] | None = None,
+    ) -> Self:
+        """Sets the forward pass's functions, which are differentiated here.
+
+        `gradients` gives, for a tensor that `score_mod` reads, the output that gets its gradient.
+        That is row-major, and FLOAT unless q is DOUBLE.
+        """
+        gradients = gradients or {}
+        program = self._trace(score_mod, mask_mod, gradients)
+        order = program.gradient_order(gradients)
+        self.dcaptures = [[*gradients.values()][order.index(at)] for at in range(len(order))]
+        return self
+
     # These exist for source compatibility with cuDNN. Each makes validation fail with its reason.
 
     def set_score_mod_bprop(self, modifier: Callable[..., Any]) -> Self:
         return self._latch_unsupported(
-            "score-modifier backprop is not supported: use set_dbias or set_softcap"
+            "score-modifier backprop is not supported: set_score_functions finds the derivative"
         )
 
     def set_max_total_seq_len_q(self, tokens: int) -> Self:
@@ -334,10 +380,15 @@ class SdpaMethods(GraphMethods):
         k: Tensor,
         v: Tensor,
         attributes: SdpaAttributes | None = None,
+        *,
+        score_mod: Callable[..., Any] | None = None,
+        mask_mod: Callable[..., Any] | None = None,
         **fields: Any,
     ) -> tuple[Tensor, Tensor | None]:
         """Attention. Returns o, and stats or None as `generate_stats` says."""
         node = configure(SdpaAttributes, attributes, fields, q=q, k=k, v=v)
+        if score_mod or mask_mod:
+            node.set_score_functions(score_mod, mask_mod)
         results = ("o", "stats") if node.generate_stats else ("o",)
         return self._add(node, *results)[0], node.stats
 
@@ -350,11 +401,20 @@ class SdpaMethods(GraphMethods):
         do: Tensor,
         stats: Tensor,
         attributes: SdpaBackwardAttributes | None = None,
+        *,
+        score_mod: Callable[..., Any] | None = None,
+        mask_mod: Callable[..., Any] | None = None,
+        capture_gradients: Mapping[Tensor, Tensor] | None = None,
         **fields: Any,
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """The gradients of attention. Returns dq, dk and dv."""
+        """The gradients of attention. Returns dq, dk and dv.
+
+        The three keywords go to `SdpaBackwardAttributes.set_score_functions`.
+        """
         node = configure(
             SdpaBackwardAttributes, attributes, fields, q=q, k=k, v=v, o=o, do=do, stats=stats
         )
+        if score_mod or mask_mod or capture_gradients:
+            node.set_score_functions(score_mod, mask_mod, capture_gradients)
         dq, dk, dv = self._add(node, "dq", "dk", "dv")
         return dq, dk, dv

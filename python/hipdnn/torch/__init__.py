@@ -11,6 +11,7 @@ if _find_spec("torch") is None:
 
 from ._attention import attention
 from ._batch_norm import batch_norm
+from ._block_masks import create_block_mask, draw_block_mask
 from ._convolution import (
     conv1d,
     conv2d,
@@ -31,6 +32,7 @@ from ._flash import (
     flash_attn_with_kvcache,
 )
 from ._flash_helpers import apply_rotary_emb, merge_attention, pad_input, unpad_input
+from ._flex import flex_attention
 from ._linear import linear
 from ._pooling import avg_pool1d, avg_pool2d, avg_pool3d, max_pool1d, max_pool2d, max_pool3d
 from ._ring import ring_attention
@@ -51,7 +53,9 @@ __all__ = [
     "conv_transpose1d",
     "conv_transpose2d",
     "conv_transpose3d",
+    "create_block_mask",
     "disable",
+    "draw_block_mask",
     "enable",
     "explain",
     "flash_attn_func",
@@ -61,6 +65,7 @@ __all__ = [
     "flash_attn_varlen_kvpacked_func",
     "flash_attn_varlen_qkvpacked_func",
     "flash_attn_with_kvcache",
+    "flex_attention",
     "layer_norm",
     "linear",
     "max_pool1d",

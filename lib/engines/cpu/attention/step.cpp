@@ -4,6 +4,7 @@
 
 #include "engines/cpu/attention/tiling.hpp"
 #include "engines/cpu/isa.hpp"
+#include "program/score_program.hpp"
 #include "runtime/thread_pool.hpp"
 #include "support/error.hpp"
 
@@ -22,14 +23,18 @@ class AttentionStep : public Step {
         tiling_(choose_tiling(problem, kernel, element_bytes, thread_count(), knobs, choices)) {}
 
   size_t workspace_size() const override {
-    const WorkspaceBytes bytes = kernel_.measure({problem_.args, problem_.features, tiling_});
+    const WorkspaceBytes bytes = kernel_.measure(job_of(problem_, problem_.args, tiling_));
     return problem_.rotated_bytes() + bytes.shared + tiling_.workers * bytes.per_worker;
   }
 
   void run(const Invocation& invocation) const override {
     if (problem_.has(kAppends)) append(problem_.bind_append(invocation));
     const Invocation rest = problem_.after_append(invocation);
-    AttentionJob job{problem_.bind(rest), problem_.features, tiling_};
+    AttentionJob job = job_of(problem_, problem_.bind(rest), tiling_);
+    if (problem_.has(kDcaptures)) {
+      for (const auto memory : problem_.program->gradients(rest))
+        std::ranges::fill(memory, std::byte{});
+    }
     if (problem_.has(kPacked)) cover_packed_queries(job);
     kernel_.run(job, rest.workspace);
   }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "program/score_program.hpp"
+
 namespace hipdnn::cpu {
 namespace {
 
@@ -148,17 +150,23 @@ AttentionTiling backward_tiling(const AttentionProblem& problem, int element_byt
 
 }  // namespace
 
+AttentionJob job_of(const AttentionProblem& problem, const AttentionArgs& args,
+                    const AttentionTiling& tiling) {
+  return {args, problem.features, tiling, problem.program ? problem.program->code() : ScoreCode{}};
+}
+
 AttentionTiling choose_tiling(const AttentionProblem& problem, const AttentionKernel& kernel,
                               int element_bytes, int threads, const Knobs& knobs,
                               Choices& choices) {
   const auto tile = problem.backward ? backward_tiling : forward_tiling;
-  Limits limits{knobs.saves_workspace ? 1 : useful_threads(problem, threads), kMostTileKeys,
-                kMostBlockRows};
+  // Workers add to the gradients of captures in any order.
+  const bool is_serial = knobs.saves_workspace || (knobs.deterministic && problem.has(kDcaptures));
+  Limits limits{is_serial ? 1 : useful_threads(problem, threads), kMostTileKeys, kMostBlockRows};
   if (problem.is_batch_invariant(knobs)) limits.block_rows = 2 * kFewestBlockRows;  // the least
   for (;;) {
     choices = {};
     const AttentionTiling tiling = tile(problem, element_bytes, limits, knobs, choices);
-    const WorkspaceBytes bytes = kernel.measure({problem.args, problem.features, tiling});
+    const WorkspaceBytes bytes = kernel.measure(job_of(problem, problem.args, tiling));
     // What backward shares is set by the tensors; what forward shares, by the number of tasks.
     const size_t scratch =
         tiling.workers * bytes.per_worker + (problem.backward ? 0 : bytes.shared);

@@ -11,4 +11,7 @@ namespace hipdnn::cpu {
 AttentionTiling choose_tiling(const AttentionProblem& problem, const AttentionKernel& kernel,
                               int element_bytes, int threads, const Knobs& knobs, Choices& choices);
 
+AttentionJob job_of(const AttentionProblem& problem, const AttentionArgs& args,
+                    const AttentionTiling& tiling);
+
 }  // namespace hipdnn::cpu

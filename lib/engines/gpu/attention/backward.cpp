@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "engines/gpu/attention/passes.hpp"
+#include "support/error.hpp"
 
 namespace hipdnn::gpu {
 namespace {
@@ -33,6 +34,8 @@ class BackwardStep final : public RefineStatsStep {
  public:
   BackwardStep(const AttentionProblem& problem, const Target& target, const Knobs& knobs)
       : RefineStatsStep(problem, target) {
+    if (knobs.deterministic && problem.has(kDcaptures))
+      unsupported("a GPU adds up the gradients of captured tensors in no fixed order");
     const bool atomic_dq = !knobs.deterministic && sums_in_float();
     plan_row_terms();
     if (args_.heads_k == args_.heads_v && holds_dk_and_dv(config_for(0), head_dims(), target)) {
@@ -109,7 +112,7 @@ class BackwardStep final : public RefineStatsStep {
   }
 
   void plan_keys(Gradients wanted, const Knobs& knobs) {
-    const Config config = gradient_config(wanted);
+    const Config config = gradient_config(wanted, wanted.dk ? kDcaptures : 0u);
     const int heads = wanted.dk ? args_.heads_k : args_.heads_v, group = args_.heads_q / heads;
     const int tiles = ceil_div(args_.seq_len_kv, config.block_n);
 

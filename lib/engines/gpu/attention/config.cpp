@@ -18,7 +18,8 @@ KernelSource Config::source(std::string_view name) const {
   text.SET(with_dq).SET(with_dk).SET(with_dv).SET(shared_bytes);
 #undef SET
   return {"attention_" + std::string(name),
-          text.including("gpu/attention/" + std::string(name) + ".h"), unsigned(shared_bytes)};
+          program + text.including("gpu/attention/" + std::string(name) + ".h"),
+          unsigned(shared_bytes)};
 }
 
 }  // namespace hipdnn::gpu

@@ -1,6 +1,7 @@
 // What a portable attention kernel is specialised on, and the source text that says so.
 #pragma once
 
+#include <string>
 #include <string_view>
 
 #include "common/attention.h"
@@ -32,6 +33,7 @@ struct Config {
   bool splits_keys = false;          // forward: the decoding schedule
   bool with_dq = false, with_dk = false, with_dv = false;
   int shared_bytes = 0;
+  std::string program;  // the score program's text, which is no member of the kernel's Config
 
   bool operator==(const Config&) const = default;
 

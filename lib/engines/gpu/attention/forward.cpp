@@ -60,7 +60,7 @@ class ForwardStep final : public PassStep {
   }
 
   Config loop_config(unsigned more_features) const {
-    const unsigned features = kScoreFeatures | kDropout | kPaged | kBlockMask | kScales;
+    const unsigned features = kScoreFeatures | kDropout | kPaged | kScales;
     return with_input_types(config_for(features | more_features), args_);
   }
 

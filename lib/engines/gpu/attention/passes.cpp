@@ -4,6 +4,7 @@
 #include <bit>
 #include <climits>
 
+#include "program/score_program.hpp"
 #include "support/error.hpp"
 
 namespace hipdnn::gpu {
@@ -23,7 +24,9 @@ void PassStep::load(Gpu& gpu, std::span<const Kernel> kernels) {
 }
 
 Config PassStep::config_for(unsigned features) const {
-  return {.features = problem_.features & features, .operand_type = operand_type(args_)};
+  return {.features = problem_.features & features,
+          .operand_type = operand_type(args_),
+          .program = problem_.has(features & kScoreProgram) ? problem_.program_text() : ""};
 }
 
 size_t PassStep::name_kernel(std::string_view name, const Config& config) {
@@ -53,7 +56,7 @@ Pass PassStep::tile_pass(std::string_view name, const Config& config, const Grid
   // Tiles of equal length gain nothing from sections, so they go head by head. Otherwise the last
   // section has two rounds of blocks, so that its short tiles fill in beside its long ones.
   i64 section_heads = 1, last_heads = 1;
-  if (grid.head_bytes > 0 && problem_.has(kRightBound)) {
+  if (grid.head_bytes > 0 && problem_.has(kRightBound | kBlockKinds)) {
     section_heads = clamped<i64>(target_.l2_bytes / 2 / grid.head_bytes, 1, heads);
     last_heads = ceil_div(2 * concurrent_blocks(config, target_), i64(grid.tiles) * grid.slices);
   }
@@ -109,6 +112,10 @@ RefineStatsStep::RefineStatsStep(const AttentionProblem& problem, const Target& 
 }
 
 void RefineStatsStep::run(const Invocation& invocation) const {
+  if (problem_.has(kDcaptures)) {
+    for (const auto memory : problem_.program->gradients(invocation))
+      gpu_->fill_zero(memory.data(), memory.size(), invocation.stream);
+  }
   StatsLaunch argument{{bind(invocation)}, results_in(invocation.workspace)};
   launch(refine_, argument, invocation.stream);
 }

@@ -84,7 +84,8 @@ class PassStep : public Step {
 };
 
 // The features that decide a score.
-constexpr unsigned kScoreFeatures = kRowPlacement | kBand | kScoreRuleFeatures;
+constexpr unsigned kScoreFeatures =
+    kRowPlacement | kBand | kScoreRuleFeatures | kMaskMod | kBlockMask | kBlockKinds;
 
 // `config` with the types of Q, K, V, the bias and the dropout mask.
 Config with_input_types(Config config, const AttentionArgs& args);

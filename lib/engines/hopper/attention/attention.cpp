@@ -13,8 +13,8 @@ namespace {
 
 // The features that are left to the portable kernels.
 constexpr unsigned kLacking = kRagged | kDropoutMask | kMaxOrSumExp | kRngDump | kDbias;
-constexpr unsigned kLackingInFp8 =
-    kPacked | kBias | kDropoutGenerator | kPaged | kBlockMask | kCacheRows | kHeadScales;
+constexpr unsigned kLackingInFp8 = kPacked | kBias | kDropoutGenerator | kPaged | kBlockMask |
+                                   kCacheRows | kHeadScales | kScoreProgram;
 constexpr unsigned kLackingIn16Bits = kAmax;
 constexpr unsigned kOnlyServed = kPaged | kCacheRows | kScales;
 

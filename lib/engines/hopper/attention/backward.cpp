@@ -1,11 +1,13 @@
 // Plans and launches kernels/hopper/attention/backward.cuh and the kernels around it.
 #include <algorithm>
+#include <bit>
 
 #include "engines/gpu/attention/passes.hpp"
 #include "engines/hopper/attention/layout.hpp"
 #include "engines/hopper/attention/step.hpp"
 #include "engines/hopper/attention/tile_counters.hpp"
 #include "engines/hopper/wgmma_text.hpp"
+#include "program/score_program.hpp"
 #include "support/error.hpp"
 
 namespace hipdnn::hopper {
@@ -27,6 +29,17 @@ struct Pass {
 // that no later length has to wait for one. Each starts with the pass that finds dK.
 using Route = std::vector<Pass>;
 
+bool folds_derivative(const AttentionProblem& problem) {
+  return problem.has(kScoreDerivative) && !problem.has(kDropout | kDcaptures);
+}
+
+// A step must lie within one block of a block mask.
+int dividing_block(const AttentionProblem& problem, int block_n) {
+  const int widest = std::max(problem.args.head_dim_qk, problem.args.head_dim_v);
+  if (block_n == 96 && widest <= 64 && !problem.has(kScoreRuleFeatures | kDropout)) return 128;
+  return int(std::bit_floor(unsigned(block_n)));
+}
+
 std::vector<Route> routes_of(const AttentionProblem& problem, const Knobs& knobs) {
   const int widest = std::max(problem.args.head_dim_qk, problem.args.head_dim_v);
   const ScoreTraits traits = problem.score_traits();
@@ -47,7 +60,8 @@ std::vector<Route> routes_of(const AttentionProblem& problem, const Knobs& knobs
   } else {
     // On an H100 at 4k and head dim 128, blocks of 80 queries gave 593 TFLOP/s and 64 gave 547.
     int block_n = widest <= 64 ? (needs_registers ? 96 : 128) : (needs_registers ? 64 : 80);
-    if (traits.has_derivative || (problem.has(kBias) && !loads_bias_by_tma(problem)))
+    if ((traits.has_derivative && !folds_derivative(problem)) ||
+        (problem.has(kBias) && !loads_bias_by_tma(problem)))
       block_n = widest <= 64 ? 64 : 48;
     routes = {{{.finds_dk = true, .finds_dv = true, .block_n = block_n},
                {.finds_dq = true, .block_n = needs_registers ? 64 : 128}}};
@@ -56,7 +70,10 @@ std::vector<Route> routes_of(const AttentionProblem& problem, const Knobs& knobs
           {{.finds_dq = true, .finds_dk = true, .finds_dv = true, .block_n = block_n}});
   }
   for (Route& route : routes) {
-    for (Pass& pass : route) pass.bias_stages = loads_bias_by_tma(problem) ? 2 : 0;
+    for (Pass& pass : route) {
+      pass.bias_stages = loads_bias_by_tma(problem) ? 2 : 0;
+      if (problem.has(kBlockKinds)) pass.block_n = dividing_block(problem, pass.block_n);
+    }
   }
   return routes;
 }
@@ -190,10 +207,16 @@ class BackwardStep : public AttentionStep {
     const AttentionArgs& args = problem_.args;
     std::set<int> widths{pass.block_n, args.head_dim_qk, args.head_dim_v};
     if (pass.sums_dq() && dq_width_ == 64) widths.insert(pass.block_n / 2);
+    // Wider heads leave no shared memory for it.
+    const bool sums_diagonals = problem_.has(kDcaptures) && pass.finds_dk &&
+                                std::max(args.head_dim_qk, args.head_dim_v) <= 128;
+    const int alignment = problem_.has(kDropoutGenerator) || pass.bias_stages > 0 ? 16 : 1;
     const ConfigText config =
         attention_config(problem_, target_)
-            .set("key_alignment", problem_.has(kDropoutGenerator) || pass.bias_stages > 0 ? 16 : 1)
+            .set("key_alignment", problem_.has(kBlockKinds) ? pass.block_n : alignment)
+            .set("diagonal_terms", sums_diagonals ? problem_.program->diagonal_terms() : 0u)
             .set("dq_width", dq_width_)
+            .set("folds_derivative", folds_derivative(problem_))
             .set("finds_dq", pass.finds_dq)
             .set("finds_dk", pass.finds_dk)
             .set("finds_dv", pass.finds_dv)
@@ -202,7 +225,8 @@ class BackwardStep : public AttentionStep {
             .set("stages_b", pass.stages_b)
             .set("bias_stages", pass.bias_stages);
     return {"hipdnn_hopper_attention_backward",
-            wgmma_text(args.q.type, widths) + config.including("hopper/attention/backward.cuh"),
+            problem_.program_text() + wgmma_text(args.q.type, widths) +
+                config.including("hopper/attention/backward.cuh"),
             unsigned(target_.shared_bytes)};
   }
 

@@ -90,7 +90,8 @@ class ForwardStep : public AttentionStep {
                                   .set("serves", false)
                                   .set("key_alignment", key_alignment(tiles));
     return {"hipdnn_hopper_attention_forward",
-            forward_wgmma(problem_, tiles) + config.including("hopper/attention/forward_loads.cuh"),
+            problem_.program_text() + forward_wgmma(problem_, tiles) +
+                config.including("hopper/attention/forward_loads.cuh"),
             unsigned(target_.shared_bytes)};
   }
 

@@ -49,7 +49,10 @@ Partition cheapest_partition(const AttentionProblem& problem, const Target& targ
                              const std::vector<ForwardTiles>& variants, size_t first, size_t end) {
   const AttentionArgs& args = problem.args;
   // These index their data by a tile's one head.
-  const bool packs = !problem.has(kDropoutGenerator | kBlockMask) && !loads_bias_by_tma(problem);
+  const bool heads_share_block = problem.has(kBlockKinds) && args.block_mask.stride[1] == 0 &&
+                                 args.length_limit_q <= kBlockMaskTile;
+  const bool packs = !problem.has(kDropoutGenerator) &&
+                     (!problem.has(kBlockMask) || heads_share_block) && !loads_bias_by_tma(problem);
   const int group = packs ? std::gcd(args.heads_q / args.heads_k, args.heads_q / args.heads_v) : 1;
 
   Partition best{};
@@ -136,7 +139,8 @@ bool suits_three_consumers(const AttentionProblem& problem, const Row& row, bool
 }  // namespace
 
 bool takes_quick_steps(const AttentionProblem& problem) {
-  return problem.score_traits().only_scales && !problem.has(kBlockMask | kDropout | kAmax);
+  const bool knows_full_blocks = problem.has(kBlockKinds) || !problem.has(kBlockMask | kMaskMod);
+  return problem.score_traits().only_scales && knows_full_blocks && !problem.has(kDropout | kAmax);
 }
 
 ConfigText forward_config(const AttentionProblem& problem, const Target& target,

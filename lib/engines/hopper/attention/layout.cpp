@@ -108,7 +108,8 @@ Schedule make_schedule(const AttentionProblem& problem, const Target& target,
   int64_t section = shares_bias ? std::min<int64_t>(lines_in_l2, args.batch) : 1;
   int64_t last_section = section;
   const bool narrow_band = 2 * (int64_t(args.left_bound) + args.right_bound) < args.seq_len_kv;
-  if (problem.has(kBand) && !narrow_band) {
+  // Most block masks are nearly causal.
+  if (problem.has(kBand | kBlockKinds) && !narrow_band) {
     section = lines_in_l2;
     // The last section must keep every block busy for about as long as its longest tile runs.
     last_section = std::max<int64_t>(
@@ -122,7 +123,7 @@ Schedule make_schedule(const AttentionProblem& problem, const Target& target,
           .section_lines = int(std::clamp<int64_t>(section, 1, lines)),
           .last_section_lines = int(std::clamp<int64_t>(last_section, 1, lines)),
           .total = int(items),
-          .descending = problem.has(work.rows_are_queries ? kRightBound : kLeftBound),
+          .descending = problem.has(work.rows_are_queries ? kRightBound | kBlockKinds : kLeftBound),
           .batch_fastest = shares_bias};
 }
 

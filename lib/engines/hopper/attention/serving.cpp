@@ -236,10 +236,10 @@ class ServingStep : public AttentionStep {
                                     .set("uses_boxes", uses_boxes_)
                                     .set("teams", teams)
                                     .set("team_warps", warps / teams);
-      sources.push_back(
-          {"hipdnn_hopper_attention_serving",
-           forward_wgmma(problem_, tiles) + config.including("hopper/attention/serving.cuh"),
-           unsigned(target.shared_bytes)});
+      sources.push_back({"hipdnn_hopper_attention_serving",
+                         problem_.program_text() + forward_wgmma(problem_, tiles) +
+                             config.including("hopper/attention/serving.cuh"),
+                         unsigned(target.shared_bytes)});
     }
     sources.push_back({"hipdnn_hopper_attention_merge_parts", kForwardHelpers});
     return sources;

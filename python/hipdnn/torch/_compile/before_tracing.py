@@ -10,11 +10,14 @@ from torch.fx import Graph, GraphModule, Node, symbolic_trace
 from torch.fx.passes.utils.matcher_utils import SubgraphMatcher
 from torch.nn import functional
 
+from .flex import is_flex_attention, lower_flex_attention
+
 
 def prepare(module: GraphModule) -> None:
     for each in module.modules():
         if isinstance(each, GraphModule):
             _loosen_views_of_attention(each.graph)
+            lower_flex_attention(each)
             _join_gelu(each.graph)
             each.recompile()
 
@@ -24,7 +27,11 @@ def _loosen_views_of_attention(graph: Graph) -> None:
     following: set[Node] = set()
     for node in graph.nodes:
         is_attention = node.target is functional.scaled_dot_product_attention
-        if is_attention or not following.isdisjoint(node.all_input_nodes):
+        if (
+            is_attention
+            or is_flex_attention(node)
+            or not following.isdisjoint(node.all_input_nodes)
+        ):
             following.add(node)
             is_view = node.op == "call_method" and node.target in ("view", "view_as")
             if is_view and not node.kwargs and not isinstance(node.args[-1], torch.dtype):

@@ -12,6 +12,9 @@ namespace {
 
 // With fewer positions, the channels' statistics would be a good part of x's size.
 constexpr int64_t kLeastPositions = 64;
+// Statistics by channel take five more launches. In bfloat16, [16, 1280, 16, 16] took 39 us by
+// channel and 22 by group, and [16, 320, 64, 64] took 83 and 166 (an H200 and an H100).
+constexpr int64_t kLeastGpuElements = 1 << 23;
 
 class Expansion {
   using Op = Groupnorm;
@@ -20,9 +23,12 @@ class Expansion {
  public:
   Expansion(Rewriter& out, const Node& node) : out_(out), node_(node) {}
 
-  void emit() {
+  void emit(const Target& target) {
     const bool has_channels_last = x_->rank() > 2 && axis_order(x_->strides).back() == 1;
-    has_channels_last&& positions() >= kLeastPositions ? by_channel() : by_group();
+    const bool is_large =
+        target.platform == Platform::cpu || batch_ * channels_ * positions() >= kLeastGpuElements;
+    if (has_channels_last && is_large && positions() >= kLeastPositions) return by_channel();
+    by_group();
   }
 
  private:
@@ -147,6 +153,8 @@ class Expansion {
 
 }  // namespace
 
-void expand_groupnorm(Rewriter& out, const Node& node) { Expansion(out, node).emit(); }
+void expand_groupnorm(Rewriter& out, const Node& node, const Target& target) {
+  Expansion(out, node).emit(target);
+}
 
 }  // namespace hipdnn

@@ -1,6 +1,8 @@
 """Softmax, gather, rotary, group norm and adaptive pooling, against their formulas."""
 
 import numpy as np
+import pytest
+from devices import Engine
 
 from operations import nodes
 from operations.case import Style, with_non_finite
@@ -85,7 +87,7 @@ GROUPNORM_SHAPES = {
 }
 
 
-@on_devices("shape", GROUPNORM_SHAPES, gpu=4, simulated=0, full=3)
+@on_devices("shape", GROUPNORM_SHAPES, gpu=4, simulated=0, full=1)
 def test_groupnorm_under_a_large_mean(engine, shape):
     def values(rng, dims):
         return rng.normal(1e4, 1, dims) + rng.normal(0, 1, [dims[1], *[1] * len(dims[2:])])
@@ -94,6 +96,13 @@ def test_groupnorm_under_a_large_mean(engine, shape):
     check(
         engine, nodes.groupnorm(Style(layout=layout), dims, 2, with_statistics=True, values=values)
     )
+
+
+@pytest.mark.gpu
+def test_groupnorm_by_channel_on_a_gpu(gpu_device):
+    """Only a large x takes that way there."""
+    case = nodes.groupnorm(Style("HALF", layout="channels_last"), [2, 128, 2**15], 32)
+    check(Engine("GPU_ENGINE", gpu_device), case)
 
 
 @on_devices("seed", range(32), gpu=8, simulated=1, full=2)

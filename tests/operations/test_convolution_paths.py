@@ -61,11 +61,10 @@ PATCHES = {
     "7 x 7": ([2, 40, 7, 7], 7, {"pre": 3}),
     "flipped": ([1, 8, 30, 16], (2, 3), {"pre": (0, 3), "stride": (2, 1), "flip": True}),
     "dilated": ([1, 16, 13, 30], 3, {"pre": 2, "dilation": 2, "stride": (1, 2)}),
-    "many tiles to a block": ([40, 520, 9, 9], 3, {"pre": 1}),
 }
 
 
-@on_devices("topic", list(PATCHES), gpu=6, simulated=0, full=5)
+@on_devices("topic", list(PATCHES), gpu=5, simulated=0, full=2)
 def test_depthwise_on_patches(engine, topic):
     x, taps, geometry = PATCHES[topic]
     for call in nodes.CONVOLUTIONS:
@@ -81,11 +80,10 @@ NARROW_GROUPS = {
     "of 16, stride 2": ([2, 48, 11, 37], 3, 3, {"pre": 1, "stride": 2}),
     "of 4, flipped": ([1, 32, 14, 16], 8, (2, 3), {"pre": 1, "stride": (2, 1), "flip": True}),
     "of 2, dilated": ([1, 8, 13, 30], 4, 3, {"pre": 2, "dilation": 2, "stride": (1, 2)}),
-    "many tiles to a block": ([40, 512, 9, 9], 32, 3, {"pre": 1}),
 }
 
 
-@on_devices("topic", list(NARROW_GROUPS), gpu=5, simulated=0, full=4)
+@on_devices("topic", list(NARROW_GROUPS), gpu=4, simulated=0, full=2)
 def test_narrow_groups_on_patches(engine, topic):
     x, groups, taps, geometry = NARROW_GROUPS[topic]
     for call in nodes.CONVOLUTIONS:
@@ -102,11 +100,10 @@ STEMS = {
     "7 x 7": ([2, 3, 37, 45], 40, 7, {"pre": 3}),
     "3 x 3": ([3, 3, 30, 64], 32, 3, {"pre": 0, "post": 1}),
     "flipped": ([2, 4, 19, 20], 8, (2, 5), {"pre": (0, 2), "flip": True}),
-    "many tiles to a block": ([70, 1, 66, 66], 128, 4, {"pre": 1}),
 }
 
 
-@on_devices("topic", list(STEMS), gpu=4, simulated=0, full=3)
+@on_devices("topic", list(STEMS), gpu=3, simulated=0, full=1)
 def test_stems_on_patches(engine, topic):
     x, filters, taps, geometry = STEMS[topic]
     calls = [
@@ -124,12 +121,11 @@ SHALLOW = {
     "expands": ([3, 24, 9, 11], 72),
     "narrows": ([1, 120, 300], 8),
     "odd depth": ([5, 10, 1, 1], 240),
-    "many tiles to a block": ([9, 16, 70, 70], 40),
     "many columns": ([40, 64, 12, 12], 264),
 }
 
 
-@on_devices("topic", list(SHALLOW), gpu=5, simulated=0, full=3)
+@on_devices("topic", list(SHALLOW), gpu=4, simulated=0, full=1)
 def test_one_tap_over_few_channels(engine, topic):
     x, filters = SHALLOW[topic]
     y = [x[0], filters, *x[2:]]
@@ -146,6 +142,19 @@ def test_one_tap_over_few_channels(engine, topic):
 def test_narrow_groups_need_tensor_cores_for_their_type(target, dtype):
     case = nodes.convolution("conv_fprop", LAST.but(dtype=dtype), [2, 32, 9, 9], 32, 3, groups=4)
     assert {name for name, _ in sources_of(case, target)[1]} == {"convolution"}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("engine", ["gpu"], indirect=True)
+@pytest.mark.parametrize("call", nodes.CONVOLUTIONS)
+def test_many_tiles_to_a_block(engine, call):
+    check(
+        engine,
+        nodes.convolution(call, LAST, [40, 520, 9, 9], 520, 3, pre=1, groups=520),
+        nodes.convolution(call, LAST, [40, 512, 9, 9], 512, 3, pre=1, groups=32),
+        nodes.convolution(call, LAST, [70, 1, 66, 66], 128, 4, pre=1, stride=2),
+        nodes.convolution(call, LAST, [9, 16, 70, 70], 40, 1),
+    )
 
 
 @on_devices("operand", [[1, 40, 1, 1], [2, 40, 9, 9], [2, 40, 1, 1]], gpu=3, simulated=1)

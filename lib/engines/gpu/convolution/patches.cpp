@@ -89,6 +89,7 @@ class PatchStep final : public GemmStep {
     if (!choose_tile(knobs)) return false;
     share_tiles(knobs);
     choose_kernel();
+    blocks_for(unbound_, 1);
     return true;
   }
 
@@ -235,7 +236,7 @@ class PatchStep final : public GemmStep {
       config.set("depth", depth()).set("width", width()).set("across", true);
       describe_across(config, &epilogue_, width());
     }
-    const u32 blocks = blocks_for(unbound_, 1);
+    const i64 blocks = i64(unbound_.row_tiles) * unbound_.column_tiles;
     const bool is_long = u32(unbound_.tiles.count) > unbound_.row_tiles;
     const std::string name = is_grouped_ ? "convolution/grouped" : "convolution/depthwise";
     use_kernel(name + (of_filter_ ? "_gradient_patches" : "_patches"), config, threads(),

@@ -26,9 +26,18 @@ struct Load {
   int blocks;  // of the last tile, which is about the longest
 };
 
-constexpr int kTabledLoads = 256;
+struct Plan {
+  u32 cut_blocks, piece_blocks;  // counted for one member of a gang
+  u32 tile_cost;
+  u32 cut_items, items;  // pieces come first among the items
+  u32 split_items;       // and then splits
+  u32 longest_split;     // in blocks
+};
+
+constexpr int kTabledLoads = 252;  // as many as fit. Those of later sequences are found again
 
 struct ServingShared : Shared {
+  Plan plan;
   Load loads[kTabledLoads];
 };
 
@@ -59,12 +68,14 @@ class Scheduler {
       : params(params), args(params.args), shared(shared) {}
 
   HIPDNN_INLINE void run() {
-    const bool has_splits = plan();
-    u32 place = piece() * piece_blocks;
-    for (u32 index = blockIdx.x; index < items;) {
-      const bool is_piece = index < cut_items;
-      if (!is_piece && cursor.kind == kCut) cursor = {has_splits ? kSplit : kLong};
-      const Found found = find(is_piece ? place : index - cut_items);
+    shared.plan = make_plan();
+    __syncwarp();
+    if (params.split_rows > 0) clear_slots();
+    u32 place = piece() * plan.piece_blocks;
+    for (u32 index = blockIdx.x; index < plan.items;) {
+      const bool is_piece = index < plan.cut_items;
+      if (!is_piece && cursor.kind == kCut) cursor = {plan.split_items > 0 ? kSplit : kLong};
+      const Found found = find(is_piece ? place : index - plan.cut_items);
       const Task task = is_piece ? part_of_piece(found, place) : drawn_tile(found, index);
       push(found.batch, task);
       place += task.blocks.end - task.blocks.begin;
@@ -83,6 +94,10 @@ class Scheduler {
     u32 before = 0;
   };
 
+  struct Splitting {
+    u32 longest, items, split_items;
+  };
+
   // What writing and merging a split's float32 rows takes, in blocks of keys.
   static constexpr float kSplitCost = 3;
   // The same for opening a tile. A tile that is cut ends in as many blocks that hold nothing,
@@ -98,9 +113,8 @@ class Scheduler {
   }
   HIPDNN_INLINE bool is_cut(Load load) const { return params.split_rows > 0 && load.tiles == 1; }
 
-  // Whether any tile is split.
-  HIPDNN_INLINE bool plan() {
-    u32 cut_tiles = 0, tiles = 0, longest = 0;
+  HIPDNN_INLINE Plan make_plan() const {
+    u32 cut_blocks = 0, cut_tiles = 0, tiles = 0, longest = 0;
     float work = 0;
 #pragma unroll 1
     for (int first = 0; first < args.batch; first += 32) {
@@ -115,10 +129,10 @@ class Scheduler {
       }
     }
     cut_blocks = warp_sum(cut_blocks) * params.gangs;
-    tile_cost = cut_blocks * params.gang.value > 8 * gridDim.x ? kTileCost : 0;
+    const u32 tile_cost = cut_blocks * params.gang.value > 8 * gridDim.x ? kTileCost : 0;
     cut_blocks += warp_sum(cut_tiles) * params.gangs * tile_cost;
-    items = warp_sum(tiles) * lines();
-    longest_split = __reduce_max_sync(kAllLanes, longest);
+    const u32 items = warp_sum(tiles) * lines();
+    longest = __reduce_max_sync(kAllLanes, longest);
 
     u32 pieces = params.gang.quotient(gridDim.x);
     if (items > 0) {
@@ -128,17 +142,20 @@ class Scheduler {
       const u32 most = params.gang.quotient(gridDim.x - 1);  // so that the tiles start at once
       pieces = clamped<u32>(ceilf(pieces * __fdividef(cut_work, cut_work + work)), 1, most);
     }
-    piece_blocks = greater(ceil_div(cut_blocks, pieces), 1u);
-    cut_items = ceil_div(cut_blocks, piece_blocks) * params.gang.value;
+    const u32 piece_blocks = greater(ceil_div(cut_blocks, pieces), 1u);
+    const u32 cut_items = ceil_div(cut_blocks, piece_blocks) * params.gang.value;
 
-    u32 split_items = 0;
+    Splitting splitting{longest, items, 0};
     const float free_blocks = greater(gridDim.x - cut_items, 1u);
-    if (params.split_slots > 0 && longest_split > 3 * kSplitCost &&
-        6 * free_blocks * longest_split > work)
-      split_items = choose_splits(work, free_blocks);
-    items += cut_items;
-    if (params.split_rows > 0) clear_slots(split_items);
-    return split_items > 0;
+    if (params.split_slots > 0 && longest > 3 * kSplitCost && 6 * free_blocks * longest > work)
+      splitting = choose_splits(splitting, work, free_blocks);
+    return {cut_blocks,
+            piece_blocks,
+            tile_cost,
+            cut_items,
+            cut_items + splitting.items,
+            splitting.split_items,
+            splitting.longest};
   }
 
   // Under a causal mask, each tile is shorter than the next by its queries.
@@ -148,10 +165,10 @@ class Scheduler {
     return load.blocks - fminf(fall, load.blocks - 1) / 2;
   }
 
-  // Lane n tries cutting the longest tile in n + 1. Gives the number of splits in all.
-  HIPDNN_INLINE u32 choose_splits(float work, float free_blocks) {
-    const u32 length = ceil_div<u32>(longest_split, lane_index() + 1);
-    const bool is_even = work > 0.8f * items * longest_split;
+  // Lane n tries cutting the longest tile in n + 1.
+  HIPDNN_INLINE Splitting choose_splits(Splitting whole, float work, float free_blocks) const {
+    const u32 length = ceil_div<u32>(whole.longest, lane_index() + 1);
+    const bool is_even = work > 0.8f * whole.items * whole.longest;
     u32 split_items = 0, all_items = 0;
 #pragma unroll 1
     for (int first = 0; first < args.batch; first += 32) {
@@ -170,9 +187,7 @@ class Scheduler {
     if (split_items > 0) time = split_items <= params.split_slots ? 1.05f * time : infinity();
     const u32 bits = __float_as_uint(time);
     const u32 best = __ballot_sync(kAllLanes, bits == __reduce_min_sync(kAllLanes, bits));
-    longest_split = broadcast(length, best);
-    items = broadcast(all_items, best);
-    return broadcast(split_items, best);
+    return {broadcast(length, best), broadcast(all_items, best), broadcast(split_items, best)};
   }
 
   // The value of the first of `lanes`.
@@ -181,30 +196,32 @@ class Scheduler {
     return __shfl_sync(kAllLanes, value, __ffs(lanes) - 1);
   }
 
-  HIPDNN_INLINE void clear_slots(u32 split_items) const {
+  HIPDNN_INLINE void clear_slots() const {
     if (lane_index() != 0) return;
     params.parts[blockIdx.x].count = params.parts[gridDim.x + blockIdx.x].count = 0;
 #pragma unroll 1
-    for (u32 slot = split_items + blockIdx.x; slot < params.split_slots; slot += gridDim.x)
+    for (u32 slot = plan.split_items + blockIdx.x; slot < params.split_slots; slot += gridDim.x)
       params.parts[2 * gridDim.x + slot].count = 0;
   }
 
   HIPDNN_INLINE u32 next_item(u32 index) const {
-    if (items <= gridDim.x || params.schedule.counter == kNoCounter) return index + gridDim.x;
+    if (plan.items <= gridDim.x || params.schedule.counter == kNoCounter) return index + gridDim.x;
     const auto& ring = shared.work.ring;
     shared.requested[ring.stage(pushed - 1)].wait(ring.lap(pushed - 1));
-    return draw_item(params.schedule.counter, items);
+    return draw_item(params.schedule.counter, plan.items);
   }
 
-  HIPDNN_INLINE u32 splits_of(Load load) const { return ceil_div<u32>(load.blocks, longest_split); }
+  HIPDNN_INLINE u32 splits_of(Load load) const {
+    return ceil_div<u32>(load.blocks, plan.longest_split);
+  }
 
   // In blocks for a sequence that is cut, and otherwise in items.
   HIPDNN_INLINE u32 size_of(Load load, int kind) const {
     if (is_cut(load) || kind == kCut)
-      return is_cut(load) && kind == kCut ? (load.blocks + tile_cost) * params.gangs : 0;
-    const int own = load.blocks > longest_split       ? kSplit
-                    : 3 * load.blocks > longest_split ? kLong
-                                                      : kShort;
+      return is_cut(load) && kind == kCut ? (load.blocks + plan.tile_cost) * params.gangs : 0;
+    const int own = load.blocks > plan.longest_split       ? kSplit
+                    : 3 * load.blocks > plan.longest_split ? kLong
+                                                           : kShort;
     return own == kind ? load.tiles * lines() * splits_of(load) : 0;
   }
 
@@ -240,7 +257,9 @@ class Scheduler {
 
   // The blocks of a gang take the same piece of neighbouring lines.
   HIPDNN_INLINE u32 piece() const { return params.gang.quotient(blockIdx.x); }
-  HIPDNN_INLINE u32 piece_end() const { return lesser((piece() + 1) * piece_blocks, cut_blocks); }
+  HIPDNN_INLINE u32 piece_end() const {
+    return lesser((piece() + 1) * plan.piece_blocks, plan.cut_blocks);
+  }
 
   struct Task {
     int line, tile;
@@ -250,9 +269,9 @@ class Scheduler {
 
   HIPDNN_INLINE Task part_of_piece(const Found& found, u32 place) const {
     const int gang = params.gang.value, member = blockIdx.x - piece() * gang;
-    const u32 blocks = found.load.blocks + tile_cost, line = (place - found.begin) / blocks;
+    const u32 blocks = found.load.blocks + plan.tile_cost, line = (place - found.begin) / blocks;
     const u32 begin = found.begin + line * blocks;
-    const int first = begin / piece_blocks, last = (begin + blocks - 1) / piece_blocks;
+    const int first = begin / plan.piece_blocks, last = (begin + blocks - 1) / plan.piece_blocks;
     const int opener = first * gang + member;
     return {int(line) * gang + member,
             0,
@@ -262,7 +281,7 @@ class Scheduler {
 
   // A sequence's lines go in sections whose keys stay in L2, and their longest tiles first.
   HIPDNN_INLINE Task drawn_tile(const Found& found, u32 index) const {
-    const u32 number = index - cut_items, splits = splits_of(found.load);
+    const u32 number = index - plan.cut_items, splits = splits_of(found.load);
     const u32 tiles = found.load.tiles, whole = (number - found.begin) / splits;
     const u32 heads = clamped<u32>(params.blocks_in_l2 / 3 / found.load.blocks, 1, lines());
     const u32 section = lesser(heads * params.sharing_lines, lines());
@@ -291,7 +310,8 @@ class Scheduler {
                    lesser(keys.begin + task.blocks.end * kBlockN, keys.end)};
       if (tile.keys.begin >= keys.end) tile.keys = {0, 0};
       // Evicting such lines first spares what else L2 holds, but streams 3% slower on an H100.
-      const bool spares = items > cut_items || cut_blocks * slots.step < 4 * params.blocks_in_l2;
+      const bool spares =
+          plan.items > plan.cut_items || plan.cut_blocks * slots.step < 4 * params.blocks_in_l2;
       if (params.sharing_lines == 1)
         tile.l2_use = spares ? L2Use::evict_first : L2Use::evict_unchanged;
     }
@@ -306,10 +326,7 @@ class Scheduler {
   const AttentionArgs& args;
   ServingShared& shared;
 
-  u32 cut_blocks = 0, piece_blocks;  // counted for one member of a gang
-  u32 tile_cost;
-  u32 cut_items, items;  // pieces come first among the items
-  u32 longest_split;     // in blocks
+  const Plan& plan = shared.plan;
   Cursor cursor{kCut};
   u32 pushed = 0;
 };

@@ -30,17 +30,15 @@ def paged_attention(
 ) -> Any:
     """Appends a step's keys and values to the layer's pools, and attends to all that they hold."""
     q, k, v = (x[0].transpose(0, 1) for x in (q, k, v))
-    out = hipdnn.torch.flash_attn_with_kvcache(
-        q, *pools[layer.layer_idx], k, v, causal=True, **batch
-    )
+    keys, values = pools[layer.layer_idx]
+    out = hipdnn.torch.flash_attn_with_kvcache(q, keys, values, k, v, causal=True, **batch)
     return out[None], None
 
 
-@torch.no_grad()
 def serve(model: Any, waiting: list[Request], pages: int = 256) -> Iterator[Request]:
     """Admits one request in each step, if its pages are free, and yields each when it ends."""
     transformers.AttentionInterface.register("paged_hipdnn", paged_attention)
-    model.set_attn_implementation("paged_hipdnn")
+    model.requires_grad_(False).set_attn_implementation("paged_hipdnn")
     config, free = model.config, list(range(pages))
     dims = (
         config.num_hidden_layers,

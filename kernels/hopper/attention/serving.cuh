@@ -64,7 +64,7 @@ extern "C" __global__ void __launch_bounds__(128 * kWarpgroups, 1)
       load_keys_or_values(warp == 3);
     }
   } else if (kCacheWarps == 1 || warpgroup <= kConsumers) {
-    if (kWarpgroups > 2) take_registers<232>();
+    if (kWarpgroups > 2) take_registers<kCacheWarps == 2 ? 248 : 232>();
     if constexpr (kSharesKv) {
       warpgroup == 1 ? LatentConsumer<true>(params, shared).run()
                      : LatentConsumer<false>(params, shared).run();

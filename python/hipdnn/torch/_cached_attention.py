@@ -15,7 +15,7 @@ from .._arrays import torch_private
 from .._functional import attention_recipe
 from .._functional.attention import run_attention, window_bounds
 from .._functional.attention_recipe import CACHE_OPTIONS
-from ._operators import ORDINARY_TYPES
+from ._shortcuts import ORDINARY_TYPES
 from ._tensors import INTEGERS, accumulator_dtype, plan_options
 
 _TENSORS = (
@@ -49,7 +49,7 @@ def cached_attention(
     ):
         operator = _READING if options.get("k_new") is None else _APPENDING
         options = options | {"window": window_bounds(options.get("window"), INTEGERS)}
-        return operator(out, q, k, v, *[options.get(name) for name in (*_TENSORS, *_VALUES)])  # type: ignore[no-any-return]
+        return operator(out, q, k, v, *[options.get(name) for name in (*_TENSORS, *_VALUES)])
     torch.autograd.graph.increment_version(out)
     return _run(out, q, k, v, options)
 
@@ -66,10 +66,10 @@ def _run(out: Tensor, q: Tensor, k: Tensor, v: Tensor, options: dict[str, Any]) 
     arrays = {"q": _heads_first(q), "k": _heads_first(k), "v": _heads_first(v)}
     if q.numel() and k.numel() and v.numel():
         arrays["out"] = _heads_first(out)
-        return run_attention(attention_recipe.sdpa, arrays, ("stats",), given)[0]  # type: ignore[no-any-return]
+        return run_attention(attention_recipe.sdpa, arrays, ("stats",), given)[0]
     o, stats = run_attention(attention_recipe.sdpa, arrays, ("o", "stats"), given)
     _heads_first(out).copy_(o)
-    return stats  # type: ignore[no-any-return]
+    return stats
 
 
 def _register(name: str, written: tuple[str, ...]) -> Any:

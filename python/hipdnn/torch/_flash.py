@@ -371,7 +371,7 @@ def _unpacked(name: str, tensor: Tensor, form: str, rank: int, count: int) -> tu
     _require_rank(rank, form, **{name: tensor})
     if tensor.shape[-3] != count:
         raise InvalidGraphError(f"{name} has dims {list(tensor.shape)}, but must be {form}")
-    return tensor.unbind(-3)
+    return tuple(tensor.unbind(-3))
 
 
 # What the functions share

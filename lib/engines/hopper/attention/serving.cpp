@@ -64,6 +64,7 @@ ForwardTiles tiles_for(const AttentionProblem& problem, const Target& target, in
     tiles.block_n = shares_kv ? 64 : 32;
     tiles.width_o = round_up(args.head_dim_v / 2, 64);
   }
+  if (consumers == 2 && tiles.width_o > 192) tiles.quick_steps = false;  // or it would spill
   // Loads into registers wait in L1, which has what shared memory leaves.
   const int room = target.shared_bytes - (has_fp8_cache(args) ? 64 << 10 : 0);
   const auto grow = [&](int& stages, int most) {

@@ -52,11 +52,15 @@ def allow_batching() -> None:
 
 def _attend(module: torch.nn.Module, *arguments: Any, **keywords: Any) -> Any:
     layers = AttentionInterface()
-    # Older versions have a layer of its own for a paged cache, which passes on no soft cap.
     paged = layers.get("paged|flash_attention_2")
-    if paged and keywords.get("softcap"):
+    if paged is None:
+        return layers["flash_attention_2"](module, *arguments, **keywords)
+    # Older versions have this layer for a paged cache. It ignores both of these keywords.
+    if keywords.get("sliding_window"):
+        module.sliding_window = keywords["sliding_window"]
+    if keywords.get("softcap"):
         raise UnsupportedGraphError(
             "this version of Transformers drops the soft cap in continuous batching: "
             "pip install -U transformers"
         )
-    return (paged or layers["flash_attention_2"])(module, *arguments, **keywords)
+    return paged(module, *arguments, **keywords)

@@ -1,6 +1,7 @@
 """A server's cache through `hipdnn.sdpa`, on every engine."""
 
 import hipdnn
+import numpy as np
 import pytest
 from hipdnn import DeviceArray
 
@@ -50,3 +51,36 @@ def test_results_and_the_cache_afterwards(engine, form):
     if engine.device != "cpu":  # These are cut into pieces, and their tiles drawn and split.
         for seed, (keys, batch) in enumerate([(9000, 2), (3000, 6), (1000, 40), (300, 400)] * 2):
             check(engine, Call(form, seed, keys // (1 + form.dim[0] // 256), batch))
+
+
+def appending_graph():
+    graph = hipdnn.Graph(io_data_type=hipdnn.DataType.FLOAT)
+    x, cache = (graph.tensor(name=n, dim=[1, 1, rows, 2]) for n, rows in (("x", 1), ("cache", 3)))
+    length = graph.tensor(name="length", dim=[1, 1, 1, 1], data_type=hipdnn.DataType.INT32)
+    cos, sin = (graph.tensor(name=name, dim=[3, 1]) for name in ("cos", "sin"))
+    o, _ = graph.sdpa(x, cache, cache, k_new=x, seq_len_kv=length, rotary_cos=cos, rotary_sin=sin)
+    o.set_output(True)
+    return graph, cache
+
+
+def test_a_saved_graph_appends():
+    graph = hipdnn.Graph.from_binary(appending_graph()[0].to_binary())
+    cache, quarter_turn = np.zeros((1, 1, 3, 2), np.float32), np.ones((3, 1), np.float32)
+    arrays = {"x": np.float32([[[[1, 2]]]]), "cache": cache, "length": np.int32([[[[1]]]])}
+    graph.build(hipdnn.Handle("cpu"))(arrays | {"cos": 0 * quarter_turn, "sin": quarter_turn})
+    assert cache[0, 0].tolist() == [[0, 0], [-2, 1], [0, 0]]
+
+
+def test_no_other_node_may_read_what_is_appended_to():
+    graph, cache = appending_graph()
+    (cache + cache).set_output(True)
+    with pytest.raises(hipdnn.InvalidGraphError, match="no other node may use it"):
+        graph.build(hipdnn.Handle("cpu"))
+
+
+def test_a_read_only_cache_is_refused():
+    x = np.ones((1, 1, 1, 2), np.float32)
+    cache = np.broadcast_to(np.zeros_like(x), x.shape)
+    with pytest.raises(hipdnn.InvalidGraphError, match="read-only"):
+        hipdnn.sdpa(x, cache, cache, k_new=x, seq_len_kv=np.int32([0]))
+    assert not cache.any()

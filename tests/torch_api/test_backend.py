@@ -109,6 +109,8 @@ EPILOGUES = {
     "own transpose": lambda x, linear: (y := linear(x)[:, :, :6]) + y.transpose(1, 2),
     "read twice": lambda x, linear: ((y := linear(x)).relu(), linear(y), y),
     "broadcast over the batch": lambda x, linear: linear(linear(x) + x[:1]),
+    "broadcast second": lambda x, linear: linear(x).tanh() + x[:1],
+    "transposed second": lambda x, linear: linear(x).tanh() * x.view(6, 2, 8).transpose(0, 1),
     "broadcast result": lambda x, linear: linear(x[:, :1]).sigmoid() * x,
     "computed operand": lambda x, linear: linear(x) * torch.where(x > 0, x.tanh(), -3.0),
     "overlapping operand": lambda x, linear: (

@@ -41,7 +41,8 @@ class Region:
         self._names: dict[Node, str] = {}  # Of the members' results and of the inputs.
         self._inputs: list[Node] = []
         self._kernels: dict[Node, int] = {}  # The kernel that computes each result.
-        self._fusible: set[Node] = set()
+        # The results that take an epilogue, each with the anchor's result in whose dims it runs.
+        self._fusible: dict[Node, Node] = {}
         self._copies: dict[tuple[Node, int], dict[str, str]] = {}
         self._steps: list[Step] = []
         self._rounded: set[str] = set()
@@ -83,7 +84,7 @@ class Region:
             if at < len(orders):
                 order = list((None if self._keep_layout else orders[at]) or axis_order(given[at]))
                 if anchor.family != "reduction":
-                    self._fusible.add(holder)
+                    self._fusible[holder] = holder
             results[at] = Result(given[at].dtype, order)
             holder.meta["val"] = laid_out(given[at], order, given[at].dtype)
             self.bytes += example_size(given[at].numel()) * given[at].element_size()
@@ -112,7 +113,7 @@ class Region:
         if any(self._kernels.get(each, -1) > kernel for each in reads):
             kernel = len(self._nodes)
         self._add_member(node, self._pointwise_step(node, lead, kernel, 0)["value"], kernel)
-        self._fusible.add(node)
+        self._fusible[node] = self._fusible[sources[lead]]
         like = fake(lead)
         node.meta["val"] = like.new_empty_strided(like.shape, like.stride(), dtype=fake(node).dtype)
         return True
@@ -172,7 +173,7 @@ class Region:
 
     def _pointwise_reads(self, node: Node, lead: Node, depth: int) -> set[Node] | None:
         """None if the node cannot be computed beside `lead`."""
-        reads, frame = set[Node](), (fake(lead), fake(self._source(lead, True)))
+        reads, frame = set[Node](), fake((lead, self._fusible[self._source(lead, True)]))
         for operand in node.all_input_nodes:
             if constant_of(operand) is not None:
                 continue

@@ -51,6 +51,7 @@ class Value(NamedTuple):
     def beside(self, lead: Value, graph: Graph) -> Tensor:
         """The tensor that lines up with `lead.root`, as this value does with `lead`."""
         aligned = _aligned(self.shadow, lead.shadow, Value.of(lead.root).shadow)
+        assert shares_memory(aligned, self.shadow), "`can_align` was asked when compiling"
         dim, stride = aligned.shape, aligned.stride()
         if self.shadow.numel() < aligned.numel():
             dim = [size if step else 1 for size, step in zip(dim, stride, strict=True)]

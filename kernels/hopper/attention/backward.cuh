@@ -387,7 +387,7 @@ class Consumer {
       if constexpr (uses(kDcaptures) && Config::finds_dk) add_to_captures(program, qk, dp);
       if constexpr (kHasDerivative && uses(kScoreMod)) {  // which may be anything for a hidden key
         dp.each([&](float& value, int element) {
-          if (value != 0) value *= derivatives.at[element];
+          value = choose(value != 0, value * derivatives.at[element], 0);
         });
       }
       to_fragments<kType>(ds, dp);
@@ -461,18 +461,20 @@ class Consumer {
   template <class Program>
   HIPDNN_INLINE void fold_derivatives(Scores& s, Fragments<kBlockN / 16>& p, const Program& program,
                                       const QueryTerms& terms) {
-    Scores weights;
-    weights.each([&](float& score, int element) {
-      score = program(element, s.at[element] * rule.scale).score;
+    Scores weights, derivatives;
+    s.each([&](float value, int element) {
+      const ScoreResults<float> results = program(element, value * rule.scale);
+      weights.at[element] = results.score;
+      derivatives.at[element] = results.derivative;
     });
     if constexpr (kShifts) {
       each_with_term(weights, terms.shift, row_shift,
                      [](float& score, int, float shift) { score -= shift; });
     }
     each_with_term(weights, terms.stats, row_stats, [&](float& weight, int element, float stats) {
-      float& qk = s.at[element];
-      weight = qk == -infinity() ? 0 : fast_exp2(fmaf(weight, kLog2E, -stats));
-      qk = weight == 0 ? 0 : weight * program(element, qk * rule.scale).derivative;
+      float& value = s.at[element];
+      weight = choose(value != -infinity(), fast_exp2(fmaf(weight, kLog2E, -stats)), 0);
+      value = choose(weight != 0, weight * derivatives.at[element], 0);
     });
     if constexpr (kFindsDb) to_fragments<kType>(p, weights);
   }

@@ -38,7 +38,7 @@ HIPDNN_INLINE void add_capture_gradients(const LaneProgram<true>& program,
     }
 
     const auto part = [&](int e) {
-      return e < 0 || e >= kN / 2 || ds.at[e] == 0 ? 0 : ds.at[e] * term_at(e, t).factor;
+      return e < 0 || e >= kN / 2 ? 0 : choose(ds.at[e] != 0, ds.at[e] * term_at(e, t).factor, 0);
     };
     __syncwarp();
     HIPDNN_UNROLL

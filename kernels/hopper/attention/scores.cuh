@@ -43,6 +43,14 @@ HIPDNN_INLINE void hide_scores(Accumulator<kN>& scores, const Sequence& sequence
   });
 }
 
+// The compiler would make `condition ? a : b` a branch around a long `a`, for each score.
+HIPDNN_INLINE float choose(bool condition, float a, float b) {
+  asm("{ .reg .pred p; setp.ne.u32 p, %1, 0; selp.f32 %0, %0, %2, p; }"
+      : "+f"(a)
+      : "r"(u32(condition)), "f"(b));
+  return a;
+}
+
 // The score program over a lane's part of a tile.
 template <bool kTransposed>
 struct LaneProgram {

@@ -129,6 +129,27 @@ def test_the_lists_of_blocks_decide_and_may_change(device):
     assert hipdnn.torch.draw_block_mask(mask).count("<rect") == 3
 
 
+@pytest.mark.gpu
+def test_memory_is_linear_in_the_length(cuda):
+    length, window = 2**17, 1000
+    q, k, v = (
+        torch.randn(1, 2, length, 128, device=cuda).bfloat16().requires_grad_() for _ in range(3)
+    )
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    mask = hipdnn.torch.create_block_mask(
+        lambda b, h, i, j: (j <= i) & (j > i - window), None, None, length, length, cuda
+    )
+    o = hipdnn.torch.flex_attention(q, k, v, block_mask=mask)
+    (dq,) = torch.autograd.grad(o, q, v.detach())
+    assert torch.cuda.max_memory_allocated() - before < 12 * q.nbytes
+    scores = q[:, :, -1:].double() @ k[:, :, -window:].double().mT / 128**0.5
+    exact = scores.softmax(-1) @ v[:, :, -window:].double()
+    (exact_dq,) = torch.autograd.grad(exact, q, v[:, :, -1:].detach().double())
+    for ours, expected in ((o, exact), (dq, exact_dq)):
+        assert (ours - expected[:, :, -1:])[:, :, -1].norm() < 1e-2 * expected.norm()
+
+
 def test_a_changed_closure_is_followed(device):
     q, k, v = inputs(device)
     for factor in (0.5, 2.0, torch.tensor(3.0), torch.tensor(0.25)):

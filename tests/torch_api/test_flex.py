@@ -67,6 +67,9 @@ SCORE_MODS = {
             + torch.erf(s)
         )
     ),
+    "hyperbolic": lambda t: (
+        lambda s, b, h, i, j: F.elu(s, 0.5) + s.tanh().sinh() * torch.special.expit(t[h, b]).cosh()
+    ),
     "powers": lambda t: (
         lambda s, b, h, i, j: (s.abs() + 1) ** t[h, b].sigmoid() - (s * s + 1).rsqrt()
     ),

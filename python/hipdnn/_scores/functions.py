@@ -130,6 +130,10 @@ def _leaky_relu(x: Value, negative_slope: Value | float = 0.01, inplace: object 
     return (x > 0).where(x, x * negative_slope)
 
 
+def _elu(x: Value, alpha: Value | float = 1.0, inplace: object = False) -> Value:
+    return (x > 0).where(x, _expm1((x > 0).where(0.0, x)) * alpha)
+
+
 def _gelu(x: Value, approximate: str = "none") -> Value:
     if approximate == "tanh":
         return x * ((x + x * x * x * 0.044715) * 1.5957691216057308).then(Op.SIGMOID)
@@ -210,12 +214,15 @@ _TABLE: dict[str, Callable[..., Value]] = {
     "cos": cos,
     "tan": _of_real(Op.TAN),
     "tanh": _of_real(Op.TANH),
+    "sinh": lambda x: (_expm1(x) - _expm1(-x)) * 0.5,
+    "cosh": lambda x: (x.then(Op.EXP) + (-x).then(Op.EXP)) * 0.5,
     "erf": _of_real(Op.ERF),
-    "sigmoid": _of_real(Op.SIGMOID),
+    "sigmoid expit": _of_real(Op.SIGMOID),
     "log_sigmoid": lambda x: -_softplus(-x, 1.0, 40.0),
     "softplus": _softplus,
     "relu": lambda x, inplace=False: x.code.apply(Op.LESS_EQUAL, x, 0).where(0, x),
     "leaky_relu": _leaky_relu,
+    "elu": _elu,
     "silu": lambda x, inplace=False: x * x.then(Op.SIGMOID),
     "gelu": _gelu,
     "to type type_as astype": _convert,

@@ -197,7 +197,8 @@ class Symbol:
     def __torch_function__(
         cls, function: Any, _: Any, operands: Sequence[Any] = (), keywords: Any = None
     ) -> Any:
-        name, keywords = function.__name__.strip("_"), dict(keywords or {})
+        name = function.__name__.strip("_").removeprefix("special_")
+        keywords = dict(keywords or {})
         if name == "getitem":
             return captured(operands[0])[operands[1]]
         if not operands and "input" in keywords:

@@ -23,7 +23,11 @@ HIPDNN_INLINE Rule score_rule(const AttentionArgs& args, int b = 0, int head = 0
 template <class T = Real>
 HIPDNN_INLINE ScoreResults<T> run_program(const AttentionArgs& args, Real score, int b, int head,
                                           int i, int j) {
-  return run_score_program<T, Unsigned<8 * sizeof(T)>>(args.captures, score, b, head, i, j);
+  if constexpr (kHas<kScoreProgram>) {
+    return run_score_program<T, Unsigned<8 * sizeof(T)>>(args.captures, score, b, head, i, j);
+  } else {  // it has no definition
+    return {};
+  }
 }
 
 HIPDNN_INLINE bool block_mask_hides(const AttentionArgs& args, int b, int head, int i, int j) {

@@ -62,9 +62,13 @@ struct LaneProgram {
   HIPDNN_INLINE ScoreResults<float> operator()(int element, float score = 0) const {
     const int row = Accumulator<8>::row_of(element), index = rows.index[row];
     const int column = first_column + first_lane_column() + Accumulator<8>::column_of(element);
-    return run_score_program<float, u32>(args.captures, score, batch, rows.head[row],
-                                         kTransposed ? column : index,
-                                         kTransposed ? index : column);
+    if constexpr (uses(kScoreProgram)) {
+      return run_score_program<float, u32>(args.captures, score, batch, rows.head[row],
+                                           kTransposed ? column : index,
+                                           kTransposed ? index : column);
+    } else {  // it has no definition
+      return {};
+    }
   }
 
   template <int kN>

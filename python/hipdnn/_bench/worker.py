@@ -13,6 +13,7 @@ from .._errors import ExecutionError
 
 # A fork of the server has its modules imported already, and has never used a GPU.
 PROCESSES = multiprocessing.get_context("forkserver")
+_SECONDS_TO_EXIT = 3
 
 
 class Worker:
@@ -41,6 +42,7 @@ class Worker:
 
     def close(self) -> None:
         self._connection.close()
+        self._process.join(_SECONDS_TO_EXIT)
         self._process.kill()
         self._process.join()
 

@@ -160,11 +160,8 @@ def _replay_of(log: Sequence[Any], tensors: Sequence[Tensor], result: Any) -> _R
     else:
         pack = operator.itemgetter(0)
         if result is not outputs[0]:  # A view of all of it can be allocated in its place.
-            is_view = (_address(result), result.numel()) == (
-                _address(outputs[0]),
-                outputs[0].numel(),
-            )
-            if not is_view or result.requires_grad:
+            is_view = _address(result) == _address(outputs[0])
+            if not is_view or result.numel() != outputs[0].numel() or result.requires_grad:
                 return None
             outputs = [result, *outputs[1:]]
     if Recorded not in kinds:

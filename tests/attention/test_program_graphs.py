@@ -131,6 +131,13 @@ def test_a_numpy_array_must_be_captured():
         hipdnn.sdpa(q, q, q, score_mod=lambda score, b, h, i, j: score + q[0, 0, i, j])
 
 
+def test_a_block_mask_for_shorter_sequences_is_refused():
+    q = np.zeros((1, 1, 120, 8), "f")
+    mask = hipdnn.create_block_mask(lambda b, h, i, j: j < 100, None, None, 100, 100)
+    with pytest.raises(InvalidGraphError, match=r"lengths \(100, 100\), not \(120, 120\)"):
+        hipdnn.sdpa(q, q, q, block_mask=mask)
+
+
 def run_beside(device, engine, option):
     """The results with the functions, and those with the options that do the same."""
     rng, batch, queries, keys = np.random.default_rng(0), 2, 150, 256

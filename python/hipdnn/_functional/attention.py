@@ -127,7 +127,7 @@ def sdpa(
     if score_mod is mask_mod is None and block_mask is None:
         outputs = run_attention(attention_recipe.sdpa, arrays, results, options)
     else:
-        program = _add_program(arrays, score_mod, mask_mod, block_mask)
+        _, program = _add_program(arrays, score_mod, mask_mod, block_mask)
         outputs = run_attention(program_recipe.sdpa, arrays, results, options, program)
     return tuple(outputs) if return_stats else outputs[0]
 
@@ -167,8 +167,8 @@ def sdpa_backward(
     results = ("dq", "dk", "dv") + ("dbias",) * bool(return_dbias) + ("dsink",) * bool(return_dsink)
     if score_mod is mask_mod is None and block_mask is None and not len(gradients_of):
         return tuple(run_attention(attention_recipe.sdpa_backward, arrays, results, options))
-    program = _add_program(arrays, score_mod, mask_mod, block_mask, gradients_of)
-    order = program.gradient_order(gradients_of)
+    traced, program = _add_program(arrays, score_mod, mask_mod, block_mask, gradients_of)
+    order = traced.gradient_order(gradients_of)
     outputs = run_attention(program_recipe.sdpa_backward, arrays, results, options, program)
     return *outputs[: len(results)], *(outputs[len(results) + at] for at in order)
 
@@ -179,8 +179,8 @@ def _add_program(
     mask_mod: Callable[..., Any] | None,
     block_mask: BlockMask | None,
     gradients_of: Sequence[Any] = (),
-) -> Program:
-    """Traces the functions, and adds what they read to `arrays`."""
+) -> tuple[Program, tuple[Any, ...]]:
+    """Traces the functions, and adds what they read to `arrays`. Gives their settings too."""
     if block_mask is not None:
         if not isinstance(block_mask, BlockMask):
             raise InvalidGraphError("block_mask must be what hipdnn.create_block_mask returns")
@@ -190,7 +190,7 @@ def _add_program(
     wanted = set(map(id, gradients_of))
     program = link(trace(score_mod, False), trace(mask_mod, True), lambda x: id(x) in wanted)
     arrays.update(zip(program_recipe.CAPTURES, program.captures, strict=False))
-    return program
+    return program, (program.words, program.differentiated, block_mask and block_mask.lengths)
 
 
 def run_attention(
@@ -198,7 +198,7 @@ def run_attention(
     arrays: dict[str, Any],
     results: tuple[str, ...],
     options: Mapping[str, Any],
-    program: Program | None = None,
+    program: tuple[Any, ...] = (),
 ) -> list[Any]:
     """Sorts the options into settings, run-time scalars, arrays and plan options, and runs."""
     settings: list[Any] = [results, *_UNSET]
@@ -218,8 +218,8 @@ def run_attention(
     if "k_new" in arrays:
         _prepare_to_write("k", arrays["k"])
         _prepare_to_write("v", arrays["v"])
-    if program is not None:
-        settings = [tuple(settings), program.words, program.differentiated]
+    if program:  # The rest of a `ProgramSettings`.
+        settings = [tuple(settings), *program]
     return cache.run(recipe, tuple(settings), arrays, None, scalars, plan_options)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from .._errors import InvalidGraphError
 from .._graph.graph import Graph
 from .._scores.program import MOST_CAPTURES
 from ..ops import SdpaAttributes, SdpaBackwardAttributes
@@ -19,6 +20,7 @@ class ProgramSettings(NamedTuple):
     attention: tuple[Any, ...]  # `Settings`, or its first fields.
     words: tuple[int, ...]
     differentiated: tuple[int, ...] = ()
+    mask_lengths: tuple[int, int] | None = None  # As in `BlockMask`.
 
 
 def sdpa(graph: Graph, settings: ProgramSettings, **tensors: Tensor) -> list[Tensor]:
@@ -45,4 +47,21 @@ def _with_program(
     captures = [tensors[name] for name in CAPTURES if name in tensors]
     node.captures = [with_rank(each, len(each.dim) or 1) for each in captures]
     node.score_program, node.block_kinds = settings.words, tensors.get("block_kinds")
+    if settings.mask_lengths:
+        _check_lengths(node, settings.mask_lengths, Settings(*settings.attention))
     return node, results
+
+
+def _check_lengths(node: Any, most: tuple[int, int], settings: Settings) -> None:
+    queries, keys = node.q.dim[2], node.k.dim[2]
+    if pages := getattr(node, "page_table_k", None):
+        keys *= pages.dim[2]
+    # The host does not know how long a packed sequence is.
+    if node.cu_seqlens_q:
+        queries = settings.max_seqlen_q or 0
+    if node.cu_seqlens_kv:
+        keys = settings.max_seqlen_kv or 0
+    if queries > most[0] or keys > most[1]:
+        raise InvalidGraphError(
+            f"block_mask was made for the lengths {most}, not {(queries, keys)}"
+        )

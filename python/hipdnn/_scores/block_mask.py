@@ -25,12 +25,14 @@ class BlockMask:
 
     `kinds` is uint8 [B, H, ceil(Sq / 128), ceil(Skv / 128)], where B and H may be 1. Attention
     skips a block of kind 0, applies `mask_mod` in one of kind 1, and keeps all of one of kind 2.
+    `lengths` are the most queries and keys that the kinds hold for, if those are known.
     """
 
     __module__ = "hipdnn"
 
     kinds: Any
     mask_mod: Callable[..., Any] | None = None
+    lengths: tuple[int, int] | None = None
 
     def to_svg(self, batch: int = 0, head: int = 0) -> str:
         """Queries run down and keys across. Full blocks are dark, and partial ones light."""
@@ -82,7 +84,7 @@ def create_block_mask(
         )
         return xp.broadcast_to(xp.asarray(mask_mod(b, h, i + first, j), **where) != 0, shape)
 
-    return BlockMask(find_kinds(xp, strip, sizes), mask_mod)
+    return BlockMask(find_kinds(xp, strip, sizes), mask_mod, (seq_len_q, seq_len_kv))
 
 
 def find_kinds(

@@ -364,4 +364,5 @@ def inception():
 
 @model
 def deeplab():
-    return vision_models().segmentation.deeplabv3.ASPP(3, [2], 16), (images(8),)
+    """Its pooled branch normalizes over the batch alone, so two images would be too few."""
+    return vision_models().segmentation.deeplabv3.ASPP(3, [2], 16), (torch.randn(8, 3, 8, 8),)

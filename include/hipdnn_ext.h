@@ -167,7 +167,7 @@ HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnGetNumThreads_ext(int64_t* count);
 HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnSetNumThreads_ext(int64_t count);
 HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnSetLocalNumThreads_ext(int64_t count);
 
-/* Runs CPU plans on the calling thread's OpenMP team, if it has as many threads as they take.
+/* Runs the calling thread's CPU plans on its OpenMP team, if that has as many threads as they take.
  * `library` is the path of a shared library that links OpenMP. NULL, the default, leaves all work
  * to our own threads, and so does a forked child. */
 HIPDNN_BACKEND_EXPORT hipdnnStatus_t hipdnnShareOpenMPThreads_ext(const char* library);

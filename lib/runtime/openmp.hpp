@@ -4,7 +4,8 @@
 
 namespace hipdnn {
 
-// `library` is loaded, and links OpenMP. Null stops the sharing, and so does a fork, in the child.
+// For the calling thread. `library` links OpenMP, and null stops the sharing. A forked child never
+// shares.
 void share_openmp_threads(const char* library);
 
 // Calls body(data) on each thread of the caller's OpenMP team. Returns false, having done nothing,

@@ -157,18 +157,20 @@ def test_calls_use_pytorchs_number_of_threads(monkeypatch):
     assert started.split() == ["0", "2"]
 
 
-def test_calls_run_on_pytorchs_threads_and_a_forked_child_on_its_own(monkeypatch):
+def test_tensors_use_pytorchs_threads_but_arrays_and_forked_children_ours(monkeypatch):
     script = """
         import os, signal, torch, hipdnn.torch
 
-        def print_threads_started():
+        def print_threads_started(multiply=lambda: hipdnn.torch.linear(x, x).numpy()):
             before = len(os.listdir("/proc/self/task"))
-            is_right = (hipdnn.torch.linear(x, x).numpy() == 512).all()
+            is_right = (multiply() == 512).all()
             print(is_right, len(os.listdir("/proc/self/task")) - before, flush=True)
 
         torch.set_num_threads(3)
         x = torch.ones(512, 512)
         print_threads_started()
+        print_threads_started()
+        print_threads_started(lambda: hipdnn.matmul(x.numpy(), x.numpy(), threads=3))
         if os.fork():
             os.wait()
         else:
@@ -178,4 +180,4 @@ def test_calls_run_on_pytorchs_threads_and_a_forked_child_on_its_own(monkeypatch
     """
     monkeypatch.delenv("HIPDNN_NUM_THREADS", raising=False)
     started = subprocess.check_output([sys.executable, "-c", textwrap.dedent(script)], text=True)
-    assert started.splitlines() == ["True 0", "True 2"]
+    assert started.splitlines() == ["True 0", "True 0", "True 2", "True 2"]

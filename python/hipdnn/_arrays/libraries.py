@@ -19,6 +19,10 @@ from .layout import Layout, View, check_aligned, host_array, strided_layout, unk
 
 
 class ArrayLibrary(abc.ABC):
+    # The path of a shared library whose OpenMP threads spin between this library's operations. They
+    # would keep the cores from our threads, so CPU plans run on them.
+    openmp: bytes | None = None
+
     @abc.abstractmethod
     def view(self, array: Any, label: str) -> View:
         """An array that is about to be computed on. `label` names it in errors."""
@@ -85,6 +89,7 @@ class Torch(ArrayLibrary):
             if hasattr(torch, dtype.name)
         }
         self._data_types = {dtype: data_type for data_type, dtype in self._dtypes.items()}
+        self.openmp = private.OPENMP_LIBRARY
         self._is_grad_enabled = torch.is_grad_enabled
         self._device_names: dict[Any, str] = {}
         self._indices: dict[str, int | None] = {}

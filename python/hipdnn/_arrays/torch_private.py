@@ -6,6 +6,7 @@ Importing this module imports PyTorch.
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -34,7 +35,7 @@ is_transformed = _C._are_functorch_transforms_active
 remove_registrations = torch.library.Library._destroy
 safe_softmax = torch._safe_softmax
 
-EXTENSION_PATH: str = _C.__file__
+OPENMP_LIBRARY = os.fsencode(_C.__file__) if torch.backends.openmp.is_available() else None
 TRACED_TYPES = frozenset({FakeTensor, FunctionalTensor})
 
 # The operators behind the inference fast path of `torch.nn`, and the method of `CausalBias` that

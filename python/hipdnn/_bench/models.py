@@ -148,7 +148,8 @@ def _entries(options: Options, first_calls: bool) -> list[Entry]:
         raise InvalidGraphError(f"--side {min(unknown)}: it takes {', '.join(SIDES)}")
     # Importing asks whether there is a GPU. Asked through CUDA, that makes it unusable in a fork.
     os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
-    PROCESSES.set_forkserver_preload([Sides.__module__, "transformers.modeling_utils", "timm"])
+    # Not hipdnn, which would not share PyTorch's threads in a fork.
+    PROCESSES.set_forkserver_preload(["torch._dynamo", "transformers.modeling_utils", "timm"])
     models = CPU_MODELS if options.on_cpu else GPU_MODELS
     runs = [Run(model, options, first_calls) for model in models.values()]
     return [

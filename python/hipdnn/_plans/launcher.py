@@ -9,6 +9,7 @@ from typing import Any
 from .._arrays import ArrayLibrary, Layout
 from .._errors import ErrorCode, InvalidGraphError
 from .._runtime.handle import Handle
+from .._runtime.threads import on_openmp_threads
 from ..backend import Attribute, AttributeType, Descriptor, check, ffi, lib
 from ..backend._library import c_type
 from ..ops import DataType
@@ -47,7 +48,10 @@ class Launcher:
             _owner, workspace = (
                 library.allocate(self._workspace) if self.workspace_size else (None, 0)
             )
-        if self.device == "cpu":
+        if self.device == "cpu" and library.openmp:
+            arguments = handle, pointers, sizes, workspace, 0, False
+            on_openmp_threads(library.openmp, self.launch, *arguments)
+        elif self.device == "cpu":
             self.launch(handle, pointers, sizes, workspace, 0, False)
         elif (stream := library.current_stream(self.device)) is None:
             self.launch(handle, pointers, sizes, workspace, handle.get_stream(), True)

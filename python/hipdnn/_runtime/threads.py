@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from ..backend import check, ffi, lib
 
@@ -29,9 +29,14 @@ def set_num_threads(count: int) -> None:
     chosen = count
 
 
-def share_openmp_threads(library: str | None) -> None:
-    """Runs CPU plans on the OpenMP threads of a library, or with None on our own."""
-    check(lib.hipdnnShareOpenMPThreads_ext(os.fsencode(library) if library else ffi.NULL))
+def on_openmp_threads(library: bytes, launch: Callable[..., Any], *arguments: Any) -> Any:
+    """Calls `launch`, whose CPU plans then run on the OpenMP threads of a library."""
+    if status := lib.hipdnnShareOpenMPThreads_ext(library):
+        check(status)
+    try:
+        return launch(*arguments)
+    finally:
+        lib.hipdnnShareOpenMPThreads_ext(ffi.NULL)
 
 
 @contextlib.contextmanager

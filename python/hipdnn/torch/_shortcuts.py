@@ -197,6 +197,8 @@ def _launching(
     in_plan_order = operator.itemgetter(*call.in_plan_order(places))
     empty = torch_private.empty_strided_cpu if index is None else torch_private.empty_strided_gpu
     launch, stream_of = launcher.direct(), torch_private.raw_stream
+    if index is None and torch_private.OPENMP_LIBRARY:
+        launch = functools.partial(threads.on_openmp_threads, torch_private.OPENMP_LIBRARY, launch)
     scratch = launcher.workspace_size and ((launcher.workspace_size,), (1,), torch.uint8)
 
     def replay(tensors: Sequence[Tensor], cells: Any = cells) -> Any:  # It keeps the cells alive.

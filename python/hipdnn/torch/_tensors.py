@@ -11,10 +11,8 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import torch
 from torch import Tensor
 
-from .._arrays import torch_private
 from .._errors import InvalidGraphError, UnsupportedGraphError
 from .._functional.builder import PlanOptions
-from .._runtime.threads import share_openmp_threads
 from ..ops.shapes import dense_strides
 from ._shortcuts import with_shortcuts
 
@@ -23,10 +21,6 @@ _Result = TypeVar("_Result")
 
 INTEGERS = int, torch.SymInt  # A symbolic one is left to vary.
 CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
-
-# PyTorch's threads spin between its operations, and would keep the cores from ours.
-if torch.backends.openmp.is_available():
-    share_openmp_threads(torch_private.EXTENSION_PATH)
 
 
 def require_dense(dtype: torch.dtype | None = None, /, **tensors: Any) -> None:

@@ -13,6 +13,8 @@ ROOT = Path(__file__).resolve().parents[1]
 
 # NumPy's spinning threads would slow the engines and other workers. It reads this on import.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# So would OpenMP's, on which PyTorch and hipdnn.torch run.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 
 # How the reasons begin for the skips that no installed tool can prevent.

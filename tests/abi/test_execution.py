@@ -276,11 +276,12 @@ def test_execute_checks_its_arguments():
 
 
 @pytest.mark.gpu
-def test_gpu_plan_refuses_host_memory_and_a_cpu_handle(gpu_device):
+def test_gpu_plan_refuses_unreadable_memory_and_a_cpu_handle(gpu_device):
     handle, arrays = Handle(gpu_device), random_arrays()
     plan = best_plan(handle, graph_of(sdpa(*qkvo())))
     with refused("BAD_PARAM", f'"Q".*not memory that {gpu_device} can access'):
-        c_abi.execute(handle, plan, addresses(arrays))
+        # Some GPUs can read the host's memory, but none an address that is not mapped.
+        c_abi.execute(handle, plan, dict.fromkeys(addresses(arrays), 4096))
     with refused("BAD_PARAM", f"built for {gpu_device}.*on cpu"):
         execute_on_host(plan, addresses(arrays))
 

@@ -8,7 +8,6 @@
 #pragma once
 
 #include "gpu/epilogue.h"
-#include "hopper/gemm/early_start.cuh"
 #include "hopper/gemm/float32.cuh"
 
 namespace hipdnn::hopper {
@@ -163,7 +162,7 @@ extern "C" __global__ __launch_bounds__(32 * kWarps, kResidentBlocks) void hipdn
   __shared__ float partials[kWarps][kFewRows][kColumns + 4];
   const int warp = uniform(threadIdx.x / 32);
   if (warp == 0) prefetch_row_vectors(launch.epilogue);
-  start_early(launch.complete);
+  if (launch.complete.both()) let_next_kernel_start();
 
   Sums sums[kRowTiles][kColumnTiles] = {};
   HIPDNN_NO_UNROLL

@@ -93,7 +93,7 @@ HIPDNN_INLINE u32 bytes_of_slab(const GemmOperand&, const Outer&, u32 whole) {
 }
 
 // With Config::may_start_early each role waits for the previous kernel as late as it can, and a
-// problem overloads this: see early_start.cuh.
+// problem overloads this.
 template <class Problem>
 HIPDNN_INLINE CompleteOperands complete_operands(const Problem&) {
   return {};

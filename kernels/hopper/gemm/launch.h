@@ -58,7 +58,9 @@ struct MatricesMap {
   gpu::Divisor sizes[kBatchAxes], repeats[kBatchAxes];
 };
 
-// Those that no running kernel writes: see early_start.cuh.
+// Those that no running kernel writes: see engines/early_starter.hpp. A thread may read one at
+// once, and calls wait_for_previous_kernel() before anything else. With both, the next kernel need
+// not wait for that call, since the planner knows which kernels may then be running.
 struct CompleteOperands {
   bool a, b;
 

@@ -3,7 +3,6 @@
 #pragma once
 
 #include "gpu/gemm/scaled_operand.h"
-#include "hopper/gemm/early_start.cuh"
 #include "hopper/gemm/matrices.cuh"
 
 namespace hipdnn::hopper {
@@ -100,7 +99,7 @@ struct MatmulTiles {
 
 extern "C" __global__ __launch_bounds__(kThreads, 1) void hipdnn_hopper_matmul(
     const __grid_constant__ MatmulLaunch launch) {
-  start_early(launch.complete);
+  if (launch.complete.both()) let_next_kernel_start();
   multiply_tiles(launch, MatmulTiles{launch});
 }
 

@@ -67,7 +67,7 @@ struct Candidate {
   int splits;
 };
 
-// tools/gemm_cost_model.py fits these, in this order, to timings of an H100.
+// tools/gemm_cost_model.py scores these against timings of an H100, and fits them in this order.
 struct CostModel {
   // In bytes for each cycle: of the whole GPU's memory and L2, and of one block's loads, its stores
   // of results and those of partial sums.

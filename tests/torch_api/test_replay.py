@@ -77,7 +77,8 @@ def test_a_weight_that_changes_before_backward_is_an_error():
 
 
 def test_a_retained_graph_is_not_replayed(replays):
-    model = small_model()
+    # A backward pass that Inductor cached for another test could not run twice.
+    model = small_model().append(nn.Tanh())
     compiled = torch.compile(model, backend="hipdnn")
     for x in batches(5):
         loss = compiled(x).square().sum()

@@ -88,7 +88,7 @@ def compile_with(
         "post_grad_custom_pre_pass": region_pass,
     }
     prepare(module)
-    with enable(), private.without_donated_buffers():
+    with enable():
         return private.compile_fx(  # type: ignore[no-any-return]
             module, inputs, config_patches=settings, decompositions=decompositions()
         )

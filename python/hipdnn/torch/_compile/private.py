@@ -70,11 +70,6 @@ def real_tensors() -> Any:
     return torch.utils._python_dispatch._disable_current_modes()
 
 
-def without_donated_buffers() -> Any:
-    """A context in which a backward pass is compiled so that it can run twice."""
-    return torch._functorch.config.patch(donated_buffer=False)
-
-
 def is_profiling() -> bool:
     return bool(torch.autograd.profiler._is_profiler_enabled)
 

@@ -169,11 +169,11 @@ HIPDNN_INLINE void consume(const GemmLaunch& launch, const Problem& problem, Gem
     };
     const Columns columns{work.result_column + tile.column,
                           lesser(work.columns - tile.column, kBlockN)};
-    EarlyReads reads;
+    RowVectors vectors;
     const auto read = [&] {
       if constexpr (Config::may_start_early) wait_for_previous_kernel();
       if constexpr (!Config::only_partials)
-        reads = start_reads<gpu::Program, kConsumerSlabs>(launch.epilogue, result_row, columns);
+        vectors = start_reads<gpu::Program, kConsumerSlabs>(launch.epilogue, result_row, columns);
     };
     if (!is_early) read();
 
@@ -189,7 +189,7 @@ HIPDNN_INLINE void consume(const GemmLaunch& launch, const Problem& problem, Gem
     if (Config::only_partials || launch.split_k.partials) {
       store_partials(launch.split_k, tile.split, accumulators, result_row, columns);
     } else if constexpr (!Config::only_partials) {
-      store_results<gpu::Program>(launch.epilogue, reads, epilogue_tile, accumulators, result_row,
+      store_results<gpu::Program>(launch.epilogue, vectors, epilogue_tile, accumulators, result_row,
                                   columns);
     }
   });

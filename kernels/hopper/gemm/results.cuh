@@ -41,64 +41,17 @@ HIPDNN_INLINE constexpr bool is_contiguous(int tensor) { return Config::contiguo
 HIPDNN_INLINE constexpr int read_bytes(int tensor) { return Config::read_bytes >> 4 * tensor & 15; }
 HIPDNN_INLINE constexpr bool is_row_vector(int tensor) { return Config::row_vectors >> tensor & 1; }
 
-// A warp takes so many rows by 64 columns through the epilogue at once, eight lanes to a row.
-constexpr int kPassRows = 4 * Config::runs_at_once;
-
-struct Pass {
-  int slab, across, first_row;
-
-  HIPDNN_INLINE Pass next(Columns columns) const {
-    if (first_row + kPassRows < EpilogueTile::kRows) return {slab, across, first_row + kPassRows};
-    return (across + 1) * kSlab < columns.count ? Pass{slab, across + 1} : Pass{slab + 1};
-  }
-
-  // The lane's `r`th, among the warp's rows of the slab.
-  HIPDNN_INLINE int row(int r) const { return first_row + 4 * r + lane_index() / 8; }
-  HIPDNN_INLINE int tile_run() const { return across * 8 + lane_index() % 8; }
-  HIPDNN_INLINE bool has_columns(Columns columns) const {
-    return tile_run() * kResultRun < columns.count;
-  }
-  // Past the tile's columns, it is the first.
-  HIPDNN_INLINE int row_run(Columns columns) const {
-    return u32(columns.first) / kResultRun + (has_columns(columns) ? tile_run() : 0);
-  }
-};
-
-// One input that differs from row to row, such as a residual, is loaded a pass ahead.
-constexpr int kAheadTensor = Config::ahead_tensor;
-using AheadRun = gpu::Words<u8, kResultRun*(kAheadTensor < 0 ? 1 : read_bytes(kAheadTensor))>;
-
-// What the epilogue has loaded before it needs it.
-struct EarlyReads {
-  static constexpr int kMostSlabs = 4;
-
-  // The tensors that are the same in every row, such as a bias. Lane l has the tile's run l of
-  // each.
-  uint2 row_vectors[kMaxEpilogueTensors][sizeof(float)];
-  gpu::Values<AheadRun, Config::runs_at_once> ahead;
-  int own_offsets[kMostSlabs] = {};  // of row lane % 16 in that tensor, counted in runs
-
-  template <int kSlabs>
-  HIPDNN_INLINE void load_ahead(const EpilogueArgs& args, Pass pass, Columns columns) {
-    if constexpr (kAheadTensor >= 0) {
-      if (pass.slab >= kSlabs) return;
-      int own = own_offsets[0];
-      HIPDNN_UNROLL
-      for (int slab = 1; slab < kSlabs; ++slab) own = slab == pass.slab ? own_offsets[slab] : own;
-      const auto* const runs = static_cast<const AheadRun*>(args.tensors[kAheadTensor].data);
-      HIPDNN_UNROLL
-      for (int r = 0; r < Config::runs_at_once; ++r)
-        ahead.at[r] = runs[__shfl_sync(kAllLanes, own, pass.row(r)) + pass.row_run(columns)];
-    }
-  }
+// The tensors that are the same in every row, such as a bias. Lane l has the tile's run l of each.
+struct RowVectors {
+  uint2 words[kMaxEpilogueTensors][sizeof(float)];
 };
 
 // A load in the epilogue would wait behind its stores. So before a tile's main loop, this loads the
-// row vectors and the first pass ahead, and brings the warp's rows of the other inputs into L2.
+// row vectors, and brings the warp's rows of the other inputs into L2.
 template <class Program, int kSlabs, class ResultRow>
-HIPDNN_INLINE EarlyReads start_reads(const EpilogueArgs& args, ResultRow result_row,
+HIPDNN_INLINE RowVectors start_reads(const EpilogueArgs& args, ResultRow result_row,
                                      Columns columns) {
-  EarlyReads reads;
+  RowVectors vectors;
   const int own_column = lane_index() * kResultRun;
   const int run = (own_column < columns.count ? columns.first + own_column : 0) / kResultRun;
   bool reads_rows = false;
@@ -109,7 +62,7 @@ HIPDNN_INLINE EarlyReads start_reads(const EpilogueArgs& args, ResultRow result_
         static_cast<const uint2*>(args.tensors[t].data) + i64(run) * read_bytes(t);
     HIPDNN_UNROLL
     for (int word = 0; word < sizeof(float); ++word) {
-      if (is_row_vector(t) && word < read_bytes(t)) reads.row_vectors[t][word] = from[word];
+      if (is_row_vector(t) && word < read_bytes(t)) vectors.words[t][word] = from[word];
     }
   }
 
@@ -118,12 +71,6 @@ HIPDNN_INLINE EarlyReads start_reads(const EpilogueArgs& args, ResultRow result_
     const int own_row = result_row(slab, lane_index() % EpilogueTile::kRows);
     if (own_row == kNoRow) continue;
     const auto row = gpu::EpilogueOf<Program>::row(args, own_row);
-    if constexpr (kAheadTensor >= 0) {
-      HIPDNN_UNROLL
-      for (int s = 0; s < kSlabs; ++s)
-        reads.own_offsets[s] =
-            s == slab ? int(row.at[kAheadTensor] / kResultRun) : reads.own_offsets[s];
-    }
     HIPDNN_UNROLL
     for (int t = 0; t < Program::kTensors; ++t) {
       if (read_bytes(t) == 0 || is_row_vector(t)) continue;
@@ -136,8 +83,7 @@ HIPDNN_INLINE EarlyReads start_reads(const EpilogueArgs& args, ResultRow result_
     }
   }
   __syncwarp();
-  if (columns.count > 0) reads.load_ahead<kSlabs>(args, {}, columns);
-  return reads;
+  return vectors;
 }
 
 // A gpu::Run with no branches, over the same columns of kRows rows. In each tensor a run is either
@@ -148,7 +94,7 @@ struct AlignedRuns : gpu::Run<kRows * kResultRun, 1> {
   static constexpr int kCount = kRows * kResultRun;
   using Base = gpu::Run<kCount, 1>;
 
-  const EarlyReads reads;
+  const RowVectors& vectors;
   int tile_run;
   int offsets[kRows][kTensors];  // counted in runs where they are contiguous
   bool exists[kRows];
@@ -174,14 +120,11 @@ struct AlignedRuns : gpu::Run<kRows * kResultRun, 1> {
   template <DataType kType, class Code = gpu::Unsigned<bits_of(kType)>>
   HIPDNN_INLINE gpu::Words<Code, kCount> load(int tensor) const {
     using Words = gpu::Words<Code, kResultRun>;
-    if constexpr (sizeof(Words) == sizeof(AheadRun)) {
-      if (tensor == kAheadTensor) return bits_as<gpu::Words<Code, kCount>>(reads.ahead);
-    }
     gpu::Values<Words, kRows> runs;
     if (is_row_vector(tensor)) {
       HIPDNN_UNROLL
-      for (int i = 0; i < lesser(sizeof(Words), sizeof reads.row_vectors[0]) / 4; ++i) {
-        const uint2 pair = reads.row_vectors[tensor][i / 2];
+      for (int i = 0; i < lesser(sizeof(Words), sizeof vectors.words[0]) / 4; ++i) {
+        const uint2 pair = vectors.words[tensor][i / 2];
         const u32 word = __shfl_sync(kAllLanes, i % 2 ? pair.y : pair.x, tile_run);
         HIPDNN_UNROLL
         for (Words& run : runs.at) run.at[i] = word;
@@ -239,7 +182,7 @@ struct AlignedRuns : gpu::Run<kRows * kResultRun, 1> {
   }
 };
 
-// Takes tiles of the same 16 rows through the epilogue. Each lane finds where
+// Takes tiles of the same 16 rows through the epilogue, eight lanes to a row. Each lane finds where
 // row lane % 16 lies, and tells the others.
 template <class Program>
 struct AlignedRows {
@@ -257,25 +200,28 @@ struct AlignedRows {
     static_assert(kResultRun == 1 << 3);
   }
 
-  template <int kSlabs>
-  HIPDNN_INLINE void finish(EpilogueTile epilogue_tile, Pass pass, Columns columns,
-                            EarlyReads& reads) const {
-    const u32 own_rows = pass.has_columns(columns) ? existing : 0;
+  HIPDNN_INLINE void finish(EpilogueTile epilogue_tile, int across, Columns columns,
+                            const RowVectors& vectors) const {
+    const u32 lane = lane_index(), run = lane % 8;
+    const int tile_run = across * 8 + run;
+    const bool has_columns = tile_run * kResultRun < columns.count;
+    const int row_run = u32(columns.first) / kResultRun + (has_columns ? tile_run : 0);
+    const u32 own_rows = has_columns ? existing >> lane / 8 : 0;
     HIPDNN_NO_UNROLL
-    for (; pass.first_row < EpilogueTile::kRows; pass.first_row += kPassRows) {
-      AlignedRuns<kRows, kTensors> runs{{args}, reads, pass.tile_run()};
-      reads.load_ahead<kSlabs>(args, pass.next(columns), columns);
+    for (int first = 0; first < EpilogueTile::kRows; first += 4 * kRows) {
+      AlignedRuns<kRows, kTensors> runs{{args}, vectors, tile_run};
       StagedRun staged[kRows];
       HIPDNN_UNROLL
       for (int r = 0; r < kRows; ++r) {
+        const int row = first + 4 * r + lane / 8;
         HIPDNN_UNROLL
         for (int t = 0; t < kTensors; ++t) {
-          if (is_row_vector(t) || t == kAheadTensor) continue;
-          runs.offsets[r][t] = __shfl_sync(kAllLanes, own_offsets[t], pass.row(r)) +
-                               (is_contiguous(t) ? pass.row_run(columns) : 0);
+          if (is_row_vector(t)) continue;
+          runs.offsets[r][t] =
+              __shfl_sync(kAllLanes, own_offsets[t], row) + (is_contiguous(t) ? row_run : 0);
         }
-        runs.exists[r] = own_rows >> pass.row(r) & 1;
-        staged[r] = epilogue_tile.run(pass.row(r), lane_index() % 8);
+        runs.exists[r] = own_rows >> (first + 4 * r) & 1;
+        staged[r] = epilogue_tile.run(row, run);
       }
       if constexpr (Config::only_stores) {
         HIPDNN_UNROLL
@@ -338,11 +284,10 @@ struct AnyRows {
         existing(__ballot_sync(kAllLanes, own_row != kNoRow)),
         row(Epilogue::row(args, greater(own_row, 0))) {}
 
-  template <int kSlabs>
-  HIPDNN_INLINE void finish(EpilogueTile epilogue_tile, Pass pass, Columns columns,
-                            EarlyReads&) const {
-    const int first = columns.first + pass.across * kSlab;
-    const int end = lesser(kSlab, columns.count - pass.across * kSlab);
+  HIPDNN_INLINE void finish(EpilogueTile epilogue_tile, int across, Columns columns,
+                            const RowVectors&) const {
+    const int first = columns.first + across * kSlab;
+    const int end = lesser(kSlab, columns.count - across * kSlab);
     if constexpr (Config::lanes_take_columns) {
       LooseRuns<kRows, kTensors> runs{{args}};
       HIPDNN_UNROLL
@@ -377,7 +322,7 @@ struct AnyRows {
 
 // result_row(slab, i) is the epilogue's row for the warp's row i of that slab, or kNoRow.
 template <class Program, int kSlabs, int kN, class ResultRow>
-HIPDNN_INLINE void store_results(const EpilogueArgs& args, EarlyReads& reads,
+HIPDNN_INLINE void store_results(const EpilogueArgs& args, const RowVectors& vectors,
                                  EpilogueTile epilogue_tile,
                                  const Accumulator<kN> (&accumulators)[kSlabs],
                                  ResultRow result_row, Columns columns) {
@@ -387,7 +332,7 @@ HIPDNN_INLINE void store_results(const EpilogueArgs& args, EarlyReads& reads,
   HIPDNN_NO_UNROLL
   for (int slab = 0; slab < kSlabs; ++slab) {
     const int own_row = result_row(slab, lane_index() % EpilogueTile::kRows);
-    if (kAheadTensor < 0 && __all_sync(kAllLanes, own_row == kNoRow)) continue;
+    if (__all_sync(kAllLanes, own_row == kNoRow)) continue;
     const gpu::Choose<Config::in_runs, AlignedRows<Program>, AnyRows<Program>> rows(args, own_row);
     HIPDNN_NO_UNROLL
     for (int across = 0; across * kSlab < columns.count; ++across) {
@@ -398,7 +343,7 @@ HIPDNN_INLINE void store_results(const EpilogueArgs& args, EarlyReads& reads,
         if (chosen >> p & 1) epilogue_tile.put(accumulators[p / kColumnTiles], p % kColumnTiles);
       }
       __syncwarp();
-      rows.template finish<kSlabs>(epilogue_tile, {slab, across}, columns, reads);
+      rows.finish(epilogue_tile, across, columns, vectors);
     }
   }
 }

@@ -169,7 +169,6 @@ KernelSource Gemm::source_of(const GemmTile& tile) const {
   config.set("contiguous", results.contiguous).set("only_stores", results.only_stores);
   config.set("lanes_take_columns", results.lanes_take_columns);
   config.set("read_bytes", results.read_bytes).set("row_vectors", results.row_vectors);
-  config.set("ahead_tensor", tile.reads_ahead(format_) ? results.ahead_tensor : -1);
   config.set("may_start_early", problem_.may_start_early);
   config.set("runs_at_once", tile.runs_at_once(format_))
       .set("only_partials", problem_.only_partials);

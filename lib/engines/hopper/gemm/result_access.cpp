@@ -63,8 +63,6 @@ ResultAccess::ResultAccess(const Epilogue& epilogue, int gemm_columns) {
       tile_registers += 2 * element_bytes;
     } else {
       run_registers += 2 * element_bytes;
-      if (strides[0] == 1 && element_bytes <= 4 && ahead_tensor < 0)
-        ahead_tensor = instruction.operand;
     }
   }
   if (in_runs) return;
@@ -74,7 +72,6 @@ ResultAccess::ResultAccess(const Epilogue& epilogue, int gemm_columns) {
                        std::ranges::none_of(program, has_sub_bytes);
   tile_registers = 6 * layout.tensor_count;
   contiguous = read_bytes = row_vectors = 0;
-  ahead_tensor = -1;
   instructions += lanes_take_columns ? 10 : 16;
 }
 

@@ -17,7 +17,6 @@ struct ResultAccess {
   unsigned contiguous = 0;   // a bit for each tensor of the first kind
   unsigned read_bytes = 0;   // four bits for each of those that is read: its element's size
   unsigned row_vectors = 0;  // a bit for each of those that is held in registers for a whole tile
-  int ahead_tensor = -1;     // one of the others that are read, which may be loaded a pass ahead
   // Otherwise: the last tensor written is contiguous along the columns, which are not few, and
   // no type is narrower than a byte.
   bool lanes_take_columns = false;

@@ -186,11 +186,6 @@ int GemmTile::stages(const GemmFormat& format, const Target& target) const {
                   (target.shared_bytes - epilogue_bytes - kBarrierBytes) / stage_bytes);
 }
 
-bool GemmTile::reads_ahead(const GemmFormat& format) const {
-  return bits_of(format.a_type) >= 16 && !format.rewrites() &&
-         accumulator_registers() <= (consumers == 3 ? 64 : 128);
-}
-
 int GemmTile::runs_at_once(const GemmFormat& format) const {
   constexpr int kForAddresses = 24;
   const int all = consumers == 3 ? 160 : format.rewrites() ? 200 : format.has_scales() ? 208 : 232;

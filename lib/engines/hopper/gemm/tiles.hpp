@@ -64,7 +64,6 @@ struct GemmTile {
     return block_m * block_n / 128 / (alternate ? 1 : consumers);
   }
   int stages(const GemmFormat& format, const Target& target) const;
-  bool reads_ahead(const GemmFormat& format) const;  // if its registers allow
   int runs_at_once(const GemmFormat& format) const;  // that a lane takes through the epilogue
 };
 

@@ -1,5 +1,6 @@
 sources += files(
   'aliasing.cpp',
+  'bias_gradients.cpp',
   'builtin.cpp',
   'early_starts.cpp',
   'engine.cpp',

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "planner/bias_gradients.hpp"
 #include "planner/early_starts.hpp"
 #include "planner/small_vector.hpp"
 #include "planner/workspace.hpp"
@@ -66,7 +67,10 @@ Plan::Plan(std::shared_ptr<const Graph> graph, Rewritten rewritten, const Engine
       knobs_(knobs),
       steps_(std::move(steps)) {
   using Source = Binding::Source;
-  if (knobs.fuse) allow_early_starts(rewritten_, steps_);
+  if (knobs.fuse) {
+    fuse_bias_gradients(rewritten_, steps_);
+    allow_early_starts(rewritten_, steps_);
+  }
   WorkspaceLayout layout = lay_out_workspace(rewritten_, steps_);
   for (const TensorPtr& tensor : rewritten_.graph->tensors) {
     if (const int slot = int(bindings_.size()); rewritten_.alias_of(slot).base != slot) {

@@ -3,7 +3,7 @@
 import launch
 import numpy as np
 import pytest
-from hipdnn import DataType, PointwiseMode
+from hipdnn import DataType, PointwiseMode, ReductionMode
 
 from operations import nodes
 from operations.case import Case, Style, small_integers
@@ -271,3 +271,33 @@ def siblings(rows):
 @pytest.mark.gpu
 def test_matmuls_that_overlap_wait_for_what_they_read(hopper):
     check(hopper, siblings(1), siblings(200))
+
+
+def weight_gradient(tokens, outputs, inputs, dy_is_a=True, style=BF16, **knobs):
+    """With the bias gradient."""
+    case = Case(style)
+    dy, x = case.input("dy", [tokens, outputs]), case.input("x", [tokens, inputs])
+    case.output(case.graph.reduction(dy, mode=ReductionMode.ADD), "dbias", [1, outputs])
+    a, b = (dy, x) if dy_is_a else (x, dy)
+    case.output(case.graph.matmul(case.graph.permute(a, [1, 0]), b), "dw", [a.dim[1], b.dim[1]])
+    case.knobs = knobs
+    return case
+
+
+@pytest.mark.parametrize("operand", "ab")
+def test_a_weight_gradient_sums_the_bias_gradient(operand):
+    _, sources = sources_of(weight_gradient(300, 264, 520, operand == "a"))
+    assert f"sums_{operand} = true" in sources[0][1]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dy_is_a", [True, False])
+def test_bias_gradients(hopper, dy_is_a):
+    check(
+        hopper,
+        weight_gradient(70, 8, 72, dy_is_a, tile=34),
+        weight_gradient(1000, 392, 1160, dy_is_a, tile=2, splits=3),
+        weight_gradient(700, 2120, 1288, dy_is_a, tile=9),
+        weight_gradient(700, 584, 392, dy_is_a, tile=30, splits=2),
+        weight_gradient(70, 8, 72, dy_is_a, BF16.but(shifted=True), tile=34),
+    )

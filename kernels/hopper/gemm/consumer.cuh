@@ -84,10 +84,10 @@ struct Consumer {
   const int first_slab;  // of its rows of a tile
 
   // Accumulates `steps` K steps, from ring item `first` on. It calls all_started() when the tensor
-  // cores are free for another consumer.
-  template <class Callback>
+  // cores are free for another consumer, and for 16-bit operands visit(item) while it holds each.
+  template <class Callback, class Visit>
   HIPDNN_INLINE void multiply(Accumulators& accumulators, u32 first, int steps,
-                              Callback all_started) const {
+                              Callback all_started, Visit visit) const {
     if constexpr (kWidensA) {
       clear(accumulators);
       if (steps > 0) add_widened(accumulators, first, first + steps);
@@ -106,11 +106,13 @@ struct Consumer {
       clear(accumulators);
     } else {
       start(accumulators, first, false);
+      visit(first);
       HIPDNN_NO_UNROLL
       for (u32 item = first + 1; item != first + steps; ++item) {
         start(accumulators, item, true);
         wait_gemms<kConsumerSlabs>();
         release(item - 1);
+        visit(item);
       }
       all_started();
       finish(accumulators);

@@ -26,7 +26,7 @@
 // every warp that multiplies it has arrived, in both blocks under multicast.
 #pragma once
 
-#include "hopper/gemm/consumer.cuh"
+#include "hopper/gemm/operand_sums.cuh"
 #include "hopper/gemm/slabs.cuh"
 
 namespace hipdnn::gpu {
@@ -178,12 +178,16 @@ HIPDNN_INLINE void consume(const GemmLaunch& launch, const Problem& problem, Gem
     if (!is_early) read();
 
     Accumulators accumulators;
+    OperandSums sums(launch, tile.row, tile.column);
     turns.take();
-    consumer.multiply(accumulators, first_item, steps, [&] { turns.pass(); });
+    consumer.multiply(
+        accumulators, first_item, steps, [&] { turns.pass(); },
+        [&](u32 item) { sums.add(shared, shared.ring.stage(item), item - first_item); });
     if (is_early) {
       read();
       is_early = false;
     }
+    sums.store(tile.split, tile.row, tile.column);
     correct(accumulators, problem, work,
             {tile.row + consumer.first_slab * kSlab, tile.column, first_step, steps});
     if (Config::only_partials || launch.split_k.partials) {

@@ -44,6 +44,8 @@ struct GemmLaunch {
   gpu::SplitK split_k;  // `partials` is null without splits; `depth` counts K steps
   TileOrder order;
   bool reads_a_once, reads_b_once;
+  gpu::SplitK operand_sums;  // see operand_sums.cuh
+  u32 summing_tiles;         // a power of two
 };
 
 // An operand's matrices. The last axes of its map are those of the batch, innermost first, along

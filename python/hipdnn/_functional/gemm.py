@@ -63,18 +63,21 @@ def matmul_backward(
             result = summed(graph, result, like.dim)
         return laid_out(result, like.dim, like)
 
-    gradients = []
+    gradients, summand, kept_axis = [], dc, -1
     if flag("return_da", settings.return_da):
         gradients.append(with_rank(gradient(dc, _transposed(right), left), len(a.dim)))
     if flag("return_db", settings.return_db):
         is_shared = math.prod(right.dim[:-2]) == 1
         rows, dc_rows = _batch_merged_into_rows(left, dc) if is_shared else (left, dc)
-        first, second = (dc_rows, rows) if settings.transposed else (rows, dc_rows)
-        db = gradient(_transposed(first), second, with_rank(b, len(dim)))
-        gradients.append(with_rank(db, len(b.dim)))
+        # dbias sums the GEMM's own operand, so that one kernel may compute both.
+        summand, kept_axis = (_transposed(dc_rows), -2) if settings.transposed else (dc_rows, -1)
+        operands = (summand, rows) if settings.transposed else (_transposed(rows), summand)
+        gradients.append(with_rank(gradient(*operands, with_rank(b, len(dim))), len(b.dim)))
     if flag("return_dbias", settings.return_dbias):
-        columns = [1] * (len(dim) - 1) + dim[-1:]
-        gradients.append(with_rank(laid_out(summed(graph, dc, columns), columns, b.data_type), 1))
+        columns = [1] * len(dim)
+        columns[kept_axis] = dim[-1]
+        dbias = laid_out(summed(graph, summand, columns), columns, b.data_type)
+        gradients.append(view(dbias, dim[-1:], [1]))
     return gradients
 
 

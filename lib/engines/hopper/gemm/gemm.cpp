@@ -131,25 +131,44 @@ Gemm::Gemm(GemmProblem problem, const Work& work, Choices& choices)
   unbound_.reads_b_once = shape.batch == rows && row_tiles() == 1 && is_streamed(shape.columns);
 }
 
+void Gemm::sum_operand(bool of_a, const Epilogue& result) {
+  constexpr int kMostSummingTiles = 4;
+  const GemmShape& shape = problem_.shape;
+  const int readers = of_a ? ceil_div(shape.columns, tile().block_n) : row_tiles();
+  const int warps = 4 * (tile().alternate ? 1 : tile().consumers);
+  unbound_.summing_tiles = std::bit_floor(u32(std::min(readers, kMostSummingTiles)));
+  unbound_.operand_sums = {.count = choices_.splits * int(unbound_.summing_tiles) * warps,
+                           .rows = 1,
+                           .columns = of_a ? shape.rows : shape.columns};
+  sums_ = result;
+  sums_a_ = of_a;
+}
+
 size_t Gemm::workspace_size() const {
+  const gpu::SplitK& sums = unbound_.operand_sums;
+  return partials_bytes() + sums.offset(sums.count, 0, 0) * sizeof(float);
+}
+
+size_t Gemm::partials_bytes() const {
   const bool has_partials = choices_.splits > 1 || problem_.only_partials;
   return has_partials ? unbound_.split_k.offset(choices_.splits, 0, 0) * sizeof(float) : 0;
 }
 
 gpu::SplitK Gemm::split_k(std::byte* workspace) const {
   gpu::SplitK split_k = unbound_.split_k;
-  if (workspace_size() > 0) split_k.partials = workspace;
+  if (partials_bytes() > 0) split_k.partials = workspace;
   return split_k;
 }
 
 std::vector<KernelSource> Gemm::sources() const {
   std::vector<KernelSource> sources;
   for (const GemmTile& tile : choices_.tiles) sources.push_back(source_of(tile));
-  if (reduces_splits()) {
+  const auto add_reduction = [&](const Epilogue& epilogue) {
     const ConfigText config = ConfigText().set("accumulator_type", DataType::FLOAT);
-    sources.push_back(
-        {"split_k", problem_.epilogue.gpu_text() + config.including("gpu/gemm/split_k.h")});
-  }
+    sources.push_back({"split_k", epilogue.gpu_text() + config.including("gpu/gemm/split_k.h")});
+  };
+  if (sums_) add_reduction(*sums_);
+  if (reduces_splits()) add_reduction(problem_.epilogue);
   return sources;
 }
 
@@ -169,6 +188,7 @@ KernelSource Gemm::source_of(const GemmTile& tile) const {
   config.set("contiguous", results.contiguous).set("only_stores", results.only_stores);
   config.set("lanes_take_columns", results.lanes_take_columns);
   config.set("read_bytes", results.read_bytes).set("row_vectors", results.row_vectors);
+  config.set("sums_a", sums_ && sums_a_).set("sums_b", sums_ && !sums_a_);
   config.set("may_start_early", problem_.may_start_early);
   config.set("runs_at_once", tile.runs_at_once(format_))
       .set("only_partials", problem_.only_partials);
@@ -197,7 +217,9 @@ void Gemm::launch(GemmLaunch& argument, size_t bytes, const Invocation& invocati
   argument = unbound_;
   argument.epilogue = problem_.epilogue.bind(invocation);
   argument.split_k = split_k(workspace);
-  if (problem_.clears_result) reduce_splits(argument, 0, invocation.stream);
+  if (sums_) argument.operand_sums.partials = workspace + partials_bytes();
+  if (problem_.clears_result)
+    reduce(kernels_.back(), argument.epilogue, argument.split_k, 0, invocation.stream);
   const u32 cluster = choices_.multicast == Multicast::none ? 1 : 2;
   gpu_->launch(
       kernels_[choices_.chosen],
@@ -207,16 +229,22 @@ void Gemm::launch(GemmLaunch& argument, size_t bytes, const Invocation& invocati
        .cluster = cluster},
       &argument, bytes, invocation.stream);
   if (choices_.splits > 1 && !problem_.only_partials)
-    reduce_splits(argument, choices_.splits, invocation.stream);
+    reduce(kernels_.back(), argument.epilogue, argument.split_k, choices_.splits,
+           invocation.stream);
+  if (sums_) {
+    reduce(kernels_[choices_.tiles.size()], sums_->bind(invocation), argument.operand_sums,
+           argument.operand_sums.count, invocation.stream);
+  }
 }
 
-// With no splits, it writes zeros.
-void Gemm::reduce_splits(const GemmLaunch& argument, int splits, Stream stream) const {
-  gpu::SplitKLaunch reduction{{argument.epilogue, argument.split_k}};
-  reduction.split_k.count = splits;
-  reduction.team = int(std::bit_floor(u32(clamped(splits / 8, 1, 32))));
+// Adds `count` partial sums. With none, it writes zeros.
+void Gemm::reduce(Kernel kernel, const EpilogueArgs& epilogue, gpu::SplitK partials, int count,
+                  Stream stream) const {
+  gpu::SplitKLaunch reduction{{epilogue, partials}};
+  reduction.split_k.count = count;
+  reduction.team = int(std::bit_floor(u32(clamped(count / 4, 1, 32))));
   const i64 runs = reduction.split_k.rows * reduction.split_k.row_runs();
-  gpu_->launch(kernels_.back(),
+  gpu_->launch(kernel,
                {.blocks = unsigned(ceil_div<i64>(runs, gpu::kDirectThreads / reduction.team)),
                 .threads = gpu::kDirectThreads},
                reduction, stream);

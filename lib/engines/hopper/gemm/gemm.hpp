@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <string>
 
 #include "engines/family.hpp"
@@ -72,9 +73,14 @@ class Gemm {
   bool rounds_to_tf32() const { return format_.is_float() && !format_.full_precision; }
   int row_tiles() const { return problem_.shape.row_tiles(tile().block_m); }
 
+  // Makes it also sum a, or b, over the depth: see operand_sums.cuh. Call it before the rest.
+  void sum_operand(bool of_a, const Epilogue& result);
+
   size_t workspace_size() const;
   std::vector<KernelSource> sources() const;
-  size_t kernel_count() const { return choices_.tiles.size() + reduces_splits(); }
+  size_t kernel_count() const {
+    return choices_.tiles.size() + sums_.has_value() + reduces_splits();
+  }
   // Takes the first kernel_count() of `kernels`.
   void load(Gpu& gpu, std::span<const Kernel> kernels);
 
@@ -97,13 +103,17 @@ class Gemm {
   bool reduces_splits() const {
     return (problem_.shape.may_split && !problem_.only_partials) || problem_.clears_result;
   }
-  void reduce_splits(const GemmLaunch& argument, int splits, Stream stream) const;
+  size_t partials_bytes() const;
+  void reduce(Kernel kernel, const EpilogueArgs& epilogue, gpu::SplitK partials, int count,
+              Stream stream) const;
 
   const GemmProblem problem_;
   const Target target_;
   const GemmFormat format_;
   const GemmChoices choices_;
   GemmLaunch unbound_{};
+  std::optional<Epilogue> sums_;
+  bool sums_a_ = false;
 
   Gpu* gpu_ = nullptr;
   std::vector<Kernel> kernels_;

@@ -21,6 +21,7 @@
 #include "engines/hopper/gemm/few_rows.hpp"
 #include "engines/hopper/gemm/operand.hpp"
 #include "engines/hopper/gemm/plan.hpp"
+#include "engines/operand_summer.hpp"
 
 namespace hipdnn::hopper {
 namespace {
@@ -109,7 +110,7 @@ bool copies_only_for_layout(const Method& method, const GemmOperand& a, const Ge
   return (a.is_copied() || b.is_copied()) && !method.is_scaled() && !method.widens_a;
 }
 
-class MatmulStep final : public StepWithFallback, public EarlyStarter {
+class MatmulStep final : public StepWithFallback, public EarlyStarter, public OperandSummer {
  public:
   template <class Plan>
   MatmulStep(const Method& method, const GemmOperand& a, const GemmOperand& b, Plan plan_portable,
@@ -124,18 +125,32 @@ class MatmulStep final : public StepWithFallback, public EarlyStarter {
     declines_ = ((a.is_copied() || b.is_copied()) && work.knobs.saves_workspace) ||
                 (is_copy_wasted && copies_only_for_layout(method, a, b));
     if (!method.is_scaled() && FewRows::can_read(method.args)) few_rows_.emplace(method, work);
+    may_sum_ =
+        reads_in_place() && !has_few_rows() && !method.widens_a && !work.knobs.saves_workspace;
   }
 
   bool start_early(const std::function<bool(int)>& is_complete) override {
-    if (!may_start_early()) return false;
+    if (!reads_in_place()) return false;
     complete_ = {is_complete(method_.a.slot), is_complete(method_.b.slot)};
     return complete_.both();
   }
 
- private:
-  bool may_start_early() const {
-    return !method_.is_scaled() && !a_.is_copied() && !b_.is_copied();
+  void try_to_sum(int slot, const ColumnSums& sums, std::unique_ptr<Step>& reduction) override {
+    if (reduction_ || !may_sum_ || bits_of(sums.type) != 16) return;
+    for (const bool is_a : {true, false}) {
+      const MatmulArgs side = is_a ? method_.args : transposed(method_.args);
+      if (slot != (is_a ? method_.a : method_.b).slot || (is_a ? a_ : b_).along_depth() ||
+          side.batch > 1 || side.a.type != sums.type || side.rows != sums.columns ||
+          side.depth != sums.rows || side.a.column_stride != sums.pitch)
+        continue;
+      gemm_.sum_operand(is_a, sums.result);
+      reduction_ = std::move(reduction);
+      return;
+    }
   }
+
+ private:
+  bool reads_in_place() const { return !method_.is_scaled() && !a_.is_copied() && !b_.is_copied(); }
 
   GemmProblem gemm_problem(const Work& work) const {
     const MatmulArgs& args = method_.args;
@@ -152,7 +167,7 @@ class MatmulStep final : public StepWithFallback, public EarlyStarter {
         .epilogue = work.fusion->over(method_.row_axes, method_.column_axes),
         .result_rows = i64(args.batch) * args.rows,
         .result_columns = args.columns,
-        .may_start_early = may_start_early(),
+        .may_start_early = reads_in_place(),
         .a_scales = method_.scale_count(a_scale, method_.in_fp8 || method_.widens_a),
         .b_scales = method_.scale_count(b_scale, method_.in_fp8),
         .a_scale_fits = method_.widens_a && !a_scale.is_negative &&
@@ -167,6 +182,7 @@ class MatmulStep final : public StepWithFallback, public EarlyStarter {
   bool has_few_rows() const { return few_rows_ && few_rows_->is_chosen(); }
 
   size_t own_workspace_size() const override {
+    if (reduction_) return std::max(gemm_.workspace_size(), reduction_->workspace_size());
     return declines_ || has_few_rows()
                ? 0
                : a_.workspace_size() + b_.workspace_size() + gemm_.workspace_size();
@@ -176,20 +192,24 @@ class MatmulStep final : public StepWithFallback, public EarlyStarter {
     std::vector<KernelSource> sources = gemm_.sources();
     a_.add_sources(sources);
     b_.add_sources(sources);
+    if (reduction_) std::ranges::move(reduction_->sources(), std::back_inserter(sources));
     if (few_rows_) sources.push_back(few_rows_->source());
     return sources;
   }
 
   void load_own(Gpu& gpu, std::span<const Kernel> kernels) override {
     gemm_.load(gpu, kernels);
-    b_.load(gpu, a_.load(gpu, kernels.subspan(gemm_.kernel_count())));
+    const auto rest = b_.load(gpu, a_.load(gpu, kernels.subspan(gemm_.kernel_count())));
+    if (reduction_) reduction_->load(gpu, rest.first(rest.size() - few_rows_.has_value()));
     if (few_rows_) few_rows_->load(gpu, kernels.back());
   }
 
   bool try_to_run(const Invocation& invocation) const override {
     const MatmulArgs args = method_.bind(invocation);
-    if (declines_ || !are_aligned(args.a.data, args.b.data) || !gemm_.accepts(invocation))
+    if (declines_ || !are_aligned(args.a.data, args.b.data) || !gemm_.accepts(invocation)) {
+      if (reduction_) reduction_->run(invocation);
       return false;
+    }
     if (has_few_rows()) {
       few_rows_->run(args, complete_, invocation);
       return true;
@@ -214,7 +234,9 @@ class MatmulStep final : public StepWithFallback, public EarlyStarter {
   GemmOperand a_, b_;
   Gemm gemm_;
   std::optional<FewRows> few_rows_;
+  std::unique_ptr<Step> reduction_;  // that gemm_ does too, for when the portable kernel runs
   CompleteOperands complete_{};
+  bool may_sum_;
   bool declines_;  // the portable kernel runs, but the same kernels are compiled at every size
 };
 

@@ -25,6 +25,7 @@ def test_cpp_has_pythons_setters_and_getters(tmp_path):
         cls = operation.__name__
         names = {name for name in dir(operation) if name.startswith(("set_", "get_"))}
         names -= {"get_unsupported_reason"}  # Upstream's C++ spells it getUnsupportedReason.
+        names -= {"set_score_functions"}  # It traces Python. C++ has set_score_program.
         members = "".join(f"using {cls}::{name};" for name in sorted(names))
         lines.append(f"struct Has{cls} : hipdnn_frontend::graph::{cls} {{ {members} }};")
     check_syntax(tmp_path, "\n".join(lines))

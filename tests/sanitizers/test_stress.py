@@ -6,7 +6,7 @@ import simulator
 from planner.graphs import finish, new_graph, random_graph
 
 from sanitizers import ROOT, run, seeds
-from sanitizers.test_fuzzers import with_example_plugin
+from sanitizers.test_fuzzers import with_example_plugins
 
 pytestmark = pytest.mark.full
 
@@ -42,7 +42,10 @@ def test_threads_race_to_load_and_run_a_plugin(tmp_path):
     x = graph.tensor(dim=[3, 5], data_type=hipdnn.DataType.FLOAT)
     (y,) = graph.custom_op([x], 1, custom_op_id="example.cumsum")
     y.set_dim(x.dim).set_stride(x.stride).set_data_type(x.data_type).set_output(True)
-    variables = with_example_plugin(tmp_path) | {"HIPDNN_DEVICE": "cpu", "HIPDNN_LOG_LEVEL": "info"}
+    variables = with_example_plugins(tmp_path) | {
+        "HIPDNN_DEVICE": "cpu",
+        "HIPDNN_LOG_LEVEL": "info",
+    }
     log = run("thread", "threads", *saved(tmp_path, graph), variables=variables)
     assert log.count("loaded the plugin") == 1
 

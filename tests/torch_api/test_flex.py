@@ -81,7 +81,7 @@ SCORE_MODS = {
             s
             + t[h, torch.div(i - j, 11, rounding_mode="trunc")]
             + ((i - j) / 2).round() % 3
-            + (j / 7).ceil() / 64
+            + (j / 8).ceil() / 64  # PyTorch multiplies by the reciprocal, which must be exact.
         )
     ),
 }

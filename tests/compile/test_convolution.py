@@ -44,7 +44,6 @@ def cases(quick, *others):
 
 
 ON_HOPPER = cases(
-    Layer("conv_fprop", (32, 3, 224, 224), 64, 7, stride=2),
     Layer("conv_fprop", (32, 256, 14, 14), 256),
     Layer("conv_fprop", (32, 128, 28, 28), 128, layout="packed"),
     Layer("conv_fprop", (32, 128, 28, 28), 128, 1, layout="packed"),
@@ -68,6 +67,7 @@ NARROW_GROUPS = cases(
     Layer("conv_fprop", (32, 256, 28, 28), 256, groups=32),
     Layer("conv_dgrad", (32, 256, 28, 28), 256, stride=2, groups=64),
     Layer("conv_wgrad", (32, 256, 28, 28), 256, groups=16),
+    Layer("conv_fprop", (32, 3, 224, 224), 64, 7, stride=2),
 )
 
 

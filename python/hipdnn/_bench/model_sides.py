@@ -27,7 +27,7 @@ _COMPILERS: dict[str, dict[str, str]] = {
 }
 _CACHES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "HIPDNN_CACHE_DIR", "CUDA_CACHE_PATH")
 _WARM_UP_STEPS = 3  # CUDA graphs are captured in these.
-# Against float32, a side may err this many times as much as eager PyTorch does, plus the floor.
+# Against float32, our sides may err this many times as much as eager PyTorch does, plus the floor.
 _ERROR_OVER_EAGERS, _ERROR_FLOOR = 3, 1e-3
 
 
@@ -60,14 +60,15 @@ class Sides:
         return time.perf_counter() - start
 
     def prepare(self, side: str) -> int:
-        """Compiles a side and checks its answer. Returns its peak bytes on a GPU, with weights."""
+        """Compiles a side and checks our answers. Returns its peak bytes on a GPU, with weights."""
         expected, eager_errors = self._reference
         others_bytes = self._held_bytes() - self._loaded_bytes
         self.first_call(side)
         self._held_bytes()  # Forgets what the first call took to try out kernels.
         self._run(side, _WARM_UP_STEPS)
         peak = torch.cuda.max_memory_reserved() - others_bytes if self._on_gpu else 0
-        errors = _errors(self._answer(side), expected)
+        # Leaving out a peer for its errors would flatter us.
+        errors = _errors(self._answer(side), expected) if side in ("hipdnn", "enable") else []
         for what, error, eagers in zip(("output", "gradients"), errors, eager_errors, strict=False):
             require_right(f"the {what}", error, _ERROR_OVER_EAGERS * eagers + _ERROR_FLOOR)
         self._held_bytes()

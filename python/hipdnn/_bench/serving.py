@@ -187,8 +187,6 @@ def _contest(batch: Batch, ours: Call, peers: dict[str, Call], group: str = "") 
 
 
 def beside_flash_attention_3(options: Options) -> list[Entry]:
-    importlib.import_module("fa3_fwd_interface")
-
     def contests(batch: Batch) -> Iterator[Contest]:
         server = Server(batch)
         peers = {"FlashAttention-3, unpaged": replayed(server.flash_attention_3())}

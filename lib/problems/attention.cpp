@@ -409,6 +409,13 @@ class ProblemReader {
     }
     if (*std::min_element(arg.stride + 1, arg.stride + 4) < 0)
       refuse(name, " is ragged, so its strides must not be negative: ", list_text(tensor.strides));
+    // A few of upstream's files are so. Read as [B, H, S, D], they would attend across heads.
+    const int64_t unit = tensor.ragged_multiplier;
+    if (unit > 1 && unit == tensor.strides[1] && tensor.dims[1] > 1) {
+      refuse("the ragged offsets of ", name, " count along axis 1, which is the heads'. If ",
+             list_text(tensor.dims), " is [batch, length, heads, head dim], swap the middle two ",
+             "dims and strides");
+    }
     arg.stride[0] = 0;
     arg.ragged_type = offsets.type;
     arg.ragged_offsets_stride = offsets.strides[0];

@@ -51,6 +51,15 @@ def test_a_multiplier_has_limits(multiplier, cause):
         ragged_graph(k=multiplier).build(hipdnn.Handle("cpu"))
 
 
+def test_tokens_on_the_axis_of_the_heads_are_refused():
+    graph = ragged_graph()
+    for _, tensor in graph.nodes[0].ports():
+        for sizes in (tensor.dim, tensor.stride):
+            sizes[1], sizes[2] = sizes[2], sizes[1]
+    with pytest.raises(hipdnn.HipdnnError, match="swap the middle two dims and strides"):
+        graph.build(hipdnn.Handle("cpu"))
+
+
 @pytest.mark.parametrize("order", "CF")
 def test_a_page_table_may_have_rank_2(engine, order):  # noqa: F811
     arrays = {

@@ -21,11 +21,15 @@ else
   add_project_arguments('-DHIPDNN_BASELINE_ONLY', language: 'cpp')
 endif
 
+# The loops that a GPU unrolls whole may have no fixed count here, which clang would warn of.
+common_args = ['-ffp-contract=fast', '-fno-math-errno']
+common_args += cpp.get_supported_arguments('-Wno-pass-failed')
+
 foreach isa, isa_args : instruction_sets
   static_parts += static_library(
     'cpu_kernels_' + isa,
     kernel_files,
-    cpp_args: isa_args + ['-DHIPDNN_CPU_ISA=' + isa, '-ffp-contract=fast', '-fno-math-errno'],
+    cpp_args: isa_args + ['-DHIPDNN_CPU_ISA=' + isa] + common_args,
     include_directories: includes,
     gnu_symbol_visibility: 'inlineshidden',
     override_options: ['optimization=3'],

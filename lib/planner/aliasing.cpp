@@ -5,7 +5,6 @@
 // whole in this second way. What is left is copied.
 #include <algorithm>
 #include <deque>
-#include <ranges>
 #include <utility>
 
 #include "graph/results.hpp"
@@ -26,7 +25,7 @@ class Aliaser {
   explicit Aliaser(Rewriter& out)
       : out_(out), nodes_(std::exchange(out.nodes, {})), slots_(out.graph.tensors.size()) {
     for (const NodePtr& node : nodes_) survey(*node);
-    for (const NodePtr& node : std::views::reverse(nodes_)) place_inputs(*node);
+    for (auto node = nodes_.rbegin(); node != nodes_.rend(); ++node) place_inputs(**node);
     for (const NodePtr& node : nodes_) emit(node);
   }
 

@@ -1,7 +1,6 @@
 // f(view(a), b) becomes view(f(a, inverse_view(b))), so that f can join the epilogue of a. That
 // happens only if every view involved is free, in the layouts that the tensors declare.
 #include <algorithm>
-#include <ranges>
 #include <utility>
 
 #include "engines/family.hpp"
@@ -131,7 +130,8 @@ class Hoister {
     out_.nodes.push_back(with_tensors(node, [&](const TensorPtr& tensor) {
       return tensor == result ? value : pull_back(node, chain, tensor);
     }));
-    for (const NodePtr& view : std::views::reverse(chain)) {
+    for (auto link = chain.rbegin(); link != chain.rend(); ++link) {
+      const NodePtr& view = *link;
       const Tensor& y = *view->get(View::y);
       const TensorPtr next = &view == &chain.front() ? result : out_.temporary(*result, y.dims);
       out_.nodes.push_back(with_tensors(

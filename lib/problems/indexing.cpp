@@ -21,7 +21,8 @@ Problem::Problem(const Work& work, bool needs_long_runs) {
     read_gather(work, axes);
   } else if (kind == OperationKind::rotary) {
     read_rotary(work, axes);
-    std::ranges::stable_partition(order, [&](int axis) { return axis + 1 < std::ssize(axes); });
+    std::stable_partition(order.begin(), order.end(),
+                          [&](int axis) { return axis + 1 < std::ssize(axes); });
   } else {
     read_pool(work, axes);
   }
@@ -30,8 +31,8 @@ Problem::Problem(const Work& work, bool needs_long_runs) {
     return axes[axis].strides[kIndex] != 0 || axes[axis].source_size != axes[axis].size;
   };
   if (needs_long_runs && routine != Routine::rotary && varies(order.back())) {
-    std::ranges::stable_partition(order,
-                                  [&](int axis) { return varies(axis) || axes[axis].size == 1; });
+    std::stable_partition(order.begin(), order.end(),
+                          [&](int axis) { return varies(axis) || axes[axis].size == 1; });
   }
 
   const Args::Axis& columns = axes[order.back()];

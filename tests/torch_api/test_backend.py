@@ -77,6 +77,17 @@ def test_sees_weights_that_change_after_compiling(device):
                     tensor.data.mul_(1.1)  # This does not count as a change in PyTorch.
 
 
+def test_weights_may_begin_at_any_byte():
+    torch.manual_seed(0)
+    linear, x = nn.Linear(8, 8), torch.randn(4, 8)
+    with torch.no_grad():
+        expected = linear(x)
+        file = bytearray(3) + linear.weight.numpy().tobytes()
+        linear.weight.data = torch.frombuffer(file, dtype=torch.float32, offset=3).view(8, 8)
+        assert linear.weight.data_ptr() % 4
+        torch.testing.assert_close(torch.compile(linear, backend="hipdnn")(x), expected)
+
+
 MASKS = {
     "causal": (lambda i, j: j <= i, False),
     "causal bias": (lambda i, j: torch.where(j <= i, 0.0, torch.finfo(torch.float32).min), False),

@@ -47,7 +47,7 @@ def test_threads_race_to_load_and_run_a_plugin(tmp_path):
         "HIPDNN_LOG_LEVEL": "info",
     }
     log = run("thread", "threads", *saved(tmp_path, graph), variables=variables)
-    assert log.count("loaded the plugin") == 1
+    assert log.count("loaded the plugin cumsum_plugin") == 1
 
 
 def test_threads_race_for_kernels_on_a_cold_cache(tmp_path):

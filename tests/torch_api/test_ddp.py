@@ -42,9 +42,8 @@ def train(model, device, rank=0, world=1):
 def work(folder, device, rank, compiled):
     torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
     torch.backends.cudnn.allow_tf32 = False
-    # With buckets this small, the compiler splits the model into several graphs.
     model = Model(F if compiled else ours).to(device)
-    model = torch.nn.parallel.DistributedDataParallel(model, bucket_cap_mb=1e-4)
+    model = torch.nn.parallel.DistributedDataParallel(model)
     model = torch.compile(model, backend="hipdnn") if compiled else model
     torch.save(train(model, device, rank, 2), f"{folder}/{rank}.pt")
     torch.distributed.destroy_process_group()

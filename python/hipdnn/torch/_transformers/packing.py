@@ -25,7 +25,9 @@ class ModelCall(NamedTuple):
 
 
 class _Running(threading.local):
-    call: ModelCall | None = None  # The innermost one.
+    def __init__(self) -> None:
+        # The innermost one. With a default in the class, setting it would fail Dynamo's own guard.
+        self.call: ModelCall | None = None
 
 
 RUNNING = _Running()

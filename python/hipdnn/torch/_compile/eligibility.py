@@ -8,11 +8,11 @@ import torch
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols, statically_known_true
 
-from ...ops.dtypes import TO_NUMPY
+from ...ops.dtypes import TO_NUMPY, as_data_type
 from .anchors import ANCHORS
 from .nodes import arguments_of, as_list, fake
 from .pointwise import CAST, FORMULAS, PREDICATES, has_formula, is_constant
-from .values import VIEWS, data_type_of, shares_memory
+from .values import VIEWS, shares_memory
 
 aten = torch.ops.aten
 
@@ -73,7 +73,7 @@ def constant_of(node: Node) -> float | None:
     if node.target in (aten.full.default, aten.scalar_tensor.default):
         number = node.args[-1]
         if fake(node).dtype in FLOATS and is_constant(number):
-            return float(TO_NUMPY[data_type_of(fake(node).dtype)].type(number))
+            return float(TO_NUMPY[as_data_type(fake(node).dtype)].type(number))
     return None
 
 

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 from ..._functional.recipe import constant, copied
 from ..._graph.graph import Graph
 from ...ops import DataType, PointwiseMode
+from ...ops.dtypes import as_data_type
 from ...ops.shapes import packed_strides
 from ...ops.tensor import Tensor
 from .anchors import ANCHORS
 from .nodes import call
 from .pointwise import FORMULAS
 from .program import Result, Step, parse, substitute
-from .values import VIEWS, Value, data_type_of
+from .values import VIEWS, Value
 
 
 class RegionSettings(NamedTuple):
@@ -28,8 +29,8 @@ def region(graph: Graph, settings: RegionSettings, **tensors: Tensor) -> list[Te
     values.update(zip(program.sizes, settings.sizes, strict=True))
     rounded = set(program.rounded)
 
-    def data_type(name: str, result: Result) -> DataType:
-        return data_type_of(result.dtype) if name in rounded else graph.compute_data_type
+    def data_type(name: str, result: Result) -> Any:
+        return as_data_type(result.dtype) if name in rounded else graph.compute_data_type
 
     for index, step in enumerate(program.steps):
         arguments, name = substitute(step.arguments, values), f"{index}.0"

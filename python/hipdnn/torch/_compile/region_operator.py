@@ -12,6 +12,7 @@ from torch import Tensor
 from ..._arrays import Layout
 from ..._functional.builder import PlanOptions, build
 from ..._functional.cache import run
+from ...ops.dtypes import as_data_type
 from .._precision import allows_tf32
 from .._shortcuts import with_shortcuts
 from .._tensors import plan_options
@@ -19,7 +20,7 @@ from .lowering import RegionSettings, region
 from .nodes import as_list, call
 from .private import example_size, is_profiling
 from .program import REGION_LABEL, Program, Step, parse, substitute
-from .values import data_type_of, laid_out
+from .values import laid_out
 
 _PLANNERS = ThreadPoolExecutor(thread_name_prefix="hipdnn")
 
@@ -57,7 +58,7 @@ def compile_kernels_meanwhile(text: str, tensors: list[Tensor], sizes: list[Any]
         program = parse(text)
         device = f"{'hip' if torch.version.hip else 'cuda'}:{tensors[0].device.index}"
         layouts = {
-            name: Layout(data_type_of(x.dtype), _examples(x.shape), _examples(x.stride()), device)
+            name: Layout(as_data_type(x.dtype), _examples(x.shape), _examples(x.stride()), device)
             for name, x in zip(program.tensors, tensors, strict=True)
         }
         settings = RegionSettings(text, _examples(sizes))

@@ -5,13 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
 import torch
 
 from ..._functional.recipe import strided
 from ..._graph.graph import Graph
-from ...ops import DataType
-from ...ops.dtypes import FROM_NUMPY
 from ...ops.shapes import packed_strides
 from ...ops.tensor import Tensor
 from .private import example_size
@@ -82,10 +79,6 @@ def axis_order(tensor: torch.Tensor) -> list[int]:
     """The axes, from the outermost in memory."""
     strides = [*map(example_size, tensor.stride())]
     return sorted(range(len(strides)), key=lambda axis: -strides[axis])
-
-
-def data_type_of(dtype: torch.dtype) -> DataType:
-    return FROM_NUMPY[np.dtype(str(dtype).removeprefix("torch."))]
 
 
 def shares_memory(a: torch.Tensor, b: torch.Tensor) -> bool:

@@ -64,7 +64,7 @@ def test_a_side_with_wrong_gradients_is_refused(tiny, monkeypatch):
     sides = model_sides.Sides(tiny, "cpu", 0, None)
     sides.prepare("enable")
     with pytest.raises(ExecutionError, match="wrong answer for the gradients"):
-        sides.prepare("inductor")
+        sides.prepare("hipdnn")
 
 
 def test_an_unknown_side_is_refused(tiny):

@@ -29,8 +29,9 @@ HIPDNN_INLINE void prefetch_map(const RowsMap& map) {
 }
 
 // Loads a head's `rows` from `first` on, into each panel of `tile`, `tile_row` rows down.
+// `l2_use` is read again for each panel: held in a register, it makes attention backward spill.
 template <int kElementBytes, class Tile>
-HIPDNN_INLINE void load_rows(Tile& tile, const RowsMap& map, L2Use l2_use, const Rows& rows,
+HIPDNN_INLINE void load_rows(Tile& tile, const RowsMap& map, const L2Use& l2_use, const Rows& rows,
                              int head, int first, Mbarrier& barrier, int first_column,
                              int tile_row) {
   const RowsBox box(map, rows, first);

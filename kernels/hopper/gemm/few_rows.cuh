@@ -114,19 +114,27 @@ HIPDNN_INLINE void add_product(Sums& sums, const u32 (&words)[6]) {
   }
 }
 
+// FLOAT has no registers to spare for the addresses that the compiler would keep between turns.
+HIPDNN_INLINE int unhoisted(int value) {
+  if constexpr (kType == DataType::FLOAT) asm volatile("" : "+r"(value));
+  return value;
+}
+
 // Adds the terms of one turn, in which the lane's first is `first`.
 HIPDNN_INLINE void take_turn(Sums (&sums)[kRowTiles][kColumnTiles], const FewRowsLaunch& launch,
                              int first) {
   if (!launch.complete.b) wait_for_previous_kernel();
+  first = unhoisted(first);
   WeightChunks b[kSpans];
   HIPDNN_UNROLL
   for (int s = 0; s < kSpans; ++s) b[s].load(launch, first + s * 4 * kChunk);
 
   if (!launch.complete.a) wait_for_previous_kernel();
   Chunk a[kRowTiles][kSpans] = {};
+  const int lane = unhoisted(lane_index());
   HIPDNN_UNROLL
   for (int i = 0; i < kRowTiles * kSpans; ++i) {
-    const int row = i / kSpans * 8 + lane_index() / 4, term = first + i % kSpans * 4 * kChunk;
+    const int row = i / kSpans * 8 + lane / 4, term = first + i % kSpans * 4 * kChunk;
     const Element* const from = static_cast<const Element*>(launch.a) + row * launch.a_pitch + term;
     if (row < launch.rows && term < launch.depth)
       a[i / kSpans][i % kSpans] = *reinterpret_cast<const Chunk*>(from);

@@ -410,6 +410,23 @@ template void store_result(const EpilogueArgs&, const ResultTile&, const double*
 template void store_result(const EpilogueArgs&, const ResultTile&, const int*, i64);
 template void store_result(const EpilogueArgs&, const ResultTile&, const i64*, i64);
 
+int list_regions(const EpilogueArgs& args, const ResultTile& tile, Region* to) {
+  i64 offsets[kMaxEpilogueTensors] = {};
+  args.advance(offsets, args.tensor_count, tile.row, args.column_axes, args.axes);
+  args.advance(offsets, args.tensor_count, tile.column, 0, args.column_axes);
+  int count = 0;
+  for (int i = 0; i < args.instruction_count && count < kMaxEpilogueTensors; ++i) {
+    const Instruction& instruction = args.program[i];
+    if (instruction.opcode != Opcode::read && instruction.opcode != Opcode::write) continue;
+    const int t = instruction.operand;
+    if (args.tensors[t].strides[0] != 1 || row_stride_in(args, t) == 0) continue;
+    to[count++] = Region::of(args.tensors[t].data, bits_of(instruction.type) / 8, offsets[t],
+                             row_stride_in(args, t), int(even_rows(args, tile, 0)),
+                             int(even_columns(args, tile, 0)));
+  }
+  return count;
+}
+
 void run_pointwise(const EpilogueArgs& args, i64 first, i64 count) {
   store_result<float>(args, {0, first, 1, count}, nullptr, 0);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/epilogue.h"
+#include "cpu/region.h"
 
 namespace hipdnn::cpu::HIPDNN_CPU_ISA {
 
@@ -18,6 +19,10 @@ struct ResultTile {
 template <class T>
 void store_result(const EpilogueArgs& args, const ResultTile& tile, const T* values,
                   i64 row_stride);
+
+// Lists what to prefetch for store_result(), and gives the number of regions: at most one for each
+// tensor.
+int list_regions(const EpilogueArgs& args, const ResultTile& tile, Region* to);
 
 // Runs a program that has no main result and no rows, over the columns first..first + count - 1.
 void run_pointwise(const EpilogueArgs& args, i64 first, i64 count);

@@ -24,6 +24,11 @@ template <class T>
 using FormulaLoop = void (*)(const Rows<T>& out, const Rows<T> (&inputs)[3],
                              FormulaParameters parameters, int rows, int count);
 
+// These follow most GEMMs, and take less time than the general loop's addressing does.
+constexpr bool is_common(Formula formula) {
+  return formula == Formula::ADD || formula == Formula::MUL || formula == Formula::RELU_FWD;
+}
+
 // A row's last vector overlaps the one before it, or else runs on past a row that is shorter.
 template <class T, Formula kFormula>
 void formula_loop(const Rows<T>& out, const Rows<T> (&inputs)[3], FormulaParameters parameters,
@@ -36,6 +41,17 @@ void formula_loop(const Rows<T>& out, const Rows<T> (&inputs)[3], FormulaParamet
         *to.at(r, i) = integer_formula<kFormula>(*a.at(r, i), *b.at(r, i), *c.at(r, i));
     } else {
       using Formulas = RealFormulas<T, Vector<T>, Vector<BitsOf<T>>>;
+      if constexpr (is_common(kFormula) && sizeof(T) == 4) {
+        if (count % (2 * kLanes<T>) == 0 && !a.is_constant && !b.is_constant) {
+          T *const z = to.at(r, 0), *const x = a.at(r, 0), *const y = b.at(r, 0);
+          for (i64 i = 0; i < count; i += 2 * kLanes<T>) {
+            for (const i64 at : {i, i + kLanes<T>})
+              store(z + at, Formulas::template apply<kFormula>(load(x + at), load(y + at),
+                                                               Vector<T>{}, parameters));
+          }
+          continue;
+        }
+      }
       for (int first = 0; first < count; first += kLanes<T>) {
         const int i = lesser(first, last);
         store(to.at(r, 0) + i,

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from devices import Engine
 from operations import draw, nodes, reference
-from operations.case import Style, normal
+from operations.case import Style, normal, strides_of
 from operations.harness import Experiment, check, results_of
 from operations.tracked import Tracked
 
@@ -39,12 +39,20 @@ def test_small_cases(engine, seed):
         (7, 2100, 1100),
         (1, 80, 2064),
         (700, 3, 99),
+        (3, 1043, 4205),
     ],
     ids=str,
 )
 def test_matmul(engine, sizes):
     styles = FIRST, Style(layout="transposed"), *STYLES[2:]
     check(engine, *(nodes.matmul(style, *sizes) for style in styles))
+
+
+@pytest.mark.parametrize("rows", [1, 5, 16])
+@pytest.mark.parametrize("layout", ["packed", "transposed"])
+def test_few_rows_read_16_bit_weights_in_place(engine, layout, rows):
+    styles = (Style(dtype, layout=layout) for dtype in ("HALF", "BFLOAT16"))
+    check(engine, *(nodes.matmul(style, rows, 301, 1099) for style in styles))
 
 
 CONVOLUTIONS = {
@@ -73,6 +81,26 @@ CONVOLUTIONS = {
 def test_convolution(engine, call, name):
     *sizes, options = CONVOLUTIONS[name]
     check(engine, *(nodes.convolution(call, style, *sizes, **options) for style in STYLES))
+
+
+@pytest.mark.parametrize(
+    ("x", "filters", "taps", "options"),
+    [
+        ([2, 96, 9, 13], 37, 3, {"pre": 1}),
+        ([3, 64, 30, 31], 20, (2, 3), {"pre": 2, "stride": (1, 2), "dilation": 2, "flip": True}),
+        ([1, 640, 5, 5], 9, 3, {"pre": 1}),  # The depth is split, and not between blocks.
+        ([1, 32, 4, 4], 50, 3, {}),  # a GEMV
+    ],
+    ids=str,
+)
+def test_a_filter_with_channels_first_over_a_source_with_them_last(
+    engine, x, filters, taps, options
+):
+    for dtype in "FLOAT", "BFLOAT16", "DOUBLE":
+        case = nodes.convolution("conv_fprop", LAST.but(dtype=dtype), x, filters, taps, **options)
+        w = case.graph.nodes[0].w
+        w.set_stride(strides_of(w.dim, range(4)))
+        check(engine, case)
 
 
 @pytest.mark.parametrize("call", ["conv_fprop", "conv_dgrad"])

@@ -12,6 +12,47 @@
 
 namespace hipdnn::cpu::HIPDNN_CPU_ISA {
 
+// A filter as terms x channels of the result.
+template <class T>
+class Filter final : public StridedOperand<T> {
+ public:
+  Filter(const ConvolutionJob& job, const StridedOperand<T>& operand)
+      : StridedOperand<T>(operand), job_(job) {}
+
+  // A block of channels is one run of memory, in the order (channel, tap). Transposing it gives the
+  // rows, which then only go to other places.
+  void read_rows(Matrix<T> to, Span terms, Span filters, Matrix<T> staging) const override {
+    if (!job_.layout.has_channel_blocks)
+      return StridedOperand<T>::read_rows(to, terms, filters, staging);
+    const int taps = job_.args.taps() / job_.args.axis[0].filter, size = kChannelBlock * taps;
+    for (i64 first = terms.first / size * size; first < terms.first + terms.count; first += size) {
+      for (int c = 0; c < filters.count; c += kLanes<T>) {
+        const Span lines = filters.part(c, kLanes<T>);
+        int channel = 0, tap = 0;
+        transpose_lines(in_memory_order().view(staging, lines, {first, size}), lines.count, size,
+                        [&](int, Vector<T> row) {
+                          const i64 term = first + tap * kChannelBlock + channel - terms.first;
+                          if (term >= 0 && term < terms.count) store(to[term] + c, row);
+                          if (++tap == taps) tap = 0, ++channel;
+                        });
+      }
+    }
+  }
+
+  Region region(Span terms, Span filters) const override {
+    return job_.layout.has_channel_blocks ? in_memory_order().region(terms, filters)
+                                          : StridedOperand<T>::region(terms, filters);
+  }
+
+ private:
+  StridedOperand<T> in_memory_order() const {
+    const ConvolutionTensor& w = job_.args.w;
+    return {w.data, w.type, 0, {job_.shape.depth, 1}, {job_.shape.columns, w.strides[0]}};
+  }
+
+  const ConvolutionJob& job_;
+};
+
 template <class T>
 struct ConvolutionGemm {
   using Job = ConvolutionJob;
@@ -41,6 +82,10 @@ struct ConvolutionGemm {
     PixelWriter<T>(job, geometry).store(pixels, channels, 1, values, staging);
   }
 
+  ResultPlace place() const {
+    return {PixelWriter<T>(job, geometry).pixels_are_rows(), 0, i64(group) * direction.outputs};
+  }
+
   const Job& job;
   const int group;
   const Geometry geometry;
@@ -49,7 +94,7 @@ struct ConvolutionGemm {
   const int depth = direction.inputs * geometry.taps();
   const Im2col<T> a{direction.source, i64(group) * direction.inputs * direction.source.strides[1],
                     direction.inputs, job.layout.source_channels_last, geometry};
-  const StridedOperand<T> b = filter();
+  const Filter<T> b{job, filter()};
 };
 
 template <class T>
@@ -70,6 +115,7 @@ struct FilterGradientGemm {
   void store(Span filters, Span terms, Matrix<T> values, Matrix<T>) const {
     store_stacked(job, group, filters, terms, values);
   }
+  ResultPlace place() const { return stacked_place(job, group); }
 
   const Job& job;
   const i64 group;

@@ -104,6 +104,14 @@ class Im2col final : public GemmOperand<T> {
     return count;
   }
 
+  // Taps read much the same memory, so only a filter of one has a region.
+  Region region(Span pixels, Span terms) const override {
+    if (geometry_.taps() != 1 || tensor_.strides[1] != 1) return {};
+    const auto [inside, offset] = reach(geometry_.pixel(pixels.first), 1, 0);
+    return Region::of(tensor_.data, bits_of(tensor_.type) / 8, offset + terms.first, pixel_stride(),
+                      inside.count * pixels.count, terms.count);
+  }
+
  private:
   // Calls visit(first of `pixels`, that pixel, count, is_edge) for each run along the last axis.
   // With taps joined, the pixels at which only some of those meet padding are runs of their own.
@@ -248,14 +256,19 @@ class PixelWriter {
     }
   }
 
+  // Whether pixel p is row p of the result.
+  bool pixels_are_rows() const { return channels_last_ && is_dense(); }
+
  private:
+  bool is_dense() const {
+    return geometry_.positions() == positions() && geometry_.along[2].step == 1;
+  }
   int positions() const { return sizes_[0] * sizes_[1] * sizes_[2]; }
 
   // Calls visit(first of `pixels`, batch entry, position in the result, count) for each run of
   // pixels that are evenly spaced in the result.
   template <class Visit>
   void for_each_run(Span pixels, const Visit& visit) const {
-    const bool is_dense = geometry_.positions() == positions() && geometry_.along[2].step == 1;
     for (int p = 0, count; p < pixels.count; p += count) {
       const Pixel pixel = geometry_.pixel(pixels.first + p);
       int position = 0;
@@ -264,7 +277,7 @@ class PixelWriter {
         position = position * sizes_[a] + along.first + pixel.position[a] * along.step;
       }
       count = pixels.count - p;
-      if (!is_dense) {
+      if (!is_dense()) {
         count = lesser(count, geometry_.along[2].positions - pixel.position[2]);
       } else if (!channels_last_) {
         count = lesser(count, positions() - position);

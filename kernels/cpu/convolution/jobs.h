@@ -6,6 +6,8 @@
 
 namespace hipdnn::cpu {
 
+constexpr int kChannelBlock = 32;
+
 // How a convolution's tensors lie, which decides what the kernels walk along.
 struct ConvolutionLayout {
   // Of x, or of y for the data gradient. A filter's terms are then ordered (tap, channel), and
@@ -13,6 +15,9 @@ struct ConvolutionLayout {
   bool source_channels_last;
   // The result is (batch, position) x channel, and otherwise (batch, channel) x position.
   bool result_channels_last;
+  // A 2-D filter has channels first and its source has them last. Blocks of kChannelBlock channels
+  // then stand as the depth axis, so that the terms of one block lie together in the filter.
+  bool has_channel_blocks;
 };
 
 struct ConvolutionJob : GemmJob {

@@ -98,22 +98,29 @@ HIPDNN_INLINE void copy_block(Matrix<T> to, Matrix<T> from, int lines, int count
   }
 }
 
+// Calls take(c, column c) for each column of at most a vector's worth of lines, in order. The rest
+// of the vector is 0.
+template <class T, class Take>
+HIPDNN_INLINE void transpose_lines(Matrix<T> from, int lines, int count, const Take& take) {
+  constexpr int kSide = kLanes<T>;
+  for (int c = 0; c < count; c += kSide) {
+    Vector<T> square[kSide];
+    HIPDNN_UNROLL
+    for (int i = 0; i < kSide; ++i) square[i] = i < lines ? load(from[i] + c) : Vector<T>{};
+    transpose(square);
+    HIPDNN_UNROLL
+    for (int i = 0; i < kSide; ++i) {
+      if (c + i < count) take(c + i, square[i]);
+    }
+  }
+}
+
 // to[c][line] = from[line][c], and 0 in the rest of each line's last vector.
 template <class T>
 __attribute__((noinline)) void transpose_block(Matrix<T> to, Matrix<T> from, int lines, int count) {
-  constexpr int kSide = kLanes<T>;
-  for (int line = 0; line < lines; line += kSide) {
-    for (int c = 0; c < count; c += kSide) {
-      Vector<T> square[kSide];
-      HIPDNN_UNROLL
-      for (int i = 0; i < kSide; ++i)
-        square[i] = line + i < lines ? load(from[line + i] + c) : Vector<T>{};
-      transpose(square);
-      HIPDNN_UNROLL
-      for (int i = 0; i < kSide; ++i) {
-        if (c + i < count) store(to[c + i] + line, square[i]);
-      }
-    }
+  for (int line = 0; line < lines; line += kLanes<T>) {
+    transpose_lines(from.from(line), lines - line, count,
+                    [&](int c, Vector<T> column) { store(to[c] + line, column); });
   }
 }
 

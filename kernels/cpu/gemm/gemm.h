@@ -6,6 +6,7 @@
 //   rows, depth                          at most those of the job's shape; either may be 0
 //   a, b                                 GemmOperands
 //   store(rows, columns, values, staging)    hands a finished tile to the epilogue
+//   place()                              its ResultPlace
 #pragma once
 
 #include "cpu/epilogue.h"
@@ -20,7 +21,7 @@ struct GemmShared {
   Matrix<T> partial_sums;  // [GEMM, split, row] x column, if the depth is split
 
   GemmShared(Arena& arena, const GemmJob& job) {
-    const auto& [gemms, rows, depth, columns] = job.shape;
+    const auto& [gemms, rows, depth, columns, _] = job.shape;
     const GemmTiling& tiling = job.tiling;
     packed_elements = tiling.shares_b ? depth * round_up(columns, tiling.panel_columns) : 0;
     packed_b = arena.array<T>(gemms * packed_elements);
@@ -42,6 +43,51 @@ HIPDNN_INLINE i64 take(i64& task, i64 count) {
   task /= count;
   return digit;
 }
+
+// Where a GEMM's first element lies in the result, if its rows and columns are the result's.
+struct ResultPlace {
+  bool is_plain;
+  i64 row, column;
+};
+
+template <class T, class Gemm>
+class ResultSink final : public TileSink<T> {
+ public:
+  ResultSink(const Gemm& gemm, Span columns, Matrix<T> staging)
+      : gemm_(gemm), place_(gemm.place()), columns_(columns), staging_(staging) {
+    this->takes_bands = place_.is_plain;
+  }
+
+  void store(Span rows, Matrix<T> values) const override {
+    gemm_.store(rows, columns_, values, staging_);
+  }
+  int regions(Span rows, Region* to) const override {
+    return list_regions(
+        gemm_.job.result,
+        {place_.row + rows.first, place_.column + columns_.first, rows.count, columns_.count}, to);
+  }
+
+ private:
+  const Gemm& gemm_;
+  const ResultPlace place_;
+  const Span columns_;
+  const Matrix<T> staging_;
+};
+
+template <class T>
+class PartialSumSink final : public TileSink<T> {
+ public:
+  PartialSumSink(Matrix<T> sums, int columns) : sums_(sums), columns_(columns) {}
+
+  void store(Span rows, Matrix<T> values) const override {
+    copy_block(sums_, values, rows.count, columns_);
+  }
+  int regions(Span, Region*) const override { return 0; }
+
+ private:
+  const Matrix<T> sums_;
+  const int columns_;
+};
 
 template <class T, class Gemm>
 void run_gemms(const typename Gemm::Job& job, std::byte* memory) {
@@ -83,12 +129,16 @@ void run_gemms(const typename Gemm::Job& job, std::byte* memory) {
       const i64 share = round_up(ceil_div<i64>(gemm.depth, tiling.splits), kLanes<T>);
       tile.depth_begin = split * share;
       tile.depth_end = lesser<i64>(gemm.depth, tile.depth_begin + share);
-      multiply(scratch, gemm.a, gemm.b, shared.panels(job, index), tile, tiling.block_depth);
+      tile.next_columns = block_of((task % tiles + tiling.workers) / row_blocks % column_blocks,
+                                   tiling.block_columns, shape.columns);
+      const auto multiply_into = [&](const TileSink<T>& sink) {
+        multiply(scratch, gemm.a, gemm.b, shared.panels(job, index), tile, tiling.block_depth,
+                 sink);
+      };
       if (tiling.splits == 1) {
-        gemm.store(tile.rows, tile.columns, scratch.c, scratch.staging);
+        multiply_into(ResultSink<T, Gemm>(gemm, tile.columns, scratch.staging));
       } else {
-        copy_block(partial_sums(index, split, tile), scratch.c, tile.rows.count,
-                   tile.columns.count);
+        multiply_into(PartialSumSink<T>(partial_sums(index, split, tile), tile.columns.count));
       }
     });
   };
@@ -109,7 +159,11 @@ void run_gemms(const typename Gemm::Job& job, std::byte* memory) {
   if (tiling.splits > 1) workspace.run(tiles, add_splits);
 }
 
-// For a result in which the rows of the GEMMs follow one another.
+// These two are for a result in which the rows of the GEMMs follow one another.
+inline ResultPlace stacked_place(const GemmJob& job, i64 gemm) {
+  return {true, gemm * job.shape.rows, 0};
+}
+
 template <class T>
 void store_stacked(const GemmJob& job, i64 gemm, Span rows, Span columns, Matrix<T> values) {
   store_result(job.result,

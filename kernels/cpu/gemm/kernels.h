@@ -15,6 +15,7 @@ constexpr int kGemvRows = 16;
 struct GemmBatch {
   i64 gemms, rows, depth;
   int columns;
+  bool b_along_depth = true;  // b's columns are closer to being contiguous than its rows
 };
 
 // How GEMMs are cut into tasks. It fixes the order of every sum, whichever thread takes which task.

@@ -40,6 +40,7 @@ struct MoeGemm {
                    values.stride);
     }
   }
+  ResultPlace place() const { return {args.routing != MoeRouting::scatter, group.first, 0}; }
 
   const Job& job;
   const int index;
@@ -80,6 +81,7 @@ struct MoeBackwardGemm {
   void store(Span rows, Span columns, Matrix<T> values, Matrix<T>) const {
     store_stacked(job, index, rows, columns, values);
   }
+  ResultPlace place() const { return stacked_place(job, index); }
 
   const Job& job;
   const i64 index;

@@ -4,6 +4,7 @@
 
 #include "common/matmul.h"
 #include "cpu/gemm/blocks.h"
+#include "cpu/region.h"
 
 namespace hipdnn::cpu::HIPDNN_CPU_ISA {
 
@@ -31,6 +32,18 @@ struct RowPieces {
   Matrix<const T*> starts;  // piece x row
   int* lengths;
   T* zeros;  // a row of them
+
+  HIPDNN_INLINE bool are_zeros(const T* const* rows, int count) const {
+    while (count > 0 && rows[count - 1] == zeros) --count;
+    return count == 0;
+  }
+
+  // As one piece, which is the number that it gives.
+  int point_at(Matrix<T> block, int rows, int columns) const {
+    for (int r = 0; r < rows; ++r) starts[0][r] = block[r];
+    lengths[0] = columns;
+    return 1;
+  }
 };
 
 // It is read in lines, along whichever way is faster.
@@ -42,23 +55,31 @@ class GemmOperand {
   // Writes part of some lines to the rows of `to`, as read_block() does.
   virtual void read(Matrix<T> to, Span lines, Span part) const = 0;
 
+  // The same where it lies, if the lines are evenly spaced and contiguous. Else its data is null.
+  virtual TensorBlock in_place(Span /*lines*/, Span /*part*/) const { return {}; }
+
   // The same in whole vectors, padded with 0: where they lie if that can be, or else in `staging`.
-  virtual Matrix<T> view(Matrix<T> staging, Span lines, Span part) const {
-    zero_block(staging.from(0, part.count - part.count % kLanes<T>), lines.count,
-               part.count % kLanes<T>);
+  Matrix<T> view(Matrix<T> staging, Span lines, Span part) const {
+    const int rest = part.count % kLanes<T>;
+    if (const Matrix<T> block = native(lines, part); block.data && rest == 0) return block;
+    zero_block(staging.from(0, part.count - rest), lines.count, rest);
     read(staging, lines, part);
     return staging;
   }
 
   // Points at a block, and gives the number of pieces, or 0 if it must be read instead. Rows that
   // lie nowhere as they are needed may be written to `spare`.
-  virtual int point_at(const RowPieces<T>&, Span /*rows*/, Span /*columns*/,
+  virtual int point_at(const RowPieces<T>& pieces, Span rows, Span columns,
                        Matrix<T> /*spare*/) const {
-    return 0;
+    const Matrix<T> block = lines_are_rows ? native(rows, columns) : Matrix<T>{};
+    return block.data ? pieces.point_at(block, rows.count, columns.count) : 0;
   }
 
+  // What to prefetch for a block.
+  virtual Region region(Span /*rows*/, Span /*columns*/) const { return {}; }
+
   // Writes a block of the matrix to the rows of `to`. `staging` has a row for each lane.
-  void read_rows(Matrix<T> to, Span rows, Span columns, Matrix<T> staging) const {
+  virtual void read_rows(Matrix<T> to, Span rows, Span columns, Matrix<T> staging) const {
     if (lines_are_rows) return read(to, rows, columns);
     for (int c = 0; c < columns.count; c += kLanes<T>) {
       const Span lines = columns.part(c, kLanes<T>);
@@ -68,6 +89,13 @@ class GemmOperand {
 
  protected:
   ~GemmOperand() = default;
+
+ private:
+  Matrix<T> native(Span lines, Span part) const {
+    const TensorBlock block = in_place(lines, part);
+    if (block.type != kTypeOf<T>) return {};
+    return {static_cast<T*>(const_cast<void*>(block.data)) + block.offset, block.line_stride};
+  }
 };
 
 // Up to four axes of a tensor, whose positions are numbered together in row-major order.
@@ -115,7 +143,7 @@ class NestedAxes {
 
 // A tensor, with some of its axes as the rows and others as the columns.
 template <class T>
-class StridedOperand final : public GemmOperand<T> {
+class StridedOperand : public GemmOperand<T> {
  public:
   StridedOperand(const void* data, DataType type, i64 offset, const NestedAxes& rows,
                  const NestedAxes& columns)
@@ -138,30 +166,24 @@ class StridedOperand final : public GemmOperand<T> {
     }
   }
 
-  Matrix<T> view(Matrix<T> staging, Span lines, Span part) const override {
-    if (part.count % kLanes<T> == 0 && is_one_native_run(lines, part)) return in_place(lines, part);
-    return GemmOperand<T>::view(staging, lines, part);
+  TensorBlock in_place(Span lines, Span part) const override {
+    if (along_.stride() != 1 || along_.run_length(part) < part.count ||
+        across_.run_length(lines) < lines.count)
+      return {};
+    return {data_, type_, offset_ + across_.offset(lines.first) + along_.offset(part.first),
+            across_.stride(), 1};
   }
 
-  int point_at(const RowPieces<T>& pieces, Span rows, Span columns, Matrix<T>) const override {
-    if (!this->lines_are_rows || !is_one_native_run(rows, columns)) return 0;
-    const Matrix<T> block = in_place(rows, columns);
-    for (int r = 0; r < rows.count; ++r) pieces.starts[0][r] = block[r];
-    pieces.lengths[0] = columns.count;
-    return 1;
+  Region region(Span rows, Span columns) const override {
+    const Span lines = this->lines_are_rows ? rows : columns,
+               part = this->lines_are_rows ? columns : rows;
+    if (along_.stride() != 1) return {};
+    return Region::of(data_, bits_of(type_) / 8,
+                      offset_ + across_.offset(lines.first) + along_.offset(part.first),
+                      across_.stride(), across_.run_length(lines), along_.run_length(part));
   }
 
  private:
-  bool is_one_native_run(Span lines, Span part) const {
-    return type_ == kTypeOf<T> && along_.stride() == 1 && along_.run_length(part) == part.count &&
-           across_.run_length(lines) == lines.count;
-  }
-
-  Matrix<T> in_place(Span lines, Span part) const {
-    const i64 offset = offset_ + across_.offset(lines.first) + along_.offset(part.first);
-    return {static_cast<T*>(const_cast<void*>(data_)) + offset, across_.stride()};
-  }
-
   const void* data_;
   DataType type_;
   i64 offset_;

@@ -1,20 +1,24 @@
 // One tile of a GEMM, c = a b, blocked for the caches on top of cpu/gemm/microkernel.h.
 //
-// For each block of the depth, b is packed into panels, each as wide as the micro-kernel and
-// contiguous. The micro-kernel only broadcasts from a, so it reads a's rows where they lie if it
-// can, and otherwise from a copy in a's own order. A tile of few rows runs as a GEMV, which packs
-// nothing of b and reads it once.
+// For each block of the depth, b is packed into panels, each as wide as the micro-kernel, which
+// stay in the second-level cache. A strip of a's rows stays in the first while it meets them all.
+// The micro-kernel only broadcasts from a, so it reads a's rows where they lie if it can. Meanwhile
+// it prefetches the next part of a, of b and of the epilogue's tensors.
+//
+// A tile of few rows runs as a GEMV, which packs nothing of b and reads it once.
 #pragma once
 
-#include "cpu/gemm/kernels.h"
-#include "cpu/gemm/microkernel.h"
-#include "cpu/gemm/operand.h"
+#include "cpu/epilogue.h"
+#include "cpu/gemm/gemv.h"
+#include "cpu/gemm/prefetches.h"
 #include "cpu/workspace.h"
 
 namespace hipdnn::cpu::HIPDNN_CPU_ISA {
 
-// A GEMV takes this much of the depth at once: a page of each of b's columns.
-constexpr int kGemvDepth = 1024;
+// A GEMV takes this much of the depth at once.
+constexpr int kGemvDepth = 4096;
+// So many rows of a are found or copied at once, and go to the epilogue together.
+constexpr int kBandRows = 8 * kMicroRows;
 
 // b, packed: panel p holds `width` columns from p * width on.
 template <class T>
@@ -31,7 +35,7 @@ struct Panels {
 
 template <class T>
 struct TileScratch {
-  Matrix<T> a, a_transposed;  // the same memory
+  Matrix<T> a;  // a band
   RowPieces<T> a_pieces;
   Matrix<T> gemv_a;
   Panels<T> b;
@@ -41,12 +45,9 @@ struct TileScratch {
   TileScratch(Arena& arena, const GemmJob& job) {
     const GemmTiling& tiling = job.tiling;
     const int gemv_depth = int(lesser<i64>(kGemvDepth, job.shape.depth));
-    Arena other = arena;
-    a = arena.matrix<T>(tiling.block_rows, tiling.block_depth + kLanes<T>);
-    a_transposed = other.matrix<T>(tiling.block_depth, tiling.block_rows + kLanes<T>);
-    if (other.used() > arena.used()) arena = other;
+    a = arena.matrix<T>(lesser(kBandRows, tiling.block_rows), tiling.block_depth + kLanes<T>);
     const int pieces = RowPieces<T>::most_for(tiling.block_depth);
-    a_pieces = {arena.matrix<const T*>(pieces, tiling.block_rows), arena.array<int>(pieces),
+    a_pieces = {arena.matrix<const T*>(pieces, kBandRows), arena.array<int>(pieces),
                 arena.array<T>(tiling.block_depth)};
     gemv_a = arena.matrix<T>(lesser(kGemvRows, tiling.block_rows), gemv_depth + kLanes<T>);
 
@@ -63,6 +64,7 @@ struct TileScratch {
 struct Tile {
   Span rows, columns;
   i64 depth_begin, depth_end;
+  Span next_columns;  // of the tile that this thread is likely to take next
 
   Span depth_from(i64 first, int most) const {
     return {first, int(lesser<i64>(most, depth_end - first))};
@@ -85,126 +87,142 @@ void pack_panels(Panels<T> to, const GemmOperand<T>& b, Span depth, Span columns
   }
 }
 
-// gemm_panel(), for an A that is in pieces.
+template <class T>
+struct Strip {
+  const RowPieces<T>& a;
+  int pieces, first_row, rows;
+  Output output;
+  Prefetches& prefetches;
+};
+
+// The micro-kernel, for an A that is in pieces.
 template <int kRows, int kVectors, class T>
-__attribute__((noinline)) void gemm_pieces(int first_row, int rows, int vectors, int pieces,
-                                           const RowPieces<T>& a, Matrix<T> b, Matrix<T> c,
-                                           Output output) {
+__attribute__((noinline)) void gemm_pieces(const Strip<T>& strip, int vectors, Matrix<T> b,
+                                           Matrix<T> c) {
   if constexpr (kVectors > 1 && kRows == kMicroRows) {
-    if (vectors < kVectors)
-      return gemm_pieces<kRows, kVectors - 1>(first_row, rows, vectors, pieces, a, b, c, output);
-  }
-  for (; first_row + kRows <= rows; first_row += kRows) {
-    Vector<T> accumulators[kRows][kVectors] = {};
-    const T* b_row = b.data;
-    for (int piece = 0; piece < pieces; ++piece) {
-      const T* const* const starts = a.starts[piece] + first_row;
-      const i64 length = a.lengths[piece];
-      for (i64 k = 0; k < length; ++k, b_row += b.stride)
-        add_outer_product(accumulators, [=](int r) { return starts[r][k]; }, b_row);
-    }
-    store_accumulators(c.from(first_row), accumulators, output);
+    if (vectors < kVectors) return gemm_pieces<kRows, kVectors - 1>(strip, vectors, b, c);
   }
   if constexpr (kRows > 1) {
-    if (first_row < rows)
-      gemm_pieces<kRows / 2, kVectors>(first_row, rows, vectors, pieces, a, b, c, output);
+    if (strip.rows < kRows) return gemm_pieces<kRows - 1, kVectors>(strip, vectors, b, c);
+  }
+  Vector<T> accumulators[kRows][kVectors] = {};
+  for (int piece = 0; piece < strip.pieces; ++piece) {
+    const T* const* const starts = strip.a.starts[piece] + strip.first_row;
+    const i64 length = strip.a.lengths[piece];
+    if (strip.a.are_zeros(starts, kRows)) {  // a convolution's padding
+      b = b.from(length);
+      continue;
+    }
+    for (i64 k = 0; k < length;) {
+      strip.prefetches.step();
+      for (const i64 end = lesser(length, k + Prefetches::kDepth); k < end; ++k, b.data += b.stride)
+        add_outer_product(accumulators, [=](int r) { return starts[r][k]; }, b.data);
+    }
+  }
+  store_accumulators(c, accumulators, strip.output);
+}
+
+// Multiplies a band of a by a block of b.
+template <class T>
+void multiply_band(const TileScratch<T>& scratch, const GemmOperand<T>& a, Span rows, Span depth,
+                   Panels<T> b, int columns, Matrix<T> c, Output output, Prefetches& prefetches) {
+  int pieces = a.point_at(scratch.a_pieces, rows, depth, scratch.a);
+  if (pieces == 0) {
+    a.read_rows(scratch.a, rows, depth, scratch.staging);
+    pieces = scratch.a_pieces.point_at(scratch.a, rows.count, depth.count);
+  }
+  for (int r = 0; r < rows.count; r += kMicroRows) {
+    const Strip<T> strip{scratch.a_pieces, pieces, r, rows.count - r, output, prefetches};
+    Matrix<T> panel = b.at(0, 0);
+    for (int column = 0; column < columns; column += b.width, panel = panel.from(b.depth)) {
+      const int vectors = ceil_div(lesser(b.width, columns - column), kLanes<T>);
+      gemm_pieces<kMicroRows, kMicroVectors>(strip, vectors, panel, c.from(r, column));
+    }
   }
 }
+
+// Where a tile goes.
+template <class T>
+class TileSink {
+ public:
+  // Whether it takes a few rows at a time as quickly as all of them.
+  bool takes_bands = false;
+
+  virtual void store(Span rows, Matrix<T> values) const = 0;
+  // Lists the memory that store() will touch, and gives the number of regions.
+  virtual int regions(Span rows, Region* to) const = 0;
+
+ protected:
+  ~TileSink() = default;
+};
 
 // `packed` is the whole of b, or null.
 template <class T>
 void multiply_packed(const TileScratch<T>& scratch, const GemmOperand<T>& a,
-                     const GemmOperand<T>& b, Panels<T> packed, const Tile& tile, int block_depth) {
+                     const GemmOperand<T>& b, Panels<T> packed, const Tile& tile, int block_depth,
+                     const TileSink<T>& sink) {
   fill_row(scratch.a_pieces.zeros, block_depth, T(0));
+  Prefetches prefetches;
+  const int bands = ceil_div(tile.rows.count, kBandRows);
   for (i64 k = tile.depth_begin; k < tile.depth_end; k += block_depth) {
     const Span depth = tile.depth_from(k, block_depth);
-    const int pieces = a.point_at(scratch.a_pieces, tile.rows, depth, scratch.a);
-    if (pieces == 0 && a.lines_are_rows) a.read(scratch.a, tile.rows, depth);
-    if (!a.lines_are_rows) a.read(scratch.a_transposed, depth, tile.rows);
+    const bool is_first = k == tile.depth_begin, is_last = k + block_depth >= tile.depth_end;
+    const bool stores_bands = is_last && sink.takes_bands;
     const Panels<T> panels = packed.data ? packed.from(k, int(tile.columns.first)) : scratch.b;
     if (!packed.data) pack_panels(panels, b, depth, tile.columns, scratch.staging);
 
-    const Output output = k == tile.depth_begin ? Output::kOverwrite : Output::kAccumulate;
-    for (int c = 0; c < tile.columns.count; c += panels.width) {
-      const int columns = tile.columns.part(c, panels.width).count;
-      if (pieces > 0) {
-        gemm_pieces<kMicroRows, kMicroVectors>(0, tile.rows.count, ceil_div(columns, kLanes<T>),
-                                               pieces, scratch.a_pieces, panels.at(0, c),
-                                               scratch.c.from(0, c), output);
-      } else {
-        gemm({tile.rows.count, columns, depth.count},
-             a.lines_are_rows ? plain(scratch.a) : transposed(scratch.a_transposed),
-             panels.at(0, c), scratch.c.from(0, c), output);
-      }
-    }
-  }
-}
+    const Span next_depth =
+        tile.depth_from(is_last ? tile.depth_begin : k + block_depth, block_depth);
+    const Region next_b =
+        packed.data ? Region{} : b.region(next_depth, is_last ? tile.next_columns : tile.columns);
+    const int share = ceil_div(next_b.rows, bands);
 
-constexpr int kDotRows = kVectorRegisters == 32 ? 4 : 2, kDotColumns = 4;
-
-// c[r][j] += the dot product of a[r] and b[j], for j below kDotColumns.
-template <int kRows, class T>
-__attribute__((noinline)) void add_dots(int rows, int depth, Matrix<T> a, const T* const* b,
-                                        Matrix<T> c) {
-  for (; rows >= kRows; rows -= kRows, a = a.from(kRows), c = c.from(kRows)) {
-    Vector<T> accumulators[kRows][kDotColumns] = {};
-    for (int k = 0; k < depth; k += kLanes<T>) {
-      HIPDNN_UNROLL
-      for (int j = 0; j < kDotColumns; ++j) {
-        const Vector<T> column = load(b[j] + k);
-        HIPDNN_UNROLL
-        for (int r = 0; r < kRows; ++r) accumulators[r][j] += load(a[r] + k) * column;
+    for (int r = 0; r < tile.rows.count; r += kBandRows) {
+      const Span band = tile.rows.part(r, kBandRows);
+      prefetches.clear();
+      Region regions[kMaxEpilogueTensors];
+      for (int i = 0, count = stores_bands ? sink.regions(band, regions) : 0; i < count; ++i)
+        prefetches.add(regions[i]);
+      if (tile.columns.first == 0) {  // Later tiles find a in the cache.
+        const bool wraps = r + kBandRows >= tile.rows.count;
+        prefetches.add(a.region(tile.rows.part(wraps ? 0 : r + kBandRows, kBandRows),
+                                wraps ? next_depth : depth));
       }
-    }
-    HIPDNN_UNROLL
-    for (int r = 0; r < kRows; ++r) {
-      HIPDNN_UNROLL
-      for (int j = 0; j < kDotColumns; ++j) c[r][j] += reduce_sum(accumulators[r][j]);
+      prefetches.add(next_b.part(r / kBandRows * share, share));
+
+      const Matrix<T> c = scratch.c.from(is_first && stores_bands ? 0 : r);
+      multiply_band(scratch, a, band, depth, panels, tile.columns.count, c,
+                    is_first ? Output::kOverwrite : Output::kAccumulate, prefetches);
+      if (stores_bands) sink.store(band, c);
     }
   }
-  if constexpr (kRows > 1) {
-    if (rows > 0) add_dots<kRows / 2>(rows, depth, a, b, c);
-  }
+  if (!sink.takes_bands) sink.store(tile.rows, scratch.c);
 }
 
 template <class T>
 void multiply_gemv(const TileScratch<T>& scratch, const GemmOperand<T>& a, const GemmOperand<T>& b,
                    const Tile& tile) {
   const int rows = tile.rows.count;
-  zero_block(scratch.c, rows, round_up(tile.columns.count, kDotColumns));
+  zero_block(scratch.c, rows, tile.columns.count);
   for (i64 first = tile.depth_begin; first < tile.depth_end; first += kGemvDepth) {
     const Span depth = tile.depth_from(first, kGemvDepth);
     zero_block(scratch.gemv_a.from(0, depth.count), rows, 1);
     a.read_rows(scratch.gemv_a, tile.rows, depth, scratch.staging);
-    if (b.lines_are_rows) {
-      for (int k = 0; k < depth.count; k += kGemvRows) {
-        const Span lines = depth.part(k, kGemvRows);
-        gemm({rows, tile.columns.count, lines.count}, plain(scratch.gemv_a.from(0, k)),
-             b.view(scratch.staging, lines, tile.columns), scratch.c, Output::kAccumulate);
-      }
-    } else {
-      for (int c = 0; c < tile.columns.count; c += kDotColumns) {
-        const Span lines = tile.columns.part(c, kDotColumns);
-        const Matrix<T> from = b.view(scratch.staging, lines, depth);
-        const T* columns[kDotColumns];
-        for (int j = 0; j < kDotColumns; ++j) columns[j] = from[lesser(j, lines.count - 1)];
-        add_dots<kDotRows>(rows, depth.count, scratch.gemv_a, columns, scratch.c.from(0, c));
-      }
-    }
+    gemv(rows, scratch.gemv_a, b, depth, tile.columns, scratch.c, scratch.staging);
   }
 }
 
-// Leaves the tile in scratch.c.
 template <class T>
 void multiply(const TileScratch<T>& scratch, const GemmOperand<T>& a, const GemmOperand<T>& b,
-              Panels<T> packed, const Tile& tile, int block_depth) {
+              Panels<T> packed, const Tile& tile, int block_depth, const TileSink<T>& sink) {
   if (tile.depth_begin >= tile.depth_end) {
     zero_block(scratch.c, tile.rows.count, tile.columns.count);
   } else if (tile.rows.count <= kGemvRows && !packed.data) {
     multiply_gemv(scratch, a, b, tile);
   } else {
-    multiply_packed(scratch, a, b, packed, tile, block_depth);
+    return multiply_packed(scratch, a, b, packed, tile, block_depth, sink);
   }
+  sink.store(tile.rows, scratch.c);
 }
 
 }  // namespace hipdnn::cpu::HIPDNN_CPU_ISA

@@ -13,6 +13,8 @@
 namespace hipdnn::cpu {
 namespace {
 
+constexpr int kMostBlockedTaps = 9;
+
 // A filter of one tap that neither strides nor pads can take several lines as one, which makes for
 // longer copies.
 void join_lines(ConvolutionArgs& args) {
@@ -24,6 +26,24 @@ void join_lines(ConvolutionArgs& args) {
     return;
   width.input = width.output = height.input * width.input;
   height.input = height.output = 1;
+}
+
+// See ConvolutionLayout. Returns whether that applies.
+bool block_channels(ConvolutionArgs& args) {
+  ConvolutionAxis& depth = args.axis[0];
+  const i64* const w = args.w.strides;
+  const bool is_packed = w[4] == 1 && w[3] == args.axis[2].filter && w[1] == args.taps() &&
+                         w[0] == args.channels * w[1];
+  if (!is_packed || args.taps() > kMostBlockedTaps || args.groups > 1 ||
+      args.channels % kChannelBlock != 0 || depth.input > 1 || !depth.is_pointwise() ||
+      depth.origin != 0)
+    return false;
+  depth.input = depth.filter = args.channels / kChannelBlock;
+  depth.dilation = 1;
+  args.channels = kChannelBlock;
+  for (ConvolutionTensor* tensor : {&args.x, &args.w})
+    tensor->strides[2] = kChannelBlock * tensor->strides[1];
+  return true;
 }
 
 GemmBatch shape_of(const ConvolutionArgs& args, ConvolutionPass pass) {
@@ -68,15 +88,21 @@ std::unique_ptr<Step> plan_convolution(const Work& work) {
                                   ? fusion.over(problem.spatial_axes({0}), {1})
                                   : fusion.over({0, 1}, problem.spatial_axes());
     if (depthwise) return make_step(problem, depthwise_job(), kernels.depthwise, epilogue);
-    const ConvolutionJob direct = gemm_job();
+    ConvolutionJob direct = gemm_job();
     const std::optional<WinogradJob> winograd = choose_winograd_tiling(direct, kernels);
     Choices choices;
     // Tile 1 is the direct GEMM. Tile 2 is Winograd's algorithm if `approximate` allows it.
     const bool prefers_winograd = winograd && is_faster(*winograd) && !work.knobs.saves_workspace;
-    std::unique_ptr<Step> step =
-        winograd && choices.tile(work.knobs, 2, prefers_winograd) == 1 && work.knobs.approximate
-            ? make_step(problem, *winograd, best_kernels().gemms->winograd, epilogue)
-            : make_step(problem, direct, kernels.convolution, epilogue);
+    std::unique_ptr<Step> step;
+    if (winograd && choices.tile(work.knobs, 2, prefers_winograd) == 1 && work.knobs.approximate) {
+      step = make_step(problem, *winograd, best_kernels().gemms->winograd, epilogue);
+    } else {
+      const int taps = args.taps();
+      direct.layout.has_channel_blocks =
+          !backward && layout.source_channels_last && block_channels(problem.args);
+      if (direct.layout.has_channel_blocks) direct.tiling.block_depth = kChannelBlock * taps;
+      step = make_step(problem, direct, kernels.convolution, epilogue);
+    }
     step->choices = choices;
     return step;
   }

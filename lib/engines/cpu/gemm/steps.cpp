@@ -9,6 +9,13 @@
 #include "runtime/thread_pool.hpp"
 
 namespace hipdnn::cpu {
+namespace {
+
+bool is_along_depth(const MatrixArg& b) {
+  return std::abs(b.row_stride) < std::abs(b.column_stride);
+}
+
+}  // namespace
 
 // Doubles hold every INT32 sum exactly.
 const TypedGemmKernels& kernels_for(DataType accumulator_type) {
@@ -39,7 +46,8 @@ std::unique_ptr<Step> plan_matmul(const Work& work) {
     problem.transpose();
   }
   const TypedGemmKernels& kernels = kernels_for(problem.accumulator_type);
-  const MatmulJob job{job_for({args.batch, args.rows, args.depth, args.columns}, kernels)};
+  const MatmulJob job{
+      job_for({args.batch, args.rows, args.depth, args.columns, is_along_depth(args.b)}, kernels)};
   return make_split_step(problem, job, kernels.matmul,
                          work.fusion->over(problem.row_axes, problem.column_axes), work.knobs);
 }
@@ -60,7 +68,8 @@ std::unique_ptr<Step> plan_moe(const Work& work) {
     return make_step(problem, job, kernels.moe_backward,
                      transposed ? result.over({0, 2}, {1}) : result.over({0, 1}, {2}));
   }
-  const GemmBatch shape{args.groups, args.rows, args.depth, args.columns};
+  const GemmBatch shape{args.groups, args.rows, args.depth, args.columns,
+                        is_along_depth(args.weight)};
   GemmBatch expected = shape;
   expected.gemms = lesser(args.groups, args.rows);
   expected.rows = ceil_div(args.rows, args.groups);

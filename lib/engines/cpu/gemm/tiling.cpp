@@ -9,14 +9,13 @@ namespace {
 // A second thread pays for its waking after about this many multiply-adds.
 constexpr double kWorkPerWorker = 1 << 19;
 
-// Sizes that keep a task within a second-level cache of 1 MiB. On two Zen cores with AVX-512, 384
-// rows ran ResNet's first layer 1.2 times as fast as 96, and a wide channels-first result twice.
-struct BlockLimits {
-  int rows, column_bytes, depth_bytes;
-};
-constexpr BlockLimits kWithOwnB{512, 1024, 1024};  // each task packs b, so it needs many rows
-constexpr BlockLimits kWithSharedB{384, 1024, 1024};
-constexpr BlockLimits kForGemv{kGemvRows, 8192, 1024};
+// A task that packs b itself needs many rows to pay for that.
+constexpr int kMostRows = 512, kMostRowsWithSharedB = 384;
+// The micro-kernel sums this much of the depth in order. More would be less accurate.
+constexpr int kDepthBytes = 1024;
+// A packed block of b stays in a second-level cache of 512 KiB, beside the tile of c.
+constexpr int kBlockBytes = 128 << 10;
+constexpr int kMostColumnBytes = 2048, kMostGemvColumnBytes = 32768;
 
 constexpr double kMostSharedBytes = 8 << 20;
 
@@ -38,7 +37,7 @@ bool is_balanced(double tasks, int workers) {
 
 GemmTiling choose_gemm_tiling(const GemmBatch& shape, const GemmBatch& expected,
                               const TypedGemmKernels& kernels, int threads) {
-  const auto [gemms, rows, depth, columns] = expected;
+  const auto [gemms, rows, depth, columns, b_along_depth] = expected;
   const bool is_gemv = shape.rows <= kGemvRows;
   GemmTiling tiling{.splits = 1};
   // However few the rows, reading b takes as long as several would.
@@ -49,13 +48,14 @@ GemmTiling choose_gemm_tiling(const GemmBatch& shape, const GemmBatch& expected,
 
   const double packed_bytes = double(shape.gemms) * double(shape.depth) * kernels.element_bytes *
                               block_size(columns, 1, tiling.panel_columns);
-  tiling.shares_b = rows > kWithOwnB.rows && packed_bytes <= kMostSharedBytes;
-  const BlockLimits& most = is_gemv ? kForGemv : tiling.shares_b ? kWithSharedB : kWithOwnB;
-  tiling.block_rows = even_blocks(shape.rows, most.rows, is_gemv ? 1 : kernels.micro_rows);
+  tiling.shares_b = rows > kMostRows && packed_bytes <= kMostSharedBytes;
+  tiling.block_rows = even_blocks(shape.rows, tiling.shares_b ? kMostRowsWithSharedB : kMostRows,
+                                  is_gemv ? 1 : kernels.micro_rows);
+  tiling.block_depth = even_blocks(shape.depth, kDepthBytes / kernels.element_bytes, kernels.lanes);
+  const int column_bytes =
+      is_gemv ? kMostGemvColumnBytes : std::min(kBlockBytes / tiling.block_depth, kMostColumnBytes);
   tiling.block_columns =
-      even_blocks(columns, most.column_bytes / kernels.element_bytes, tiling.panel_columns);
-  tiling.block_depth =
-      even_blocks(shape.depth, most.depth_bytes / kernels.element_bytes, kernels.lanes);
+      even_blocks(columns, column_bytes / kernels.element_bytes, tiling.panel_columns);
 
   // Cuts the longest side again until the workers have equal shares. Cutting the depth repeats no
   // packing, but costs a pass over the partial sums.
@@ -69,7 +69,10 @@ GemmTiling choose_gemm_tiling(const GemmBatch& shape, const GemmBatch& expected,
     const int tile_rows = int(std::min<i64>(rows, tiling.block_rows));
     const bool may_cut_rows = tile_rows > 2 * kGemvRows;
     const bool may_cut_columns = tiling.block_columns > tiling.panel_columns;
-    if (may_split && depth / tiling.splits > 4 * std::max({tile_rows, tiling.block_columns, 64})) {
+    // A GEMV reads whole rows of b twice as quickly as parts of them.
+    const int side =
+        std::max({tile_rows, is_gemv && !b_along_depth ? 0 : tiling.block_columns, 64});
+    if (may_split && depth / tiling.splits > 4 * side) {
       ++tiling.splits;
     } else if (may_cut_columns && (tiling.block_columns > tile_rows || !may_cut_rows)) {
       tiling.block_columns =

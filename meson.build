@@ -13,6 +13,7 @@ package_dir = py.get_install_dir() / 'hipdnn'
 
 # Each folder adds its files to these.
 sources = []
+generated = []
 static_parts = []
 
 # Header-only dependencies come from the system or from Python's conda environment. Where those have

@@ -1,6 +1,6 @@
 subdir('cpu')
 
-sources += custom_target(
+generated += custom_target(
   input: 'embed.py',
   output: 'embedded_files.cpp',
   depfile: 'embedded_files.d',

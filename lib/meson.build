@@ -9,10 +9,28 @@ subdir('plugins')
 subdir('descriptors')
 subdir('api')
 
+# A folder's files are compiled together, which halves the time: they instantiate much the same
+# templates. So a name that a file keeps to itself must still be unique in its folder.
+fs = import('fs')
+folders = {}
+foreach source : sources
+  path = fs.relative_to(source, meson.current_source_dir())
+  folder = fs.parent(path)
+  folders += {folder: folders.get(folder, '') + f'#include "@path@"\n'}
+endforeach
+units = []
+foreach folder, lines : folders
+  units += configure_file(
+    input: 'unit.cpp.in',
+    output: folder.underscorify() + '.cpp',
+    configuration: {'INCLUDES': lines},
+  )
+endforeach
+
 exports = meson.current_source_dir() / 'exports.map'
 backend = shared_library(
   'hipdnn_backend',
-  sources,
+  units + generated,
   include_directories: includes,
   cpp_pch: 'pch/standard.hpp',
   # -O3 takes longer to compile, and this code gains nothing from it.

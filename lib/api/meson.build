@@ -5,7 +5,7 @@ if git.found() and import('fs').exists(meson.project_source_root() / '.git')
   commit = head.returncode() == 0 ? head.stdout().strip() : commit
 endif
 
-sources += configure_file(
+generated += configure_file(
   input: 'version.cpp.in',
   output: 'version.cpp',
   configuration: {'VERSION': meson.project_version(), 'COMMIT': commit},

@@ -15,7 +15,7 @@ schema = custom_target(
   install_tag: 'python-runtime',
 )
 
-sources += [schema[0], schema[1], schema[2], schema[3]]
+generated += [schema[0], schema[1], schema[2], schema[3]]
 sources += files(
   'attention_rules.cpp',
   'binary_codec.cpp',

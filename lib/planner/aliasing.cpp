@@ -13,7 +13,7 @@
 namespace hipdnn {
 namespace {
 
-constexpr int kLongestChain = 32;
+constexpr int kLongestViewChain = 32;
 
 struct Place {
   int base;
@@ -108,7 +108,7 @@ class Aliaser {
   }
 
   bool sink_x(const Node& view, const Place& y, int depth) {
-    if (!is_invertible(view) || depth > kLongestChain) return false;
+    if (!is_invertible(view) || depth > kLongestViewChain) return false;
     const std::optional<Layout> layout = layout_of_x(view, y.layout);
     const bool is_sunk = layout && sink(*view.get(View::x), {y.base, *layout}, depth);
     return at(*view.get(View::y)).holds_x = is_sunk;

@@ -11,11 +11,12 @@
 #include "graph/operations.hpp"
 
 namespace hipdnn {
+
+bool is_pointwise(const Node& node) { return node.schema->kind == OperationKind::pointwise; }
+
 namespace {
 
 constexpr int kNone = -1;
-
-bool is_pointwise(const Node& node) { return node.schema->kind == OperationKind::pointwise; }
 
 void add_once(std::vector<int>& list, int item) {
   if (std::ranges::find(list, item) == list.end()) list.push_back(item);

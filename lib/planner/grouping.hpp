@@ -9,6 +9,8 @@
 
 namespace hipdnn {
 
+bool is_pointwise(const Node& node);
+
 struct Family;
 
 // `nodes` are in an order of execution, and so are the groups. It takes time linear in the nodes.

@@ -25,9 +25,9 @@ enum { id, knobs, behavior_notes };
 }
 
 // The members of the unions of values and of constraints, in the order of a KnobValue's.
-enum Kind : uint8_t { kNone, kInteger, kReal, kString };
+enum Kind : uint8_t { kUnset, kInteger, kReal, kString };
 
-uint8_t kind_of(const KnobValue& value) { return uint8_t(value.index() + kInteger); }
+uint8_t wire_kind_of(const KnobValue& value) { return uint8_t(value.index() + kInteger); }
 
 void write_member(TableWriter& table, int slot, const KnobValue& value) {
   if (const auto* number = std::get_if<int64_t>(&value)) table.scalar(slot, *number);
@@ -84,8 +84,8 @@ void read_range(const TableReader& table, KnobInfo& knob) {
 
 void read_constraint(const TableReader& table, KnobInfo& knob) {
   const uint8_t kind = table.scalar<uint8_t>(knob_slot::constraint_type);
-  if (kind == kNone) return;
-  if (kind != kind_of(knob.default_value))
+  if (kind == kUnset) return;
+  if (kind != wire_kind_of(knob.default_value))
     invalid("the knob \"", knob.name.c_str(), "\" has a constraint of another kind than its value");
   const TableReader constraint = table.union_table(knob_slot::constraint, "KnobConstraint");
   if (kind == kInteger) {
@@ -139,9 +139,9 @@ std::vector<uint8_t> knob_to_binary(const KnobInfo& knob) {
   TableWriter table(builder);
   table.string(knob_slot::name, knob.name);
   table.string(knob_slot::description, knob.description);
-  table.scalar(knob_slot::value_type, kind_of(knob.default_value));
+  table.scalar(knob_slot::value_type, wire_kind_of(knob.default_value));
   table.offset(knob_slot::value, write_value(builder, knob.default_value));
-  table.scalar(knob_slot::constraint_type, kind_of(knob.default_value));
+  table.scalar(knob_slot::constraint_type, wire_kind_of(knob.default_value));
   table.offset(knob_slot::constraint, write_constraint(builder, knob));
   table.byte(knob_slot::is_deprecated, knob.is_deprecated);
   return table.finish_as_root();
@@ -158,7 +158,7 @@ std::vector<uint8_t> engine_config_to_binary(int64_t engine_id, const KnobSettin
   for (const KnobSetting& setting : settings) {
     TableWriter table(builder);
     table.string(setting_slot::name, setting.name);
-    table.scalar(setting_slot::value_type, kind_of(setting.value));
+    table.scalar(setting_slot::value_type, wire_kind_of(setting.value));
     table.offset(setting_slot::value, write_value(builder, setting.value));
     knobs.push_back(table.finish());
   }

@@ -5,14 +5,13 @@
 #include <set>
 
 #include "graph/operations.hpp"
+#include "planner/grouping.hpp"
 #include "planner/small_vector.hpp"
 
 namespace hipdnn {
 namespace {
 
 constexpr int kWorkspace = -1;  // in place of a slot
-
-bool is_pointwise(const Node& node) { return node.schema->kind == OperationKind::pointwise; }
 
 // Whether equal pointers put their elements at equal addresses.
 bool have_same_layout(const Tensor& first, const Tensor& second) {

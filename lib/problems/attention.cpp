@@ -40,7 +40,7 @@ constexpr std::pair<AttentionFeature, const char*> kFeatureNames[] = {
 };
 
 // How a tensor's axes become the four of a TensorArg.
-enum class Layout {
+enum class Arrangement {
   rows,       // [batch, head, row] or [batch, head, row, column]; only these may be ragged
   broadcast,  // right-aligned
   per_batch,  // a vector
@@ -104,10 +104,10 @@ class ProblemReader {
   }
 
   void read_operands() {
-    add_float(&Args::q, Op::q, Layout::rows);
-    add_float(&Args::k, Op::k, Layout::rows);
-    add_float(&Args::v, Op::v, Layout::rows);
-    add_float(&Args::o, Op::o, Layout::rows);
+    add_float(&Args::q, Op::q, Arrangement::rows);
+    add_float(&Args::k, Op::k, Arrangement::rows);
+    add_float(&Args::v, Op::v, Arrangement::rows);
+    add_float(&Args::o, Op::o, Arrangement::rows);
     const DataType q = args_.q.type, k = args_.k.type, v = args_.v.type;
     const bool has_fp8_keys = is_fp8(k) && is_fp8(v) && (is_fp8(q) || !kBackward);
     if ((k != q || v != q) && !has_fp8_keys) {
@@ -119,11 +119,11 @@ class ProblemReader {
 
   void read_lengths() {
     check_lengths<Op>(node_, shape_);
-    add(&Args::lengths_q, Op::seq_len_q, Layout::per_batch, kLengths);
-    add(&Args::lengths_kv, Op::seq_len_kv, Layout::per_batch, kLengths);
-    if (add(&Args::starts_q, Op::cu_seqlens_q, Layout::per_batch, kPacked))
+    add(&Args::lengths_q, Op::seq_len_q, Arrangement::per_batch, kLengths);
+    add(&Args::lengths_kv, Op::seq_len_kv, Arrangement::per_batch, kLengths);
+    if (add(&Args::starts_q, Op::cu_seqlens_q, Arrangement::per_batch, kPacked))
       args_.tokens_q = limited("q's number of tokens", shape_.q[2]);
-    if (add(&Args::starts_kv, Op::cu_seqlens_kv, Layout::per_batch, kPacked))
+    if (add(&Args::starts_kv, Op::cu_seqlens_kv, Arrangement::per_batch, kPacked))
       args_.tokens_kv = limited("k's number of tokens", shape_.k[2]);
   }
 
@@ -174,10 +174,10 @@ class ProblemReader {
 
     use_if(node_.get(Op::alibi_mask), kAlibi);
     require_broadcast(node_, Op::alibi_slopes, Dims4{shape_.batch, shape_.q[1], 1, 1});
-    add_float(&Args::alibi_slopes, Op::alibi_slopes, Layout::broadcast, kAlibi);
+    add_float(&Args::alibi_slopes, Op::alibi_slopes, Arrangement::broadcast, kAlibi);
 
     require_broadcast(node_, Op::attn_mask, shape_.scores());
-    const Tensor* bias = add(&Args::bias, Op::attn_mask, Layout::broadcast, kBias);
+    const Tensor* bias = add(&Args::bias, Op::attn_mask, Arrangement::broadcast, kBias);
     if (bias && !is_float(bias->type) && bias->type != DataType::BOOLEAN)
       refuse("the bias (attn_mask) has type ", bias->type, ", and must be a float type or BOOLEAN");
     use_if(bias && bias->type == DataType::BOOLEAN, kKeepMask);
@@ -190,7 +190,7 @@ class ProblemReader {
       const int64_t bytes = ceil_div(ceil_div(args_.seq_len_kv, kBlockMaskTile), 8);
       require_broadcast(node_, Op::block_mask, Dims4{shape_.batch, shape_.q[1], row_tiles, bytes});
       require_type(node_, Op::block_mask, DataType::UINT8);
-      add(&Args::block_mask, Op::block_mask, Layout::broadcast, kBlockMask);
+      add(&Args::block_mask, Op::block_mask, Arrangement::broadcast, kBlockMask);
     }
   }
 
@@ -201,7 +201,7 @@ class ProblemReader {
                       Dims4{shape_.batch, shape_.q[1], ceil_div(args_.seq_len_q, kBlockMaskTile),
                             ceil_div(args_.seq_len_kv, kBlockMaskTile)});
     require_type(node_, Op::block_kinds, DataType::UINT8);
-    add(&Args::block_mask, Op::block_kinds, Layout::broadcast, kBlockMask | kBlockKinds);
+    add(&Args::block_mask, Op::block_kinds, Arrangement::broadcast, kBlockMask | kBlockKinds);
 
     const Numbers& words = node_.get(Op::score_program);
     TensorList gradients;
@@ -233,7 +233,7 @@ class ProblemReader {
     add_scalar(&Args::offset, Op::offset);
 
     require_broadcast(node_, Op::dropout_mask, shape_.scores());
-    if (add(&Args::dropout_mask, Op::dropout_mask, Layout::broadcast, kDropoutMask)) return;
+    if (add(&Args::dropout_mask, Op::dropout_mask, Arrangement::broadcast, kDropoutMask)) return;
     if (probability > 0 && !args_.seed.present())
       refuse("dropout_probability is ", probability, ", which needs a seed or a dropout_mask");
     args_.dropout_threshold = u32(std::lround(probability * 65536));
@@ -258,11 +258,11 @@ class ProblemReader {
     add_statistic(&Args::max, Op::max, kMaxOrSumExp);
     add_statistic(&Args::sum_exp, Op::sum_exp, kMaxOrSumExp);
     require_dims(node_, Op::rng_dump, shape_.scores());
-    add_float(&Args::rng_dump, Op::rng_dump, Layout::broadcast, kRngDump);
+    add_float(&Args::rng_dump, Op::rng_dump, Arrangement::broadcast, kRngDump);
     require_one_element(node_, Op::amax_s);
     require_one_element(node_, Op::amax_o);
-    add_float(&Args::amax_s, Op::amax_s, Layout::per_batch, kAmax);
-    add_float(&Args::amax_o, Op::amax_o, Layout::per_batch, kAmax);
+    add_float(&Args::amax_s, Op::amax_s, Arrangement::per_batch, kAmax);
+    add_float(&Args::amax_o, Op::amax_o, Arrangement::per_batch, kAmax);
   }
 
   void read_fp8_scales() {
@@ -275,8 +275,8 @@ class ProblemReader {
   }
 
   void read_cache() {
-    add(&Args::cache_batch_idx, Op::cache_batch_idx, Layout::per_batch, kCacheRows);
-    add(&Args::cache_leftpad, Op::cache_leftpad, Layout::per_batch, kCacheRows);
+    add(&Args::cache_batch_idx, Op::cache_batch_idx, Arrangement::per_batch, kCacheRows);
+    add(&Args::cache_leftpad, Op::cache_leftpad, Arrangement::per_batch, kCacheRows);
     if (node_.get(Op::k_new)) read_new_rows();
     if (!problem_.has(kCacheRows)) return;
     if (args_.starts_kv.present() || problem_.has(kRagged))
@@ -288,16 +288,16 @@ class ProblemReader {
     NewRows& rows = problem_.new_rows;
     problem_.features |= kAppends | kCacheRows;
     args_.new_keys = limited("the length of k_new", node_.get(Op::k_new)->dims[2]);
-    add_new_rows(&NewRows::k, Op::k_new, Layout::rows);
-    add_new_rows(&NewRows::v, Op::v_new, Layout::rows);
+    add_new_rows(&NewRows::k, Op::k_new, Arrangement::rows);
+    add_new_rows(&NewRows::v, Op::v_new, Arrangement::rows);
     require_writable(Op::k);
     if (rows.v.present()) require_writable(Op::v);
 
     const Tensor* cos = node_.get(Op::rotary_cos);
     if (!cos) return;
-    add_new_rows(&NewRows::q, Op::q, Layout::rows);
-    add_new_rows(&NewRows::cos, Op::rotary_cos, Layout::broadcast);
-    add_new_rows(&NewRows::sin, Op::rotary_sin, Layout::broadcast);
+    add_new_rows(&NewRows::q, Op::q, Arrangement::rows);
+    add_new_rows(&NewRows::cos, Op::rotary_cos, Arrangement::broadcast);
+    add_new_rows(&NewRows::sin, Op::rotary_sin, Arrangement::broadcast);
     require_type(node_, Op::rotary_sin, cos->type);
     rows.positions = limited("the length of rotary_cos", cos->dims[0], INT_MAX);
     rows.rotated_pairs = int(cos->dims[1]);
@@ -325,10 +325,10 @@ class ProblemReader {
   }
 
   void read_gradients() {
-    add_float(&Args::d_o, Op::do_, Layout::rows);
-    add_float(&Args::dq, Op::dq, Layout::rows);
-    add_float(&Args::dk, Op::dk, Layout::rows);
-    add_float(&Args::dv, Op::dv, Layout::rows);
+    add_float(&Args::d_o, Op::do_, Arrangement::rows);
+    add_float(&Args::dq, Op::dq, Arrangement::rows);
+    add_float(&Args::dk, Op::dk, Arrangement::rows);
+    add_float(&Args::dv, Op::dv, Arrangement::rows);
     add_statistic(&Args::d_stats, Op::dstats, kDstats);
     if (node_.get(Op::dsink) && !args_.sink.present()) refuse("dsink needs a sink");
     add_per_head(&Args::d_sink, Op::dsink, kDsink);
@@ -339,7 +339,7 @@ class ProblemReader {
     if (dbias && dbias->dims != bias->dims)
       refuse("dbias is ", list_text(dbias->dims), ", and must be the bias's ",
              list_text(bias->dims));
-    add_float(&Args::d_bias, Op::dbias, Layout::broadcast, kDbias);
+    add_float(&Args::d_bias, Op::dbias, Arrangement::broadcast, kDbias);
   }
 
   // A narrow type is a permission that we need not use. A wider one would be a promise.
@@ -363,7 +363,7 @@ class ProblemReader {
 
   // Each of the add functions passes over a field that is not set, and then gives null or false.
 
-  const Tensor* lay_out(TensorArg& arg, TensorField field, Layout layout) const {
+  const Tensor* lay_out(TensorArg& arg, TensorField field, Arrangement layout) const {
     const Tensor* tensor = readable(field);
     if (!tensor) return nullptr;
     if (tensor->is_by_value()) {
@@ -373,24 +373,25 @@ class ProblemReader {
     arg.type = tensor->type;
     for (size_t axis = 0; axis < tensor->rank(); ++axis) {
       if (tensor->dims[axis] == 1) continue;
-      const size_t place = layout == Layout::rows        ? axis
-                           : layout == Layout::broadcast ? axis + 4 - tensor->rank()
-                           : layout == Layout::table     ? 2 * axis
-                           : layout == Layout::per_head  ? 1
-                                                         : 0;
+      const size_t place = layout == Arrangement::rows        ? axis
+                           : layout == Arrangement::broadcast ? axis + 4 - tensor->rank()
+                           : layout == Arrangement::table     ? 2 * axis
+                           : layout == Arrangement::per_head  ? 1
+                                                              : 0;
       arg.stride[place] = tensor->strides[axis];
     }
     return tensor;
   }
 
-  const Tensor* add(TensorMember member, TensorField field, Layout layout, unsigned feature = 0) {
+  const Tensor* add(TensorMember member, TensorField field, Arrangement layout,
+                    unsigned feature = 0) {
     TensorArg& arg = args_.*member;
     const Tensor* tensor = lay_out(arg, field, layout);
     if (!tensor) return nullptr;
     int ragged_slot = -1;
     int64_t row_span = 0;
     if (tensor->ragged_offsets) {
-      if (layout != Layout::rows) refuse(node_.name_of(field), " cannot have ragged offsets");
+      if (layout != Arrangement::rows) refuse(node_.name_of(field), " cannot have ragged offsets");
       ragged_slot = add_ragged_offsets(arg, *tensor, node_.name_of(field));
       row_span =
           1 + (tensor->dims[1] - 1) * arg.stride[1] + (tensor->dims.back() - 1) * arg.stride[3];
@@ -434,12 +435,12 @@ class ProblemReader {
     }
   }
 
-  void add_float(TensorMember member, TensorField field, Layout layout, unsigned feature = 0) {
+  void add_float(TensorMember member, TensorField field, Arrangement layout, unsigned feature = 0) {
     require_float(field);
     add(member, field, layout, feature);
   }
 
-  void add_new_rows(TensorArg NewRows::* member, TensorField field, Layout layout) {
+  void add_new_rows(TensorArg NewRows::* member, TensorField field, Arrangement layout) {
     require_float(field);
     const Tensor* tensor = lay_out(problem_.new_rows.*member, field, layout);
     if (!tensor) return;
@@ -454,7 +455,7 @@ class ProblemReader {
     require_broadcast(node_, field, Dims4{shape_.batch, heads, 1, 1});
     if (tensor->ragged_offsets) refuse(node_.name_of(field), " cannot have ragged offsets");
     TensorArg arg{};
-    lay_out(arg, field, Layout::broadcast);
+    lay_out(arg, field, Arrangement::broadcast);
     limited("a descale's stride", std::max(std::abs(arg.stride[0]), std::abs(arg.stride[1])));
     steps = {int(arg.stride[0]), int(arg.stride[1]), args_.heads_q / heads};
     (args_.*member).type = tensor->type;
@@ -467,20 +468,21 @@ class ProblemReader {
     const Tensor* tensor = node_.get(field);
     if (tensor && tensor->dims != Numbers(shape_.q.begin(), shape_.q.end() - 1))
       require_dims(node_, field, shape_.per_query(1));
-    add_float(member, field, Layout::rows, feature);
+    add_float(member, field, Arrangement::rows, feature);
   }
 
   void add_per_head(TensorMember member, TensorField field, unsigned feature) {
     require_entries(node_, field, shape_.q[1], "one for each head of q");
     const Tensor* tensor = node_.get(field);
     if (tensor && tensor->rank() == 4) require_dims(node_, field, Dims4{1, shape_.q[1], 1, 1});
-    add_float(member, field, Layout::per_head, feature);
+    add_float(member, field, Arrangement::per_head, feature);
   }
 
   void add_pool(TensorMember member, TensorField table, const TensorArg& pool, const Dims4& dims,
                 Paging& paging) {
     if (!node_.get(table)) return;
-    add(member, table, node_.get(table)->rank() == 2 ? Layout::table : Layout::broadcast, kPaged);
+    add(member, table, node_.get(table)->rank() == 2 ? Arrangement::table : Arrangement::broadcast,
+        kPaged);
     if (!args_.lengths_kv.present()) refuse(node_.name_of(table), " needs the lengths, seq_len_kv");
     if (pool.ragged()) refuse("the pool of ", node_.name_of(table), " cannot have ragged offsets");
     paging = {limited("the number of pages", dims[0], INT_MAX), limited("the page size", dims[2])};

@@ -21,7 +21,7 @@ thread_local bool is_shared = false;
 
 // libgomp hangs in a child whose parent has used it.
 bool is_forked = false;
-[[maybe_unused]] const int fork_handler =
+[[maybe_unused]] const int openmp_fork_handler =
     pthread_atfork(nullptr, nullptr, [] { is_forked = true; });
 
 }  // namespace

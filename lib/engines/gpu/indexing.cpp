@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "engines/gpu/occupancy.hpp"
 #include "gpu/indexing_launch.h"
 #include "problems/indexing.hpp"
 #include "runtime/config_text.hpp"
@@ -9,9 +10,8 @@
 namespace hipdnn::gpu {
 namespace {
 
-constexpr i64 kThreads = IndexingLaunch::kThreads;
-constexpr i64 kMaxBlocks = 1 << 22;  // HIP counts a grid's threads in 32 bits
-constexpr i64 kFullGpu = 1 << 18;    // threads
+constexpr i64 kIndexingThreads = IndexingLaunch::kThreads;
+constexpr i64 kFullGpu = 1 << 18;  // threads
 constexpr i64 kMostDepth = 4, kLeastRowThreads = 4;
 
 class IndexingStep : public Step {
@@ -29,7 +29,7 @@ class IndexingStep : public Step {
                                   .set("is_interleaved", args.is_interleaved)
                                   .set("has_entry_per_pair", args.has_entry_per_pair);
     const std::string entry =
-        concat("extern \"C\" HIPDNN_KERNEL(", kThreads, ", 0) void ", name_,
+        concat("extern \"C\" HIPDNN_KERNEL(", kIndexingThreads, ", 0) void ", name_,
                "(const HIPDNN_GRID_CONSTANT hipdnn::gpu::IndexingLaunch launch) {\n"
                "  hipdnn::gpu::run_indexing(launch);\n}\n");
     return {{name_, problem_.epilogue.gpu_text() + config.including("gpu/indexing.h") + entry}};
@@ -47,9 +47,9 @@ class IndexingStep : public Step {
     const i64 depth = clamped<i64>(launch.args.rows * row_runs / kFullGpu, 1, kMostDepth);
     launch.row_threads = greater(ceil_div(row_runs, depth), lesser(row_runs, kLeastRowThreads));
     const i64 blocks =
-        lesser(ceil_div(launch.args.rows * launch.row_threads, kThreads), kMaxBlocks);
-    launch.threads = blocks * kThreads;
-    gpu_->launch(kernel_, {unsigned(blocks), kThreads}, launch, invocation.stream);
+        lesser(ceil_div(launch.args.rows * launch.row_threads, kIndexingThreads), kMaxBlocks);
+    launch.threads = blocks * kIndexingThreads;
+    gpu_->launch(kernel_, {unsigned(blocks), kIndexingThreads}, launch, invocation.stream);
   }
 
  private:

@@ -7,6 +7,8 @@
 
 namespace hipdnn::gpu {
 
+constexpr i64 kMaxBlocks = 1 << 22;  // HIP counts a grid's threads in 32 bits
+
 // The shared memory to reserve, so that no multiprocessor takes more than its share of one wave of
 // long blocks. Blocks that start early (gpu/overlap.h) otherwise pile up wherever there is room.
 inline int evenly_spread(int shared_bytes, i64 blocks, const Target& target) {

@@ -4,6 +4,7 @@
 #include <climits>
 #include <cmath>
 
+#include "engines/gpu/occupancy.hpp"
 #include "engines/gpu/reduce/batches.hpp"
 #include "gpu/pointwise_launch.h"
 #include "runtime/config_text.hpp"
@@ -11,8 +12,7 @@
 namespace hipdnn::gpu {
 namespace {
 
-constexpr i64 kThreads = PointwiseLaunch::kThreads;
-constexpr i64 kMaxBlocks = 1 << 22;  // HIP counts a grid's threads in 32 bits
+constexpr i64 kPointwiseThreads = PointwiseLaunch::kThreads;
 
 bool moves(const Instruction& instruction) {
   return instruction.opcode == Opcode::read || instruction.opcode == Opcode::write;
@@ -53,7 +53,8 @@ class PointwiseStep : public Step {
     const EpilogueArgs& layout = epilogue_.layout();
     launch_.elements = fusion.elements();
     launch_.threads =
-        kThreads * lesser(ceil_div(launch_.elements, kThreads * run_length_), kMaxBlocks);
+        kPointwiseThreads *
+        lesser(ceil_div(launch_.elements, kPointwiseThreads * run_length_), kMaxBlocks);
     launch_.is_plain =
         moves_whole_bytes(epilogue_) && has_plain_layout(layout, launch_.elements, run_length_);
     for (int axis = 0; launch_.is_plain && axis < layout.axes; ++axis) {
@@ -79,7 +80,7 @@ class PointwiseStep : public Step {
     PointwiseLaunch launch = launch_;
     launch.epilogue = epilogue_.bind(invocation);
     launch.is_plain = launch.is_plain && is_aligned(launch.epilogue, run_length_);
-    const LaunchShape shape{unsigned(launch.threads / kThreads), kThreads};
+    const LaunchShape shape{unsigned(launch.threads / kPointwiseThreads), kPointwiseThreads};
     gpu_->launch(kernel_, shape, launch, invocation.stream);
   }
 

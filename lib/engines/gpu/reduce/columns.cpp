@@ -13,7 +13,7 @@ namespace {
 
 using namespace reduce;
 
-constexpr int kThreads = ColumnsLaunch::kThreads;
+constexpr int kColumnThreads = ColumnsLaunch::kThreads;
 constexpr int kDepth = 4;             // packs in a batch
 constexpr int kMostThreadRows = 512;  // no thread adds many more floats in a row
 constexpr int kMostSplits = 1024;
@@ -53,7 +53,7 @@ bool has_layout(const PlannedPass& pass) {
 
 int shared_bytes(int thread_sums) {
   constexpr int kTerms = 5;
-  return (thread_sums * (kThreads + 8) + ColumnsLaunch::kMostTotals) * sizeof(double) +
+  return (thread_sums * (kColumnThreads + 8) + ColumnsLaunch::kMostTotals) * sizeof(double) +
          kTerms * ColumnsLaunch::kMostChannels * sizeof(float);
 }
 
@@ -95,7 +95,8 @@ int Columns::wave(int cluster) const {
 
 // The batches that a thread loads, in all passes.
 i64 Columns::batches(const Shape& shape) const {
-  const i64 rows = ceil_div<i64>(rows_, i64(shape.splits) * shape.cluster * kThreads / shape.lanes);
+  const i64 rows =
+      ceil_div<i64>(rows_, i64(shape.splits) * shape.cluster * kColumnThreads / shape.lanes);
   return ceil_div<i64>(rows, routine_ == Routine::channel_gradients ? kDepth : 2 * kDepth) +
          (sums_ == 1 ? 0 : ceil_div<i64>(rows, kDepth));
 }
@@ -123,7 +124,7 @@ void Columns::choose_shape(const Knobs& knobs, Choices& choices) {
           (sums_ > 1 && lanes * width_ > ColumnsLaunch::kMostChannels)) {
         continue;
       }
-      const int team_rows = cluster * kThreads / lanes;
+      const int team_rows = cluster * kColumnThreads / lanes;
       const int least = ceil_div(ceil_div(rows_, team_rows), kMostThreadRows);
       const Shape whole{lanes, cluster, std::min(least, kMostSplits)};
       const i64 blocks = teams(whole) * cluster;
@@ -136,7 +137,7 @@ void Columns::choose_shape(const Knobs& knobs, Choices& choices) {
   const auto best =
       std::ranges::min_element(shapes, {}, [&](const Shape& shape) { return microseconds(shape); });
   shape_ = shapes[choices.tile(knobs, shapes.size(), best - shapes.begin())];
-  const int offered = std::min(rows_ / kThreads, kMostSplits);
+  const int offered = std::min(rows_ / kColumnThreads, kMostSplits);
   shape_.splits = choices.splits(knobs, std::max(shape_.splits, offered), shape_.splits);
 }
 
@@ -158,7 +159,7 @@ KernelSource Columns::source(const PlannedPass& pass, const std::string& name) c
       pass.epilogue ? "#define HIPDNN_HAS_EPILOGUE\n" + pass.epilogue->gpu_text() : "";
   return {name,
           concat(epilogue, config.including("gpu/reduce/columns.h"), "extern \"C\" HIPDNN_KERNEL(",
-                 kThreads, ", ", sums_ == 1 ? 3 : 2, ") void ", name,
+                 kColumnThreads, ", ", sums_ == 1 ? 3 : 2, ") void ", name,
                  "(const HIPDNN_GRID_CONSTANT hipdnn::gpu::ColumnsLaunch launch) {\n"
                  "  hipdnn::gpu::run_on_columns<hipdnn::reduce::Routine::",
                  name, ">(launch);\n}\n"),
@@ -170,7 +171,7 @@ void Columns::launch(Gpu& gpu, Kernel kernel, const Args& args, Stream stream) c
   Shape shape = shape_;
   if (args.stage == Stage::apply) {
     const i64 most =
-        std::min<i64>(wave(1) / teams(shape), rows_ / (kThreads / shape.lanes * kDepth));
+        std::min<i64>(wave(1) / teams(shape), rows_ / (kColumnThreads / shape.lanes * kDepth));
     shape = {shape.lanes, 1, sums_ == 1 ? 1 : std::max(int(most), shape.splits * shape.cluster)};
   }
   ColumnsLaunch launch{.rows = rows_,
@@ -194,9 +195,10 @@ void Columns::launch(Gpu& gpu, Kernel kernel, const Args& args, Stream stream) c
       launch.is_aligned &= starts_a_pack(tensor.data, tensor.type, width_);
   }
   const unsigned blocks = unsigned(teams(shape) * shape.splits * shape.cluster);
-  gpu.launch(kernel,
-             {blocks, kThreads, unsigned(shared_bytes(sums_ * width_)), unsigned(shape.cluster)},
-             launch, stream);
+  gpu.launch(
+      kernel,
+      {blocks, kColumnThreads, unsigned(shared_bytes(sums_ * width_)), unsigned(shape.cluster)},
+      launch, stream);
 }
 
 }  // namespace hipdnn::gpu

@@ -103,8 +103,13 @@ HIPDNN_INLINE void store_halves(u16* to, Vector<float> value) {
 HIPDNN_INLINE void store_bfloat16s(u16* to, Vector<float> value) {
   const Vector<u32> bits = Vector<u32>(value);
   const Vector<u32> rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
-  store(to, __builtin_convertvector(value == value ? rounded : broadcast(0x7fc0u),
-                                    Vector<u16, kLanes<u32>>));
+  const Vector<u32> codes = value == value ? rounded : broadcast(0x7fc0u);
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  store(to, Vector<u16, 8>(_mm_packus_epi32(_mm256_castsi256_si128(__m256i(codes)),
+                                            _mm256_extracti128_si256(__m256i(codes), 1))));
+#else
+  store(to, __builtin_convertvector(codes, Vector<u16, kLanes<u32>>));
+#endif
 }
 
 template <class T>

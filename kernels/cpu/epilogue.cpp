@@ -142,8 +142,11 @@ class Interpreter {
       is_wide |=
           held_type(instruction.type) != DataType::FLOAT || bits_of(instruction.arithmetic) == 64;
     }
+    const DataType type = args.program[0].type;
+    narrows_ = result_type == DataType::FLOAT && bits_of(type) == 16 &&
+               args.tensors[0].strides[0] == 1 && args.sizes[0] >= 4 * kLanes<float>;
     only_copies_ = args.instruction_count == 2 && args.program[0].opcode == Opcode::result &&
-                   args.program[0].type == result_type && is_held_as_stored(result_type);
+                   (narrows_ || (type == result_type && is_held_as_stored(type)));
     capacity_ = only_copies_ ? 1 << 30 : Register::kBytes / (is_wide ? 8 : 4);
   }
 
@@ -262,13 +265,21 @@ class Interpreter {
   void copy_result(int tensor) {
     const i64 stride = args_.tensors[tensor].strides[0] * column_step_;
     const i64 row_stride = row_stride_of(tensor), result_row_stride = result_row_stride_;
+    void* const data = args_.tensors[tensor].data;
     with_held(result_type_, [&]<class T>(T) {
       for (int s = 0; s < segment_count_; ++s) {
-        T* const to = static_cast<T*>(args_.tensors[tensor].data) + segments_[s].offsets[tensor];
-        const T* const from = static_cast<const T*>(result_) + segments_[s].result_offset;
+        const T* from = static_cast<const T*>(result_) + segments_[s].result_offset;
         const int rows = segments_[s].rows, count = segments_[s].count;
-        for (int r = 0; r < rows; ++r)
-          scatter(to + r * row_stride, stride, from + r * result_row_stride, count);
+        for (int r = 0; r < rows; ++r, from += result_row_stride) {
+          const i64 offset = segments_[s].offsets[tensor] + r * row_stride;
+          if constexpr (std::is_same_v<T, float>) {
+            if (narrows_) {
+              write_row({data, args_.program[0].type, offset, stride}, from, count);
+              continue;
+            }
+          }
+          scatter(static_cast<T*>(data) + offset, stride, from, count);
+        }
       }
     });
   }
@@ -378,7 +389,7 @@ class Interpreter {
   const void* const result_;
   const DataType result_type_;
   int capacity_;  // the elements in a full chunk
-  bool only_copies_;
+  bool only_copies_, narrows_;
   i64 row_step_ = 1, column_step_ = 1, result_row_stride_ = 0;
   bool has_scalars_ = false;  // their registers are filled once
 

@@ -6,7 +6,6 @@ kernel_files = files(
   'gemm/kernels.cpp',
   'indexing.cpp',
   'kernels.cpp',
-  'reduce/direct.cpp',
   'reduce/kernels.cpp',
 )
 
@@ -24,15 +23,21 @@ endif
 # The loops that a GPU unrolls whole may have no fixed count here, which clang would warn of.
 common_args = ['-ffp-contract=fast', '-fno-math-errno']
 common_args += cpp.get_supported_arguments('-Wno-pass-failed')
+# These passes take a tenth of GCC's time, and make no kernel faster.
+if cpp.get_id() == 'gcc'
+  common_args += ['-fno-gcse', '-fno-gcse-after-reload', '-fno-ipa-cp-clone', '-fno-schedule-insns2']
+endif
 
 foreach isa, isa_args : instruction_sets
+  # Beside AVX, the baseline serves only DOUBLE and processors from before 2013.
+  is_fallback = isa == 'baseline' and instruction_sets.keys().length() > 1
   static_parts += static_library(
     'cpu_kernels_' + isa,
-    kernel_files,
+    kernel_files + (is_fallback ? [] : files('reduce/direct.cpp')),
     cpp_args: isa_args + ['-DHIPDNN_CPU_ISA=' + isa] + common_args,
     include_directories: includes,
     gnu_symbol_visibility: 'inlineshidden',
-    override_options: ['optimization=3'],
+    override_options: [is_fallback ? 'optimization=2' : 'optimization=3'],
     pic: true,
   )
 endforeach

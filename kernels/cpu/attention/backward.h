@@ -195,7 +195,10 @@ class BackwardTask {
              Range tile, int dim) const {
     const HeadRows rows =
         last_round_ ? HeadRows(output, sequence_.kv, head) : partial.of(slot_, sequence_.kv, head);
-    for (int r = 0; r < size_of(tile); ++r) write_row(rows(tile.begin + r), sums[r], dim);
+    for (int r = 0; r < size_of(tile); ++r) {
+      if (r + kRowsAhead < size_of(tile)) prefetch_row(rows(tile.begin + r + kRowsAhead), dim);
+      write_row(rows(tile.begin + r), sums[r], dim);
+    }
   }
 
   // Calls visit(head, query, its partial sum of dQ) for each query of this task.

@@ -149,6 +149,10 @@ class ForwardBlock {
     // length.
     const bool has_padding = !args_.starts_q.present() || job_.features & kRngDump;
     for (int r = 0; r < (has_padding ? size_of(queries_) * heads_ : rows_); ++r) {
+      if (r + kRowsAhead < rows_) {
+        const Query ahead = query(r + kRowsAhead);
+        prefetch_row(HeadRows(args_.o, sequence_.q, ahead.head)(ahead.index), args_.head_dim_v);
+      }
       T* const out = softmax.out[r];
       T largest = -kInfinity<T>, sum = 0;
       if (r < rows_) {

@@ -83,6 +83,10 @@ class ScoreGradients : public GradientScratch<T> {
     QueryTerms<T>* const terms = table_.of(sequence_.q, head);
     Range coarse{queries.end, 0};
     for (int i = queries.begin; i < queries.end; ++i) {
+      if (i + kRowsAhead < queries.end) {
+        prefetch_row(o(i + kRowsAhead), args_.head_dim_v);
+        prefetch_row(d_o(i + kRowsAhead), args_.head_dim_v);
+      }
       read_row(this->staging[0], o(i), args_.head_dim_v);
       read_row(this->staging[1], d_o(i), args_.head_dim_v);
       T delta = delta_scale * dot(this->staging[0], this->staging[1], args_.head_dim_v);

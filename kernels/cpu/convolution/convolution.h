@@ -1,6 +1,7 @@
 // Convolution and its gradients as implicit GEMMs, one for each group:
 //
 //   forward, and each phase of the data gradient    pixels x terms    times  terms x channels
+//   the same with one phase and channels first      channels x terms  times  terms x pixels
 //   filter gradient                                 filters x pixels  times  pixels x terms
 //
 // The pixels x terms operand is the im2col matrix (cpu/convolution/im2col.h), made one block at a
@@ -82,8 +83,9 @@ struct ConvolutionGemm {
     PixelWriter<T>(job, geometry).store(pixels, channels, 1, values, staging);
   }
 
-  ResultPlace place() const {
-    return {PixelWriter<T>(job, geometry).pixels_are_rows(), 0, i64(group) * direction.outputs};
+  ResultPlace place(Span channels) const {
+    return {PixelWriter<T>(job, geometry).pixels_are_rows(), 0,
+            channels.first + group * direction.outputs};
   }
 
   const Job& job;
@@ -95,6 +97,31 @@ struct ConvolutionGemm {
   const Im2col<T> a{direction.source, i64(group) * direction.inputs * direction.source.strides[1],
                     direction.inputs, job.layout.source_channels_last, geometry};
   const Filter<T> b{job, filter()};
+};
+
+// The transpose of a ConvolutionGemm. With channels first, it has no operand or result to
+// transpose.
+template <class T>
+struct PlanarGemm {
+  using Job = ConvolutionJob;
+
+  PlanarGemm(const Job& job, i64 group) : job(job), plain(job, group) {}
+
+  void store(Span channels, Span pixels, Matrix<T> values, Matrix<T>) const {
+    channels.first += plain.group * rows;
+    PixelWriter<T>(job, plain.geometry).store_planes(channels, 1, pixels, values);
+  }
+  ResultPlace place(Span pixels) const {
+    const int positions = plain.geometry.positions();
+    const i64 batch = pixels.first / positions;
+    return {true, (batch * job.args.groups + plain.group) * rows, pixels.first % positions};
+  }
+
+  const Job& job;
+  const ConvolutionGemm<T> plain;
+  const int rows = plain.direction.outputs, depth = plain.depth;
+  const StridedOperand<T> a = plain.filter().transposed();
+  const Im2col<T> b = plain.a.transposed();
 };
 
 template <class T>
@@ -115,7 +142,7 @@ struct FilterGradientGemm {
   void store(Span filters, Span terms, Matrix<T> values, Matrix<T>) const {
     store_stacked(job, group, filters, terms, values);
   }
-  ResultPlace place() const { return stacked_place(job, group); }
+  ResultPlace place(Span terms) const { return stacked_place(job, group, terms); }
 
   const Job& job;
   const i64 group;

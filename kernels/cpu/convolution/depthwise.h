@@ -4,6 +4,8 @@
 // A tile is a few lines of positions, for a block of groups. The window of the source that it reads
 // is first copied to scratch memory, groups innermost and padding included. Every term of the
 // filter is then a fixed distance from a position's corner, whatever the layout, type or geometry.
+// A source that already has that order is read where it lies, and the terms in its padding left
+// out.
 #pragma once
 
 #include "cpu/convolution/im2col.h"
@@ -11,7 +13,8 @@
 
 namespace hipdnn::cpu::HIPDNN_CPU_ISA {
 
-constexpr int kStripPixels = 8;  // whose accumulators are in registers together
+// Their accumulators are in registers together. A short strip takes several vectors of groups.
+constexpr int kStripPixels = 8, kShortStripPixels = 3;
 
 template <class T>
 struct DepthwiseShared {
@@ -26,7 +29,7 @@ struct DepthwiseShared {
 };
 
 struct Term {
-  int window_offset;  // in elements, from a position's corner
+  i64 window_offset;  // in elements, from a position's corner
   int filter_row;     // among those of one output
 };
 
@@ -39,7 +42,8 @@ struct DepthwiseScratch {
 
   DepthwiseScratch(Arena& arena, const DepthwiseJob& job) {
     const DepthwiseTiling& tiling = job.tiling;
-    const int inputs = Direction(job.args, job.pass).inputs, pixels = tiling.height * tiling.width;
+    const int inputs = Direction(job.args, job.pass).inputs,
+              pixels = (tiling.in_place ? 1 : tiling.height) * tiling.width;
     window = arena.matrix<T>(inputs * tiling.window_pixels, tiling.block_groups);
     tile = arena.matrix<T>(pixels, tiling.block_groups);
     staging = arena.matrix<T>(kLanes<T>, greater(tiling.window_pixels, pixels) + kLanes<T>);
@@ -94,24 +98,26 @@ class DepthwiseTile {
   void compute(Matrix<T> filter) {
     const auto& [depth, height, width] = positions_;
     if (depth.count == 0 || height.count == 0 || width.count == 0) return;
-    read_window();
+    const bool in_place = job_.tiling.in_place;
+    if (!in_place) read_window();
     const PixelWriter<T> writer(job_, geometry_);
     const int line_pixels = geometry_.along[2].positions;
-    const int lines_together = width.count == line_pixels ? height.count : 1;
+    const int lines_together = width.count == line_pixels && !in_place ? height.count : 1;
     const i64 first_line =
         (batch_ * geometry_.along[0].positions + depth.first) * geometry_.along[1].positions +
         height.first;
     for (int output = 0; output < direction_.outputs; ++output) {
       const Matrix<T> weights =
           filter.from(output * direction_.inputs * job_.args.taps(), groups_.first);
-      for (int h = 0; h < height.count; ++h) {
-        compute_line<kStripPixels>(scratch_.tile.from(h * width.count), corners(h), weights,
-                                   width.count);
-      }
       for (int h = 0; h < height.count; h += lines_together) {
+        if (in_place) compute_in_place(h, weights);
+        for (int line = 0; !in_place && line < lines_together; ++line) {
+          compute_line<kStripPixels>(scratch_.tile.from(line * width.count), corners(h + line),
+                                     weights, width.count);
+        }
         writer.store({(first_line + h) * line_pixels + width.first, lines_together * width.count},
                      {groups_.first * direction_.outputs + output, groups_.count},
-                     direction_.outputs, scratch_.tile.from(h * width.count), scratch_.staging);
+                     direction_.outputs, scratch_.tile, scratch_.staging);
       }
     }
   }
@@ -130,6 +136,47 @@ class DepthwiseTile {
   }
 
  private:
+  // Leaves line h at the start of the tile. Positions that meet the same taps go together.
+  void compute_in_place(int h, Matrix<T> weights) {
+    const AxisGeometry& width = geometry_.along[2];
+    const i64* const strides = direction_.source.strides;
+    T* const source = static_cast<T*>(const_cast<void*>(direction_.source.data));
+    const int first = int(positions_[2].first);
+    for (int p = 0, count; p < positions_[2].count; p += count) {
+      count = positions_[2].count - p;
+      for (int tap = 0; tap < width.taps; ++tap) {
+        const Span inside = positions_inside(width, tap, first + p, count);
+        if (inside.count > 0) count = inside.first > 0 ? int(inside.first) : inside.count;
+      }
+      list_terms({int(positions_[0].first), int(positions_[1].first) + h, first + p});
+      const Matrix<T> to = scratch_.tile.from(p);
+      const Matrix<T> from{source + batch_ * strides[0] + groups_.first, width.stride * strides[4]};
+      // With a stride, a long strip would read more runs of memory than the hardware follows.
+      width.stride == 1 ? compute_line<kStripPixels>(to, from, weights, count)
+                        : compute_line<kShortStripPixels>(to, from, weights, count);
+    }
+  }
+
+  // Those of a position that lie inside the source, with offsets from the start of the image.
+  void list_terms(const int (&position)[kSpatialAxes]) {
+    term_count_ = 0;
+    const auto for_each_tap = [&](int a, Term outer, const auto& visit) {
+      const AxisGeometry& along = geometry_.along[a];
+      for (int tap = 0; tap < along.taps; ++tap) {
+        const int at = along.source(position[a], tap);
+        if (!along.contains(at)) continue;
+        visit(Term{
+            outer.window_offset + at * direction_.source.strides[2 + a],
+            outer.filter_row * job_.args.axis[a].filter + along.first_tap + tap * along.tap_step});
+      }
+    };
+    for_each_tap(0, {}, [&](Term plane) {
+      for_each_tap(1, plane, [&](Term line) {
+        for_each_tap(2, line, [&](Term term) { scratch_.terms[term_count_++] = term; });
+      });
+    });
+  }
+
   // Fills the window, and lists the terms.
   void read_window() {
     term_count_ = 0;
@@ -156,7 +203,7 @@ class DepthwiseTile {
           filter_row =
               filter_row * job_.args.axis[a].filter + along.first_tap + tap_at[a] * along.tap_step;
         }
-        scratch_.terms[term_count_++] = {int(pixel * scratch_.window.stride), filter_row};
+        scratch_.terms[term_count_++] = {pixel * scratch_.window.stride, filter_row};
       }
     }
   }
@@ -169,22 +216,33 @@ class DepthwiseTile {
 
   template <int kPixels>
   void compute_line(Matrix<T> to, Matrix<T> from, Matrix<T> weights, int pixels) const {
+    constexpr int kVectors = lesser(ceil_div(kStripPixels, kPixels), 4);
+    for (; pixels >= kPixels; pixels -= kPixels, to = to.from(kPixels), from = from.from(kPixels))
+      compute_strip<kPixels, kVectors>(to, from, weights, 0);
+    if constexpr (kPixels > 1)
+      compute_line<lesser(kPixels - 1, kShortStripPixels)>(to, from, weights, pixels);
+  }
+
+  // From group g on.
+  template <int kPixels, int kVectors>
+  void compute_strip(Matrix<T> to, Matrix<T> from, Matrix<T> weights, int g) const {
     const Term* const terms = scratch_.terms;
     const int term_count = term_count_, groups = groups_.count;
-    for (; pixels >= kPixels; pixels -= kPixels, to = to.from(kPixels), from = from.from(kPixels)) {
-      for (int g = 0; g < groups; g += kLanes<T>) {
-        Vector<T> accumulators[kPixels] = {};
-        for (int t = 0; t < term_count; ++t) {
-          const Vector<T> weight = load(weights[terms[t].filter_row] + g);
-          const Matrix<T> values = from.from(0, terms[t].window_offset + g);
-          HIPDNN_UNROLL
-          for (int p = 0; p < kPixels; ++p) accumulators[p] += load(values[p]) * weight;
-        }
+    for (; g + (kVectors - 1) * kLanes<T> < groups; g += kVectors * kLanes<T>) {
+      Vector<T> accumulators[kPixels][kVectors] = {};
+      for (int t = 0; t < term_count; ++t) {
+        const Matrix<T> values = from.from(0, terms[t].window_offset + g);
         HIPDNN_UNROLL
-        for (int p = 0; p < kPixels; ++p) store(to[p] + g, accumulators[p]);
+        for (int v = 0; v < kVectors; ++v) {
+          const Vector<T> weight = load(weights[terms[t].filter_row] + g + v * kLanes<T>);
+          HIPDNN_UNROLL
+          for (int p = 0; p < kPixels; ++p)
+            accumulators[p][v] += load(values[p] + v * kLanes<T>) * weight;
+        }
       }
+      store_accumulators(to.from(0, g), accumulators, Output::kOverwrite);
     }
-    if constexpr (kPixels > 1) compute_line<kPixels / 2>(to, from, weights, pixels);
+    if constexpr (kVectors > 1) compute_strip<kPixels, 1>(to, from, weights, g);
   }
 
   // Adds the tile's contribution to the sums of `count` terms, kTerms at a time.

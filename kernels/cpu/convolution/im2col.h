@@ -59,24 +59,34 @@ class Im2col final : public GemmOperand<T> {
   // `offset` leads to the first of the channels. See ConvolutionLayout for the order of the terms.
   Im2col(const ConvolutionTensor& tensor, i64 offset, int channels, bool channels_last,
          const Geometry& geometry)
-      : tensor_(tensor), offset_(offset), channels_(channels), geometry_(geometry) {
+      : tensor_(tensor),
+        offset_(offset),
+        channels_(channels),
+        by_pixels_(channels_last),
+        geometry_(geometry) {
     this->lines_are_rows = channels_last;
   }
 
+  // Terms x pixels, for a source with channels first.
+  Im2col transposed() const {
+    Im2col other = *this;
+    other.lines_are_rows = true;
+    return other;
+  }
+
   void read(Matrix<T> to, Span lines, Span part) const override {
-    const bool by_pixels = this->lines_are_rows;
-    const int joined = by_pixels && joins_taps() ? geometry_.along[2].taps : 1;
-    for_each_run(by_pixels ? lines : part, joined,
+    const int joined = by_pixels_ && joins_taps() ? geometry_.along[2].taps : 1;
+    for_each_run(by_pixels_ ? lines : part, joined,
                  [&](int p, const Pixel& pixel, int run, bool is_edge) {
-                   by_pixels ? read_by_pixels(to.from(p), pixel, run, part, is_edge ? 1 : joined)
-                             : read_by_terms(to.from(0, p), pixel, run, lines);
+                   by_pixels_ ? read_by_pixels(to.from(p), pixel, run, part, is_edge ? 1 : joined)
+                              : read_by_terms(to.from(0, p), pixel, run, lines);
                  });
   }
 
   int point_at(const RowPieces<T>& pieces, Span pixels, Span terms,
                Matrix<T> spare) const override {
     const int joined = joins_taps() ? geometry_.along[2].taps : 1, piece = joined * channels_;
-    if (!this->lines_are_rows || tensor_.type != kTypeOf<T> || tensor_.strides[1] != 1 ||
+    if (!by_pixels_ || tensor_.type != kTypeOf<T> || tensor_.strides[1] != 1 ||
         piece < RowPieces<T>::kShortest) {
       return 0;
     }
@@ -106,7 +116,7 @@ class Im2col final : public GemmOperand<T> {
 
   // Taps read much the same memory, so only a filter of one has a region.
   Region region(Span pixels, Span terms) const override {
-    if (geometry_.taps() != 1 || tensor_.strides[1] != 1) return {};
+    if (!by_pixels_ || geometry_.taps() != 1 || tensor_.strides[1] != 1) return {};
     const auto [inside, offset] = reach(geometry_.pixel(pixels.first), 1, 0);
     return Region::of(tensor_.data, bits_of(tensor_.type) / 8, offset + terms.first, pixel_stride(),
                       inside.count * pixels.count, terms.count);
@@ -200,6 +210,7 @@ class Im2col final : public GemmOperand<T> {
   ConvolutionTensor tensor_;
   i64 offset_;
   int channels_;
+  bool by_pixels_;
   Geometry geometry_;
 };
 
@@ -247,13 +258,18 @@ class PixelWriter {
     for (int c = 0; c < channels.count; c += kLanes<T>) {
       const int rows = channels.part(c, kLanes<T>).count;
       transpose_block(staging, values.from(0, c), pixels.count, rows);
-      for_each_run(pixels, [&](int p, i64 batch, int position, int count) {
-        store_result(result_,
-                     {batch * channels_ + channels.first + c * step, position, rows, count, step,
-                      geometry_.along[2].step},
-                     staging.data + p, staging.stride);
-      });
+      store_planes({channels.first + c * step, rows}, step, pixels, staging);
     }
+  }
+
+  // For a result with channels first: row r of `values` is channel channels.first + r * step.
+  void store_planes(Span channels, int step, Span pixels, Matrix<T> values) const {
+    for_each_run(pixels, [&](int p, i64 batch, int position, int count) {
+      store_result(result_,
+                   {batch * channels_ + channels.first, position, channels.count, count, step,
+                    geometry_.along[2].step},
+                   values.data + p, values.stride);
+    });
   }
 
   // Whether pixel p is row p of the result.

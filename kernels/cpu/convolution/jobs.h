@@ -37,6 +37,7 @@ struct DepthwiseTiling {
   int height, width;  // of the tile of positions that is computed at once
   int window_pixels;  // the most that a tile reads
   int splits;         // filter gradient: tasks that share the tiles of the same groups
+  bool in_place;      // the source is read where it lies, a line at a time, and has no window
 };
 
 // The filter gradient's result is (channel, tap) x filter.

@@ -6,7 +6,7 @@
 //   rows, depth                          at most those of the job's shape; either may be 0
 //   a, b                                 GemmOperands
 //   store(rows, columns, values, staging)    hands a finished tile to the epilogue
-//   place()                              its ResultPlace
+//   place(columns)                       a ResultPlace
 #pragma once
 
 #include "cpu/epilogue.h"
@@ -21,7 +21,8 @@ struct GemmShared {
   Matrix<T> partial_sums;  // [GEMM, split, row] x column, if the depth is split
 
   GemmShared(Arena& arena, const GemmJob& job) {
-    const auto& [gemms, rows, depth, columns, _] = job.shape;
+    const i64 gemms = job.shape.gemms, rows = job.shape.rows, depth = job.shape.depth;
+    const int columns = job.shape.columns;
     const GemmTiling& tiling = job.tiling;
     packed_elements = tiling.shares_b ? depth * round_up(columns, tiling.panel_columns) : 0;
     packed_b = arena.array<T>(gemms * packed_elements);
@@ -44,7 +45,7 @@ HIPDNN_INLINE i64 take(i64& task, i64 count) {
   return digit;
 }
 
-// Where a GEMM's first element lies in the result, if its rows and columns are the result's.
+// Where some columns of a GEMM begin in the result, if its rows and columns run as the result's do.
 struct ResultPlace {
   bool is_plain;
   i64 row, column;
@@ -54,7 +55,7 @@ template <class T, class Gemm>
 class ResultSink final : public TileSink<T> {
  public:
   ResultSink(const Gemm& gemm, Span columns, Matrix<T> staging)
-      : gemm_(gemm), place_(gemm.place()), columns_(columns), staging_(staging) {
+      : gemm_(gemm), place_(gemm.place(columns)), columns_(columns), staging_(staging) {
     this->takes_bands = place_.is_plain;
   }
 
@@ -62,9 +63,8 @@ class ResultSink final : public TileSink<T> {
     gemm_.store(rows, columns_, values, staging_);
   }
   int regions(Span rows, Region* to) const override {
-    return list_regions(
-        gemm_.job.result,
-        {place_.row + rows.first, place_.column + columns_.first, rows.count, columns_.count}, to);
+    return list_regions(gemm_.job.result,
+                        {place_.row + rows.first, place_.column, rows.count, columns_.count}, to);
   }
 
  private:
@@ -107,7 +107,7 @@ void run_gemms(const typename Gemm::Job& job, std::byte* memory) {
     const Span depth = block_of(depth_block, tiling.block_depth, gemm.depth);
     if (depth.count == 0) return;
     pack_panels(shared.panels(job, task).from(depth.first, int(columns.first)), gemm.b, depth,
-                columns, scratch.staging);
+                columns, scratch);
   };
 
   // Calls body(GEMM, its index, tile), unless the GEMM has too few rows for that tile.
@@ -160,8 +160,8 @@ void run_gemms(const typename Gemm::Job& job, std::byte* memory) {
 }
 
 // These two are for a result in which the rows of the GEMMs follow one another.
-inline ResultPlace stacked_place(const GemmJob& job, i64 gemm) {
-  return {true, gemm * job.shape.rows, 0};
+inline ResultPlace stacked_place(const GemmJob& job, i64 gemm, Span columns) {
+  return {true, gemm * job.shape.rows, columns.first};
 }
 
 template <class T>

@@ -22,6 +22,7 @@ constexpr TypedGemmKernels kTypedGemmKernels = {
     .micro_vectors = kMicroVectors,
     .matmul = {measure_gemms<MatmulJob, T>, run_gemms<T, MatmulGemm<T>>},
     .convolution = {measure_gemms<ConvolutionJob, T>, run_gemms<T, ConvolutionGemm<T>>},
+    .planar_convolution = {measure_gemms<ConvolutionJob, T>, run_gemms<T, PlanarGemm<T>>},
     .filter_gradient = {measure_gemms<ConvolutionJob, T>, run_gemms<T, FilterGradientGemm<T>>},
     .depthwise = {DepthwiseWorkspace<T>::measure, run_depthwise<T>},
     .depthwise_filter_gradient = {DepthwiseWorkspace<T>::measure, run_depthwise_filter_gradient<T>},

@@ -16,6 +16,7 @@ struct GemmBatch {
   i64 gemms, rows, depth;
   int columns;
   bool b_along_depth = true;  // b's columns are closer to being contiguous than its rows
+  bool copies_a = false;      // a is converted or transposed, for each block of columns anew
 };
 
 // How GEMMs are cut into tasks. It fixes the order of every sum, whichever thread takes which task.
@@ -59,7 +60,7 @@ struct TypedGemmKernels {
   int element_bytes, lanes;
   int micro_rows, micro_vectors;
   GemmKernel<MatmulJob> matmul;
-  GemmKernel<ConvolutionJob> convolution, filter_gradient;
+  GemmKernel<ConvolutionJob> convolution, planar_convolution, filter_gradient;
   GemmKernel<DepthwiseJob> depthwise, depthwise_filter_gradient;
   GemmKernel<MoeJob> moe, moe_backward;
 };

@@ -14,7 +14,7 @@ struct MatmulGemm {
   void store(Span rows, Span columns, Matrix<T> values, Matrix<T>) const {
     store_stacked(job, index, rows, columns, values);
   }
-  ResultPlace place() const { return stacked_place(job, index); }
+  ResultPlace place(Span columns) const { return stacked_place(job, index, columns); }
 
   const Job& job;
   const i64 index;

@@ -40,7 +40,9 @@ struct MoeGemm {
                    values.stride);
     }
   }
-  ResultPlace place() const { return {args.routing != MoeRouting::scatter, group.first, 0}; }
+  ResultPlace place(Span columns) const {
+    return {args.routing != MoeRouting::scatter, group.first, columns.first};
+  }
 
   const Job& job;
   const int index;
@@ -81,7 +83,7 @@ struct MoeBackwardGemm {
   void store(Span rows, Span columns, Matrix<T> values, Matrix<T>) const {
     store_stacked(job, index, rows, columns, values);
   }
-  ResultPlace place() const { return stacked_place(job, index); }
+  ResultPlace place(Span columns) const { return stacked_place(job, index, columns); }
 
   const Job& job;
   const i64 index;

@@ -153,6 +153,12 @@ class StridedOperand : public GemmOperand<T> {
     along_ = this->lines_are_rows ? columns : rows;
   }
 
+  StridedOperand transposed() const {
+    StridedOperand other = *this;
+    other.lines_are_rows = !this->lines_are_rows;
+    return other;
+  }
+
   void read(Matrix<T> to, Span lines, Span part) const override {
     for (int line = 0, line_count; line < lines.count; line += line_count) {
       line_count = across_.run_length(lines.part(line, lines.count));

@@ -20,6 +20,10 @@ constexpr int kGemvDepth = 4096;
 // So many rows of a are found or copied at once, and go to the epilogue together.
 constexpr int kBandRows = 8 * kMicroRows;
 
+// Im2col finds a tap's place once for each read, so that should take the tap's lines of many
+// channels.
+constexpr int kStagedLines = 128;
+
 // b, packed: panel p holds `width` columns from p * width on.
 template <class T>
 struct Panels {
@@ -35,10 +39,11 @@ struct Panels {
 
 template <class T>
 struct TileScratch {
-  Matrix<T> a;  // a band
+  Matrix<T> a, a_transposed;  // a band
   RowPieces<T> a_pieces;
   Matrix<T> gemv_a;
   Panels<T> b;
+  Matrix<T> b_lines;
   Matrix<T> c;
   Matrix<T> staging;  // a row for each lane, and at least kGemvRows
 
@@ -46,6 +51,7 @@ struct TileScratch {
     const GemmTiling& tiling = job.tiling;
     const int gemv_depth = int(lesser<i64>(kGemvDepth, job.shape.depth));
     a = arena.matrix<T>(lesser(kBandRows, tiling.block_rows), tiling.block_depth + kLanes<T>);
+    a_transposed = arena.matrix<T>(tiling.block_depth, kBandRows + kLanes<T>);
     const int pieces = RowPieces<T>::most_for(tiling.block_depth);
     a_pieces = {arena.matrix<const T*>(pieces, kBandRows), arena.array<int>(pieces),
                 arena.array<T>(tiling.block_depth)};
@@ -54,6 +60,8 @@ struct TileScratch {
     const bool packs_b = !tiling.shares_b && tiling.block_rows > kGemvRows;
     b = {arena.array<T>(packs_b ? i64(tiling.block_depth) * tiling.block_columns : 0),
          tiling.panel_columns, tiling.block_depth};
+    const int lines = tiling.block_rows > kGemvRows ? lesser(kStagedLines, tiling.block_depth) : 0;
+    b_lines = arena.matrix<T>(lines, tiling.block_columns + kLanes<T>);
     c = arena.matrix<T>(tiling.block_rows, tiling.block_columns);
     const int longest = greater(greater(tiling.block_rows, tiling.block_columns),
                                 greater(tiling.block_depth, gemv_depth));
@@ -73,22 +81,23 @@ struct Tile {
 
 template <class T>
 void pack_panels(Panels<T> to, const GemmOperand<T>& b, Span depth, Span columns,
-                 Matrix<T> staging) {
+                 const TileScratch<T>& scratch) {
   if (b.lines_are_rows) {
-    for (int k = 0; k < depth.count; k += kGemvRows) {
-      const Span lines = depth.part(k, kGemvRows);
-      const Matrix<T> from = b.view(staging, lines, columns);
+    const int together = b.in_place(depth, columns).data ? kGemvRows : kStagedLines;
+    for (int k = 0; k < depth.count; k += together) {
+      const Span lines = depth.part(k, together);
+      const Matrix<T> from = b.view(scratch.b_lines, lines, columns);
       for (int c = 0; c < columns.count; c += to.width)
         copy_block(to.at(k, c), from.from(0, c), lines.count, columns.part(c, to.width).count);
     }
   } else {
     for (int c = 0; c < columns.count; c += to.width)
-      b.read_rows(to.at(0, c), depth, columns.part(c, to.width), staging);
+      b.read_rows(to.at(0, c), depth, columns.part(c, to.width), scratch.staging);
   }
 }
 
 template <class T>
-struct Strip {
+struct RowStrip {
   const RowPieces<T>& a;
   int pieces, first_row, rows;
   Output output;
@@ -97,7 +106,7 @@ struct Strip {
 
 // The micro-kernel, for an A that is in pieces.
 template <int kRows, int kVectors, class T>
-__attribute__((noinline)) void gemm_pieces(const Strip<T>& strip, int vectors, Matrix<T> b,
+__attribute__((noinline)) void gemm_pieces(const RowStrip<T>& strip, int vectors, Matrix<T> b,
                                            Matrix<T> c) {
   if constexpr (kVectors > 1 && kRows == kMicroRows) {
     if (vectors < kVectors) return gemm_pieces<kRows, kVectors - 1>(strip, vectors, b, c);
@@ -128,11 +137,16 @@ void multiply_band(const TileScratch<T>& scratch, const GemmOperand<T>& a, Span 
                    Panels<T> b, int columns, Matrix<T> c, Output output, Prefetches& prefetches) {
   int pieces = a.point_at(scratch.a_pieces, rows, depth, scratch.a);
   if (pieces == 0) {
-    a.read_rows(scratch.a, rows, depth, scratch.staging);
+    if (a.lines_are_rows) {
+      a.read(scratch.a, rows, depth);
+    } else {
+      transpose_block(scratch.a, a.view(scratch.a_transposed, depth, rows), depth.count,
+                      rows.count);
+    }
     pieces = scratch.a_pieces.point_at(scratch.a, rows.count, depth.count);
   }
   for (int r = 0; r < rows.count; r += kMicroRows) {
-    const Strip<T> strip{scratch.a_pieces, pieces, r, rows.count - r, output, prefetches};
+    const RowStrip<T> strip{scratch.a_pieces, pieces, r, rows.count - r, output, prefetches};
     Matrix<T> panel = b.at(0, 0);
     for (int column = 0; column < columns; column += b.width, panel = panel.from(b.depth)) {
       const int vectors = ceil_div(lesser(b.width, columns - column), kLanes<T>);
@@ -169,7 +183,7 @@ void multiply_packed(const TileScratch<T>& scratch, const GemmOperand<T>& a,
     const bool is_first = k == tile.depth_begin, is_last = k + block_depth >= tile.depth_end;
     const bool stores_bands = is_last && sink.takes_bands;
     const Panels<T> panels = packed.data ? packed.from(k, int(tile.columns.first)) : scratch.b;
-    if (!packed.data) pack_panels(panels, b, depth, tile.columns, scratch.staging);
+    if (!packed.data) pack_panels(panels, b, depth, tile.columns, scratch);
 
     const Span next_depth =
         tile.depth_from(is_last ? tile.depth_begin : k + block_depth, block_depth);

@@ -43,6 +43,14 @@ __attribute__((noinline)) T read_any(const reduce::Buffer& tensor, i64 offset) {
   return load_any<T>(tensor.data, tensor.type, offset);
 }
 
+__attribute__((noinline)) inline void widen_pack(float* to, const u16* from, DataType type) {
+  with_reader<float>(type, [=]<class Element>(const Element*, auto read) {
+    if constexpr (sizeof(Element) == 2) {
+      for (int c = 0; c < kPackLanes<float>; c += kLanes<float>) store(to + c, read(from + c));
+    }
+  });
+}
+
 // Narrow floats are gathered as codes, and then converted a vector at a time.
 HIPDNN_INLINE bool stage_narrow(float* to, const reduce::Buffer& tensor,
                                 const reduce::Lanes& lanes) {
@@ -51,9 +59,8 @@ HIPDNN_INLINE bool stage_narrow(float* to, const reduce::Buffer& tensor,
   if (bits_of(type) == 16) {
     u16 codes[kWidth];
     u16* const data = static_cast<u16*>(tensor.data);
-    const bool in_place = is_whole_pack<float>(lanes);
-    if (!in_place) gather<kWidth>(codes, lanes, [=](i64 offset) { return data[offset]; });
-    read_vectors(to, {in_place ? data + lanes.offset : codes, type, 0, 1}, kWidth);
+    gather<kWidth>(codes, lanes, [=](i64 offset) { return data[offset]; });
+    widen_pack(to, codes, type);
     return true;
   }
   if (bits_of(type) > 8 || is_integer(type) || type == DataType::FP8_E8M0) return false;
@@ -212,6 +219,10 @@ class StagedDevice {
     const T* from = staged_;
     if (tensor.type == kNative && is_whole_pack<T>(lanes)) [[likely]] {
       from = static_cast<const T*>(tensor.data) + lanes.offset;
+    } else if (kNative == DataType::FLOAT && is_whole_pack<T>(lanes) &&
+               bits_of(tensor.type) == 16) {
+      widen_pack(reinterpret_cast<float*>(staged_),
+                 static_cast<const u16*>(tensor.data) + lanes.offset, tensor.type);
     } else if (lanes.first >= lanes.end) {
       return {};
     } else {

@@ -25,12 +25,19 @@ RunUnits find(Routine routine, std::integer_sequence<int, kRoutine...>) {
   return kAll[int(routine)];
 }
 
-template <bool kIsBaseline>
+constexpr bool kIsBaseline = std::is_same_v<Isa, baseline::Isa>;
+#ifdef HIPDNN_BASELINE_ONLY
+constexpr bool kHasDirect = true;
+#else
+constexpr bool kHasDirect = !kIsBaseline;
+#endif
+
+template <bool kHasEveryType>
 void run(Routine routine, [[maybe_unused]] DataType real, const reduce::Args& args, i64 first,
          i64 end) {
   constexpr std::make_integer_sequence<int, reduce::kRoutines> kRoutines;
   RunUnits units = find<float>(routine, kRoutines);
-  if constexpr (kIsBaseline) {
+  if constexpr (kHasEveryType) {
     if (real == DataType::DOUBLE) units = find<double>(routine, kRoutines);
     if (real == DataType::INT64) units = run_units<Routine::reduce, StagedDevice<i64>>;
   }
@@ -40,7 +47,7 @@ void run(Routine routine, [[maybe_unused]] DataType real, const reduce::Args& ar
 }  // namespace
 
 extern const ReduceKernels kReduceKernels = {.pack_bytes = kPackVectors * kVectorBytes,
-                                             .run = run<std::is_same_v<Isa, baseline::Isa>>,
-                                             .run_direct = run_direct};
+                                             .run = run<kIsBaseline>,
+                                             .run_direct = kHasDirect ? run_direct : nullptr};
 
 }  // namespace hipdnn::cpu::HIPDNN_CPU_ISA

@@ -13,7 +13,7 @@
 namespace hipdnn::cpu {
 namespace {
 
-constexpr int kMostBlockedTaps = 9;
+constexpr int kMostBlockedTaps = 9, kLeastPlanarPixels = 32;
 
 // A filter of one tap that neither strides nor pads can take several lines as one, which makes for
 // longer copies.
@@ -60,6 +60,13 @@ GemmBatch shape_of(const ConvolutionArgs& args, ConvolutionPass pass) {
   return shape;
 }
 
+// Whether to run it as a PlanarGemm, whose vectors lie along the pixels.
+bool is_planar(const ConvolutionJob& job) {
+  return !job.layout.source_channels_last && !job.layout.result_channels_last &&
+         job.shape.gemms == job.args.groups && job.shape.rows >= kLeastPlanarPixels &&
+         job.shape.rows <= kMaxConvolutionSize;
+}
+
 }  // namespace
 
 std::unique_ptr<Step> plan_convolution(const Work& work) {
@@ -77,10 +84,13 @@ std::unique_ptr<Step> plan_convolution(const Work& work) {
       .result_channels_last = is_inner_axis(fusion, 1, problem.spatial_axes()),
   };
   const std::optional<DepthwiseTiling> depthwise =
-      choose_depthwise_tiling(args, pass, kernels, thread_count());
+      choose_depthwise_tiling(args, pass, layout, kernels, thread_count());
   const auto depthwise_job = [&] { return DepthwiseJob{args, pass, layout, *depthwise}; };
   const auto gemm_job = [&] {
-    return ConvolutionJob{job_for(shape_of(args, pass), kernels), args, pass, layout};
+    GemmBatch shape = shape_of(args, pass);
+    shape.copies_a = pass == ConvolutionPass::filter_gradient || !layout.source_channels_last ||
+                     (backward ? args.y : args.x).type != problem.accumulator_type;
+    return ConvolutionJob{job_for(shape, kernels), args, pass, layout};
   };
 
   if (pass != ConvolutionPass::filter_gradient) {
@@ -96,6 +106,12 @@ std::unique_ptr<Step> plan_convolution(const Work& work) {
     std::unique_ptr<Step> step;
     if (winograd && choices.tile(work.knobs, 2, prefers_winograd) == 1 && work.knobs.approximate) {
       step = make_step(problem, *winograd, best_kernels().gemms->winograd, epilogue);
+    } else if (is_planar(direct)) {
+      const GemmBatch& plain = direct.shape;
+      const GemmBatch shape{plain.gemms,     plain.columns, plain.depth,
+                            int(plain.rows), false,         backward};
+      step = make_step(problem, ConvolutionJob{job_for(shape, kernels), args, pass, layout},
+                       kernels.planar_convolution, epilogue);
     } else {
       const int taps = args.taps();
       direct.layout.has_channel_blocks =

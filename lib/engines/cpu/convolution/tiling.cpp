@@ -11,6 +11,8 @@ namespace {
 // Sizes that keep a depthwise tile within the second-level cache. With 144 channels last, a block
 // of 48 groups ran at 0.7 of the speed of a block of them all.
 constexpr int kWindowBytes = 512 << 10, kGroupBlockBytes = 1024;
+// With no window, only a line of the result is held.
+constexpr int kInPlaceLineBytes = 128 << 10, kInPlaceGroupBlockBytes = 8192;
 
 // Channels times filters of a group. At 4 x 4, a group in each lane is four times as fast as a GEMM
 // for each group.
@@ -84,6 +86,7 @@ bool is_faster(const WinogradJob& job) {
 
 std::optional<DepthwiseTiling> choose_depthwise_tiling(const ConvolutionArgs& args,
                                                        ConvolutionPass pass,
+                                                       ConvolutionLayout layout,
                                                        const TypedGemmKernels& kernels,
                                                        int threads) {
   const bool backward = pass == ConvolutionPass::data_gradient;
@@ -110,12 +113,19 @@ std::optional<DepthwiseTiling> choose_depthwise_tiling(const ConvolutionArgs& ar
   };
 
   // Where channels are last, a wide block reads and writes memory in longer runs.
-  const bool channels_last = has_channels_last(backward ? args.y : args.x);
-  const int most_groups = channels_last ? kGroupBlockBytes / kernels.element_bytes : kernels.lanes;
+  const ConvolutionTensor& source = backward ? args.y : args.x;
+  const DataType native = kernels.element_bytes == 4 ? DataType::FLOAT : DataType::DOUBLE;
+  tiling.in_place = pass != ConvolutionPass::filter_gradient && layout.result_channels_last &&
+                    source.type == native && source.strides[1] == 1 && inputs == 1 &&
+                    args.groups % kernels.lanes == 0;
+  const int block_bytes = tiling.in_place ? kInPlaceGroupBlockBytes : kGroupBlockBytes;
+  const int most_groups =
+      has_channels_last(source) ? block_bytes / kernels.element_bytes : kernels.lanes;
   tiling.block_groups = even_blocks(args.groups, most_groups, kernels.lanes);
   tiling.height = even_blocks(positions(1), 64, 1);
-  tiling.width = even_blocks(positions(2), 1024, 1);
-  while (!fits()) {
+  const int line_pixels = kInPlaceLineBytes / (tiling.block_groups * kernels.element_bytes);
+  tiling.width = even_blocks(positions(2), tiling.in_place ? line_pixels : 1024, 1);
+  while (!tiling.in_place && !fits()) {
     if (tiling.height > 8) {
       tiling.height = ceil_div(tiling.height, 2);
     } else if (tiling.block_groups > kernels.lanes) {
@@ -140,7 +150,7 @@ std::optional<DepthwiseTiling> choose_depthwise_tiling(const ConvolutionArgs& ar
   };
   while (tiling.height > 2 && !is_balanced(tasks(), tiling.workers))
     tiling.height = ceil_div(tiling.height, 2);
-  tiling.window_pixels = int(window_pixels());
+  tiling.window_pixels = tiling.in_place ? 0 : int(window_pixels());
   if (pass == ConvolutionPass::filter_gradient) {
     while (!is_balanced(double(blocks) * tiling.splits, tiling.workers)) ++tiling.splits;
   }

@@ -10,6 +10,7 @@ namespace hipdnn::cpu {
 // Nothing if the convolution is better run as GEMMs.
 std::optional<DepthwiseTiling> choose_depthwise_tiling(const ConvolutionArgs& args,
                                                        ConvolutionPass pass,
+                                                       ConvolutionLayout layout,
                                                        const TypedGemmKernels& kernels,
                                                        int threads);
 

@@ -46,8 +46,10 @@ std::unique_ptr<Step> plan_matmul(const Work& work) {
     problem.transpose();
   }
   const TypedGemmKernels& kernels = kernels_for(problem.accumulator_type);
+  const bool copies_a = args.a.type != problem.accumulator_type || args.a.column_stride != 1;
   const MatmulJob job{
-      job_for({args.batch, args.rows, args.depth, args.columns, is_along_depth(args.b)}, kernels)};
+      job_for({args.batch, args.rows, args.depth, args.columns, is_along_depth(args.b), copies_a},
+              kernels)};
   return make_split_step(problem, job, kernels.matmul,
                          work.fusion->over(problem.row_axes, problem.column_axes), work.knobs);
 }
@@ -68,8 +70,8 @@ std::unique_ptr<Step> plan_moe(const Work& work) {
     return make_step(problem, job, kernels.moe_backward,
                      transposed ? result.over({0, 2}, {1}) : result.over({0, 1}, {2}));
   }
-  const GemmBatch shape{args.groups, args.rows, args.depth, args.columns,
-                        is_along_depth(args.weight)};
+  const GemmBatch shape{
+      args.groups, args.rows, args.depth, args.columns, is_along_depth(args.weight), true};
   GemmBatch expected = shape;
   expected.gemms = lesser(args.groups, args.rows);
   expected.rows = ceil_div(args.rows, args.groups);

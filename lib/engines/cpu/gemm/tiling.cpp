@@ -13,7 +13,8 @@ constexpr double kWorkPerWorker = 1 << 19;
 constexpr int kMostRows = 512, kMostRowsWithSharedB = 384;
 // The micro-kernel sums this much of the depth in order. More would be less accurate.
 constexpr int kDepthBytes = 1024;
-// A packed block of b stays in a second-level cache of 512 KiB, beside the tile of c.
+// A packed block of b stays in a second-level cache of 512 KiB, beside the tile of c. Copying a
+// less often gains more than that.
 constexpr int kBlockBytes = 128 << 10;
 constexpr int kMostColumnBytes = 2048, kMostGemvColumnBytes = 32768;
 
@@ -37,7 +38,7 @@ bool is_balanced(double tasks, int workers) {
 
 GemmTiling choose_gemm_tiling(const GemmBatch& shape, const GemmBatch& expected,
                               const TypedGemmKernels& kernels, int threads) {
-  const auto [gemms, rows, depth, columns, b_along_depth] = expected;
+  const auto [gemms, rows, depth, columns, b_along_depth, copies_a] = expected;
   const bool is_gemv = shape.rows <= kGemvRows;
   GemmTiling tiling{.splits = 1};
   // However few the rows, reading b takes as long as several would.
@@ -52,8 +53,9 @@ GemmTiling choose_gemm_tiling(const GemmBatch& shape, const GemmBatch& expected,
   tiling.block_rows = even_blocks(shape.rows, tiling.shares_b ? kMostRowsWithSharedB : kMostRows,
                                   is_gemv ? 1 : kernels.micro_rows);
   tiling.block_depth = even_blocks(shape.depth, kDepthBytes / kernels.element_bytes, kernels.lanes);
+  const int block_bytes = copies_a ? 2 * kBlockBytes : kBlockBytes;
   const int column_bytes =
-      is_gemv ? kMostGemvColumnBytes : std::min(kBlockBytes / tiling.block_depth, kMostColumnBytes);
+      is_gemv ? kMostGemvColumnBytes : std::min(block_bytes / tiling.block_depth, kMostColumnBytes);
   tiling.block_columns =
       even_blocks(columns, column_bytes / kernels.element_bytes, tiling.panel_columns);
 

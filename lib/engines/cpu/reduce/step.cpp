@@ -78,7 +78,7 @@ class CpuReduceStep : public reduce::ReduceStep {
  public:
   explicit CpuReduceStep(const Work& work) : ReduceStep(work, pack_width) {
     for (const reduce::PlannedPass& pass : passes_)
-      is_direct_.push_back(real_ == DataType::FLOAT && is_direct(pass));
+      is_direct_.push_back(real_ == DataType::FLOAT && kernels_.run_direct && is_direct(pass));
     if (work.knobs.saves_workspace && sums_columns(0)) is_direct_[0] = false;
     if (sums_columns(0)) {
       sum_columns_with_rows(ceil_div(passes_[0].args.grouping.groups, kRowsPerSplit));

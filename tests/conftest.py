@@ -22,6 +22,7 @@ UNAVOIDABLE_SKIPS = (
     "needs a GPU",
     "needs the published graph files",
     "needs upstream's test files",
+    "needs huge pages",
     # PyPI's torchvision, which timm needs too, cannot be imported beside a CPU build of PyTorch.
     "needs timm",
     "needs torchvision",

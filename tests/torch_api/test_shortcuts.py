@@ -1,5 +1,8 @@
 """A call that repeats an earlier one takes a shortcut, which must change nothing."""
 
+import re
+from pathlib import Path
+
 import hipdnn
 import pytest
 from hipdnn._functional import cache
@@ -145,3 +148,20 @@ def test_a_shortcut_keeps_no_tensor():
     alive = [weakref.ref(each) for each in (x, w, ours.linear(x, w))]
     del x, w
     assert [each() for each in alive] == [None] * 3
+
+
+@pytest.mark.skipif(
+    not Path("/sys/kernel/mm/transparent_hugepage").exists(), reason="needs huge pages"
+)
+def test_a_large_result_on_the_cpu_asks_for_huge_pages():
+    def has_advice(tensor):
+        middle = tensor.data_ptr() + tensor.nbytes // 2
+        maps = Path("/proc/self/smaps").read_text()
+        areas = re.findall(r"^(\w+)-(\w+) .*?^VmFlags:(.*?)$", maps, re.M | re.S)
+        (flags,) = (x for low, high, x in areas if int(low, 16) <= middle < int(high, 16))
+        return "hg" in flags.split()
+
+    x, w = torch.ones(4096, 8), torch.ones(4096, 8)
+    first, repeated = hipdnn.torch.linear(x, w), hipdnn.torch.linear(x, w)
+    assert has_advice(first)
+    assert has_advice(repeated)

@@ -16,11 +16,13 @@ from torch._subclasses.functional_tensor import FunctionalTensor
 from torch._subclasses.functional_tensor import FunctionalTensorMode as FunctionalTensorMode
 from torch.autograd import forward_ad, profiler
 
+from .huge_pages import with_huge_pages
+
 _C: Any = torch._C
 
 # The allocators of PyTorch's compiled code, which take half the time of `torch.empty_strided`. The
 # GPU's uses the current device.
-empty_strided_cpu = _C._dynamo.guards._empty_strided_cpu
+_empty_strided_cpu = _C._dynamo.guards._empty_strided_cpu
 empty_strided_gpu = _C._dynamo.guards._empty_strided_cuda
 
 # Only GPU builds have these. The public ones take microseconds.
@@ -46,6 +48,10 @@ CAUSAL_BIAS_ATTENTION = "_dispatch"
 
 # `Tensor.as_subclass` makes a view, and `torch.compile` then reads that view's base.
 make_subclass = torch.Tensor._make_subclass
+
+
+def empty_strided_cpu(dim: Sequence[int], stride: Sequence[int], dtype: Any) -> Any:
+    return with_huge_pages(_empty_strided_cpu(dim, stride, dtype))
 
 
 def has_autocast_rule(name: str, device_type: str) -> bool:

@@ -77,7 +77,11 @@ struct BackwardScratch {
     dq = arena.matrix<T>(tiling.strip_rows, job.args.head_dim_qk);
     dk = arena.matrix<T>(tiling.tile_keys, job.args.head_dim_qk);
     dv = arena.matrix<T>(tiling.tile_keys, job.args.head_dim_v);
-    if (job.features & kDbias) d_bias = arena.matrix<T>(tiling.block_queries, tiling.tile_keys);
+    if (tiling.bias_entries > 0) {
+      d_bias = arena.matrix<T>(tiling.heads * job.args.seq_len_q, job.args.seq_len_kv);
+    } else if (job.features & kDbias) {
+      d_bias = arena.matrix<T>(tiling.block_queries, tiling.tile_keys);
+    }
   }
 };
 
@@ -165,8 +169,13 @@ class BackwardTask {
   void run_strip(int head, Range queries, Range tile, WeightedSum<T>& keys) {
     if (!gradients_.compute(head, queries, tile)) return;
     if (job_.features & kDcaptures) gradients_.add_capture_gradients();
-    gradients_.apply_derivatives();
     const Strip& strip = gradients_.strip;
+    for (int r = 0; tiling_.bias_entries > 0 && r < strip.rows; ++r) {
+      add_row(scratch_.d_bias[(head - first_head_) * args_.seq_len_q + queries.begin + r] +
+                  strip.keys.begin,
+              gradients_.d_scores[r], size_of(strip.keys));
+    }
+    gradients_.apply_derivatives();
     const int first = strip.keys.begin - tile.begin, count = size_of(strip.keys);
     gemm({count, args_.head_dim_v, strip.rows}, transposed(gradients_.weights), gradients_.d_o,
          scratch_.dv.from(first), Output::kAccumulate);
@@ -251,6 +260,24 @@ class BackwardTask {
 template <class T>
 using BackwardWorkspace = Workspace<BackwardShared<T>, BackwardScratch<T>, AttentionJob>;
 
+// The groups that share a part of dBias, one after another. That spares it a pass of its own.
+template <class T>
+void run_with_bias_gradient(const AttentionJob& job, const BackwardShared<T>& shared,
+                            const BackwardScratch<T>& scratch, i64 task, int worker) {
+  const AttentionArgs& args = job.args;
+  const int entry_groups = args.heads_q / job.tiling.heads,
+            rows = job.tiling.heads * args.seq_len_q;
+  for (int r = 0; r < rows; ++r) fill_row(scratch.d_bias[r], args.seq_len_kv, T(0));
+  for (i64 entry = 0; entry < job.tiling.bias_entries; ++entry)
+    BackwardTask<T>(job, shared, scratch, task + entry * entry_groups, 0, worker).run();
+  const int first_head = int(task % entry_groups) * job.tiling.heads;
+  for (int r = 0; r < rows; ++r) {
+    const Query query{first_head + r / args.seq_len_q, r % args.seq_len_q};
+    write_row(score_row(args.d_bias, int(task / entry_groups), query, 0), scratch.d_bias[r],
+              args.seq_len_kv);
+  }
+}
+
 template <class T>
 void run_backward(const AttentionJob& job, std::byte* memory) {
   const AttentionArgs& args = job.args;
@@ -265,14 +292,16 @@ void run_backward(const AttentionJob& job, std::byte* memory) {
         .find_terms(int(task / blocks % args.heads_q), queries);
   });
 
-  const i64 tasks = backward_groups(job) * job.tiling.splits;
+  const int bias_entries = job.tiling.bias_entries;
+  const i64 tasks = backward_groups(job) * job.tiling.splits / greater(bias_entries, 1);
   for (int round = 0; round < job.tiling.splits; ++round) {
     workspace.run(tasks, [&](i64 task, int worker, const auto& scratch) {
-      BackwardTask<T>(job, workspace.shared, scratch, task, round, worker).run();
+      bias_entries > 0 ? run_with_bias_gradient(job, workspace.shared, scratch, task, worker)
+                       : BackwardTask<T>(job, workspace.shared, scratch, task, round, worker).run();
     });
   }
 
-  if (job.features & kDbias) {
+  if (job.features & kDbias && bias_entries == 0) {
     const BiasGradient<T> bias(job, table);
     workspace.run(bias.tasks(), [&](i64 task, int, const auto& scratch) {
       bias.run(task, scratch.gradients, scratch.d_bias);

@@ -1,7 +1,8 @@
 // The gradients of the bias and of the sink, which sum over batch entries and heads.
 //
 // A task owns a block of the result and visits everything that adds to it, in a fixed order. That
-// recomputes dS, but needs no atomics and no accumulator as large as the bias.
+// recomputes dS, but needs no atomics and no accumulator as large as the bias. A small
+// bias with a part for each head is summed by backward.h instead.
 #pragma once
 
 #include "cpu/attention/gradients.h"

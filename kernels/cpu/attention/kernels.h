@@ -19,6 +19,8 @@ struct AttentionTiling {
   int tile_keys;      // keys that are converted together, and then meet many queries
   int strip_rows;     // rows of scores that exist at once
   int splits;         // tasks that share the keys of the same queries
+  // Backward: if not 0, a task takes its heads in so many batch entries, and sums their dBias.
+  int bias_entries;
 };
 
 struct AttentionJob {

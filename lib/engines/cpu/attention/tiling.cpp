@@ -22,6 +22,8 @@ constexpr int kFewestTileKeys = 32;
 // All workers' scratch together. Many cores get smaller tiles, and past that, fewer workers.
 constexpr size_t kScratchBytes = 32 << 20;
 
+constexpr double kMostBiasBytes = 4 << 20;  // that one worker sums
+
 // Fewer multiply-adds than this, some 10 microseconds' worth, do not repay another thread.
 constexpr double kWorkPerThread = 1 << 19;
 
@@ -112,6 +114,21 @@ double occupancy(i64 tasks, i64 workers) {
   return double(tasks) / double(ceil_div(tasks, workers) * workers);
 }
 
+// AttentionTiling::bias_entries. A pass of its own for dBias adds about half to the time.
+int bias_entries(const AttentionProblem& problem, const AttentionTiling& tiling,
+                 int element_bytes) {
+  const AttentionArgs& args = problem.args;
+  if (!problem.has(kDbias) || problem.has(kPacked) || tiling.splits > 1) return 0;
+  const int sizes[] = {args.batch, args.heads_q, args.seq_len_q, args.seq_len_kv};
+  const auto is_summed = [&](int axis) { return sizes[axis] > 1 && args.d_bias.stride[axis] == 0; };
+  const int entries = is_summed(0) ? args.batch : 1;
+  const i64 tasks = i64(args.batch / entries) * (args.heads_q / tiling.heads);
+  const double bytes = double(tiling.heads) * args.seq_len_q * args.seq_len_kv * element_bytes;
+  const bool pays = occupancy(tasks, tiling.workers) > 0.7 && bytes <= kMostBiasBytes &&
+                    bytes * tiling.workers <= kScratchBytes / 2;
+  return pays && !is_summed(1) && !is_summed(2) && !is_summed(3) ? entries : 0;
+}
+
 AttentionTiling backward_tiling(const AttentionProblem& problem, int element_bytes, Limits limits,
                                 const Knobs& knobs, Choices& choices) {
   const AttentionArgs& args = problem.args;
@@ -143,6 +160,7 @@ AttentionTiling backward_tiling(const AttentionProblem& problem, int element_byt
     }
   }
   tiling.splits = choices.splits(knobs, most_splits, tiling.splits);
+  tiling.bias_entries = bias_entries(problem, tiling, element_bytes);
   if (!problem.has(kDbias))
     tiling.workers = int(std::min<i64>(limits.workers, groups * tiling.splits));
   return tiling;

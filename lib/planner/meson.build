@@ -11,6 +11,7 @@ sources += files(
   'hoisting.cpp',
   'knob_codec.cpp',
   'knobs.cpp',
+  'misalignment.cpp',
   'overlap.cpp',
   'plan.cpp',
   'planner.cpp',

@@ -4,6 +4,7 @@
 
 #include "planner/bias_gradients.hpp"
 #include "planner/early_starts.hpp"
+#include "planner/misalignment.hpp"
 #include "planner/small_vector.hpp"
 #include "planner/workspace.hpp"
 #include "support/hash.hpp"
@@ -146,6 +147,8 @@ void Plan::execute(const Execution& execution) const {
 }
 
 void Plan::bind_and_run(const Execution& execution) const {
+  std::vector<Misaligned> rules;
+  std::vector<int> misaligned;  // the slots to copy
   for (size_t slot = 0; slot < bindings_.size(); ++slot) {
     const Binding& binding = bindings_[slot];
     if (binding.source == Binding::Source::alias) continue;
@@ -161,12 +164,17 @@ void Plan::bind_and_run(const Execution& execution) const {
       fail(HIPDNN_STATUS_BAD_PARAM_NULL_POINTER, "the pointer of ", describe(tensor),
            " is missing or null");
     } else if (uintptr_t(pointer) & (binding.alignment - 1)) {
-      invalid("the pointer of ", describe(tensor), " is ", pointer, ", and must be aligned to ",
-              binding.alignment, " bytes");
+      if (rules.empty() && device_->target().platform == Platform::cpu)
+        rules = misalignment_rules(rewritten_, steps_);
+      if (rules.empty() || rules[slot] == Misaligned::refused)
+        invalid("the pointer of ", describe(tensor), " is ", pointer, ", and must be aligned to ",
+                binding.alignment, " bytes");
+      if (rules[slot] == Misaligned::copied) misaligned.push_back(int(slot));
     }
   }
-  const std::vector<int> overwritten = overlaps_->check(execution);
-  overwritten.empty() ? run_steps(execution) : run_on_copies(execution, overwritten);
+  std::vector<int> copied = overlaps_->check(execution);
+  copied.insert(copied.end(), misaligned.begin(), misaligned.end());
+  copied.empty() ? run_steps(execution) : run_on_copies(execution, copied);
 }
 
 void Plan::run_steps(const Execution& execution) const {
@@ -190,20 +198,20 @@ void Plan::run_steps(const Execution& execution) const {
     steps_[i].step->run({execution.pointers, base + scratch_offsets_[i], execution.stream, sizes});
 }
 
-// The rare case in which an in-place output would overwrite an input that is still needed. The
-// workspace has no room for copies, so this allocates them, and waits for the device.
+// For an input that is misaligned, or that an in-place output would overwrite while it is still
+// needed. The workspace has no room for copies, so this allocates them, and waits for the device.
 void Plan::run_on_copies(const Execution& execution, std::span<const int> slots) const {
   const auto release = [this](void* copy) {
     try {
       device_->release(copy);
     } catch (const Error& error) {
-      log(HIPDNN_SEV_WARN, "the copy of an in-place input is not freed: ", error.what());
+      log(HIPDNN_SEV_WARN, "the copy of an input is not freed: ", error.what());
     }
   };
   std::vector<std::unique_ptr<void, decltype(release)>> copies;
   copies.reserve(slots.size());
   for (const int slot : slots) {
-    // An output's strides are positive, and so are this input's.
+    // No stride of either kind is negative.
     const size_t bytes = extent_bytes(*graph_->tensors[slot]);
     void* const copy = copies.emplace_back(device_->allocate(bytes), release).get();
     device_->copy(copy, execution.pointers[slot], bytes, execution.stream);

@@ -26,8 +26,6 @@ _PLANNERS = ThreadPoolExecutor(thread_name_prefix="hipdnn")
 
 
 def _run(text: str, tensors: list[Tensor], sizes: list[int]) -> list[Tensor]:
-    # Weights that are mapped from a checkpoint's file may begin at any byte.
-    tensors = [x.clone() if x.data_ptr() % x.element_size() else x for x in tensors]
     if not is_profiling():
         return _launch(text, tuple(sizes), *tensors)
     with torch.profiler.record_function(REGION_LABEL + parse(text).summary()):

@@ -31,7 +31,7 @@ struct PatchAxis {
   }
   HIPDNN_INLINE constexpr int patch() const { return reach(tile()); }
   // Where the elements of position p start. The spread divides p.
-  HIPDNN_INLINE constexpr int start(int p) const { return p / spread * stride; }
+  constexpr int start(int p) const { return p / spread * stride; }
   // Each is -1 if there is none.
   HIPDNN_INLINE constexpr int element(int p, int j) const {
     const int at = p * stride + j * dilation + shift;

@@ -8,11 +8,12 @@
 
 namespace hipdnn::gpu {
 
-HIPDNN_INLINE constexpr PatchAxis down() {
+// Without HIPDNN_INLINE: in HIP, a constant at namespace scope can call no device function.
+constexpr PatchAxis down() {
   return {Config::down_taps,  Config::down_stride, Config::down_spread, Config::down_dilation,
           Config::down_shift, Config::down_run,    Config::down_runs};
 }
-HIPDNN_INLINE constexpr PatchAxis across() {
+constexpr PatchAxis across() {
   return {Config::across_taps,     Config::across_stride, Config::across_spread,
           Config::across_dilation, Config::across_shift,  Config::across_run,
           Config::across_runs};

@@ -131,7 +131,7 @@ HIPDNN_INLINE float reciprocal(float x) {
 HIPDNN_INLINE float max(float a, float b) { return fmaxf(a, b); }
 
 HIPDNN_INLINE void red_add4(float* global, float a, float b, float c, float d) {
-#if __CUDA_ARCH__ >= 900
+#if __CUDA_ARCH__ >= 900 && !(__CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ == 0)
   asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};"
                :
                : "l"(global), "f"(a), "f"(b), "f"(c), "f"(d));

@@ -34,6 +34,8 @@ class Compiler {
   // Throws unsupported() for a target that it cannot compile for.
   virtual std::vector<std::string> options(const Target& target) const = 0;
   virtual Compilation compile(const std::string& text, const Target& target) const = 0;
+  // Once in a process, if a newer version would make much faster code.
+  virtual void warn_if_slow(const Compilation&) const {}
 };
 
 // Each throws, saying what to install, when the compiler is missing. NVRTC is only located here: it

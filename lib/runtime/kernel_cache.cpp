@@ -57,6 +57,7 @@ std::vector<Compilation> compile_cached(std::span<const KernelSource> sources, c
   const auto work = [&] {
     for (size_t i = next++; i < sources.size(); i = next++) {
       compilations[i] = compile_one(sources[i], target, compiler);
+      compiler.warn_if_slow(compilations[i]);
     }
   };
   std::vector<std::future<void>> workers;  // a future waits for its thread when it is destroyed

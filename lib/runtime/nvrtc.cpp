@@ -1,16 +1,19 @@
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <mutex>
 #include <optional>
 
 #include "runtime/compiler.hpp"
 #include "support/error.hpp"
+#include "support/log.hpp"
 
 namespace hipdnn {
 namespace {
 
 constexpr int newest_major = 13;
 constexpr int oldest_major = 12;
+constexpr int kMostMinor = 19;
 
 std::string advice(int major) {
   return concat("Install NVRTC with `pip install ",
@@ -39,6 +42,18 @@ std::vector<Path> search_folders() {
   return folders;
 }
 
+Path builtins_beside(const Path& library, int major, int minor) {
+  return library.parent_path() / concat("libnvrtc-builtins.so.", major, ".", minor);
+}
+
+// Without loading it, which is slow.
+int minor_of(const Path& library, int major) {
+  int minor = kMostMinor;
+  while (minor > 0 && !is_file(builtins_beside(library, major, minor))) --minor;
+  return minor;
+}
+
+// The newest, and of equals the first.
 Path locate(int latest_major) {
   if (const Path chosen = environment("HIPDNN_NVRTC_LIBRARY"); !chosen.empty()) {
     if (is_file(chosen)) return std::filesystem::absolute(chosen);
@@ -47,12 +62,13 @@ Path locate(int latest_major) {
   }
   std::vector<Path> names;
   for (int major = latest_major; major >= oldest_major; --major) {
-    names.push_back(concat("libnvrtc.so.", major));
-  }
-  for (const Path& folder : search_folders()) {
-    for (const Path& name : names) {
-      if (is_file(folder / name)) return folder / name;
+    const Path& name = names.emplace_back(concat("libnvrtc.so.", major));
+    std::vector<Path> found;
+    for (const Path& folder : search_folders()) {
+      if (is_file(folder / name)) found.push_back(folder / name);
     }
+    if (!found.empty())
+      return std::ranges::max(found, {}, [&](const Path& each) { return minor_of(each, major); });
   }
   return SharedLibrary(names, advice(latest_major)).path();  // on the dynamic loader's own path
 }
@@ -80,6 +96,16 @@ class Nvrtc final : public Compiler {
     return api_->compile(text, all);
   }
 
+  void warn_if_slow(const Compilation& compilation) const override {
+    const bool is_old = identity_.starts_with(concat("libnvrtc.so.", oldest_major));
+    if (!is_old || compilation.log.find("instructions are serialized") == std::string::npos) return;
+    std::call_once(warned_, [&] {
+      log(HIPDNN_SEV_WARN, path_,
+          " compiles some of Hopper's kernels to slow code. To get a newer one: ",
+          "pip install --upgrade nvidia-cuda-nvrtc-cu12");
+    });
+  }
+
  private:
   void load() const {
     const std::lock_guard lock(mutex_);
@@ -87,9 +113,7 @@ class Nvrtc final : public Compiler {
     const SharedLibrary library({path_}, advice_);
     library.function<RtcApi::Result(int*, int*)>("nvrtcVersion")(&major_, &minor_);
     // NVRTC opens this by its bare name, which in a wheel is on no search path.
-    const Path builtins =
-        path_.parent_path() / concat("libnvrtc-builtins.so.", major_, ".", minor_);
-    dlopen(builtins.c_str(), RTLD_NOW | RTLD_LOCAL);
+    dlopen(builtins_beside(path_, major_, minor_).c_str(), RTLD_NOW | RTLD_LOCAL);
     api_.emplace(RtcApi{library, "nvrtc", "CUBIN"});
   }
 
@@ -97,6 +121,7 @@ class Nvrtc final : public Compiler {
   const Path path_;
   const std::string identity_;
   mutable std::mutex mutex_;
+  mutable std::once_flag warned_;
   mutable std::optional<RtcApi> api_;
   mutable int major_ = 0;
   mutable int minor_ = 0;

@@ -74,7 +74,7 @@ def kernel(body, threads=256, before=""):
     }}"""
 
 
-def wheel_nvrtc():
+def wheel_nvrtc(major=13):
     """The path of the NVRTC that pip installed, or an empty string."""
-    pattern = "nvidia/*/lib/libnvrtc.so.*"
+    pattern = f"nvidia/*/lib/libnvrtc.so.{major}"
     return next((str(path) for folder in sys.path for path in Path(folder).glob(pattern)), "")

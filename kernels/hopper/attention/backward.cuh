@@ -552,8 +552,9 @@ class Consumer {
   float row_shift[2], row_stats[2], row_delta[2];  // query pass
   float* dq_sums;                                  // this warp's share of the head's first block
 
-  Accumulator<kWidthA> da;
-  Accumulator<kWidthB> db;
+  // Left undefined, these would make NVRTC before 12.9 wait for each wgmma in turn.
+  Accumulator<kWidthA> da{};
+  Accumulator<kWidthB> db{};
   bool started;  // da and db hold sums
 };
 

@@ -452,8 +452,9 @@ class Consumer {
   DropoutStream dropout;
 
   OnlineSoftmax softmax;
-  Fragments<kKeySteps> p;
-  Accumulator<kWidthO> o;
+  // Left undefined, these would make NVRTC before 12.9 wait for each wgmma in turn.
+  Fragments<kKeySteps> p{};
+  Accumulator<kWidthO> o{};
   bool o_started = false;
   bool has_carried = false;  // part of O is in carried()
   float factor[2] = {};      // for the rows of O, once the running GEMM has ended

@@ -8,7 +8,7 @@ from operations import nodes
 from operations.case import Style
 
 from compile import save
-from compile.test_targets import through_nvrtc
+from compile.test_targets import through_clang, through_nvrtc
 
 
 class Layer(NamedTuple):
@@ -92,3 +92,8 @@ def test_narrow_groups(layer, tmp_path):
     _, code, _ = through_nvrtc(layer, "sm_90", tmp_path)
     assert "HMMA" in code
     assert "HGMMA" not in code
+
+
+@pytest.mark.parametrize("layer", [NARROW_GROUPS[0], NARROW_GROUPS[2], DEPTHWISE[0], DEPTHWISE[5]])
+def test_patches_compile_for_amd(layer, tmp_path):
+    assert "_patches" in through_clang(layer, "gfx942", tmp_path)

@@ -1,4 +1,4 @@
-"""The GPUs that test_targets.py and test_reduce.py leave out pass those files' checks.
+"""The GPUs that the other files here leave out compile those files' graphs, without spills.
 
 Targets take turns at the cases, of which those with code of their own get more. With COMPILE_ALL=1
 each target compiles every case.
@@ -8,7 +8,14 @@ import os
 
 import pytest
 
-from compile import test_reduce, test_targets
+from compile import (
+    test_convolution,
+    test_hopper_gemm,
+    test_programs,
+    test_reduce,
+    test_serving,
+    test_targets,
+)
 from compile.test_targets import through_clang, through_nvrtc
 
 # The matrix instruction for float16 and for bfloat16 operands, or else the FMA.
@@ -39,12 +46,29 @@ def turns(cases, quick):
 GEMMS = [each.values[0] for each in test_targets.PRODUCTS + test_targets.DEFAULTS]
 
 
+LAYERS = test_convolution.ON_HOPPER + test_convolution.DEPTHWISE + test_convolution.NARROW_GROUPS
+OTHERS = [
+    *(each.values[0] for each in LAYERS),
+    *(test_hopper_gemm.QUICK, *test_hopper_gemm.OTHERS),
+    *map(test_programs.Program, (False, True)),
+    *test_serving.STEPS,
+]
+
+
+def code_without_spills(case, target, folder):
+    if target.startswith("sm_"):
+        return through_nvrtc(case, target, folder)[1]
+    return through_clang(case, target, folder)
+
+
+@pytest.mark.parametrize(("target", "case"), list(turns(OTHERS, quick=0)))
+def test_other_graphs(target, case, tmp_path):
+    assert code_without_spills(case, target, tmp_path)
+
+
 @pytest.mark.parametrize(("target", "case"), list(turns(GEMMS, quick=1)))
 def test_attention_and_gemms(target, case, tmp_path):
-    if target.startswith("sm_"):
-        _, code, _ = through_nvrtc(case, target, tmp_path)
-    else:
-        code = through_clang(case, target, tmp_path)
+    code = code_without_spills(case, target, tmp_path)
     assert INSTRUCTIONS[target][getattr(case, "dtype", "BFLOAT16") == "BFLOAT16"] in code
 
 

@@ -48,14 +48,16 @@ class Step(NamedTuple):
         graph.validate()
         return graph
 
+    def save(self, folder):
+        return save(self, folder)
 
-@pytest.mark.parametrize(
-    "step",
-    [Step(), Step(page_size=1), Step(cache_type="FP8_E4M3"), Step(64, dim=576, dim_v=512)],
-    ids=str,
-)
+
+STEPS = [Step(), Step(page_size=1), Step(cache_type="FP8_E4M3"), Step(64, dim=576, dim_v=512)]
+
+
+@pytest.mark.parametrize("step", STEPS, ids=str)
 def test_hopper(step, tmp_path):
-    engine, kernels = report_of(hipdnn_compile(save(step, tmp_path), "--target", "sm_90"))
+    engine, kernels = report_of(hipdnn_compile(step.save(tmp_path), "--target", "sm_90"))
     assert engine == "HOPPER_ENGINE"
     own = {name: row["spill bytes"] for name, row in kernels.items() if "serving" in name}
     assert own

@@ -108,22 +108,25 @@ Shape best_forward_shape(const Config& c, HeadDims dims, const Target& target) {
   const bool sm_8x = target.arch.starts_with("sm_8");
   if (width <= 64) return {4, 128, sm_8x ? 64 : 128};  // 327, and 289 with 64 keys
   if (target.shared_bytes < 128 * 1024) return {8, 128, width <= 128 ? 64 : 32};
-  if (width <= 128) return {4, 128, sm_8x ? 32 : 64};  // 344, and 278 with 64 rows
-  return {4, 64, 64};                                  // 286, and 278 with eight warps
+  const bool spills = sm_8x || (target.arch.starts_with("sm_10") && c.features & kPaged);
+  if (width <= 128) return {4, 128, spills ? 32 : 64};  // 344, and 278 with 64 rows
+  return {4, 64, 64};                                   // 286, and 278 with eight warps
 }
 
 Shape best_backward_shape(const Config& c, const Target& target) {
   if (!on_tensor_cores(c)) return {4, 16, 64};
   const int columns = (c.with_dk ? c.width_qk : 0) + (c.with_dv ? c.width_v : 0);
-  // With 32 lanes, wide accumulators leave room for the scores of only 16 queries.
+  const bool has_program = c.features & kScoreProgram;
+  // With 32 lanes, wide accumulators or a program leave room for the scores of only 16 queries.
   if (!capabilities_of(target).async_copies)
-    return {4, target.lanes == 32 && columns > 192 ? 16 : 32, 64};
+    return {4, target.lanes == 32 && (columns > 192 || has_program) ? 16 : 32, 64};
   if (!c.with_dk && !c.with_dv) return {4, 64, 64};
   if (columns <= 128 && !needs_registers(c))
     return {4, 32, 128, 2};  // 299, and 216 with eight warps
   const bool spills = target.arch == "sm_80" || target.arch.starts_with("sm_10");
-  const bool few_spare_registers =
-      columns > 256 || (columns > 128 && (needs_registers(c) || spills));
+  const bool few_spare_registers = columns > 256 ||
+                                   (has_program && target.arch.starts_with("sm_8")) ||
+                                   (columns > 128 && (needs_registers(c) || spills));
   return {8, few_spare_registers ? 32 : 64, 128, 2};  // 256, and 238 with four warps
 }
 
@@ -169,7 +172,9 @@ std::vector<Config> forward_tiles(const Config& c, HeadDims dims, const Target& 
 Config with_decoding_tiles(Config c, HeadDims dims, int rows, const Target& target) {
   c.splits_keys = true;
   const int block_n = on_tensor_cores(c) ? 32 : 16;
-  if (rows <= kMostRowsOfOneWarp)
+  // One warp of a Radeon has too few registers to copy such wide rows.
+  const bool spills = target.platform == Platform::hip && target.lanes == 32 && dims.qk > 256;
+  if (rows <= kMostRowsOfOneWarp && !spills)
     return fit_forward(c, dims, {{1, 16, block_n}, {1, 16, 16}}, target);
   return fit_forward(c, dims, {{4, 64, block_n}, {4, 64, 16}, {2, 32, 16}}, target);
 }

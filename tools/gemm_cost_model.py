@@ -141,7 +141,9 @@ extern "C" void predict(const CostModel* model, const int (*rows)[7], int count,
 
 def compiled_model(build: Path) -> ctypes.CDLL:
     commands = json.loads((build / "compile_commands.json").read_text())
-    command = next(each["command"] for each in commands if "engines_hopper_gemm.cpp" in each["file"])
+    command = next(
+        each["command"] for each in commands if "engines_hopper_gemm.cpp" in each["file"]
+    )
     flags = [flag for flag in shlex.split(command) if flag.startswith(("-I", "-std"))]
     with tempfile.TemporaryDirectory() as folder:
         library = f"{folder}/model.so"

@@ -188,7 +188,7 @@ def test_threads_share_a_handle_and_a_plan():
     [
         (lambda pointers: pointers.pop(1), NULL_POINTER, '"K".*missing'),
         (lambda pointers: pointers.update({2: None}), NULL_POINTER, '"V".*null'),
-        (lambda pointers: pointers.update({0: pointers[0] + 2}), "BAD_PARAM", '"Q".*to 4 bytes'),
+        (lambda pointers: pointers.update({3: pointers[3] + 2}), "BAD_PARAM", '"O".*to 4 bytes'),
     ],
 )
 def test_bad_pointer_is_named_and_nothing_runs(change, status, cause):

@@ -33,8 +33,8 @@ backend = shared_library(
   units + generated,
   include_directories: includes,
   cpp_pch: 'pch/standard.hpp',
-  # -O3 takes longer to compile, and this code gains nothing from it.
-  override_options: get_option('optimization') == '3' ? ['optimization=2'] : [],
+  # More takes longer to compile, and makes neither planning nor a call faster.
+  override_options: get_option('optimization') == '3' ? ['optimization=1'] : [],
   link_whole: static_parts,
   dependencies: [dependency('threads'), dependency('dl')],
   gnu_symbol_visibility: 'inlineshidden',

@@ -3,6 +3,7 @@
 A plan reads the instruction set and the number of threads, and both change where the cuts fall.
 """
 
+import hipdnn
 import numpy as np
 import pytest
 from devices import Engine
@@ -79,7 +80,7 @@ CONVOLUTIONS = {
     ),
     "depthwise_in_place_wide": ([1, 2080, 3, 40], 2080, 3, {"pre": 1, "groups": 2080, "stride": 2}),
     "planar_many_filters": ([3, 6, 9, 9], 1060, 2, {"groups": 2}),
-    "planar_few_filters": ([2, 150, 13, 13], 3, 3, {"pre": 1}),
+    "planar_few_filters": ([2, 150, 13, 13], 17, 3, {"pre": 1}),
     "depthwise_long": ([1, 5, 5000], 10, 4, {"pre": 3, "groups": 5, "stride": 2, "dilation": 3}),
     "narrow_groups": ([1, 54, 5, 9, 11], 36, 3, {"pre": 1, "groups": 18, "stride": (1, 2, 3)}),
     "window_too_large": ([1, 4, 90, 90], 4, 2, {"groups": 4, "dilation": 80}),
@@ -196,3 +197,17 @@ def test_groups_of_very_different_sizes(engine):
     for style in STYLES[::2]:
         check(engine, nodes.moe(style, 700, 3, 270, 300, offsets))
         check(engine, nodes.moe_backward(style, 700, 100, 90, offsets))
+
+
+@pytest.mark.parametrize("filters", [8, 40])
+def test_the_layout_of_a_convolutions_result_changes_no_bit(filters):
+    rng = np.random.default_rng(0)
+    x, w = (rng.standard_normal(dims, np.float32) for dims in [(2, 40, 9, 9), (filters, 40, 3, 3)])
+
+    def result(order):
+        graph = hipdnn.Graph(io_data_type=hipdnn.DataType.FLOAT)
+        y = graph.conv_fprop(graph.tensor_like(x, "x"), graph.tensor_like(w, "w"))
+        y.set_name("y").set_stride(strides_of([2, filters, 7, 7], order)).set_output(True)
+        return graph.build(hipdnn.Handle("cpu"))({"x": x, "w": w})["y"]
+
+    np.testing.assert_array_equal(result([0, 1, 2, 3]), result([0, 2, 3, 1]))

@@ -60,11 +60,26 @@ GemmBatch shape_of(const ConvolutionArgs& args, ConvolutionPass pass) {
   return shape;
 }
 
-// Whether to run it as a PlanarGemm, whose vectors lie along the pixels.
-bool is_planar(const ConvolutionJob& job) {
-  return !job.layout.source_channels_last && !job.layout.result_channels_last &&
-         job.shape.gemms == job.args.groups && job.shape.rows >= kLeastPlanarPixels &&
-         job.shape.rows <= kMaxConvolutionSize;
+// The job as a PlanarGemm, whose vectors lie along the pixels. Fusion may change the result's
+// layout, but no bit of it, so both must sum in one order: a GEMV or a split depth would not.
+std::optional<ConvolutionJob> planar_job(const ConvolutionJob& job,
+                                         const TypedGemmKernels& kernels) {
+  const GemmBatch& plain = job.shape;
+  if (job.layout.source_channels_last || job.layout.result_channels_last ||
+      plain.gemms != job.args.groups || plain.rows < kLeastPlanarPixels ||
+      plain.rows > kMaxConvolutionSize)
+    return std::nullopt;
+  const GemmJob planar = job_for({.gemms = plain.gemms,
+                                  .rows = plain.columns,
+                                  .depth = plain.depth,
+                                  .columns = int(plain.rows),
+                                  .b_along_depth = false,
+                                  .copies_a = job.pass == ConvolutionPass::data_gradient},
+                                 kernels);
+  const i64 last_rows = (plain.columns - 1) % planar.tiling.block_rows + 1;
+  if (job.tiling.splits > 1 || planar.tiling.splits > 1 || last_rows <= kGemvRows)
+    return std::nullopt;
+  return ConvolutionJob{planar, job.args, job.pass, job.layout};
 }
 
 }  // namespace
@@ -106,12 +121,8 @@ std::unique_ptr<Step> plan_convolution(const Work& work) {
     std::unique_ptr<Step> step;
     if (winograd && choices.tile(work.knobs, 2, prefers_winograd) == 1 && work.knobs.approximate) {
       step = make_step(problem, *winograd, best_kernels().gemms->winograd, epilogue);
-    } else if (is_planar(direct)) {
-      const GemmBatch& plain = direct.shape;
-      const GemmBatch shape{plain.gemms,     plain.columns, plain.depth,
-                            int(plain.rows), false,         backward};
-      step = make_step(problem, ConvolutionJob{job_for(shape, kernels), args, pass, layout},
-                       kernels.planar_convolution, epilogue);
+    } else if (const std::optional<ConvolutionJob> planar = planar_job(direct, kernels)) {
+      step = make_step(problem, *planar, kernels.planar_convolution, epilogue);
     } else {
       const int taps = args.taps();
       direct.layout.has_channel_blocks =

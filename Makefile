@@ -88,7 +88,7 @@ clean:
 
 $(VENV)/created:
 	$(PYTHON) -m venv $(VENV)
-	$(PIP) 'pip>=25.1'
+	$(PIP) --no-compile 'pip>=25.1'
 	touch $@
 
 .PRECIOUS: $(VENV)/group-%
@@ -104,7 +104,7 @@ LIST_REQUIREMENTS := import tomllib; file = tomllib.load(open("pyproject.toml", 
 # With --verbose, pip shows each file that is compiled.
 $(INSTALLED): pyproject.toml | $(VENV)/created
 	@python -c '$(LIST_REQUIREMENTS)' > $(VENV)/requirements.txt
-	$(PIP) --requirement $(VENV)/requirements.txt
+	$(PIP) --no-compile --requirement $(VENV)/requirements.txt
 	@rm -f $(VENV)/installed-*
 	python -m pip install --verbose --no-deps --no-build-isolation --editable . \
 	  -Cbuild-dir=$(BUILD) $(if $(WERROR),-Csetup-args=-Dwerror=true)

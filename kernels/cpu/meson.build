@@ -35,6 +35,7 @@ foreach isa, isa_args : instruction_sets
     'cpu_kernels_' + isa,
     kernel_files + (is_fallback ? [] : files('reduce/direct.cpp')),
     cpp_args: isa_args + ['-DHIPDNN_CPU_ISA=' + isa] + common_args,
+    cpp_pch: 'pch/vectors.hpp',
     include_directories: includes,
     gnu_symbol_visibility: 'inlineshidden',
     override_options: [is_fallback ? 'optimization=2' : 'optimization=3'],

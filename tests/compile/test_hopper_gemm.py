@@ -48,6 +48,7 @@ OTHERS = [
     Sample("few_columns", lambda: layer(1024, 63, 1024)),
     Sample("float", lambda: matmul(Style(), *SIZES)),
     Sample("fp8", lambda: matmul(FP8, *SIZES), "QGMMA"),
+    Sample("fp8_copied", lambda: matmul(FP8, 130, 1024, 1029), "QGMMA"),
     Sample("scaled_accumulators", lambda: scaled(*SIZES, ROWS_128, COLUMNS_128, "FLOAT"), "QGMMA"),
     Sample("scaled_loads", lambda: scaled(*SIZES, MX_A, MX_B)),
     Sample("moe", lambda: nodes.moe(BF16, 9, 2, 1024, 1024, [0, 9], range(99))),

@@ -59,7 +59,7 @@ def test_a_non_finite_token_stays_in_its_own_group(engine, style):
 
 @HALF
 def test_rows_that_nothing_scatters_to_are_zero(engine, style):
-    check(engine, nodes.moe(style, 6, 2, 16, 24, [2, 4], [0, 0, 2, 1, 2, 1], [0, 1] * 3, top_k=2))
+    check(engine, nodes.moe(style, 6, 2, 16, 24, [2, 4], [0, 0, 2, 1, 1, 2], [0, 1] * 3, top_k=2))
 
 
 @on_devices("style", {"far": Style("HALF", far=True)}, gpu=1, simulated=0, full=1)

@@ -81,7 +81,7 @@ SCORE_MODS = {
             s
             + t[h, torch.div(i - j, 11, rounding_mode="trunc")]
             + ((i - j) / 2).round() % 3
-            + (j / 8).ceil() / 64  # PyTorch multiplies by the reciprocal, which must be exact.
+            + (j / 8).ceil() / 64
         )
     ),
 }
@@ -94,7 +94,9 @@ def test_score_mods(device, name):
     ours = hipdnn.torch.flex_attention(
         q, k, v, SCORE_MODS[name](table), enable_gqa=True, return_lse=True
     )
-    assert_same(ours, dense(q, k, v, SCORE_MODS[name](table.double())), [q, k, v, table])
+    # On a GPU, PyTorch cannot run `logsigmoid` under vmap.
+    exact = dense(q.cpu(), k.cpu(), v.cpu(), SCORE_MODS[name](table.double().cpu()))
+    assert_same(ours, [each.to(device) for each in exact], [q, k, v, table])
 
 
 def document_mask(device):

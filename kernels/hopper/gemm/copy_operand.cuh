@@ -56,9 +56,10 @@ HIPDNN_INLINE auto source_of(const CopyLaunch& launch, int matrix) {
 }
 
 // An operand that needs only another pitch goes straight through registers, a warp to a row.
+template <int kTerms>
 HIPDNN_INLINE void copy_rows(const CopyLaunch& launch, int matrix, int first_row, int first_term) {
   using Element = gpu::Stored<Config::to>;
-  constexpr int kInWord = 4 / sizeof(Element), kWords = Config::block_terms / kInWord / 32;
+  constexpr int kInWord = 4 / sizeof(Element), kWords = kTerms / kInWord / 32;
   using Word = gpu::Elements<Config::to, kInWord>;
   const MatmulArgs& args = launch.args;
   const int row = first_row + threadIdx.x / 32, first = first_term + lane_index() * kInWord;
@@ -86,7 +87,7 @@ extern "C" __global__ __launch_bounds__(CopyLaunch::kThreads) void hipdnn_hopper
   const int row = blockIdx.x / across % down * Config::block_rows;
   const int term = blockIdx.x % across * Config::block_terms;
   if constexpr (Config::only_pads) {
-    copy_rows(launch, matrix, row, term);
+    copy_rows<Config::block_terms>(launch, matrix, row, term);
   } else {
     copy_square(launch, source_of<Config::gathers>(launch, matrix), matrix, row, term);
   }

@@ -435,7 +435,7 @@ def _add_server_options(options: dict[str, Any], keywords: ServerOptions) -> boo
     }
     given = {name: descale for name, descale in descales.items() if descale is not None}
     options.update(given)
-    return bool(given)
+    return len(given) > 0  # PyTorch 2.11 cannot trace `bool` of a dict.
 
 
 def _options(

@@ -34,6 +34,11 @@ struct Choices {
   int64_t tiles = 0, most_splits = 1, automatic_splits = 1;
 };
 
+inline void append(std::vector<KernelSource>& sources, std::vector<KernelSource> more,
+                   bool are_spare) {
+  for (KernelSource& source : more) sources.emplace_back(std::move(source)).is_spare |= are_spare;
+}
+
 class Step {
  public:
   virtual ~Step() = default;

@@ -27,6 +27,7 @@ constexpr BuiltinKnob kKnobs[] = {
      &Knobs::workspace_limit, INT64_MAX},
     {"approximate", "1 lets kernels use faster, less accurate formulas", &Knobs::approximate, 1},
     {"tf32", "1 lets matmul and convolution round FLOAT operands to TF32", &Knobs::tf32, 1},
+    {"lazy", "1 compiles only the kernels that this shape launches", &Knobs::lazy, 1},
 };
 
 KnobInfo describe(const BuiltinKnob& knob, int64_t least, int64_t most) {

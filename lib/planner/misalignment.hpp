@@ -2,7 +2,8 @@
 // inputs.
 #pragma once
 
-#include "planner/plan.hpp"
+#include "engines/family.hpp"
+#include "planner/rewriting.hpp"
 
 namespace hipdnn {
 

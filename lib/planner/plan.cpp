@@ -4,7 +4,6 @@
 
 #include "planner/bias_gradients.hpp"
 #include "planner/early_starts.hpp"
-#include "planner/misalignment.hpp"
 #include "planner/small_vector.hpp"
 #include "planner/workspace.hpp"
 #include "support/hash.hpp"
@@ -44,16 +43,22 @@ Kernel saved_kernel(Gpu& gpu, const KernelSource& source, const SavedKernels& sa
 }
 
 std::vector<Kernel> load_kernels(Gpu& gpu, std::span<const KernelSource> sources,
-                                 const SavedKernels& saved) {
+                                 const SavedKernels& saved, bool is_lazy) {
   std::vector<Kernel> kernels;
   std::vector<KernelSource> missing;
   for (const KernelSource& source : sources) {
-    if (!kernels.emplace_back(saved_kernel(gpu, source, saved)).function) missing.push_back(source);
+    Kernel& kernel = kernels.emplace_back(saved_kernel(gpu, source, saved));
+    if (kernel.function) continue;
+    if (is_lazy && source.is_spare) {
+      kernel.source = &source;
+    } else {
+      missing.push_back(source);
+    }
   }
   const std::vector<Kernel> compiled = gpu.load(missing);
   auto next = compiled.begin();
   for (Kernel& kernel : kernels) {
-    if (!kernel.function) kernel = *next++;
+    if (!kernel.function && !kernel.source) kernel = *next++;
   }
   return kernels;
 }
@@ -112,7 +117,9 @@ std::vector<KernelSource> Plan::sources() const {
 void Plan::load(Device& device, const SavedKernels& saved) {
   const std::lock_guard lock(loading_);
   if (device_) return;
-  if (device.target().platform != Platform::cpu) {
+  if (device.target().platform == Platform::cpu) {
+    misalignment_ = misalignment_rules(rewritten_, steps_);
+  } else {
     std::vector<KernelSource> all;
     std::vector<size_t> starts{0};
     for (const PlannedStep& planned : steps_) {
@@ -120,7 +127,8 @@ void Plan::load(Device& device, const SavedKernels& saved) {
       starts.push_back(all.size());
     }
     Gpu& gpu = static_cast<Gpu&>(device);
-    kernels_ = load_kernels(gpu, all, saved);
+    kernels_ = load_kernels(gpu, all, saved, knobs_.lazy);
+    if (knobs_.lazy) lazy_sources_ = std::move(all);
     for (size_t i = 0; i < steps_.size(); ++i)
       steps_[i].step->load(gpu, std::span(kernels_).subspan(starts[i], starts[i + 1] - starts[i]));
   }
@@ -133,7 +141,9 @@ void Plan::load(Device& device, const SavedKernels& saved) {
 SavedKernels Plan::saved_kernels() const {
   SavedKernels saved;
   const std::vector<KernelSource> all = sources();
-  for (size_t i = 0; i < all.size(); ++i) saved.emplace(source_hash(all[i]), kernels_[i].binary);
+  for (size_t i = 0; i < all.size(); ++i) {
+    if (kernels_[i].function) saved.emplace(source_hash(all[i]), kernels_[i].binary);
+  }
   return saved;
 }
 
@@ -147,7 +157,6 @@ void Plan::execute(const Execution& execution) const {
 }
 
 void Plan::bind_and_run(const Execution& execution) const {
-  std::vector<Misaligned> rules;
   std::vector<int> misaligned;  // the slots to copy
   for (size_t slot = 0; slot < bindings_.size(); ++slot) {
     const Binding& binding = bindings_[slot];
@@ -164,12 +173,10 @@ void Plan::bind_and_run(const Execution& execution) const {
       fail(HIPDNN_STATUS_BAD_PARAM_NULL_POINTER, "the pointer of ", describe(tensor),
            " is missing or null");
     } else if (uintptr_t(pointer) & (binding.alignment - 1)) {
-      if (rules.empty() && device_->target().platform == Platform::cpu)
-        rules = misalignment_rules(rewritten_, steps_);
-      if (rules.empty() || rules[slot] == Misaligned::refused)
+      if (misalignment_.empty() || misalignment_[slot] == Misaligned::refused)
         invalid("the pointer of ", describe(tensor), " is ", pointer, ", and must be aligned to ",
                 binding.alignment, " bytes");
-      if (rules[slot] == Misaligned::copied) misaligned.push_back(int(slot));
+      if (misalignment_[slot] == Misaligned::copied) misaligned.push_back(int(slot));
     }
   }
   std::vector<int> copied = overlaps_->check(execution);

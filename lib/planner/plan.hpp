@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "planner/engine.hpp"
+#include "planner/misalignment.hpp"
 #include "planner/overlap.hpp"
 
 namespace hipdnn {
@@ -62,12 +63,14 @@ class Plan {
   Knobs knobs_;
   std::mutex loading_;
   Device* device_ = nullptr;
-  std::vector<Kernel> kernels_;  // in the order of sources()
+  std::vector<Kernel> kernels_;             // in the order of sources()
+  std::vector<KernelSource> lazy_sources_;  // which those not yet loaded point into
   Steps steps_;
   std::vector<Binding> bindings_;        // for each slot of the rewritten graph
   std::vector<size_t> scratch_offsets_;  // one for each step
   size_t workspace_size_ = 0;
   std::vector<int> virtual_ragged_slots_;
+  std::vector<Misaligned> misalignment_;    // for each slot, on a CPU
   std::optional<OverlapChecker> overlaps_;  // once it is loaded
 };
 

@@ -13,6 +13,7 @@ struct Knobs {
   int64_t approximate = 0;    // 1: a kernel may use a faster, less accurate formula
   int64_t tf32 = 0;           // 1: a GEMM may round FLOAT operands to TF32
   int64_t fuse = 1;  // 1: pointwise nodes share kernels, with each other and with the node before
+  int64_t lazy = 0;  // 1: a spare kernel is compiled only if it is launched
   int64_t tile = 0, splits = 0;  // steps read these through Choices
   int64_t workspace_limit = INT64_MAX;
 

@@ -133,9 +133,8 @@ class CudaDevice final : public GpuDevice {
     if (const Context context = working_context(); context != primary_) finish(context);
   }
 
-  void launch(Kernel kernel, const LaunchShape& shape, const void* argument, size_t,
-              Stream stream) override {
-    if (shape.blocks == 0) return;
+  void enqueue(Kernel kernel, const LaunchShape& shape, const void* argument, size_t,
+               Stream stream) override {
     CUlaunchAttribute attributes[2];
     unsigned count = 0;
     if (shape.cluster > 1) {

@@ -35,7 +35,8 @@ class Device {
 // A loaded kernel. It is valid for the life of the process, in every context of its GPU.
 struct Kernel {
   void* function = nullptr;
-  std::string_view binary = {};  // what it was loaded from
+  std::string_view binary = {};          // what it was loaded from
+  const KernelSource* source = nullptr;  // in place of those, if its launch is to load it
 };
 
 struct LaunchShape {
@@ -63,8 +64,12 @@ class Gpu : public Device {
 
   // These two only queue work, so they can be captured in a CUDA or HIP graph. A kernel may
   // start before the one ahead of it has ended: see kernels/gpu/overlap.h.
-  virtual void launch(Kernel kernel, const LaunchShape& shape, const void* argument,
-                      size_t argument_bytes, Stream stream) = 0;
+  void launch(Kernel kernel, const LaunchShape& shape, const void* argument, size_t argument_bytes,
+              Stream stream) {
+    if (shape.blocks == 0) return;
+    if (kernel.source) kernel = load({kernel.source, 1}).front();
+    enqueue(kernel, shape, argument, argument_bytes, stream);
+  }
   virtual void fill_zero(void* pointer, size_t bytes, Stream stream) = 0;
 
   virtual std::unique_ptr<Event> record_event(Stream stream) = 0;
@@ -73,6 +78,10 @@ class Gpu : public Device {
   void launch(Kernel kernel, const LaunchShape& shape, const Argument& argument, Stream stream) {
     launch(kernel, shape, &argument, sizeof argument, stream);
   }
+
+ private:
+  virtual void enqueue(Kernel kernel, const LaunchShape& shape, const void* argument,
+                       size_t argument_bytes, Stream stream) = 0;
 };
 
 // "cpu", "cuda[:N]" or "hip[:N]". A missing driver or GPU is an error that says what to do.

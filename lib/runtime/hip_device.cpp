@@ -162,9 +162,8 @@ class HipDevice final : public GpuDevice {
     check(api_.hipDeviceSynchronize(), "finish the GPU's work");
   }
 
-  void launch(Kernel kernel, const LaunchShape& shape, const void* argument, size_t argument_bytes,
-              Stream stream) override {
-    if (shape.blocks == 0) return;
+  void enqueue(Kernel kernel, const LaunchShape& shape, const void* argument, size_t argument_bytes,
+               Stream stream) override {
     if (shape.cluster > 1) fail_to_launch(shape, "AMD GPUs have no clusters");
     if (uint64_t{shape.blocks} * shape.threads > UINT32_MAX) {
       fail_to_launch(shape, "a launch holds under 2^32 threads. Split the batch");

@@ -13,6 +13,8 @@ struct KernelSource {
   std::string text;
   // The dynamic shared memory that its launches ask for, which `hipdnn compile` reports.
   unsigned shared_bytes = 0;
+  // Only other shapes, or misaligned pointers, launch it. The knob `lazy` puts off compiling these.
+  bool is_spare = false;
 };
 
 // `source.text` with each #include replaced, once, by the file embedded at build time. A file

@@ -43,7 +43,16 @@ def decoding_engine():
 
 def test_ranges_are_those_of_the_graph():
     small, large = ranges_of(parts.open_engine().finalize()), ranges_of(decoding_engine())
-    assert small.keys() == {"deterministic", "approximate", "tf32", "fuse", "tile", "splits", LIMIT}
+    assert small.keys() == {
+        "deterministic",
+        "approximate",
+        "tf32",
+        "fuse",
+        "lazy",
+        "tile",
+        "splits",
+        LIMIT,
+    }
     assert (small["deterministic"], small["fuse"]) == ((0, 0, 1), (1, 0, 1))
     assert small["splits"] == (0, 0, 1)
     assert large["splits"][2] > 1

@@ -65,7 +65,7 @@ def check_knobs(engine, name):
     tiles = range(knobs["tile"].maximum + 1)
     settings = [("tile", n) for n in tiles[:: math.ceil(len(tiles) / MOST_TILES)]]
     settings += [("splits", n) for n in sorted({1, min(3, most), most})]
-    settings += [(LIMIT, knobs[LIMIT].minimum)]
+    settings += [("lazy", 1), (LIMIT, knobs[LIMIT].minimum)]
     workspaces, kernels = {}, {}
 
     def check(setting):
@@ -77,6 +77,9 @@ def check_knobs(engine, name):
 
     engine.for_each(settings, check)
     assert workspaces[settings[-1]] == knobs[LIMIT].minimum <= workspaces["tile", 0]
+    assert kernels["lazy", 1] <= kernels["tile", 0]
+    if name in ("matmul", "forward", "backward") and engine.name == "HOPPER_ENGINE":
+        assert kernels["lazy", 1] < kernels["tile", 0]
     return workspaces, kernels, most
 
 
@@ -108,6 +111,15 @@ def test_candidates_on_hopper_are_right(gpu_device, name):
     if not is_hopper(gpu_device):
         pytest.skip("needs a GPU of the Hopper generation")
     check_knobs(Engine("HOPPER_ENGINE", gpu_device), name)
+
+
+@pytest.mark.gpu
+def test_a_lazy_plan_takes_a_misaligned_pointer(gpu_device):
+    torch = pytest.importorskip("torch")
+    values = torch.randint(-4, 5, (2, 264 * 72 + 8), device="cuda").half()
+    for start in (0, 1):
+        a, b = values[:, start : start + 264 * 72].unflatten(1, (264, 72))
+        assert torch.equal(hipdnn.matmul(a, b.T, lazy=True).double(), a.double() @ b.T.double())
 
 
 @pytest.fixture

@@ -64,6 +64,46 @@ def test_training_with_accumulated_gradients_and_passes_out_of_order(replays):
     assert len(replays) == 2 * 4 + 2 + 1 + 2
 
 
+def train_and_free(model, forward, inputs):
+    """Yields each step's gradients, and then frees them."""
+    for x in inputs:
+        forward(x).square().sum().backward()
+        yield [weight.grad for weight in model.parameters()][2:]
+        model.zero_grad()
+
+
+def test_gradients_are_lent_until_the_caller_keeps_one(replays):
+    model, inputs = small_model(), batches(12)
+    eager = copy.deepcopy(model)
+    expected = list(train_and_free(eager, eager, inputs))
+    steps = train_and_free(model, torch.compile(model, backend="hipdnn"), inputs)
+    for wanted in expected[:4]:
+        assert_close(next(steps), wanted)
+    model.zero_grad()
+    free = torch.cuda.memory_allocated()
+    kept = next(steps)[2][1:]
+    assert torch.cuda.memory_allocated() == free
+    assert_close(list(steps), expected[5:])
+    assert_close(kept, expected[4][2][1:])
+    assert len(replays) == 2 * 10
+
+
+def test_a_replay_waits_for_a_stream_that_reads_a_lent_gradient():
+    model, inputs, side = small_model(), batches(6), torch.cuda.Stream()
+    eager, found = copy.deepcopy(model), []
+    steps = train_and_free(model, torch.compile(model, backend="hipdnn"), inputs)
+    for _ in inputs:
+        gradient = next(steps)[2]
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            torch.cuda._sleep(50_000_000)
+            found.append(gradient.clone())
+        gradient.record_stream(side)
+        del gradient
+    torch.cuda.synchronize()
+    assert_close(found, [each[2] for each in train_and_free(eager, eager, inputs)])
+
+
 def test_a_weight_that_changes_before_backward_is_an_error():
     model = small_model()
     compiled = torch.compile(model, backend="hipdnn")

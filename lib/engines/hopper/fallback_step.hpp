@@ -1,9 +1,8 @@
 // Our kernels need pointers aligned to 16 bytes. That is known only when a plan runs, and running
-// never compiles. So the portable kernels, which take any pointer, are planned beside ours.
+// should not compile. So the portable kernels, which take any pointer, are planned beside ours.
 #pragma once
 
 #include <algorithm>
-#include <iterator>
 #include <memory>
 
 #include "engines/family.hpp"
@@ -22,8 +21,9 @@ class StepWithFallback : public Step {
   }
 
   std::vector<KernelSource> sources() const final {
-    std::vector<KernelSource> sources = own_sources();
-    std::ranges::move(portable_->sources(), std::back_inserter(sources));
+    std::vector<KernelSource> sources;
+    append(sources, own_sources(), declines_);
+    append(sources, portable_->sources(), !declines_);
     return sources;
   }
 
@@ -52,6 +52,9 @@ class StepWithFallback : public Step {
   virtual void load_own(Gpu& gpu, std::span<const Kernel> kernels) = 0;
   // False, with nothing launched, for pointers that our kernels cannot take.
   virtual bool try_to_run(const Invocation& invocation) const = 0;
+
+  // The portable kernels always run, but the same kernels are compiled at every size.
+  bool declines_ = false;
 
  private:
   // The tile and the splits are for our kernels, so the portable ones keep their own.

@@ -24,7 +24,8 @@ class PlanOptions(TypedDict, total=False):
 
     `engine` names the only engine to try, such as "GPU_ENGINE". `deterministic` asks for
     bit-identical results from run to run. `approximate` lets a kernel use a coarser formula.
-    `tf32` lets matmul and convolution round float32 operands to TF32 on a GPU.
+    `tf32` lets matmul and convolution round float32 operands to TF32 on a GPU. `lazy` compiles only
+    the kernels that this shape launches, and none for other batch sizes or lengths.
     `threads` is the number of CPU threads, in place of `get_num_threads()`.
     """
 
@@ -32,6 +33,7 @@ class PlanOptions(TypedDict, total=False):
     deterministic: bool | None
     approximate: bool | None
     tf32: bool | None
+    lazy: bool | None
     threads: int | None
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import numbers
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from typing import Any, NamedTuple, get_type_hints
 
@@ -33,6 +33,8 @@ class Launch(NamedTuple):
 
 # While this holds a list, each launch is added to it.
 LOG: ContextVar[list[Any] | None] = ContextVar("launches", default=None)
+# While this holds a function, `run` hands it the arguments in place of running, and gives nothing.
+DIVERSION: ContextVar[Callable[..., None] | None] = ContextVar("diversion", default=None)
 
 
 # The standard library's cache holds no lock while a plan is built, so it survives a fork.
@@ -81,6 +83,9 @@ def run(
         for name, array in optional.items():
             if array is not None:
                 arrays[name] = array
+    if divert := DIVERSION.get():
+        divert(recipe, settings, arrays, scalars, options)
+        return []
     names = tuple(arrays)
     library = library_of(arrays[names[0]], names[0])
     if quick := library.quick_views(arrays.values()):
@@ -91,18 +96,27 @@ def run(
             library = library_of(array, name)
             arguments.add_array(library, library.resolve(array), name)
         libraries, layouts, pointers = arguments.libraries, arguments.layouts, arguments.pointers
-    form = recipe, names, tuple(layouts), tuple(scalars), threads.chosen
-    key: Any = form + settings
-    try:
-        call = cached_call(*key, **options) if options else cached_call(*key)
-    except TypeError:
-        call = None
-    if call is None:  # A setting cannot be hashed, or has the wrong type. The recipe names it.
-        call = cached_call.__wrapped__(*key, **options)
+    call = plan_for(recipe, settings, names, layouts, scalars, options)
     outputs = call.run(libraries, pointers, scalars)
     if (log := LOG.get()) is not None:
         log.append(Launch(call, pointers[: len(names)], scalars, outputs))
     return outputs
+
+
+def plan_for(
+    recipe: Recipe,
+    settings: tuple[Any, ...],
+    names: tuple[str, ...],
+    layouts: Iterable[tuple[Any, ...]],
+    scalars: Iterable[str],
+    options: Mapping[str, Any],
+) -> Call:
+    key: Any = (recipe, names, tuple(layouts), tuple(scalars), threads.chosen, *settings)
+    try:
+        return cached_call(*key, **options) if options else cached_call(*key)
+    except TypeError:
+        pass  # A setting cannot be hashed, or has the wrong type. The recipe names it.
+    return cached_call.__wrapped__(*key, **options)
 
 
 def non_negative(name: str, value: Any) -> float:

@@ -52,6 +52,8 @@ _VALUE_POSITIONS = {name: at for at, name in enumerate(_VALUE_TYPES) if at not i
 _TENSOR_POSITIONS = {name: at for at, name in enumerate(TENSOR_OPTIONS)}
 _FIRST_SETTING = 1 + len(_PLAN_OPTIONS)
 
+OPERATORS: set[Any] = set()  # In `torch.ops`.
+
 
 @with_shortcuts
 def attention(
@@ -189,11 +191,15 @@ def _register(name: str, optional: tuple[str, ...]) -> Operator:
     derivative = Derivative(differentiable, save, gradients)
     operator = Operator(name, f"{parameters}, bool with_stats", forward, _describe, derivative)
 
+    forward_overloads, backward_overloads = (
+        getattr(torch.ops.hipdnn, each) for each in (name, f"{name}_backward")
+    )
+    OPERATORS.update({forward_overloads.default, backward_overloads.default})
     # Forward has one GEMM of q's head dim and one of v's. Backward has three and two.
-    register_flop_formula(getattr(torch.ops.hipdnn, name), get_raw=True)(
+    register_flop_formula(forward_overloads, get_raw=True)(
         lambda *arguments, **_: _flops(named(arguments), 1, 1)
     )
-    register_flop_formula(getattr(torch.ops.hipdnn, f"{name}_backward"), get_raw=True)(
+    register_flop_formula(backward_overloads, get_raw=True)(
         lambda *arguments, **_: _flops(named(arguments[4:]), 3, 2)
     )
     return operator

@@ -24,6 +24,8 @@ from ._shortcuts import ORDINARY_TYPES, Recorded, with_shortcuts, with_tuples
 # Takes the arguments of a schema, in order.
 Kernel = Callable[..., list[Tensor]]
 
+KERNELS: dict[Any, Kernel] = {}  # Of our operators in `torch.ops`.
+
 _LIBRARY = torch.library.Library("hipdnn", "DEF")
 _TAGS = torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides
 
@@ -83,7 +85,8 @@ class Operator:
                 return dispatched.apply(*arguments[:inputs], (with_tuples(arguments), None))
             return below_autograd(*arguments)
 
-        _LIBRARY.impl(name, lambda *each: compute(*with_tuples(each)), "CompositeExplicitAutograd")
+        KERNELS[operator] = lambda *each: compute(*with_tuples(each))
+        _LIBRARY.impl(name, KERNELS[operator], "CompositeExplicitAutograd")
         _LIBRARY.impl(name, autograd, "Autograd")
         torch.library.register_fake(operator, describe, lib=_LIBRARY)
         if flops is not None:

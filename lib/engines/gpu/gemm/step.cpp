@@ -19,11 +19,12 @@ std::vector<KernelSource> GemmStep::sources() const {
                         epilogue + config.including("gpu/" + name + ".h"), shared_bytes};
   };
   std::vector sources{source(name_, config_, shared_bytes_)};
-  if (split_k_ || precompiles_split_k_)
-    sources.push_back(
-        source("gemm/split_k", ConfigText().set("accumulator_type", accumulator_type_), 0));
+  if (split_k_ || precompiles_split_k_) {
+    const ConfigText config = ConfigText().set("accumulator_type", accumulator_type_);
+    append(sources, {source("gemm/split_k", config, 0)}, !split_k_);
+  }
   for (const auto& [config, shared_bytes] : precompiled_)
-    sources.push_back(source(name_, config, shared_bytes));
+    append(sources, {source(name_, config, shared_bytes)}, true);
   return sources;
 }
 

@@ -149,11 +149,11 @@ class BackwardStep : public AttentionStep {
                                  .set("head_dim_v", args.head_dim_v)
                                  .set("dq_width", dq_width_)
                                  .including("hopper/attention/backward_rows.cuh");
-    std::vector<KernelSource> sources{{"hipdnn_hopper_attention_prepare", rows},
-                                      {"hipdnn_hopper_attention_finish_dq", rows},
-                                      {"hipdnn_hopper_attention_dsink", rows}};
+    std::vector<KernelSource> sources{{"hipdnn_hopper_attention_prepare", rows}};
+    append(sources, {{"hipdnn_hopper_attention_finish_dq", rows}}, !passes_[0].sums_dq());
+    append(sources, {{"hipdnn_hopper_attention_dsink", rows}}, !problem_.has(kDsink));
     for (const Route& route : routes_) {
-      for (const Pass& pass : route) sources.push_back(source_of(pass));
+      for (const Pass& pass : route) append(sources, {source_of(pass)}, &route != &routes_[route_]);
     }
     sources.push_back(refine_.sources().front());
     return sources;

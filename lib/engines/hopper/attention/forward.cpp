@@ -79,9 +79,11 @@ class ForwardStep : public AttentionStep {
   std::vector<KernelSource> own_sources() const override {
     const char* convert =
         transposes_values() ? "hipdnn_hopper_transpose_values" : "hipdnn_hopper_widen_values";
-    std::vector<KernelSource> sources{{convert, kForwardHelpers},
-                                      {"hipdnn_hopper_attention_merge", kForwardHelpers}};
-    for (const ForwardTiles& tiles : variants_) sources.push_back(source_of(tiles));
+    std::vector<KernelSource> sources;
+    append(sources, {{convert, kForwardHelpers}}, converted_bytes_ == 0);
+    append(sources, {{"hipdnn_hopper_attention_merge", kForwardHelpers}}, split_rows_ == 0);
+    for (const ForwardTiles& tiles : variants_)
+      append(sources, {source_of(tiles)}, &tiles != &variants_[partition_.variant]);
     return sources;
   }
 

@@ -240,9 +240,10 @@ class ServingStep : public AttentionStep {
       sources.push_back({"hipdnn_hopper_attention_serving",
                          problem_.program_text() + forward_wgmma(problem_, tiles) +
                              config.including("hopper/attention/serving.cuh"),
-                         unsigned(target.shared_bytes)});
+                         unsigned(target.shared_bytes),
+                         &tiles != &variants_[variant_] && !tiles.shares_kv});
     }
-    sources.push_back({"hipdnn_hopper_attention_merge_parts", kForwardHelpers});
+    append(sources, {{"hipdnn_hopper_attention_merge_parts", kForwardHelpers}}, slots() == 0);
     return sources;
   }
 

@@ -162,13 +162,15 @@ gpu::SplitK Gemm::split_k(std::byte* workspace) const {
 
 std::vector<KernelSource> Gemm::sources() const {
   std::vector<KernelSource> sources;
-  for (const GemmTile& tile : choices_.tiles) sources.push_back(source_of(tile));
-  const auto add_reduction = [&](const Epilogue& epilogue) {
+  for (const GemmTile& each : choices_.tiles) append(sources, {source_of(each)}, each != tile());
+  const auto reduction = [&](const Epilogue& epilogue) -> KernelSource {
     const ConfigText config = ConfigText().set("accumulator_type", DataType::FLOAT);
-    sources.push_back({"split_k", epilogue.gpu_text() + config.including("gpu/gemm/split_k.h")});
+    return {"split_k", epilogue.gpu_text() + config.including("gpu/gemm/split_k.h")};
   };
-  if (sums_) add_reduction(*sums_);
-  if (reduces_splits()) add_reduction(problem_.epilogue);
+  if (sums_) sources.push_back(reduction(*sums_));
+  if (reduces_splits())
+    append(sources, {reduction(problem_.epilogue)},
+           choices_.splits == 1 && !problem_.clears_result);
   return sources;
 }
 

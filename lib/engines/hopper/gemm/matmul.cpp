@@ -189,11 +189,12 @@ class MatmulStep final : public StepWithFallback, public EarlyStarter, public Op
   }
 
   std::vector<KernelSource> own_sources() const override {
-    std::vector<KernelSource> sources = gemm_.sources();
+    std::vector<KernelSource> sources;
+    append(sources, gemm_.sources(), has_few_rows());
     a_.add_sources(sources);
     b_.add_sources(sources);
-    if (reduction_) std::ranges::move(reduction_->sources(), std::back_inserter(sources));
-    if (few_rows_) sources.push_back(few_rows_->source());
+    if (reduction_) append(sources, reduction_->sources(), true);
+    if (few_rows_) append(sources, {few_rows_->source()}, !has_few_rows());
     return sources;
   }
 
@@ -237,7 +238,6 @@ class MatmulStep final : public StepWithFallback, public EarlyStarter, public Op
   std::unique_ptr<Step> reduction_;  // that gemm_ does too, for when the portable kernel runs
   CompleteOperands complete_{};
   bool may_sum_;
-  bool declines_;  // the portable kernel runs, but the same kernels are compiled at every size
 };
 
 }  // namespace

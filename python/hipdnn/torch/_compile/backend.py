@@ -19,7 +19,7 @@ from .decompositions import DECOMPOSED_IF_LEFT, decompositions
 from .eligibility import anchor_refusal
 from .nodes import decompose, fake, store
 from .partition import partition
-from .region_operator import REGION, compile_kernels_meanwhile
+from .planning import plan_meanwhile
 from .replay import Replayer, signature_of
 from .rewrites import rewrite
 
@@ -57,8 +57,7 @@ class RegionPass(_Pass):
                 if node.target in DECOMPOSED_IF_LEFT:
                     decompose(node)
             _store_operands(graph)
-        for node in graph.find_nodes(op="call_function", target=REGION):
-            compile_kernels_meanwhile(*fake(node.args))
+            plan_meanwhile(graph)
 
     def leave(self, node: Node) -> None:
         decompose(node)

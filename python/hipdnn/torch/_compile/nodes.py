@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch.fx import Graph, Node, map_arg
+from torch.fx.experimental.symbolic_shapes import has_free_symbols
 
 from . import private
 from .pointwise import CAST
@@ -51,6 +52,10 @@ def results_of(node: Node) -> dict[int, Node]:
     if isinstance(fake(node), torch.Tensor):
         return {0: node}
     return {user.args[1]: user for user in node.users if user.target is operator.getitem}
+
+
+def has_fixed_sizes(nodes: Sequence[Node]) -> bool:
+    return not has_free_symbols(fake(nodes))
 
 
 def pin_strides(node: Node) -> None:

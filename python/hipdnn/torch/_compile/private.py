@@ -70,6 +70,11 @@ def real_tensors() -> Any:
     return torch.utils._python_dispatch._disable_current_modes()
 
 
+def use_count(storage: Any) -> int:
+    """One for each tensor that views it, and one for Python's object."""
+    return torch._C._storage_Use_Count(storage._cdata)  # type: ignore[no-any-return]
+
+
 def is_profiling() -> bool:
     return bool(torch.autograd.profiler._is_profiler_enabled)
 

@@ -1,6 +1,6 @@
 """A region as text, which Inductor's caches can keep, and by which equal layers share one plan.
 
-A program holds no size that may vary, so it serves every shape.
+A program holds no size that may vary, so it serves every shape of a dynamic graph.
 """
 
 from __future__ import annotations
@@ -41,6 +41,7 @@ class Program(NamedTuple):
     outputs: list[str]
     rounded: list[str]  # The results that get their own type. The rest stay in the accumulator's.
     float32_family: Any  # "matmul" or "convolution", each of which has its setting for TF32.
+    has_fixed_sizes: bool
 
     def __str__(self) -> str:
         return json.dumps(self, separators=(",", ":"), default=_name_in_torch)

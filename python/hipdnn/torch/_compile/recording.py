@@ -1,7 +1,8 @@
 """A compiled function as CUDA graphs, for one set of sizes and weights.
 
 A replay copies its inputs in and its results out, so the caller never holds memory that a later
-replay writes. It reads the weights where they are, so it sees every change to them.
+replay writes. Gradients may be lent instead. It reads the weights where they are, so it sees every
+change to them.
 """
 
 from __future__ import annotations
@@ -21,6 +22,7 @@ from torch import Tensor
 
 from ..._arrays.torch_private import version
 from . import private
+from .lending import Loan
 
 _CAPTURING = threading.Lock()
 _FEW_COPIES = 4  # More than these are quicker in one launch.
@@ -99,6 +101,9 @@ class Recording:
     def copied_bytes(self) -> int:
         return _bytes_of(*self._buffers, *self._results)
 
+    def is_lent_out(self) -> bool:
+        return False
+
     def replay(self, arguments: Sequence[Any]) -> Sequence[Any] | None:
         """The function's results, or None if the recording is in use."""
         with self._stream.lock, torch.no_grad():
@@ -133,14 +138,25 @@ class TrainingRecording(Recording):
             self._gradients = torch.autograd.grad(
                 results, leaves, self._tangents, allow_unused=True
             )
+        self._loan: Loan | None = None
+
+    def lend_gradients(self) -> None:
+        self._loan = Loan(self._gradients, [*self._tangents, *self._results, *self._buffers])
+
+    def is_lent_out(self) -> bool:
+        return self._loan is not None and self._loan.is_out()
 
     def copied_bytes(self) -> int:
-        return super().copied_bytes() + _bytes_of(*self._tangents, *self._gradients)
+        lent = self._loan.tensors.values() if self._loan else ()
+        backward = _bytes_of(*self._tangents, *self._gradients) - _bytes_of(*lent)
+        return super().copied_bytes() + backward
 
     def replay(self, arguments: Sequence[Any]) -> Sequence[Any] | None:
         with self._stream.lock:
             if self._activations() is not None:
                 return None
+            if self._loan:
+                self._loan.wait_for_readers()
             step = _Step(self, arguments, [arguments[at] for at in self._weights])
             self._activations = weakref.ref(step)
             return _Replay.apply(step, *(arguments[at] for at in self.differentiated))  # type: ignore[no-any-return]
@@ -155,7 +171,9 @@ class TrainingRecording(Recording):
                 self._tangents[at].zero_()
             self._is_zero[at] = gradient is None
         self._backward.replay()
-        return _copies(self._gradients)
+        lent = self._loan.tensors if self._loan else {}
+        copies = _copies([None if at in lent else x for at, x in enumerate(self._gradients)])
+        return tuple(lent[at].detach() if at in lent else x for at, x in enumerate(copies))
 
 
 @dataclass

@@ -12,7 +12,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
 from .anchors import ANCHORS, Order
 from .eligibility import constant_of, have_same_strides, is_pointwise, is_view, is_widening
-from .nodes import add, arguments_of, as_list, fake, pin_strides, results_of
+from .nodes import add, arguments_of, as_list, fake, has_fixed_sizes, pin_strides, results_of
 from .pointwise import CAST, PREDICATES
 from .private import example_size
 from .program import Program, Result, Step
@@ -135,6 +135,7 @@ class Region:
             names,
             sorted(self._rounded.union(names)),
             self.float32_family,
+            has_fixed_sizes(self._inputs),
         )
         with graph.inserting_before(before):
             call = graph.call_function(REGION, (str(program), tensors, sizes))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import re
+import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -97,6 +98,8 @@ class Replayer:
         self._trains = False
         self._has_run_backward = False  # That compiles, which a capture cannot.
         self._is_refused = False
+        self._gradients: list[weakref.ref[Any]] = []  # The storages of the last that were not lent.
+        self._keeps_gradients = False  # The caller has held some into the next forward pass.
 
     def __call__(self, *arguments: Any) -> Any:
         if self._is_refused or private.is_observed() or torch.cuda.is_current_stream_capturing():
@@ -111,6 +114,12 @@ class Replayer:
             addresses_of(weights),
         )
         recording = instance.recordings.get(key)
+        if recording is not None and recording.is_lent_out():
+            del instance.recordings[key]
+            recording, self._keeps_gradients = None, True
+        if self._gradients:
+            self._keeps_gradients |= any(each() is not None for each in self._gradients)
+            self._gradients = []
         if recording is None or recording.addresses != addresses:
             instance.repeats = instance.repeats + 1 if instance.last_call == (key, addresses) else 0
             instance.last_call = key, addresses
@@ -120,7 +129,7 @@ class Replayer:
         if recording is not None and (results := recording.replay(arguments)) is not None:
             return results
         results = self._function(*arguments)
-        if not self._has_run_backward:
+        if not (self._has_run_backward and self._keeps_gradients):
             self._watch_backward(results)
         return results
 
@@ -145,6 +154,8 @@ class Replayer:
         try:
             with torch.cuda.device(device):
                 recording = kind(self._function, arguments, weights, inputs)
+            if isinstance(recording, TrainingRecording) and not self._keeps_gradients:
+                recording.lend_gradients()
             if recording.copied_bytes() > operators * _BYTES_IN_A_LAUNCH:
                 raise RuntimeError(
                     "copying its inputs and results would take longer than launching"
@@ -157,15 +168,18 @@ class Replayer:
         return recording
 
     def _watch_backward(self, results: Sequence[Any]) -> None:
-        for result in results:
-            if isinstance(result, Tensor) and result.grad_fn is not None:
-                self._trains = True
-                result.grad_fn.register_prehook(self._note_backward)
+        for node in {each.grad_fn for each in results if isinstance(each, Tensor)} - {None}:
+            self._trains = True
+            node.register_prehook(self._note_backward)
+            node.register_hook(self._note_gradients)
 
-    def _note_backward(self, gradients: Any) -> None:
-        self._has_run_backward = True
+    def _note_backward(self, given: Any) -> None:
         if private.is_graph_kept():
             self._refuse("its backward pass retains the graph")
+        self._has_run_backward = True
+
+    def _note_gradients(self, gradients: Sequence[Tensor | None], given: Any) -> None:
+        self._gradients = [weakref.ref(x.untyped_storage()) for x in gradients if x is not None]
 
     def _refuse(self, reason: str) -> None:
         self._is_refused = True

@@ -64,6 +64,25 @@ def test_training_with_accumulated_gradients_and_passes_out_of_order(replays):
     assert len(replays) == 2 * 4 + 2 + 1 + 2
 
 
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_results_that_only_sometimes_have_gradients(deterministic, replays, request):
+    def function(x):
+        y = model(x)
+        return y.tanh(), 2 * y  # Backward reads the first, and not the second.
+
+    def gradients(function, x, used):
+        results = function(x)
+        loss = sum(results[at].square().sum() for at in used)
+        return results, [each.clone() for each in torch.autograd.grad(loss, model[3].weight)]
+
+    request.addfinalizer(lambda: torch.use_deterministic_algorithms(False))
+    torch.use_deterministic_algorithms(deterministic)
+    model, compiled = small_model(), torch.compile(function, backend="hipdnn")
+    for x, used in zip(batches(9), [(0,), (1,), (0, 1)] * 3, strict=True):
+        assert_close(gradients(compiled, x, used), gradients(function, x, used))
+    assert len(replays) == 2 * 7
+
+
 def train_and_free(model, forward, inputs):
     """Yields each step's gradients, and then frees them."""
     for x in inputs:

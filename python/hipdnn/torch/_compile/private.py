@@ -70,6 +70,16 @@ def real_tensors() -> Any:
     return torch.utils._python_dispatch._disable_current_modes()
 
 
+def unowned(tensor: torch.Tensor) -> torch.Tensor:
+    """A view that does not keep the tensor's memory from the allocator."""
+    owner = tensor.untyped_storage()
+    storage = torch._C._construct_storage_from_data_pointer(
+        owner.data_ptr(), tensor.device, owner.nbytes()
+    )
+    layout = tensor.storage_offset(), tensor.shape, tensor.stride()
+    return tensor.detach().new_empty(0).set_(storage, *layout)
+
+
 def use_count(storage: Any) -> int:
     """One for each tensor that views it, and one for Python's object."""
     return torch._C._storage_Use_Count(storage._cdata)  # type: ignore[no-any-return]

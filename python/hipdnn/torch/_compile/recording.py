@@ -19,8 +19,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import get_gradient_edge
 
-from ..._arrays.torch_private import version
+from ..._arrays.torch_private import empty_strided_gpu, version
 from . import private
 from .lending import Loan
 
@@ -98,9 +99,6 @@ class Recording:
             self._results = function(*given)
         self._stream.graphs.add(self._forward)
 
-    def copied_bytes(self) -> int:
-        return _bytes_of(*self._buffers, *self._results)
-
     def is_lent_out(self) -> bool:
         return False
 
@@ -128,28 +126,23 @@ class TrainingRecording(Recording):
         ]
         with _captured(self._stream, None) as self._forward:
             results = function(*given)
-        self._results = [each.detach() if isinstance(each, Tensor) else each for each in results]
         self.has_gradient = [getattr(each, "requires_grad", False) for each in results]
-        results = [*itertools.compress(results, self.has_gradient)]
-        self._tangents = [*map(torch.zeros_like, results)]
-        self._is_zero = [True] * len(results)
+        roots = [*map(get_gradient_edge, itertools.compress(results, self.has_gradient))]
+        # Results are copied out at once, so backward may reuse those that it does not read.
+        self._results = [private.unowned(x) if isinstance(x, Tensor) else x for x in results]
+        del results
         with _captured(self._stream, self._forward) as self._backward:
+            differentiable = itertools.compress(self._results, self.has_gradient)
+            self._tangents = [*map(_unfilled_like, differentiable)]
             leaves = [given[at] for at in self.differentiated]
-            self._gradients = torch.autograd.grad(
-                results, leaves, self._tangents, allow_unused=True
-            )
+            self._gradients = torch.autograd.grad(roots, leaves, self._tangents, allow_unused=True)
         self._loan: Loan | None = None
 
     def lend_gradients(self) -> None:
-        self._loan = Loan(self._gradients, [*self._tangents, *self._results, *self._buffers])
+        self._loan = Loan(self._gradients, [*self._tangents, *self._buffers])
 
     def is_lent_out(self) -> bool:
         return self._loan is not None and self._loan.is_out()
-
-    def copied_bytes(self) -> int:
-        lent = self._loan.tensors.values() if self._loan else ()
-        backward = _bytes_of(*self._tangents, *self._gradients) - _bytes_of(*lent)
-        return super().copied_bytes() + backward
 
     def replay(self, arguments: Sequence[Any]) -> Sequence[Any] | None:
         with self._stream.lock:
@@ -164,12 +157,9 @@ class TrainingRecording(Recording):
     def run_backward(self, weights: Sequence[Tensor], given: Sequence[Any]) -> tuple[Any, ...]:
         if addresses_of(weights) != self.addresses:
             raise RuntimeError(f"a weight moved between forward and backward. {_ADVICE}")
-        for at, gradient in enumerate(itertools.compress(given, self.has_gradient)):
-            if gradient is not None:
-                self._tangents[at].copy_(gradient)
-            elif not self._is_zero[at]:
-                self._tangents[at].zero_()
-            self._is_zero[at] = gradient is None
+        gradients = itertools.compress(given, self.has_gradient)
+        for tangent, gradient in zip(self._tangents, gradients, strict=True):
+            tangent.zero_() if gradient is None else tangent.copy_(gradient)
         self._backward.replay()
         lent = self._loan.tensors if self._loan else {}
         copies = _copies([None if at in lent else x for at, x in enumerate(self._gradients)])
@@ -232,8 +222,10 @@ def _room_to_spare() -> Iterator[None]:
         raise RuntimeError("a recording would keep too much of the GPU's memory")
 
 
-def _bytes_of(*values: Any) -> int:
-    return sum(each.nbytes for each in values if isinstance(each, Tensor))
+def _unfilled_like(tensor: Tensor) -> Tensor:
+    """Under deterministic algorithms, `empty_like` would put a fill into the graph."""
+    strides = torch.empty_like(tensor, device="meta").stride()
+    return empty_strided_gpu(tuple(tensor.shape), strides, tensor.dtype)
 
 
 def _storages(values: Sequence[Any], positions: Sequence[int]) -> set[int]:

@@ -89,6 +89,7 @@ class _Instance:
     refused: set[Any] = field(default_factory=set)
     last_call: Any = None
     repeats: int = 0
+    result_bytes: int = 0  # Of the last call.
 
 
 class Replayer:
@@ -129,6 +130,7 @@ class Replayer:
         if recording is not None and (results := recording.replay(arguments)) is not None:
             return results
         results = self._function(*arguments)
+        instance.result_bytes = _bytes_of(results)
         if not (self._has_run_backward and self._keeps_gradients):
             self._watch_backward(results)
         return results
@@ -152,20 +154,28 @@ class Replayer:
         device, weights, inputs, _, operators = self._signature
         kind = TrainingRecording if self._trains else Recording
         try:
-            with torch.cuda.device(device):
-                recording = kind(self._function, arguments, weights, inputs)
-            if isinstance(recording, TrainingRecording) and not self._keeps_gradients:
-                recording.lend_gradients()
-            if recording.copied_bytes() > operators * _BYTES_IN_A_LAUNCH:
+            if self._copied_bytes(instance, arguments) > operators * _BYTES_IN_A_LAUNCH:
                 raise RuntimeError(
                     "copying its inputs and results would take longer than launching"
                 )
+            with torch.cuda.device(device):
+                recording = kind(self._function, arguments, weights, inputs)
         except RuntimeError as error:
             instance.refused.add(key)
             _LOG.info(_NOT_REPLAYED, str(error))
             return None
+        if isinstance(recording, TrainingRecording) and not self._keeps_gradients:
+            recording.lend_gradients()
         instance.recordings[key] = recording
         return recording
+
+    def _copied_bytes(self, instance: _Instance, arguments: Sequence[Any]) -> int:
+        inputs = [arguments[at] for at in self._signature.inputs]
+        if not self._trains:
+            return _bytes_of(inputs) + instance.result_bytes
+        copied = arguments if self._keeps_gradients else ()
+        gradients = [each for each in copied if getattr(each, "requires_grad", False)]
+        return _bytes_of([*inputs, *gradients]) + 2 * instance.result_bytes
 
     def _watch_backward(self, results: Sequence[Any]) -> None:
         for node in {each.grad_fn for each in results if isinstance(each, Tensor)} - {None}:
@@ -184,6 +194,10 @@ class Replayer:
     def _refuse(self, reason: str) -> None:
         self._is_refused = True
         _LOG.info(_NOT_REPLAYED, reason)
+
+
+def _bytes_of(values: Sequence[Any]) -> int:
+    return sum(each.nbytes for each in values if isinstance(each, Tensor))
 
 
 def _settings() -> tuple[Any, ...]:

@@ -50,9 +50,12 @@ def test_narrower_instruction_sets(isa, monkeypatch):
 
 @pytest.mark.parametrize("isa", ["baseline", "avx2", "avx512"])
 @pytest.mark.parametrize("layout", ["packed", "channels_last"])
-def test_contiguous_floats_with_whole_and_partial_packs(isa, layout, monkeypatch):
+@pytest.mark.parametrize(
+    "dtype", ["FLOAT", "BFLOAT16", pytest.param("HALF", marks=pytest.mark.full)]
+)
+def test_contiguous_floats_with_whole_and_partial_packs(isa, layout, dtype, monkeypatch):
     monkeypatch.setenv("HIPDNN_CPU_ISA", isa)
-    style, image = Style(layout=layout), [5, 67, 3, 70]
+    style, image = Style(dtype, layout=layout), [5, 67, 3, 70]
     cases = [nodes.batchnorm(style, image), nodes.batchnorm_backward(style, image, False)]
     cases += [nodes.then(nodes.batchnorm_inference(style, image), "ADD", operand=image)]
     cases += [nodes.pointwise(style, "SUB", image, dims) for dims in ([1, 67, 1, 1], [5, 1, 3, 1])]
@@ -63,6 +66,21 @@ def test_contiguous_floats_with_whole_and_partial_packs(isa, layout, monkeypatch
         pool = nodes.resample(style, mode, [1, 67, 5, 139], 3, stride=2, pre=1, index=index)
         cases += [pool, nodes.resample_backward(pool)]
     check(Engine("CPU_ENGINE", "cpu"), *cases)
+
+
+@pytest.mark.parametrize("dims", [[2, 2, 131, 70], [1, 2, 17, 601], [1, 1, 3, 4096]])
+def test_max_pooling_s_gradient_over_several_bands_of_a_plane(dims):
+    pools = [
+        nodes.resample(Style(), "MAXPOOL", dims, 3, stride=stride, pre=1, index="INT32")
+        for stride in (1, 2)
+    ]
+    check(Engine("CPU_ENGINE", "cpu"), *map(nodes.resample_backward, pools))
+
+
+def test_an_index_outside_its_window_gets_no_gradient():
+    x, dy = np.zeros((1, 1, 4, 4), np.float32), np.float32([[[[1, 2], [3, 4]]]])
+    for index in [2, 1, 7, 9], [-1, 16, 2**31 - 1, -(2**31)]:
+        assert not hipdnn.max_pool_backward(x, dy, np.int32(index).reshape(dy.shape), 2).any()
 
 
 @pytest.mark.parametrize("dims", [[1, 1], [1, 70]])

@@ -1,5 +1,6 @@
-// The CPU's packs for the usual tensors, which are FLOAT and contiguous along the packs. They move
-// straight between memory and registers, so the inner loops make no calls and hardly any checks.
+// The CPU's packs for the usual tensors, which are FLOAT or 16-bit floats, and contiguous along the
+// packs. They move straight between memory and registers, so the inner loops make no calls and
+// hardly any checks.
 #pragma once
 
 #include "common/elementary.h"
@@ -7,6 +8,7 @@
 #include "common/reduce/split.h"
 #include "cpu/partial.h"
 #include "cpu/reduce/device.h"
+#include "cpu/reduce/kernels.h"
 
 namespace hipdnn::cpu::HIPDNN_CPU_ISA {
 
@@ -36,17 +38,65 @@ HIPDNN_INLINE void store_floats(float* to, const FloatPack& value, int count) {
   }
 }
 
-// Whether the main result is only stored, as FLOAT and with contiguous columns.
-HIPDNN_INLINE bool only_stores(const EpilogueArgs& args) {
-  return args.instruction_count == 2 && args.program[0].type == DataType::FLOAT &&
-         args.tensors[0].strides[0] == 1;
+// Copies the first `count` 16-bit codes of a pack.
+HIPDNN_INLINE void copy_codes(u16* to, const u16* from, int count) {
+#if defined(__AVX512F__)
+  for (int c = 0; c < kPackLanes<float>; c += 32) {
+    const u32 mask = u32((1ull << clamped(count - c, 0, 32)) - 1);
+    _mm512_mask_storeu_epi16(to + c, mask, _mm512_maskz_loadu_epi16(mask, from + c));
+  }
+#else
+  __builtin_memcpy(to, from, count * sizeof(u16));
+#endif
 }
 
-HIPDNN_INLINE float* result_at(const EpilogueArgs& args, i64 row, i64 column) {
+template <bool kWhole>
+HIPDNN_INLINE FloatPack load_widened(const reduce::Buffer& tensor, i64 offset, int count) {
+  if (tensor.type == DataType::FLOAT)
+    return load_floats<kWhole>(static_cast<const float*>(tensor.data) + offset, count);
+  const u16* from = static_cast<const u16*>(tensor.data) + offset;
+  u16 padded[kPackLanes<float>] = {};
+  if (!kWhole) copy_codes(padded, from, count), from = padded;
+  FloatPack value;
+  if (tensor.type == DataType::HALF) {
+    for (int v = 0; v < kPackVectors; ++v) value.at[v] = load_halves(from + v * kLanes<float>);
+  } else {
+    for (int v = 0; v < kPackVectors; ++v)
+      value.at[v] = Vector<float>(load_codes(from + v * kLanes<float>) << 16);
+  }
+  return value;
+}
+
+// The main result, if it is only stored, with contiguous columns. Otherwise `data` is null.
+struct StoredResult {
+  HIPDNN_INLINE explicit StoredResult(const EpilogueArgs& args)
+      : type(args.instruction_count == 2 ? args.program[0].type : DataType::UNSET),
+        data(is_direct_type(type) && args.tensors[0].strides[0] == 1 ? args.tensors[0].data
+                                                                     : nullptr) {}
+
+  template <bool kWhole>
+  HIPDNN_INLINE void store(i64 offset, const FloatPack& value, int count) const {
+    if (type == DataType::FLOAT)
+      return store_floats<kWhole>(static_cast<float*>(data) + offset, value, count);
+    u16 padded[kPackLanes<float>];
+    u16* const to = kWhole ? static_cast<u16*>(data) + offset : padded;
+    if (type == DataType::HALF) {
+      for (int v = 0; v < kPackVectors; ++v) store_halves(to + v * kLanes<float>, value.at[v]);
+    } else {
+      for (int v = 0; v < kPackVectors; ++v) store_bfloat16s(to + v * kLanes<float>, value.at[v]);
+    }
+    if (!kWhole) copy_codes(static_cast<u16*>(data) + offset, padded, count);
+  }
+
+  const DataType type;
+  void* const data;
+};
+
+HIPDNN_INLINE i64 result_offset(const EpilogueArgs& args, i64 row, i64 column) {
   i64 offset = 0;
   args.advance(&offset, 1, row, args.column_axes, args.axes);
   args.advance(&offset, 1, column, 0, args.column_axes);
-  return static_cast<float*>(args.tensors[0].data) + offset;
+  return offset;
 }
 
 template <bool kAcross>
@@ -117,18 +167,17 @@ class DirectSplit : public reduce::Split<DirectDevice<kAcross>> {
   template <reduce::Role kRole, bool kWhole>
   HIPDNN_INLINE FloatPack load(const Place<kWhole>& place) const {
     const i64 stride = kAcross ? args.axes[0].strides[kRole] : 1;
-    const float* const from = static_cast<const float*>(args.tensors[kRole].data) +
-                              place.line.of[kRole] + place.position * stride;
-    return load_floats<kWhole>(from, place.count);
+    return load_widened<kWhole>(args.tensors[kRole], place.line.of[kRole] + place.position * stride,
+                                place.count);
   }
 
   template <class Result>
   HIPDNN_INLINE void emit(Result result) const {
     const EpilogueArgs& epilogue = args.epilogue;
-    const bool stores =
-        only_stores(epilogue) && (kAcross ? epilogue.column_axes == 1 && epilogue.axes <= 2
-                                          : epilogue.sizes[0] >= args.axes[0].size &&
-                                                epilogue.sizes[0] % args.axes[0].size == 0);
+    const StoredResult stored(epilogue);
+    const bool stores = stored.data && (kAcross ? epilogue.column_axes == 1 && epilogue.axes <= 2
+                                                : epilogue.sizes[0] >= args.axes[0].size &&
+                                                      epilogue.sizes[0] % args.axes[0].size == 0);
     for_each_line(
         [&](const reduce::Offsets& line, i64 index, i64 first, i64 end) HIPDNN_INLINE_LAMBDA {
           if (!stores) {
@@ -136,13 +185,13 @@ class DirectSplit : public reduce::Split<DirectDevice<kAcross>> {
               this->emit_at(index + place.position, place.count, result(place));
             });
           }
-          float* const to = kAcross ? result_at(epilogue, index, this->group_)
-                                    : result_at(epilogue, this->group_, index);
+          const i64 start = kAcross ? result_offset(epilogue, index, this->group_)
+                                    : result_offset(epilogue, this->group_, index);
           const i64 stride = kAcross ? epilogue.tensors[0].strides[1] : 1;
           for_steps(
               line, first, end, [&]<bool kWhole>(const Place<kWhole>& place) HIPDNN_INLINE_LAMBDA {
                 prefetch_next_row(place);
-                store_floats<kWhole>(to + place.position * stride, result(place), place.count);
+                stored.store<kWhole>(start + place.position * stride, result(place), place.count);
               });
         });
   }
@@ -158,11 +207,12 @@ class DirectSplit : public reduce::Split<DirectDevice<kAcross>> {
   HIPDNN_INLINE void prefetch_next_row([[maybe_unused]] const auto& place) const {
     if (kAcross || this->grouping_.reduced_axes > 1) return;
     for (const reduce::Role role : {reduce::kX, reduce::kDy}) {
-      const float* const data = static_cast<const float*>(args.tensors[role].data);
-      if (!data) continue;
-      const float* const next =
-          data + place.line.of[role] + args.axes[1].strides[role] + place.position;
-      for (int c = 0; c < kWidth; c += kCacheLineBytes / sizeof(float)) prefetch(next + c);
+      const reduce::Buffer& tensor = args.tensors[role];
+      if (!tensor.data) continue;
+      const int bytes = tensor.type == DataType::FLOAT ? 4 : 2;
+      const i64 next = place.line.of[role] + args.axes[1].strides[role] + place.position;
+      for (int c = 0; c < kWidth * 4; c += kCacheLineBytes)
+        prefetch(static_cast<const char*>(tensor.data) + next * bytes + c);
     }
   }
 
@@ -199,24 +249,21 @@ class DirectPoolDevice : public StagedDevice<float> {
   static constexpr bool kIsContiguous = true, kMayDilate = false;
 
   DirectPoolDevice(const reduce::Args& args, i64 columns)
-      : StagedDevice(args, columns), stores_(only_stores(args.epilogue)) {}
+      : StagedDevice(args, columns), stored_(args.epilogue) {}
 
   static constexpr int pack_axis() { return kMaxAxes - (kChannelsLast ? 3 : 1); }
   static constexpr bool is_known_unpooled(int axis) { return axis < kMaxAxes - 2; }
 
   template <reduce::Role kRole>
   HIPDNN_INLINE Value read(const reduce::Lanes& lanes) {
-    using Element = std::conditional_t<kRole == reduce::kIndex, int, float>;
-    const Element* const from =
-        static_cast<const Element*>(args_.tensors[kRole].data) + lanes.offset;
     if constexpr (kChannelsLast) {
       if (lanes.end == 0) return {};
-      return lanes.end == kWidth ? load_floats<true>(from, kWidth)
-                                 : load_floats<false>(from, lanes.end);
+      return lanes.end == kWidth ? load<kRole, true>(lanes.offset, kWidth)
+                                 : load<kRole, false>(lanes.offset, lanes.end);
     } else {
       if (kRole == reduce::kX || lanes.step != 2 || lanes.first > 1)
         return StagedDevice::read<kRole>(lanes);
-      return interleave_zeros(load_floats<false>(from, (lanes.end - lanes.first + 1) / 2),
+      return interleave_zeros(load<kRole, false>(lanes.offset, (lanes.end - lanes.first + 1) / 2),
                               lanes.first);
     }
   }
@@ -231,12 +278,20 @@ class DirectPoolDevice : public StagedDevice<float> {
   }
 
   HIPDNN_INLINE void emit(i64 row, i64 column, int count, const Value& value) {
-    if (!stores_) return StagedDevice::emit(row, column, count, value);
-    float* const to = result_at(args_.epilogue, row, column);
-    count == kWidth ? store_floats<true>(to, value, count) : store_floats<false>(to, value, count);
+    if (!stored_.data) return StagedDevice::emit(row, column, count, value);
+    const i64 offset = result_offset(args_.epilogue, row, column);
+    count == kWidth ? stored_.store<true>(offset, value, count)
+                    : stored_.store<false>(offset, value, count);
   }
 
  private:
+  template <reduce::Role kRole, bool kWhole>
+  HIPDNN_INLINE Value load(i64 offset, int count) const {
+    const reduce::Buffer& tensor = args_.tensors[kRole];
+    if (kRole != reduce::kIndex) return load_widened<kWhole>(tensor, offset, count);
+    return load_floats<kWhole>(static_cast<const int*>(tensor.data) + offset, count);
+  }
+
   // Puts the first half of the lanes in every other lane, from lane 0 or 1 on.
   static HIPDNN_INLINE Value interleave_zeros(const Value& half, int first) {
     constexpr std::make_integer_sequence<int, kLanes<float>> kAll;
@@ -250,7 +305,7 @@ class DirectPoolDevice : public StagedDevice<float> {
     return value;
   }
 
-  const bool stores_;
+  const StoredResult stored_;
 };
 
 }  // namespace hipdnn::cpu::HIPDNN_CPU_ISA

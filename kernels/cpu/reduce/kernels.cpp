@@ -2,6 +2,7 @@
 #include "cpu/reduce/kernels.h"
 
 #include "cpu/reduce/device.h"
+#include "cpu/reduce/scatter.h"
 
 namespace hipdnn::cpu::baseline {
 struct Isa;  // one type with the next, in the baseline build
@@ -48,6 +49,7 @@ void run(Routine routine, [[maybe_unused]] DataType real, const reduce::Args& ar
 
 extern const ReduceKernels kReduceKernels = {.pack_bytes = kPackVectors * kVectorBytes,
                                              .run = run<kIsBaseline>,
-                                             .run_direct = kHasDirect ? run_direct : nullptr};
+                                             .run_direct = kHasDirect ? run_direct : nullptr,
+                                             .scatter_planes = scatter_planes};
 
 }  // namespace hipdnn::cpu::HIPDNN_CPU_ISA

@@ -48,9 +48,9 @@ bool is_direct(const reduce::PlannedPass& pass) {
                                                       : 0;
   const auto are_plain = [&](std::initializer_list<Role> roles) {
     return std::ranges::all_of(roles, [&](Role role) {
-      const DataType type = pass.views[role].type,
-                     plain = role == kIndex ? DataType::INT32 : DataType::FLOAT;
-      return type == DataType::UNSET || (type == plain && args.axes[pack_axis].strides[role] == 1);
+      const DataType type = pass.views[role].type;
+      const bool is_plain = role == kIndex ? type == DataType::INT32 : is_direct_type(type);
+      return type == DataType::UNSET || (is_plain && args.axes[pack_axis].strides[role] == 1);
     });
   };
   switch (pass.routine) {
@@ -74,6 +74,19 @@ bool is_direct(const reduce::PlannedPass& pass) {
   }
 }
 
+// Whether cpu/reduce/scatter.h takes a pass that is direct. It counts positions in ints.
+bool scatters(const reduce::PlannedPass& pass) {
+  const reduce::Windowing& windowing = pass.args.windowing;
+  const auto is_small = [](const reduce::Window& window) {
+    return window.size + window.padding + double(window.stride) * window.source_size < 1 << 30;
+  };
+  return pass.routine == reduce::Routine::pool_gradient &&
+         pass.views[reduce::kIndex].type != DataType::UNSET &&
+         windowing.pack_axis == kMaxAxes - 1 && pass.dims[3] <= kScatterBand &&
+         std::ranges::all_of(windowing.windows, is_small) &&
+         windowing.windows[kMaxAxes - 2].plane_stride == pass.dims[3];
+}
+
 class CpuReduceStep : public reduce::ReduceStep {
  public:
   explicit CpuReduceStep(const Work& work) : ReduceStep(work, pack_width) {
@@ -95,15 +108,21 @@ class CpuReduceStep : public reduce::ReduceStep {
   }
 
   void launch(size_t index, const reduce::Args& args, const Invocation&) const override {
-    const reduce::Routine routine = passes_[index].routine;
+    const reduce::PlannedPass& pass = passes_[index];
+    const reduce::Routine routine = pass.routine;
+    const bool by_planes = is_direct_[index] && scatters(pass);
     i64 units = args.windowing.packs, unit_packs = 1;
-    if (reduces_groups(routine)) {
+    if (by_planes) {
+      unit_packs = pass.dims[2] * args.windowing.line_packs;
+      units /= unit_packs;
+    } else if (reduces_groups(routine)) {
       units = args.grouping.tiles * (merges(args.stage) ? 1 : args.grouping.splits);
       unit_packs = merges(args.stage) ? args.grouping.splits : args.grouping.split_steps;
     }
     const i64 task_units = sums_columns(index) ? kRowsPerSplit : ceil_div(kTaskPacks, unit_packs);
     parallel_for(ceil_div(units, task_units), workers_, [&](i64 task, int) {
       const i64 first = task * task_units, end = std::min(units, first + task_units);
+      if (by_planes) return kernels_.scatter_planes(args, first, end);
       is_direct_[index] ? kernels_.run_direct(routine, args, first, end)
                         : kernels_.run(routine, real_, args, first, end);
     });

@@ -53,6 +53,19 @@ assert "hipdnn: addmm" in [event.name for event in profiler.events()]
     subprocess.run([sys.executable, "-c", program], check=True, timeout=300)
 
 
+@pytest.mark.parametrize("trains", [False, pytest.param(True, marks=full)])
+def test_a_model_compiled_before_comes_from_the_caches_on_disk(device, trains):
+    counts, answers = torch._dynamo.utils.counters["aot_autograd"], []
+    for _ in range(2):
+        torch.compiler.reset()
+        counts.clear()
+        model, x = residual_block(device)
+        with torch.set_grad_enabled(trains):
+            answers.append(step(torch.compile(model.train(trains), backend="hipdnn"), model, [x]))
+    assert counts["autograd_cache_hit"] == 1
+    torch.testing.assert_close(*answers)
+
+
 def test_explain_shows_a_residual_block_as_one_call(device, capsys):
     model, x = residual_block(device)
     with torch.no_grad():

@@ -29,7 +29,7 @@ _REPLAYS = "triton.cudagraphs"  # Inductor's name for the option.
 class _Pass(private.CustomGraphPass):  # type: ignore[misc]
     def uuid(self) -> Any:
         """Part of the key in Inductor's caches."""
-        sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+        sources = sorted(Path(__file__).parents[2].rglob("*.py"))
         return private.get_hash_for_files(tuple(map(str, sources)))
 
 

@@ -28,12 +28,18 @@ DECOMPOSED_IF_LEFT = {
 }
 
 
-def decompositions() -> dict[Any, Callable[..., Any]]:
-    table = {
-        target: function
+class _Table(dict[Any, Callable[..., Any]]):
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Inductor pickles the table for its caches' keys, and uses no cache if it cannot."""
+        return decompositions, ()
+
+
+def decompositions() -> _Table:
+    table = _Table(
+        (target, function)
         for target, function in select_decomp_table().items()
         if target not in ANCHORS and target not in DECOMPOSED_IF_LEFT
-    }
+    )
     for forward, backward in (
         (aten.max_pool2d_with_indices.default, aten.max_pool2d_with_indices_backward.default),
         (aten.max_pool3d_with_indices.default, aten.max_pool3d_with_indices_backward.default),

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import math
 import subprocess
 import sys
 from collections import Counter
@@ -55,11 +56,15 @@ assert "hipdnn: addmm" in [event.name for event in profiler.events()]
 
 @pytest.mark.parametrize("trains", [False, pytest.param(True, marks=full)])
 def test_a_model_compiled_before_comes_from_the_caches_on_disk(device, trains):
+    def gpt2s_gelu(x):
+        inner = math.sqrt(2.0 / math.pi) * (x + 0.044715 * torch.pow(x, 3.0))
+        return (0.5 * x * (1.0 + torch.tanh(inner))).contiguous()
+
     counts, answers = torch._dynamo.utils.counters["aot_autograd"], []
     for _ in range(2):
         torch.compiler.reset()
         counts.clear()
-        model, x = residual_block(device)
+        model, x = residual_block(device, gpt2s_gelu)
         with torch.set_grad_enabled(trains):
             answers.append(step(torch.compile(model.train(trains), backend="hipdnn"), model, [x]))
     assert counts["autograd_cache_hit"] == 1

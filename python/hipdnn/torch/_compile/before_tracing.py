@@ -57,8 +57,9 @@ def _join_gelu(graph: Graph) -> None:
         with graph.inserting_before(y):
             # Autocast may widen the power, and with it the result.
             wide = graph.call_method("to", (x, result.dtype))
-            y.replace_all_uses_with(
-                graph.call_function(functional.gelu, (wide,), {"approximate": "tanh"})
-            )
+            gelu = graph.call_function(functional.gelu, (wide,), {"approximate": "tanh"})
+        # Without it, Inductor's caches refuse a graph that calls a method of the result.
+        gelu.meta["example_value"] = result
+        y.replace_all_uses_with(gelu)
         for node in sorted(set(match.nodes_map.values()) - {x}, reverse=True):
             graph.erase_node(node)

@@ -72,7 +72,8 @@ ForwardTiles tiles_for(const AttentionProblem& problem, const Target& target, in
     --stages;
   };
   grow(tiles.query_stages, 2);
-  grow(tiles.stages, 4);
+  // On an H100, decoding is 2 to 6% slower with more than two 16-bit blocks in flight.
+  if (consumers > 1 || has_fp8_cache(args)) grow(tiles.stages, 4);
   if (has_fp8_cache(args)) tiles.stages -= tiles.stages % 2;  // each of two teams has its own
   return tiles;
 }

@@ -229,11 +229,6 @@ struct ScoreResults {
   } terms[kMaxGradientTerms];
 };
 
-// program/score_program.cpp writes its definition.
-template <class T, class Bits>
-HIPDNN_INLINE ScoreResults<T> run_score_program(const Captures& captures, T score, int batch,
-                                                int head, int query, int key);
-
 // One lane's additions to the gradients of all captures.
 template <class T>
 struct CaptureGradients {

@@ -49,12 +49,17 @@ HIPDNN_INLINE void become_consumer() {
 }
 
 // Runs `produce` on one warp of warpgroup 0, and `consume(index)` on each of the other warpgroups.
-template <int kConsumers, class Produce, class Consume>
-HIPDNN_INLINE void take_roles(Produce produce, Consume consume) {
+// The other warps of warpgroup 0 run `assist`, if there is one.
+template <int kConsumers, class Produce, class Consume, class... Assist>
+HIPDNN_INLINE void take_roles(Produce produce, Consume consume, Assist... assist) {
   const int warp = uniform(threadIdx.x / 32);
   if (warp < 4) {
     become_producer<kConsumers>();
-    if (warp == 0) produce();
+    if (warp == 0) {
+      produce();
+    } else {
+      (assist(), ...);
+    }
   } else {
     become_consumer<kConsumers>();
     consume(warp / 4 - 1);

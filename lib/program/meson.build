@@ -1,1 +1,1 @@
-sources += files('epilogue.cpp', 'fusion.cpp', 'operand.cpp', 'score_program.cpp')
+sources += files('epilogue.cpp', 'fusion.cpp', 'operand.cpp', 'score_program.cpp', 'score_staging.cpp')

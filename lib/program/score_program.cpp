@@ -6,6 +6,7 @@
 
 #include "graph/results.hpp"
 #include "program/operand.hpp"
+#include "program/score_staging.hpp"
 #include "runtime/config_text.hpp"
 #include "support/text.hpp"
 
@@ -38,7 +39,7 @@ std::string element_text(const ScoreInstruction& gather) {
   return text;
 }
 
-std::string expression_text(const ScoreInstruction& instruction) {
+std::string expression_text(const ScoreInstruction& instruction, bool may_be_staged) {
   constexpr const char* kArguments[] = {"score", "batch", "head", "query", "key"};
   const char* type = held_text(instruction.type);
   switch (instruction.op) {
@@ -55,6 +56,10 @@ std::string expression_text(const ScoreInstruction& instruction) {
                     "])");
     default:
       const bool is_real = instruction.type == kReal;
+      if (is_real && may_be_staged && instruction.op == Op::multiply) {
+        return concat("rounded_product(", value_text(instruction.inputs[0]), ", ",
+                      value_text(instruction.inputs[1]), ")");
+      }
       const char* more = is_real ? "T, Bits" : instruction.type == DataType::INT32 ? "u32" : "u64";
       return concat(is_real ? "real_op" : "integer_op", "<ScoreOp(", int(instruction.op), "), ",
                     type, ", ", more, ">(", value_text(instruction.inputs[0]), ", ",
@@ -267,29 +272,14 @@ unsigned ScoreProgram::features() const {
 }
 
 unsigned ScoreProgram::diagonal_terms() const {
-  // How much each value grows when the query and the key both grow by 1, where that is plain.
-  std::vector<std::optional<int>> growth;
-  for (const ScoreInstruction& each : instructions_) {
-    const auto of = [&](int input) { return growth[each.inputs[input]]; };
-    std::optional<int> found;
-    if (each.op == Op::argument) {
-      if (each.type != kReal) found = each.immediate >= int(ScoreArgument::query);
-    } else if (std::all_of(each.inputs, each.inputs + each.input_count,
-                           [&](int input) { return growth[input] == 0; })) {
-      found = 0;
-    } else if (each.type != kReal && of(0)) {
-      if (each.op == Op::convert) found = of(0);
-      if (each.op == Op::negate) found = -*of(0);
-      if (each.op == Op::add && of(1)) found = *of(0) + *of(1);
-      if (each.op == Op::subtract && of(1)) found = *of(0) - *of(1);
-    }
-    growth.push_back(found && std::abs(*found) <= 2 ? found : std::nullopt);
-  }
+  const auto growth = growth_along_diagonals(code());
   unsigned bits = 0;
   for (int t = 0; t < code_.term_count; ++t)
     bits |= unsigned(growth[code_.terms[t].gather] == 0) << t;
   return bits;
 }
+
+int ScoreProgram::staged_slots() const { return plan_staging(code()).slots; }
 
 Captures ScoreProgram::bind(const Invocation& invocation) const {
   Captures bound = layout_;
@@ -310,12 +300,17 @@ std::vector<std::span<std::byte>> ScoreProgram::gradients(const Invocation& invo
 
 std::string ScoreProgram::gpu_text() const {
   std::string text =
-      "#include \"common/score_program.h\"\nnamespace hipdnn {\ntemplate <class T, class Bits>\n"
+      "#include \"gpu/attention/program.h\"\nnamespace hipdnn {\n"
+      "template <class T, class Bits, class Hooks>\n"
       "HIPDNN_INLINE ScoreResults<T> run_score_program(const Captures& captures, T score, "
-      "int batch, int head, int query, int key) {\n";
+      "int batch, int head, int query, int key, const Hooks& hooks) {\n";
+  const StagedPlan plan = plan_staging(code());
   for (int n = 0; n < code_.count; ++n) {
-    text += concat("  const ", held_text(instructions_[n].type), " ", value_text(n), " = ",
-                   expression_text(instructions_[n]), ";\n");
+    std::string value = expression_text(instructions_[n], plan.is_shared[n]);
+    if (plan.places.contains(n))
+      value = concat("hooks.stage(", plan.places.at(n), "(), ", value, ")");
+    text += concat("  const ", held_text(instructions_[n].type), " ", value_text(n), " = ", value,
+                   ";\n");
   }
   const auto result = [](int value, const char* otherwise) {
     return value == ScoreCode::kNone ? otherwise : value_text(value);

@@ -25,6 +25,8 @@ class ScoreProgram {
   unsigned features() const;
   // A bit for each gradient term whose element depends on the query and key only by their distance.
   unsigned diagonal_terms() const;
+  // What its staged values take: see gpu/attention/program.h.
+  int staged_slots() const;
   Captures bind(const Invocation& invocation) const;
   // Kernels add to these, so each execution must clear them first.
   std::vector<std::span<std::byte>> gradients(const Invocation& invocation) const;

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "common/dropout.h"
-#include "common/score_program.h"
 #include "common/score_rule.h"
+#include "gpu/attention/program.h"
 #include "gpu/attention/tensors.h"
 
 namespace hipdnn::gpu {

@@ -94,6 +94,7 @@ struct Shared {
   // With a block mask: each item of `a`, and how many of them each tile has.
   Buffers<KeptStep, uses(kBlockKinds) ? 2 : 0> steps;
   int step_counts[WorkQueue<Tile>::kDepth];
+  Buffers<Staging<kOwnsKeys, 2>, kStagesValues> staging;  // goes with `a`
   Buffers<FoldedRows<kBlockN>, Config::diagonal_terms ? 4 * kConsumers : 0> folded;
 };
 static_assert(sizeof(Shared) <= Config::shared_bytes);
@@ -114,6 +115,7 @@ class Producer {
       } while (uses(kPacked));
     });
     shared.work.close(tiles);
+    if constexpr (kStagesValues) shared.staging[0].close(blocks);
   }
 
  private:
@@ -166,8 +168,11 @@ class Producer {
       const int head = kOwnsKeys ? head_q : u32(head_q) / (u32(args.heads_q) / args.heads_k);
       const float* stats =
           params.scratch.stats + params.scratch.first_row(args, tile.sequence.q, head_q);
-      const auto load_step = [&](int column) {
+      const auto load_step = [&](int column, bool is_partial) {
         load_block(streamed, head, column, stats + column);
+        if constexpr (kStagesValues)
+          shared.staging[0].request(blocks,
+                                    {owned.batch, head_q, tile.first_row, column, is_partial});
         load_bias(owned.batch, head_q, kOwnsKeys ? column : tile.first_row,
                   kOwnsKeys ? tile.first_row : column);
         if (!owned_loaded) load_owned(owned, tile);
@@ -178,11 +183,11 @@ class Producer {
         walk_of(tile, member).for_each([&](const KeptStep& step) {
           shared.a_ring.reserve(blocks);
           if (elected()) shared.steps[shared.a_ring.stage(blocks)] = step;
-          load_step(step.column);
+          load_step(step.column, step.is_partial);
         });
       } else {
         for (int column = tile.columns.begin; column < tile.columns.end; column += kBlockN)
-          load_step(column);
+          load_step(column, true);
       }
     }
     if (!owned_loaded) load_owned(owned, tile);
@@ -351,16 +356,17 @@ class Consumer {
     bool is_partial = true;
     if constexpr (uses(kBlockKinds)) {
       const KeptStep kept = shared.steps[shared.a_ring.stage(blocks)];
-      column = uniform(kept.column);
+      column = aligned<kBlockN>(uniform(kept.column));
       is_partial = uniform(kept.is_partial);
       if (kOwnsKeys && uniform(kept.head) != head_q) begin_head(tile, uniform(kept.head));
     }
-    const LaneProgram<kOwnsKeys> program{args, tile.sequence.q.batch, rows_of(tile), column};
+    const LaneProgram<kOwnsKeys> program{args,   tile.sequence.q.batch,     rows_of(tile),
+                                         column, shared.staging[0][blocks], consumer * 64};
     if constexpr (uses(kDropoutGenerator)) mask.draw(dropout, rows_of(tile), column);
     wait_gemms<kNeedsDs>(s);
     if constexpr (uses(kBias) && Config::finds_dq) make_keys_finite(s);
     const Scores qk = s;
-    if constexpr (!kFoldsDerivative) find_probabilities(s, derivatives, tile, column, *terms);
+    if constexpr (!kFoldsDerivative) find_probabilities(s, derivatives, tile, program, *terms);
     const float hidden = kFoldsDerivative ? -infinity() : 0;
     if (column < unmasked.begin || column + kBlockN > unmasked.end)
       hide_scores<kOwnsKeys>(s, tile.sequence, rows_of(tile), column, hidden);
@@ -436,12 +442,13 @@ class Consumer {
 
   // Turns scores into probabilities.
   HIPDNN_INLINE void find_probabilities(Scores& s, Scores& derivatives, const Tile& tile,
-                                        int column, const QueryTerms& terms) {
+                                        const LaneProgram<kOwnsKeys>& program,
+                                        const QueryTerms& terms) {
     if constexpr (kScoresAreLogits || kShifts) {
-      const ScorePlace place{tile.sequence,  rows_of(tile), column,
+      const ScorePlace place{tile.sequence,  rows_of(tile), program.first_column,
                              {slope, slope}, blocks,        consumer * 64};
       apply_rule<kOwnsKeys>(
-          s, args, rule, shared, place, [&](float& value, int element, Rule::Score score) {
+          s, args, rule, shared, place, program, [&](float& value, int element, Rule::Score score) {
             // NaN counts as hidden. A query that sees it has NaN stats, and so a NaN P.
             value = uses(kBias) && !uses(kKeepMask) ? fmaxf(score.value, -infinity()) : score.value;
             derivatives.at[element] = score.derivative;
@@ -568,7 +575,7 @@ extern "C" __global__ void __launch_bounds__(128 * (kConsumers + 1), 1)
     prefetch_map(params.v);
     prefetch_map(params.d_o);
     shared.owned_ring.init(4 * kConsumers);
-    shared.a_ring.init(4 * kConsumers);
+    shared.a_ring.init(4 * kConsumers, 1 + kStagingWarps);
     shared.b_ring.init(4 * kConsumers);
     shared.bias_ring.init(4 * kConsumers);
     shared.work.ring.init(4 * kConsumers);
@@ -582,6 +589,10 @@ extern "C" __global__ void __launch_bounds__(128 * (kConsumers + 1), 1)
                            if (kAlwaysShifts || uniform(__ldcg(params.scratch.refined.is_used)))
                              return Consumer<true>(params, shared, index).run();
                            Consumer<false>(params, shared, index).run();
+                         },
+                         [&] {
+                           if constexpr (kStagesValues)
+                             shared.staging[0].serve(params.args.captures, shared.a_ring);
                          });
 }
 

@@ -97,11 +97,13 @@ class Consumer {
     LaneRows rows;
     HIPDNN_UNROLL
     for (int row = 0; row < 2; ++row) {
-      const int query = lane_row(row) * params.packed_heads_reciprocal >> 16;
+      const int query =
+          kStagesValues ? lane_row(row) : lane_row(row) * params.packed_heads_reciprocal >> 16;
       rows.index[row] = query < params.queries_per_consumer
                             ? tile.first_query_of(params, row_group) + query
                             : kMaxSeqLen;
-      rows.head[row] = tile.head + lane_row(row) - query * params.packed_heads;
+      rows.head[row] =
+          kStagesValues ? tile.head : tile.head + lane_row(row) - query * params.packed_heads;
     }
     return rows;
   }
@@ -239,7 +241,7 @@ class Consumer {
     start_gemms(s, o_started);
     if constexpr (uses(kBlockKinds)) {
       const KeptStep kept = shared.steps[shared.k_ring.stage(blocks)];
-      key = uniform(kept.column);
+      key = aligned<kBlockN>(uniform(kept.column));
       full_end = uniform(kept.full_end);
       is_partial = uniform(kept.is_partial);
     }
@@ -249,7 +251,8 @@ class Consumer {
       softmax.reset();
       if (uses(kHeadScales)) softmax.use_scale(scale);
     }
-    const int next_key = tile.kept_from(args, key + kBlockN);
+    int next_key = tile.kept_from(args, key + kBlockN);
+    if (kWalksBack) next_key = key == uniform(tile.keys.begin) ? end : 0;
     wait_gemms<1>(s);
     if (!kOneRing) shared.k_ring.release(blocks);
     if (next_key >= end) shared.q_ring[row_group].release(tiles - 1);
@@ -311,10 +314,13 @@ class Consumer {
   }
 
   HIPDNN_INLINE void adjust_scores(Scores& s, const Tile& tile) {
+    const LaneProgram<false> program{
+        args, tile.sequence.q.batch,     rows_of(tile),
+        key,  shared.staging[0][blocks], row_group * params.queries_per_consumer};
     if constexpr (kScoresAreLogits) {
       const ScorePlace place{tile.sequence,        rows_of(tile), key,
                              {slope[0], slope[1]}, blocks,        row_group * 64};
-      apply_rule<false>(s, args, rule(), shared, place,
+      apply_rule<false>(s, args, rule(), shared, place, program,
                         [](float& value, int, Rule::Score score) { value = score.value; });
     }
     if (key + kBlockN > unmasked.end || (uses(kLeftBound) && key < unmasked.begin)) {
@@ -323,8 +329,7 @@ class Consumer {
       hide_scores<false>(s, sequence, rows_of(tile), key, -infinity());
     }
     if constexpr (uses(kMaskMod)) {
-      if (is_partial)
-        LaneProgram<false>{args, tile.sequence.q.batch, rows_of(tile), key}.hide(s, -infinity());
+      if (is_partial) program.hide(s, -infinity());
     }
   }
 

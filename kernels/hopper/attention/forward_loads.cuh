@@ -22,6 +22,7 @@ class Producer {
       } while (uses(kPacked));
     });
     shared.work.close(tiles);
+    if constexpr (kStagesValues) shared.staging[0].close(blocks);
     load_pending_values(shared.v);
     if (kOneRing && elected()) shared.k_ring.filled[shared.k_ring.stage(blocks)].arrive();  // no K
   }
@@ -44,7 +45,7 @@ class Producer {
     keys.begin -= keys.begin % Config::key_alignment;
     tile.keys = share_of(keys, item.split, item.splits);
     tile.keys.begin = tile.kept_from(args, tile.keys.begin);
-    if (uses(kBlockKinds)) tile.keys.end = walk_of(tile).survey().end;
+    if (uses(kBlockKinds)) tile.keys = walk_of(tile).survey().kept;
     if (tile.keys.end <= tile.keys.begin) tile.keys = {0, 0};
     return tile;
   }
@@ -59,8 +60,11 @@ class Producer {
     const int head_k = u32(tile.head) / (u32(args.heads_q) / args.heads_k);
     const int head_v = u32(tile.head) / (u32(args.heads_q) / args.heads_v);
     prefetch_queries(params, tile, tiles);
-    const auto load_step = [&](int key, bool is_first) {
+    const auto load_step = [&](int key, bool is_first, bool is_partial) {
       load_block<kElementBytes>(shared.k, shared.k_ring, params.k, {rows, head_k, key});
+      if constexpr (kStagesValues)
+        shared.staging[0].request(blocks,
+                                  {rows.batch, tile.head, tile.first_query, key, is_partial});
       load_pending_values(shared.v);
       if (is_first) load_queries(params, shared, tile, tiles);
       load_bias(tile, key);
@@ -72,14 +76,18 @@ class Producer {
       const auto load_kept = [&](const KeptStep& step) {
         shared.k_ring.reserve(blocks);
         if (elected()) shared.steps[shared.k_ring.stage(blocks)] = step;
-        load_step(step.column, blocks == first);
+        load_step(step.column, blocks == first, step.is_partial);
       };
-      walk_of(tile).for_each(load_kept);
+      if constexpr (kWalksBack) {
+        walk_of(tile).for_each_from_last(load_kept);
+      } else {
+        walk_of(tile).for_each(load_kept);
+      }
       if (blocks == first) load_kept({});
     } else {
       int key = tile.keys.begin;
       do {
-        load_step(key, key == tile.keys.begin);
+        load_step(key, key == tile.keys.begin, true);
         key = tile.kept_from(args, key + kBlockN);
       } while (key < rows.length);
     }
@@ -144,7 +152,7 @@ extern "C" __global__ void __launch_bounds__(128 * (kConsumers + 1), 1)
     prefetch_map(params.q);
     prefetch_map(params.k);
     if (!is_fp8(kValueType)) prefetch_map(params.v);
-    shared.init(kOneRing ? 2 : 1, 1, 0);
+    shared.init((kOneRing ? 2 : 1) + kStagingWarps, 1, 0);
   }
   clear_spare_rows(params, shared);
   fence_async_shared();
@@ -152,7 +160,11 @@ extern "C" __global__ void __launch_bounds__(128 * (kConsumers + 1), 1)
   wait_for_previous_kernel();
 
   take_roles<kConsumers>([&] { Producer(params, shared).run(); },
-                         [&](int index) { Consumer(params, shared, index).run(); });
+                         [&](int index) { Consumer(params, shared, index).run(); },
+                         [&] {
+                           if constexpr (kStagesValues)
+                             shared.staging[0].serve(params.args.captures, shared.k_ring);
+                         });
 }
 
 }  // namespace hipdnn::hopper

@@ -18,6 +18,9 @@ constexpr int kColumnSplits = Config::column_splits, kRowGroups = kConsumers / k
 constexpr int kWidthO = Config::width_o;  // one consumer's columns, padded
 constexpr bool kOneRing = Config::one_ring;
 constexpr bool kSharesKv = Config::shares_kv;  // V is the first columns of K, and has no ring
+// Most score_mods favour near keys, and most block masks end at the diagonal. From there on back,
+// the softmax's references seldom move.
+constexpr bool kWalksBack = uses(kScoreMod) && uses(kBlockKinds);
 
 struct Tile {
   Sequence sequence;
@@ -78,6 +81,8 @@ struct Shared {
   // any sooner would hand it to a block that is not the first to be free.
   Mbarrier requested[WorkQueue<Tile>::kDepth];
   Buffers<KeptStep, uses(kBlockKinds) ? Config::stages : 0> steps;  // one for each item of K
+  // An item of K is released before its staged values are read, so those need one buffer more.
+  Buffers<Staging<false, Config::stages + 1>, kStagesValues> staging;
 
   HIPDNN_INLINE Ring<Config::stages>& ring_of_values() { return kOneRing ? k_ring : v_ring; }
 

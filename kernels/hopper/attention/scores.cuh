@@ -3,8 +3,8 @@
 #pragma once
 
 #include "common/dropout.h"
-#include "common/score_program.h"
 #include "common/score_rule.h"
+#include "hopper/attention/staged_values.cuh"
 #include "hopper/registers.cuh"
 
 namespace hipdnn::hopper {
@@ -58,14 +58,19 @@ struct LaneProgram {
   int batch;
   LaneRows rows;
   int first_column;
+  const StagedValues& staged;
+  int first_row;  // of the warpgroup in `staged`
 
   HIPDNN_INLINE ScoreResults<float> operator()(int element, float score = 0) const {
     const int row = Accumulator<8>::row_of(element), index = rows.index[row];
-    const int column = first_column + first_lane_column() + Accumulator<8>::column_of(element);
+    const int in_tile = first_lane_column() + Accumulator<8>::column_of(element);
+    const int column = first_column + in_tile;
     if constexpr (uses(kScoreProgram)) {
+      const StagedReader<kTransposed> reader{staged, first_row + lane_row(row), in_tile,
+                                             element % 2 == 1};
       return run_score_program<float, u32>(args.captures, score, batch, rows.head[row],
                                            kTransposed ? column : index,
-                                           kTransposed ? index : column);
+                                           kTransposed ? index : column, reader);
     } else {  // it has no definition
       return {};
     }
@@ -141,24 +146,25 @@ struct ScorePlace {
 // `take(value, element, score)` stores each score, which may be NaN for a key that the bias hides.
 template <bool kTransposed, int kN, class Shared, class Take>
 HIPDNN_INLINE void apply_rule(Accumulator<kN>& scores, const AttentionArgs& args, const Rule& rule,
-                              Shared& shared, const ScorePlace& at, Take take) {
+                              Shared& shared, const ScorePlace& at,
+                              const LaneProgram<kTransposed>& program, Take take) {
   const int diagonal = at.sequence.diagonal;
   const int origin = at.first_column + first_lane_column() + (kTransposed ? diagonal : -diagonal);
   const float distance[2] = {float(origin - at.rows.index[0]), float(origin - at.rows.index[1])};
   const auto apply = [&](auto bias) {
     scores.each([&](float& value, int element) {
       const int row = scores.row_of(element);
-      auto score = rule.unguarded(value, bias(element), at.slope[row],
-                                  distance[row] + scores.column_of(element));
-      if constexpr (uses(kScoreMod)) {
-        const LaneProgram<kTransposed> program{args, at.sequence.q.batch, at.rows, at.first_column};
-        const ScoreResults<float> results = program(element, value * rule.scale);
-        score = {results.score, results.derivative};
-      }
-      take(value, element, score);
+      take(value, element,
+           rule.unguarded(value, bias(element), at.slope[row],
+                          distance[row] + scores.column_of(element)));
     });
   };
-  if constexpr (Config::bias_stages > 0) {
+  if constexpr (uses(kScoreMod)) {
+    scores.each([&](float& value, int element) {
+      const ScoreResults<float> results = program(element, value * rule.scale);
+      take(value, element, Rule::Score{results.score, results.derivative});
+    });
+  } else if constexpr (Config::bias_stages > 0) {
     shared.bias_ring.wait(at.block);
     using Tile = typename Shared::BiasTile;
     apply(

@@ -207,9 +207,9 @@ class BackwardStep : public AttentionStep {
     const AttentionArgs& args = problem_.args;
     std::set<int> widths{pass.block_n, args.head_dim_qk, args.head_dim_v};
     if (pass.sums_dq() && dq_width_ == 64) widths.insert(pass.block_n / 2);
-    // Wider heads leave no shared memory for it.
-    const bool sums_diagonals = problem_.has(kDcaptures) && pass.finds_dk &&
-                                std::max(args.head_dim_qk, args.head_dim_v) <= 128;
+    // Wider heads leave no shared memory for staged values, or for sums of diagonals.
+    const bool is_narrow = std::max(args.head_dim_qk, args.head_dim_v) <= 128;
+    const bool sums_diagonals = problem_.has(kDcaptures) && pass.finds_dk && is_narrow;
     const int alignment = problem_.has(kDropoutGenerator) || pass.bias_stages > 0 ? 16 : 1;
     const ConfigText config =
         attention_config(problem_, target_)
@@ -221,7 +221,7 @@ class BackwardStep : public AttentionStep {
             .set("finds_dk", pass.finds_dk)
             .set("finds_dv", pass.finds_dv)
             .set("block_n", pass.block_n)
-
+            .set("staged_slots", is_narrow ? staged_slots(problem_) : 0)
             .set("stages_b", pass.stages_b)
             .set("bias_stages", pass.bias_stages);
     return {"hipdnn_hopper_attention_backward",

@@ -67,7 +67,7 @@ Partition cheapest_partition(const AttentionProblem& problem, const Target& targ
   };
   for (size_t variant = first; variant < end; ++variant) {
     for (int packed = 1; packed <= std::min(group, 64); ++packed) {
-      if (group % packed != 0) continue;
+      if (group % packed != 0 || (packed > 1 && variants[variant].staged_slots > 0)) continue;
       const int queries = variants[variant].block_m() / 64 * (64 / packed);
       Partition partition{variant, packed, ceil_div(args.seq_len_q, queries)};
       consider(partition, 0.97);
@@ -155,6 +155,7 @@ ConfigText forward_config(const AttentionProblem& problem, const Target& target,
       .set("one_ring", tiles.one_ring)
       .set("query_stages", tiles.query_stages)
       .set("bias_stages", tiles.bias_stages)
+      .set("staged_slots", tiles.staged_slots)
       .set("quick_steps", tiles.quick_steps)
       .set("shares_kv", tiles.shares_kv)
       .set("value_type", tiles.value_type)
@@ -182,6 +183,8 @@ std::vector<ForwardTiles> forward_variants(const AttentionProblem& problem, cons
     if (!variants.empty() && (is_fp8_gemm || variants.back().consumers == row.consumers)) continue;
     const bool would_spill = row.consumers == 3 && !is_fp8_gemm &&
                              problem.has(row.qk == 64 ? kLeftBound | kLengths : kLeftBound);
+    // The kernels for few queries must be able to pack heads.
+    const bool stages_values = row.consumers > row.column_splits;
     variants.push_back({
         .consumers = row.consumers,
         .column_splits = row.column_splits,
@@ -191,6 +194,7 @@ std::vector<ForwardTiles> forward_variants(const AttentionProblem& problem, cons
         .one_ring = row.one_ring,
         .query_stages = row.query_stages,
         .bias_stages = loads_bias_by_tma(problem) ? 2 : 0,
+        .staged_slots = stages_values ? staged_slots(problem) : 0,
         .quick_steps = is_plain && !would_spill,
         .value_type = value_type,
         .approximates_exp =

@@ -20,6 +20,7 @@ struct ForwardTiles {
   bool one_ring = false;  // K and V share their barriers
   int query_stages = 1;
   int bias_stages = 0;
+  int staged_slots = 0;  // of a score program. With any, heads are not packed.
   bool quick_steps = false;
   bool shares_kv = false;                 // V is the first columns of K
   DataType value_type = DataType::UNSET;  // of P V

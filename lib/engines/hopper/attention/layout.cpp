@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "program/score_program.hpp"
 #include "runtime/tensor_map.hpp"
 #include "support/error.hpp"
 
@@ -75,6 +76,11 @@ bool loads_bias_by_tma(const AttentionProblem& problem) {
   // Wider heads leave no shared memory for it.
   return problem.has(kBias) && bits_of(args.bias.type) == 16 && has_aligned_rows(args.bias) &&
          std::max(args.head_dim_qk, args.head_dim_v) <= 128;
+}
+
+int staged_slots(const AttentionProblem& problem) {
+  // A bias leaves no shared memory for them.
+  return problem.program && !loads_bias_by_tma(problem) ? problem.program->staged_slots() : 0;
 }
 
 ConfigText attention_config(const AttentionProblem& problem, const Target& target) {

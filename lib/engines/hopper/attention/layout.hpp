@@ -32,6 +32,9 @@ RowsLayout bias_rows(const AttentionArgs& args, int box_rows);
 // Whether the bias comes through shared memory rather than element by element.
 bool loads_bias_by_tma(const AttentionProblem& problem);
 
+// The slots that a kernel needs if it stages a score program's values.
+int staged_slots(const AttentionProblem& problem);
+
 // The members of a kernel's Config that do not depend on its direction or tiles.
 ConfigText attention_config(const AttentionProblem& problem, const Target& target);
 

@@ -71,6 +71,23 @@ def test_a_model_compiled_before_comes_from_the_caches_on_disk(device, trains):
     torch.testing.assert_close(*answers)
 
 
+@full
+def test_compiling_never_prints_a_chain_of_calls(device, monkeypatch):
+    """That takes twice as long for each residual connection."""
+
+    @torch.library.custom_op("hipdnn_tests::new_to_inductor", mutates_args=())
+    def halve(x: torch.Tensor) -> torch.Tensor:
+        return x / 2
+
+    halve.register_fake(torch.empty_like)
+    monkeypatch.setattr("torch._inductor.ir.ExternKernel.__str__", pytest.fail)
+    monkeypatch.setattr("torch._inductor.config.force_disable_caches", True)
+    model = Function(lambda x, linear: halve(linear(x)), nn.Linear(8, 8)).to(device)
+    x = torch.randn(4, 8, device=device)
+    with torch.no_grad():
+        torch.testing.assert_close(torch.compile(model, backend="hipdnn")(x), model(x))
+
+
 def test_explain_shows_a_residual_block_as_one_call(device, capsys):
     model, x = residual_block(device)
     with torch.no_grad():

@@ -10,6 +10,7 @@ from torch._inductor import list_mode_options
 from torch._inductor.compile_fx import compile_fx
 from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_files
 from torch._inductor.decomposition import select_decomp_table
+from torch._inductor.exc import OperatorIssue
 from torch._inductor.fx_passes.post_grad import view_to_reshape
 from torch._inductor.pattern_matcher import fwd_only
 from torch._inductor.virtualized import V
@@ -37,6 +38,11 @@ HigherOrderOperator = torch._ops.HigherOrderOperator
 OperatorPacket = torch._ops.OpOverloadPacket
 copy_each, add_to_each = torch._foreach_copy_, torch._foreach_add_
 is_graph_kept = torch._C._autograd._get_current_graph_task_keep_graph
+
+if torch.__version__ < "2.13":
+    # At an operator's first use, Inductor prints its operands for a log that is off. It follows
+    # every path back through our calls, and each residual connection doubles those.
+    OperatorIssue.operator_str = staticmethod(lambda target, *operands: f"  target: {target}")
 
 
 def schema(operator: Any) -> Any:

@@ -153,6 +153,8 @@ def _entries(
 def _against_flex_attention(problem: Functions, backward: bool) -> Contest:
     torch.compiler.reset()  # Or the limit on recompiling would soon leave it uncompiled.
     compiled = torch.compile(flex.flex_attention, dynamic=False)
+    if problem.variant.learned:  # Its default needs more shared memory than an H100 has.
+        compiled = functools.partial(compiled, kernel_options={"bwd_num_stages": 2})
     return problem.against("flex", problem.through(compiled, backward), backward)
 
 

@@ -167,6 +167,10 @@ struct Elementary {
 #endif
     V n;
     const V fraction = split_exp(clamp(x, kFloat ? -105 : -746, kFloat ? 89 : 710), n);
+#if defined(__AVX512F__)
+    if constexpr (kFloat && kCount == 16)
+      return __builtin_ia32_scalefps512_mask(fraction + 1, n, n, -1, /* the current rounding */ 4);
+#endif
     // In two steps, since 2^n itself may be out of range.
     const V half = n * T(0.5) + kRounder;
     return (fraction + 1) * power_of_two(half) * power_of_two(n - (half - kRounder) + kRounder);

@@ -100,6 +100,10 @@ HIPDNN_INLINE void store_halves(u16* to, Vector<float> value) {
 #endif
 }
 
+HIPDNN_INLINE Vector<float> load_bfloat16s(const u16* from) {
+  return Vector<float>(load_codes(from) << 16);
+}
+
 HIPDNN_INLINE void store_bfloat16s(u16* to, Vector<float> value) {
   const Vector<u32> bits = Vector<u32>(value);
   const Vector<u32> rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
@@ -132,7 +136,7 @@ HIPDNN_INLINE bool with_reader(DataType type, const Use& use) {
       return true;
     }
     if (type == DataType::BFLOAT16) {
-      use(kCodes, [](const u16* from) { return Vector<T>(load_codes(from) << 16); });
+      use(kCodes, [](const u16* from) { return load_bfloat16s(from); });
       return true;
     }
   }

@@ -49,7 +49,7 @@ void decode_all(Register& values, Register& codes, DataType type, int count) {
   if (type == DataType::HALF) {
     each_vector([&](int i) { return load_halves(codes.as<u16>() + i); });
   } else if (type == DataType::BFLOAT16) {
-    each_vector([&](int i) { return Vector<float>(load_codes(codes.as<u16>() + i) << 16); });
+    each_vector([&](int i) { return load_bfloat16s(codes.as<u16>() + i); });
   } else if (type == DataType::BOOLEAN) {
     each_vector([&](int i) {
       return load_codes(codes.as<u8>() + i) != 0 ? broadcast(1.f) : broadcast(0.f);
@@ -142,11 +142,8 @@ class Interpreter {
       is_wide |=
           held_type(instruction.type) != DataType::FLOAT || bits_of(instruction.arithmetic) == 64;
     }
-    const DataType type = args.program[0].type;
-    narrows_ = result_type == DataType::FLOAT && bits_of(type) == 16 &&
-               args.tensors[0].strides[0] == 1 && args.sizes[0] >= 4 * kLanes<float>;
     only_copies_ = args.instruction_count == 2 && args.program[0].opcode == Opcode::result &&
-                   (narrows_ || (type == result_type && is_held_as_stored(type)));
+                   args.program[0].type == result_type && is_held_as_stored(result_type);
     capacity_ = only_copies_ ? 1 << 30 : Register::kBytes / (is_wide ? 8 : 4);
   }
 
@@ -272,12 +269,6 @@ class Interpreter {
         const int rows = segments_[s].rows, count = segments_[s].count;
         for (int r = 0; r < rows; ++r, from += result_row_stride) {
           const i64 offset = segments_[s].offsets[tensor] + r * row_stride;
-          if constexpr (std::is_same_v<T, float>) {
-            if (narrows_) {
-              write_row({data, args_.program[0].type, offset, stride}, from, count);
-              continue;
-            }
-          }
           scatter(static_cast<T*>(data) + offset, stride, from, count);
         }
       }
@@ -380,7 +371,7 @@ class Interpreter {
     Register& c = converted<T>(instruction, 2);
     const bool is_exact = instruction.type == instruction.arithmetic;
     loop_of<T>(instruction.formula, kEveryFormula)({(is_exact ? out : unrounded_).as<T>()},
-                                                   {{a.as<T>()}, {b.as<T>()}, {c.as<T>()}},
+                                                   {a.as<T>()}, {b.as<T>()}, {c.as<T>()},
                                                    instruction.parameters, 1, count_);
     if (!is_exact) round<T>(out, unrounded_, instruction.type);
   }
@@ -389,7 +380,7 @@ class Interpreter {
   const void* const result_;
   const DataType result_type_;
   int capacity_;  // the elements in a full chunk
-  bool only_copies_, narrows_;
+  bool only_copies_;
   i64 row_step_ = 1, column_step_ = 1, result_row_stride_ = 0;
   bool has_scalars_ = false;  // their registers are filled once
 

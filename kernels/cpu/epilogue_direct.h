@@ -1,8 +1,9 @@
-// Interprets the usual pointwise program, which needs no conversions: all its values are FLOAT, and
-// its tensors' rows are contiguous or constant. It reads them where they lie, and its last formula
-// stores to memory.
+// Interprets the usual pointwise program: all its values are FLOAT or 16-bit floats, and its
+// tensors' rows are contiguous or constant. It reads FLOAT tensors where they lie, and its last
+// formula stores to memory.
 #pragma once
 
+#include "cpu/convert.h"
 #include "cpu/epilogue_rows.h"
 
 namespace hipdnn::cpu::HIPDNN_CPU_ISA {
@@ -14,7 +15,7 @@ class DirectInterpreter {
     for (int i = 0; i < args.instruction_count; ++i) {
       const Instruction& instruction = args.program[i];
       const Opcode opcode = instruction.opcode;
-      if (instruction.type != DataType::FLOAT) return false;
+      if (instruction.type != DataType::FLOAT && bits_of(instruction.type) != 16) return false;
       if (opcode == Opcode::compute && instruction.arithmetic != DataType::FLOAT) return false;
       if (opcode != Opcode::read && opcode != Opcode::write) continue;
       const i64 stride = args.tensors[instruction.operand].strides[0];
@@ -70,8 +71,8 @@ class DirectInterpreter {
         const i64 left = part.columns - c;
         count = left <= capacity_ ? left : lesser<i64>(capacity_, left - kLanes<float>);
         for (int t = 0; t < args_.tensor_count; ++t) {
-          float* const data = static_cast<float*>(args_.tensors[t].data) + offsets[t];
-          tensors_[t] = {data + r * row_stride(t) + c * args_.tensors[t].strides[0], row_stride(t)};
+          tensors_[t] = {offsets[t] + r * row_stride(t) + c * args_.tensors[t].strides[0],
+                         row_stride(t)};
         }
         run_chunk({result.data ? result.data + r * result.stride + c : nullptr, result.stride},
                   int(lesser<i64>(chunk_rows, part.rows - r)), int(count));
@@ -79,61 +80,156 @@ class DirectInterpreter {
     }
   }
 
+  template <class Element>
+  HIPDNN_INLINE Rows<Element> rows_of(int tensor) const {
+    return {static_cast<Element*>(args_.tensors[tensor].data) + tensors_[tensor].offset,
+            tensors_[tensor].row_stride};
+  }
+
+  // No Rows is copied whole. That would wait for every store before it, also those that miss.
   void run_chunk(const Rows<float>& result, int rows, int count) {
     for (int i = 0; i < args_.instruction_count; ++i) {
       const Instruction& instruction = args_.program[i];
-      float* const own = registers_ + i * capacity_;
+      const u8* const in = instruction.inputs;
+      Rows<float>& value = values_[i];
+      if (result.data &&
+          (instruction.opcode == Opcode::read || instruction.opcode == Opcode::write))
+        prefetch_next_chunk(instruction.operand, instruction.type, rows, count);
       switch (instruction.opcode) {
         case Opcode::result:
-          values_[i] = result;
+          value = {result.data, result.stride};
+          round(i, rows, count);
           break;
         case Opcode::scalar:
-          store(own, broadcast(bits_as<float>(u32(args_.scalars[instruction.operand]))));
-          values_[i] = {own, 0, true};
+          value = {register_of(i), 0, true};
+          store(value.data,
+                broadcast(value_of<float>(args_.scalars[instruction.operand], instruction.type)));
           break;
         case Opcode::read:
-          values_[i] = tensors_[instruction.operand];
-          if (args_.tensors[instruction.operand].strides[0] == 1) break;
-          for (int r = 0; r < rows; ++r)
-            store(own + r * kLanes<float>, broadcast(*values_[i].at(r, 0)));
-          values_[i] = {own, kLanes<float>, true};
+          read(i, rows, count);
           break;
-        case Opcode::compute: {
-          const u8* const in = instruction.inputs;
-          const Rows<float> inputs[] = {values_[in[0]], values_[in[1]], values_[in[2]]};
-          const Rows<float>* const destination = destination_of(i, inputs, count);
-          values_[i] = destination ? *destination : Rows<float>{own, count};
-          loop_of<float>(instruction.formula, kEveryFormula)(values_[i], inputs,
-                                                             instruction.parameters, rows, count);
+        case Opcode::compute:
+          place(i, count);
+          loop_of<float>(instruction.formula, kEveryFormula)(value, values_[in[0]], values_[in[1]],
+                                                             values_[in[2]], instruction.parameters,
+                                                             rows, count);
+          round(i, rows, count);
           break;
-        }
-        default: {
-          const Rows<float>&to = tensors_[instruction.operand],
-                &from = values_[instruction.inputs[0]];
-          for (int r = 0; r < rows && to.data != from.data; ++r)
-            copy(to.at(r, 0), from.at(r, 0), count);
-        }
+        default:
+          write(instruction.operand, instruction.type, values_[in[0]], rows, count);
       }
     }
   }
 
-  // The tensor that formula i may store to at once, or null. An output may lie where an input does,
-  // so only the last formula may, and not if it would read again what an overlapping vector has
-  // changed.
-  const Rows<float>* destination_of(int i, const Rows<float> (&inputs)[3], int count) const {
-    const Instruction& last = args_.program[args_.instruction_count - 1];
-    if (last.inputs[0] != i) return nullptr;
-    if (args_.program[i + 1].opcode != Opcode::write) return nullptr;
-    const Rows<float>& to = tensors_[last.operand];
-    for (const Rows<float>& input : inputs) {
-      if (input.data == to.data && count % kLanes<float> != 0) return nullptr;
+  float* register_of(int i) { return registers_ + i * capacity_; }
+
+  // The hardware loses track of a stream that takes turns with a kernel's own.
+  HIPDNN_INLINE void prefetch_next_chunk(int tensor, DataType type, int rows, int count) const {
+    const auto& [offset, row_stride] = tensors_[tensor];
+    if (args_.tensors[tensor].strides[0] == 0 || (rows > 1 && row_stride != count)) return;
+    prefetch_row({args_.tensors[tensor].data, type, offset + rows * count, 1}, rows * count);
+  }
+
+  // Calls visit(to, from) for each vector of each row. A row's last overlaps the one before it.
+  template <class To, class From, class Visit>
+  static HIPDNN_INLINE void each_vector(const Rows<To>& to, const Rows<From>& from, int rows,
+                                        int count, Visit visit) {
+    const int last = count - kLanes<float>;
+    for (int r = 0; r < rows; ++r) {
+      To* const z = to.at(r, 0);
+      const From* const x = from.at(r, 0);
+      for (i64 c = 0; c < last; c += kLanes<float>) visit(z + c, x + c);
+      visit(z + last, x + last);
     }
-    return &to;
+  }
+
+  HIPDNN_INLINE void read(int i, int rows, int count) {
+    const int tensor = args_.program[i].operand;
+    const DataType type = args_.program[i].type;
+    const i64 row_stride = tensors_[tensor].row_stride;
+    Rows<float>& value = values_[i];
+    if (args_.tensors[tensor].strides[0] == 0) {
+      value = {register_of(i), kLanes<float>, true};
+      const TensorRow column{args_.tensors[tensor].data, type, tensors_[tensor].offset, row_stride};
+      for (int r = 0; r < rows; ++r) {
+        store(value.at(r, 0),
+              broadcast(type == DataType::FLOAT ? column.begin<float>()[r * row_stride]
+                                                : read_element<float>(column, r)));
+      }
+    } else if (type == DataType::FLOAT) {
+      value = rows_of<float>(tensor);
+    } else {
+      value = {register_of(i), row_stride == 0 ? 0 : count};
+      with_16_bits(type, [&](auto widen, auto) {
+        each_vector(value, rows_of<u16>(tensor), row_stride == 0 ? 1 : rows, count,
+                    [=](float* to, const u16* from) { store(to, widen(from)); });
+      });
+    }
+  }
+
+  HIPDNN_INLINE void write(int tensor, DataType type, const Rows<float>& values, int rows,
+                           int count) const {
+    if (type == DataType::FLOAT) {
+      const Rows<float> to = rows_of<float>(tensor);
+      for (int r = 0; r < rows && to.data != values.data; ++r)
+        copy(to.at(r, 0), values.at(r, 0), count);
+      return;
+    }
+    with_16_bits(type, [&](auto, auto narrow) {
+      each_vector(rows_of<u16>(tensor), values, rows, count,
+                  [=](u16* to, const float* from) { narrow(to, load(from)); });
+    });
+  }
+
+  // To value i's own type. A write rounds by itself, so the last value is left as it is.
+  HIPDNN_INLINE void round(int i, int rows, int count) {
+    const DataType type = args_.program[i].type;
+    if (type == DataType::FLOAT || is_last_value(i)) return;
+    const Rows<float> own{register_of(i), count};
+    with_16_bits(type, [&](auto widen, auto narrow) {
+      each_vector(own, values_[i], rows, count, [=](float* to, const float* from) {
+        u16 codes[kLanes<float>];
+        narrow(codes, load(from));
+        store(to, widen(codes));
+      });
+    });
+    values_[i] = {register_of(i), count};
+  }
+
+  // Calls use(widen(codes), narrow(codes, vector)).
+  template <class Use>
+  static HIPDNN_INLINE void with_16_bits(DataType type, Use use) {
+    if (type == DataType::HALF) {
+      use([](const u16* from) { return load_halves(from); },
+          [](u16* to, Vector<float> value) { store_halves(to, value); });
+    } else {
+      use([](const u16* from) { return load_bfloat16s(from); },
+          [](u16* to, Vector<float> value) { store_bfloat16s(to, value); });
+    }
+  }
+
+  bool is_last_value(int i) const { return args_.program[i + 1].opcode == Opcode::write; }
+
+  // In a tensor, if formula i may store to it at once. An output may lie where an input does, so
+  // only the last formula may, and not if it would read again what an overlapping vector has
+  // changed.
+  HIPDNN_INLINE void place(int i, int count) {
+    values_[i] = {register_of(i), count};
+    const Instruction& last = args_.program[args_.instruction_count - 1];
+    if (last.inputs[0] != i || last.type != DataType::FLOAT || !is_last_value(i)) return;
+    const Rows<float> to = rows_of<float>(last.operand);
+    for (const u8 input : args_.program[i].inputs) {
+      if (values_[input].data == to.data && count % kLanes<float> != 0) return;
+    }
+    values_[i] = {to.data, to.stride};
   }
 
   const EpilogueArgs& args_;
   const int capacity_;
-  Rows<float> tensors_[kMaxEpilogueTensors], values_[kMaxInstructions];
+  struct {
+    i64 offset, row_stride;
+  } tensors_[kMaxEpilogueTensors];  // of the chunk
+  Rows<float> values_[kMaxInstructions];
   alignas(kCacheLineBytes) float registers_[kRoom];
 };
 

@@ -21,8 +21,9 @@ struct Rows {
 };
 
 template <class T>
-using FormulaLoop = void (*)(const Rows<T>& out, const Rows<T> (&inputs)[3],
-                             FormulaParameters parameters, int rows, int count);
+using FormulaLoop = void (*)(const Rows<T>& out, const Rows<T>& a, const Rows<T>& b,
+                             const Rows<T>& c, const FormulaParameters& parameters, int rows,
+                             int count);
 
 // These follow most GEMMs, and take less time than the general loop's addressing does.
 constexpr bool is_common(Formula formula) {
@@ -31,9 +32,11 @@ constexpr bool is_common(Formula formula) {
 
 // A row's last vector overlaps the one before it, or else runs on past a row that is shorter.
 template <class T, Formula kFormula>
-void formula_loop(const Rows<T>& out, const Rows<T> (&inputs)[3], FormulaParameters parameters,
-                  int rows, int count) {
-  const Rows<T> to = out, a = inputs[0], b = inputs[1], c = inputs[2];
+void formula_loop(const Rows<T>& out, const Rows<T>& first_input, const Rows<T>& second_input,
+                  const Rows<T>& third_input, const FormulaParameters& given, int rows, int count) {
+  // No store can change these copies.
+  const Rows<T> to = out, a = first_input, b = second_input, c = third_input;
+  const FormulaParameters parameters = given;
   const int last = greater(count - kLanes<T>, 0);
   for (int r = 0; r < rows; ++r) {
     if constexpr (std::is_same_v<T, i64>) {

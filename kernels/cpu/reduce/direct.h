@@ -61,8 +61,7 @@ HIPDNN_INLINE FloatPack load_widened(const reduce::Buffer& tensor, i64 offset, i
   if (tensor.type == DataType::HALF) {
     for (int v = 0; v < kPackVectors; ++v) value.at[v] = load_halves(from + v * kLanes<float>);
   } else {
-    for (int v = 0; v < kPackVectors; ++v)
-      value.at[v] = Vector<float>(load_codes(from + v * kLanes<float>) << 16);
+    for (int v = 0; v < kPackVectors; ++v) value.at[v] = load_bfloat16s(from + v * kLanes<float>);
   }
   return value;
 }

@@ -49,6 +49,12 @@ class PlaneScatter {
     const int* const index = static_cast<const int*>(args_.tensors[reduce::kIndex].data) +
                              offset_of(reduce::kIndex, plane, row) + first;
 
+    // The hardware does not follow rows backwards.
+    for (const reduce::Role role : {reduce::kDy, reduce::kIndex}) {
+      const reduce::Buffer& next = args_.tensors[role];
+      prefetch_row({next.data, next.type, offset_of(role, plane + 1, row) + first, 1}, count);
+    }
+
     // An index outside its window or the band goes to a spare element.
     const int top = int(row * down_.stride - down_.padding), height = int(down_.size);
     const int left = int(first * across_.stride - across_.padding), stride = int(across_.stride);

@@ -12,7 +12,8 @@
 #   make bench      the benchmarks against PyTorch
 #   make tools      the optional tools from PyPI, without which some tests skip
 #
-# HIPCC=1 builds with hipcc, WERROR=1 makes warnings errors, and ARGS is passed to pytest.
+# HIPCC=1 builds with hipcc, NO_AVX=1 builds sooner by leaving out the CPU's fast kernels, WERROR=1
+# makes warnings errors, and ARGS is passed to pytest.
 
 PYTHON ?= python3
 VENV ?= .venv
@@ -22,7 +23,7 @@ BIN := $(abspath $(VENV))/bin
 PIP := "$(BIN)/python" -m pip install --quiet
 export PATH := $(BIN):$(PATH)
 
-BUILD := build/$(if $(HIPCC),hipcc,host)$(if $(WERROR),-werror)
+BUILD := build/$(if $(HIPCC),hipcc,host)$(if $(NO_AVX),-no-avx)$(if $(WERROR),-werror)
 ifdef HIPCC
 # The library is host code; kernels are compiled at run time. The variables are part of the command
 # because importing an editable install rebuilds it, outside make.
@@ -107,5 +108,6 @@ $(INSTALLED): pyproject.toml | $(VENV)/created
 	$(PIP) --no-compile --requirement $(VENV)/requirements.txt
 	@rm -f $(VENV)/installed-*
 	python -m pip install --verbose --no-deps --no-build-isolation --editable . \
-	  -Cbuild-dir=$(BUILD) $(if $(WERROR),-Csetup-args=-Dwerror=true)
+	  -Cbuild-dir=$(BUILD) $(if $(WERROR),-Csetup-args=-Dwerror=true) \
+	  $(if $(NO_AVX),-Csetup-args=-Davx=false)
 	@touch $@

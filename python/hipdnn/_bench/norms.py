@@ -33,7 +33,8 @@ class Shape:
     device: str = "cuda"
 
     def __str__(self) -> str:
-        return ", ".join([*map(str, self.dims), *["channels last"] * self.channels_last])
+        words = [*map(str, self.dims), *["channels last"] * self.channels_last]
+        return ", ".join(words + [str(self.dtype).removeprefix("torch.")] * (self.device == "cpu"))
 
     def normal(self) -> torch.Tensor:
         layout = torch.channels_last if self.channels_last else torch.contiguous_format
@@ -51,10 +52,12 @@ def _tensors(results: Any) -> list[torch.Tensor]:
     return [results] if isinstance(results, torch.Tensor) else list(results)
 
 
-def _contest(shape: Shape, inputs: Iterable[torch.Tensor], ours: Call, peer: Call) -> Contest:
-    """The peer may return more results than we do, or fewer. Those that both have must agree."""
+def _contest(
+    shape: Shape, inputs: Iterable[torch.Tensor], ours: Call, peer: Call, exact: Call | None = None
+) -> Contest:
+    """The results that we have in common with `exact`, or else with the peer, must agree."""
     results = _tensors(ours())
-    for own, expected in zip(results, _tensors(peer()), strict=False):
+    for own, expected in zip(results, _tensors((exact or peer)()), strict=False):
         require_close(str(shape), own, expected, TOLERANCES[shape.dtype])
     work = sum(tensor.nbytes for tensor in (*inputs, *results))
     return Contest(str(shape), work, "GB/s", ours, {"PyTorch": peer})
@@ -97,15 +100,21 @@ def residual_then_rms_norm(shape: Shape) -> Contest:
 
 def layer_norm_backward(shape: Shape) -> Contest:
     x, dy, scale, bias = shape.normal(), shape.normal(), shape.per_column(), shape.per_column()
-    _, *statistics = aten.native_layer_norm(x, scale.shape, scale, bias, EPSILON)
-    mean, inv_variance = statistics
+
+    def pytorchs(x: Any, dy: Any, scale: Any, bias: Any) -> Call:
+        _, *statistics = aten.native_layer_norm(x, scale.shape, scale, bias, EPSILON)
+        arguments = dy, x, scale.shape, *statistics, scale, bias, [True] * 3
+        return lambda: aten.native_layer_norm_backward(*arguments)
+
+    # On a CPU, PyTorch rounds the statistics and the partial sums to 16 bits.
+    wide = [each.float() for each in (x, dy, scale, bias)]
+    _, mean, inv_variance = aten.native_layer_norm(wide[0], scale.shape, *wide[2:], EPSILON)
     return _contest(
         shape,
         [x, dy],
         lambda: hipdnn.layer_norm_backward(x, scale, dy, mean, inv_variance, return_dbias=True),
-        lambda: aten.native_layer_norm_backward(
-            dy, x, scale.shape, *statistics, scale, bias, [True] * 3
-        ),
+        pytorchs(x, dy, scale, bias),
+        pytorchs(*wide),
     )
 
 
@@ -307,12 +316,15 @@ GPU_CASES = _cases(
     _images((128, 256, 56), (128, 64, 56), (128, 1024, 14), (128, 2048, 7)),
     _images((128, 64, 112)),
 )
-_CPU: dict[str, Any] = {"dtype": torch.float32, "device": "cpu"}
-CPU_CASES = _cases(
-    [Shape(dims, **_CPU) for dims in [(1024, 768), (501, 5000)]],
-    _images((8, 64, 56), (8, 256, 14), **_CPU),
-    _images((8, 64, 112), **_CPU),
-)
+CPU_CASES = [
+    case
+    for dtype in (torch.float32, torch.bfloat16)
+    for case in _cases(
+        [Shape(dims, dtype=dtype, device="cpu") for dims in [(1024, 768), (501, 5000)]],
+        _images((8, 64, 56), (8, 256, 14), dtype=dtype, device="cpu"),
+        _images((8, 64, 112), dtype=dtype, device="cpu"),
+    )
+]
 
 
 def _suite(options: Options, contest: Callable[[Case], Contest]) -> list[Entry]:

@@ -4,6 +4,7 @@ A plan reads the instruction set and the number of threads, and both change wher
 """
 
 import hipdnn
+import ml_dtypes
 import numpy as np
 import pytest
 from devices import Engine
@@ -211,3 +212,24 @@ def test_the_layout_of_a_convolutions_result_changes_no_bit(filters):
         return graph.build(hipdnn.Handle("cpu"))({"x": x, "w": w})["y"]
 
     np.testing.assert_array_equal(result([0, 1, 2, 3]), result([0, 2, 3, 1]))
+
+
+@pytest.mark.parametrize("sizes", [(17, 5, 1), (61, 83, 255), (530, 70, 301)], ids=str)
+@pytest.mark.parametrize(
+    "exponents", [(0, 0), (-50, -45), (-66, -66), (-130, 100), (100, -130), (70, 60)], ids=str
+)
+def test_bfloat16_has_the_bits_of_float32_in_any_range(sizes, exponents):
+    rng, (rows, columns, depth) = np.random.default_rng(0), sizes
+    a, b = (
+        np.ldexp(rng.standard_normal(dims), exponent).astype(ml_dtypes.bfloat16)
+        for dims, exponent in zip([(rows, depth), (depth, columns)], exponents, strict=True)
+    )
+    a[3, -1], a[5], b[0, 2] = np.inf, 0, np.nan
+
+    def product(a, b):
+        graph = hipdnn.Graph()
+        c = graph.matmul(graph.tensor_like(a, "a"), graph.tensor_like(b, "b"))
+        c.set_name("c").set_data_type(hipdnn.DataType.FLOAT).set_output(True)
+        return graph.build(hipdnn.Handle("cpu"))({"a": a, "b": b})["c"]
+
+    np.testing.assert_array_equal(product(a, b), product(a.astype("f4"), b.astype("f4")))

@@ -59,7 +59,8 @@ class Im2col final : public GemmOperand<T> {
   // `offset` leads to the first of the channels. See ConvolutionLayout for the order of the terms.
   Im2col(const ConvolutionTensor& tensor, i64 offset, int channels, bool channels_last,
          const Geometry& geometry)
-      : tensor_(tensor),
+      : GemmOperand<T>(tensor.type),
+        tensor_(tensor),
         offset_(offset),
         channels_(channels),
         by_pixels_(channels_last),

@@ -10,7 +10,8 @@ namespace hipdnn::cpu::HIPDNN_CPU_ISA {
 template <class T>
 class RoutedTokens final : public GemmOperand<T> {
  public:
-  RoutedTokens(const MoeArgs& args, int first) : args_(args), first_(first) {}
+  RoutedTokens(const MoeArgs& args, int first)
+      : GemmOperand<T>(args.token.type), args_(args), first_(first) {}
 
   void read(Matrix<T> to, Span lines, Span part) const override {
     const auto& [data, row_stride, column_stride, type] = args_.token;

@@ -50,6 +50,7 @@ struct RowPieces {
 template <class T>
 class GemmOperand {
  public:
+  DataType type;  // in memory
   bool lines_are_rows = true;
 
   // Writes part of some lines to the rows of `to`, as read_block() does.
@@ -88,6 +89,7 @@ class GemmOperand {
   }
 
  protected:
+  explicit GemmOperand(DataType type) : type(type) {}
   ~GemmOperand() = default;
 
  private:
@@ -147,7 +149,7 @@ class StridedOperand : public GemmOperand<T> {
  public:
   StridedOperand(const void* data, DataType type, i64 offset, const NestedAxes& rows,
                  const NestedAxes& columns)
-      : data_(data), type_(type), offset_(offset) {
+      : GemmOperand<T>(type), data_(data), offset_(offset) {
     this->lines_are_rows = columns.cost() <= rows.cost();
     across_ = this->lines_are_rows ? rows : columns;
     along_ = this->lines_are_rows ? columns : rows;
@@ -166,7 +168,7 @@ class StridedOperand : public GemmOperand<T> {
       for (int i = 0, count; i < part.count; i += count) {
         count = along_.run_length(part.part(i, part.count));
         const i64 offset = start + along_.offset(part.first + i);
-        read_block(to.from(line, i), {data_, type_, offset, across_.stride(), along_.stride()},
+        read_block(to.from(line, i), {data_, this->type, offset, across_.stride(), along_.stride()},
                    line_count, count);
       }
     }
@@ -176,7 +178,7 @@ class StridedOperand : public GemmOperand<T> {
     if (along_.stride() != 1 || along_.run_length(part) < part.count ||
         across_.run_length(lines) < lines.count)
       return {};
-    return {data_, type_, offset_ + across_.offset(lines.first) + along_.offset(part.first),
+    return {data_, this->type, offset_ + across_.offset(lines.first) + along_.offset(part.first),
             across_.stride(), 1};
   }
 
@@ -184,14 +186,13 @@ class StridedOperand : public GemmOperand<T> {
     const Span lines = this->lines_are_rows ? rows : columns,
                part = this->lines_are_rows ? columns : rows;
     if (along_.stride() != 1) return {};
-    return Region::of(data_, bits_of(type_) / 8,
+    return Region::of(data_, bits_of(this->type) / 8,
                       offset_ + across_.offset(lines.first) + along_.offset(part.first),
                       across_.stride(), across_.run_length(lines), along_.run_length(part));
   }
 
  private:
   const void* data_;
-  DataType type_;
   i64 offset_;
   NestedAxes across_, along_;  // the lines, and the elements of each
 };

@@ -9,6 +9,7 @@
 #pragma once
 
 #include "cpu/epilogue.h"
+#include "cpu/gemm/bfloat16_pairs.h"
 #include "cpu/gemm/gemv.h"
 #include "cpu/gemm/prefetches.h"
 #include "cpu/workspace.h"
@@ -44,6 +45,8 @@ struct TileScratch {
   Matrix<T> gemv_a;
   Panels<T> b;
   Matrix<T> b_lines;
+  Matrix<T> a_pairs;
+  T* b_pairs;
   Matrix<T> c;
   Matrix<T> staging;  // a row for each lane, and at least kGemvRows
 
@@ -62,6 +65,9 @@ struct TileScratch {
          tiling.panel_columns, tiling.block_depth};
     const int lines = tiling.block_rows > kGemvRows ? lesser(kStagedLines, tiling.block_depth) : 0;
     b_lines = arena.matrix<T>(lines, tiling.block_columns + kLanes<T>);
+    const int pairs = kMayPair<T> && lines > 0 ? tiling.block_depth / 2 : 0;
+    a_pairs = arena.matrix<T>(kBandRows, pairs + kLanes<T>);
+    b_pairs = arena.array<T>(i64(pairs) * tiling.block_columns);
     c = arena.matrix<T>(tiling.block_rows, tiling.block_columns);
     const int longest = greater(greater(tiling.block_rows, tiling.block_columns),
                                 greater(tiling.block_depth, gemv_depth));
@@ -104,15 +110,15 @@ struct RowStrip {
   Prefetches& prefetches;
 };
 
-// The micro-kernel, for an A that is in pieces.
-template <int kRows, int kVectors, class T>
+// The micro-kernel, for an A that is in pieces. With kPairs, each element holds two terms.
+template <bool kPairs, int kRows, int kVectors, class T>
 __attribute__((noinline)) void gemm_pieces(const RowStrip<T>& strip, int vectors, Matrix<T> b,
                                            Matrix<T> c) {
   if constexpr (kVectors > 1 && kRows == kMicroRows) {
-    if (vectors < kVectors) return gemm_pieces<kRows, kVectors - 1>(strip, vectors, b, c);
+    if (vectors < kVectors) return gemm_pieces<kPairs, kRows, kVectors - 1>(strip, vectors, b, c);
   }
   if constexpr (kRows > 1) {
-    if (strip.rows < kRows) return gemm_pieces<kRows - 1, kVectors>(strip, vectors, b, c);
+    if (strip.rows < kRows) return gemm_pieces<kPairs, kRows - 1, kVectors>(strip, vectors, b, c);
   }
   Vector<T> accumulators[kRows][kVectors] = {};
   for (int piece = 0; piece < strip.pieces; ++piece) {
@@ -124,17 +130,50 @@ __attribute__((noinline)) void gemm_pieces(const RowStrip<T>& strip, int vectors
     }
     for (i64 k = 0; k < length;) {
       strip.prefetches.step();
-      for (const i64 end = lesser(length, k + Prefetches::kDepth); k < end; ++k, b.data += b.stride)
-        add_outer_product(accumulators, [=](int r) { return starts[r][k]; }, b.data);
+      const i64 end = lesser(length, k + Prefetches::kDepth / (1 + kPairs));
+      for (; k < end; ++k, b.data += b.stride) {
+        const auto a_at = [=](int r) { return starts[r][k]; };
+        if constexpr (kPairs) {
+          add_outer_pair_products(accumulators, a_at, b.data);
+        } else {
+          add_outer_product(accumulators, a_at, b.data);
+        }
+      }
     }
   }
   store_accumulators(c, accumulators, strip.output);
 }
 
+// A block of b, and the same in pairs if both operands are bfloat16 and that is faster.
+template <class T>
+struct PackedBlock {
+  Panels<T> panels;
+  int columns;
+  Panels<T> pairs{};
+  PairPacker packer{};
+
+  void pack_pairs(T* to, int depth) {
+    pairs = {to, panels.width, ceil_div(depth, 2)};
+    for (int c = 0; c < columns; c += panels.width)
+      packer.pack_rows(pairs.at(0, c), panels.at(0, c), depth, lesser(panels.width, columns - c));
+  }
+};
+
 // Multiplies a band of a by a block of b.
 template <class T>
 void multiply_band(const TileScratch<T>& scratch, const GemmOperand<T>& a, Span rows, Span depth,
-                   Panels<T> b, int columns, Matrix<T> c, Output output, Prefetches& prefetches) {
+                   const PackedBlock<T>& block, Matrix<T> c, Output output,
+                   Prefetches& prefetches) {
+  const auto multiply = [&]<bool kPairs>(std::bool_constant<kPairs>, int pieces, Panels<T> b) {
+    for (int r = 0; r < rows.count; r += kMicroRows) {
+      const RowStrip<T> strip{scratch.a_pieces, pieces, r, rows.count - r, output, prefetches};
+      Matrix<T> panel = b.at(0, 0);
+      for (int column = 0; column < block.columns; column += b.width, panel = panel.from(b.depth)) {
+        const int vectors = ceil_div(lesser(b.width, block.columns - column), kLanes<T>);
+        gemm_pieces<kPairs, kMicroRows, kMicroVectors>(strip, vectors, panel, c.from(r, column));
+      }
+    }
+  };
   int pieces = a.point_at(scratch.a_pieces, rows, depth, scratch.a);
   if (pieces == 0) {
     if (a.lines_are_rows) {
@@ -143,16 +182,18 @@ void multiply_band(const TileScratch<T>& scratch, const GemmOperand<T>& a, Span 
       transpose_block(scratch.a, a.view(scratch.a_transposed, depth, rows), depth.count,
                       rows.count);
     }
+    if constexpr (kMayPair<T>) {
+      PairPacker packer;
+      if (block.pairs.data)
+        packer.pack_columns(scratch.a_pairs, scratch.a, rows.count, depth.count);
+      if (block.pairs.data && packer.are_products_normal(block.packer)) {
+        pieces = scratch.a_pieces.point_at(scratch.a_pairs, rows.count, int(block.pairs.depth));
+        return multiply(std::true_type(), pieces, block.pairs);
+      }
+    }
     pieces = scratch.a_pieces.point_at(scratch.a, rows.count, depth.count);
   }
-  for (int r = 0; r < rows.count; r += kMicroRows) {
-    const RowStrip<T> strip{scratch.a_pieces, pieces, r, rows.count - r, output, prefetches};
-    Matrix<T> panel = b.at(0, 0);
-    for (int column = 0; column < columns; column += b.width, panel = panel.from(b.depth)) {
-      const int vectors = ceil_div(lesser(b.width, columns - column), kLanes<T>);
-      gemm_pieces<kMicroRows, kMicroVectors>(strip, vectors, panel, c.from(r, column));
-    }
-  }
+  multiply(std::false_type(), pieces, block.panels);
 }
 
 // Where a tile goes.
@@ -177,6 +218,8 @@ void multiply_packed(const TileScratch<T>& scratch, const GemmOperand<T>& a,
                      const TileSink<T>& sink) {
   fill_row(scratch.a_pieces.zeros, block_depth, T(0));
   Prefetches prefetches;
+  [[maybe_unused]] const bool takes_pairs = a.type == DataType::BFLOAT16 && b.type == a.type &&
+                                            tile.rows.count > kGemvRows && are_pairs_faster();
   const int bands = ceil_div(tile.rows.count, kBandRows);
   for (i64 k = tile.depth_begin; k < tile.depth_end; k += block_depth) {
     const Span depth = tile.depth_from(k, block_depth);
@@ -184,6 +227,10 @@ void multiply_packed(const TileScratch<T>& scratch, const GemmOperand<T>& a,
     const bool stores_bands = is_last && sink.takes_bands;
     const Panels<T> panels = packed.data ? packed.from(k, int(tile.columns.first)) : scratch.b;
     if (!packed.data) pack_panels(panels, b, depth, tile.columns, scratch);
+    PackedBlock<T> block{panels, tile.columns.count};
+    if constexpr (kMayPair<T>) {
+      if (takes_pairs) block.pack_pairs(scratch.b_pairs, depth.count);
+    }
 
     const Span next_depth =
         tile.depth_from(is_last ? tile.depth_begin : k + block_depth, block_depth);
@@ -205,7 +252,7 @@ void multiply_packed(const TileScratch<T>& scratch, const GemmOperand<T>& a,
       prefetches.add(next_b.part(r / kBandRows * share, share));
 
       const Matrix<T> c = scratch.c.from(is_first && stores_bands ? 0 : r);
-      multiply_band(scratch, a, band, depth, panels, tile.columns.count, c,
+      multiply_band(scratch, a, band, depth, block, c,
                     is_first ? Output::kOverwrite : Output::kAccumulate, prefetches);
       if (stores_bands) sink.store(band, c);
     }

@@ -108,7 +108,7 @@ def test_raw_bytes_truncate_and_gain_no_nul():
 WHOLE = {
     "OPERATIONGRAPH_OPS": (lambda: graph_of(node(), node()), DESCRIPTOR, 2),
     "EXECUTION_PLAN_TENSOR_UIDS_EXT": (lambda: parts.open_plan().finalize(), "INT64", 4),
-    "ENGINE_KNOB_INFO": (lambda: open_engine().finalize(), DESCRIPTOR, 7),
+    "ENGINE_KNOB_INFO": (lambda: open_engine().finalize(), DESCRIPTOR, 8),
 }
 
 
@@ -141,10 +141,10 @@ def test_behavior_notes_come_whole_or_not_at_all(simulated):
 
 def test_serialized_knobs_truncate_and_are_counted_only_by_a_request_for_nothing():
     engine, name = open_engine().finalize(), "KNOB_INFO_SERIALIZED_VALUE"
-    assert engine.count(name, FLATBUFFER) == len(engine.get(name, FLATBUFFER, 9)) == 7
+    assert engine.count(name, FLATBUFFER) == len(engine.get(name, FLATBUFFER, 9)) == 8
     assert len(engine.get(name, FLATBUFFER, 2)) == 2
     with refused(NULL_POINTER, "array"):
-        engine.get_into(name, FLATBUFFER, 7, None)
+        engine.get_into(name, FLATBUFFER, 8, None)
 
 
 def test_heuristic_results_report_how_many_were_filled():

@@ -32,6 +32,10 @@ EXPERIMENTS = {
     "batchnorm": lambda: Operation(nodes.batchnorm(Style(layout="channels_last"), [9, 8, 200])),
     "rows": lambda: Operation(nodes.layernorm_backward(Style("HALF"), [600, 64])),
 }
+# A CPU sums the columns of float32 and 16-bit rows as it goes, with nothing to split.
+ON_A_CPU = EXPERIMENTS | {
+    "rows": lambda: Operation(nodes.layernorm_backward(Style("DOUBLE"), [600, 64]))
+}
 
 
 def finalized(device, engine, job):
@@ -57,7 +61,7 @@ def run_and_measure(device, engine, job):
 
 def check_knobs(engine, name):
     """Gives each setting's workspace and kernels, and the most splits."""
-    experiment = EXPERIMENTS[name]()
+    experiment = (ON_A_CPU if engine.device == "cpu" else EXPERIMENTS)[name]()
     knobs = engine.call(knobs_for, experiment.job)
     if isinstance(knobs, str):
         pytest.skip(f"left to GPU_ENGINE: {knobs}")

@@ -67,4 +67,4 @@ def test_enums_have_the_wire_numbers(enum):
 
 def test_the_package_exports_what_it_lists_and_nothing_else():
     public = {name for name in vars(hipdnn) if not name.startswith("_")}
-    assert public - {"ops", "cli", "torch"} == set(hipdnn.__all__) - {"__version__"}
+    assert public - {"ops", "cli", "jax", "torch"} == set(hipdnn.__all__) - {"__version__"}

@@ -81,10 +81,9 @@ def test_compiling_never_prints_a_chain_of_calls(device, monkeypatch):
 
     halve.register_fake(torch.empty_like)
     monkeypatch.setattr("torch._inductor.ir.ExternKernel.__str__", pytest.fail)
-    monkeypatch.setattr("torch._inductor.config.force_disable_caches", True)
     model = Function(lambda x, linear: halve(linear(x)), nn.Linear(8, 8)).to(device)
     x = torch.randn(4, 8, device=device)
-    with torch.no_grad():
+    with torch.no_grad(), torch.compiler.config.patch(force_disable_caches=True):
         torch.testing.assert_close(torch.compile(model, backend="hipdnn")(x), model(x))
 
 

@@ -8,6 +8,8 @@ project(
 )
 
 cpp = meson.get_compiler('cpp')
+# The loops that a GPU unrolls whole may have no fixed count on the host, which clang would warn of.
+add_project_arguments(cpp.get_supported_arguments('-Wno-pass-failed'), language: 'cpp')
 py = import('python').find_installation(pure: false)
 package_dir = py.get_install_dir() / 'hipdnn'
 

@@ -20,9 +20,7 @@ else
   add_project_arguments('-DHIPDNN_BASELINE_ONLY', language: 'cpp')
 endif
 
-# The loops that a GPU unrolls whole may have no fixed count here, which clang would warn of.
 common_args = ['-ffp-contract=fast', '-fno-math-errno']
-common_args += cpp.get_supported_arguments('-Wno-pass-failed')
 # These passes slow the build, and gain next to nothing in loops that are written in vectors.
 if cpp.get_id() == 'gcc'
   common_args += ['-fno-gcse', '-fno-gcse-after-reload', '-fno-ipa-cp-clone', '-fno-schedule-insns2']

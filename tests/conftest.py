@@ -23,8 +23,6 @@ UNAVOIDABLE_SKIPS = (
     "needs the published graph files",
     "needs upstream's test files",
     "needs huge pages",
-    "too slow to simulate",
-    "the first three forms have every option",
     # PyPI's torchvision, which timm needs too, cannot be imported beside a CPU build of PyTorch.
     "needs timm",
     "needs torchvision",

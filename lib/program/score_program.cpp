@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <climits>
-#include <optional>
 
 #include "graph/results.hpp"
 #include "program/operand.hpp"

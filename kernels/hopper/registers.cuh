@@ -73,6 +73,14 @@ HIPDNN_INLINE float unpack(u32 word, int half) {
   }
 }
 
+// Rounds two values to BFLOAT16, and leaves in them what remains.
+HIPDNN_INLINE u32 take_part(float& low, float& high) {
+  const u32 word = pack<DataType::BFLOAT16>(low, high);
+  low -= unpack<DataType::BFLOAT16>(word, 0);
+  high -= unpack<DataType::BFLOAT16>(word, 1);
+  return word;
+}
+
 // No value changes lanes. An accumulator's layout is that of a 16-bit left operand. An FP8 one has
 // four neighbouring columns in a lane, so its sum runs in the order of fp8_column.
 template <DataType kType, int kSteps, int kN>
@@ -141,6 +149,21 @@ HIPDNN_INLINE void transpose_among_row_lanes(u32 (&words)[4]) {
       words[low + bit] = upper ? words[low + bit] : received;
     }
   }
+}
+
+// Takes two pieces of 16 x 8 from a warp's accumulators. Lane l gets eight rows of one of their
+// columns, l / 4: in the first piece unless l & 2, and the first eight unless l & 1.
+template <DataType kType>
+HIPDNN_INLINE uint4 transposed_chunk(float4 first, float4 second, float factor) {
+  u32 words[4];
+  HIPDNN_UNROLL
+  for (int i = 0; i < 4; ++i) {
+    const float4 v = i < 2 ? first : second;
+    words[i] = pack<kType>((i % 2 ? v.z : v.x) * factor, (i % 2 ? v.w : v.y) * factor);
+    asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(words[i]));
+  }
+  transpose_among_row_lanes(words);
+  return {words[0], words[1], words[2], words[3]};
 }
 
 // Where one of a lane's two rows goes in global memory.

@@ -81,6 +81,14 @@ struct Accumulator {
     return element / 4 * 8 + element % 2;
   }
 
+  // This lane's values in columns 8 i to 8 i + 7.
+  HIPDNN_INLINE float4 piece(int i) const {
+    return {at[4 * i], at[4 * i + 1], at[4 * i + 2], at[4 * i + 3]};
+  }
+  HIPDNN_INLINE void set_piece(int i, float4 v) {
+    at[4 * i] = v.x, at[4 * i + 1] = v.y, at[4 * i + 2] = v.z, at[4 * i + 3] = v.w;
+  }
+
   // Calls visit(value, element) for each of this lane's values.
   template <class Visit>
   HIPDNN_INLINE void each(Visit visit) {

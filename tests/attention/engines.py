@@ -13,7 +13,7 @@ from attention.harness import ROW_ROLES, Experiment
 # HOPPER_ENGINE may refuse a case that uses anything else. See features_of() for the names.
 HOPPER_COMMON = {"band", "stats", "grouped heads", "lengths", "alibi", "softcap", "sink"}
 HOPPER_16_BIT = HOPPER_COMMON | {"packed", "bias", "boolean bias", "dropout", "deterministic"}
-HOPPER_BACKWARD = HOPPER_16_BIT | {"backward", "dstats", "dsink"}
+HOPPER_BACKWARD = HOPPER_16_BIT | {"backward", "dstats", "dsink", "dbias"}
 HOPPER_FORWARD = HOPPER_16_BIT | {
     "unequal key and value heads",
     "block mask",
@@ -28,6 +28,9 @@ def hopper_must_take(case):
     if case.dtype in ("HALF", "BFLOAT16"):
         features, multiple = HOPPER_BACKWARD if case.backward else HOPPER_FORWARD, 8
         widest = (256, 256) if case.backward else (576, 512)
+    elif case.dtype == "FLOAT" and case.seq[0] >= 32 and case.batching == "padded":
+        features = HOPPER_BACKWARD if case.backward else HOPPER_16_BIT - {"deterministic"}
+        multiple, widest = 8, (128, 128)
     elif case.dtype in ("FP8_E4M3", "FP8_E5M2") and case.seq[0] >= 64:
         features, multiple, widest = HOPPER_FP8, 16, (256, 256)
     else:
@@ -59,6 +62,8 @@ def features_of(case):
         "paged": case.paged,
         "bias": case.bias and case.bias_type != "BOOLEAN",
         "boolean bias": case.bias and case.bias_type == "BOOLEAN",
+        "dbias in order, or summed over rows": "dbias" in case.extras
+        and (case.deterministic or case.batching == "packed" or not case.bias.endswith("qk")),
         "alibi": case.alibi or case.slopes,
         "softcap": case.softcap,
         "sink": case.sink,

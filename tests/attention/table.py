@@ -79,6 +79,17 @@ def bias_shapes(case):
     return [sized(case, sizes[n % 3], bias=bias) for n, bias in enumerate(shapes)]
 
 
+def key_masks(case):
+    """Padding on the right, on the left and on both sides, then holes, and no key at all."""
+
+    def pad(p):
+        keys = np.arange(n := p.k.shape[2])
+        p.bias[:3, 0, 0] = keys < n * 0.6, keys > n * 0.45, abs(keys - n / 2) < n / 8
+        p.bias[4] = False
+
+    return both_alignments(at_shapes(case, batch=5, bias="b11k", bias_type="BOOLEAN", edit=pad))
+
+
 def row(name, cases, *marks):
     return pytest.param(cases, id=name, marks=marks)
 
@@ -131,6 +142,10 @@ FORWARD = [
     row("d512", at_shapes(Case(dim=(512, 512), batch=1), SOME_SHAPES[:3]), MORE),
     row("float", both_alignments(tile_edges(FLOAT))),
     row("float-d128", at_shapes(Case("FLOAT", dim=(128, 128))), MORE),
+    row("float-d64-long", [
+        sized(FLOAT.but(dim=(64, 64), causal=False), seq, batch=1) for seq in [(40, 9000), (700, 900)]
+    ]),
+    row("float-everything", at_shapes(EVERYTHING.but(dtype="FLOAT", dim=(72, 40))), MORE),
     row("float-d512", at_shapes(Case("FLOAT", dim=(512, 512), batch=1), SOME_SHAPES[:2]), MORE),
     row("double", at_shapes(FLOAT.but(dtype="DOUBLE")), MORE),
     row("head-groups", [
@@ -169,6 +184,8 @@ FORWARD = [
     row("bias", [*bias_shapes(BIASED), sized(BIASED, (320, 448))], SMOKE),
     row("bias-16-bit", both_alignments(bias_shapes(CAUSAL))),
     row("bias-boolean", bias_shapes(BIASED.but(bias_type="BOOLEAN"))),
+    row("key-mask", [*key_masks(PLAIN), many_tiles(PLAIN.but(bias="b11k", bias_type="BOOLEAN"))]),
+    row("key-mask-causal-dropout", key_masks(CAUSAL.but(dropout=0.2)), MORE),
     row("alibi-softcap-sink", both_alignments(at_shapes(MODIFIED))),
     row("alibi", both_alignments(at_shapes(CAUSAL.but(alibi=True, heads=(12, 4, 4)))), MORE),
     row("alibi-slopes", both_alignments([
@@ -264,6 +281,14 @@ BACKWARD = [
     row("d37-19", at_shapes(backward(PLAIN.but(dim=(37, 19)))), MORE),
     row("d576-512", at_shapes(backward(Case(dim=(576, 512), batch=1)), SOME_SHAPES[:3]), MORE),
     row("float", both_alignments(at_shapes(backward(FLOAT)))),
+    row("float-d128", at_shapes(backward(Case("FLOAT", dim=(128, 96), heads=GROUPED))), MORE),
+    row("float-d64-long", [
+        sized(backward(FLOAT.but(dim=(64, 64), causal=False)), seq, batch=1)
+        for seq in [(40, 5000), (5000, 40)]
+    ]),
+    row("float-everything", at_shapes(
+        backward(EVERYTHING.but(dtype="FLOAT", heads=GROUPED), "dbias", "dsink", "dstats")
+    ), MORE),
     row("float-d512", at_shapes(
         backward(Case("FLOAT", dim=(512, 512), batch=1)), SOME_SHAPES[:2]
     ), MORE),
@@ -289,6 +314,7 @@ BACKWARD = [
     row("dbias", bias_shapes(backward(BIASED, "dbias"))),
     row("dbias-16-bit-lengths", bias_shapes(backward(PADDED, "dbias")), MORE),
     row("bias-boolean", bias_shapes(backward(BIASED.but(bias_type="BOOLEAN"))), MORE),
+    row("key-mask", key_masks(backward(PLAIN))),
     row("alibi-softcap-sink", both_alignments(at_shapes(backward(MODIFIED, "dsink", "dstats")))),
     row("alibi-slopes", at_shapes(backward(MODIFIED.but(slopes="bh11"), "dsink", "dstats"))),
     row("float-gradients", at_shapes(backward(PLAIN.but(out_type="FLOAT"))), MORE),
@@ -303,4 +329,19 @@ BACKWARD = [
         ]
     ], MORE),
     row("everything", at_shapes(backward(EVERYTHING, "dbias", "dsink", "dstats")), MORE, SIMULATED),
+]  # fmt: skip
+
+# Each runs on all of Hopper's routes.
+ROUTES = [
+    row("d64", [*at_shapes(backward(PLAIN)), many_tiles(backward(PLAIN))]),
+    row("d128-causal", [*both_alignments(at_shapes(backward(CAUSAL))), many_tiles(backward(CAUSAL))]),
+    row("window", windows(backward(WINDOW))),
+    row("key-lengths", both_alignments(at_shapes(backward(PADDED.but(lengths_q=None))))),
+    row("key-mask", key_masks(backward(PLAIN))),
+    row("key-mask-causal-dropout", key_masks(backward(CAUSAL.but(dim=(72, 40), dropout=0.2)))),
+    row("dbias", [
+        sized(backward(PLAIN, "dbias"), seq, bias=bias)
+        for seq, bias in zip(SOME_SHAPES, ["1hqk", "bhqk", "qk", "b1qk"], strict=True)
+    ]),
+    row("float-dbias-softcap", at_shapes(backward(BIASED.but(dim=(40, 40), softcap=3.0), "dbias"))),
 ]  # fmt: skip

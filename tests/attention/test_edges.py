@@ -107,7 +107,7 @@ def logits_of_thousands(p):
         pytest.param(PLAIN.but(seq=(1, 1), edit=random_logits_of_millions), id="one key"),
         pytest.param(FLOAT.but(seq=(1, 1), edit=random_logits_of_millions), id="one key-float"),
         pytest.param(PLAIN.but(seq=(700, 90), edit=random_logits_of_millions), id="random"),
-        pytest.param(FLOAT.but(seq=(3, 300), edit=random_logits_of_millions), id="random-float"),
+        pytest.param(FLOAT.but(seq=(40, 300), edit=random_logits_of_millions), id="random-float"),
         pytest.param(CAUSAL.but(seq=(90, 130), edit=logits_of_thousands), id="thousands"),
         pytest.param(
             sized(PACKED, (130, 90), hints=(2, 2), edit=random_logits_of_millions), id="packed"
@@ -177,6 +177,8 @@ def test_max_seqlen_is_only_a_hint_beside_other_features(engine):
         pytest.param(BIASED, id="float", marks=SIMULATED),
         pytest.param(CAUSAL.but(bias="bhqk"), id="half"),
         pytest.param(BIASED.but(bias_type="BOOLEAN"), id="boolean"),
+        pytest.param(PLAIN.but(bias="b11k", bias_type="BOOLEAN"), id="keys"),
+        pytest.param(FLOAT.but(bias="bhqk"), id="float operands", marks=table.MORE),
         pytest.param(BIASED.but(softcap=5.0), id="softcap", marks=table.MORE),
     ],
 )
@@ -226,6 +228,38 @@ def test_one_late_key_that_outweighs_all_others(engine, logit):
 
     case = PLAIN.but(batch=1, edit=spike, extras=("stats",))
     engine.check(case.but(seq=(200, 600)), case.but(seq=(2, 600)))
+
+
+@pytest.mark.parametrize("size", [1e-30, 1e30])
+def test_float_operands_of_any_size(check, size):
+    """Each column of Q has a size of its own, which K's undoes."""
+
+    def spread(p):
+        sizes = (size ** np.linspace(-1, 1, p.q.shape[3])).astype(np.float32)
+        if p.do is not None:
+            sizes = sizes**0.25
+        p.q *= sizes
+        p.k /= sizes
+        p.v *= np.float32(size**0.5)
+
+    check(FLOAT.but(seq=(70, 130), edit=spread))
+
+
+def test_infinite_and_largest_floats(engine):
+    """A key with an infinite element scores -inf. Values keep their infinities, and their size."""
+    largest = np.finfo(np.float32).max
+
+    def edit(p):
+        p.q[..., 0] = abs(p.q[..., 0]) + 0.1
+        p.k[:, :, 1:, 0] = -np.inf
+        p.v[:, :, 0, :4] = np.inf, -np.inf, 0.99 * largest, np.nan
+
+    experiment = Experiment(FLOAT.but(seq=(40, 70), causal=False))
+    edit(p := experiment.problem)
+    for role in "qkv":
+        experiment.stored[role].write(getattr(p, role))
+    o = experiment.outputs(*engine.run(experiment))["o"]
+    np.testing.assert_allclose(o, np.broadcast_to(p.v[:, :, :1], o.shape), rtol=1e-6)
 
 
 def test_more_queries_than_keys(check):

@@ -1,14 +1,18 @@
 // The memory-bound kernels before and after the passes of attention backward. They are specialised
-// on Config::type and the head dims. The first two give each block one block of one head's queries.
+// on the tensors' type and head dims.
 #pragma once
 
+#include "gpu/numbers.h"
 #include "hopper/attention/params.h"
 #include "hopper/registers.cuh"
 
 namespace hipdnn::hopper {
 
 constexpr int kDqWidth = Config::dq_width;
+constexpr DataType kType = Config::type;
+using Element = gpu::Stored<kType>;
 
+// The queries of one head that a block of threads has.
 struct QueryBlock {
   Rows queries;
   int head, first;
@@ -31,23 +35,27 @@ struct QueryBlock {
   HIPDNN_INLINE i64 offset(const TensorArg& tensor, int row) const {
     return queries.offset<kPacked>(tensor, head) + (first + row) * tensor.stride[2];
   }
-  HIPDNN_INLINE u16* row_data(const TensorArg& tensor, int row) const {
-    return static_cast<u16*>(tensor.data) + offset(tensor, row);
+  HIPDNN_INLINE Element* row_data(const TensorArg& tensor, int row) const {
+    return static_cast<Element*>(tensor.data) + offset(tensor, row);
   }
 };
 
 HIPDNN_INLINE float dot(u32 a, u32 b) {
-  constexpr DataType kType = Config::type;
+  if (kType == DataType::FLOAT) return __uint_as_float(a) * __uint_as_float(b);
   return unpack<kType>(a, 0) * unpack<kType>(b, 0) + unpack<kType>(a, 1) * unpack<kType>(b, 1);
 }
 
-// Fills the QueryScratch. Four lanes to a query.
+// Fills the QueryScratch, and clears the sums. Four lanes to a query.
 extern "C" __global__ void hipdnn_hopper_attention_prepare(
     const __grid_constant__ BackwardRowsParams params) {
   // It runs beside gpu/attention/backward_stats.h, which has waited for all earlier work. So only
   // the rows that need that kernel's results wait, and one block, so that this one ends later.
   if (blockIdx.x == gridDim.x - 1) wait_for_previous_kernel();
   const AttentionArgs& args = params.args;
+  for (u32 i = blockIdx.x * blockDim.x + threadIdx.x; i < 32 * params.bias_sums.pieces;
+       i += gridDim.x * blockDim.x) {
+    reinterpret_cast<float4*>(params.bias_sums.data)[i] = {};
+  }
   const QueryBlock block(params);
   if (block.first >= block.queries.length) return;
 
@@ -58,10 +66,11 @@ extern "C" __global__ void hipdnn_hopper_attention_prepare(
     stats = static_cast<const float*>(args.stats.data)[block.offset(args.stats, row)];
     const uint4* o = reinterpret_cast<const uint4*>(block.row_data(args.o, row));
     const uint4* d_o = reinterpret_cast<const uint4*>(block.row_data(args.d_o, row));
+    constexpr int kChunks = Config::head_dim_v * sizeof(Element) / 16;
     HIPDNN_UNROLL
-    for (int first = 0; first < Config::head_dim_v / 8; first += 4) {
+    for (int first = 0; first < kChunks; first += 4) {
       const int chunk = first + threadIdx.x % 4;
-      if (Config::head_dim_v % 32 != 0 && chunk >= Config::head_dim_v / 8) break;
+      if (kChunks % 4 != 0 && chunk >= kChunks) break;
       const uint4 a = __ldcs(o + chunk), b = __ldg(d_o + chunk);
       delta += dot(a.x, b.x) + dot(a.y, b.y) + dot(a.z, b.z) + dot(a.w, b.w);
     }
@@ -82,13 +91,12 @@ extern "C" __global__ void hipdnn_hopper_attention_prepare(
                                         block.offset(args.d_stats, row));
   }
   RowStats<float> split{0, sees_keys ? stats : infinity()};
-  if (is_coarse(stats, Config::type)) {
+  if (is_coarse(stats, kType)) {
     wait_for_previous_kernel();
     *params.scratch.refined.is_used = 1;
     split = params.scratch.refined.at<float>(block.queries, block.head, block.first + row);
   }
-  params.scratch.shift[block.scratch_row + row] = split.shift;
-  params.scratch.stats[block.scratch_row + row] = split.rest * kLog2E;
+  params.scratch.set_stats(block.scratch_row + row, split);
   params.scratch.delta[block.scratch_row + row] = sees_keys ? delta : 0;
 }
 
@@ -113,19 +121,69 @@ extern "C" __global__ void hipdnn_hopper_attention_finish_dq(
   }
   HIPDNN_UNROLL
   for (int group = 0; group < kGroups; group += 2) {
-    u32 words[4];
-    HIPDNN_UNROLL
-    for (int i = 0; i < 4; ++i) {
-      const float4 v = values[group + i / 2];
-      words[i] = pack<Config::type>((i % 2 ? v.z : v.x) * factor, (i % 2 ? v.w : v.y) * factor);
-      asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(words[i]));
-    }
-    transpose_among_row_lanes(words);
+    const uint4 words = transposed_chunk<kType>(values[group], values[group + 1], factor);
     const int column = group * 16 + threadIdx.x % 4 * 8;
     if (written && column < Config::head_dim_qk) {
       *reinterpret_cast<uint4*>(block.row_data(args.dq, row) + column) =
-          exists ? uint4{words[0], words[1], words[2], words[3]} : uint4{};
+          exists ? words : uint4{};
     }
+  }
+}
+
+// Adds up the KeySplits. A thread has four columns of one row.
+extern "C" __global__ void hipdnn_hopper_attention_merge_keys(
+    const __grid_constant__ BackwardRowsParams params) {
+  constexpr u32 kColumns = Config::head_dim_qk + Config::head_dim_v;
+  wait_for_previous_kernel();
+  const AttentionArgs& args = params.args;
+  const u32 task = blockIdx.x * blockDim.x + threadIdx.x, column = task % (kColumns / 4) * 4;
+  const u32 row = task / (kColumns / 4), key = row % args.seq_len_kv, line = row / args.seq_len_kv;
+  const int b = line / args.heads_k, head = line % args.heads_k;
+  if (b >= args.batch) return;
+  const float* terms = params.key_splits.row(args, b, head, key, 0) + column;
+  float4 sum{};
+#pragma unroll 8
+  for (int split = 0; split < params.key_splits.splits; ++split) {
+    const float4 v = __ldcg(reinterpret_cast<const float4*>(terms + split * kColumns));
+    sum = {sum.x + v.x, sum.y + v.y, sum.z + v.z, sum.w + v.w};
+  }
+  const bool is_dk = column < Config::head_dim_qk;
+  const TensorArg& tensor = is_dk ? args.dk : args.dv;
+  Element* out = static_cast<Element*>(tensor.data) + Rows{b}.offset<0>(tensor, head) +
+                 key * tensor.stride[2] + (is_dk ? column : column - Config::head_dim_qk);
+  if constexpr (kType == DataType::FLOAT) {
+    *reinterpret_cast<float4*>(out) = sum;
+  } else {
+    *reinterpret_cast<uint2*>(out) = {pack<kType>(sum.x, sum.y), pack<kType>(sum.z, sum.w)};
+  }
+}
+
+// Writes the BiasSums as dBias. One warp to a piece.
+extern "C" __global__ void hipdnn_hopper_attention_finish_dbias(
+    const __grid_constant__ BackwardRowsParams params) {
+  wait_for_previous_kernel();
+  const AttentionArgs& args = params.args;
+  const BiasSums& sums = params.bias_sums;
+  const u32 task = blockIdx.x * blockDim.x + threadIdx.x;
+  u32 rest = task / 32;
+  if (rest >= sums.pieces) return;
+  const float4 values = __ldcs(reinterpret_cast<const float4*>(sums.data) + task);
+  const auto index = [&](u32 pitch) {
+    const u32 found = pitch == 0 ? 0 : rest / pitch;
+    rest -= found * pitch;
+    return found;
+  };
+  const int b = index(sums.batch_pitch), head = index(sums.head_pitch);
+  const int first_key = index(sums.key_pitch) * 16 + lane_index() / 4;
+  const TensorArg& tensor = args.d_bias;
+  HIPDNN_UNROLL
+  for (int i = 0; i < 4; ++i) {
+    const int query = rest * 8 + first_lane_column() + i % 2, key = first_key + i / 2 * 8;
+    const float value = (&values.x)[i] * args.dropout_scale.as<float>();
+    if (query >= args.seq_len_q || key >= args.seq_len_kv) continue;
+    static_cast<gpu::Stored<Config::d_bias_type>*>(
+        tensor.data)[Rows{b}.offset<0>(tensor, head) + query * tensor.stride[2] +
+                     key * tensor.stride[3]] = gpu::from_real<Config::d_bias_type>(value);
   }
 }
 

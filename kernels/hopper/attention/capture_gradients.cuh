@@ -16,8 +16,8 @@ struct alignas(8) FoldedRows {
 };
 
 // `qk` has the unscaled scores. `factor` multiplies dS.
-template <int kN>
-HIPDNN_INLINE void add_capture_gradients(const LaneProgram<true>& program,
+template <int kN, class Program>
+HIPDNN_INLINE void add_capture_gradients(const Program& program,
                                          const Accumulator<kN>& qk, float scale,
                                          const Accumulator<kN>& ds, float factor,
                                          FoldedRows<kN>& folded) {

@@ -17,6 +17,8 @@
 // FP8. Q K^T is an FP8 GEMM. P V is a HALF one, since FP8 tensor cores drop the small terms of a
 // sum, unless the knob `approximate` is on.
 //
+// FLOAT comes in parts (parts.cuh), and each block's P V is carried to sums in registers.
+//
 // Shared memory. Q for each consumer, and a ring each of K, V and bias blocks. O needs none, but
 // for what an FP8 P V carries.
 //
@@ -38,7 +40,9 @@ constexpr bool kMayIdle = Config::serves && kRowGroups > 1;
 // An FP8 accumulator of O is carried every 2,048 keys or so. Equal terms then lose 3%, about as
 // much as rounding the weights adds. Twice as often they would lose 1.2%, and an H100 would take 5%
 // longer.
-constexpr int kCarryBlocks = 2048 / kBlockN;
+constexpr int kCarryBlocks = kParts > 1 ? 1 : 2048 / kBlockN;
+constexpr bool kCarries = is_fp8(kValueType) || kParts > 1;
+constexpr bool kMasksFirstKeys = uses(kLeftBound | kKeyMask);
 static_assert(!Config::quick_steps || !(kScoresAreLogits || uses(kDropout | kAmax)));
 static_assert(!Config::quick_steps || uses(kBlockKinds) || !uses(kBlockMask | kMaskMod));
 
@@ -117,6 +121,7 @@ class Consumer {
     const int first = tile.first_query_of(params, row_group);
     unmasked = tile.sequence.keys_seen_by<Config::features>(first + params.queries_per_consumer - 1,
                                                             first);
+    if (uses(kKeyMask)) unmasked = overlap(unmasked, tile.solid);
     unmasked = {uniform(unmasked.begin), uniform(lesser(unmasked.end, end))};
     if (uses(kHeadScales)) scale = tile.scale;
     if (kMayIdle) is_idle = uniform(first >= tile.sequence.q.length);
@@ -150,16 +155,16 @@ class Consumer {
 
   HIPDNN_INLINE void start_scores_gemm(Scores& s) {
     const QueryTile& queries = shared.q[row_group][shared.q_ring[0].stage(tiles - 1)];
-    start_gemm<kType, kDepthSteps>(s, queries.rows(), shared.k[shared.k_ring.stage(blocks)].rows(),
-                                   false);
+    start_dot_products<kType, kDepthSteps, false>(s, queries.rows(),
+                                                  shared.k[shared.k_ring.stage(blocks)].rows());
   }
 
   template <class Buffer>
   HIPDNN_INLINE void start_values_gemm(const Buffer& values, bool adds) {
     if constexpr (is_fp8(kValueType)) {
-      start_gemm<kValueType, kKeySteps>(o, p, values.rows(), adds);
+      start_weighted_sum<kValueType>(o, p, values.rows(), adds);
     } else {
-      start_gemm<kValueType, kKeySteps>(o, p, values.columns(column_split * kWidthO / 64), adds);
+      start_weighted_sum<kValueType>(o, p, values.columns(column_split * kWidthO / 64), adds);
     }
   }
 
@@ -189,10 +194,10 @@ class Consumer {
 
   // Up to the next block that needs a mask, ends the tile or follows a carry.
   HIPDNN_INLINE void take_quick_steps() {
-    if (uses(kLeftBound) && key < unmasked.begin) return;
+    if (kMasksFirstKeys && key < unmasked.begin) return;
     int count = (lesser(unmasked.end, end - 1) - key) / kBlockN;
     if (uses(kBlockKinds)) count = lesser(count, (full_end - key) / kBlockN);
-    if (is_fp8(kValueType)) count = lesser(count, blocks_before_carry());
+    if (kCarries) count = lesser(count, blocks_before_carry());
     if (count <= 0) return;
     key += count * kBlockN;
     softmax.prepare_guesses();
@@ -229,7 +234,7 @@ class Consumer {
     softmax.raise_reference(s, correction);
     softmax.exponentiate(s);
     softmax.prepare_guesses();
-    to_fragments<kValueType>(p, s);
+    to_operand<kValueType>(p, s);
     scale_output(correction);
     o.pin();
   }
@@ -275,7 +280,7 @@ class Consumer {
 
     wait_gemms<0>(o, p);
     shared.ring_of_values().release(blocks);
-    to_fragments<kValueType>(p, s);
+    to_operand<kValueType>(p, s);
     if (opens_tile) {
       if (tiles > 1) write_output(tiles - 2);
     } else if (corrects) {
@@ -287,10 +292,15 @@ class Consumer {
     ++blocks;
   }
 
-  HIPDNN_INLINE CarriedSums<kWidthO>& carried() const {
-    if (Config::carries_in_shared) return shared.carried[row_group];
-    return static_cast<CarriedSums<kWidthO>*>(
-        params.carried_o)[blockIdx.x * kConsumers + row_group];
+  HIPDNN_INLINE auto& carried() {
+    if constexpr (kParts > 1) {
+      return own_sums;
+    } else if constexpr (Config::carries_in_shared) {
+      return shared.carried[row_group];
+    } else {
+      return static_cast<CarriedSums<kWidthO>*>(
+          params.carried_o)[blockIdx.x * kConsumers + row_group];
+    }
   }
 
   // Carries are spaced from the tile's end, which needs no register to count in.
@@ -300,7 +310,7 @@ class Consumer {
   }
 
   HIPDNN_INLINE bool carry_if_due() {
-    if (!is_fp8(kValueType) || key >= end || blocks_before_carry() > 0) return false;
+    if (!kCarries || key >= end || blocks_before_carry() > 0) return false;
     if (has_carried) carried().add_to(o);
     carried().store(o);
     has_carried = true;
@@ -323,10 +333,12 @@ class Consumer {
       apply_rule<false>(s, args, rule(), shared, place, program,
                         [](float& value, int, Rule::Score score) { value = score.value; });
     }
-    if (key + kBlockN > unmasked.end || (uses(kLeftBound) && key < unmasked.begin)) {
+    if (key + kBlockN > unmasked.end || (kMasksFirstKeys && key < unmasked.begin)) {
       Sequence sequence = tile.sequence;
       sequence.kv.length = end;
       hide_scores<false>(s, sequence, rows_of(tile), key, -infinity());
+      if (uses(kKeyMask) && (key < tile.solid.begin || end > tile.solid.end))
+        hide_keys<false>(s, KeyMask::of(args.bias, sequence.q.batch), {}, key, -infinity());
     }
     if constexpr (uses(kMaskMod)) {
       if (is_partial) program.hide(s, -infinity());
@@ -401,7 +413,7 @@ class Consumer {
       if (tile.split >= 0) {
         __stwb(reinterpret_cast<float2*>(params.partial_sums) + offset, {logit, sum});
       } else {
-        __stwb(static_cast<float*>(args.stats.data) + offset, logit + __logf(sum));
+        __stwb(static_cast<float*>(args.stats.data) + offset, logit + (kParts > 1 ? logf(sum) : __logf(sum)));
       }
     });
   }
@@ -458,8 +470,9 @@ class Consumer {
 
   OnlineSoftmax softmax;
   // Left undefined, these would make NVRTC before 12.9 wait for each wgmma in turn.
-  Fragments<kKeySteps> p{};
+  OperandFragments<kKeySteps> p{};
   Accumulator<kWidthO> o{};
+  CarriedSums<kWidthO, 1> own_sums;
   bool o_started = false;
   bool has_carried = false;  // part of O is in carried()
   float factor[2] = {};      // for the rows of O, once the running GEMM has ended

@@ -82,6 +82,8 @@ HIPDNN_INLINE void store_four(const TensorArg& tensor, i64 place, const float (&
     *words = {pack<kBfloat16>(x[0], x[1]), pack<kBfloat16>(x[2], x[3])};
   } else if (tensor.type == kHalf) {
     *words = {pack<kHalf>(x[0], x[1]), pack<kHalf>(x[2], x[3])};
+  } else if (tensor.type == DataType::FLOAT) {
+    static_cast<float4*>(tensor.data)[place / 4] = {x[0], x[1], x[2], x[3]};
   } else {
     for (int i = 0; i < 4; ++i) store_element(tensor.data, tensor.type, place + i, x[i]);
   }
@@ -139,7 +141,7 @@ struct MergedColumns {
     };
     store_four(args.o, place(args.o) + column, values);
     if (args.stats.present() && column == 0)
-      static_cast<float*>(args.stats.data)[place(args.stats)] = highest + __logf(denominator);
+      static_cast<float*>(args.stats.data)[place(args.stats)] = highest + logf(denominator);
   }
 
  private:

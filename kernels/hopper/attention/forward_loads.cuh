@@ -40,10 +40,15 @@ class Producer {
               item.tile * queries, item.splits > 1 ? item.split : -1};
     const int last_query = lesser(tile.first_query + queries, tile.sequence.q.length) - 1;
     Range keys = tile.sequence.keys_seen_by<Config::features>(tile.first_query, last_query);
+    if constexpr (uses(kKeyMask)) {
+      const KeyMask mask = KeyMask::of(args.bias, item.batch);
+      keys = overlap(keys, mask.kept);
+      tile.solid = mask.solid;
+    }
     if (last_query < tile.first_query || keys.end <= keys.begin) return tile;
 
     keys.begin -= keys.begin % Config::key_alignment;
-    tile.keys = share_of(keys, item.split, item.splits);
+    tile.keys = share_of<kBlockN>(keys, item.split, item.splits);
     tile.keys.begin = tile.kept_from(args, tile.keys.begin);
     if (uses(kBlockKinds)) tile.keys = walk_of(tile).survey().kept;
     if (tile.keys.end <= tile.keys.begin) tile.keys = {0, 0};

@@ -4,8 +4,7 @@
 #include "gpu/numbers.h"
 #include "hopper/attention/block_walk.cuh"
 #include "hopper/attention/carried_sums.cuh"
-#include "hopper/attention/params.h"
-#include "hopper/attention/scores.cuh"
+#include "hopper/attention/parts.cuh"
 #include "nvidia/tma.cuh"
 #include "nvidia/work_queue.cuh"
 
@@ -16,6 +15,7 @@ constexpr int kElementBytes = bits_of(kType) / 8;
 constexpr int kConsumers = Config::consumers, kBlockN = Config::block_n;
 constexpr int kColumnSplits = Config::column_splits, kRowGroups = kConsumers / kColumnSplits;
 constexpr int kWidthO = Config::width_o;  // one consumer's columns, padded
+static_assert(!kStagesValues || 64 * kRowGroups == kStagedRows);
 constexpr bool kOneRing = Config::one_ring;
 constexpr bool kSharesKv = Config::shares_kv;  // V is the first columns of K, and has no ring
 // Most score_mods favour near keys, and most block masks end at the diagonal. From there on back,
@@ -28,6 +28,7 @@ struct Tile {
   int first_query;
   int split;   // -1 if the tile is whole
   Range keys;  // blocks start at keys.begin; a tile with no keys gets one block, all hidden
+  Range solid;  // as in KeyMask
 
   // Only serving.cuh sets these.
   int slot;                     // for the results of a split
@@ -57,11 +58,11 @@ struct Tile {
   }
 };
 
-using QueryTile = SharedTile<64, Config::head_dim_qk * kElementBytes>;
-using KeyTile = SharedTile<kBlockN, Config::head_dim_qk * kElementBytes>;
+using QueryTile = OperandTile<64, Config::head_dim_qk * kElementBytes>;
+using KeyTile = OperandTile<kBlockN, Config::head_dim_qk * kElementBytes>;
 // FP8 values come transposed.
 using ValueTile = gpu::Choose<is_fp8(kValueType), StripedTile<kWidthO, kBlockN>,
-                              SharedTile<kBlockN, kWidthO * kColumnSplits * 2>>;
+                              OperandTile<kBlockN, kWidthO * kColumnSplits * 2>>;
 
 struct Shared {
   using BiasTile = SharedTile<64 * kRowGroups, kBlockN * 2>;
@@ -97,13 +98,6 @@ struct Shared {
   }
 };
 static_assert(sizeof(Shared) <= Config::shared_bytes);
-
-// A split's share of a tile's keys.
-HIPDNN_INLINE Range share_of(Range keys, int split, int splits) {
-  const int share = ceil_div<u32>(ceil_div(keys.end - keys.begin, kBlockN), splits) * kBlockN;
-  const int begin = keys.begin + split * share;
-  return begin < keys.end ? Range{begin, lesser(begin + share, keys.end)} : Range{0, 0};
-}
 
 // With one stage, Q is loaded only when it is about to be needed, and should then be in L2.
 HIPDNN_INLINE void prefetch_queries(const ForwardParams& params, const Tile& tile, u32 number) {

@@ -55,7 +55,7 @@ class LatentConsumer : Consumer {
     adjust_scores(s, tile);
     if (!o_started || softmax.may_overflow(s)) softmax.raise_reference(s, correction);
     softmax.exponentiate(s);
-    to_fragments<kValueType>(p, s);
+    to_operand<kValueType>(p, s);
   }
 
   // The first kSteps of P, and a factor for each row. The turns guard the buffer.

@@ -6,8 +6,7 @@
 // the output.
 #pragma once
 
-#include "hopper/attention/params.h"
-#include "hopper/attention/scores.cuh"
+#include "hopper/attention/parts.cuh"
 
 namespace hipdnn::hopper {
 
@@ -137,7 +136,7 @@ struct OnlineSoftmax {
       float& partial = partials[element / kPartialTerms][row];
       partial = element % kPartialTerms == 2 * row ? weight : partial + weight;
     });
-    to_fragments<Config::value_type>(out, weights);
+    to_operand<Config::value_type>(out, weights);
 
     int top = 0;
     for (const auto& partial : partials)

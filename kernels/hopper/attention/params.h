@@ -6,6 +6,41 @@
 
 namespace hipdnn::hopper {
 
+// Features that a problem gains when its inputs are rewritten in the workspace (inputs.cuh).
+constexpr u32 kKeyMask = 1u << 30;  // in place of a BOOLEAN bias that depends only on b and j
+constexpr u32 kInParts = 1u << 31;  // Q, K, V and dO were FLOAT: see parts.cuh
+
+constexpr int kFloatParts = 3;
+
+// With kKeyMask, `bias` has one for each batch entry. A bit for each key follows it.
+struct alignas(16) KeyMask {
+  static constexpr int kSpareWords = 8;  // a block of keys may be read past the end
+
+  Range kept;   // from the first key that it keeps to the last
+  Range solid;  // the same if it keeps all between, and otherwise empty
+
+  static HIPDNN_INLINE KeyMask& of(const TensorArg& masks, int b) {
+    return *reinterpret_cast<KeyMask*>(static_cast<u8*>(masks.data) + b * masks.stride[0]);
+  }
+  HIPDNN_INLINE u32* words() { return reinterpret_cast<u32*>(this + 1); }
+};
+
+struct SurveyParams {
+  TensorArg mask, results;
+  int keys;
+};
+
+struct RowsCopy {
+  TensorArg source, target;
+  gpu::Divisor extents[3], chunks;  // a row has chunks of eight columns
+  int columns;
+  u32 blocks;
+};
+
+struct SplitParams {
+  RowsCopy copies[4];
+};
+
 // A row's softmax denominator is exp(logit) * sum.
 struct alignas(8) RowSum {
   float logit, sum;
@@ -76,7 +111,7 @@ struct QueryScratch {
   float* shift;
   float* stats;    // +inf for a query that sees nothing
   float* delta;    // sum of dO o O, less dStats
-  float* dq_sums;  // null unless the key pass finds dQ; see backward.cuh for its order
+  float* dq_sums;  // null unless the key pass finds dQ; see dq_sums.cuh
   gpu::RefinedStats refined;
 
   HIPDNN_INLINE i64 first_row(const AttentionArgs& args, const Rows& queries, int head) const {
@@ -84,6 +119,36 @@ struct QueryScratch {
                                   ? u32(queries.start) / block + queries.batch
                                   : i64(queries.batch) * ceil_div<u32>(args.seq_len_q, block);
     return head * rows_per_head + blocks_before * block;
+  }
+
+  HIPDNN_INLINE void set_stats(i64 row, RowStats<float> found) const {
+    shift[row] = found.shift;
+    stats[row] = found.rest * 1.44269504089f;
+  }
+};
+
+// The float32 sums of dBias, in the order of a key pass's accumulators: [batch][head][key / 16]
+// [query / 8][lane] float4. An axis along which the bias broadcasts has a pitch of 0.
+struct BiasSums {
+  float* data;
+  u32 batch_pitch, head_pitch, key_pitch;  // in pieces of 16 keys by 8 queries
+  u32 pieces;
+
+  HIPDNN_INLINE float* piece(int b, int head, u32 key, u32 query) const {
+    return data +
+           u64(b * batch_pitch + head * head_pitch + key / 16 * key_pitch + query / 8) * 128;
+  }
+};
+
+// A key pass with few tiles splits their queries. Each split writes float32 rows, of dK and then
+// dV, in the order [batch][head][key][split].
+struct KeySplits {
+  float* rows;
+  int splits;
+
+  HIPDNN_INLINE float* row(const AttentionArgs& args, int b, int head, int key, int split) const {
+    const i64 index = (i64(b) * args.heads_k + head) * args.seq_len_kv + key;
+    return rows + (index * splits + split) * (args.head_dim_qk + args.head_dim_v);
   }
 };
 
@@ -98,19 +163,20 @@ struct ConvertParams {
 
 constexpr int kConvertedKeys = 128;  // by one block
 
-struct BackwardParams {
-  RowsMap q, k, v, d_o, bias;
-  Schedule schedule;
-  QueryScratch scratch;
-  AttentionArgs args;
-};
-
-static_assert(sizeof(BackwardParams) <= 4096 && sizeof(ServingParams) <= 4096);
-
 // For the kernels before and after the passes.
 struct BackwardRowsParams {
   QueryScratch scratch;
+  BiasSums bias_sums;
+  KeySplits key_splits;
   AttentionArgs args;
 };
+
+struct BackwardParams : BackwardRowsParams {
+  RowsMap q, k, v, d_o, bias;
+  Schedule schedule;
+  gpu::Divisor group;  // query heads for each of K and V
+};
+
+static_assert(sizeof(BackwardParams) <= 4096 && sizeof(ServingParams) <= 4096);
 
 }  // namespace hipdnn::hopper

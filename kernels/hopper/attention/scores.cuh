@@ -4,6 +4,7 @@
 
 #include "common/dropout.h"
 #include "common/score_rule.h"
+#include "hopper/attention/params.h"
 #include "hopper/attention/staged_values.cuh"
 #include "hopper/registers.cuh"
 
@@ -21,6 +22,18 @@ struct LaneRows {
   int index[2];
   int head[2];
 };
+
+HIPDNN_INLINE Range overlap(Range a, Range b) {
+  return {greater(a.begin, b.begin), lesser(a.end, b.end)};
+}
+
+// A split's share of a tile's columns, in blocks of kN.
+template <int kN>
+HIPDNN_INLINE Range share_of(Range columns, int split, int splits) {
+  const int share = ceil_div<u32>(ceil_div(columns.end - columns.begin, kN), splits) * kN;
+  const int begin = columns.begin + split * share;
+  return begin < columns.end ? Range{begin, lesser(begin + share, columns.end)} : Range{0, 0};
+}
 
 // Sets the scores that the band or the lengths hide to `hidden`.
 template <bool kTransposed, int kN>
@@ -40,6 +53,26 @@ HIPDNN_INLINE void hide_scores(Accumulator<kN>& scores, const Sequence& sequence
     const Range range = visible[scores.row_of(element)];
     const int column = scores.column_of(element);
     if (column >= range.end || (kHasBegin && column < range.begin)) score = hidden;
+  });
+}
+
+// The same for the keys that a KeyMask drops. Past the last key it may keep any.
+template <bool kTransposed, int kN>
+HIPDNN_INLINE void hide_keys(Accumulator<kN>& scores, KeyMask& mask, const LaneRows& rows,
+                             u32 first_column, float hidden) {
+  u32 bits[kTransposed ? 2 : ceil_div(kN, 32)];
+  HIPDNN_UNROLL
+  for (int i = 0; i < sizeof bits / 4; ++i) {
+    if constexpr (kTransposed) {
+      bits[i] = mask.words()[rows.index[i] / 32] >> rows.index[i] % 32;
+    } else {
+      const u32* words = mask.words() + first_column / 32 + i;
+      bits[i] = __funnelshift_r(words[0], words[1], first_column) >> first_lane_column();
+    }
+  }
+  scores.each([&](float& score, int element) {
+    const int bit = kTransposed ? 32 * scores.row_of(element) : scores.column_of(element);
+    if (!(bits[bit / 32] >> bit % 32 & 1)) score = hidden;
   });
 }
 

@@ -34,7 +34,7 @@ struct Plan {
   u32 longest_split;     // in blocks
 };
 
-constexpr int kTabledLoads = 252;  // as many as fit. Those of later sequences are found again
+constexpr int kTabledLoads = 244;  // as many as fit. Those of later sequences are found again
 
 struct ServingShared : Shared {
   Plan plan;
@@ -304,7 +304,7 @@ class Scheduler {
 
     const Range keys = keys_of(params, tile.sequence, task.tile);
     if (task.blocks.end == 0) {
-      tile.keys = share_of(keys, slots.index, slots.count);
+      tile.keys = share_of<kBlockN>(keys, slots.index, slots.count);
     } else {
       tile.keys = {keys.begin + task.blocks.begin * kBlockN,
                    lesser(keys.begin + task.blocks.end * kBlockN, keys.end)};

@@ -12,11 +12,12 @@ namespace hipdnn::hopper {
 namespace {
 
 // The features that are left to the portable kernels.
-constexpr unsigned kLacking = kRagged | kDropoutMask | kMaxOrSumExp | kRngDump | kDbias;
+constexpr unsigned kLacking = kRagged | kDropoutMask | kMaxOrSumExp | kRngDump;
 constexpr unsigned kLackingInFp8 = kPacked | kBias | kDropoutGenerator | kPaged | kBlockMask |
                                    kCacheRows | kHeadScales | kScoreProgram;
 constexpr unsigned kLackingIn16Bits = kAmax;
 constexpr unsigned kOnlyServed = kPaged | kCacheRows | kScales;
+constexpr unsigned kLackingInFloat = kOnlyServed | kScoreProgram | kBlockMask;
 
 // The tensors that move 16 bytes at a time.
 struct RowTensor {
@@ -35,9 +36,9 @@ bool is_one_of(DataType type, std::initializer_list<DataType> types) {
 void check_types(const AttentionProblem& problem) {
   using enum DataType;
   const AttentionArgs& args = problem.args;
-  if (!is_one_of(args.q.type, {HALF, BFLOAT16}) &&
+  if (!is_one_of(args.q.type, {HALF, BFLOAT16, FLOAT}) &&
       (problem.backward || !is_one_of(args.q.type, {FP8_E4M3, FP8_E5M2}))) {
-    unsupported("q must be HALF or BFLOAT16, or going forward FP8_E4M3 or FP8_E5M2");
+    unsupported("q must be HALF, BFLOAT16 or FLOAT, or going forward FP8_E4M3 or FP8_E5M2");
   }
   for (const auto& [name, field] : kRowTensors) {
     const TensorArg& tensor = args.*field;
@@ -45,8 +46,8 @@ void check_types(const AttentionProblem& problem) {
       if (!is_one_of(tensor.type, {HALF, BFLOAT16, FLOAT, FP8_E4M3, FP8_E5M2})) {
         unsupported("o must be HALF, BFLOAT16, FLOAT, FP8_E4M3 or FP8_E5M2");
       }
-    } else if ((field == &AttentionArgs::k || field == &AttentionArgs::v) && !is_fp8(args.q.type) &&
-               is_fp8(args.k.type)) {
+    } else if ((field == &AttentionArgs::k || field == &AttentionArgs::v) &&
+               bits_of(args.q.type) == 16 && is_fp8(args.k.type)) {
       if (tensor.type != args.k.type || !is_one_of(tensor.type, {FP8_E4M3, FP8_E5M2}))
         unsupported("an FP8 cache must be all FP8_E4M3 or all FP8_E5M2");
     } else if (!is_one_of(tensor.type, {UNSET, args.q.type})) {
@@ -59,14 +60,17 @@ void check_types(const AttentionProblem& problem) {
   if (!is_one_of(args.bias.type, {UNSET, FLOAT, HALF, BFLOAT16, BOOLEAN})) {
     unsupported("the bias must be FLOAT, HALF, BFLOAT16 or BOOLEAN");
   }
+  if (!is_one_of(args.d_bias.type, {UNSET, FLOAT, HALF, BFLOAT16}))
+    unsupported("dbias must be FLOAT, HALF or BFLOAT16");
 }
 
 void check_layouts(const AttentionProblem& problem) {
   const AttentionArgs& args = problem.args;
-  const bool wide = !problem.backward && !is_fp8(args.q.type);
-  const int multiple = 128 / bits_of(args.k.type);
+  const bool wide = !problem.backward && bits_of(args.q.type) == 16;
+  const int multiple = is_fp8(args.k.type) ? 16 : 8;
+  const int widest = args.q.type == DataType::FLOAT ? 128 : 256;
   for (auto [head_dim, most] :
-       {std::pair{args.head_dim_qk, wide ? 576 : 256}, {args.head_dim_v, wide ? 512 : 256}}) {
+       {std::pair{args.head_dim_qk, wide ? 576 : widest}, {args.head_dim_v, wide ? 512 : widest}}) {
     if (head_dim % multiple != 0 || head_dim > most) {
       unsupported("head dim ", head_dim, " is not a multiple of ", multiple, " up to ", most);
     }
@@ -85,13 +89,33 @@ void check_layouts(const AttentionProblem& problem) {
   }
 }
 
+void check_float(const AttentionProblem& problem, const Knobs& knobs) {
+  problem.require_none(kLackingInFloat);
+  if (problem.is_batch_invariant(knobs))
+    unsupported("FLOAT operands are split only for many queries, so bits would vary with the batch");
+  if (problem.args.seq_len_q < 32 || (problem.has(kPacked) && problem.args.tokens_q < 32 * problem.args.batch))
+    unsupported("splitting FLOAT operands does not pay for so few queries");
+}
+
 }  // namespace
 
-AttentionStep::AttentionStep(const AttentionProblem& problem, const Target& target,
-                             const Knobs& knobs)
-    : StepWithFallback(gpu::plan_fallback_attention(problem, target, knobs)),
-      problem_(problem),
+AttentionStep::AttentionStep(const AttentionProblem& given, RewrittenInputs inputs,
+                             const Target& target, const Knobs& knobs)
+    : StepWithFallback(gpu::plan_fallback_attention(given, target, knobs)),
+      given_(given),
+      inputs_(std::move(inputs)),
       target_(target) {}
+
+size_t AttentionStep::own_workspace_size() const {
+  const size_t bytes = attention_workspace_size();
+  return inputs_.workspace_size() == 0 ? bytes : aligned_up(bytes) + inputs_.workspace_size();
+}
+
+std::vector<KernelSource> AttentionStep::own_sources() const {
+  std::vector<KernelSource> sources = attention_sources();
+  append(sources, inputs_.sources(), false);
+  return sources;
+}
 
 void AttentionStep::load_own(Gpu& gpu, std::span<const Kernel> kernels) {
   gpu_ = &gpu;
@@ -99,13 +123,20 @@ void AttentionStep::load_own(Gpu& gpu, std::span<const Kernel> kernels) {
 }
 
 bool AttentionStep::try_to_run(const Invocation& invocation) const {
-  const AttentionArgs args = problem_.bind(invocation);
+  const AttentionArgs given = given_.bind(invocation);
   uintptr_t address_bits =
-      loads_bias_by_tma(problem_) ? reinterpret_cast<uintptr_t>(args.bias.data) : 0;
+      loads_bias_by_tma(given_) ? reinterpret_cast<uintptr_t>(given.bias.data) : 0;
   for (const RowTensor& tensor : kRowTensors)
-    address_bits |= reinterpret_cast<uintptr_t>((args.*tensor.field).data);
+    address_bits |= reinterpret_cast<uintptr_t>((given.*tensor.field).data);
   if (address_bits % 16 != 0) return false;
-  launch(args, invocation);
+  if (input_kernels_ == 0) {
+    launch(given, given, invocation);
+  } else {
+    Invocation rewriting = invocation;
+    rewriting.workspace += aligned_up(attention_workspace_size());
+    launch(inputs_.run(*gpu_, std::span(kernels_).last(input_kernels_), given, rewriting), given,
+           invocation);
+  }
   return true;
 }
 
@@ -120,6 +151,7 @@ std::unique_ptr<Step> plan_attention(const AttentionProblem& problem, const Targ
   check_types(problem);
   problem.require_none(kLacking | (is_fp8(problem.args.q.type) ? kLackingInFp8 : kLackingIn16Bits));
   check_layouts(problem);
+  if (problem.args.q.type == DataType::FLOAT) check_float(problem, knobs);
   if (is_served(problem, knobs))
     return gpu::with_append(problem, plan_serving(problem, target, knobs));
   if (!is_fp8(problem.args.q.type) && (problem.has(kOnlyServed) || is_fp8(problem.args.k.type)))

@@ -1,263 +1,205 @@
-// Plans and launches kernels/hopper/attention/backward.cuh and the kernels around it.
+// Plans and launches kernels/hopper/attention/backward_loads.cuh and the kernels around it.
 #include <algorithm>
-#include <bit>
+#include <utility>
 
 #include "engines/gpu/attention/passes.hpp"
+#include "engines/hopper/attention/backward_routes.hpp"
 #include "engines/hopper/attention/layout.hpp"
 #include "engines/hopper/attention/step.hpp"
 #include "engines/hopper/attention/tile_counters.hpp"
-#include "engines/hopper/wgmma_text.hpp"
-#include "program/score_program.hpp"
 #include "support/error.hpp"
 
 namespace hipdnn::hopper {
 namespace {
 
-constexpr int kBlockM = 128;
+constexpr unsigned kHelperThreads = gpu::kHelperThreads;
 
-// One launch of the kernel, and what it is compiled for.
-struct Pass {
-  bool finds_dq = false, finds_dk = false, finds_dv = false;
-  int block_n = 64;
-  int stages_b = 2, bias_stages = 0;
-
-  bool owns_keys() const { return finds_dk || finds_dv; }
-  bool sums_dq() const { return owns_keys() && finds_dq; }
-};
-
-// The ways to the gradients, for a problem's head dims and features. All are compiled together, so
-// that no later length has to wait for one. Each starts with the pass that finds dK.
-using Route = std::vector<Pass>;
-
-bool folds_derivative(const AttentionProblem& problem) {
-  return problem.has(kScoreDerivative) && !problem.has(kDropout | kDcaptures);
-}
-
-// A step must lie within one block of a block mask.
-int dividing_block(const AttentionProblem& problem, int block_n) {
-  const int widest = std::max(problem.args.head_dim_qk, problem.args.head_dim_v);
-  if (block_n == 96 && widest <= 64 && !problem.has(kScoreRuleFeatures | kDropout)) return 128;
-  return int(std::bit_floor(unsigned(block_n)));
-}
-
-std::vector<Route> routes_of(const AttentionProblem& problem, const Knobs& knobs) {
-  const int widest = std::max(problem.args.head_dim_qk, problem.args.head_dim_v);
-  const ScoreTraits traits = problem.score_traits();
-  const bool needs_registers = traits.needs_registers;
-  std::vector<Route> routes;
-  const int padded_qk = round_up(problem.args.head_dim_qk, 64),
-            padded_v = round_up(problem.args.head_dim_v, 64);
-  if (widest > 128 && padded_qk + padded_v <= 320 && padded_v <= 192 && !needs_registers) {
-    // dK and dV just fit a thread's registers together, beside small blocks of scores.
-    routes = {{{.finds_dk = true, .finds_dv = true, .block_n = 48},
-               {.finds_dq = true, .block_n = padded_qk <= 192 ? 96 : 64}}};
-  } else if (widest > 128) {
-    // dK and dV together would take all of a thread's registers.
-    const int block_n = traits.is_expensive ? 48 : 64;
-    routes = {{{.finds_dk = true, .block_n = block_n, .stages_b = 1},
-               {.finds_dv = true},
-               {.finds_dq = true, .block_n = block_n, .stages_b = 1}}};
-  } else {
-    // On an H100 at 4k and head dim 128, blocks of 80 queries gave 593 TFLOP/s and 64 gave 547.
-    int block_n = widest <= 64 ? (needs_registers ? 96 : 128) : (needs_registers ? 64 : 80);
-    if ((traits.has_derivative && !folds_derivative(problem)) ||
-        (problem.has(kBias) && !loads_bias_by_tma(problem)))
-      block_n = widest <= 64 ? 64 : 48;
-    routes = {{{.finds_dk = true, .finds_dv = true, .block_n = block_n},
-               {.finds_dq = true, .block_n = needs_registers ? 64 : 128}}};
-    if (!knobs.deterministic)
-      routes.push_back(
-          {{.finds_dq = true, .finds_dk = true, .finds_dv = true, .block_n = block_n}});
-  }
-  for (Route& route : routes) {
-    for (Pass& pass : route) {
-      pass.bias_stages = loads_bias_by_tma(problem) ? 2 : 0;
-      if (problem.has(kBlockKinds)) pass.block_n = dividing_block(problem, pass.block_n);
-    }
-  }
-  return routes;
-}
-
-// Summing dQ in the key pass saves two GEMMs of seven, but zeroing and converting the sums costs
-// the same however few keys a query sees. On an H100 the two break even at about 1,000 keys; the
-// figure is halved for scores that are expensive to recompute.
-size_t choose_route(const AttentionProblem& problem, const Target& target,
-                    const std::vector<Route>& routes) {
-  const Sequence longest{
-      .q = {.length = problem.args.seq_len_q},
-      .kv = {.length = problem.args.seq_len_kv},
-      .diagonal = problem.args.bottom_right ? problem.args.seq_len_kv - problem.args.seq_len_q : 0,
-      .left_bound = problem.args.left_bound,
-      .right_bound = problem.args.right_bound};
-  const int middle = longest.q.length / 2;
-  const Range keys = longest.keys_seen_by(middle, middle);
-  const int break_even = problem.score_traits().is_expensive ? 500 : 1000;
-  // A few tiles of unequal length drift apart over a group's heads, and the sums then overflow L2.
-  const double tiles =
-      double(problem.args.batch) * problem.args.heads_k * problem.args.seq_len_kv / kBlockM;
-  const bool drifts = problem.has(kRightBound) && problem.args.heads_q > problem.args.heads_k &&
-                      tiles < 4 * target.multiprocessors;
-  return keys.end - keys.begin > break_even && !drifts ? routes.size() - 1 : 0;
+BiasSums plan_bias_sums(const AttentionProblem& problem, const Knobs& knobs) {
+  const AttentionArgs& args = problem.args;
+  const i64* stride = args.d_bias.stride;
+  if (knobs.deterministic || knobs.saves_workspace)
+    unsupported("dbias is summed in the workspace, in no fixed order");
+  if ((stride[2] == 0 && args.seq_len_q > 1) || (stride[3] == 0 && args.seq_len_kv > 1) ||
+      (problem.has(kPacked) && (stride[2] == 0 || stride[3] == 0)))
+    unsupported("dbias must have an element for each query and key");
+  const u32 key_pitch = ceil_div(args.seq_len_q, 8);
+  const double matrix = double(key_pitch) * ceil_div(args.seq_len_kv, 16);
+  const double entry = matrix * (stride[1] ? args.heads_q : 1);
+  const double pieces = entry * (stride[0] ? args.batch : 1);
+  if (pieces > 1 << 21) unsupported("the float32 sums of dbias would take over 1 GiB");
+  return {.batch_pitch = stride[0] ? u32(entry) : 0,
+          .head_pitch = stride[1] ? u32(matrix) : 0,
+          .key_pitch = key_pitch,
+          .pieces = u32(pieces)};
 }
 
 class BackwardStep : public AttentionStep {
  public:
-  BackwardStep(const AttentionProblem& problem, const Target& target, const Knobs& knobs)
-      : AttentionStep(problem, target, knobs),
-        routes_(routes_of(problem, knobs)),
-        route_(choices.tile(knobs, routes_.size(),
-                            knobs.saves_workspace ? 0 : choose_route(problem, target, routes_))),
-        passes_(routes_[route_]),
-        refine_(problem, target) {
-    const AttentionArgs& args = problem.args;
+  BackwardStep(const AttentionProblem& given, const Target& target, const Knobs& knobs)
+      : AttentionStep(given, {given, knobs}, target, knobs),
+        routes_(backward_routes(problem_, target, knobs)),
+        route_(routes_[choices.tile(
+            knobs, routes_.size(),
+            knobs.saves_workspace ? 0 : choose_route(problem_, target, routes_))]),
+        refine_(given, target) {
+    const AttentionArgs& args = problem_.args;
     if (args.heads_k != args.heads_v) unsupported("backward needs as many heads in k as in v");
-    if (problem.has(kDstats) && args.dropout_scale.present())
+    if (problem_.has(kDstats) && args.dropout_scale.present())
       unsupported("dstats would be divided by dropout_scale, which may be 0");
-    for (const TensorArg* tensor : {&args.q, &args.d_o}) query_rows(args, 0, 0).check(*tensor);
-    for (const TensorArg* tensor : {&args.k, &args.v}) key_rows(args, 0, 0, 0).check(*tensor);
-    if (loads_bias_by_tma(problem)) bias_rows(args, 0).check(args.bias);
-    for (size_t earlier = 0; earlier < route_; ++earlier) first_pass_ += routes_[earlier].size();
-    const int block = passes_[0].block_n;
+    for (const TensorArg* tensor : {&args.q, &args.d_o}) query_rows(problem_, 0, 0).check(*tensor);
+    for (const TensorArg* tensor : {&args.k, &args.v}) key_rows(problem_, 0, 0, 0).check(*tensor);
+    if (loads_bias_by_tma(problem_)) bias_rows(args, 0).check(args.bias);
+    if (problem_.has(kDbias)) plan_.bias_sums = plan_bias_sums(problem_, knobs);
+    plan_.key_splits.splits = choose_key_splits(problem_, target, keys_, knobs, choices);
+    lay_out_workspace();
+    for (const Route* earlier = routes_.data(); earlier != &route_; ++earlier)
+      first_pass_ += earlier->passes.size();
+    for (const Pass& pass : route_.passes)
+      schedules_.push_back(make_schedule(problem_, target, work_of(pass)));
+  }
+
+ private:
+  enum { kPrepare, kFinishDq, kMergeKeys, kFinishDbias, kDsinkKernel, kRefine, kFirstPass };
+
+  // Refined stats come first.
+  void lay_out_workspace() {
+    const AttentionArgs& args = problem_.args;
+    const int block = keys_.block_n;
     const int64_t blocks = args.starts_q.present()
                                ? packed_tiles(args.tokens_q, args.batch, block)
                                : int64_t(args.batch) * ceil_div(args.seq_len_q, block);
     if (double(args.heads_q) * blocks > 1 << 30)
       unsupported("attention has more than 2^30 tiles of work");
     query_blocks_ = unsigned(args.heads_q * blocks);
-    scratch_.block = block;
-    scratch_.rows_per_head = blocks * block;
+    plan_.scratch.block = block;
+    plan_.scratch.rows_per_head = blocks * block;
+    const size_t rows = size_t(query_blocks_) * block, lines = size_t(args.batch) * args.heads_k;
     // A pass with another block size may load, and then hide, terms past the last block.
-    scratch_rows_ = size_t(scratch_.rows_per_head) * args.heads_q + 2 * kBlockM;
-    for (const Pass& pass : passes_)
-      schedules_.push_back(make_schedule(problem, target, work_of(pass)));
+    term_rows_ = rows + 256;
+
+    size_t dq_rows = keys_.adds_dq_atomically() ? rows : 0;
+    if (keys_.owns_lines && args.seq_len_kv > keys_.block_m())
+      dq_rows = rows / lines * std::min<size_t>(lines, target_.multiprocessors);
+    if (plan_.key_splits.splits > 1)
+      split_floats_ = lines * args.seq_len_kv * (args.head_dim_qk + args.head_dim_v);
+
+    bytes_ = refine_.workspace_size();
+    const auto reserve = [&](size_t floats) {
+      return std::exchange(bytes_, bytes_ + aligned_up(floats * sizeof(float)));
+    };
+    offsets_ = {reserve(3 * term_rows_), reserve(dq_rows * dq_width(args)),
+                reserve(size_t(plan_.bias_sums.pieces) * 128),
+                reserve(split_floats_ * plan_.key_splits.splits)};
   }
 
- private:
-  enum { kPrepare, kFinishDq, kDsinkKernel, kFirstPass };
+  size_t attention_workspace_size() const override { return bytes_; }
 
-  // The workspace holds refined stats, and then the QueryScratch.
-  size_t own_workspace_size() const override {
-    return refine_.workspace_size() + scratch_rows_ * (3 + dq_floats()) * sizeof(float);
-  }
-
-  std::vector<KernelSource> own_sources() const override {
+  std::vector<KernelSource> attention_sources() const override {
     const AttentionArgs& args = problem_.args;
-
-    const std::string rows = ConfigText()
-                                 .set("type", args.q.type)
-                                 .set("head_dim_qk", args.head_dim_qk)
-                                 .set("head_dim_v", args.head_dim_v)
-                                 .set("dq_width", dq_width_)
-                                 .including("hopper/attention/backward_rows.cuh");
+    const std::string rows =
+        ConfigText()
+            .set("type", args.o.type)
+            .set("d_bias_type", problem_.has(kDbias) ? args.d_bias.type : DataType::FLOAT)
+            .set("head_dim_qk", args.head_dim_qk)
+            .set("head_dim_v", args.head_dim_v)
+            .set("dq_width", dq_width(args))
+            .including("hopper/attention/backward_rows.cuh");
     std::vector<KernelSource> sources{{"hipdnn_hopper_attention_prepare", rows}};
-    append(sources, {{"hipdnn_hopper_attention_finish_dq", rows}}, !passes_[0].sums_dq());
+    append(sources, {{"hipdnn_hopper_attention_finish_dq", rows}}, !keys_.adds_dq_atomically());
+    append(sources, {{"hipdnn_hopper_attention_merge_keys", rows}}, split_floats_ == 0);
+    append(sources, {{"hipdnn_hopper_attention_finish_dbias", rows}}, !problem_.has(kDbias));
     append(sources, {{"hipdnn_hopper_attention_dsink", rows}}, !problem_.has(kDsink));
-    for (const Route& route : routes_) {
-      for (const Pass& pass : route) append(sources, {source_of(pass)}, &route != &routes_[route_]);
-    }
     sources.push_back(refine_.sources().front());
+    for (const Route& route : routes_) {
+      for (const Pass& pass : route.passes)
+        append(sources, {backward_source(problem_, target_, pass)}, &route != &route_);
+    }
     return sources;
   }
 
   void load_own(Gpu& gpu, std::span<const Kernel> kernels) override {
     AttentionStep::load_own(gpu, kernels);
-    refine_.load(gpu, kernels.last(1));
+    refine_.load(gpu, kernels.subspan(kRefine, 1));
   }
 
-  void launch(const AttentionArgs& args, const Invocation& invocation) const override {
-    const Stream stream = invocation.stream;
-    BackwardRowsParams rows{scratch_, args};
+  void launch(const AttentionArgs& args, const AttentionArgs& given,
+              const Invocation& invocation) const override {
+    const auto floats_at = [&](size_t offset) {
+      return reinterpret_cast<float*>(invocation.workspace + offset);
+    };
+    BackwardRowsParams rows = plan_;
+    rows.args = given;
     rows.scratch.refined = refine_.results_in(invocation.workspace);
-    float* floats = reinterpret_cast<float*>(invocation.workspace + refine_.workspace_size());
-    if (passes_[0].sums_dq()) rows.scratch.dq_sums = floats;
-    rows.scratch.shift = floats + scratch_rows_ * dq_floats();
-    rows.scratch.stats = rows.scratch.shift + scratch_rows_;
-    rows.scratch.delta = rows.scratch.stats + scratch_rows_;
+    rows.scratch.shift = floats_at(offsets_.terms);
+    rows.scratch.stats = rows.scratch.shift + term_rows_;
+    rows.scratch.delta = rows.scratch.stats + term_rows_;
+    if (keys_.adds_dq_atomically()) rows.scratch.dq_sums = floats_at(offsets_.dq);
+    rows.bias_sums.data = floats_at(offsets_.bias);
+    rows.key_splits.rows = floats_at(offsets_.splits);
+    const auto run = [&](int kernel, size_t blocks, unsigned threads) {
+      if (blocks > 0) gpu_->launch(kernels_[kernel], {unsigned(blocks), threads}, rows, invocation.stream);
+    };
 
     // The search for coarse stats runs under the next kernel, which waits for it only in such rows.
     refine_.run(invocation);
-    const LaunchShape by_query_block{.blocks = query_blocks_, .threads = 4u * scratch_.block};
-    gpu_->launch(kernels_[kPrepare], by_query_block, rows, stream);
-    for (size_t i = 0; i < passes_.size(); ++i) launch_pass(i, rows, stream);
-    if (passes_[0].sums_dq()) gpu_->launch(kernels_[kFinishDq], by_query_block, rows, stream);
-    if (problem_.has(kDsink)) {
-      gpu_->launch(kernels_[kDsinkKernel], {.blocks = unsigned(rows.args.heads_q), .threads = 1024},
-                   rows, stream);
-    }
+    run(kPrepare, query_blocks_, 4 * keys_.block_n);
+    BackwardParams params{rows};
+    params.args = args;
+    params.group = gpu::Divisor::of(args.heads_q / args.heads_k);
+    params.scratch.dq_sums = floats_at(offsets_.dq);
+    for (size_t i = 0; i < schedules_.size(); ++i) launch_pass(i, params, invocation.stream);
+    if (keys_.adds_dq_atomically()) run(kFinishDq, query_blocks_, 4 * keys_.block_n);
+    run(kMergeKeys, ceil_div<size_t>(split_floats_ / 4, kHelperThreads), kHelperThreads);
+    run(kFinishDbias, ceil_div(32 * rows.bias_sums.pieces, kHelperThreads), kHelperThreads);
+    if (problem_.has(kDsink)) run(kDsinkKernel, args.heads_q, 1024);
   }
-
-  int dq_floats() const { return passes_[0].sums_dq() ? dq_width_ : 0; }
 
   TiledLines work_of(const Pass& pass) const {
     const AttentionArgs& args = problem_.args;
-    const int64_t row_bytes = 2 * (args.head_dim_qk + args.head_dim_v),
+    const int64_t row_bytes = 2 * (stored_columns(problem_, args.head_dim_qk) +
+                                   stored_columns(problem_, args.head_dim_v)),
                   group = args.heads_q / args.heads_k;
     if (!pass.owns_keys()) {
       return {.heads = args.heads_q,
-              .tiles_per_line = ceil_div(args.seq_len_q, kBlockM),
+              .tiles_per_line = ceil_div(args.seq_len_q, pass.block_m()),
               .streamed_bytes_per_line = ceil_div(row_bytes * args.seq_len_kv, group)};
     }
+    const int sum_bytes = pass.sums_dq() ? 4 * dq_width(args) : 0;
     return {.heads = args.heads_k,
-            .tiles_per_line = ceil_div(args.seq_len_kv, kBlockM),
-            .streamed_bytes_per_line = (row_bytes + 4 * dq_floats()) * args.seq_len_q * group,
+            .tiles_per_line = pass.owns_lines ? 1 : ceil_div(args.seq_len_kv, pass.block_m()),
+            .splits = plan_.key_splits.splits,
+            .streamed_bytes_per_line = (row_bytes + sum_bytes) * args.seq_len_q * group,
             .rows_are_queries = false};
   }
 
-  KernelSource source_of(const Pass& pass) const {
-    const AttentionArgs& args = problem_.args;
-    std::set<int> widths{pass.block_n, args.head_dim_qk, args.head_dim_v};
-    if (pass.sums_dq() && dq_width_ == 64) widths.insert(pass.block_n / 2);
-    // Wider heads leave no shared memory for staged values, or for sums of diagonals.
-    const bool is_narrow = std::max(args.head_dim_qk, args.head_dim_v) <= 128;
-    const bool sums_diagonals = problem_.has(kDcaptures) && pass.finds_dk && is_narrow;
-    const int alignment = problem_.has(kDropoutGenerator) || pass.bias_stages > 0 ? 16 : 1;
-    const ConfigText config =
-        attention_config(problem_, target_)
-            .set("key_alignment", problem_.has(kBlockKinds) ? pass.block_n : alignment)
-            .set("diagonal_terms", sums_diagonals ? problem_.program->diagonal_terms() : 0u)
-            .set("dq_width", dq_width_)
-            .set("folds_derivative", folds_derivative(problem_))
-            .set("finds_dq", pass.finds_dq)
-            .set("finds_dk", pass.finds_dk)
-            .set("finds_dv", pass.finds_dv)
-            .set("block_n", pass.block_n)
-            .set("staged_slots", is_narrow ? staged_slots(problem_) : 0)
-            .set("stages_b", pass.stages_b)
-            .set("bias_stages", pass.bias_stages);
-    return {"hipdnn_hopper_attention_backward",
-            problem_.program_text() + wgmma_text(args.q.type, widths) +
-                config.including("hopper/attention/backward.cuh"),
-            unsigned(target_.shared_bytes)};
-  }
-
-  void launch_pass(size_t index, const BackwardRowsParams& rows, Stream stream) const {
-    const Pass& pass = passes_[index];
-    const AttentionArgs& args = rows.args;
-    const int queries = pass.owns_keys() ? pass.block_n : kBlockM,
-              keys = pass.owns_keys() ? kBlockM : pass.block_n;
-    BackwardParams params{.q = query_rows(args, args.head_dim_qk, queries).map(args.q),
-                          .k = key_rows(args, args.heads_k, args.head_dim_qk, keys).map(args.k),
-                          .v = key_rows(args, args.heads_v, args.head_dim_v, keys).map(args.v),
-                          .d_o = query_rows(args, args.head_dim_v, queries).map(args.d_o),
-                          .schedule = schedules_[index],
-                          .scratch = rows.scratch,
-                          .args = args};
+  void launch_pass(size_t index, BackwardParams& params, Stream stream) const {
+    const Pass& pass = route_.passes[index];
+    const AttentionArgs& args = params.args;
+    const int queries = pass.owns_keys() ? pass.block_n : pass.block_m(),
+              keys = pass.owns_keys() ? pass.block_m() : pass.block_n;
+    params.q = query_rows(problem_, args.head_dim_qk, queries).map(args.q);
+    params.k = key_rows(problem_, args.heads_k, args.head_dim_qk, keys).map(args.k);
+    params.v = key_rows(problem_, args.heads_v, args.head_dim_v, keys).map(args.v);
+    params.d_o = query_rows(problem_, args.head_dim_v, queries).map(args.d_o);
     if (pass.bias_stages > 0) params.bias = bias_rows(args, queries).map(args.bias);
+    params.schedule = schedules_[index];
     if (is_dynamic(problem_, target_, params.schedule))
       params.schedule.counter = tile_counter_for(stream);
     gpu_->launch(kernels_[first_pass_ + index],
-                 persistent_shape(params.schedule.total, kBlockM / 64), params, stream);
+                 persistent_shape(params.schedule.total, pass.consumers), params, stream);
   }
 
   const std::vector<Route> routes_;
-  const size_t route_;
-  const Route& passes_;
+  const Route& route_;
+  const Pass& keys_ = route_.key_pass();
   gpu::RefineStatsStep refine_;
-  const int dq_width_ = problem_.args.head_dim_qk > 64 ? 128 : 64;  // of a query's dQ accumulator
   size_t first_pass_ = kFirstPass;
   std::vector<Schedule> schedules_;
-  QueryScratch scratch_{};
-  size_t scratch_rows_;
+  BackwardRowsParams plan_{};  // but for the pointers of a call
+  struct {
+    size_t terms, dq, bias, splits;
+  } offsets_;
+  size_t bytes_, term_rows_, split_floats_ = 0;  // the last are those of one split
   unsigned query_blocks_;
 };
 

@@ -12,23 +12,23 @@ namespace {
 
 class ForwardStep : public AttentionStep {
  public:
-  ForwardStep(const AttentionProblem& problem, const Target& target, const Knobs& knobs)
-      : AttentionStep(problem, target, knobs),
-        variants_(forward_variants(problem, knobs)),
-        partition_(choose_partition(problem, target, variants_, knobs, choices)),
+  ForwardStep(const AttentionProblem& given, const Target& target, const Knobs& knobs)
+      : AttentionStep(given, {given, knobs}, target, knobs),
+        variants_(forward_variants(problem_, knobs)),
+        partition_(choose_partition(problem_, target, variants_, knobs, choices)),
         tiles_(variants_[partition_.variant]) {
-    const AttentionArgs& args = problem.args;
+    const AttentionArgs& args = problem_.args;
     const int heads = args.heads_q / partition_.packed_heads;
     const int64_t kv_bytes =
-        int64_t(args.seq_len_kv) * (args.head_dim_qk + args.head_dim_v) * bits_of(args.k.type) / 8;
+        int64_t(args.seq_len_kv) * (stored_columns(problem_, args.head_dim_qk) + stored_columns(problem_, args.head_dim_v)) * bits_of(args.k.type) / 8;
     schedule_ = make_schedule(
-        problem, target,
+        problem_, target,
         {.heads = heads,
          .tiles_per_line = partition_.tiles_per_line,
          .whole_tiles = partition_.whole_tiles,
          .splits = partition_.splits,
          .streamed_bytes_per_line = ceil_div<int64_t>(kv_bytes * args.heads_k, heads)});
-    dynamic_ = is_dynamic(problem, target, schedule_);
+    dynamic_ = is_dynamic(problem_, target, schedule_);
     if (partition_.splits > 1) {
       const int64_t line_rows = int64_t(args.tokens_q) * partition_.packed_heads;
       const int tile_rows = tiles_.block_m() / 64 * (64 - 64 % partition_.packed_heads);
@@ -38,11 +38,11 @@ class ForwardStep : public AttentionStep {
     }
 
     // TMA is slow to fill in rows that do not exist, so a box has no more than there are queries.
-    const int queries = problem.is_batch_invariant(knobs) ? 64 : args.seq_len_q;
-    q_ = query_rows(args, args.head_dim_qk, std::min(64 / partition_.packed_heads, queries));
+    const int queries = problem_.is_batch_invariant(knobs) ? 64 : args.seq_len_q;
+    q_ = query_rows(problem_, args.head_dim_qk, std::min(64 / partition_.packed_heads, queries));
     q_.box_heads = partition_.packed_heads;
-    k_ = key_rows(args, args.heads_k, args.head_dim_qk, tiles_.block_n);
-    v_ = key_rows(args, args.heads_v, args.head_dim_v, tiles_.block_n);
+    k_ = key_rows(problem_, args.heads_k, args.head_dim_qk, tiles_.block_n);
+    v_ = key_rows(problem_, args.heads_v, args.head_dim_v, tiles_.block_n);
     const bool reads_once = partition_.tiles_per_line == 1 && heads == args.heads_k;
     if (reads_once) {
       // Evicting such lines first spares what else L2 holds, but streams 3% slower on an H100.
@@ -71,12 +71,12 @@ class ForwardStep : public AttentionStep {
   enum { kConvert, kMerge, kFirstVariant };
 
   // The workspace holds converted values, carried O, partial O and its denominators.
-  size_t own_workspace_size() const override {
+  size_t attention_workspace_size() const override {
     return converted_bytes_ +
            (carried_floats_ + partial_rows() * (problem_.args.head_dim_v + 2)) * sizeof(float);
   }
 
-  std::vector<KernelSource> own_sources() const override {
+  std::vector<KernelSource> attention_sources() const override {
     const char* convert =
         transposes_values() ? "hipdnn_hopper_transpose_values" : "hipdnn_hopper_widen_values";
     std::vector<KernelSource> sources;
@@ -97,7 +97,7 @@ class ForwardStep : public AttentionStep {
             unsigned(target_.shared_bytes)};
   }
 
-  void launch(const AttentionArgs& args, const Invocation& invocation) const override {
+  void launch(const AttentionArgs& args, const AttentionArgs&, const Invocation& invocation) const override {
     std::byte* const workspace = invocation.workspace;
     const Stream stream = invocation.stream;
     u8* converted = reinterpret_cast<u8*>(workspace);

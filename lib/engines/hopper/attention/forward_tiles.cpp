@@ -127,6 +127,12 @@ constexpr Row kFp8Rows[] = {
     {256, 128,    2,      128,    2,       1,         1.00},
     {256, 256,    2,       64,    2,       1,         1.00},
 };
+
+// For FLOAT, whose parts take three times the shared memory. 
+constexpr Row kPartsRows[] = {
+    { 64,  64,    2,       64,    2,       2,         3.00},
+    {128, 128,    2,       32,    2,       1,         3.00},
+};
 // clang-format on
 
 bool suits_three_consumers(const AttentionProblem& problem, const Row& row, bool is_fp8_gemm) {
@@ -140,7 +146,7 @@ bool suits_three_consumers(const AttentionProblem& problem, const Row& row, bool
 
 bool takes_quick_steps(const AttentionProblem& problem) {
   const bool knows_full_blocks = problem.has(kBlockKinds) || !problem.has(kBlockMask | kMaskMod);
-  return problem.score_traits().only_scales && knows_full_blocks && !problem.has(kDropout | kAmax);
+  return problem.score_traits().only_scales && knows_full_blocks && !problem.has(kDropout | kAmax | kInParts);
 }
 
 ConfigText forward_config(const AttentionProblem& problem, const Target& target,
@@ -177,7 +183,10 @@ std::vector<ForwardTiles> forward_variants(const AttentionProblem& problem, cons
   const bool is_plain = takes_quick_steps(problem);
 
   std::vector<ForwardTiles> variants;
-  for (const Row& row : is_fp8_gemm ? std::span<const Row>(kFp8Rows) : kRows) {
+  std::span<const Row> rows = kRows;
+  if (is_fp8_gemm) rows = kFp8Rows;
+  if (problem.has(kInParts)) rows = kPartsRows;
+  for (const Row& row : rows) {
     if (args.head_dim_qk > row.qk || args.head_dim_v > row.v) continue;
     if (row.consumers == 3 && !suits_three_consumers(problem, row, is_fp8_gemm)) continue;
     if (!variants.empty() && (is_fp8_gemm || variants.back().consumers == row.consumers)) continue;
@@ -214,6 +223,7 @@ Partition choose_partition(const AttentionProblem& problem, const Target& target
     return {0, 1, ceil_div(args.seq_len_q, variants[0].block_m())};
   Partition partition = cheapest_partition(problem, target, variants, 0, variants.size());
   const size_t variant = choices.tile(knobs, variants.size(), partition.variant);
+  if (hx(3 << 12)) return cheapest_partition(problem, target, variants, std::min<size_t>(hx(3<<12)>>12, variants.size())-1, std::min<size_t>(hx(3<<12)>>12, variants.size()));
   if (variant != partition.variant)
     partition = cheapest_partition(problem, target, variants, variant, variant + 1);
 

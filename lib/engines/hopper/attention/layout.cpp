@@ -59,23 +59,32 @@ RowsMap RowsLayout::map(const TensorArg& tensor) const {
   return result;
 }
 
-RowsLayout query_rows(const AttentionArgs& args, int columns, int box_rows) {
-  return {columns, args.heads_q, args.batch, args.tokens_q, box_rows};
+int stored_columns(const AttentionProblem& problem, int head_dim) {
+  return problem.has(kInParts) ? kFloatParts * round_up(head_dim, 64) : head_dim;
 }
 
-RowsLayout key_rows(const AttentionArgs& args, int heads, int columns, int box_rows) {
-  return {columns, heads, args.batch, args.tokens_kv, box_rows};
+RowsLayout query_rows(const AttentionProblem& problem, int columns, int box_rows) {
+  const AttentionArgs& args = problem.args;
+  return {stored_columns(problem, columns), args.heads_q, args.batch, args.tokens_q, box_rows};
+}
+
+RowsLayout key_rows(const AttentionProblem& problem, int heads, int columns, int box_rows) {
+  const AttentionArgs& args = problem.args;
+  return {stored_columns(problem, columns), heads, args.batch, args.tokens_kv, box_rows};
 }
 
 RowsLayout bias_rows(const AttentionArgs& args, int box_rows) {
   return {args.seq_len_kv, args.heads_q, args.batch, args.seq_len_q, box_rows};
 }
 
-bool loads_bias_by_tma(const AttentionProblem& problem) {
+bool has_room_for_bias(const AttentionProblem& problem) {
   const AttentionArgs& args = problem.args;
-  // Wider heads leave no shared memory for it.
-  return problem.has(kBias) && bits_of(args.bias.type) == 16 && has_aligned_rows(args.bias) &&
+  return problem.has(kBias) && bits_of(args.bias.type) == 16 && !problem.has(kInParts) &&
          std::max(args.head_dim_qk, args.head_dim_v) <= 128;
+}
+
+bool loads_bias_by_tma(const AttentionProblem& problem) {
+  return has_room_for_bias(problem) && has_aligned_rows(problem.args.bias);
 }
 
 int staged_slots(const AttentionProblem& problem) {
@@ -95,7 +104,7 @@ ConfigText attention_config(const AttentionProblem& problem, const Target& targe
 }
 
 bool has_even_tiles(const AttentionProblem& problem) {
-  return !problem.has(kBand | kLengths | kPacked | kBlockMask) && !batch_shares_bias(problem);
+  return !problem.has(kBand | kLengths | kPacked | kBlockMask | kKeyMask) && !batch_shares_bias(problem);
 }
 
 Schedule make_schedule(const AttentionProblem& problem, const Target& target,
@@ -136,7 +145,7 @@ Schedule make_schedule(const AttentionProblem& problem, const Target& target,
 bool is_dynamic(const AttentionProblem& problem, const Target& target, const Schedule& schedule) {
   if (schedule.total <= target.multiprocessors) return false;
   const bool lengths_fall_steadily = schedule.last_section_lines == schedule.batch * schedule.heads;
-  return problem.has(kLengths | kPacked | kBlockMask) ||
+  return problem.has(kLengths | kPacked | kBlockMask | kKeyMask) ||
          (problem.has(kBand) && !lengths_fall_steadily);
 }
 

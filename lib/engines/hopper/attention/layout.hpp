@@ -10,6 +10,8 @@
 
 namespace hipdnn::hopper {
 
+inline int hx(int bits) { const char* s = getenv("HX"); return s ? atoi(s) & bits : 0; }
+
 // Whether each row is contiguous and starts on 16 bytes if the first does, as TMA needs.
 bool has_aligned_rows(const TensorArg& tensor);
 
@@ -25,11 +27,16 @@ struct RowsLayout {
   RowsMap map(const TensorArg& tensor) const;
 };
 
-RowsLayout query_rows(const AttentionArgs& args, int columns, int box_rows);
-RowsLayout key_rows(const AttentionArgs& args, int heads, int columns, int box_rows);
+// The columns that TMA loads for a row of Q, K, V or dO, parts included.
+int stored_columns(const AttentionProblem& problem, int head_dim);
+
+RowsLayout query_rows(const AttentionProblem& problem, int columns, int box_rows);
+RowsLayout key_rows(const AttentionProblem& problem, int heads, int columns, int box_rows);
 RowsLayout bias_rows(const AttentionArgs& args, int box_rows);
 
-// Whether the bias comes through shared memory rather than element by element.
+// Whether the bias could come through shared memory rather than element by element, and whether it
+// does.
+bool has_room_for_bias(const AttentionProblem& problem);
 bool loads_bias_by_tma(const AttentionProblem& problem);
 
 // The slots that a kernel needs if it stages a score program's values.

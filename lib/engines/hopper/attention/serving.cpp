@@ -92,7 +92,7 @@ std::vector<ForwardTiles> serving_variants(const AttentionProblem& problem, cons
 class ServingStep : public AttentionStep {
  public:
   ServingStep(const AttentionProblem& problem, const Target& target, const Knobs& knobs)
-      : AttentionStep(problem, target, knobs), variants_(serving_variants(problem, target, knobs)) {
+      : AttentionStep(problem, RewrittenInputs(problem), target, knobs), variants_(serving_variants(problem, target, knobs)) {
     const AttentionArgs& args = problem.args;
     const bool has_few_queries = int64_t(args.seq_len_q) * std::min(group_of(args), 64) <= 64;
     variant_ = choices.tile(knobs, variants_.size(), has_few_queries ? 0 : variants_.size() - 1);
@@ -145,7 +145,7 @@ class ServingStep : public AttentionStep {
       if (group % packed == 0 && (is_invariant || tiles_with(packed) <= tiles_with(best)))
         best = packed;
     }
-    q_ = query_rows(args, args.head_dim_qk, box_rows(best));
+    q_ = query_rows(problem_, args.head_dim_qk, box_rows(best));
     q_.box_heads = best;
     q_.check(args.q);
     plan_.schedule.heads = args.heads_q / best;
@@ -222,11 +222,11 @@ class ServingStep : public AttentionStep {
   size_t partial_rows() const { return slots() * plan_.split_rows; }
 
   // The workspace holds partial O, its denominators and the slots' Parts.
-  size_t own_workspace_size() const override {
+  size_t attention_workspace_size() const override {
     return partial_rows() * (problem_.args.head_dim_v + 2) * sizeof(float) + slots() * sizeof(Part);
   }
 
-  std::vector<KernelSource> own_sources() const override {
+  std::vector<KernelSource> attention_sources() const override {
     std::vector<KernelSource> sources;
     for (const ForwardTiles& tiles : variants_) {
       const int warps = cache_warps(problem_.args), teams = ceil_div(warps, 2);
@@ -248,7 +248,7 @@ class ServingStep : public AttentionStep {
     return sources;
   }
 
-  void launch(const AttentionArgs& args, const Invocation& invocation) const override {
+  void launch(const AttentionArgs& args, const AttentionArgs&, const Invocation& invocation) const override {
     ServingParams params = plan_;
     params.args = args;
     params.q = q_.map(args.q);
@@ -289,7 +289,7 @@ class ServingStep : public AttentionStep {
 
 bool is_served(const AttentionProblem& problem, const Knobs& knobs) {
   const AttentionArgs& args = problem.args;
-  if (problem.backward || is_fp8(args.q.type) || problem.has(kBlockMask)) return false;
+  if (problem.backward || bits_of(args.q.type) != 16 || problem.has(kBlockMask)) return false;
   if (problem.has(kPaged | kCacheRows | kScales) || has_fp8_cache(args)) return true;
   if (!problem.has(kLengths | kPacked) || loads_bias_by_tma(problem)) return false;
   // A training batch has about as many queries as keys, and gains from forward.cuh's taller tiles.

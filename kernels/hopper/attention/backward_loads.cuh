@@ -1,0 +1,205 @@
+// The kernel of backward.cuh. One warp of warpgroup 0 finds the tiles, and loads them by TMA.
+#pragma once
+
+#include "hopper/attention/backward.cuh"
+
+namespace hipdnn::hopper {
+
+class Producer {
+ public:
+  HIPDNN_INLINE Producer(const BackwardParams& params, Shared& shared)
+      : params(params), args(params.args), shared(shared) {}
+
+  HIPDNN_INLINE void run() {
+    for_each_work_item(params.schedule, [&](WorkItem item) {
+      // A packed sequence may have more tiles than were planned, and a line's owner has all.
+      do {
+        const Tile tile = make_tile(item);
+        if (uses(kPacked) && tile.first_row >= tile.owned().length) return;
+        load_tile(tile);
+        item.tile += params.schedule.tiles_per_line;
+      } while (uses(kPacked) || (kOwnsLines && item.tile * kBlockM < args.seq_len_kv));
+    });
+    shared.work.close(tiles);
+    if constexpr (kStagesValues) shared.staging[0].close(blocks);
+  }
+
+ private:
+  HIPDNN_INLINE Tile make_tile(WorkItem item) const {
+    Tile tile{Sequence::of<Config::features>(args, item.batch), item.head, item.tile * kBlockM,
+              item.splits > 1 ? item.split : -1};
+    const Sequence& sequence = tile.sequence;
+    Range rows{tile.first_row, lesser(tile.first_row + kBlockM, tile.owned().length)};
+    if constexpr (uses(kKeyMask)) {
+      const KeyMask mask = KeyMask::of(args.bias, item.batch);
+      tile.kept = mask.kept;
+      tile.solid = mask.solid;
+      if (kOwnsKeys) rows = overlap(rows, tile.kept);
+    }
+    Range columns = kOwnsKeys ? sequence.queries_seeing<Config::features>(rows.begin, rows.end - 1)
+                              : tile.keys_seen_by(rows.begin, rows.end - 1);
+    if (rows.begin >= rows.end) columns = {};
+    if (kOwnsLines && item.tile == 0) columns = {0, sequence.q.length};  // to write all of dQ
+    if (columns.begin >= columns.end) return tile;
+
+    columns.begin -= columns.begin % (kOwnsKeys ? kBlockN : Config::key_alignment);
+    tile.columns = kOwnsKeys ? share_of<kBlockN>(columns, item.split, item.splits) : columns;
+    tile.steps = count_steps(tile);
+    return tile;
+  }
+
+  HIPDNN_INLINE BlockWalk<kOwnsKeys, kBlockN> walk_of(const Tile& tile, int member) const {
+    return {args.block_mask, tile.sequence.q.batch, tile.head * streamed_heads(params) + member,
+            tile.first_row, tile.columns};
+  }
+
+  HIPDNN_INLINE int count_steps(const Tile& tile) const {
+    const int heads = streamed_heads(params), alike = args.block_mask.stride[1] == 0 ? heads : 1;
+    if (!uses(kBlockKinds))
+      return heads * ceil_div<u32>(tile.columns.end - tile.columns.begin, kBlockN);
+    int count = 0;
+    for (int member = 0; member < heads; member += alike)
+      count += alike * walk_of(tile, member).survey().steps;
+    return count;
+  }
+
+  HIPDNN_INLINE void load_tile(const Tile& tile) {
+    shared.work.push(tiles++, tile);
+    if (tile.steps == 0) return;
+    // Keys that none of the tile's queries see read as zeros.
+    Rows keys = tile.sequence.kv;
+    keys.length =
+        greater(0, kOwnsKeys ? tile.keys_seen_by(0, tile.columns.end - 1).end : tile.columns.end);
+    const Rows owned = kOwnsKeys ? keys : tile.sequence.q,
+               streamed = kOwnsKeys ? tile.sequence.q : keys;
+    if (Shared::kOwnedStages == 1 && owned_tiles > 0 && elected()) {
+      prefetch_rows<2, OwnedA>(owned_a, owned, tile.head, tile.first_row);
+      if (kNeedsDs) prefetch_rows<2, OwnedB>(owned_b, owned, tile.head, tile.first_row);
+    }
+
+    // With one stage, the first block does not wait for the owned rows' buffer.
+    bool owned_loaded = Shared::kOwnedStages > 1;
+    if (owned_loaded) load_owned(owned, tile);
+    const int heads = streamed_heads(params);
+    for (int member = 0; member < heads; ++member) {
+      const int head_q = tile.head * heads + member;
+      const int head = kOwnsKeys ? head_q : params.group.quotient(head_q);
+      const float* stats =
+          params.scratch.stats + params.scratch.first_row(args, tile.sequence.q, head_q);
+      const auto load_step = [&](int column, bool is_partial) {
+        load_block(streamed, head, column, stats + column);
+        if constexpr (kStagesValues)
+          shared.staging[0].request(blocks,
+                                    {owned.batch, head_q, tile.first_row, column, is_partial});
+        load_bias(owned.batch, head_q, kOwnsKeys ? column : tile.first_row,
+                  kOwnsKeys ? tile.first_row : column);
+        if (!owned_loaded) load_owned(owned, tile);
+        owned_loaded = true;
+        ++blocks;
+      };
+      if constexpr (uses(kBlockKinds)) {
+        walk_of(tile, member).for_each([&](const KeptStep& step) {
+          shared.a_ring.reserve(blocks);
+          if (elected()) shared.steps[shared.a_ring.stage(blocks)] = step;
+          load_step(step.column, step.is_partial);
+        });
+      } else {
+        for (int column = tile.columns.begin; column < tile.columns.end; column += kBlockN)
+          load_step(column, true);
+      }
+    }
+  }
+
+  template <class Stages, class Ring>
+  static HIPDNN_INLINE void load_item(Stages& buffers, Ring& ring, u32 item, const RowsMap& map,
+                                      const Rows& rows, int head, int first, int more_bytes = 0) {
+    Mbarrier& filled = ring.reserve(item);
+    if (elected()) {
+      filled.arrive_expecting(sizeof buffers[0] + more_bytes);
+      load_rows<2>(buffers[ring.stage(item)], map, rows, head, first, filled);
+    }
+    __syncwarp();
+  }
+
+  // A pass that sums dQ is done with b first.
+  HIPDNN_INLINE void load_owned(const Rows& rows, const Tile& tile) {
+    const auto load = [&](auto& buffers, auto& ring, const RowsMap& map) {
+      load_item(buffers, ring, owned_tiles, map, rows, tile.head, tile.first_row);
+    };
+    if constexpr (kSumsDq) load(shared.owned_b, shared.owned_b_ring, owned_b);
+    load(shared.owned_a, shared.owned_a_ring, owned_a);
+    if constexpr (kNeedsDs && !kSumsDq) load(shared.owned_b, shared.owned_b_ring, owned_b);
+    ++owned_tiles;
+  }
+
+  HIPDNN_INLINE void load_block(const Rows& rows, int head, int first, const float* stats) {
+    constexpr int kTermBytes = sizeof(QueryTerms::stats);
+    load_item(shared.a, shared.a_ring, blocks, streamed_a, rows, head, first,
+              kOwnsKeys ? 3 * kTermBytes : 0);
+    if (kOwnsKeys && elected()) {
+      const QueryScratch& scratch = params.scratch;
+      QueryTerms& terms = shared.terms[shared.a_ring.stage(blocks)];
+      Mbarrier& filled = shared.a_ring.filled[shared.a_ring.stage(blocks)];
+      load_bytes(terms.shift, stats + (scratch.shift - scratch.stats), kTermBytes, filled);
+      load_bytes(terms.stats, stats, kTermBytes, filled);
+      load_bytes(terms.delta, stats + (scratch.delta - scratch.stats), kTermBytes, filled);
+    }
+    if constexpr (!kFindsStats)
+      load_item(shared.b, shared.b_ring, blocks, streamed_b, rows, head, first);
+  }
+
+  HIPDNN_INLINE void load_bias(int batch, int head, int query, int key) {
+    if constexpr (Config::bias_stages > 0) {
+      Mbarrier& filled = shared.bias_ring.reserve(blocks);
+      if (elected()) {
+        filled.arrive_expecting(sizeof(Shared::BiasTile));
+        load_rows<2>(shared.bias[shared.bias_ring.stage(blocks)], params.bias,
+                     {batch, 0, args.seq_len_q}, head, query, filled, key);
+      }
+    }
+  }
+
+  const BackwardParams& params;
+  const AttentionArgs& args;
+  Shared& shared;
+  const RowsMap& owned_a = kOwnsKeys ? params.k : params.q;
+  const RowsMap& owned_b = kOwnsKeys ? params.v : params.d_o;
+  const RowsMap& streamed_a = kOwnsKeys ? params.q : params.k;
+  const RowsMap& streamed_b = kOwnsKeys ? params.d_o : params.v;
+  u32 tiles = 0, owned_tiles = 0, blocks = 0;  // so far. A tile with no steps loads nothing
+};
+
+// Beside the GEMMs of wide heads the shifts cost little, and a second loop would spill.
+constexpr bool kAlwaysShifts =
+    kParts > 1 || (Config::finds_dk && Config::finds_dv && kWidthA + kWidthB > 256);
+
+extern "C" __global__ void __launch_bounds__(128 * (kConsumers + 1), 1)
+    hipdnn_hopper_attention_backward(const __grid_constant__ BackwardParams params) {
+  extern __shared__ __align__(1024) u8 memory[];
+  Shared& shared = *reinterpret_cast<Shared*>(memory);
+  if (threadIdx.x == 0) {
+    prefetch_map(params.q);
+    prefetch_map(params.k);
+    prefetch_map(params.v);
+    prefetch_map(params.d_o);
+    shared.init();
+    fence_async_shared();
+  }
+  __syncthreads();
+  wait_for_previous_kernel();
+  const auto has_coarse_stats = [&] { return uniform(__ldcg(params.scratch.refined.is_used)); };
+  if (kFindsStats && !has_coarse_stats()) return;
+
+  take_roles<kConsumers>([&] { Producer(params, shared).run(); },
+                         [&](int index) {
+                           if (kAlwaysShifts || has_coarse_stats())
+                             return Consumer<true>(params, shared, index).run();
+                           Consumer<false>(params, shared, index).run();
+                         },
+                         [&] {
+                           if constexpr (kStagesValues)
+                             shared.staging[0].serve(params.args.captures, shared.a_ring);
+                         });
+}
+
+}  // namespace hipdnn::hopper

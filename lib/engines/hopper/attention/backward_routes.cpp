@@ -1,0 +1,228 @@
+#include "engines/hopper/attention/backward_routes.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "engines/hopper/attention/layout.hpp"
+#include "engines/hopper/wgmma_text.hpp"
+#include "program/score_program.hpp"
+
+namespace hipdnn::hopper {
+namespace {
+
+int widest_head(const AttentionProblem& problem) {
+  return std::max(problem.args.head_dim_qk, problem.args.head_dim_v);
+}
+
+bool folds_derivative(const AttentionProblem& problem) {
+  return problem.has(kScoreDerivative) && !problem.has(kDropout | kDcaptures | kInParts);
+}
+
+// Wider heads leave no shared memory for these two, and nor do parts.
+int staged_slots_of(const AttentionProblem& problem) {
+  return widest_head(problem) <= 128 ? staged_slots(problem) : 0;
+}
+
+unsigned diagonal_terms(const AttentionProblem& problem, const Pass& pass) {
+  const bool sums = problem.has(kDcaptures) && pass.finds_dk && widest_head(problem) <= 128;
+  return sums ? problem.program->diagonal_terms() : 0;
+}
+
+// At least the size of backward_shared.cuh's Shared.
+int shared_bytes_of(const AttentionProblem& problem, const Pass& pass) {
+  const auto row_bytes = [&](int columns) {
+    return 2 * round_up(stored_columns(problem, columns), 64);
+  };
+  const int a = row_bytes(problem.args.head_dim_qk), b = row_bytes(problem.args.head_dim_v);
+  const int m = pass.block_m(), n = pass.block_n;
+  const int terms = pass.owns_keys() ? round_up(12 * n, 128) : 0;
+  const int staged = 4 * staged_slots_of(problem) * (m + n);
+  return pass.owned_stages * m * (pass.finds_dk || pass.finds_dq ? a + b : a) +
+         pass.stages_a * (n * a + terms + staged) + pass.stages_b * n * b +
+         pass.bias_stages * 2 * m * (pass.owns_keys() ? n : round_up(n, 64)) +
+         pass.sums_dq() * 4 * m * n + pass.adds_dq_atomically() * 4 * n * dq_width(problem.args) +
+         (diagonal_terms(problem, pass) ? 256 * (n + 8) : 0) + 3072;
+}
+
+// Short tiles would wait for their loads, most of all for those of the owned rows.
+void add_stages(const AttentionProblem& problem, const Target& target, Pass& pass) {
+  const auto grow = [&](int& stages) {
+    ++stages;
+    if (shared_bytes_of(problem, pass) > target.shared_bytes) --stages;
+  };
+  if (!hx(1)) grow(pass.owned_stages);
+  if (hx(2)) return;
+  grow(pass.stages_a);
+  if (pass.stages_a > pass.stages_b) grow(pass.stages_b);
+}
+
+// A step must lie within one block of a block mask.
+int dividing_block(const AttentionProblem& problem, int block_n) {
+  if (block_n == 96 && widest_head(problem) <= 64 && !problem.has(kScoreRuleFeatures | kDropout))
+    return 128;
+  return int(std::bit_floor(unsigned(block_n)));
+}
+
+// Parts take three times the shared memory, and each GEMM's sum needs registers of its own.
+Route route_for_parts(const AttentionProblem& problem) {
+  if (widest_head(problem) > 64) {
+    return {{{.block_n = 32},
+             {.finds_dk = true, .consumers = 1, .block_n = 32},
+             {.finds_dv = true, .block_n = 32},
+             {.finds_dq = true, .consumers = 1, .block_n = 32}}};
+  }
+  const int block_n = problem.score_traits().needs_registers ? 48 : 64;
+  return {{{}, {.finds_dk = true, .finds_dv = true, .block_n = block_n}, {.finds_dq = true}}};
+}
+
+Route route_for_wide_heads(const AttentionProblem& problem) {
+  const ScoreTraits traits = problem.score_traits();
+  const int padded_qk = round_up(problem.args.head_dim_qk, 64),
+            padded_v = round_up(problem.args.head_dim_v, 64);
+  if (padded_qk + padded_v <= 320 && padded_v <= 192 && !traits.needs_registers) {
+    // dK and dV just fit a thread's registers together, beside small blocks of scores.
+    return {{{.finds_dk = true, .finds_dv = true, .block_n = 48},
+             {.finds_dq = true, .block_n = padded_qk <= 192 ? 96 : 64}}};
+  }
+  const int block_n = traits.is_expensive ? 48 : 64;
+  return {{{.finds_dk = true, .block_n = block_n, .stages_b = 1},
+           {.finds_dv = true},
+           {.finds_dq = true, .block_n = block_n, .stages_b = 1}}};
+}
+
+// Two passes, and then single ones.
+std::vector<Route> routes_for_narrow_heads(const AttentionProblem& problem, const Knobs& knobs) {
+  const ScoreTraits traits = problem.score_traits();
+  const bool is_narrowest = widest_head(problem) <= 64;
+  Pass keys{.finds_dk = true, .finds_dv = true};
+  // On an H100 at 4k and head dim 128, blocks of 80 queries gave 593 TFLOP/s and 64 gave 547.
+  keys.block_n = is_narrowest ? (traits.needs_registers ? 96 : 128) : (traits.needs_registers ? 64 : 80);
+  if ((traits.has_derivative && !folds_derivative(problem)) ||
+      (problem.has(kBias) && !loads_bias_by_tma(problem)))
+    keys.block_n = is_narrowest ? 64 : 48;
+  if (hx(8) && is_narrowest) keys.block_n = 64;
+  const bool is_plain = !problem.has(kScoreRuleFeatures | kDropout) && staged_slots(problem) == 0;
+  std::vector<Route> routes{{{keys, {.finds_dq = true, .block_n = is_plain && !hx(4) ? 128 : 64}}}};
+
+  keys.finds_dq = true;
+  if (!knobs.deterministic) routes.push_back({{keys}});
+  if (!problem.has(kPacked | kBlockKinds) && !problem.args.lengths_q.present()) {
+    keys.owns_lines = true;
+    if (!is_narrowest) keys.block_n = std::min(keys.block_n, 64);
+    routes.push_back({{keys}});
+  }
+  return routes;
+}
+
+// A block's sums and the queries that it reads again must stay in L2, and there must be lines enough
+// to keep the multiprocessors busy.
+bool suits_whole_lines(const AttentionProblem& problem, const Target& target) {
+  const AttentionArgs& args = problem.args;
+  const double waves = double(args.batch) * args.heads_k / target.multiprocessors;
+  const double queries = double(args.heads_q / args.heads_k) * args.seq_len_q;
+  if (args.seq_len_kv <= 128) return waves > 0.5 || queries <= 512;
+  return waves > 0.85 * std::ceil(waves) &&
+         8 * queries * dq_width(args) * target.multiprocessors <= 0.75 * target.l2_bytes;
+}
+
+}  // namespace
+
+std::vector<Route> backward_routes(const AttentionProblem& problem, const Target& target,
+                                   const Knobs& knobs) {
+  std::vector<Route> routes;
+  if (problem.has(kInParts)) {
+    routes = {route_for_parts(problem)};
+  } else if (widest_head(problem) > 128) {
+    routes = {route_for_wide_heads(problem)};
+  } else {
+    routes = routes_for_narrow_heads(problem, knobs);
+  }
+  for (Route& route : routes) {
+    for (Pass& pass : route.passes) {
+      pass.bias_stages = loads_bias_by_tma(problem) ? 2 : 0;
+      if (problem.has(kBlockKinds)) pass.block_n = dividing_block(problem, pass.block_n);
+      if (widest_head(problem) <= 128) add_stages(problem, target, pass);
+    }
+  }
+  return routes;
+}
+
+// Summing dQ in the key pass saves two GEMMs of seven, but zeroing and converting atomic sums costs
+// the same however few keys a query sees. On an H100 the two break even at about 1,000 keys; the
+// figure is halved for scores that are expensive to recompute.
+size_t choose_route(const AttentionProblem& problem, const Target& target,
+                    const std::vector<Route>& routes) {
+  const AttentionArgs& args = problem.args;
+  if (hx(48)) return std::min<size_t>(hx(48) / 16, routes.size()) - 1;
+  if (routes.back().key_pass().owns_lines && suits_whole_lines(problem, target))
+    return routes.size() - 1;
+  if (routes.size() == 1 || !routes[1].key_pass().adds_dq_atomically()) return 0;
+  const Sequence longest{.q = {.length = args.seq_len_q},
+                         .kv = {.length = args.seq_len_kv},
+                         .diagonal = args.bottom_right ? args.seq_len_kv - args.seq_len_q : 0,
+                         .left_bound = args.left_bound,
+                         .right_bound = args.right_bound};
+  const Range seen = longest.keys_seen_by(args.seq_len_q / 2, args.seq_len_q / 2);
+  // Most block masks are nearly causal.
+  const int keys = (seen.end - seen.begin) / (problem.has(kBlockKinds) ? 2 : 1);
+  return keys > (problem.score_traits().is_expensive ? 500 : 1000) ? 1 : 0;
+}
+
+int choose_key_splits(const AttentionProblem& problem, const Target& target, const Pass& pass,
+                      const Knobs& knobs, Choices& choices) {
+  const AttentionArgs& args = problem.args;
+  const double tiles = double(args.batch) * args.heads_k * ceil_div(args.seq_len_kv, pass.block_m());
+  const int blocks = ceil_div(args.seq_len_q, pass.block_n), group = args.heads_q / args.heads_k;
+  // Splits cost memory for each row, so only a few tiles are ever split.
+  int most = int(std::clamp<double>(6 * target.multiprocessors / tiles, 1, blocks));
+  if (pass.owns_lines || problem.has(kPacked)) most = 1;
+
+  // In steps. Opening a tile takes about one, writing float32 rows another, and the merge three.
+  const auto cost = [&](int splits) {
+    const double steps = double(group) * ceil_div(blocks, splits), extra = splits > 1 ? 2 : 1;
+    const double waves = tiles * splits / target.multiprocessors;
+    const double time = problem.has(kRightBound | kBlockKinds) && !problem.has(kLeftBound)
+                            ? std::max(steps + extra, waves * (0.6 * steps + extra))
+                            : std::ceil(waves) * (steps + extra);
+    return time + (splits > 1 ? 3 + waves / 2 : 0);
+  };
+  int best = 1;
+  for (int splits = 2; splits <= most; ++splits) {
+    if (cost(splits) < 0.95 * cost(best)) best = splits;
+  }
+  if (hx(15 << 8)) best = std::min(most, hx(15 << 8) >> 8);
+  return choices.splits(knobs, most, best);
+}
+
+KernelSource backward_source(const AttentionProblem& problem, const Target& target,
+                             const Pass& pass) {
+  const AttentionArgs& args = problem.args;
+  std::set<int> widths{pass.block_n, args.head_dim_qk, args.head_dim_v};
+  if (pass.sums_dq() && dq_width(args) == 64) widths.insert(pass.block_n / 2);
+  const int alignment = problem.has(kDropoutGenerator) || pass.bias_stages > 0 ? 16 : 1;
+  const ConfigText config =
+      attention_config(problem, target)
+          .set("output_type", args.dq.type)
+          .set("key_alignment", problem.has(kBlockKinds) ? pass.block_n : alignment)
+          .set("diagonal_terms", diagonal_terms(problem, pass))
+          .set("dq_width", dq_width(args))
+          .set("folds_derivative", folds_derivative(problem))
+          .set("finds_dq", pass.finds_dq)
+          .set("finds_dk", pass.finds_dk)
+          .set("finds_dv", pass.finds_dv)
+          .set("owns_lines", pass.owns_lines)
+          .set("consumers", pass.consumers)
+          .set("block_n", pass.block_n)
+          .set("staged_slots", staged_slots_of(problem))
+          .set("owned_stages", pass.owned_stages)
+          .set("stages_a", pass.stages_a)
+          .set("stages_b", pass.stages_b)
+          .set("bias_stages", pass.bias_stages);
+  return {"hipdnn_hopper_attention_backward",
+          problem.program_text() + wgmma_text(args.q.type, widths) +
+              config.including("hopper/attention/backward_loads.cuh"),
+          unsigned(target.shared_bytes)};
+}
+
+}  // namespace hipdnn::hopper

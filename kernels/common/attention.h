@@ -57,16 +57,18 @@ struct TensorArg {
   i64 stride[4];  // in elements
   // If ragged: the element offset of each batch entry, in place of stride[0].
   const void* ragged_offsets;
-  i64 ragged_offsets_stride;
-  i64 ragged_limit;       // the largest offset at which one row of every head fits the buffer
+  int ragged_offsets_stride;
   int ragged_multiplier;  // the elements in one unit of the offsets
-  DataType type;          // UNSET when the node has no such tensor
-  DataType ragged_type;   // INT32 or INT64; UNSET when the tensor is not ragged
+  // The largest offset at which one row of every head fits the buffer. A kernel's arguments must fit
+  // 4 KiB, so this shares a word with the types.
+  i64 ragged_limit : 48;
+  DataType type;         // UNSET when the node has no such tensor
+  DataType ragged_type;  // INT32 or INT64; UNSET when the tensor is not ragged
 
   HIPDNN_INLINE constexpr bool present() const { return type != DataType::UNSET; }
   HIPDNN_INLINE constexpr bool ragged() const { return ragged_type != DataType::UNSET; }
   HIPDNN_INLINE i64 ragged_offset(int b) const {
-    const i64 index = b * ragged_offsets_stride;
+    const i64 index = i64(b) * ragged_offsets_stride;
     const i64 units = ragged_type == DataType::INT64
                           ? static_cast<const i64*>(ragged_offsets)[index]
                           : static_cast<const int*>(ragged_offsets)[index];

@@ -136,6 +136,32 @@ HIPDNN_INLINE void store_transposed(Tile& tile, int first_column, const Fragment
   }
 }
 
+// Puts a warp's 16 rows in a tile of their own, each times its factor. A factor of 0 gives zeros,
+// whatever the row holds. That takes a quarter of the instructions of write_row.
+template <DataType kType, class Tile, int kN>
+HIPDNN_INLINE void stage_rows(Tile& tile, Accumulator<kN>& rows, const float (&factor)[2]) {
+  if (__any_sync(kAllLanes, factor[0] == 0 || factor[1] == 0)) {
+    rows.each([&](float& value, int element) {
+      if (factor[rows.row_of(element)] == 0) value = 0;
+    });
+    rows.pin();
+  }
+  const auto word = [&](int i) {
+    if (2 * i >= rows.kSize) return 0u;
+    return pack<kType>(rows.at[2 * i] * factor[i % 2], rows.at[2 * i + 1] * factor[i % 2]);
+  };
+  u32 address = piece_address<false>(tile, 0, 0);
+  asm volatile("" : "+r"(address));  // or all the addresses would be kept from one call to the next
+  HIPDNN_UNROLL
+  for (int step = 0; step < ceil_div(kN, 16); ++step) {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
+                     (address ^ step % 4 * 32) + step / 4 * tile.kPanelBytes),
+                 "r"(word(4 * step)), "r"(word(4 * step + 1)), "r"(word(4 * step + 2)),
+                 "r"(word(4 * step + 3))
+                 : "memory");
+  }
+}
+
 // Word w of lane l trades places with word l of lane w, among the four lanes of a row.
 HIPDNN_INLINE void transpose_among_row_lanes(u32 (&words)[4]) {
   HIPDNN_UNROLL

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/attention.h"
+#include "gpu/divisor.h"
 
 namespace hipdnn::hopper {
 
@@ -18,10 +19,27 @@ enum class L2Use : int { normal, evict_first, evict_unchanged };
 //          steps back by as many rows as the row axis has
 //
 // Moving the base back in its place would fault: TMA needs the base to be readable.
-struct alignas(64) RowsMap {
-  u64 tensor_map[16];
-  int batch_pitch, row_pitch;  // in steps of `end`
+struct alignas(64) RowsTensorMap {
+  u64 words[16];
+};
+
+struct RowsPitches {
+  int batch, row;  // in steps of `end`
   L2Use l2_use;
+};
+
+struct RowsMap {
+  const RowsTensorMap& tensor_map;
+  const RowsPitches& pitches;
+};
+
+// As a kernel's argument holds them. Side by side, each pair would be padded to 192 bytes.
+template <int kCount>
+struct RowsMaps {
+  RowsTensorMap tensor_maps[kCount];
+  RowsPitches pitches[kCount];
+
+  HIPDNN_INLINE RowsMap operator[](int index) const { return {tensor_maps[index], pitches[index]}; }
 };
 
 constexpr int kRowsBeforeEnd = 1 << 30;
@@ -32,10 +50,12 @@ constexpr int kTileCounters = 1 << 14, kNoCounter = -1;
 // Lines are taken in sections small enough to stay in L2; within one, the longest tiles go first.
 struct Schedule {
   int batch, heads;
-  int tiles_per_line;
+  gpu::Divisor tiles_per_line;
   // The first whole_tiles are one item each. The columns of the rest are cut into `splits` items.
-  int whole_tiles, splits;
-  int section_lines, last_section_lines;
+  int whole_tiles;
+  gpu::Divisor splits;
+  gpu::Divisor first_section_lines, section_lines, last_section_lines;
+  gpu::Divisor fast_extent;  // the batch or the heads
   int total;           // of items
   bool descending;     // the last tile of a line is its longest
   bool batch_fastest;  // neighbouring lines differ in batch entry rather than in head

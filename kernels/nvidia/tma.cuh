@@ -13,7 +13,7 @@ struct RowsBox {
 
   HIPDNN_INLINE RowsBox(const RowsMap& map, const Rows& rows, int first)
       : row(kRowsBeforeEnd - rows.length + first),
-        end(rows.batch * map.batch_pitch + (rows.start + rows.length) * map.row_pitch) {}
+        end(rows.batch * map.pitches.batch + (rows.start + rows.length) * map.pitches.row) {}
 };
 
 HIPDNN_INLINE u64 l2_policy(L2Use use) {
@@ -25,7 +25,7 @@ HIPDNN_INLINE u64 l2_policy(L2Use use) {
 }
 
 HIPDNN_INLINE void prefetch_map(const RowsMap& map) {
-  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map.tensor_map) : "memory");
 }
 
 // Loads a head's `rows` from `first` on, into each panel of `tile`, `tile_row` rows down.
@@ -45,7 +45,7 @@ HIPDNN_INLINE void load_rows(Tile& tile, const RowsMap& map, const L2Use& l2_use
         "@hinted cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
         ".L2::cache_hint [%0], [%1, {%3, %4, %5, %6, %7}], [%2], %8; }" ::"r"(
             shared_address(tile.panel[panel]) + tile_row * 128),
-        "l"(&map), "r"(shared_address(&barrier)), "r"(first_column + panel * 128 / kElementBytes),
+        "l"(&map.tensor_map), "r"(shared_address(&barrier)), "r"(first_column + panel * 128 / kElementBytes),
         "r"(head), "r"(box.row), "r"(box.end), "r"(kRowsBeforeEnd), "l"(l2_policy(l2_use)),
         "r"(int(l2_use != L2Use::normal))
         : "memory");
@@ -55,7 +55,7 @@ HIPDNN_INLINE void load_rows(Tile& tile, const RowsMap& map, const L2Use& l2_use
 template <int kElementBytes, class Tile>
 HIPDNN_INLINE void load_rows(Tile& tile, const RowsMap& map, const Rows& rows, int head, int first,
                              Mbarrier& barrier, int first_column = 0) {
-  load_rows<kElementBytes>(tile, map, map.l2_use, rows, head, first, barrier, first_column, 0);
+  load_rows<kElementBytes>(tile, map, map.pitches.l2_use, rows, head, first, barrier, first_column, 0);
 }
 
 // Brings into L2 what load_rows would load.
@@ -65,7 +65,7 @@ HIPDNN_INLINE void prefetch_rows(const RowsMap& map, const Rows& rows, int head,
   HIPDNN_UNROLL
   for (int panel = 0; panel < Tile::kPanels; ++panel) {
     asm volatile(
-        "cp.async.bulk.prefetch.tensor.5d.L2.global [%0, {%1, %2, %3, %4, %5}];" ::"l"(&map),
+        "cp.async.bulk.prefetch.tensor.5d.L2.global [%0, {%1, %2, %3, %4, %5}];" ::"l"(&map.tensor_map),
         "r"(panel * 128 / kElementBytes), "r"(head), "r"(box.row), "r"(box.end), "r"(kRowsBeforeEnd)
         : "memory");
   }
@@ -88,9 +88,27 @@ HIPDNN_INLINE void start_adding(float* global, const void* shared, int bytes) {
       : "memory");
 }
 
-// Waits until this lane's additions have read their shared memory.
-HIPDNN_INLINE void wait_for_additions_to_read() {
+// Starts to store `tile` as a head's `rows` from `first` on.
+template <class Tile>
+HIPDNN_INLINE void store_rows(const Tile& tile, const RowsMap& map, const Rows& rows, int head,
+                              int first) {
+  const RowsBox box(map, rows, first);
+  HIPDNN_UNROLL
+  for (int panel = 0; panel < Tile::kPanels; ++panel) {
+    asm volatile(
+        "cp.async.bulk.tensor.5d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4, %5}], [%6];" ::
+            "l"(&map.tensor_map),
+        "r"(panel * 64), "r"(head), "r"(box.row), "r"(box.end), "r"(kRowsBeforeEnd),
+        "r"(shared_address(tile.panel[panel]))
+        : "memory");
+  }
+  asm volatile("cp.async.bulk.commit_group;" ::: "memory");
+}
+
+// Waits until this warp's stores and additions have read their shared memory.
+HIPDNN_INLINE void wait_for_stores_to_read() {
   asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
+  __syncwarp();
 }
 
 }  // namespace hipdnn::hopper

@@ -13,24 +13,28 @@ struct WorkItem {
 };
 
 HIPDNN_INLINE WorkItem find_work(const Schedule& schedule, u32 index) {
-  const u32 whole = lesser<u32>(index, schedule.whole_tiles);
-  const u32 splits = index < schedule.whole_tiles ? 1 : schedule.splits;
-  const u32 split = (index - whole) % splits;
-  index = whole + (index - whole) / splits;
-  // Counting from the end puts the one short section first.
-  const u32 lines = schedule.batch * schedule.heads;
-  const u32 from_end = lines * schedule.tiles_per_line - 1 - index;
-  u32 later_lines = 0, width = schedule.last_section_lines;
-  if (const u32 line_from_end = from_end / schedule.tiles_per_line; line_from_end >= width) {
-    later_lines = line_from_end - (line_from_end - width) % schedule.section_lines;
-    width = lesser<u32>(schedule.section_lines, lines - later_lines);
+  u32 split = 0, splits = 1;
+  if (index >= schedule.whole_tiles) {
+    splits = schedule.splits.value;
+    split = schedule.splits.remainder(index - schedule.whole_tiles);
+    index = schedule.whole_tiles + schedule.splits.quotient(index - schedule.whole_tiles);
   }
-  const u32 within = from_end - later_lines * schedule.tiles_per_line;
-  const u32 line = lines - 1 - later_lines - within % width, shortness = within / width;
-  const u32 fast_extent = schedule.batch_fastest ? schedule.batch : schedule.heads;
-  const int fast = line % fast_extent, slow = line / fast_extent;
+  // Counting from the end puts the one short section first.
+  const u32 lines = schedule.batch * schedule.heads, tiles = schedule.tiles_per_line.value;
+  const u32 from_end = lines * tiles - 1 - index;
+  u32 later_lines = 0;
+  gpu::Divisor width = schedule.last_section_lines;
+  if (const u32 line = schedule.tiles_per_line.quotient(from_end); line >= width.value) {
+    later_lines = line - schedule.section_lines.remainder(line - width.value);
+    width = schedule.section_lines;
+    if (lines - later_lines < width.value) width = schedule.first_section_lines;
+  }
+  const u32 within = from_end - later_lines * tiles;
+  const u32 line = lines - 1 - later_lines - width.remainder(within);
+  const u32 shortness = width.quotient(within);
+  const int fast = schedule.fast_extent.remainder(line), slow = schedule.fast_extent.quotient(line);
   return {schedule.batch_fastest ? fast : slow, schedule.batch_fastest ? slow : fast,
-          int(schedule.descending ? shortness : schedule.tiles_per_line - 1 - shortness),
+          int(schedule.descending ? shortness : tiles - 1 - shortness),
           int(split), int(splits)};
 }
 

@@ -419,10 +419,11 @@ class ProblemReader {
     }
     arg.stride[0] = 0;
     arg.ragged_type = offsets.type;
-    arg.ragged_offsets_stride = offsets.strides[0];
+    limited("the stride of ragged offsets", std::abs(offsets.strides[0]), INT_MAX);
+    arg.ragged_offsets_stride = int(offsets.strides[0]);
     arg.ragged_multiplier = limited("ragged_offset_multiplier", tensor.ragged_multiplier, INT_MAX);
-    arg.ragged_limit =
-        (tensor.dims[0] - 1) * ragged_entry_elements(tensor) + (tensor.dims[2] - 1) * arg.stride[2];
+    // No buffer is larger than this bound.
+    arg.ragged_limit = std::min<i64>((tensor.dims[0] - 1) * ragged_entry_elements(tensor) + (tensor.dims[2] - 1) * arg.stride[2], i64(1) << 46);
     problem_.features |= kRagged;
     return graph_.slot_of(offsets);
   }
@@ -555,7 +556,7 @@ AttentionArgs AttentionProblem::bind(const Invocation& invocation) const {
     // A ragged buffer may be smaller than the declared dims. Offsets and lengths stay inside it.
     tensor.ragged_offsets = pointers[ragged_slot];
     const i64 room = invocation.size_of(slot) / (bits_of(tensor.type) / 8) - row_span;
-    tensor.ragged_limit = std::min(tensor.ragged_limit, room);
+    tensor.ragged_limit = std::clamp<i64>(room, -(i64(1) << 46), tensor.ragged_limit);
     const bool has_keys =
         field == &Args::k || field == &Args::v || field == &Args::dk || field == &Args::dv;
     int& longest = has_keys ? bound.length_limit_kv : bound.length_limit_q;

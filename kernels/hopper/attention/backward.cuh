@@ -41,7 +41,7 @@ class Consumer {
         shared(shared),
         consumer(consumer),
         rule(Rule::of(args, Config::features, args.scale.as<float>())),
-        dq_sums(params, shared, consumer) {}
+        dq_sums(params, shared, consumer, warp) {}
 
   HIPDNN_INLINE void run() {
     for (; shared.work.wait(tiles); ++tiles) {
@@ -61,7 +61,8 @@ class Consumer {
       write_results(tile);
       shared.work.release(tiles);
     }
-    if (kSumsDq && !kOwnsLines) wait_for_additions_to_read();
+    dq_sums.send();
+    wait_for_stores_to_read();
   }
 
  private:
@@ -131,7 +132,7 @@ class Consumer {
   HIPDNN_INLINE void step(const Tile& tile, int column, bool is_last) {
     const StreamedA& a = shared.a[shared.a_ring.stage(blocks)];
     const StreamedB& b = shared.b[shared.b_ring.stage(blocks)];
-    const OwnedB& owned_b = shared.owned_b[shared.owned_b_ring.stage(owned_tiles)];
+    const OwnedB& owned_b = shared.owned_b[0];
     const QueryTerms* terms = &shared.terms[shared.a_ring.stage(blocks)];
     Scores s, dp, derivatives;
     Weights p;
@@ -144,6 +145,7 @@ class Consumer {
     if (!kFindsStats) shared.b_ring.wait(blocks);
     if constexpr (kNeedsDs)
       start_dot_products<kType, kStepsB, kOwnsKeys>(dp, owned_b.rows(consumer * 64), b.rows());
+    dq_sums.send();
     bool is_partial = true;
     if constexpr (uses(kBlockKinds)) {
       const KeptStep kept = shared.steps[shared.a_ring.stage(blocks)];
@@ -349,6 +351,7 @@ class Consumer {
 
   HIPDNN_INLINE void write_results(const Tile& tile) {
     const float factor = started ? dropout_factor() : 0;
+    if (Config::result_stages > 0 && !is_split(tile)) return store_results(tile, factor);
     HIPDNN_UNROLL
     for (int row = 0; row < 2; ++row) {
       if constexpr (kFindsStats)
@@ -359,19 +362,45 @@ class Consumer {
     }
   }
 
+  static HIPDNN_INLINE bool is_split(const Tile& tile) {
+    return kOwnsKeys && !kOwnsLines && !uses(kPacked) && uniform(tile.split) >= 0;
+  }
+
+  HIPDNN_INLINE int rows_written(const Tile& tile) const {
+    return uses(kPacked) ? tile.owned().length : kOwnsKeys ? args.seq_len_kv : args.seq_len_q;
+  }
+
+  // Through shared memory. With two stages, da and db do not wait for each other.
+  HIPDNN_INLINE void store_results(const Tile& tile, float factor) {
+    const Rows rows{tile.owned().batch, tile.owned().start, rows_written(tile)};
+    const int first = tile.first_row + consumer * 64 + warp * 16;
+    const int existing = tile.owned().length - first - lane_index() / 4;
+    const auto store = [&](auto& sums, const RowsMap& map, float scale, int stage) {
+      auto& staged = shared.results[(4 * consumer + warp) * Config::result_stages + stage];
+      if (stage == 0) wait_for_stores_to_read();
+      stage_rows<kType>(staged, sums, {existing > 0 ? scale : 0, existing > 8 ? scale : 0});
+      fence_async_shared();
+      __syncwarp();
+      using Staged = SharedTile<16, sizeof sums.at>;
+      if (elected()) store_rows(reinterpret_cast<Staged&>(staged), map, rows, tile.head, first);
+    };
+    if constexpr (kFindsDb) store(db, params.maps[kMapSecondResult], factor, 0);
+    if constexpr (kFindsDa) store(da, params.maps[kMapResult], factor * rule.scale, Config::result_stages - 1);
+  }
+
   // `split_column` is where it begins in a row of KeySplits.
   template <int kN>
   HIPDNN_INLINE void write_gradient(const Tile& tile, int row, const Accumulator<kN>& sums,
                                     const TensorArg& tensor, int split_column, float factor) const {
     const Rows& owned = tile.owned();
-    const int written = uses(kPacked) ? owned.length : kOwnsKeys ? args.seq_len_kv : args.seq_len_q;
     const int index = rows_of(tile).index[row];
-    RowOutput out{nullptr, index < written ? kN : 0, index < owned.length ? factor : 0};
-    if (kOwnsKeys && !kOwnsLines && !uses(kPacked) && tile.split >= 0) {
+    RowOutput out{nullptr, index < rows_written(tile) ? kN : 0, index < owned.length ? factor : 0};
+    if (is_split(tile)) {
       out.data =
           params.key_splits.row(args, owned.batch, tile.head, index, tile.split) + split_column;
       return write_row<DataType::FLOAT>(sums, row, out);
     }
+    if (Config::result_stages > 0) return;
     out.data = static_cast<gpu::Stored<Config::output_type>*>(tensor.data) +
                owned.offset<Config::features>(tensor, tile.head) + index * tensor.stride[2];
     write_row<Config::output_type>(sums, row, out);
@@ -380,7 +409,7 @@ class Consumer {
   const BackwardParams& params;
   const AttentionArgs& args;
   Shared& shared;
-  const int consumer;
+  const int consumer, warp = uniform(threadIdx.x / 32 % 4);
   const Rule rule;
   DqSums dq_sums;
   u32 tiles = 0, owned_tiles = 0, blocks = 0;  // done so far, as the producer counts them

@@ -17,7 +17,7 @@ class Producer {
         const Tile tile = make_tile(item);
         if (uses(kPacked) && tile.first_row >= tile.owned().length) return;
         load_tile(tile);
-        item.tile += params.schedule.tiles_per_line;
+        item.tile += params.schedule.tiles_per_line.value;
       } while (uses(kPacked) || (kOwnsLines && item.tile * kBlockM < args.seq_len_kv));
     });
     shared.work.close(tiles);
@@ -72,14 +72,16 @@ class Producer {
         greater(0, kOwnsKeys ? tile.keys_seen_by(0, tile.columns.end - 1).end : tile.columns.end);
     const Rows owned = kOwnsKeys ? keys : tile.sequence.q,
                streamed = kOwnsKeys ? tile.sequence.q : keys;
-    if (Shared::kOwnedStages == 1 && owned_tiles > 0 && elected()) {
-      prefetch_rows<2, OwnedA>(owned_a, owned, tile.head, tile.first_row);
+    const auto load_owned = [&](auto& buffers, auto& ring, const RowsMap& map) {
+      load_item(buffers, ring, owned_tiles, map, owned, tile.head, tile.first_row);
+    };
+    if (owned_tiles > 0 && elected()) {
+      if (Config::owned_stages == 1) prefetch_rows<2, OwnedA>(owned_a, owned, tile.head, tile.first_row);
       if (kNeedsDs) prefetch_rows<2, OwnedB>(owned_b, owned, tile.head, tile.first_row);
     }
+    if (Config::owned_stages > 1) load_owned(shared.owned_a, shared.owned_a_ring, owned_a);
 
-    // With one stage, the first block does not wait for the owned rows' buffer.
-    bool owned_loaded = Shared::kOwnedStages > 1;
-    if (owned_loaded) load_owned(owned, tile);
+    const u32 first_block = blocks;
     const int heads = streamed_heads(params);
     for (int member = 0; member < heads; ++member) {
       const int head_q = tile.head * heads + member;
@@ -93,9 +95,11 @@ class Producer {
                                     {owned.batch, head_q, tile.first_row, column, is_partial});
         load_bias(owned.batch, head_q, kOwnsKeys ? column : tile.first_row,
                   kOwnsKeys ? tile.first_row : column);
-        if (!owned_loaded) load_owned(owned, tile);
-        owned_loaded = true;
-        ++blocks;
+        if (blocks++ != first_block) return;
+        // A lone buffer is free only at a tile's end. A pass that sums dQ is done with b first.
+        if constexpr (kSumsDq) load_owned(shared.owned_b, shared.owned_b_ring, owned_b);
+        if (Config::owned_stages == 1) load_owned(shared.owned_a, shared.owned_a_ring, owned_a);
+        if constexpr (kNeedsDs && !kSumsDq) load_owned(shared.owned_b, shared.owned_b_ring, owned_b);
       };
       if constexpr (uses(kBlockKinds)) {
         walk_of(tile, member).for_each([&](const KeptStep& step) {
@@ -108,6 +112,7 @@ class Producer {
           load_step(column, true);
       }
     }
+    ++owned_tiles;
   }
 
   template <class Stages, class Ring>
@@ -119,17 +124,6 @@ class Producer {
       load_rows<2>(buffers[ring.stage(item)], map, rows, head, first, filled);
     }
     __syncwarp();
-  }
-
-  // A pass that sums dQ is done with b first.
-  HIPDNN_INLINE void load_owned(const Rows& rows, const Tile& tile) {
-    const auto load = [&](auto& buffers, auto& ring, const RowsMap& map) {
-      load_item(buffers, ring, owned_tiles, map, rows, tile.head, tile.first_row);
-    };
-    if constexpr (kSumsDq) load(shared.owned_b, shared.owned_b_ring, owned_b);
-    load(shared.owned_a, shared.owned_a_ring, owned_a);
-    if constexpr (kNeedsDs && !kSumsDq) load(shared.owned_b, shared.owned_b_ring, owned_b);
-    ++owned_tiles;
   }
 
   HIPDNN_INLINE void load_block(const Rows& rows, int head, int first, const float* stats) {
@@ -153,7 +147,7 @@ class Producer {
       Mbarrier& filled = shared.bias_ring.reserve(blocks);
       if (elected()) {
         filled.arrive_expecting(sizeof(Shared::BiasTile));
-        load_rows<2>(shared.bias[shared.bias_ring.stage(blocks)], params.bias,
+        load_rows<2>(shared.bias[shared.bias_ring.stage(blocks)], params.maps[kMapBias],
                      {batch, 0, args.seq_len_q}, head, query, filled, key);
       }
     }
@@ -162,10 +156,10 @@ class Producer {
   const BackwardParams& params;
   const AttentionArgs& args;
   Shared& shared;
-  const RowsMap& owned_a = kOwnsKeys ? params.k : params.q;
-  const RowsMap& owned_b = kOwnsKeys ? params.v : params.d_o;
-  const RowsMap& streamed_a = kOwnsKeys ? params.q : params.k;
-  const RowsMap& streamed_b = kOwnsKeys ? params.d_o : params.v;
+  const RowsMap owned_a = params.maps[kOwnsKeys ? kMapK : kMapQ],
+                owned_b = params.maps[kOwnsKeys ? kMapV : kMapDo],
+                streamed_a = params.maps[kOwnsKeys ? kMapQ : kMapK],
+                streamed_b = params.maps[kOwnsKeys ? kMapDo : kMapV];
   u32 tiles = 0, owned_tiles = 0, blocks = 0;  // so far. A tile with no steps loads nothing
 };
 
@@ -178,10 +172,10 @@ extern "C" __global__ void __launch_bounds__(128 * (kConsumers + 1), 1)
   extern __shared__ __align__(1024) u8 memory[];
   Shared& shared = *reinterpret_cast<Shared*>(memory);
   if (threadIdx.x == 0) {
-    prefetch_map(params.q);
-    prefetch_map(params.k);
-    prefetch_map(params.v);
-    prefetch_map(params.d_o);
+    prefetch_map(params.maps[kMapQ]);
+    prefetch_map(params.maps[kMapK]);
+    prefetch_map(params.maps[kMapV]);
+    prefetch_map(params.maps[kMapDo]);
     shared.init();
     fence_async_shared();
   }

@@ -51,6 +51,7 @@ using OwnedA = OperandTile<kBlockM, kWidthA * 2>;
 using OwnedB = OperandTile<kBlockM, kWidthB * 2>;
 using StreamedA = OperandTile<kBlockN, kWidthA * 2>;
 using StreamedB = OperandTile<kBlockN, kWidthB * 2>;
+using StagedDq = float4[kDqQueries / 8][32];  // a warp's share
 
 struct alignas(128) QueryTerms {
   float shift[kBlockN], stats[kBlockN], delta[kBlockN];
@@ -58,24 +59,26 @@ struct alignas(128) QueryTerms {
 
 struct Shared {
   using BiasTile = SharedTile<kOwnsKeys ? kBlockN : kBlockM, (kOwnsKeys ? kBlockM : kBlockN) * 2>;
-  static constexpr int kOwnedStages = Config::owned_stages, kStagesA = Config::stages_a;
+  using Results = SharedTile<16, 2 * greater(kFindsDb ? kWidthB : 8, kFindsDa ? kWidthA : 8)>;
 
-  OwnedA owned_a[kOwnedStages];
-  Buffers<OwnedB, kNeedsDs ? kOwnedStages : 0> owned_b;
-  StreamedA a[kStagesA];
+  OwnedA owned_a[Config::owned_stages];
+  Buffers<OwnedB, kNeedsDs> owned_b;
+  StreamedA a[2];
   Buffers<StreamedB, kFindsStats ? 0 : Config::stages_b> b;
   Buffers<SharedTile<kBlockN, kBlockM * 2>, kSumsDq ? 2 : 0> ds;  // [query, key]
   Buffers<BiasTile, Config::bias_stages> bias;
+  Buffers<Results, 4 * kConsumers * Config::result_stages> results;  // on their way to TMA
   // TMA adds these to memory up to 9% slower if they do not start on 128 bytes.
-  alignas(128) Buffers<float4[kDqQueries / 8][32], kSumsDq && !kOwnsLines ? 4 * kConsumers : 0> dq;
-  Buffers<QueryTerms, kOwnsKeys ? kStagesA : 0> terms;
-  Ring<kOwnedStages> owned_a_ring, owned_b_ring;
-  Ring<kStagesA> a_ring;  // covers `terms`, `steps` and `staging` too
+  alignas(128) Buffers<StagedDq, kSumsDq && !kOwnsLines ? 4 * kConsumers : 0> dq;
+  Buffers<QueryTerms, kOwnsKeys ? 2 : 0> terms;
+  Ring<Config::owned_stages> owned_a_ring;
+  Ring<1> owned_b_ring;
+  Ring<2> a_ring;  // covers `terms`, `steps` and `staging` too
   Ring<Config::stages_b> b_ring;
   Ring<greater(Config::bias_stages, 1)> bias_ring;
   WorkQueue<Tile> work;
-  Buffers<KeptStep, uses(kBlockKinds) ? kStagesA : 0> steps;
-  Buffers<Staging<kOwnsKeys, kStagesA>, kStagesValues> staging;
+  Buffers<KeptStep, uses(kBlockKinds) ? 2 : 0> steps;
+  Buffers<Staging<kOwnsKeys, 2>, kStagesValues> staging;
   Buffers<FoldedRows<kBlockN>, Config::diagonal_terms ? 4 * kConsumers : 0> folded;
 
   HIPDNN_INLINE void init() {

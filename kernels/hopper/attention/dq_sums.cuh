@@ -6,6 +6,7 @@
 // from a scratch space that stays in L2, and the last tile that a query meets writes its dQ.
 #pragma once
 
+#include "gpu/numbers.h"
 #include "hopper/attention/backward_shared.cuh"
 
 namespace hipdnn::hopper {
@@ -14,8 +15,8 @@ using DqShare = Accumulator<kDqQueries>;
 
 class DqSums {
  public:
-  HIPDNN_INLINE DqSums(const BackwardParams& params, Shared& shared, int consumer)
-      : params(params), shared(shared), consumer(consumer) {}
+  HIPDNN_INLINE DqSums(const BackwardParams& params, Shared& shared, int consumer, int warp)
+      : params(params), shared(shared), consumer(consumer), warp(warp) {}
 
   HIPDNN_INLINE void begin_head(const Tile& tile, int head) {
     const QueryScratch& scratch = params.scratch;
@@ -49,7 +50,7 @@ class DqSums {
     if (kOwnsLines && kHasRegisters) fetch(earlier, tile, query);
     wait();
     dq.pin();
-    if constexpr (!kOwnsLines) return add_atomically(dq, query);
+    if constexpr (!kOwnsLines) return stage(dq, query);
     if (!kHasRegisters) fetch(earlier, tile, query);
     dq.each([&](float& value, int element) { value += earlier.at[element]; });
     if (is_last(tile, query)) return write(dq, tile.sequence.q, head, query + first_query(), factor);
@@ -57,10 +58,19 @@ class DqSums {
     for (int i = 0; i < kDqQueries / 8; ++i) __stcg(own_sums(query) + 32 * i, dq.piece(i));
   }
 
+  // Starts to add the share that finish() staged. The fence is slow, so call it under a GEMM.
+  HIPDNN_INLINE void send() {
+    if (!kSumsDq || kOwnsLines || !unsent) return;
+    fence_async_shared();
+    __syncwarp();
+    if (elected()) start_adding(unsent, staged(), sizeof staged());
+    unsent = nullptr;
+  }
+
  private:
   // Of this warp's share.
   HIPDNN_INLINE int first_column() const {
-    return ((kDqWidth == 128 ? consumer * 4 : 0) + uniform(threadIdx.x / 32 % 4)) * 16;
+    return ((kDqWidth == 128 ? consumer * 4 : 0) + warp) * 16;
   }
   HIPDNN_INLINE int first_query() const { return kDqWidth == 128 ? 0 : consumer * kDqQueries; }
 
@@ -76,15 +86,20 @@ class DqSums {
   }
 
   // Each warp stages its own share, so that this needs no barrier.
-  HIPDNN_INLINE void add_atomically(DqShare& dq, int query) {
-    auto& staged = shared.dq[uniform(threadIdx.x / 32) - 4];
-    wait_for_additions_to_read();
-    __syncwarp();
+  HIPDNN_INLINE StagedDq& staged() const { return shared.dq[4 * consumer + warp]; }
+
+  HIPDNN_INLINE void stage(const DqShare& dq, int query) {
+    if (Config::x & 64) {
+      HIPDNN_UNROLL
+      for (int i = 0; i < kDqQueries / 8; ++i) { const float4 v = dq.piece(i);
+        gpu::ptx::red_add4(sums + i64(query) * kDqWidth + 128 * i + 4 * lane_index(), v.x, v.y, v.z, v.w); }
+      return;
+    }
+    wait_for_stores_to_read();
     HIPDNN_UNROLL
-    for (int i = 0; i < kDqQueries / 8; ++i) staged[i][lane_index()] = dq.piece(i);
-    fence_async_shared();
-    __syncwarp();
-    if (elected()) start_adding(sums + i64(query) * kDqWidth, staged, sizeof staged);
+    for (int i = 0; i < kDqQueries / 8; ++i) staged()[i][lane_index()] = dq.piece(i);
+    unsent = sums + i64(query) * kDqWidth;
+    if (Config::x & 128) send();
   }
 
   // Whether no later tile meets the block of queries.
@@ -111,7 +126,8 @@ class DqSums {
 
   const BackwardParams& params;
   Shared& shared;
-  const int consumer;
+  const int consumer, warp;
+  float* unsent = nullptr;  // where the staged share belongs
   float* sums;  // this warp's share of the head's first block
 };
 

@@ -19,8 +19,8 @@
 //
 // FLOAT comes in parts (parts.cuh), and each block's P V is carried to sums in registers.
 //
-// Shared memory. Q for each consumer, and a ring each of K, V and bias blocks. O needs none, but
-// for what an FP8 P V carries.
+// Shared memory. Q for each consumer, and a ring each of K, V and bias blocks. If there is room,
+// each warp's rows of O pass through it to TMA.
 //
 // Barriers. Every buffer is a Ring. Its items are numbered by the step that uses them, counting
 // through all of a block's tiles, so V's item n holds the keys of K's item n - 1. With
@@ -85,6 +85,7 @@ class Consumer {
     write_stats(tiles - 1);
     wait_gemms<0>(o, p);
     write_output(tiles - 1);
+    if (Config::stages_output) wait_for_stores_to_read();
     if constexpr (uses(kAmax)) {
       raise_amax(args.amax_s, largest_weight);
       raise_amax(args.amax_o, largest_output);
@@ -123,7 +124,6 @@ class Consumer {
                                                             first);
     if (uses(kKeyMask)) unmasked = overlap(unmasked, tile.solid);
     unmasked = {uniform(unmasked.begin), uniform(lesser(unmasked.end, end))};
-    if (uses(kHeadScales)) scale = tile.scale;
     if (kMayIdle) is_idle = uniform(first >= tile.sequence.q.length);
     if constexpr (kScoresAreLogits) {
       const LaneRows rows = rows_of(tile);
@@ -135,6 +135,7 @@ class Consumer {
 
     auto& ring = shared.q_ring[row_group];
     ring.wait(tiles);
+    if (uses(kHeadScales)) scale = tile.scale;
     if (!kScoresAreLogits && scale <= 0)
       apply_sign_of_scale(shared.q[row_group][ring.stage(tiles)]);
     ++tiles;
@@ -361,29 +362,22 @@ class Consumer {
     }
   }
 
-  // Calls visit(row, offset, written) with where each of the lane's rows lies in `tensor`, or in
-  // its partial results of `width` floats a row.
-  template <class Visit>
-  HIPDNN_INLINE void each_output_row(const Tile& tile, const TensorArg& tensor, int width,
-                                     Visit visit) const {
+  // Of one of the lane's rows in a tensor.
+  static HIPDNN_INLINE i64 offset_of(const Tile& tile, const TensorArg& tensor, int head, int query) {
+    return tile.sequence.q.offset<Config::features & kPacked>(tensor, head) + query * tensor.stride[2];
+  }
+
+  // The same among the partial results of a split.
+  HIPDNN_INLINE i64 partial_row(const Tile& tile, int head, int query) const {
     const Rows& queries = tile.sequence.q;
-    const LaneRows rows = rows_of(tile);
-    HIPDNN_UNROLL
-    for (int row = 0; row < 2; ++row) {
-      const int query = rows.index[row], head = rows.head[row];
-      const i64 line = (uses(kPacked) ? 0 : i64(queries.batch) * args.heads_q) + tile.head;
-      const i64 token = (uses(kPacked) ? queries.start : 0) + query;
-      const i64 place = line * args.tokens_q + token * params.packed_heads + (head - tile.head);
-      const i64 partial_row =
-          Config::serves ? tile.slot * params.split_rows +
-                               (query - tile.first_query) * params.packed_heads + head - tile.head
-                         : tile.split * params.split_rows + place - params.first_split_row;
-      visit(row,
-            tile.split >= 0
-                ? partial_row * width
-                : queries.offset<Config::features>(tensor, head) + query * tensor.stride[2],
-            query < tile.queries_written(args));
+    if (Config::serves) {
+      return tile.slot * params.split_rows + (query - tile.first_query) * params.packed_heads +
+             head - tile.head;
     }
+    const i64 line = (uses(kPacked) ? 0 : i64(queries.batch) * args.heads_q) + tile.head;
+    const i64 token = (uses(kPacked) ? queries.start : 0) + query;
+    const i64 place = line * args.tokens_q + token * params.packed_heads + (head - tile.head);
+    return tile.split * params.split_rows + place - params.first_split_row;
   }
 
   // Also sets the factors that normalise the tile's rows of O.
@@ -407,39 +401,66 @@ class Consumer {
         largest_weight = fmaxf(largest_weight, total.factor);
     }
     if ((tile.split < 0 && !args.stats.data) || column_split != 0) return;
-    each_output_row(tile, args.stats, 1, [&](int row, i64 offset, bool written) {
-      if (!written || lane_index() % 4 != 0) return;
-      const auto [logit, sum] = sums[row];
-      if (tile.split >= 0) {
-        __stwb(reinterpret_cast<float2*>(params.partial_sums) + offset, {logit, sum});
-      } else {
-        __stwb(static_cast<float*>(args.stats.data) + offset, logit + (kParts > 1 ? logf(sum) : __logf(sum)));
-      }
-    });
+    // Two of the four lanes that share the rows write one each.
+    const bool is_second = lane_index() % 4 == 1;
+    const int head = is_second ? rows.head[1] : rows.head[0];
+    const int query = is_second ? rows.index[1] : rows.index[0];
+    const auto [logit, sum] = is_second ? RowSum(sums[1]) : RowSum(sums[0]);
+    if (lane_index() % 4 > 1 || query >= tile.queries_written(args)) return;
+    if (tile.split >= 0) {
+      __stwb(reinterpret_cast<float2*>(params.partial_sums) + partial_row(tile, head, query),
+             {logit, sum});
+    } else {
+      __stwb(static_cast<float*>(args.stats.data) + offset_of(tile, args.stats, head, query),
+             logit + (kParts > 1 ? logf(sum) : __logf(sum)));
+    }
   }
 
   HIPDNN_INLINE void write_output(u32 number) {
     if (has_carried) carried().add_to(o);
     has_carried = false;
     const Tile& tile = shared.work[number];
-    each_output_row(tile, args.o, Config::head_dim_v, [&](int row, i64 offset, bool written) {
-      const int columns = written ? Config::head_dim_v - column_split * kWidthO : 0;
-      offset += column_split * kWidthO;
-      if (tile.split >= 0) {
-        write_row<DataType::FLOAT>(
-            o, row, {params.partial_o + offset, columns, factor[row] * output_scale});
-      } else {
-        u8* data = static_cast<u8*>(args.o.data) + offset * (bits_of(Config::output_type) / 8);
-        write_row<Config::output_type>(o, row, {data, columns, factor[row] * output_scale});
-      }
-      if (uses(kAmax) && written && factor[row] != 0) {
-        o.each([&](float value, int element) {
-          if (o.row_of(element) == row)
-            largest_output = fmaxf(largest_output, fabsf(value * factor[row]));
-        });
-      }
-    });
+    if (Config::stages_output && params.stores_by_tma && uniform(tile.split) < 0) {
+      store_output(tile);
+    } else {
+      HIPDNN_UNROLL
+      for (int row = 0; row < 2; ++row) write_output_row(tile, row);
+    }
     shared.work.release(number);
+  }
+
+  HIPDNN_INLINE void store_output(const Tile& tile) {
+    auto& staged = shared.o[4 * row_group + warp];
+    wait_for_stores_to_read();
+    stage_rows<Config::output_type>(staged, o, {factor[0] * output_scale, factor[1] * output_scale});
+    fence_async_shared();
+    __syncwarp();
+    Rows rows = tile.sequence.q;
+    rows.length = tile.queries_written(args);
+    const int query = warp * params.packed_heads_reciprocal >> 12;
+    if (elected() && query < params.queries_per_consumer)
+      store_rows(staged, params.maps[kMapResult], rows, tile.head, tile.first_query_of(params, row_group) + query);
+  }
+
+  HIPDNN_INLINE void write_output_row(const Tile& tile, int row) {
+    const int head = rows_of(tile).head[row], query = rows_of(tile).index[row];
+    const int first = column_split * kWidthO;
+    const bool written = query < tile.queries_written(args);
+    RowOutput out{nullptr, written ? Config::head_dim_v - first : 0, factor[row] * output_scale};
+    if (tile.split >= 0) {
+      out.data = params.partial_o + partial_row(tile, head, query) * Config::head_dim_v + first;
+      write_row<DataType::FLOAT>(o, row, out);
+    } else {
+      out.data = static_cast<gpu::Stored<Config::output_type>*>(args.o.data) +
+                 offset_of(tile, args.o, head, query) + first;
+      write_row<Config::output_type>(o, row, out);
+    }
+    if (uses(kAmax) && written && factor[row] != 0) {
+      o.each([&](float value, int element) {
+        if (o.row_of(element) == row)
+          largest_output = fmaxf(largest_output, fabsf(value * factor[row]));
+      });
+    }
   }
 
   // Floats that are not negative order like their bits.
@@ -451,7 +472,7 @@ class Consumer {
   const ForwardParams& params;
   const AttentionArgs& args;
   Shared& shared;
-  const int row_group, column_split;
+  const int row_group, column_split, warp = uniform(threadIdx.x / 32 % 4);
   // Approximate exponentials leave the tensor cores so little to hide that waiting for a turn only
   // delays.
   const Turns<Config::approximates_exp ? 1 : kConsumers> turns;

@@ -160,7 +160,7 @@ extern "C" __global__ void hipdnn_hopper_attention_merge(
     const __grid_constant__ ForwardParams params) {
   wait_for_previous_kernel();
   const AttentionArgs& args = params.args;
-  const int rows = params.split_rows, splits = params.schedule.splits;
+  const int rows = params.split_rows, splits = params.schedule.splits.value;
   const int row_threads = args.head_dim_v / 4, column = threadIdx.x % row_threads * 4;
   const int row = blockIdx.x * (blockDim.x / row_threads) + threadIdx.x / row_threads;
   if (row >= rows) return;

@@ -18,7 +18,7 @@ class Producer {
         const Tile tile = make_tile(item);
         if (tile.first_query >= tile.queries_written(args)) return;
         load_tile(tile);
-        item.tile += params.schedule.tiles_per_line;
+        item.tile += params.schedule.tiles_per_line.value;
       } while (uses(kPacked));
     });
     shared.work.close(tiles);
@@ -62,16 +62,17 @@ class Producer {
   HIPDNN_INLINE void load_tile(const Tile& tile) {
     shared.work.push(tiles, tile);
     const Rows rows{tile.sequence.kv.batch, tile.sequence.kv.start, tile.keys.end};
-    const int head_k = u32(tile.head) / (u32(args.heads_q) / args.heads_k);
-    const int head_v = u32(tile.head) / (u32(args.heads_q) / args.heads_v);
+    const int head_k = params.groups[0].quotient(tile.head);
+    const int head_v = params.groups[1].quotient(tile.head);
     prefetch_queries(params, tile, tiles);
+    if (Config::query_stages > 1) load_queries(params, shared, tile, tiles);
     const auto load_step = [&](int key, bool is_first, bool is_partial) {
-      load_block<kElementBytes>(shared.k, shared.k_ring, params.k, {rows, head_k, key});
+      load_block<kElementBytes>(shared.k, shared.k_ring, params.maps[kMapK], {rows, head_k, key});
       if constexpr (kStagesValues)
         shared.staging[0].request(blocks,
                                   {rows.batch, tile.head, tile.first_query, key, is_partial});
       load_pending_values(shared.v);
-      if (is_first) load_queries(params, shared, tile, tiles);
+      if (Config::query_stages == 1 && is_first) load_queries(params, shared, tile, tiles);
       load_bias(tile, key);
       pending_values = {rows, head_v, key};
       ++blocks;
@@ -105,7 +106,7 @@ class Producer {
       if (elected()) {
         const Rows rows{tile.sequence.q.batch, 0, args.seq_len_q};
         filled.arrive_expecting(sizeof(Shared::BiasTile));
-        load_rows<2>(shared.bias[shared.bias_ring.stage(blocks)], params.bias, rows, tile.head,
+        load_rows<2>(shared.bias[shared.bias_ring.stage(blocks)], params.maps[kMapBias], rows, tile.head,
                      tile.first_query, filled, key);
       }
     }
@@ -126,7 +127,7 @@ class Producer {
         load_bytes(&buffers[ring.stage(blocks)], strips, sizeof(Buffer), filled);
       }
     } else {
-      load_block<2>(buffers, ring, params.v, block);
+      load_block<2>(buffers, ring, params.maps[kMapV], block);
     }
   }
 
@@ -154,9 +155,9 @@ extern "C" __global__ void __launch_bounds__(128 * (kConsumers + 1), 1)
   extern __shared__ __align__(1024) u8 memory[];
   Shared& shared = *reinterpret_cast<Shared*>(memory);
   if (threadIdx.x == 0) {
-    prefetch_map(params.q);
-    prefetch_map(params.k);
-    if (!is_fp8(kValueType)) prefetch_map(params.v);
+    prefetch_map(params.maps[kMapQ]);
+    prefetch_map(params.maps[kMapK]);
+    if (!is_fp8(kValueType)) prefetch_map(params.maps[kMapV]);
     shared.init((kOneRing ? 2 : 1) + kStagingWarps, 1, 0);
   }
   clear_spare_rows(params, shared);

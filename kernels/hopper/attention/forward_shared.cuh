@@ -32,7 +32,7 @@ struct Tile {
 
   // Only serving.cuh sets these.
   int slot;                     // for the results of a split
-  float scale, descale_values;  // with kHeadScales
+  float scale, descale_values;  // with kHeadScales. They arrive with Q
   L2Use l2_use;
 
   HIPDNN_INLINE int first_query_of(const ForwardParams& params, int row_group) const {
@@ -70,6 +70,7 @@ struct Shared {
   QueryTile q[kRowGroups][Config::query_stages];
   Buffers<KeyTile, Config::stages> k;
   Buffers<ValueTile, kSharesKv ? 0 : Config::stages> v;
+  Buffers<SharedTile<16, kWidthO * 2>, Config::stages_output ? 4 * kConsumers : 0> o;
   Buffers<BiasTile, Config::bias_stages> bias;
   Buffers<CarriedSums<kWidthO>, Config::carries_in_shared ? kConsumers : 0> carried;
   Buffers<uint4[128], kSharesKv ? kBlockN / 16 : 0> weights;  // latent.cuh's P
@@ -90,7 +91,7 @@ struct Shared {
   // The arrivals that fill an item of K and of V, and the warps beside the consumers that read
   // each tile.
   HIPDNN_INLINE void init(int key_arrivals, int value_arrivals, int other_readers) {
-    for (auto& ring : q_ring) ring.init(4 * kColumnSplits);
+    for (auto& ring : q_ring) ring.init(4 * kColumnSplits, 1 + uses(kHeadScales));
     k_ring.init(4 * kConsumers, key_arrivals);
     v_ring.init(4 * kConsumers, value_arrivals);
     bias_ring.init(4 * kConsumers);
@@ -103,7 +104,7 @@ static_assert(sizeof(Shared) <= Config::shared_bytes);
 HIPDNN_INLINE void prefetch_queries(const ForwardParams& params, const Tile& tile, u32 number) {
   if (Config::query_stages == 1 && number > 0 && elected()) {
     for (int group = 0; group < kRowGroups; ++group) {
-      prefetch_rows<kElementBytes, QueryTile>(params.q, tile.sequence.q, tile.head,
+      prefetch_rows<kElementBytes, QueryTile>(params.maps[kMapQ], tile.sequence.q, tile.head,
                                               tile.first_query_of(params, group));
     }
   }
@@ -117,7 +118,7 @@ HIPDNN_INLINE void load_queries(const ForwardParams& params, Shared& shared, con
     if (elected()) {
       filled.arrive_expecting(params.packed_heads * params.queries_per_consumer *
                               QueryTile::kPanels * 128);
-      load_rows<kElementBytes>(shared.q[group][ring.stage(number)], params.q, tile.sequence.q,
+      load_rows<kElementBytes>(shared.q[group][ring.stage(number)], params.maps[kMapQ], tile.sequence.q,
                                tile.head, tile.first_query_of(params, group), filled);
     }
   }

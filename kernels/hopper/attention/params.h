@@ -41,14 +41,19 @@ struct SplitParams {
   RowsCopy copies[4];
 };
 
+// The places in a kernel's RowsMaps. The results are O, or backward's da and db.
+enum MapIndex { kMapQ, kMapK, kMapV, kMapBias, kMapResult, kMapSecondResult, kMapDo };
+
 // A row's softmax denominator is exp(logit) * sum.
 struct alignas(8) RowSum {
   float logit, sum;
 };
 
 struct ForwardParams {
-  RowsMap q, k, v, bias;
+  RowsMaps<kMapResult + 1> maps;
+  bool stores_by_tma;
   Schedule schedule;
+  gpu::Divisor groups[2];  // query heads for each head of K, and of V
   // Heads that share K and V and one tile, whose rows are then (query, head) pairs.
   int packed_heads;
   int packed_heads_reciprocal;  // 2^16 / packed_heads, rounded up: exact for dividing a row by
@@ -82,7 +87,7 @@ struct Part : Slots {
 
 // K or V in pages. An unpaged cache has one for each entry.
 struct CacheLayout {
-  gpu::Divisor page_size, group;  // query heads for each of its own
+  gpu::Divisor page_size;
   int pages;
   int box_rows;                           // in one TMA load
   u32 page_pitch, head_pitch, row_pitch;  // in 16 bytes
@@ -172,9 +177,9 @@ struct BackwardRowsParams {
 };
 
 struct BackwardParams : BackwardRowsParams {
-  RowsMap q, k, v, d_o, bias;
   Schedule schedule;
   gpu::Divisor group;  // query heads for each of K and V
+  RowsMaps<kMapDo + 1> maps;
 };
 
 static_assert(sizeof(BackwardParams) <= 4096 && sizeof(ServingParams) <= 4096);

@@ -30,30 +30,38 @@ HIPDNN_INLINE Range overlap(Range a, Range b) {
 // A split's share of a tile's columns, in blocks of kN.
 template <int kN>
 HIPDNN_INLINE Range share_of(Range columns, int split, int splits) {
+  if (splits == 1) return columns;
   const int share = ceil_div<u32>(ceil_div(columns.end - columns.begin, kN), splits) * kN;
   const int begin = columns.begin + split * share;
   return begin < columns.end ? Range{begin, lesser(begin + share, columns.end)} : Range{0, 0};
 }
 
-// Sets the scores that the band or the lengths hide to `hidden`.
+// A bit for each of a lane's columns of a tile that lie before `end`.
+HIPDNN_INLINE u32 columns_before(int end) {
+  end -= first_lane_column();
+  return __funnelshift_lc(~0u, 0, greater((end >> 3) * 2 + lesser(end & 7, 2), 0));
+}
+
+// Sets the scores that the band or the lengths hide to `hidden`. Bits become predicates seven at a
+// time, where comparisons would take an instruction each.
 template <bool kTransposed, int kN>
 HIPDNN_INLINE void hide_scores(Accumulator<kN>& scores, const Sequence& sequence,
                                const LaneRows& rows, int first_column, float hidden) {
+  static_assert(kN <= 128);
   constexpr bool kHasBegin = uses(kTransposed ? kRightBound : kLeftBound);
-  Range visible[2];
   HIPDNN_UNROLL
   for (int row = 0; row < 2; ++row) {
-    const int index = rows.index[row], origin = first_column + first_lane_column();
+    const int index = rows.index[row];
     const Range range = kTransposed ? sequence.queries_seeing<Config::features>(index, index)
                                     : sequence.keys_seen_by<Config::features>(index, index);
-    const bool padding = kTransposed && index >= sequence.kv.length;
-    visible[row] = {range.begin - origin, padding ? 0 : range.end - origin};
+    u32 visible = columns_before(range.end - first_column);
+    if (kHasBegin) visible &= ~columns_before(range.begin - first_column);
+    if (kTransposed && index >= sequence.kv.length) visible = 0;
+    HIPDNN_UNROLL
+    for (int i = 0; i < kN / 4; ++i) {
+      if (!(visible & 1u << i)) scores.at[i / 2 * 4 + row * 2 + i % 2] = hidden;
+    }
   }
-  scores.each([&](float& score, int element) {
-    const Range range = visible[scores.row_of(element)];
-    const int column = scores.column_of(element);
-    if (column >= range.end || (kHasBegin && column < range.begin)) score = hidden;
-  });
 }
 
 // The same for the keys that a KeyMask drops. Past the last key it may keep any.
@@ -114,6 +122,7 @@ struct LaneProgram {
     scores.each([&](float& score, int element) {
       if (!(*this)(element).is_visible) score = hidden;
     });
+    scores.pin();  // which keeps the caller's branch
   }
 };
 

@@ -18,11 +18,23 @@ constexpr int kCacheWarps = kTeams * kTeamWarps;  // for K, and as many for V
 constexpr int kWarpgroups = 1 + kConsumers + kCacheWarps / 2;
 static_assert(sizeof(ServingShared) <= Config::shared_bytes);
 
+// It also reads each tile's descales, for which the loads of K would otherwise wait.
 HIPDNN_INLINE void load_all_queries(const ServingParams& params, ServingShared& shared) {
   if (uses(kAppends)) wait_for_previous_kernel();
   for (u32 number = 0; shared.work.wait(number); ++number) {
     prefetch_queries(params, shared.work[number], number);
     load_queries(params, shared, shared.work[number], number);
+    if constexpr (uses(kHeadScales)) {
+      const AttentionArgs& args = params.args;
+      Tile& tile = shared.work.tiles[shared.work.ring.stage(number)];
+      const int b = tile.sequence.q.batch;
+      tile.scale = args.scale.as<float>() * args.descale_scores<float>(b, tile.head);
+      tile.descale_values = args.descale_values<float>(b, tile.head);
+      __syncwarp();
+      for (auto& ring : shared.q_ring) {
+        if (elected()) ring.filled[ring.stage(number)].arrive();
+      }
+    }
     shared.work.release(number);
   }
 }
@@ -32,9 +44,9 @@ extern "C" __global__ void __launch_bounds__(128 * kWarpgroups, 1)
   extern __shared__ __align__(1024) u8 memory[];
   ServingShared& shared = *reinterpret_cast<ServingShared*>(memory);
   if (threadIdx.x == blockDim.x - 1) {
-    prefetch_map(params.q);
-    if (Config::uses_boxes) prefetch_map(params.k);
-    if (Config::uses_boxes && !kSharesKv) prefetch_map(params.v);
+    prefetch_map(params.maps[kMapQ]);
+    if (Config::uses_boxes) prefetch_map(params.maps[kMapK]);
+    if (Config::uses_boxes && !kSharesKv) prefetch_map(params.maps[kMapV]);
     constexpr int kArrivals = CacheCopy<false>::kArrivals;
     shared.init(kArrivals, kArrivals, 1 + kCacheWarps * (kSharesKv ? 1 : 2));
     for (Mbarrier& barrier : shared.requested) barrier.init(1);
@@ -55,7 +67,7 @@ extern "C" __global__ void __launch_bounds__(128 * kWarpgroups, 1)
   };
   const int warp = __reduce_max_sync(kAllLanes, threadIdx.x / 32), warpgroup = warp / 4;
   if (warpgroup == 0) {
-    if (kWarpgroups > 2) give_up_registers<kCacheWarps == 1 ? 40 : 56>();
+    if (kWarpgroups > 2) give_up_registers<kConsumers == 3 ? 32 : kCacheWarps == 1 ? 40 : 56>();
     if (warp == 0) {
       Scheduler(params, shared).run();
     } else if (warp == 1) {
@@ -64,7 +76,7 @@ extern "C" __global__ void __launch_bounds__(128 * kWarpgroups, 1)
       load_keys_or_values(warp == 3);
     }
   } else if (kCacheWarps == 1 || warpgroup <= kConsumers) {
-    if (kWarpgroups > 2) take_registers<kCacheWarps == 2 ? 248 : 232>();
+    if (kWarpgroups > 2) take_registers<kConsumers == 3 ? 160 : kCacheWarps == 2 ? 248 : 232>();
     if constexpr (kSharesKv) {
       warpgroup == 1 ? LatentConsumer<true>(params, shared).run()
                      : LatentConsumer<false>(params, shared).run();

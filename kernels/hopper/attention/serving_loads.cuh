@@ -21,7 +21,7 @@ struct Cache {
   const ServingParams& params;
 
   HIPDNN_INLINE const TensorArg& tensor() const { return kValues ? params.args.v : params.args.k; }
-  HIPDNN_INLINE const RowsMap& map() const { return kValues ? params.v : params.k; }
+  HIPDNN_INLINE RowsMap map() const { return params.maps[kMapK + kValues]; }
   HIPDNN_INLINE const CacheLayout& layout() const { return params.caches[kValues]; }
 
   // The page of a row of a sequence, unclamped. An unpaged cache has one for each entry.
@@ -221,7 +221,7 @@ HIPDNN_INLINE void load_cache(const ServingParams& params, ServingShared& shared
     const auto read = [](int value) { return __reduce_max_sync(kAllLanes, value); };
     const Range keys{read(tile.keys.begin), read(tile.keys.end)};
     const KeySource source{{read(tile.sequence.kv.batch), read(tile.sequence.kv.start), keys.end},
-                           int(copy.layout().group.quotient(read(tile.head))),
+                           int(params.groups[kValues].quotient(read(tile.head))),
                            L2Use(read(int(tile.l2_use)))};
     shared.work.release(number);
 

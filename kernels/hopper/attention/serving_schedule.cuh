@@ -315,10 +315,6 @@ class Scheduler {
       if (params.sharing_lines == 1)
         tile.l2_use = spares ? L2Use::evict_first : L2Use::evict_unchanged;
     }
-    if constexpr (uses(kHeadScales)) {
-      tile.scale = args.scale.as<float>() * args.descale_scores<float>(b, tile.head);
-      tile.descale_values = args.descale_values<float>(b, tile.head);
-    }
     shared.work.push(pushed++, tile);
   }
 

@@ -107,7 +107,7 @@ struct MoeLaunch : GemmLaunch {
 };
 
 struct MoeBackwardLaunch : GemmLaunch {
-  RowsMap a, b;
+  RowsMaps<2> maps;  // of a and b
   MoeArgs args;
   int rows, columns;  // of one expert's gradient, as the kernel has it
 };

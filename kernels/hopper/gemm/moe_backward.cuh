@@ -12,7 +12,7 @@ struct ExpertWork : Extent {
 };
 
 struct GroupOperand {
-  const RowsMap& map;
+  const RowsMap map;
 
   HIPDNN_INLINE void prefetch() const { prefetch_map(map); }
   HIPDNN_INLINE int outer(const ExpertWork&, int first) const { return first; }
@@ -20,13 +20,13 @@ struct GroupOperand {
     return {map, work.tokens, step * kStepDepth};
   }
   HIPDNN_INLINE void load(const Destination& to, int first, RowsBox box) const {
-    load_box(to, map, first, 0, box.row, box.end, kRowsBeforeEnd);
+    load_box(to, map.tensor_map, first, 0, box.row, box.end, kRowsBeforeEnd);
   }
 };
 
 struct ExpertTiles {
   const MoeBackwardLaunch& launch;
-  GroupOperand a{launch.a}, b{launch.b};
+  GroupOperand a{launch.maps[0]}, b{launch.maps[1]};
 
   HIPDNN_INLINE ExpertWork work(const Tile& tile) const {
     const GroupRows tokens = launch.args.rows_of(tile.gemm);

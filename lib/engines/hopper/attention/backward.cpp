@@ -46,8 +46,8 @@ class BackwardStep : public AttentionStep {
     if (args.heads_k != args.heads_v) unsupported("backward needs as many heads in k as in v");
     if (problem_.has(kDstats) && args.dropout_scale.present())
       unsupported("dstats would be divided by dropout_scale, which may be 0");
-    for (const TensorArg* tensor : {&args.q, &args.d_o}) query_rows(problem_, 0, 0).check(*tensor);
-    for (const TensorArg* tensor : {&args.k, &args.v}) key_rows(problem_, 0, 0, 0).check(*tensor);
+    for (const TensorArg* tensor : {&args.q, &args.d_o, &args.dq}) query_rows(problem_, 0, 0).check(*tensor);
+    for (const TensorArg* tensor : {&args.k, &args.v, &args.dk, &args.dv}) key_rows(problem_, 0, 0, 0).check(*tensor);
     if (loads_bias_by_tma(problem_)) bias_rows(args, 0).check(args.bias);
     if (problem_.has(kDbias)) plan_.bias_sums = plan_bias_sums(problem_, knobs);
     plan_.key_splits.splits = choose_key_splits(problem_, target, keys_, knobs, choices);
@@ -177,11 +177,17 @@ class BackwardStep : public AttentionStep {
     const AttentionArgs& args = params.args;
     const int queries = pass.owns_keys() ? pass.block_n : pass.block_m(),
               keys = pass.owns_keys() ? pass.block_m() : pass.block_n;
-    params.q = query_rows(problem_, args.head_dim_qk, queries).map(args.q);
-    params.k = key_rows(problem_, args.heads_k, args.head_dim_qk, keys).map(args.k);
-    params.v = key_rows(problem_, args.heads_v, args.head_dim_v, keys).map(args.v);
-    params.d_o = query_rows(problem_, args.head_dim_v, queries).map(args.d_o);
-    if (pass.bias_stages > 0) params.bias = bias_rows(args, queries).map(args.bias);
+    query_rows(problem_, args.head_dim_qk, queries).map(args.q, params.maps, kMapQ);
+    key_rows(problem_, args.heads_k, args.head_dim_qk, keys).map(args.k, params.maps, kMapK);
+    key_rows(problem_, args.heads_v, args.head_dim_v, keys).map(args.v, params.maps, kMapV);
+    query_rows(problem_, args.head_dim_v, queries).map(args.d_o, params.maps, kMapDo);
+    if (pass.bias_stages > 0) bias_rows(args, queries).map(args.bias, params.maps, kMapBias);
+    if (pass.result_stages > 0 && pass.owns_keys()) {
+      key_rows(problem_, args.heads_k, args.head_dim_qk, 16).map(args.dk, params.maps, kMapResult);
+      key_rows(problem_, args.heads_v, args.head_dim_v, 16).map(args.dv, params.maps, kMapSecondResult);
+    } else if (pass.result_stages > 0) {
+      query_rows(problem_, args.head_dim_qk, 16).map(args.dq, params.maps, kMapResult);
+    }
     params.schedule = schedules_[index];
     if (is_dynamic(problem_, target_, params.schedule))
       params.schedule.counter = tile_counter_for(stream);

@@ -38,23 +38,25 @@ int shared_bytes_of(const AttentionProblem& problem, const Pass& pass) {
   const int m = pass.block_m(), n = pass.block_n;
   const int terms = pass.owns_keys() ? round_up(12 * n, 128) : 0;
   const int staged = 4 * staged_slots_of(problem) * (m + n);
-  return pass.owned_stages * m * (pass.finds_dk || pass.finds_dq ? a + b : a) +
-         pass.stages_a * (n * a + terms + staged) + pass.stages_b * n * b +
+  const int padding = pass.sums_dq() && pass.result_stages == 0 ? 0 : 2048;  // after empty Buffers
+  const int result = std::max(pass.finds_dv ? b : 0, pass.finds_dk || pass.finds_dq ? a : 0);
+  return m * (pass.owned_stages * a + (pass.finds_dk || pass.finds_dq ? b : 0)) +
+         2 * (n * a + terms + staged) + pass.stages_b * n * b + pass.result_stages * m * result +
          pass.bias_stages * 2 * m * (pass.owns_keys() ? n : round_up(n, 64)) +
          pass.sums_dq() * 4 * m * n + pass.adds_dq_atomically() * 4 * n * dq_width(problem.args) +
-         (diagonal_terms(problem, pass) ? 256 * (n + 8) : 0) + 3072;
+         (diagonal_terms(problem, pass) ? 256 * (n + 8) : 0) + 1024 + padding;
 }
 
-// Short tiles would wait for their loads, most of all for those of the owned rows.
+// Spare shared memory shortens the gap between tiles. A pass that sums dQ needs K to the very end.
 void add_stages(const AttentionProblem& problem, const Target& target, Pass& pass) {
   const auto grow = [&](int& stages) {
     ++stages;
     if (shared_bytes_of(problem, pass) > target.shared_bytes) --stages;
   };
-  if (!hx(1)) grow(pass.owned_stages);
-  if (hx(2)) return;
-  grow(pass.stages_a);
-  if (pass.stages_a > pass.stages_b) grow(pass.stages_b);
+  if (pass.sums_dq() && !hx(1)) grow(pass.owned_stages);
+  if (problem.has(kInParts) || hx(2)) return;
+  grow(pass.result_stages);
+  if (pass.finds_dk && pass.finds_dv) grow(pass.result_stages);
 }
 
 // A step must lie within one block of a block mask.
@@ -101,7 +103,7 @@ std::vector<Route> routes_for_narrow_heads(const AttentionProblem& problem, cons
   if ((traits.has_derivative && !folds_derivative(problem)) ||
       (problem.has(kBias) && !loads_bias_by_tma(problem)))
     keys.block_n = is_narrowest ? 64 : 48;
-  if (hx(8) && is_narrowest) keys.block_n = 64;
+  if (hx(8)) keys.block_n = 64;
   const bool is_plain = !problem.has(kScoreRuleFeatures | kDropout) && staged_slots(problem) == 0;
   std::vector<Route> routes{{{keys, {.finds_dq = true, .block_n = is_plain && !hx(4) ? 128 : 64}}}};
 
@@ -142,7 +144,7 @@ std::vector<Route> backward_routes(const AttentionProblem& problem, const Target
     for (Pass& pass : route.passes) {
       pass.bias_stages = loads_bias_by_tma(problem) ? 2 : 0;
       if (problem.has(kBlockKinds)) pass.block_n = dividing_block(problem, pass.block_n);
-      if (widest_head(problem) <= 128) add_stages(problem, target, pass);
+      add_stages(problem, target, pass);
     }
   }
   return routes;
@@ -216,7 +218,7 @@ KernelSource backward_source(const AttentionProblem& problem, const Target& targ
           .set("block_n", pass.block_n)
           .set("staged_slots", staged_slots_of(problem))
           .set("owned_stages", pass.owned_stages)
-          .set("stages_a", pass.stages_a)
+          .set("result_stages", pass.result_stages)
           .set("stages_b", pass.stages_b)
           .set("bias_stages", pass.bias_stages);
   return {"hipdnn_hopper_attention_backward",

@@ -15,7 +15,8 @@ struct Pass {
   bool finds_dq = false, finds_dk = false, finds_dv = false;
   bool owns_lines = false;  // see dq_sums.cuh
   int consumers = 2, block_n = 64;
-  int owned_stages = 1, stages_a = 2, stages_b = 2, bias_stages = 0;
+  int owned_stages = 1;  // of K, or of Q
+  int stages_b = 2, bias_stages = 0, result_stages = 0;
 
   bool owns_keys() const { return finds_dk || finds_dv; }
   bool sums_dq() const { return owns_keys() && finds_dq; }

@@ -14,7 +14,7 @@ class ForwardStep : public AttentionStep {
  public:
   ForwardStep(const AttentionProblem& given, const Target& target, const Knobs& knobs)
       : AttentionStep(given, {given, knobs}, target, knobs),
-        variants_(forward_variants(problem_, knobs)),
+        variants_(forward_variants(problem_, target, knobs)),
         partition_(choose_partition(problem_, target, variants_, knobs, choices)),
         tiles_(variants_[partition_.variant]) {
     const AttentionArgs& args = problem_.args;
@@ -62,6 +62,7 @@ class ForwardStep : public AttentionStep {
                           tiles_.block_m() * tiles_.width_o;
     }
     q_.check(args.q);
+    q_.check(args.o);
     k_.check(args.k);
     if (!transposes_values()) v_.check(values(args, nullptr));
     if (tiles_.bias_stages > 0) bias_rows(args, 0).check(args.bias);
@@ -101,19 +102,16 @@ class ForwardStep : public AttentionStep {
     std::byte* const workspace = invocation.workspace;
     const Stream stream = invocation.stream;
     u8* converted = reinterpret_cast<u8*>(workspace);
-    ForwardParams params{.q = q_.map(args.q),
-                         .k = k_.map(args.k),
-                         .schedule = schedule_,
-                         .packed_heads = partition_.packed_heads,
-                         .packed_heads_reciprocal = ceil_div(1 << 16, partition_.packed_heads),
-                         .queries_per_consumer = q_.box_rows,
+    ForwardParams params{.schedule = schedule_,
                          .first_split_row = first_split_row_,
                          .split_rows = split_rows_,
                          .value_strips = converted,
                          .padded_keys = padded_keys_,
                          .args = args};
-    if (!transposes_values()) params.v = v_.map(values(args, converted));
-    if (tiles_.bias_stages > 0) params.bias = bias_rows(args, tiles_.block_m()).map(args.bias);
+    set_query_rows(problem_, tiles_, q_, params);
+    k_.map(args.k, params.maps, kMapK);
+    if (!transposes_values()) v_.map(values(args, converted), params.maps, kMapV);
+    if (tiles_.bias_stages > 0) bias_rows(args, tiles_.block_m()).map(args.bias, params.maps, kMapBias);
     if (dynamic_) params.schedule.counter = tile_counter_for(stream);
     float* floats = reinterpret_cast<float*>(workspace + converted_bytes_);
     params.carried_o = floats;

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 #include <numeric>
+#include <utility>
 
 #include "engines/hopper/attention/layout.hpp"
 #include "engines/hopper/wgmma_text.hpp"
@@ -27,6 +28,15 @@ double cost_of(const AttentionProblem& problem, const Target& target, const Forw
                const Partition& partition) {
   const AttentionArgs& args = problem.args;
   const double step = tiles.step_time * tiles.block_n / 128;
+  // Many causal tiles even out, and a taller one wastes more at the diagonal.
+  if (problem.has(kRightBound) && !problem.has(kLeftBound) &&
+      args.seq_len_q == args.seq_len_kv && stored_rows(args) >= 128 * 4 * target.multiprocessors) {
+    const double queries = double(tiles.block_m()) / partition.packed_heads;
+    const double keys = std::min<double>(
+        args.right_bound + queries * (partition.tiles_per_line + 1) / 2, args.seq_len_kv);
+    return tile_count(args, partition) *
+           (tiles.step_time * (keys + (tiles.block_m() % tiles.block_n) / 2) / 128 + tiles.consumers / 2.0);
+  }
   const double keys = std::min<double>(
       args.seq_len_kv, double(args.left_bound) + args.right_bound + tiles.block_m());
   const double fill =
@@ -149,6 +159,46 @@ bool takes_quick_steps(const AttentionProblem& problem) {
   return problem.score_traits().only_scales && knows_full_blocks && !problem.has(kDropout | kAmax | kInParts);
 }
 
+int forward_shared_bytes(const AttentionProblem& problem, const ForwardTiles& tiles) {
+  constexpr int kSmallParts = 3072;
+  const auto row_bytes = [&](int columns) {
+    return 2 * round_up(stored_columns(problem, columns), 64);
+  };
+  const int key = row_bytes(problem.args.head_dim_qk);
+  const int value = row_bytes(tiles.width_o * tiles.column_splits);
+  const int m = tiles.block_m(), n = tiles.block_n;
+  return m * (tiles.query_stages * key + tiles.stages_output * value) +
+         tiles.stages * n * (tiles.shares_kv ? key : key + value) + tiles.shares_kv * 128 * n +
+         tiles.bias_stages * 2 * m * round_up(n, 64) +
+         (tiles.stages + 1) * 4 * tiles.staged_slots * (m + n) + kSmallParts;
+}
+
+void add_tile_stages(const AttentionProblem& problem, int room, ForwardTiles& tiles) {
+  const auto fits = [&] { return forward_shared_bytes(problem, tiles) <= room; };
+  const int query_stages = std::exchange(tiles.query_stages, 2);
+  if (!fits() || hx(1 << 14)) tiles.query_stages = query_stages;
+  tiles.stages_output = bits_of(problem.args.o.type) == 16 && tiles.consumers > tiles.column_splits && !hx(1 << 15);
+  tiles.stages_output = tiles.stages_output && fits();
+}
+
+void set_query_rows(const AttentionProblem& problem, const ForwardTiles& tiles, const RowsLayout& q,
+                    ForwardParams& params) {
+  const AttentionArgs& args = params.args;
+  const int packed = q.box_heads;
+  q.map(args.q, params.maps, kMapQ);
+  params.groups[0] = gpu::Divisor::of(args.heads_q / args.heads_k);
+  params.groups[1] = gpu::Divisor::of(args.heads_q / args.heads_v);
+  params.packed_heads = packed;
+  params.packed_heads_reciprocal = ceil_div(1 << 16, packed);
+  params.queries_per_consumer = q.box_rows;
+  // A warp stores 16 rows. Those past the tile's last must lie past the sequence's end too.
+  params.stores_by_tma = tiles.stages_output && 16 % packed == 0 &&
+                         (q.box_rows * packed == 64 || !problem.has(kPacked));
+  if (!params.stores_by_tma) return;
+  const RowsLayout o{args.head_dim_v, q.heads, q.batch, q.rows, 16 / packed, packed};
+  o.map(args.o, params.maps, kMapResult);
+}
+
 ConfigText forward_config(const AttentionProblem& problem, const Target& target,
                           const ForwardTiles& tiles) {
   return attention_config(problem, target)
@@ -162,6 +212,7 @@ ConfigText forward_config(const AttentionProblem& problem, const Target& target,
       .set("query_stages", tiles.query_stages)
       .set("bias_stages", tiles.bias_stages)
       .set("staged_slots", tiles.staged_slots)
+      .set("stages_output", tiles.stages_output)
       .set("quick_steps", tiles.quick_steps)
       .set("shares_kv", tiles.shares_kv)
       .set("value_type", tiles.value_type)
@@ -175,7 +226,7 @@ std::string forward_wgmma(const AttentionProblem& problem, const ForwardTiles& t
   return wgmma_text(type, {tiles.block_n}) + wgmma_text(tiles.value_type, {tiles.width_o});
 }
 
-std::vector<ForwardTiles> forward_variants(const AttentionProblem& problem, const Knobs& knobs) {
+std::vector<ForwardTiles> forward_variants(const AttentionProblem& problem, const Target& target, const Knobs& knobs) {
   const AttentionArgs& args = problem.args;
   const DataType value_type =
       is_fp8(args.q.type) && !knobs.approximate ? DataType::HALF : args.q.type;
@@ -211,6 +262,7 @@ std::vector<ForwardTiles> forward_variants(const AttentionProblem& problem, cons
         .carries_in_shared = is_fp8_gemm && row.v <= 128,
         .step_time = row.step_time,
     });
+    if (!is_fp8(args.q.type)) add_tile_stages(problem, target.shared_bytes, variants.back());
   }
   return variants;
 }

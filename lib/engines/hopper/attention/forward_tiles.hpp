@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "engines/hopper/attention/layout.hpp"
 #include "engines/step.hpp"
 #include "problems/attention.hpp"
 #include "runtime/config_text.hpp"
@@ -21,6 +22,7 @@ struct ForwardTiles {
   int query_stages = 1;
   int bias_stages = 0;
   int staged_slots = 0;  // of a score program. With any, heads are not packed.
+  bool stages_output = false;  // O goes through shared memory to TMA
   bool quick_steps = false;
   bool shares_kv = false;                 // V is the first columns of K
   DataType value_type = DataType::UNSET;  // of P V
@@ -35,6 +37,15 @@ struct ForwardTiles {
 // Whether blocks that need no mask can skip all but the softmax.
 bool takes_quick_steps(const AttentionProblem& problem);
 
+// At least the size of forward_shared.cuh's Shared, for a 16-bit P V.
+int forward_shared_bytes(const AttentionProblem& problem, const ForwardTiles& tiles);
+// Gives Q a second stage, and then O one, as far as they fit `room` bytes of shared memory.
+void add_tile_stages(const AttentionProblem& problem, int room, ForwardTiles& tiles);
+
+// Fills in how a launch's tiles hold Q and O. `q` is Q's layout.
+void set_query_rows(const AttentionProblem& problem, const ForwardTiles& tiles, const RowsLayout& q,
+                    ForwardParams& params);
+
 // What the text of either forward kernel has: its consumers' Config, and their GEMMs.
 ConfigText forward_config(const AttentionProblem& problem, const Target& target,
                           const ForwardTiles& tiles);
@@ -44,7 +55,7 @@ constexpr char kForwardHelpers[] = "#include \"hopper/attention/forward_helpers.
 
 // The kernels for a problem's types, head dims and features. All are compiled together, so that no
 // later batch size or length has to wait for one.
-std::vector<ForwardTiles> forward_variants(const AttentionProblem& problem, const Knobs& knobs);
+std::vector<ForwardTiles> forward_variants(const AttentionProblem& problem, const Target& target, const Knobs& knobs);
 
 // How one shape is run. Packing heads fills tiles that have few queries, and splitting keys fills
 // the GPU when there are few tiles, or few left for the last wave.

@@ -38,7 +38,7 @@ void RowsLayout::check(const TensorArg& tensor) const {
   }
 }
 
-RowsMap RowsLayout::map(const TensorArg& tensor) const {
+RowsPitches RowsLayout::encode(const TensorArg& tensor, RowsTensorMap& result) const {
   const int bytes = bits_of(tensor.type) / 8;
   const uint64_t batch_bytes = tensor.stride[0] * bytes, head_bytes = tensor.stride[1] * bytes,
                  row_bytes = tensor.stride[2] * bytes;
@@ -53,10 +53,8 @@ RowsMap RowsLayout::map(const TensorArg& tensor) const {
        .stride_bytes = {0, head_bytes, row_bytes, 16, kLargestStrideBytes - row_bytes},
        .box = {uint32_t(128 / bytes), uint32_t(box_heads), uint32_t(box_rows), 1, 1},
        .swizzle_bytes = 128});
-  RowsMap result{
-      .batch_pitch = int(batch_bytes / 16), .row_pitch = int(row_bytes / 16), .l2_use = l2_use};
-  std::ranges::copy(map.words, result.tensor_map);
-  return result;
+  std::ranges::copy(map.words, result.words);
+  return {int(batch_bytes / 16), int(row_bytes / 16), l2_use};
 }
 
 int stored_columns(const AttentionProblem& problem, int head_dim) {
@@ -95,6 +93,7 @@ int staged_slots(const AttentionProblem& problem) {
 ConfigText attention_config(const AttentionProblem& problem, const Target& target) {
   const AttentionArgs& args = problem.args;
   return ConfigText()
+      .set("x", hx(192))
       .set("type", args.q.type)
       .set("bias_type", args.bias.type)
       .set("head_dim_qk", args.head_dim_qk)
@@ -130,13 +129,18 @@ Schedule make_schedule(const AttentionProblem& problem, const Target& target,
     last_section = std::max<int64_t>(
         section, ceil_div(3 * target.multiprocessors, 2 * work.tiles_per_line * work.splits));
   }
+  section = std::clamp<int64_t>(section, 1, lines);
+  last_section = std::clamp<int64_t>(last_section, 1, lines);
+  const auto divisor = [](int64_t value) { return gpu::Divisor::of(u32(value)); };
   return {.batch = args.batch,
           .heads = work.heads,
-          .tiles_per_line = work.tiles_per_line,
+          .tiles_per_line = divisor(work.tiles_per_line),
           .whole_tiles = work.whole_tiles,
-          .splits = work.splits,
-          .section_lines = int(std::clamp<int64_t>(section, 1, lines)),
-          .last_section_lines = int(std::clamp<int64_t>(last_section, 1, lines)),
+          .splits = divisor(work.splits),
+          .first_section_lines = divisor(std::max<int64_t>((lines - last_section) % section, 1)),
+          .section_lines = divisor(section),
+          .last_section_lines = divisor(last_section),
+          .fast_extent = divisor(shares_bias ? args.batch : work.heads),
           .total = int(items),
           .descending = problem.has(work.rows_are_queries ? kRightBound | kBlockKinds : kLeftBound),
           .batch_fastest = shares_bias};
@@ -144,7 +148,7 @@ Schedule make_schedule(const AttentionProblem& problem, const Target& target,
 
 bool is_dynamic(const AttentionProblem& problem, const Target& target, const Schedule& schedule) {
   if (schedule.total <= target.multiprocessors) return false;
-  const bool lengths_fall_steadily = schedule.last_section_lines == schedule.batch * schedule.heads;
+  const bool lengths_fall_steadily = int(schedule.last_section_lines.value) == schedule.batch * schedule.heads;
   return problem.has(kLengths | kPacked | kBlockMask | kKeyMask) ||
          (problem.has(kBand) && !lengths_fall_steadily);
 }

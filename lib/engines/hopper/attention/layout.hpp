@@ -24,7 +24,11 @@ struct RowsLayout {
 
   // Throws unsupported() for a tensor that a RowsMap cannot span.
   void check(const TensorArg& tensor) const;
-  RowsMap map(const TensorArg& tensor) const;
+  template <int kCount>
+  void map(const TensorArg& tensor, RowsMaps<kCount>& maps, int index) const {
+    maps.pitches[index] = encode(tensor, maps.tensor_maps[index]);
+  }
+  RowsPitches encode(const TensorArg& tensor, RowsTensorMap& result) const;
 };
 
 // The columns that TMA loads for a row of Q, K, V or dO, parts included.

@@ -12,9 +12,6 @@
 namespace hipdnn::hopper {
 namespace {
 
-// What the kernel keeps beside Q, K and V.
-constexpr int kSmallSharedBytes = 3072;
-
 bool has_fp8_cache(const AttentionArgs& args) { return is_fp8(args.k.type); }
 
 // That load K, and as many for V. With a fourth warpgroup, ptxas has too few registers for a wide
@@ -40,15 +37,6 @@ bool may_share_kv(const AttentionProblem& problem) {
                     args.page_table_v.stride);
 }
 
-int shared_bytes(const AttentionArgs& args, const ForwardTiles& tiles) {
-  const int key_bytes = round_up(args.head_dim_qk, 64) * 2;
-  const int value_bytes =
-      tiles.shares_kv ? 0 : round_up(tiles.width_o * tiles.column_splits, 64) * 2;
-  const int weight_bytes = tiles.shares_kv ? 64 * tiles.block_n * 2 : 0;
-  return weight_bytes + tiles.query_stages * tiles.block_m() * key_bytes +
-         tiles.stages * tiles.block_n * (key_bytes + value_bytes) + kSmallSharedBytes;
-}
-
 ForwardTiles tiles_for(const AttentionProblem& problem, const Target& target, int consumers,
                        bool shares_kv) {
   const AttentionArgs& args = problem.args;
@@ -67,13 +55,11 @@ ForwardTiles tiles_for(const AttentionProblem& problem, const Target& target, in
   if (consumers == 2 && tiles.width_o > 192) tiles.quick_steps = false;  // or it would spill
   // Loads into registers wait in L1, which has what shared memory leaves.
   const int room = target.shared_bytes - (has_fp8_cache(args) ? 64 << 10 : 0);
-  const auto grow = [&](int& stages, int most) {
-    while (++stages <= most && shared_bytes(args, tiles) <= room) continue;
-    --stages;
-  };
-  grow(tiles.query_stages, 2);
+  add_tile_stages(problem, room, tiles);
   // On an H100, decoding is 2 to 6% slower with more than two 16-bit blocks in flight.
-  if (consumers > 1 || has_fp8_cache(args)) grow(tiles.stages, 4);
+  const int most_stages = consumers > 1 || has_fp8_cache(args) ? 4 : 2;
+  while (++tiles.stages <= most_stages && forward_shared_bytes(problem, tiles) <= room) continue;
+  --tiles.stages;
   if (has_fp8_cache(args)) tiles.stages -= tiles.stages % 2;  // each of two teams has its own
   return tiles;
 }
@@ -86,7 +72,8 @@ std::vector<ForwardTiles> serving_variants(const AttentionProblem& problem, cons
   if (has_fp8_cache(args) && is_wide) unsupported("an FP8 cache has head dims up to 256");
   if (has_fp8_cache(args)) return {tiles_for(problem, target, 1, false)};
   if (is_wide || problem.is_batch_invariant(knobs)) return {tiles_for(problem, target, 2, false)};
-  return {tiles_for(problem, target, 1, false), tiles_for(problem, target, 2, false)};
+  const bool suits_three = std::max(args.head_dim_qk, args.head_dim_v) <= 64 && takes_quick_steps(problem) && hx(1 << 16);
+  return {tiles_for(problem, target, 1, false), tiles_for(problem, target, suits_three ? 3 : 2, false)};
 }
 
 class ServingStep : public AttentionStep {
@@ -116,7 +103,7 @@ class ServingStep : public AttentionStep {
     const int best = may_split && keys > 4 * tiles.block_n ? 2 : 1;
     if (choices.splits(knobs, may_split ? target.multiprocessors : 1, best) > 1 && may_split) {
       plan_.split_rows =
-          std::min(tiles.block_m(), std::min(args.tokens_q, queries) * plan_.packed_heads);
+          std::min(tiles.block_m(), std::min(args.tokens_q, queries) * q_.box_heads);
       plan_.split_slots = args.seq_len_q > queries ? 3 * target.multiprocessors : 0;
     }
     draws_ = plan_.split_rows == 0 || args.tokens_q > queries;
@@ -148,10 +135,8 @@ class ServingStep : public AttentionStep {
     q_ = query_rows(problem_, args.head_dim_qk, box_rows(best));
     q_.box_heads = best;
     q_.check(args.q);
+    q_.check(args.o);
     plan_.schedule.heads = args.heads_q / best;
-    plan_.packed_heads = best;
-    plan_.packed_heads_reciprocal = ceil_div(1 << 16, best);
-    plan_.queries_per_consumer = q_.box_rows;
     plan_.tile_queries = gpu::Divisor::of(tiles.block_m() / 64 * q_.box_rows);
     plan_.sharing_lines = group_of(args) / best;
   }
@@ -176,7 +161,6 @@ class ServingStep : public AttentionStep {
         return u32(tensor.stride[axis] * bits_of(tensor.type) / 128);
       };
       plan_.caches[index] = {.page_size = gpu::Divisor::of(paging.page_size),
-                             .group = gpu::Divisor::of(args.heads_q / heads),
                              .pages = paging.pages,
                              .page_pitch = pitch(0),
                              .head_pitch = pitch(1),
@@ -201,7 +185,7 @@ class ServingStep : public AttentionStep {
         params.key_alignment = std::max(params.key_alignment, layout.box_rows);
       }
       params.caches[index].box_rows = layout.box_rows;
-      (index == 0 ? params.k : params.v) = layout.map(index == 0 ? args.k : args.v);
+      layout.map(index == 0 ? args.k : args.v, params.maps, kMapK + index);
     }
   }
 
@@ -231,7 +215,7 @@ class ServingStep : public AttentionStep {
     for (const ForwardTiles& tiles : variants_) {
       const int warps = cache_warps(problem_.args), teams = ceil_div(warps, 2);
       Target target = target_;
-      target.shared_bytes = shared_bytes(problem_.args, tiles);
+      target.shared_bytes = forward_shared_bytes(problem_, tiles);
       const ConfigText config = forward_config(problem_, target, tiles)
                                     .set("serves", true)
                                     .set("cache_type", problem_.args.k.type)
@@ -251,7 +235,6 @@ class ServingStep : public AttentionStep {
   void launch(const AttentionArgs& args, const AttentionArgs&, const Invocation& invocation) const override {
     ServingParams params = plan_;
     params.args = args;
-    params.q = q_.map(args.q);
     const bool shares_kv = variants_.back().shares_kv && args.k.data == args.v.data &&
                            args.page_table_k.data == args.page_table_v.data;
     if (draws_) params.schedule.counter = tile_counter_for(invocation.stream);
@@ -262,11 +245,12 @@ class ServingStep : public AttentionStep {
 
     const size_t variant = shares_kv ? variants_.size() - 1 : variant_;
     const ForwardTiles& tiles = variants_[variant];
+    set_query_rows(problem_, tiles, q_, params);
     map_caches(params, tiles);
     gpu_->launch(kernels_[variant],
                  {.blocks = unsigned(blocks_),
                   .threads = 128u * (1 + tiles.consumers + cache_warps(args) / 2),
-                  .shared_bytes = unsigned(shared_bytes(args, tiles))},
+                  .shared_bytes = unsigned(forward_shared_bytes(problem_, tiles))},
                  params, invocation.stream);
     if (slots() > 0) {
       const int threads =

@@ -182,8 +182,9 @@ class BackwardStep final : public StepWithFallback {
     const MoeArgs args = problem_.bind(invocation);
     if (!are_aligned(args.token.data, args.output.data) || !gemm_.accepts(invocation)) return false;
     const auto [a, b] = sides(args);
-    MoeBackwardLaunch argument{{},   a.layout.map(a.tensor), b.layout.map(b.tensor),
-                               args, a.layout.columns,       b.layout.columns};
+    MoeBackwardLaunch argument{{}, {}, args, a.layout.columns, b.layout.columns};
+    a.layout.map(a.tensor, argument.maps, 0);
+    b.layout.map(b.tensor, argument.maps, 1);
     gemm_.launch(argument, invocation, nullptr);
     return true;
   }

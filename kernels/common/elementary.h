@@ -225,6 +225,16 @@ struct Elementary {
     return log(sum) + (x - (sum - 1)) / sum;
   }
 
+#if defined(__CUDACC__)
+  // Near 0 a difference of exponentials cancels, and a minimax polynomial takes over.
+  static HIPDNN_INLINE bool is_small_for_tanh(V y) { return y * y < 0.3025f; }
+  static HIPDNN_INLINE V small_scaled_tanh(V x, T inverse) {
+    const V y = x * inverse, square = y * y;
+    const V series = ((0.016437411f * square - 0.052671727f) * square + 0.13320723f) * square;
+    return x * ((series - 0.33332947f) * square + 1);
+  }
+#endif
+
   // limit * tanh(x / limit), even where x / limit underflows. `inverse` is 1 / limit.
   static HIPDNN_INLINE V scaled_tanh(V x, T limit, T inverse) {
     const V y = x * inverse, square = y * y;
@@ -232,10 +242,9 @@ struct Elementary {
     if constexpr (kFloat) {  // The hardware's tanh.approx is a thousand times less accurate.
       float power = abs(y) * 2.88539008f;
       asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(power));
-      // Near 0 the difference below cancels, and a minimax polynomial takes over.
-      const float series = ((0.016437411f * square - 0.052671727f) * square + 0.13320723f) * square;
-      return square < 0.3025f ? x * ((series - 0.33332947f) * square + 1)
-                              : ::copysignf(limit * (1 - quotient(2, power + 1)), x);
+      const V near = small_scaled_tanh(x, inverse);
+      const V far = ::copysignf(limit * (1 - quotient(2, power + 1)), x);
+      return is_small_for_tanh(y) ? near : far;
     }
 #endif
     const V less_one = expm1(-2 * abs(y));

@@ -64,7 +64,9 @@ struct ScoreRule {
   // `distance` is that of the key from the diagonal. Each rounding is spelled out, so that all
   // kernels of a device give a score the same bits: see common/row_stats.h.
   HIPDNN_INLINE Score operator()(V qk, V bias, V slope, V distance) const {
-    Score score = unguarded(qk, bias, slope, distance);
+    const bool is_capped = features & kSoftcap;
+    Score score = after_cap(is_capped ? Math::scaled_tanh(qk * scale, softcap, softcap_inverse) : qk,
+                            bias, slope, distance);
     // A key that the bias hides stays hidden even if q . k is NaN.
     if (features & kBias) score.value = hides(bias) ? -Math::infinity() : score.value;
     return score;
@@ -74,14 +76,14 @@ struct ScoreRule {
     return bias == (features & kKeepMask ? V{} : -Math::infinity());
   }
 
-  // The same in two instructions less, for a kernel that looks for NaN itself.
-  HIPDNN_INLINE Score unguarded(V qk, V bias, V slope, V distance) const {
+  // The same in two instructions less, for a kernel that looks for NaN itself. With kSoftcap, `qk`
+  // has been scaled and capped.
+  HIPDNN_INLINE Score after_cap(V qk, V bias, V slope, V distance) const {
     const V addend = features & kBias && !(features & kKeepMask) ? bias : V{};
     Score score{Math::multiply_add(qk, Math::all(scale), addend), Math::all(1)};
     if (features & kSoftcap) {
-      const V capped = Math::scaled_tanh(qk * scale, softcap, softcap_inverse);
-      const V tanh = capped * softcap_inverse;
-      score = {features & kBias ? capped + addend : capped, 1 - tanh * tanh};
+      const V tanh = qk * softcap_inverse;
+      score = {features & kBias ? qk + addend : qk, 1 - tanh * tanh};
       // It is never NaN under a bias, where it may meet the weight 0 of a hidden key.
       if (features & kBias) score.derivative = score.derivative > 0 ? score.derivative : V{};
     }

@@ -48,18 +48,13 @@ HIPDNN_INLINE void become_consumer() {
   if constexpr (kConsumers > 1) take_registers<(kOfAllWarpgroups - kKept) / kConsumers>();
 }
 
-// Runs `produce` on one warp of warpgroup 0, and `consume(index)` on each of the other warpgroups.
-// The other warps of warpgroup 0 run `assist`, if there is one.
-template <int kConsumers, class Produce, class Consume, class... Assist>
-HIPDNN_INLINE void take_roles(Produce produce, Consume consume, Assist... assist) {
+// Runs `produce(warp)` on each warp of warpgroup 0, and `consume(index)` on each other warpgroup.
+template <int kConsumers, class Produce, class Consume>
+HIPDNN_INLINE void take_roles(Produce produce, Consume consume) {
   const int warp = uniform(threadIdx.x / 32);
   if (warp < 4) {
     become_producer<kConsumers>();
-    if (warp == 0) {
-      produce();
-    } else {
-      (assist(), ...);
-    }
+    produce(warp);
   } else {
     become_consumer<kConsumers>();
     consume(warp / 4 - 1);

@@ -1,5 +1,5 @@
-// How a persistent block finds its tiles. The producer warp walks the Schedule, and passes each
-// tile to the consumers through a small ring.
+// How a persistent block finds its tiles. One warp walks the Schedule, and passes each tile through a
+// small ring to the warp that loads it and to the consumers.
 #pragma once
 
 #include "nvidia/params.h"
@@ -49,27 +49,46 @@ HIPDNN_INLINE u32 draw_item(int counter, u32 total) {
   return uniform(drawn) + gridDim.x;
 }
 
-// Calls visit(item) for each of this block's items. For one whole warp.
-template <class Visit>
-HIPDNN_INLINE void for_each_work_item(const Schedule& schedule, Visit visit) {
-  u32 index = blockIdx.x;
-  for (u32 round = 1; index < schedule.total; ++round) {
-    visit(find_work(schedule, index));
-    if (schedule.counter != kNoCounter) {
-      index = draw_item(schedule.counter, schedule.total);
-    } else {
-      index = round * gridDim.x + (round % 2 ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
-    }
-  }
-}
+constexpr int kAskAhead = 3;  // steps from a tile's end, which cover the time to find the next
 
-// Consumers read a tile in place until they release it, which spares their registers.
+// Warps read a tile in place until they release it, which spares their registers.
 template <class Tile>
 struct WorkQueue {
   static constexpr int kDepth = 4;
   Ring<kDepth> ring;
   Tile tiles[kDepth];
   bool ended[kDepth];
+  // A tile's loads have nearly all been started. Drawing the next one any sooner would hand it to a
+  // block that is not the first to be free.
+  Mbarrier asked[kDepth];
+
+  HIPDNN_INLINE void init(int reading_warps) {
+    ring.init(reading_warps);
+    for (Mbarrier& barrier : asked) barrier.init(1);
+  }
+
+  HIPDNN_INLINE void ask_after(u32 number) {
+    if (elected()) asked[ring.stage(number)].arrive();
+  }
+  HIPDNN_INLINE u32 draw(u32 pushed, int counter, u32 total) {
+    if (pushed > 0) asked[ring.stage(pushed - 1)].wait(ring.lap(pushed - 1));
+    return draw_item(counter, total);
+  }
+
+  // Pushes all of this block's tiles. find_tiles(item, push) gives those of one item.
+  template <class FindTiles>
+  HIPDNN_INLINE void fill(const Schedule& schedule, FindTiles find_tiles) {
+    u32 pushed = 0;
+    for (u32 index = blockIdx.x, round = 1; index < schedule.total; ++round) {
+      find_tiles(find_work(schedule, index), [&](const Tile& tile) { push(pushed++, tile); });
+      if (schedule.counter != kNoCounter) {
+        index = draw(pushed, schedule.counter, schedule.total);
+      } else {
+        index = round * gridDim.x + (round % 2 ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
+      }
+    }
+    close(pushed);
+  }
 
   HIPDNN_INLINE void push(u32 number, const Tile& tile, bool end = false) {
     Mbarrier& filled = ring.reserve(number);

@@ -297,6 +297,18 @@ std::vector<std::span<std::byte>> ScoreProgram::gradients(const Invocation& invo
   return memory;
 }
 
+int ScoreProgram::first_tanh() const {
+  std::vector<bool> follows_score(code_.count);
+  for (int n = 0; n < code_.count; ++n) {
+    const ScoreInstruction& at = instructions_[n];
+    follows_score[n] = n == int(ScoreArgument::score) ||
+                       std::any_of(at.inputs, at.inputs + at.input_count,
+                                   [&](int input) { return follows_score[input]; });
+    if (at.op == ScoreOp::tanh && follows_score[n] && at.uses & kForScore) return n;
+  }
+  return ScoreCode::kNone;
+}
+
 std::string ScoreProgram::gpu_text() const {
   std::string text =
       "#include \"gpu/attention/program.h\"\nnamespace hipdnn {\n"
@@ -304,10 +316,13 @@ std::string ScoreProgram::gpu_text() const {
       "HIPDNN_INLINE ScoreResults<T> run_score_program(const Captures& captures, T score, "
       "int batch, int head, int query, int key, const Hooks& hooks) {\n";
   const StagedPlan plan = plan_staging(code());
+  const int tanh = first_tanh();
   for (int n = 0; n < code_.count; ++n) {
     std::string value = expression_text(instructions_[n], plan.is_shared[n]);
     if (plan.places.contains(n))
       value = concat("hooks.stage(", plan.places.at(n), "(), ", value, ")");
+    if (n == tanh)
+      value = concat("hooks.stage(TanhOf<T>{", value_text(instructions_[n].inputs[0]), "}, ", value, ")");
     text += concat("  const ", held_text(instructions_[n].type), " ", value_text(n), " = ", value,
                    ";\n");
   }

@@ -33,6 +33,8 @@ class ScoreProgram {
 
   // Defines run_score_program(). It is made of numbers alone, and holds no size.
   std::string gpu_text() const;
+  // The instruction that has the place TanhOf, or ScoreCode::kNone.
+  int first_tanh() const;
 
  private:
   class Reader;

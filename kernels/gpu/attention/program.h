@@ -15,6 +15,12 @@ enum class Follows { nothing, query, key, distance };
 template <int kSlot, Follows kFollows, bool kOnlyForMask>
 struct Staged {};
 
+// The place of a score's first tanh, which a kernel may find for a whole tile at once.
+template <class T>
+struct TanhOf {
+  T argument;
+};
+
 // Finds every value where it is used.
 struct Unstaged {
   template <class Place, class Value>

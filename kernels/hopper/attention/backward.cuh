@@ -332,8 +332,7 @@ class Consumer {
   HIPDNN_INLINE void fold_derivatives(Scores& s, Weights& p, const Program& program,
                                       const QueryTerms& terms) {
     Scores weights, derivatives;
-    s.each([&](float value, int element) {
-      const ScoreResults<float> results = program(element, value * rule.scale);
+    program.modify(s, rule.scale, [&](float, int element, const auto& results) {
       weights.at[element] = results.score;
       derivatives.at[element] = results.derivative;
     });

@@ -1,31 +1,27 @@
-// The kernel of backward.cuh. One warp of warpgroup 0 finds the tiles, and loads them by TMA.
+// The kernel of backward.cuh. In warpgroup 0, warp 1 finds the tiles and warp 0 loads them by TMA.
 #pragma once
 
 #include "hopper/attention/backward.cuh"
 
 namespace hipdnn::hopper {
 
-class Producer {
- public:
-  HIPDNN_INLINE Producer(const BackwardParams& params, Shared& shared)
-      : params(params), args(params.args), shared(shared) {}
-
-  HIPDNN_INLINE void run() {
-    for_each_work_item(params.schedule, [&](WorkItem item) {
-      // A packed sequence may have more tiles than were planned, and a line's owner has all.
-      do {
-        const Tile tile = make_tile(item);
-        if (uses(kPacked) && tile.first_row >= tile.owned().length) return;
-        load_tile(tile);
-        item.tile += params.schedule.tiles_per_line.value;
-      } while (uses(kPacked) || (kOwnsLines && item.tile * kBlockM < args.seq_len_kv));
-    });
-    shared.work.close(tiles);
-    if constexpr (kStagesValues) shared.staging[0].close(blocks);
+  HIPDNN_INLINE BlockWalk<kOwnsKeys, kBlockN> walk_of(const BackwardParams& params, const Tile& tile, int member) {
+    return {params.args.block_mask, tile.sequence.q.batch, tile.head * streamed_heads(params) + member,
+            tile.first_row, tile.columns};
   }
 
- private:
-  HIPDNN_INLINE Tile make_tile(WorkItem item) const {
+  HIPDNN_INLINE int count_steps(const BackwardParams& params, const Tile& tile) {
+    const int heads = streamed_heads(params), alike = params.args.block_mask.stride[1] == 0 ? heads : 1;
+    if (!uses(kBlockKinds))
+      return heads * ceil_div<u32>(tile.columns.end - tile.columns.begin, kBlockN);
+    int count = 0;
+    for (int member = 0; member < heads; member += alike)
+      count += alike * walk_of(params, tile, member).survey().steps;
+    return count;
+  }
+
+  HIPDNN_INLINE Tile make_tile(const BackwardParams& params, WorkItem item) {
+  const AttentionArgs& args = params.args;
     Tile tile{Sequence::of<Config::features>(args, item.batch), item.head, item.tile * kBlockM,
               item.splits > 1 ? item.split : -1};
     const Sequence& sequence = tile.sequence;
@@ -44,28 +40,39 @@ class Producer {
 
     columns.begin -= columns.begin % (kOwnsKeys ? kBlockN : Config::key_alignment);
     tile.columns = kOwnsKeys ? share_of<kBlockN>(columns, item.split, item.splits) : columns;
-    tile.steps = count_steps(tile);
+    tile.steps = count_steps(params, tile);
     return tile;
   }
 
-  HIPDNN_INLINE BlockWalk<kOwnsKeys, kBlockN> walk_of(const Tile& tile, int member) const {
-    return {args.block_mask, tile.sequence.q.batch, tile.head * streamed_heads(params) + member,
-            tile.first_row, tile.columns};
+HIPDNN_INLINE void find_tiles(const BackwardParams& params, Shared& shared) {
+  shared.work.fill(params.schedule, [&](WorkItem item, auto push) {
+    // A packed sequence may have more tiles than were planned, and a line's owner has all.
+    do {
+      const Tile tile = make_tile(params, item);
+      if (uses(kPacked) && tile.first_row >= tile.owned().length) return;
+      push(tile);
+      item.tile += params.schedule.tiles_per_line.value;
+    } while (uses(kPacked) || (kOwnsLines && item.tile * kBlockM < params.args.seq_len_kv));
+  });
+}
+
+class Loader {
+ public:
+  HIPDNN_INLINE Loader(const BackwardParams& params, Shared& shared)
+      : params(params), args(params.args), shared(shared) {}
+
+  HIPDNN_INLINE void run() {
+    for (; shared.work.wait(tiles); ++tiles) {
+      const Tile& tile = shared.work[tiles];
+      if (tile.steps <= kAskAhead) shared.work.ask_after(tiles);
+      if (tile.steps > 0) load_tile(tile);
+      shared.work.release(tiles);
+    }
+    if constexpr (kStagesValues) shared.staging[0].close(blocks);
   }
 
-  HIPDNN_INLINE int count_steps(const Tile& tile) const {
-    const int heads = streamed_heads(params), alike = args.block_mask.stride[1] == 0 ? heads : 1;
-    if (!uses(kBlockKinds))
-      return heads * ceil_div<u32>(tile.columns.end - tile.columns.begin, kBlockN);
-    int count = 0;
-    for (int member = 0; member < heads; member += alike)
-      count += alike * walk_of(tile, member).survey().steps;
-    return count;
-  }
-
+ private:
   HIPDNN_INLINE void load_tile(const Tile& tile) {
-    shared.work.push(tiles++, tile);
-    if (tile.steps == 0) return;
     // Keys that none of the tile's queries see read as zeros.
     Rows keys = tile.sequence.kv;
     keys.length =
@@ -95,14 +102,15 @@ class Producer {
                                     {owned.batch, head_q, tile.first_row, column, is_partial});
         load_bias(owned.batch, head_q, kOwnsKeys ? column : tile.first_row,
                   kOwnsKeys ? tile.first_row : column);
-        if (blocks++ != first_block) return;
+        if (++blocks - first_block + kAskAhead == tile.steps) shared.work.ask_after(tiles);
+        if (blocks - first_block > 1) return;
         // A lone buffer is free only at a tile's end. A pass that sums dQ is done with b first.
         if constexpr (kSumsDq) load_owned(shared.owned_b, shared.owned_b_ring, owned_b);
         if (Config::owned_stages == 1) load_owned(shared.owned_a, shared.owned_a_ring, owned_a);
         if constexpr (kNeedsDs && !kSumsDq) load_owned(shared.owned_b, shared.owned_b_ring, owned_b);
       };
       if constexpr (uses(kBlockKinds)) {
-        walk_of(tile, member).for_each([&](const KeptStep& step) {
+        walk_of(params, tile, member).for_each([&](const KeptStep& step) {
           shared.a_ring.reserve(blocks);
           if (elected()) shared.steps[shared.a_ring.stage(blocks)] = step;
           load_step(step.column, step.is_partial);
@@ -184,16 +192,15 @@ extern "C" __global__ void __launch_bounds__(128 * (kConsumers + 1), 1)
   const auto has_coarse_stats = [&] { return uniform(__ldcg(params.scratch.refined.is_used)); };
   if (kFindsStats && !has_coarse_stats()) return;
 
-  take_roles<kConsumers>([&] { Producer(params, shared).run(); },
-                         [&](int index) {
-                           if (kAlwaysShifts || has_coarse_stats())
-                             return Consumer<true>(params, shared, index).run();
-                           Consumer<false>(params, shared, index).run();
-                         },
-                         [&] {
-                           if constexpr (kStagesValues)
-                             shared.staging[0].serve(params.args.captures, shared.a_ring);
-                         });
+  const auto produce = [&](int warp) {
+    if (warp == 0) return Loader(params, shared).run();
+    if (warp == 1) return find_tiles(params, shared);
+    if constexpr (kStagesValues) shared.staging[0].serve(params.args.captures, shared.a_ring);
+  };
+  take_roles<kConsumers>(produce, [&](int index) {
+    if (kAlwaysShifts || has_coarse_stats()) return Consumer<true>(params, shared, index).run();
+    Consumer<false>(params, shared, index).run();
+  });
 }
 
 }  // namespace hipdnn::hopper

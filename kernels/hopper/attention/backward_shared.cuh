@@ -87,7 +87,7 @@ struct Shared {
     a_ring.init(4 * kConsumers, 1 + kStagingWarps);
     b_ring.init(4 * kConsumers);
     bias_ring.init(4 * kConsumers);
-    work.ring.init(4 * kConsumers);
+    work.init(4 * kConsumers + 1);
   }
 };
 static_assert(sizeof(Shared) <= Config::shared_bytes);

@@ -430,6 +430,7 @@ class Consumer {
   }
 
   HIPDNN_INLINE void store_output(const Tile& tile) {
+    const int warp = uniform(threadIdx.x / 32 % 4);
     auto& staged = shared.o[4 * row_group + warp];
     wait_for_stores_to_read();
     stage_rows<Config::output_type>(staged, o, {factor[0] * output_scale, factor[1] * output_scale});
@@ -472,7 +473,7 @@ class Consumer {
   const ForwardParams& params;
   const AttentionArgs& args;
   Shared& shared;
-  const int row_group, column_split, warp = uniform(threadIdx.x / 32 % 4);
+  const int row_group, column_split;
   // Approximate exponentials leave the tensor cores so little to hide that waiting for a turn only
   // delays.
   const Turns<Config::approximates_exp ? 1 : kConsumers> turns;

@@ -1,27 +1,63 @@
-// The kernel of forward.cuh for tiles that the host has planned. One warp of warpgroup 0 finds them
-// and loads them by TMA.
+// The kernel of forward.cuh for tiles that the host has planned. In warpgroup 0, warp 1 finds them
+// and warp 0 loads them by TMA.
 #pragma once
 
 #include "hopper/attention/forward.cuh"
 
 namespace hipdnn::hopper {
 
-class Producer {
+HIPDNN_INLINE BlockWalk<false, kBlockN> walk_of(const AttentionArgs& args, const Tile& tile) {
+  return {args.block_mask, tile.sequence.q.batch, tile.head, tile.first_query, tile.keys};
+}
+
+HIPDNN_INLINE Tile make_tile(const ForwardParams& params, WorkItem item) {
+  const AttentionArgs& args = params.args;
+  const int queries = kRowGroups * params.queries_per_consumer;
+  Tile tile{Sequence::of<Config::features>(args, item.batch), item.head * params.packed_heads,
+            item.tile * queries, item.splits > 1 ? item.split : -1};
+  const int last_query = lesser(tile.first_query + queries, tile.sequence.q.length) - 1;
+  Range keys = tile.sequence.keys_seen_by<Config::features>(tile.first_query, last_query);
+  if constexpr (uses(kKeyMask)) {
+    const KeyMask mask = KeyMask::of(args.bias, item.batch);
+    keys = overlap(keys, mask.kept);
+    tile.solid = mask.solid;
+  }
+  if (last_query < tile.first_query || keys.end <= keys.begin) return tile;
+
+  keys.begin -= keys.begin % Config::key_alignment;
+  tile.keys = share_of<kBlockN>(keys, item.split, item.splits);
+  tile.keys.begin = tile.kept_from(args, tile.keys.begin);
+  if constexpr (uses(kBlockKinds)) {
+    const auto [steps, kept] = walk_of(args, tile).survey();
+    tile.steps = steps;
+    tile.keys = kept;
+  }
+  if (tile.keys.end <= tile.keys.begin) tile.keys = {0, 0};
+  return tile;
+}
+
+HIPDNN_INLINE void find_tiles(const ForwardParams& params, Shared& shared) {
+  shared.work.fill(params.schedule, [&](WorkItem item, auto push) {
+    // A packed sequence may have more tiles than were planned.
+    do {
+      const Tile tile = make_tile(params, item);
+      if (tile.first_query >= tile.queries_written(params.args)) return;
+      push(tile);
+      item.tile += params.schedule.tiles_per_line.value;
+    } while (uses(kPacked));
+  });
+}
+
+class Loader {
  public:
-  HIPDNN_INLINE Producer(const ForwardParams& params, Shared& shared)
+  HIPDNN_INLINE Loader(const ForwardParams& params, Shared& shared)
       : params(params), args(params.args), shared(shared) {}
 
   HIPDNN_INLINE void run() {
-    for_each_work_item(params.schedule, [&](WorkItem item) {
-      // A packed sequence may have more tiles than were planned.
-      do {
-        const Tile tile = make_tile(item);
-        if (tile.first_query >= tile.queries_written(args)) return;
-        load_tile(tile);
-        item.tile += params.schedule.tiles_per_line.value;
-      } while (uses(kPacked));
-    });
-    shared.work.close(tiles);
+    for (; shared.work.wait(tiles); ++tiles) {
+      load_tile(shared.work[tiles]);
+      shared.work.release(tiles);
+    }
     if constexpr (kStagesValues) shared.staging[0].close(blocks);
     load_pending_values(shared.v);
     if (kOneRing && elected()) shared.k_ring.filled[shared.k_ring.stage(blocks)].arrive();  // no K
@@ -34,45 +70,23 @@ class Producer {
     int head, first;
   };
 
-  HIPDNN_INLINE Tile make_tile(WorkItem item) const {
-    const int queries = kRowGroups * params.queries_per_consumer;
-    Tile tile{Sequence::of<Config::features>(args, item.batch), item.head * params.packed_heads,
-              item.tile * queries, item.splits > 1 ? item.split : -1};
-    const int last_query = lesser(tile.first_query + queries, tile.sequence.q.length) - 1;
-    Range keys = tile.sequence.keys_seen_by<Config::features>(tile.first_query, last_query);
-    if constexpr (uses(kKeyMask)) {
-      const KeyMask mask = KeyMask::of(args.bias, item.batch);
-      keys = overlap(keys, mask.kept);
-      tile.solid = mask.solid;
-    }
-    if (last_query < tile.first_query || keys.end <= keys.begin) return tile;
-
-    keys.begin -= keys.begin % Config::key_alignment;
-    tile.keys = share_of<kBlockN>(keys, item.split, item.splits);
-    tile.keys.begin = tile.kept_from(args, tile.keys.begin);
-    if (uses(kBlockKinds)) tile.keys = walk_of(tile).survey().kept;
-    if (tile.keys.end <= tile.keys.begin) tile.keys = {0, 0};
-    return tile;
-  }
-
-  HIPDNN_INLINE BlockWalk<false, kBlockN> walk_of(const Tile& tile) const {
-    return {args.block_mask, tile.sequence.q.batch, tile.head, tile.first_query, tile.keys};
-  }
-
   HIPDNN_INLINE void load_tile(const Tile& tile) {
-    shared.work.push(tiles, tile);
     const Rows rows{tile.sequence.kv.batch, tile.sequence.kv.start, tile.keys.end};
     const int head_k = params.groups[0].quotient(tile.head);
     const int head_v = params.groups[1].quotient(tile.head);
     prefetch_queries(params, tile, tiles);
-    if (Config::query_stages > 1) load_queries(params, shared, tile, tiles);
+    const int steps = uses(kBlockKinds) ? tile.steps
+                      : uses(kBlockMask)  ? 1
+                                          : ceil_div<u32>(tile.keys.end - tile.keys.begin, kBlockN);
+    const u32 asks = blocks + greater(steps - kAskAhead, 0);
     const auto load_step = [&](int key, bool is_first, bool is_partial) {
+      if (blocks == asks) shared.work.ask_after(tiles);
       load_block<kElementBytes>(shared.k, shared.k_ring, params.maps[kMapK], {rows, head_k, key});
       if constexpr (kStagesValues)
         shared.staging[0].request(blocks,
                                   {rows.batch, tile.head, tile.first_query, key, is_partial});
       load_pending_values(shared.v);
-      if (Config::query_stages == 1 && is_first) load_queries(params, shared, tile, tiles);
+      if (is_first) load_queries(params, shared, tile, tiles);
       load_bias(tile, key);
       pending_values = {rows, head_v, key};
       ++blocks;
@@ -85,9 +99,9 @@ class Producer {
         load_step(step.column, blocks == first, step.is_partial);
       };
       if constexpr (kWalksBack) {
-        walk_of(tile).for_each_from_last(load_kept);
+        walk_of(args, tile).for_each_from_last(load_kept);
       } else {
-        walk_of(tile).for_each(load_kept);
+        walk_of(args, tile).for_each(load_kept);
       }
       if (blocks == first) load_kept({});
     } else {
@@ -97,7 +111,6 @@ class Producer {
         key = tile.kept_from(args, key + kBlockN);
       } while (key < rows.length);
     }
-    ++tiles;
   }
 
   HIPDNN_INLINE void load_bias(const Tile& tile, int key) {
@@ -158,19 +171,19 @@ extern "C" __global__ void __launch_bounds__(128 * (kConsumers + 1), 1)
     prefetch_map(params.maps[kMapQ]);
     prefetch_map(params.maps[kMapK]);
     if (!is_fp8(kValueType)) prefetch_map(params.maps[kMapV]);
-    shared.init((kOneRing ? 2 : 1) + kStagingWarps, 1, 0);
+    shared.init((kOneRing ? 2 : 1) + kStagingWarps, 1, 1);
   }
   clear_spare_rows(params, shared);
   fence_async_shared();
   __syncthreads();
   wait_for_previous_kernel();
 
-  take_roles<kConsumers>([&] { Producer(params, shared).run(); },
-                         [&](int index) { Consumer(params, shared, index).run(); },
-                         [&] {
-                           if constexpr (kStagesValues)
-                             shared.staging[0].serve(params.args.captures, shared.k_ring);
-                         });
+  const auto produce = [&](int warp) {
+    if (warp == 0) return Loader(params, shared).run();
+    if (warp == 1) return find_tiles(params, shared);
+    if constexpr (kStagesValues) shared.staging[0].serve(params.args.captures, shared.k_ring);
+  };
+  take_roles<kConsumers>(produce, [&](int index) { Consumer(params, shared, index).run(); });
 }
 
 }  // namespace hipdnn::hopper

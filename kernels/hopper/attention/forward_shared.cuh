@@ -29,6 +29,7 @@ struct Tile {
   int split;   // -1 if the tile is whole
   Range keys;  // blocks start at keys.begin; a tile with no keys gets one block, all hidden
   Range solid;  // as in KeyMask
+  int steps;    // with kBlockKinds
 
   // Only serving.cuh sets these.
   int slot;                     // for the results of a split
@@ -79,9 +80,6 @@ struct Shared {
   Ring<Config::stages> k_ring, v_ring;
   Ring<greater(Config::bias_stages, 1)> bias_ring;
   WorkQueue<Tile> work;
-  // For serving.cuh: the loads of a tile's keys have nearly all been started. Drawing the next one
-  // any sooner would hand it to a block that is not the first to be free.
-  Mbarrier requested[WorkQueue<Tile>::kDepth];
   Buffers<KeptStep, uses(kBlockKinds) ? Config::stages : 0> steps;  // one for each item of K
   // An item of K is released before its staged values are read, so those need one buffer more.
   Buffers<Staging<false, Config::stages + 1>, kStagesValues> staging;
@@ -95,7 +93,7 @@ struct Shared {
     k_ring.init(4 * kConsumers, key_arrivals);
     v_ring.init(4 * kConsumers, value_arrivals);
     bias_ring.init(4 * kConsumers);
-    work.ring.init(4 * kConsumers + other_readers);
+    work.init(4 * kConsumers + other_readers);
   }
 };
 static_assert(sizeof(Shared) <= Config::shared_bytes);

@@ -92,6 +92,22 @@ HIPDNN_INLINE float choose(bool condition, float a, float b) {
   return a;
 }
 
+// Scores are seldom near their cap, and then a warp needs only the polynomial, which has the same
+// bits and takes a third of the time.
+template <int kN>
+HIPDNN_INLINE void apply_scaled_tanh(Accumulator<kN>& values, float limit, float inverse) {
+  float top[4] = {};
+  values.each([&](float x, int element) { top[element % 4] = fmaxf(top[element % 4], fabsf(x)); });
+  const float largest = fmaxf(fmaxf(top[0], top[1]), fmaxf(top[2], top[3]));
+  if (__all_sync(kAllLanes, Rule::Math::is_small_for_tanh(largest * inverse))) {
+    values.each([&](float& x, int) { x = Rule::Math::small_scaled_tanh(x, inverse); });
+  } else {
+    values.pin();  // or both branches would start with the polynomial
+    values.each([&](float& x, int) { x = Rule::Math::scaled_tanh(x, limit, inverse); });
+  }
+  values.pin();
+}
+
 // The score program over a lane's part of a tile.
 template <bool kTransposed>
 struct LaneProgram {
@@ -102,19 +118,32 @@ struct LaneProgram {
   const StagedValues& staged;
   int first_row;  // of the warpgroup in `staged`
 
-  HIPDNN_INLINE ScoreResults<float> operator()(int element, float score = 0) const {
+  HIPDNN_INLINE ScoreResults<float> operator()(int element, float score = 0, float* tanh = nullptr) const {
     const int row = Accumulator<8>::row_of(element), index = rows.index[row];
     const int in_tile = first_lane_column() + Accumulator<8>::column_of(element);
     const int column = first_column + in_tile;
     if constexpr (uses(kScoreProgram)) {
       const StagedReader<kTransposed> reader{staged, first_row + lane_row(row), in_tile,
-                                             element % 2 == 1};
+                                             element % 2 == 1, tanh};
       return run_score_program<float, u32>(args.captures, score, batch, rows.head[row],
                                            kTransposed ? column : index,
                                            kTransposed ? index : column, reader);
     } else {  // it has no definition
       return {};
     }
+  }
+
+  // Calls take(value, element, results) for each unscaled score.
+  template <int kN, class Take>
+  HIPDNN_INLINE void modify(Accumulator<kN>& scores, float scale, Take take) const {
+    Accumulator<kN> tanhs{};
+    if constexpr (Config::has_tanh) {
+      scores.each([&](float value, int e) { (*this)(e, value * scale, &tanhs.at[e]); });
+      apply_scaled_tanh(tanhs, 1, 1);
+    }
+    scores.each([&](float& value, int e) {
+      take(value, e, (*this)(e, value * scale, Config::has_tanh ? &tanhs.at[e] : nullptr));
+    });
   }
 
   template <int kN>
@@ -197,13 +226,16 @@ HIPDNN_INLINE void apply_rule(Accumulator<kN>& scores, const AttentionArgs& args
     scores.each([&](float& value, int element) {
       const int row = scores.row_of(element);
       take(value, element,
-           rule.unguarded(value, bias(element), at.slope[row],
+           rule.after_cap(value, bias(element), at.slope[row],
                           distance[row] + scores.column_of(element)));
     });
   };
+  if constexpr (uses(kSoftcap)) {
+    scores.each([&](float& value, int) { value *= rule.scale; });
+    apply_scaled_tanh(scores, rule.softcap, rule.softcap_inverse);
+  }
   if constexpr (uses(kScoreMod)) {
-    scores.each([&](float& value, int element) {
-      const ScoreResults<float> results = program(element, value * rule.scale);
+    program.modify(scores, rule.scale, [&](float& value, int element, const auto& results) {
       take(value, element, Rule::Score{results.score, results.derivative});
     });
   } else if constexpr (Config::bias_stages > 0) {

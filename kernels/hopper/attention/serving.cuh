@@ -49,7 +49,6 @@ extern "C" __global__ void __launch_bounds__(128 * kWarpgroups, 1)
     if (Config::uses_boxes && !kSharesKv) prefetch_map(params.maps[kMapV]);
     constexpr int kArrivals = CacheCopy<false>::kArrivals;
     shared.init(kArrivals, kArrivals, 1 + kCacheWarps * (kSharesKv ? 1 : 2));
-    for (Mbarrier& barrier : shared.requested) barrier.init(1);
   }
   clear_spare_rows(params, shared);
   fence_async_shared();

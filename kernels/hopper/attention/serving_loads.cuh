@@ -9,7 +9,6 @@ namespace hipdnn::hopper {
 
 constexpr int kTeams = Config::teams, kTeamWarps = Config::team_warps;
 constexpr int kWarpRows = kBlockN / kTeamWarps;
-constexpr int kAskAhead = 3;  // blocks from a tile's end, which cover the time to find the next
 
 // K or V.
 template <bool kValues>
@@ -237,7 +236,7 @@ HIPDNN_INLINE void load_cache(const ServingParams& params, ServingShared& shared
     if (uses(kAppends) && number == 0) wait_for_previous_kernel();
     bool has_asked = kValues || warp != 0;
     const auto ask = [&] {
-      if (elected()) shared.requested[shared.work.ring.stage(number)].arrive();
+      shared.work.ask_after(number);
       has_asked = true;
     };
 #pragma unroll 1

@@ -34,7 +34,7 @@ struct Plan {
   u32 longest_split;     // in blocks
 };
 
-constexpr int kTabledLoads = 244;  // as many as fit. Those of later sequences are found again
+constexpr int kTabledLoads = 240;  // as many as fit. Those of later sequences are found again
 
 struct ServingShared : Shared {
   Plan plan;
@@ -206,9 +206,7 @@ class Scheduler {
 
   HIPDNN_INLINE u32 next_item(u32 index) const {
     if (plan.items <= gridDim.x || params.schedule.counter == kNoCounter) return index + gridDim.x;
-    const auto& ring = shared.work.ring;
-    shared.requested[ring.stage(pushed - 1)].wait(ring.lap(pushed - 1));
-    return draw_item(params.schedule.counter, plan.items);
+    return shared.work.draw(pushed, params.schedule.counter, plan.items);
   }
 
   HIPDNN_INLINE u32 splits_of(Load load) const {

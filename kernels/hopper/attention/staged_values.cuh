@@ -1,5 +1,5 @@
 // The values of a score program that a tile's rows, columns or diagonals share. While TMA loads a
-// step's block, the three spare warps of warpgroup 0 find them and put them in shared memory.
+// step's block, the last two warps of warpgroup 0 find them and put them in shared memory.
 #pragma once
 
 #include "gpu/attention/program.h"
@@ -8,7 +8,7 @@
 namespace hipdnn::hopper {
 
 constexpr bool kStagesValues = Config::staged_slots > 0;
-constexpr int kStagingWarps = kStagesValues ? 3 : 0;
+constexpr int kStagingWarps = kStagesValues ? 2 : 0;
 
 // Rows are keys if kTransposed, and else queries.
 template <bool kTransposed>
@@ -27,6 +27,14 @@ struct StagedReader {
   const StagedValues& values;
   int row, column;  // in the tile
   bool is_odd;      // the column
+  float* tanh;      // trades its value for the argument, unless it is null
+
+  HIPDNN_INLINE float stage(TanhOf<float> place, float found) const {
+    if (!tanh) return found;
+    found = *tanh;
+    *tanh = place.argument;
+    return found;
+  }
 
   template <int kSlot, Follows kFollows, bool kOnlyForMask, class Value>
   HIPDNN_INLINE Value stage(Staged<kSlot, kFollows, kOnlyForMask>, Value found) const {
@@ -55,6 +63,8 @@ struct StagedWriter {
   StagedValues& values;
   int index;
 
+  HIPDNN_INLINE float stage(TanhOf<float>, float found) const { return found; }
+
   template <int kSlot, Follows kFollows, bool kOnlyForMask, class Value>
   HIPDNN_INLINE Value stage(Staged<kSlot, kFollows, kOnlyForMask>, Value found) const {
     constexpr bool kIsWanted = kFollows == kWanted || (kFollows == Follows::nothing && kWantsRows);
@@ -80,7 +90,7 @@ class Staging {
 
   HIPDNN_INLINE const StagedValues& operator[](u32 item) const { return buffers[item % kBuffers]; }
 
-  // For the producer's whole warp, once it has reserved the item.
+  // For the loader's whole warp, once it has reserved the item.
   HIPDNN_INLINE void request(u32 item, const Request& request) {
     if (elected()) requests[item % 2] = request;
     meet();
@@ -134,7 +144,7 @@ class Staging {
   static HIPDNN_INLINE void share(Visit visit) {
     HIPDNN_UNROLL
     for (int first = 0; first < kCount; first += 32 * kStagingWarps)
-      visit(lesser<int>(first + threadIdx.x - 32, kCount - 1));
+      visit(lesser<int>(first + threadIdx.x - 64, kCount - 1));
   }
 
   StagedValues buffers[kBuffers];

@@ -104,8 +104,8 @@ std::vector<Route> routes_for_narrow_heads(const AttentionProblem& problem, cons
       (problem.has(kBias) && !loads_bias_by_tma(problem)))
     keys.block_n = is_narrowest ? 64 : 48;
   if (hx(8)) keys.block_n = 64;
-  const bool is_plain = !problem.has(kScoreRuleFeatures | kDropout) && staged_slots(problem) == 0;
-  std::vector<Route> routes{{{keys, {.finds_dq = true, .block_n = is_plain && !hx(4) ? 128 : 64}}}};
+  const bool is_plain = !problem.has(kScoreRuleFeatures | kDropout) && staged_slots(problem) <= 4;
+  std::vector<Route> routes{{{keys, {.finds_dq = true, .block_n = (is_plain || hx(4)) ? 128 : 64}}}};
 
   keys.finds_dq = true;
   if (!knobs.deterministic) routes.push_back({{keys}});
@@ -151,8 +151,9 @@ std::vector<Route> backward_routes(const AttentionProblem& problem, const Target
 }
 
 // Summing dQ in the key pass saves two GEMMs of seven, but zeroing and converting atomic sums costs
-// the same however few keys a query sees. On an H100 the two break even at about 1,000 keys; the
-// figure is halved for scores that are expensive to recompute.
+// the same however few keys a query sees. The keys at which the two break even were measured
+// on an H100. They are fewer for scores that are expensive to recompute, and more where dbias
+// already keeps L2 busy with atomic sums.
 size_t choose_route(const AttentionProblem& problem, const Target& target,
                     const std::vector<Route>& routes) {
   const AttentionArgs& args = problem.args;
@@ -168,7 +169,9 @@ size_t choose_route(const AttentionProblem& problem, const Target& target,
   const Range seen = longest.keys_seen_by(args.seq_len_q / 2, args.seq_len_q / 2);
   // Most block masks are nearly causal.
   const int keys = (seen.end - seen.begin) / (problem.has(kBlockKinds) ? 2 : 1);
-  return keys > (problem.score_traits().is_expensive ? 500 : 1000) ? 1 : 0;
+  int break_even = dq_width(args) == 128 ? 1400 : 800;
+  if (problem.score_traits().is_expensive) break_even = problem.has(kDbias) ? 3000 : 600;
+  return keys > break_even ? 1 : 0;
 }
 
 int choose_key_splits(const AttentionProblem& problem, const Target& target, const Pass& pass,

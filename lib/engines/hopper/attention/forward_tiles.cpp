@@ -173,12 +173,9 @@ int forward_shared_bytes(const AttentionProblem& problem, const ForwardTiles& ti
          (tiles.stages + 1) * 4 * tiles.staged_slots * (m + n) + kSmallParts;
 }
 
-void add_tile_stages(const AttentionProblem& problem, int room, ForwardTiles& tiles) {
-  const auto fits = [&] { return forward_shared_bytes(problem, tiles) <= room; };
-  const int query_stages = std::exchange(tiles.query_stages, 2);
-  if (!fits() || hx(1 << 14)) tiles.query_stages = query_stages;
-  tiles.stages_output = bits_of(problem.args.o.type) == 16 && tiles.consumers > tiles.column_splits && !hx(1 << 15);
-  tiles.stages_output = tiles.stages_output && fits();
+void stage_output_if_it_fits(const AttentionProblem& problem, int room, ForwardTiles& tiles) {
+  tiles.stages_output = bits_of(problem.args.o.type) == 16 && tiles.consumers > tiles.column_splits;
+  if (forward_shared_bytes(problem, tiles) > room) tiles.stages_output = false;
 }
 
 void set_query_rows(const AttentionProblem& problem, const ForwardTiles& tiles, const RowsLayout& q,
@@ -262,7 +259,7 @@ std::vector<ForwardTiles> forward_variants(const AttentionProblem& problem, cons
         .carries_in_shared = is_fp8_gemm && row.v <= 128,
         .step_time = row.step_time,
     });
-    if (!is_fp8(args.q.type)) add_tile_stages(problem, target.shared_bytes, variants.back());
+    if (!is_fp8(args.q.type)) stage_output_if_it_fits(problem, target.shared_bytes, variants.back());
   }
   return variants;
 }

@@ -39,8 +39,8 @@ bool takes_quick_steps(const AttentionProblem& problem);
 
 // At least the size of forward_shared.cuh's Shared, for a 16-bit P V.
 int forward_shared_bytes(const AttentionProblem& problem, const ForwardTiles& tiles);
-// Gives Q a second stage, and then O one, as far as they fit `room` bytes of shared memory.
-void add_tile_stages(const AttentionProblem& problem, int room, ForwardTiles& tiles);
+// In `room` bytes of shared memory.
+void stage_output_if_it_fits(const AttentionProblem& problem, int room, ForwardTiles& tiles);
 
 // Fills in how a launch's tiles hold Q and O. `q` is Q's layout.
 void set_query_rows(const AttentionProblem& problem, const ForwardTiles& tiles, const RowsLayout& q,

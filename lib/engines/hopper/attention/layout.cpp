@@ -94,6 +94,7 @@ ConfigText attention_config(const AttentionProblem& problem, const Target& targe
   const AttentionArgs& args = problem.args;
   return ConfigText()
       .set("x", hx(192))
+      .set("has_tanh", problem.program && problem.program->first_tanh() != ScoreCode::kNone)
       .set("type", args.q.type)
       .set("bias_type", args.bias.type)
       .set("head_dim_qk", args.head_dim_qk)

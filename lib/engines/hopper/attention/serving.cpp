@@ -55,11 +55,15 @@ ForwardTiles tiles_for(const AttentionProblem& problem, const Target& target, in
   if (consumers == 2 && tiles.width_o > 192) tiles.quick_steps = false;  // or it would spill
   // Loads into registers wait in L1, which has what shared memory leaves.
   const int room = target.shared_bytes - (has_fp8_cache(args) ? 64 << 10 : 0);
-  add_tile_stages(problem, room, tiles);
+  const auto grow = [&](int& stages, int most) {
+    while (++stages <= most && forward_shared_bytes(problem, tiles) <= room) continue;
+    --stages;
+  };
+  if (consumers == 3 && tiles.width_o > 64) tiles.block_n = 80, grow(tiles.stages, 4);
+  grow(tiles.query_stages, 2);
+  stage_output_if_it_fits(problem, room, tiles);
   // On an H100, decoding is 2 to 6% slower with more than two 16-bit blocks in flight.
-  const int most_stages = consumers > 1 || has_fp8_cache(args) ? 4 : 2;
-  while (++tiles.stages <= most_stages && forward_shared_bytes(problem, tiles) <= room) continue;
-  --tiles.stages;
+  if (consumers > 1 || has_fp8_cache(args)) grow(tiles.stages, 4);
   if (has_fp8_cache(args)) tiles.stages -= tiles.stages % 2;  // each of two teams has its own
   return tiles;
 }
@@ -72,7 +76,7 @@ std::vector<ForwardTiles> serving_variants(const AttentionProblem& problem, cons
   if (has_fp8_cache(args) && is_wide) unsupported("an FP8 cache has head dims up to 256");
   if (has_fp8_cache(args)) return {tiles_for(problem, target, 1, false)};
   if (is_wide || problem.is_batch_invariant(knobs)) return {tiles_for(problem, target, 2, false)};
-  const bool suits_three = std::max(args.head_dim_qk, args.head_dim_v) <= 64 && takes_quick_steps(problem) && hx(1 << 16);
+  const bool suits_three = std::max(args.head_dim_qk, args.head_dim_v) <= (hx(1 << 16) ? 128 : 64) && takes_quick_steps(problem) && !problem.has(kSink | kLeftBound);
   return {tiles_for(problem, target, 1, false), tiles_for(problem, target, suits_three ? 3 : 2, false)};
 }
 

@@ -195,7 +195,8 @@ int GemmTile::runs_at_once(const GemmFormat& format) const {
 }
 
 GemmChoices choose_tiles(const GemmShape& shape, const GemmFormat& format, const Target& target,
-                         const Knobs& knobs, Choices& choices) {
+                         const Knobs& given, Choices& choices) {
+  Knobs knobs = given; if (const char* x = getenv("HX"); x && atoi(x) >> 20) knobs.tile = atoi(x) >> 20 & 63, knobs.splits = atoi(x) >> 26;
   std::vector<GemmTile> tiles = usual_tiles(shape, format);
   std::span<const Multicast> multicasts =
       std::span(kMulticasts).first(shape.may_multicast_b ? 3 : 2);

@@ -12,6 +12,7 @@ import ctypes
 import itertools
 import json
 import math
+import random
 import shlex
 import subprocess
 import sys
@@ -24,19 +25,20 @@ import numpy as np
 
 TIMINGS = Path(__file__).with_name("gemm_timings.csv")
 # The values of the knob `tile` for the tiles that plans compile. The next two add multicast.
-TILES = 1, 7, 13, 16, 28, 31, 34
+TILES = 1, 7, 13, 16, 22, 25, 28, 31, 34
 # The operations after the matmul, and ResultAccess's `bytes` and `instructions` for them.
-EPILOGUES = {"none": (2, 2), "gelu": (2, 30), "residual": (4, 12)}
+EPILOGUES = {"none": (2, 2), "bias": (2, 8), "gelu": (2, 30), "residual": (4, 12)}
 
 
 class Problem(NamedTuple):
-    """In bfloat16: a linear layer, or its weight's gradient."""
+    """A linear layer, or its weight's gradient, in bfloat16 or else TF32."""
 
     m: int
     n: int
     k: int
     is_gradient: int = 0
     epilogue: str = "none"
+    tf32: int = 0
 
 
 def problems() -> Iterator[Problem]:
@@ -50,6 +52,11 @@ def problems() -> Iterator[Problem]:
     for m, (n, k) in itertools.product((128, 512, 2048, 8192), layers[:3]):
         yield Problem(m, n, k, epilogue="gelu" if n > k else "residual")
     yield from (Problem(50176, 384, 96, 0, "gelu"), Problem(50176, 96, 384, 0, "residual"))
+    rng = random.Random(0)
+    widths = 128, 192, 320, 384, 512, 640, 768, 1000, 1024, 1152, 1280, 2048, 3072, 4096
+    for tf32 in [0] * 70 + [1] * 40:
+        m, n, k = round(64 * 600 ** rng.random()), rng.choice(widths), rng.choice(widths)
+        yield Problem(m, n, k, 0, "bias", tf32)
 
 
 def candidates(problem: Problem) -> Iterator[tuple[int, int]]:
@@ -68,29 +75,29 @@ def timer(problem: Problem) -> Callable[[int, int], float]:
     from hipdnn import DataType, PointwiseMode
 
     def normal(*dims: int) -> Any:
-        return torch.randn(dims, dtype=torch.bfloat16, device="cuda")
+        return torch.randn(dims, dtype=torch.float32 if tf32 else torch.bfloat16, device="cuda")
 
-    m, n, k, is_gradient, epilogue = problem
+    m, n, k, is_gradient, epilogue, tf32 = problem
     calls = 8 if m * n * k < 5e9 else 4
     a = normal(k, m).T if is_gradient else normal(m, k)
     weights = normal(calls, k, n) if is_gradient else normal(calls, n, k).mT
-    addends = {"none": [], "gelu": [normal(1, n)], "residual": [normal(1, n), normal(m, n)]}
+    addends = {"none": [], "residual": [normal(1, n), normal(m, n)]}.get(epilogue, [normal(1, n)])
 
     graph = hipdnn.Graph(intermediate_data_type=DataType.FLOAT)
-    arrays = {graph.tensor_like(each): each for each in (a, weights[0], *addends[epilogue])}
+    arrays = {graph.tensor_like(each): each for each in (a, weights[0], *addends)}
     left, right, *others = arrays
     result = graph.matmul(left, right)
     for other in others:
         result = graph.pointwise(result, other, mode=PointwiseMode.ADD)
     if epilogue == "gelu":
         result = graph.pointwise(result, mode=PointwiseMode.GELU_FWD)
-    arrays[result.set_output(True).set_data_type(DataType.BFLOAT16)] = normal(m, n)
+    arrays[result.set_output(True).set_data_type(left.get_data_type())] = normal(m, n)
     handle, stream, evictor = hipdnn.Handle("cuda"), torch.cuda.Stream(), normal(2**25)
     handle.set_stream(stream.cuda_stream)
     torch.cuda.synchronize()
 
     def time(tile: int, splits: int) -> float:
-        plan = graph.build(handle, knobs={"tile": tile, "splits": splits})
+        plan = graph.build(handle, knobs={"tile": tile, "splits": splits, "tf32": tf32})
         with torch.cuda.stream(stream):
             workspace = torch.empty(plan.workspace_size, dtype=torch.uint8, device="cuda")
             captured = torch.cuda.CUDAGraph()
@@ -124,15 +131,16 @@ using namespace hipdnn;
 using namespace hipdnn::hopper;
 #pragma GCC visibility push(default)
 extern "C" int read_constants(CostModel* model) { *model = {}; return sizeof *model / 8; }
-extern "C" void predict(const CostModel* model, const int (*rows)[7], int count, double* cycles) {
+extern "C" void predict(const CostModel* model, const int (*rows)[8], int count, double* cycles) {
   for (int i = 0; i < count; ++i) {
-    const auto [m, n, k, bytes, instructions, tile, splits] = rows[i];
-    GemmFormat format{DataType::BFLOAT16, DataType::BFLOAT16};
-    format.results.bytes = bytes;
+    const auto [m, n, k, bytes, instructions, tf32, tile, splits] = rows[i];
+    const DataType type = tf32 ? DataType::FLOAT : DataType::BFLOAT16;
+    GemmFormat format{type, type, true, true};
+    format.results.bytes = bytes << tf32;
     format.results.instructions = instructions;
     const Candidate candidate{kPlainTiles[(tile - 1) / 3], kMulticasts[(tile - 1) % 3], splits};
-    const GemmShape shape{.gemms = 1, .rows = m, .columns = n, .steps = ceil_div(k, 64),
-                          .splits_lines = k % 64 != 0};
+    const GemmShape shape{.gemms = 1, .rows = m, .columns = n, .steps = ceil_div(k, 64 >> tf32),
+                          .splits_lines = k % (64 >> tf32) != 0};
     cycles[i] = model->cycles(shape, format, candidate, {.multiprocessors = 132});
   }
 }
@@ -157,9 +165,9 @@ def fit(build: Path) -> None:
 
     with TIMINGS.open() as file:
         _, *rows = csv.reader(file)
-    inputs = np.array([[*row[:3], *EPILOGUES[row[4]], *row[5:7]] for row in rows]).astype(np.intc)
+    inputs = np.array([[*row[:3], *EPILOGUES[row[4]], *row[5:8]] for row in rows]).astype(np.intc)
     times = np.array([float(row[-1]) for row in rows])
-    _, problem = np.unique([",".join(row[:5]) for row in rows], return_inverse=True)
+    _, problem = np.unique([",".join(row[:6]) for row in rows], return_inverse=True)
     groups = [np.flatnonzero(problem == each) for each in range(problem.max() + 1)]
     # Only the order of a problem's quickest candidates matters.
     weights = (np.array([times[group].min() for group in groups])[problem] / times) ** 3

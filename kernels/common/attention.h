@@ -59,8 +59,8 @@ struct TensorArg {
   const void* ragged_offsets;
   int ragged_offsets_stride;
   int ragged_multiplier;  // the elements in one unit of the offsets
-  // The largest offset at which one row of every head fits the buffer. A kernel's arguments must fit
-  // 4 KiB, so this shares a word with the types.
+  // The largest offset at which one row of every head fits the buffer. A kernel's arguments must
+  // fit 4 KiB, so this shares a word with the types.
   i64 ragged_limit : 48;
   DataType type;         // UNSET when the node has no such tensor
   DataType ragged_type;  // INT32 or INT64; UNSET when the tensor is not ragged

@@ -65,8 +65,9 @@ struct ScoreRule {
   // kernels of a device give a score the same bits: see common/row_stats.h.
   HIPDNN_INLINE Score operator()(V qk, V bias, V slope, V distance) const {
     const bool is_capped = features & kSoftcap;
-    Score score = after_cap(is_capped ? Math::scaled_tanh(qk * scale, softcap, softcap_inverse) : qk,
-                            bias, slope, distance);
+    Score score =
+        after_cap(is_capped ? Math::scaled_tanh(qk * scale, softcap, softcap_inverse) : qk, bias,
+                  slope, distance);
     // A key that the bias hides stays hidden even if q . k is NaN.
     if (features & kBias) score.value = hides(bias) ? -Math::infinity() : score.value;
     return score;

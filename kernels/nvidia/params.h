@@ -56,9 +56,9 @@ struct Schedule {
   gpu::Divisor splits;
   gpu::Divisor first_section_lines, section_lines, last_section_lines;
   gpu::Divisor fast_extent;  // the batch or the heads
-  int total;           // of items
-  bool descending;     // the last tile of a line is its longest
-  bool batch_fastest;  // neighbouring lines differ in batch entry rather than in head
+  int total;                 // of items
+  bool descending;           // the last tile of a line is its longest
+  bool batch_fastest;        // neighbouring lines differ in batch entry rather than in head
   // The tile counter that blocks draw from. With none, tiles are dealt to the blocks forwards and
   // backwards in turn, which evens out lengths that fall steadily.
   int counter = kNoCounter;

@@ -45,9 +45,9 @@ HIPDNN_INLINE void load_rows(Tile& tile, const RowsMap& map, const L2Use& l2_use
         "@hinted cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
         ".L2::cache_hint [%0], [%1, {%3, %4, %5, %6, %7}], [%2], %8; }" ::"r"(
             shared_address(tile.panel[panel]) + tile_row * 128),
-        "l"(&map.tensor_map), "r"(shared_address(&barrier)), "r"(first_column + panel * 128 / kElementBytes),
-        "r"(head), "r"(box.row), "r"(box.end), "r"(kRowsBeforeEnd), "l"(l2_policy(l2_use)),
-        "r"(int(l2_use != L2Use::normal))
+        "l"(&map.tensor_map), "r"(shared_address(&barrier)),
+        "r"(first_column + panel * 128 / kElementBytes), "r"(head), "r"(box.row), "r"(box.end),
+        "r"(kRowsBeforeEnd), "l"(l2_policy(l2_use)), "r"(int(l2_use != L2Use::normal))
         : "memory");
   }
 }
@@ -55,7 +55,8 @@ HIPDNN_INLINE void load_rows(Tile& tile, const RowsMap& map, const L2Use& l2_use
 template <int kElementBytes, class Tile>
 HIPDNN_INLINE void load_rows(Tile& tile, const RowsMap& map, const Rows& rows, int head, int first,
                              Mbarrier& barrier, int first_column = 0) {
-  load_rows<kElementBytes>(tile, map, map.pitches.l2_use, rows, head, first, barrier, first_column, 0);
+  load_rows<kElementBytes>(tile, map, map.pitches.l2_use, rows, head, first, barrier, first_column,
+                           0);
 }
 
 // Brings into L2 what load_rows would load.
@@ -64,10 +65,11 @@ HIPDNN_INLINE void prefetch_rows(const RowsMap& map, const Rows& rows, int head,
   const RowsBox box(map, rows, first);
   HIPDNN_UNROLL
   for (int panel = 0; panel < Tile::kPanels; ++panel) {
-    asm volatile(
-        "cp.async.bulk.prefetch.tensor.5d.L2.global [%0, {%1, %2, %3, %4, %5}];" ::"l"(&map.tensor_map),
-        "r"(panel * 128 / kElementBytes), "r"(head), "r"(box.row), "r"(box.end), "r"(kRowsBeforeEnd)
-        : "memory");
+    asm volatile("cp.async.bulk.prefetch.tensor.5d.L2.global [%0, {%1, %2, %3, %4, %5}];" ::"l"(
+                     &map.tensor_map),
+                 "r"(panel * 128 / kElementBytes), "r"(head), "r"(box.row), "r"(box.end),
+                 "r"(kRowsBeforeEnd)
+                 : "memory");
   }
 }
 

@@ -1,5 +1,5 @@
-// How a persistent block finds its tiles. One warp walks the Schedule, and passes each tile through a
-// small ring to the warp that loads it and to the consumers.
+// How a persistent block finds its tiles. One warp walks the Schedule, and passes each tile through
+// a small ring to the warp that loads it and to the consumers.
 #pragma once
 
 #include "nvidia/params.h"
@@ -34,8 +34,7 @@ HIPDNN_INLINE WorkItem find_work(const Schedule& schedule, u32 index) {
   const u32 shortness = width.quotient(within);
   const int fast = schedule.fast_extent.remainder(line), slow = schedule.fast_extent.quotient(line);
   return {schedule.batch_fastest ? fast : slow, schedule.batch_fastest ? slow : fast,
-          int(schedule.descending ? shortness : tiles - 1 - shortness),
-          int(split), int(splits)};
+          int(schedule.descending ? shortness : tiles - 1 - shortness), int(split), int(splits)};
 }
 
 // Each is zero between launches. Nothing has to clear it: a launch draws once for each of its

@@ -423,7 +423,9 @@ class ProblemReader {
     arg.ragged_offsets_stride = int(offsets.strides[0]);
     arg.ragged_multiplier = limited("ragged_offset_multiplier", tensor.ragged_multiplier, INT_MAX);
     // No buffer is larger than this bound.
-    arg.ragged_limit = std::min<i64>((tensor.dims[0] - 1) * ragged_entry_elements(tensor) + (tensor.dims[2] - 1) * arg.stride[2], i64(1) << 46);
+    arg.ragged_limit = std::min<i64>(
+        (tensor.dims[0] - 1) * ragged_entry_elements(tensor) + (tensor.dims[2] - 1) * arg.stride[2],
+        i64(1) << 46);
     problem_.features |= kRagged;
     return graph_.slot_of(offsets);
   }

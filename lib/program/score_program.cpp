@@ -322,7 +322,8 @@ std::string ScoreProgram::gpu_text() const {
     if (plan.places.contains(n))
       value = concat("hooks.stage(", plan.places.at(n), "(), ", value, ")");
     if (n == tanh)
-      value = concat("hooks.stage(TanhOf<T>{", value_text(instructions_[n].inputs[0]), "}, ", value, ")");
+      value = concat("hooks.stage(TanhOf<T>{", value_text(instructions_[n].inputs[0]), "}, ", value,
+                     ")");
     text += concat("  const ", held_text(instructions_[n].type), " ", value_text(n), " = ", value,
                    ";\n");
   }

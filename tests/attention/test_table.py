@@ -20,5 +20,9 @@ def test_each_of_hoppers_routes_to_dq(engine, cases):
     routes = [{"tile": 1, "splits": 1}, {"tile": 2, "splits": 1}, {"tile": 3}]
     splits = [{"tile": tile, "splits": 2} for tile in (1, 2)]
     engine.check(
-        *(case.but(knobs=knobs) for case in cases for knobs in routes + splits * (case.seq[0] > 128))
+        *(
+            case.but(knobs=knobs)
+            for case in cases
+            for knobs in routes + splits * (case.seq[0] > 128)
+        )
     )

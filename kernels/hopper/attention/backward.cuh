@@ -12,9 +12,9 @@
 // the next GEMM without leaving registers. The names below call the first tensor of each pair
 // "a" and the second "b".
 //
-// A key pass that also finds dQ does the least arithmetic: both consumers put dS in shared memory,
-// and each multiplies a share of K^T dS^T (dq_sums.cuh). A separate query pass recomputes the
-// scores, but has no sums to clear and convert, is deterministic, and needs fewer registers.
+// A key pass that also finds dQ (dq_sums.cuh) does the least arithmetic. A separate query pass
+// recomputes the scores, but has no sums to clear and convert, is deterministic, and needs fewer
+// registers.
 //
 // Roles. Blocks are persistent. Warpgroup 0 finds tiles and loads them (backward_loads.cuh), and
 // each other warpgroup owns 64 rows.
@@ -57,11 +57,11 @@ class Consumer {
         }
         step(tile, column, blocks + 1 == stop);
       }
+      if (kSumsDq && started) finish_last_dq(tile);
       owned_tiles += started;
       write_results(tile);
       shared.work.release(tiles);
     }
-    dq_sums.send();
     wait_for_stores_to_read();
   }
 
@@ -141,17 +141,18 @@ class Consumer {
     if (!started) shared.owned_a_ring.wait(owned_tiles);
     shared.a_ring.wait(blocks);
     start_dot_products<kType, kStepsA, kOwnsKeys>(s, owned_a().rows(consumer * 64), a.rows());
+    // This load waits behind the GEMM's own, and the next GEMM could not start sooner anyway.
+    KeptStep kept{column, 0, head_q, true};
+    if constexpr (uses(kBlockKinds)) kept = shared.steps[shared.a_ring.stage(blocks)];
     if (kNeedsDs && !started) shared.owned_b_ring.wait(owned_tiles);
     if (!kFindsStats) shared.b_ring.wait(blocks);
     if constexpr (kNeedsDs)
       start_dot_products<kType, kStepsB, kOwnsKeys>(dp, owned_b.rows(consumer * 64), b.rows());
-    dq_sums.send();
-    bool is_partial = true;
+    const bool is_partial = !uses(kBlockKinds) || __any_sync(kAllLanes, kept.is_partial);
     if constexpr (uses(kBlockKinds)) {
-      const KeptStep kept = shared.steps[shared.a_ring.stage(blocks)];
       column = aligned<kBlockN>(uniform(kept.column));
-      is_partial = uniform(kept.is_partial);
-      if (kOwnsKeys && uniform(kept.head) != head_q) begin_head(tile, uniform(kept.head));
+      if (kOwnsKeys && __any_sync(kAllLanes, kept.head != head_q))
+        begin_head(tile, uniform(kept.head));
     }
     const LaneProgram<kOwnsKeys> program{args,   tile.sequence.q.batch,     rows_of(tile),
                                          column, shared.staging[0][blocks], consumer * 64};
@@ -209,7 +210,7 @@ class Consumer {
       if (kFindsDb) shared.b_ring.release(blocks);
       if constexpr (kFindsDa) add_block(da, dp, a);
     } else {
-      accumulate(tile, column, is_last, s, p, dp);
+      accumulate(tile, column, s, p, dp);
     }
     shared.a_ring.release(blocks);
     started = true;
@@ -217,28 +218,53 @@ class Consumer {
 
   // The GEMMs that take P and dS. Starting dV before dS is found needs more registers, and measured
   // no faster.
-  HIPDNN_INLINE void accumulate(const Tile& tile, int column, bool is_last, const Scores& s,
-                                Weights& p, const Scores& dp) {
+  HIPDNN_INLINE void accumulate(const Tile& tile, int column, const Scores& s, Weights& p,
+                                const Scores& dp) {
     Weights ds;
-    DqShare dq;
     if constexpr (kNeedsDs) to_operand<kType>(ds, dp);
     if constexpr (kFindsDb && !kFoldsDerivative) to_operand<kType>(p, s);
+    // With a branch between a GEMM and its wait, ptxas would serialise all.
+    if (kSumsDq && started) return multiply<kSumsDq>(tile, column, p, ds);
+    multiply<false>(tile, column, p, ds);
+  }
+
+  template <bool kWithEarlierDq>
+  HIPDNN_INLINE void multiply(const Tile& tile, int column, Weights& p, Weights& ds) {
+    DqShare dq;
+    if constexpr (kWithEarlierDq) dq_sums.start(dq, owned_a(), blocks - 1);
     if constexpr (kFindsDb)
       start_weighted_sum<kType>(db, p, shared.b[shared.b_ring.stage(blocks)].columns(), started);
-    if constexpr (kSumsDq) dq_sums.start(dq, owned_a(), ds, blocks);
+    if constexpr (kSumsDq) dq_sums.put(ds, blocks);
     if constexpr (kFindsDa)
       start_weighted_sum<kType>(da, ds, shared.a[shared.a_ring.stage(blocks)].columns(), started);
-    const auto wait_for_all_but_da = [&] {
+    if constexpr (kWithEarlierDq) dq_sums.finish(dq, tile, dq_factor(), [&] { wait_gemms<2>(dq); });
+    if constexpr (kSumsDq) {
+      fence_async_shared();
+      __syncwarp();
+      if (kWithEarlierDq) dq_sums.send();
+      dq_sums.announce(blocks, head_q, column);
+    }
+    if constexpr (kFindsDb) {
       wait_gemms<kFindsDa>(db, p);
       shared.b_ring.release(blocks);
-      if (kSumsDq && is_last) shared.owned_a_ring.release(owned_tiles);
-    };
-    if constexpr (kSumsDq) {
-      dq_sums.finish(dq, tile, head_q, column, rule.scale * dropout_factor(), wait_for_all_but_da);
-    } else if constexpr (kFindsDb) {
-      wait_for_all_but_da();
     }
     if constexpr (kFindsDa) wait_gemms<0>(da, ds);
+  }
+
+  HIPDNN_INLINE float dq_factor() const { return rule.scale * dropout_factor(); }
+
+  HIPDNN_INLINE void finish_last_dq(const Tile& tile) {
+    if constexpr (kSumsDq) {
+      DqShare dq;
+      dq_sums.start(dq, owned_a(), blocks - 1);
+      dq_sums.finish(dq, tile, dq_factor(), [&] {
+        wait_gemms<0>(dq);
+        shared.owned_a_ring.release(owned_tiles);
+      });
+      if (!kOwnsLines) fence_async_shared();
+      __syncwarp();
+      dq_sums.send();
+    }
   }
 
   // For operands in parts, whose long sums the tensor cores must not round.
@@ -261,7 +287,8 @@ class Consumer {
     if (const int column = program.first_column; is_masked(column)) {
       hide_scores<kOwnsKeys>(s, tile.sequence, program.rows, column, hidden);
       if constexpr (uses(kKeyMask))
-        hide_keys<kOwnsKeys>(s, KeyMask::of(args.bias, program.batch), program.rows, column, hidden);
+        hide_keys<kOwnsKeys>(s, KeyMask::of(args.bias, program.batch), program.rows, column,
+                             hidden);
     }
     if constexpr (uses(kMaskMod)) {
       if (is_partial) program.hide(s, hidden);
@@ -276,7 +303,8 @@ class Consumer {
     HIPDNN_UNROLL
     for (int i = 0; i < kBlockN / 8; ++i) {
       const float4 v = ds.piece(i);
-      if (8 * i < queries) gpu::ptx::red_add4(sums + 128 * i + 4 * lane_index(), v.x, v.y, v.z, v.w);
+      if (8 * i < queries)
+        gpu::ptx::red_add4(sums + 128 * i + 4 * lane_index(), v.x, v.y, v.z, v.w);
     }
   }
 
@@ -322,8 +350,8 @@ class Consumer {
                      [](float& score, int, float shift) { score -= shift; });
     }
     const float to_log2 = kScoresAreLogits || kShifts ? kLog2E : rule.scale * kLog2E;
-    each_with_term(s, terms.stats, row_stats, [&](float& score, int, float stats) {
-      score = fast_exp2(fmaf(score, to_log2, -stats));
+    each_with_term(s, terms.stats, row_stats, [&](float& score, int, float term) {
+      score = fast_exp2(fmaf(score, to_log2, -term));
     });
   }
 
@@ -384,7 +412,8 @@ class Consumer {
       if (elected()) store_rows(reinterpret_cast<Staged&>(staged), map, rows, tile.head, first);
     };
     if constexpr (kFindsDb) store(db, params.maps[kMapSecondResult], factor, 0);
-    if constexpr (kFindsDa) store(da, params.maps[kMapResult], factor * rule.scale, Config::result_stages - 1);
+    if constexpr (kFindsDa)
+      store(da, params.maps[kMapResult], factor * rule.scale, Config::result_stages - 1);
   }
 
   // `split_column` is where it begins in a row of KeySplits.

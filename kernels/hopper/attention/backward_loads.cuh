@@ -5,44 +5,46 @@
 
 namespace hipdnn::hopper {
 
-  HIPDNN_INLINE BlockWalk<kOwnsKeys, kBlockN> walk_of(const BackwardParams& params, const Tile& tile, int member) {
-    return {params.args.block_mask, tile.sequence.q.batch, tile.head * streamed_heads(params) + member,
-            tile.first_row, tile.columns};
-  }
+HIPDNN_INLINE BlockWalk<kOwnsKeys, kBlockN> walk_of(const BackwardParams& params, const Tile& tile,
+                                                    int member) {
+  return {params.args.block_mask, tile.sequence.q.batch,
+          tile.head * streamed_heads(params) + member, tile.first_row, tile.columns};
+}
 
-  HIPDNN_INLINE int count_steps(const BackwardParams& params, const Tile& tile) {
-    const int heads = streamed_heads(params), alike = params.args.block_mask.stride[1] == 0 ? heads : 1;
-    if (!uses(kBlockKinds))
-      return heads * ceil_div<u32>(tile.columns.end - tile.columns.begin, kBlockN);
-    int count = 0;
-    for (int member = 0; member < heads; member += alike)
-      count += alike * walk_of(params, tile, member).survey().steps;
-    return count;
-  }
+HIPDNN_INLINE int count_steps(const BackwardParams& params, const Tile& tile) {
+  const int heads = streamed_heads(params),
+            alike = params.args.block_mask.stride[1] == 0 ? heads : 1;
+  if (!uses(kBlockKinds))
+    return heads * ceil_div<u32>(tile.columns.end - tile.columns.begin, kBlockN);
+  int count = 0;
+  for (int member = 0; member < heads; member += alike)
+    count += alike * walk_of(params, tile, member).survey().steps;
+  return count;
+}
 
-  HIPDNN_INLINE Tile make_tile(const BackwardParams& params, WorkItem item) {
+HIPDNN_INLINE Tile make_tile(const BackwardParams& params, WorkItem item) {
   const AttentionArgs& args = params.args;
-    Tile tile{Sequence::of<Config::features>(args, item.batch), item.head, item.tile * kBlockM,
-              item.splits > 1 ? item.split : -1};
-    const Sequence& sequence = tile.sequence;
-    Range rows{tile.first_row, lesser(tile.first_row + kBlockM, tile.owned().length)};
-    if constexpr (uses(kKeyMask)) {
-      const KeyMask mask = KeyMask::of(args.bias, item.batch);
-      tile.kept = mask.kept;
-      tile.solid = mask.solid;
-      if (kOwnsKeys) rows = overlap(rows, tile.kept);
-    }
-    Range columns = kOwnsKeys ? sequence.queries_seeing<Config::features>(rows.begin, rows.end - 1)
-                              : tile.keys_seen_by(rows.begin, rows.end - 1);
-    if (rows.begin >= rows.end) columns = {};
-    if (kOwnsLines && item.tile == 0) columns = {0, sequence.q.length};  // to write all of dQ
-    if (columns.begin >= columns.end) return tile;
-
-    columns.begin -= columns.begin % (kOwnsKeys ? kBlockN : Config::key_alignment);
-    tile.columns = kOwnsKeys ? share_of<kBlockN>(columns, item.split, item.splits) : columns;
-    tile.steps = count_steps(params, tile);
-    return tile;
+  Tile tile{Sequence::of<Config::features>(args, item.batch), item.head, item.tile * kBlockM,
+            item.splits > 1 ? item.split : -1};
+  const Sequence& sequence = tile.sequence;
+  Range rows{tile.first_row, lesser(tile.first_row + kBlockM, tile.owned().length)};
+  if constexpr (uses(kKeyMask)) {
+    const KeyMask mask = KeyMask::of(args.bias, item.batch);
+    tile.kept = mask.kept;
+    tile.solid = mask.solid;
+    if (kOwnsKeys) rows = overlap(rows, tile.kept);
   }
+  Range columns = kOwnsKeys ? sequence.queries_seeing<Config::features>(rows.begin, rows.end - 1)
+                            : tile.keys_seen_by(rows.begin, rows.end - 1);
+  if (rows.begin >= rows.end) columns = {};
+  if (kOwnsLines && item.tile == 0) columns = {0, sequence.q.length};  // to write all of dQ
+  if (columns.begin >= columns.end) return tile;
+
+  columns.begin -= columns.begin % (kOwnsKeys ? kBlockN : Config::key_alignment);
+  tile.columns = kOwnsKeys ? share_of<kBlockN>(columns, item.split, item.splits) : columns;
+  tile.steps = count_steps(params, tile);
+  return tile;
+}
 
 HIPDNN_INLINE void find_tiles(const BackwardParams& params, Shared& shared) {
   shared.work.fill(params.schedule, [&](WorkItem item, auto push) {
@@ -83,7 +85,8 @@ class Loader {
       load_item(buffers, ring, owned_tiles, map, owned, tile.head, tile.first_row);
     };
     if (owned_tiles > 0 && elected()) {
-      if (Config::owned_stages == 1) prefetch_rows<2, OwnedA>(owned_a, owned, tile.head, tile.first_row);
+      if (Config::owned_stages == 1)
+        prefetch_rows<2, OwnedA>(owned_a, owned, tile.head, tile.first_row);
       if (kNeedsDs) prefetch_rows<2, OwnedB>(owned_b, owned, tile.head, tile.first_row);
     }
     if (Config::owned_stages > 1) load_owned(shared.owned_a, shared.owned_a_ring, owned_a);
@@ -107,7 +110,8 @@ class Loader {
         // A lone buffer is free only at a tile's end. A pass that sums dQ is done with b first.
         if constexpr (kSumsDq) load_owned(shared.owned_b, shared.owned_b_ring, owned_b);
         if (Config::owned_stages == 1) load_owned(shared.owned_a, shared.owned_a_ring, owned_a);
-        if constexpr (kNeedsDs && !kSumsDq) load_owned(shared.owned_b, shared.owned_b_ring, owned_b);
+        if constexpr (kNeedsDs && !kSumsDq)
+          load_owned(shared.owned_b, shared.owned_b_ring, owned_b);
       };
       if constexpr (uses(kBlockKinds)) {
         walk_of(params, tile, member).for_each([&](const KeptStep& step) {

@@ -124,8 +124,7 @@ extern "C" __global__ void hipdnn_hopper_attention_finish_dq(
     const uint4 words = transposed_chunk<kType>(values[group], values[group + 1], factor);
     const int column = group * 16 + threadIdx.x % 4 * 8;
     if (written && column < Config::head_dim_qk) {
-      *reinterpret_cast<uint4*>(block.row_data(args.dq, row) + column) =
-          exists ? words : uint4{};
+      *reinterpret_cast<uint4*>(block.row_data(args.dq, row) + column) = exists ? words : uint4{};
     }
   }
 }

@@ -75,6 +75,7 @@ struct Shared {
   Ring<1> owned_b_ring;
   Ring<2> a_ring;  // covers `terms`, `steps` and `staging` too
   Ring<Config::stages_b> b_ring;
+  Ring<2> ds_ring;  // only its `filled`: see dq_sums.cuh
   Ring<greater(Config::bias_stages, 1)> bias_ring;
   WorkQueue<Tile> work;
   Buffers<KeptStep, uses(kBlockKinds) ? 2 : 0> steps;
@@ -86,6 +87,7 @@ struct Shared {
     owned_b_ring.init(4 * kConsumers);
     a_ring.init(4 * kConsumers, 1 + kStagingWarps);
     b_ring.init(4 * kConsumers);
+    ds_ring.init(1, 4 * kConsumers);
     bias_ring.init(4 * kConsumers);
     work.init(4 * kConsumers + 1);
   }

@@ -17,9 +17,8 @@ struct alignas(8) FoldedRows {
 
 // `qk` has the unscaled scores. `factor` multiplies dS.
 template <int kN, class Program>
-HIPDNN_INLINE void add_capture_gradients(const Program& program,
-                                         const Accumulator<kN>& qk, float scale,
-                                         const Accumulator<kN>& ds, float factor,
+HIPDNN_INLINE void add_capture_gradients(const Program& program, const Accumulator<kN>& qk,
+                                         float scale, const Accumulator<kN>& ds, float factor,
                                          FoldedRows<kN>& folded) {
   const auto term_at = [&](int element, int t) {
     return program(element, qk.at[element] * scale).terms[t];

@@ -363,8 +363,10 @@ class Consumer {
   }
 
   // Of one of the lane's rows in a tensor.
-  static HIPDNN_INLINE i64 offset_of(const Tile& tile, const TensorArg& tensor, int head, int query) {
-    return tile.sequence.q.offset<Config::features & kPacked>(tensor, head) + query * tensor.stride[2];
+  static HIPDNN_INLINE i64 offset_of(const Tile& tile, const TensorArg& tensor, int head,
+                                     int query) {
+    return tile.sequence.q.offset<Config::features & kPacked>(tensor, head) +
+           query * tensor.stride[2];
   }
 
   // The same among the partial results of a split.
@@ -433,14 +435,16 @@ class Consumer {
     const int warp = uniform(threadIdx.x / 32 % 4);
     auto& staged = shared.o[4 * row_group + warp];
     wait_for_stores_to_read();
-    stage_rows<Config::output_type>(staged, o, {factor[0] * output_scale, factor[1] * output_scale});
+    stage_rows<Config::output_type>(staged, o,
+                                    {factor[0] * output_scale, factor[1] * output_scale});
     fence_async_shared();
     __syncwarp();
     Rows rows = tile.sequence.q;
     rows.length = tile.queries_written(args);
     const int query = warp * params.packed_heads_reciprocal >> 12;
     if (elected() && query < params.queries_per_consumer)
-      store_rows(staged, params.maps[kMapResult], rows, tile.head, tile.first_query_of(params, row_group) + query);
+      store_rows(staged, params.maps[kMapResult], rows, tile.head,
+                 tile.first_query_of(params, row_group) + query);
   }
 
   HIPDNN_INLINE void write_output_row(const Tile& tile, int row) {

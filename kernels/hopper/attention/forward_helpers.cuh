@@ -176,22 +176,24 @@ extern "C" __global__ void hipdnn_hopper_attention_merge(
   merged.write(args, queries, head, query, column);
 }
 
-// Joins the parts of serving.cuh. The block of each part does an equal share of its tile, in which
+// Joins the parts of serving.cuh. The blocks of each part do an equal share of its tile, in which
 // a team of lanes has four columns of one row.
 extern "C" __global__ void hipdnn_hopper_attention_merge_parts(
     const __grid_constant__ ServingParams params) {
   constexpr int kBatch = 8;
   wait_for_previous_kernel();
   const AttentionArgs& args = params.args;
-  const Part part = params.parts[blockIdx.x];
+  const Part part = params.parts[params.merging_blocks.quotient(blockIdx.x)];
   if (part.count == 0) return;
   const int written = rows_written(args.o, args.starts_q, part.queries, args.seq_len_q);
   const u32 queries = lesser<int>(written - part.first_query, params.tile_queries.value);
   const u32 runs = args.head_dim_v / 4, tasks = queries * params.packed_heads * runs;
   const int team_bits = lesser(32 - __clz((part.count - 1) / kBatch), 5), width = 32 >> team_bits;
-  const int member = lane_index() >> (5 - team_bits), warps = blockDim.x / 32;
+  const int member = lane_index() >> (5 - team_bits);
+  const u32 warps = params.merging_blocks.value * blockDim.x / 32;
+  const u32 warp = (params.merging_blocks.remainder(blockIdx.x) * blockDim.x + threadIdx.x) / 32;
 
-  for (u32 first = (threadIdx.x / 32 * part.count + part.index) * width; first < tasks;
+  for (u32 first = (warp * part.count + part.index) * width; first < tasks;
        first += warps * part.count * width) {
     const u32 task = first + (lane_index() & (width - 1)), row = lesser(task, tasks - 1) / runs;
     const int column = (task - row * runs) % runs * 4;

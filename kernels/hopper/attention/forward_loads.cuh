@@ -75,9 +75,9 @@ class Loader {
     const int head_k = params.groups[0].quotient(tile.head);
     const int head_v = params.groups[1].quotient(tile.head);
     prefetch_queries(params, tile, tiles);
-    const int steps = uses(kBlockKinds) ? tile.steps
-                      : uses(kBlockMask)  ? 1
-                                          : ceil_div<u32>(tile.keys.end - tile.keys.begin, kBlockN);
+    const int steps = uses(kBlockKinds)  ? tile.steps
+                      : uses(kBlockMask) ? 1
+                                         : ceil_div<u32>(tile.keys.end - tile.keys.begin, kBlockN);
     const u32 asks = blocks + greater(steps - kAskAhead, 0);
     const auto load_step = [&](int key, bool is_first, bool is_partial) {
       if (blocks == asks) shared.work.ask_after(tiles);
@@ -119,8 +119,8 @@ class Loader {
       if (elected()) {
         const Rows rows{tile.sequence.q.batch, 0, args.seq_len_q};
         filled.arrive_expecting(sizeof(Shared::BiasTile));
-        load_rows<2>(shared.bias[shared.bias_ring.stage(blocks)], params.maps[kMapBias], rows, tile.head,
-                     tile.first_query, filled, key);
+        load_rows<2>(shared.bias[shared.bias_ring.stage(blocks)], params.maps[kMapBias], rows,
+                     tile.head, tile.first_query, filled, key);
       }
     }
   }

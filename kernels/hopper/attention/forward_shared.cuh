@@ -26,8 +26,8 @@ struct Tile {
   Sequence sequence;
   int head;  // the first, if heads are packed
   int first_query;
-  int split;   // -1 if the tile is whole
-  Range keys;  // blocks start at keys.begin; a tile with no keys gets one block, all hidden
+  int split;    // -1 if the tile is whole
+  Range keys;   // blocks start at keys.begin; a tile with no keys gets one block, all hidden
   Range solid;  // as in KeyMask
   int steps;    // with kBlockKinds
 
@@ -116,8 +116,9 @@ HIPDNN_INLINE void load_queries(const ForwardParams& params, Shared& shared, con
     if (elected()) {
       filled.arrive_expecting(params.packed_heads * params.queries_per_consumer *
                               QueryTile::kPanels * 128);
-      load_rows<kElementBytes>(shared.q[group][ring.stage(number)], params.maps[kMapQ], tile.sequence.q,
-                               tile.head, tile.first_query_of(params, group), filled);
+      load_rows<kElementBytes>(shared.q[group][ring.stage(number)], params.maps[kMapQ],
+                               tile.sequence.q, tile.head, tile.first_query_of(params, group),
+                               filled);
     }
   }
 }

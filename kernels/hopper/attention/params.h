@@ -100,10 +100,12 @@ struct ServingParams : ForwardParams {
   gpu::Divisor tile_queries;
   int key_alignment;  // blocks of keys start at a multiple of this power of two
   int sharing_lines;  // that have the same K and V
+  bool reads_once;    // a tile that is cut is the only reader of its keys' lines in L2
   gpu::Divisor gang;  // lines whose pieces run side by side
   u32 gangs;          // in a sequence
   u32 blocks_in_l2;
   u32 split_slots;
+  gpu::Divisor merging_blocks;  // for each slot
   Part* parts;
 };
 
@@ -140,8 +142,7 @@ struct BiasSums {
   u32 pieces;
 
   HIPDNN_INLINE float* piece(int b, int head, u32 key, u32 query) const {
-    return data +
-           u64(b * batch_pitch + head * head_pitch + key / 16 * key_pitch + query / 8) * 128;
+    return data + u64(b * batch_pitch + head * head_pitch + key / 16 * key_pitch + query / 8) * 128;
   }
 };
 

@@ -118,7 +118,8 @@ struct LaneProgram {
   const StagedValues& staged;
   int first_row;  // of the warpgroup in `staged`
 
-  HIPDNN_INLINE ScoreResults<float> operator()(int element, float score = 0, float* tanh = nullptr) const {
+  HIPDNN_INLINE ScoreResults<float> operator()(int element, float score = 0,
+                                               float* tanh = nullptr) const {
     const int row = Accumulator<8>::row_of(element), index = rows.index[row];
     const int in_tile = first_lane_column() + Accumulator<8>::column_of(element);
     const int column = first_column + in_tile;
@@ -138,7 +139,7 @@ struct LaneProgram {
   HIPDNN_INLINE void modify(Accumulator<kN>& scores, float scale, Take take) const {
     Accumulator<kN> tanhs{};
     if constexpr (Config::has_tanh) {
-      scores.each([&](float value, int e) { (*this)(e, value * scale, &tanhs.at[e]); });
+      scores.each([&](float value, int e) { (*this)(e, value* scale, &tanhs.at[e]); });
       apply_scaled_tanh(tanhs, 1, 1);
     }
     scores.each([&](float& value, int e) {

@@ -122,6 +122,7 @@ struct ChunkCopy : RowCopy<kValues> {
       const u32 place = buffer.chunk_address(Base::row_of(8 * i), lane_index() % 8);
       const u32 places[2] = {place, (place ^ 64) + 512};
       this->each_row(source, first, i, pages[0], [&](int step, const uint4* chunks, bool exists) {
+        if (Base::kSteps % 8 != 0 && 8 * i + step >= Base::kSteps) return;
         HIPDNN_UNROLL
         for (int panel = 0; 8 * panel < Base::kRowChunks; ++panel) {
           const int rest = Base::kRowChunks - 8 * panel;

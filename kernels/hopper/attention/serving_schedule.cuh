@@ -310,8 +310,7 @@ class Scheduler {
       // Evicting such lines first spares what else L2 holds, but streams 3% slower on an H100.
       const bool spares =
           plan.items > plan.cut_items || plan.cut_blocks * slots.step < 4 * params.blocks_in_l2;
-      if (params.sharing_lines == 1)
-        tile.l2_use = spares ? L2Use::evict_first : L2Use::evict_unchanged;
+      if (params.reads_once) tile.l2_use = spares ? L2Use::evict_first : L2Use::evict_unchanged;
     }
     shared.work.push(pushed++, tile);
   }

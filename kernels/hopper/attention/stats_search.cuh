@@ -32,9 +32,8 @@ class StatsSearch {
     raise(row, fmaxf(row_max(highest[row]), sink));
     const float total = row_sum(sum[row]) + weight(row, sink);
     if (query >= queries.length || lane_index() % 4 != 0) return;
-    const float stats =
-        static_cast<const float*>(args.stats.data)[queries.offset<kPacked>(args.stats, head) +
-                                                   query * args.stats.stride[2]];
+    const float stats = static_cast<const float*>(
+        args.stats.data)[queries.offset<kPacked>(args.stats, head) + query * args.stats.stride[2]];
     if (!is_coarse(stats, DataType::FLOAT)) return;
     params.scratch.set_stats(params.scratch.first_row(args, queries, head) + query,
                              refined(stats, DataType::FLOAT, {highest[row], logf(total)}));

@@ -92,8 +92,10 @@ void check_layouts(const AttentionProblem& problem) {
 void check_float(const AttentionProblem& problem, const Knobs& knobs) {
   problem.require_none(kLackingInFloat);
   if (problem.is_batch_invariant(knobs))
-    unsupported("FLOAT operands are split only for many queries, so bits would vary with the batch");
-  if (problem.args.seq_len_q < 32 || (problem.has(kPacked) && problem.args.tokens_q < 32 * problem.args.batch))
+    unsupported(
+        "FLOAT operands are split only for many queries, so bits would vary with the batch");
+  if (problem.args.seq_len_q < 32 ||
+      (problem.has(kPacked) && problem.args.tokens_q < 32 * problem.args.batch))
     unsupported("splitting FLOAT operands does not pay for so few queries");
 }
 

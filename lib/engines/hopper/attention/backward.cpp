@@ -46,8 +46,10 @@ class BackwardStep : public AttentionStep {
     if (args.heads_k != args.heads_v) unsupported("backward needs as many heads in k as in v");
     if (problem_.has(kDstats) && args.dropout_scale.present())
       unsupported("dstats would be divided by dropout_scale, which may be 0");
-    for (const TensorArg* tensor : {&args.q, &args.d_o, &args.dq}) query_rows(problem_, 0, 0).check(*tensor);
-    for (const TensorArg* tensor : {&args.k, &args.v, &args.dk, &args.dv}) key_rows(problem_, 0, 0, 0).check(*tensor);
+    for (const TensorArg* tensor : {&args.q, &args.d_o, &args.dq})
+      query_rows(problem_, 0, 0).check(*tensor);
+    for (const TensorArg* tensor : {&args.k, &args.v, &args.dk, &args.dv})
+      key_rows(problem_, 0, 0, 0).check(*tensor);
     if (loads_bias_by_tma(problem_)) bias_rows(args, 0).check(args.bias);
     if (problem_.has(kDbias)) plan_.bias_sums = plan_bias_sums(problem_, knobs);
     plan_.key_splits.splits = choose_key_splits(problem_, target, keys_, knobs, choices);
@@ -137,7 +139,8 @@ class BackwardStep : public AttentionStep {
     rows.bias_sums.data = floats_at(offsets_.bias);
     rows.key_splits.rows = floats_at(offsets_.splits);
     const auto run = [&](int kernel, size_t blocks, unsigned threads) {
-      if (blocks > 0) gpu_->launch(kernels_[kernel], {unsigned(blocks), threads}, rows, invocation.stream);
+      if (blocks > 0)
+        gpu_->launch(kernels_[kernel], {unsigned(blocks), threads}, rows, invocation.stream);
     };
 
     // The search for coarse stats runs under the next kernel, which waits for it only in such rows.
@@ -184,7 +187,8 @@ class BackwardStep : public AttentionStep {
     if (pass.bias_stages > 0) bias_rows(args, queries).map(args.bias, params.maps, kMapBias);
     if (pass.result_stages > 0 && pass.owns_keys()) {
       key_rows(problem_, args.heads_k, args.head_dim_qk, 16).map(args.dk, params.maps, kMapResult);
-      key_rows(problem_, args.heads_v, args.head_dim_v, 16).map(args.dv, params.maps, kMapSecondResult);
+      key_rows(problem_, args.heads_v, args.head_dim_v, 16)
+          .map(args.dv, params.maps, kMapSecondResult);
     } else if (pass.result_stages > 0) {
       query_rows(problem_, args.head_dim_qk, 16).map(args.dq, params.maps, kMapResult);
     }

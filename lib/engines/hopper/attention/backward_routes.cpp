@@ -53,8 +53,8 @@ void add_stages(const AttentionProblem& problem, const Target& target, Pass& pas
     ++stages;
     if (shared_bytes_of(problem, pass) > target.shared_bytes) --stages;
   };
-  if (pass.sums_dq() && !hx(1)) grow(pass.owned_stages);
-  if (problem.has(kInParts) || hx(2)) return;
+  if (problem.has(kInParts)) return;
+  if (pass.sums_dq()) grow(pass.owned_stages);
   grow(pass.result_stages);
   if (pass.finds_dk && pass.finds_dv) grow(pass.result_stages);
 }
@@ -98,14 +98,16 @@ std::vector<Route> routes_for_narrow_heads(const AttentionProblem& problem, cons
   const ScoreTraits traits = problem.score_traits();
   const bool is_narrowest = widest_head(problem) <= 64;
   Pass keys{.finds_dk = true, .finds_dv = true};
-  // On an H100 at 4k and head dim 128, blocks of 80 queries gave 593 TFLOP/s and 64 gave 547.
-  keys.block_n = is_narrowest ? (traits.needs_registers ? 96 : 128) : (traits.needs_registers ? 64 : 80);
+  // On an H100 at head dim 128, a single pass is 5% faster with blocks of 80 queries than of 64.
+  keys.block_n =
+      is_narrowest ? (traits.needs_registers ? 96 : 128) : (traits.needs_registers ? 64 : 80);
   if ((traits.has_derivative && !folds_derivative(problem)) ||
       (problem.has(kBias) && !loads_bias_by_tma(problem)))
     keys.block_n = is_narrowest ? 64 : 48;
-  if (hx(8)) keys.block_n = 64;
   const bool is_plain = !problem.has(kScoreRuleFeatures | kDropout) && staged_slots(problem) <= 4;
-  std::vector<Route> routes{{{keys, {.finds_dq = true, .block_n = (is_plain || hx(4)) ? 128 : 64}}}};
+  std::vector<Route> routes{{{keys, {.finds_dq = true, .block_n = is_plain ? 128 : 64}}}};
+
+  if (!is_narrowest) routes[0].passes[0].block_n = std::min(keys.block_n, 64);
 
   keys.finds_dq = true;
   if (!knobs.deterministic) routes.push_back({{keys}});
@@ -117,14 +119,15 @@ std::vector<Route> routes_for_narrow_heads(const AttentionProblem& problem, cons
   return routes;
 }
 
-// A block's sums and the queries that it reads again must stay in L2, and there must be lines enough
-// to keep the multiprocessors busy.
+// A block's sums and the queries that it reads again must stay in L2, and there must be lines
+// enough to keep the multiprocessors busy.
 bool suits_whole_lines(const AttentionProblem& problem, const Target& target) {
   const AttentionArgs& args = problem.args;
   const double waves = double(args.batch) * args.heads_k / target.multiprocessors;
   const double queries = double(args.heads_q / args.heads_k) * args.seq_len_q;
   if (args.seq_len_kv <= 128) return waves > 0.5 || queries <= 512;
-  return waves > 0.85 * std::ceil(waves) &&
+  // Padding makes lines unequal, and then they take many waves to even out.
+  return waves > 0.85 * std::ceil(waves) && (!problem.has(kKeyMask | kLengths) || waves > 7) &&
          8 * queries * dq_width(args) * target.multiprocessors <= 0.75 * target.l2_bytes;
 }
 
@@ -157,7 +160,6 @@ std::vector<Route> backward_routes(const AttentionProblem& problem, const Target
 size_t choose_route(const AttentionProblem& problem, const Target& target,
                     const std::vector<Route>& routes) {
   const AttentionArgs& args = problem.args;
-  if (hx(48)) return std::min<size_t>(hx(48) / 16, routes.size()) - 1;
   if (routes.back().key_pass().owns_lines && suits_whole_lines(problem, target))
     return routes.size() - 1;
   if (routes.size() == 1 || !routes[1].key_pass().adds_dq_atomically()) return 0;
@@ -177,7 +179,8 @@ size_t choose_route(const AttentionProblem& problem, const Target& target,
 int choose_key_splits(const AttentionProblem& problem, const Target& target, const Pass& pass,
                       const Knobs& knobs, Choices& choices) {
   const AttentionArgs& args = problem.args;
-  const double tiles = double(args.batch) * args.heads_k * ceil_div(args.seq_len_kv, pass.block_m());
+  const double tiles =
+      double(args.batch) * args.heads_k * ceil_div(args.seq_len_kv, pass.block_m());
   const int blocks = ceil_div(args.seq_len_q, pass.block_n), group = args.heads_q / args.heads_k;
   // Splits cost memory for each row, so only a few tiles are ever split.
   int most = int(std::clamp<double>(6 * target.multiprocessors / tiles, 1, blocks));
@@ -196,7 +199,6 @@ int choose_key_splits(const AttentionProblem& problem, const Target& target, con
   for (int splits = 2; splits <= most; ++splits) {
     if (cost(splits) < 0.95 * cost(best)) best = splits;
   }
-  if (hx(15 << 8)) best = std::min(most, hx(15 << 8) >> 8);
   return choices.splits(knobs, most, best);
 }
 

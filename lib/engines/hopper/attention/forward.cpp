@@ -20,7 +20,9 @@ class ForwardStep : public AttentionStep {
     const AttentionArgs& args = problem_.args;
     const int heads = args.heads_q / partition_.packed_heads;
     const int64_t kv_bytes =
-        int64_t(args.seq_len_kv) * (stored_columns(problem_, args.head_dim_qk) + stored_columns(problem_, args.head_dim_v)) * bits_of(args.k.type) / 8;
+        int64_t(args.seq_len_kv) *
+        (stored_columns(problem_, args.head_dim_qk) + stored_columns(problem_, args.head_dim_v)) *
+        bits_of(args.k.type) / 8;
     schedule_ = make_schedule(
         problem_, target,
         {.heads = heads,
@@ -44,7 +46,7 @@ class ForwardStep : public AttentionStep {
     k_ = key_rows(problem_, args.heads_k, args.head_dim_qk, tiles_.block_n);
     v_ = key_rows(problem_, args.heads_v, args.head_dim_v, tiles_.block_n);
     const bool reads_once = partition_.tiles_per_line == 1 && heads == args.heads_k;
-    if (reads_once) {
+    if (reads_once && fills_lines(args)) {
       // Evicting such lines first spares what else L2 holds, but streams 3% slower on an H100.
       const bool is_short = double(kv_bytes) * args.batch * heads < 4.0 * target.l2_bytes;
       k_.l2_use = v_.l2_use = is_short ? L2Use::evict_first : L2Use::evict_unchanged;
@@ -98,7 +100,8 @@ class ForwardStep : public AttentionStep {
             unsigned(target_.shared_bytes)};
   }
 
-  void launch(const AttentionArgs& args, const AttentionArgs&, const Invocation& invocation) const override {
+  void launch(const AttentionArgs& args, const AttentionArgs&,
+              const Invocation& invocation) const override {
     std::byte* const workspace = invocation.workspace;
     const Stream stream = invocation.stream;
     u8* converted = reinterpret_cast<u8*>(workspace);
@@ -111,7 +114,8 @@ class ForwardStep : public AttentionStep {
     set_query_rows(problem_, tiles_, q_, params);
     k_.map(args.k, params.maps, kMapK);
     if (!transposes_values()) v_.map(values(args, converted), params.maps, kMapV);
-    if (tiles_.bias_stages > 0) bias_rows(args, tiles_.block_m()).map(args.bias, params.maps, kMapBias);
+    if (tiles_.bias_stages > 0)
+      bias_rows(args, tiles_.block_m()).map(args.bias, params.maps, kMapBias);
     if (dynamic_) params.schedule.counter = tile_counter_for(stream);
     float* floats = reinterpret_cast<float*>(workspace + converted_bytes_);
     params.carried_o = floats;

@@ -29,13 +29,14 @@ double cost_of(const AttentionProblem& problem, const Target& target, const Forw
   const AttentionArgs& args = problem.args;
   const double step = tiles.step_time * tiles.block_n / 128;
   // Many causal tiles even out, and a taller one wastes more at the diagonal.
-  if (problem.has(kRightBound) && !problem.has(kLeftBound) &&
-      args.seq_len_q == args.seq_len_kv && stored_rows(args) >= 128 * 4 * target.multiprocessors) {
+  if (problem.has(kRightBound) && !problem.has(kLeftBound) && args.seq_len_q == args.seq_len_kv &&
+      stored_rows(args) >= 128 * 4 * target.multiprocessors) {
     const double queries = double(tiles.block_m()) / partition.packed_heads;
     const double keys = std::min<double>(
         args.right_bound + queries * (partition.tiles_per_line + 1) / 2, args.seq_len_kv);
     return tile_count(args, partition) *
-           (tiles.step_time * (keys + (tiles.block_m() % tiles.block_n) / 2) / 128 + tiles.consumers / 2.0);
+           (tiles.step_time * (keys + (tiles.block_m() % tiles.block_n) / 2) / 128 +
+            tiles.consumers / 2.0);
   }
   const double keys = std::min<double>(
       args.seq_len_kv, double(args.left_bound) + args.right_bound + tiles.block_m());
@@ -156,7 +157,8 @@ bool suits_three_consumers(const AttentionProblem& problem, const Row& row, bool
 
 bool takes_quick_steps(const AttentionProblem& problem) {
   const bool knows_full_blocks = problem.has(kBlockKinds) || !problem.has(kBlockMask | kMaskMod);
-  return problem.score_traits().only_scales && knows_full_blocks && !problem.has(kDropout | kAmax | kInParts);
+  return problem.score_traits().only_scales && knows_full_blocks &&
+         !problem.has(kDropout | kAmax | kInParts);
 }
 
 int forward_shared_bytes(const AttentionProblem& problem, const ForwardTiles& tiles) {
@@ -223,7 +225,8 @@ std::string forward_wgmma(const AttentionProblem& problem, const ForwardTiles& t
   return wgmma_text(type, {tiles.block_n}) + wgmma_text(tiles.value_type, {tiles.width_o});
 }
 
-std::vector<ForwardTiles> forward_variants(const AttentionProblem& problem, const Target& target, const Knobs& knobs) {
+std::vector<ForwardTiles> forward_variants(const AttentionProblem& problem, const Target& target,
+                                           const Knobs& knobs) {
   const AttentionArgs& args = problem.args;
   const DataType value_type =
       is_fp8(args.q.type) && !knobs.approximate ? DataType::HALF : args.q.type;
@@ -259,7 +262,8 @@ std::vector<ForwardTiles> forward_variants(const AttentionProblem& problem, cons
         .carries_in_shared = is_fp8_gemm && row.v <= 128,
         .step_time = row.step_time,
     });
-    if (!is_fp8(args.q.type)) stage_output_if_it_fits(problem, target.shared_bytes, variants.back());
+    if (!is_fp8(args.q.type))
+      stage_output_if_it_fits(problem, target.shared_bytes, variants.back());
   }
   return variants;
 }
@@ -272,7 +276,6 @@ Partition choose_partition(const AttentionProblem& problem, const Target& target
     return {0, 1, ceil_div(args.seq_len_q, variants[0].block_m())};
   Partition partition = cheapest_partition(problem, target, variants, 0, variants.size());
   const size_t variant = choices.tile(knobs, variants.size(), partition.variant);
-  if (hx(3 << 12)) return cheapest_partition(problem, target, variants, std::min<size_t>(hx(3<<12)>>12, variants.size())-1, std::min<size_t>(hx(3<<12)>>12, variants.size()));
   if (variant != partition.variant)
     partition = cheapest_partition(problem, target, variants, variant, variant + 1);
 

@@ -21,7 +21,7 @@ struct ForwardTiles {
   bool one_ring = false;  // K and V share their barriers
   int query_stages = 1;
   int bias_stages = 0;
-  int staged_slots = 0;  // of a score program. With any, heads are not packed.
+  int staged_slots = 0;        // of a score program. With any, heads are not packed.
   bool stages_output = false;  // O goes through shared memory to TMA
   bool quick_steps = false;
   bool shares_kv = false;                 // V is the first columns of K
@@ -55,7 +55,8 @@ constexpr char kForwardHelpers[] = "#include \"hopper/attention/forward_helpers.
 
 // The kernels for a problem's types, head dims and features. All are compiled together, so that no
 // later batch size or length has to wait for one.
-std::vector<ForwardTiles> forward_variants(const AttentionProblem& problem, const Target& target, const Knobs& knobs);
+std::vector<ForwardTiles> forward_variants(const AttentionProblem& problem, const Target& target,
+                                           const Knobs& knobs);
 
 // How one shape is run. Packing heads fills tiles that have few queries, and splitting keys fills
 // the GPU when there are few tiles, or few left for the last wave.

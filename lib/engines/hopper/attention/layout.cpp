@@ -1,6 +1,7 @@
 #include "engines/hopper/attention/layout.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "program/score_program.hpp"
 #include "runtime/tensor_map.hpp"
@@ -29,6 +30,10 @@ bool has_aligned_rows(const TensorArg& tensor) {
          std::all_of(tensor.stride, tensor.stride + 3, [&](int64_t stride) {
            return stride >= 0 && stride < kLargestStrideBytes / bytes && stride * bytes % 16 == 0;
          });
+}
+
+bool fills_lines(const AttentionArgs& args) {
+  return std::gcd(args.head_dim_qk, args.head_dim_v) * bits_of(args.k.type) % 1024 == 0;
 }
 
 void RowsLayout::check(const TensorArg& tensor) const {
@@ -93,7 +98,6 @@ int staged_slots(const AttentionProblem& problem) {
 ConfigText attention_config(const AttentionProblem& problem, const Target& target) {
   const AttentionArgs& args = problem.args;
   return ConfigText()
-      .set("x", hx(192))
       .set("has_tanh", problem.program && problem.program->first_tanh() != ScoreCode::kNone)
       .set("type", args.q.type)
       .set("bias_type", args.bias.type)
@@ -104,7 +108,8 @@ ConfigText attention_config(const AttentionProblem& problem, const Target& targe
 }
 
 bool has_even_tiles(const AttentionProblem& problem) {
-  return !problem.has(kBand | kLengths | kPacked | kBlockMask | kKeyMask) && !batch_shares_bias(problem);
+  return !problem.has(kBand | kLengths | kPacked | kBlockMask | kKeyMask) &&
+         !batch_shares_bias(problem);
 }
 
 Schedule make_schedule(const AttentionProblem& problem, const Target& target,
@@ -149,7 +154,8 @@ Schedule make_schedule(const AttentionProblem& problem, const Target& target,
 
 bool is_dynamic(const AttentionProblem& problem, const Target& target, const Schedule& schedule) {
   if (schedule.total <= target.multiprocessors) return false;
-  const bool lengths_fall_steadily = int(schedule.last_section_lines.value) == schedule.batch * schedule.heads;
+  const bool lengths_fall_steadily =
+      int(schedule.last_section_lines.value) == schedule.batch * schedule.heads;
   return problem.has(kLengths | kPacked | kBlockMask | kKeyMask) ||
          (problem.has(kBand) && !lengths_fall_steadily);
 }

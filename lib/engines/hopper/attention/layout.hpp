@@ -10,10 +10,12 @@
 
 namespace hipdnn::hopper {
 
-inline int hx(int bits) { const char* s = getenv("HX"); return s ? atoi(s) & bits : 0; }
-
 // Whether each row is contiguous and starts on 16 bytes if the first does, as TMA needs.
 bool has_aligned_rows(const TensorArg& tensor);
+
+// Whether rows of K and V are whole lines of L2. If heads share lines, a hint to evict those early
+// makes decoding up to 15% slower on an H100.
+bool fills_lines(const AttentionArgs& args);
 
 // A RowsMap but for the tensor's address.
 struct RowsLayout {

@@ -47,7 +47,8 @@ ForwardTiles tiles_for(const AttentionProblem& problem, const Target& target, in
                      .value_type = has_fp8_cache(args) ? DataType::HALF : args.q.type};
   if (args.head_dim_qk > (has_fp8_cache(args) ? 128 : 192) || args.head_dim_v > 128)
     tiles.block_n = 64;
-  if (std::max(args.head_dim_qk, args.head_dim_v) > 256) {
+  const int widest = std::max(args.head_dim_qk, args.head_dim_v);
+  if (widest > 256) {
     tiles.column_splits = 2;
     tiles.block_n = shares_kv ? 64 : 32;
     tiles.width_o = round_up(args.head_dim_v / 2, 64);
@@ -59,7 +60,10 @@ ForwardTiles tiles_for(const AttentionProblem& problem, const Target& target, in
     while (++stages <= most && forward_shared_bytes(problem, tiles) <= room) continue;
     --stages;
   };
-  if (consumers == 3 && tiles.width_o > 64) tiles.block_n = 80, grow(tiles.stages, 4);
+  if (consumers == 3 && widest > 64) {
+    tiles.block_n = 80;
+    grow(tiles.stages, 4);
+  }
   grow(tiles.query_stages, 2);
   stage_output_if_it_fits(problem, room, tiles);
   // On an H100, decoding is 2 to 6% slower with more than two 16-bit blocks in flight.
@@ -68,25 +72,38 @@ ForwardTiles tiles_for(const AttentionProblem& problem, const Target& target, in
   return tiles;
 }
 
-// One consumer, two, or both. The first suits a few queries.
+// In order of their consumers.
 std::vector<ForwardTiles> serving_variants(const AttentionProblem& problem, const Target& target,
                                            const Knobs& knobs) {
   const AttentionArgs& args = problem.args;
-  const bool is_wide = std::max(args.head_dim_qk, args.head_dim_v) > 256;
+  const int widest = std::max(args.head_dim_qk, args.head_dim_v);
+  const bool is_wide = widest > 256;
   if (has_fp8_cache(args) && is_wide) unsupported("an FP8 cache has head dims up to 256");
   if (has_fp8_cache(args)) return {tiles_for(problem, target, 1, false)};
   if (is_wide || problem.is_batch_invariant(knobs)) return {tiles_for(problem, target, 2, false)};
-  const bool suits_three = std::max(args.head_dim_qk, args.head_dim_v) <= (hx(1 << 16) ? 128 : 64) && takes_quick_steps(problem) && !problem.has(kSink | kLeftBound);
-  return {tiles_for(problem, target, 1, false), tiles_for(problem, target, suits_three ? 3 : 2, false)};
+  std::vector variants{tiles_for(problem, target, 1, false), tiles_for(problem, target, 2, false)};
+  if (widest <= 128 && takes_quick_steps(problem) && !problem.has(kSink | kLeftBound))
+    variants.push_back(tiles_for(problem, target, 3, false));
+  return variants;
+}
+
+// One consumer suits a few queries. A third hides more of the softmax, but its taller tiles pay
+// only in a batch that is mostly long prompts.
+int suitable_consumers(const AttentionArgs& args, const Target& target) {
+  if (int64_t(args.seq_len_q) * std::min(group_of(args), 64) <= 64) return 1;
+  const double queries = double(args.stored_batch()) * args.tokens_q;
+  const double tiles_each = queries * args.heads_q / 128 / target.multiprocessors;
+  return queries >= 256.0 * args.batch && tiles_each >= (args.head_dim_v <= 64 ? 3 : 8) ? 3 : 2;
 }
 
 class ServingStep : public AttentionStep {
  public:
   ServingStep(const AttentionProblem& problem, const Target& target, const Knobs& knobs)
-      : AttentionStep(problem, RewrittenInputs(problem), target, knobs), variants_(serving_variants(problem, target, knobs)) {
+      : AttentionStep(problem, RewrittenInputs(problem), target, knobs),
+        variants_(serving_variants(problem, target, knobs)) {
     const AttentionArgs& args = problem.args;
-    const bool has_few_queries = int64_t(args.seq_len_q) * std::min(group_of(args), 64) <= 64;
-    variant_ = choices.tile(knobs, variants_.size(), has_few_queries ? 0 : variants_.size() - 1);
+    const size_t best = std::min<size_t>(suitable_consumers(args, target), variants_.size()) - 1;
+    variant_ = choices.tile(knobs, variants_.size(), best);
     if (may_share_kv(problem)) variants_.push_back(tiles_for(problem, target, 2, true));
     const ForwardTiles& tiles = variants_[variant_];
 
@@ -104,16 +121,16 @@ class ServingStep : public AttentionStep {
                                            int64_t(args.left_bound) + args.right_bound + queries);
     const bool may_split =
         !problem.is_batch_invariant(knobs) && most_blocks < 1 << 30 && keys > tiles.block_n;
-    const int best = may_split && keys > 4 * tiles.block_n ? 2 : 1;
-    if (choices.splits(knobs, may_split ? target.multiprocessors : 1, best) > 1 && may_split) {
-      plan_.split_rows =
-          std::min(tiles.block_m(), std::min(args.tokens_q, queries) * q_.box_heads);
+    const int splits = may_split && keys > 4 * tiles.block_n ? 2 : 1;
+    if (choices.splits(knobs, may_split ? target.multiprocessors : 1, splits) > 1 && may_split) {
+      plan_.split_rows = std::min(tiles.block_m(), std::min(args.tokens_q, queries) * q_.box_heads);
       plan_.split_slots = args.seq_len_q > queries ? 3 * target.multiprocessors : 0;
     }
     draws_ = plan_.split_rows == 0 || args.tokens_q > queries;
     blocks_ = int(std::min<double>(target.multiprocessors,
                                    most_tiles * (plan_.split_rows ? keys / tiles.block_n + 1 : 1)));
     form_gangs();
+    if (slots() > 0) plan_merge();
   }
 
  private:
@@ -143,6 +160,7 @@ class ServingStep : public AttentionStep {
     plan_.schedule.heads = args.heads_q / best;
     plan_.tile_queries = gpu::Divisor::of(tiles.block_m() / 64 * q_.box_rows);
     plan_.sharing_lines = group_of(args) / best;
+    plan_.reads_once = plan_.sharing_lines == 1 && fills_lines(args);
   }
 
   void lay_out_caches() {
@@ -206,6 +224,16 @@ class ServingStep : public AttentionStep {
     plan_.gangs = lines / gang;
   }
 
+  // A thread should have one run of a tile that is cut in two, while all blocks fit the GPU at
+  // once.
+  void plan_merge() {
+    const int runs = plan_.split_rows * problem_.args.head_dim_v / 8;
+    merging_threads_ = std::clamp(round_up(runs, 32), 128, 256);
+    const int most = std::max<int>(8 * target_.multiprocessors / slots(), 1);
+    plan_.merging_blocks =
+        gpu::Divisor::of(std::min<int>(ceil_div<int>(runs, merging_threads_), most));
+  }
+
   size_t slots() const { return plan_.split_rows == 0 ? 0 : 2 * blocks_ + plan_.split_slots; }
   size_t partial_rows() const { return slots() * plan_.split_rows; }
 
@@ -236,7 +264,8 @@ class ServingStep : public AttentionStep {
     return sources;
   }
 
-  void launch(const AttentionArgs& args, const AttentionArgs&, const Invocation& invocation) const override {
+  void launch(const AttentionArgs& args, const AttentionArgs&,
+              const Invocation& invocation) const override {
     ServingParams params = plan_;
     params.args = args;
     const bool shares_kv = variants_.back().shares_kv && args.k.data == args.v.data &&
@@ -257,10 +286,9 @@ class ServingStep : public AttentionStep {
                   .shared_bytes = unsigned(forward_shared_bytes(problem_, tiles))},
                  params, invocation.stream);
     if (slots() > 0) {
-      const int threads =
-          std::clamp(round_up(plan_.split_rows * args.head_dim_v / 8, 32), 128, 256);
-      gpu_->launch(kernels_.back(), {.blocks = unsigned(slots()), .threads = unsigned(threads)},
-                   params, invocation.stream);
+      gpu_->launch(kernels_.back(),
+                   {unsigned(slots()) * plan_.merging_blocks.value, merging_threads_}, params,
+                   invocation.stream);
     }
   }
 
@@ -271,6 +299,7 @@ class ServingStep : public AttentionStep {
   bool uses_boxes_;
   bool draws_;  // some tiles may be drawn from a counter
   int blocks_;
+  unsigned merging_threads_ = 0;
 };
 
 }  // namespace

@@ -50,8 +50,8 @@ std::vector<GemmTile> usual_tiles(const GemmShape& shape, const GemmFormat& form
   if (format.rewrites()) return {k256x128, k128x192, k128x128InTurn, k64x128InTurn};
   std::vector tiles{is_narrow ? k256x128 : k128x256, k128x128InTurn, k192x128, k64x128InTurn,
                     k64x64InTurn};
-  if (shape.batch != columns && shape.columns % 192 == 0)
-    tiles.insert(tiles.end(), {k192x192, k64x192InTurn});
+  if (shape.batch != columns && shape.columns % 192 == 0) tiles.push_back(k192x192);
+  if (shape.batch != columns && !is_narrow) tiles.push_back(k64x192InTurn);
   return tiles;
 }
 
@@ -71,7 +71,7 @@ struct Candidate {
 struct CostModel {
   // In bytes for each cycle: of the whole GPU's memory and L2, and of one block's loads, its stores
   // of results and those of partial sums.
-  double memory_rate = 1430, l2_rate = 6570, load_rate = 87, store_rate = 63, partials_rate = 30;
+  double memory_rate = 1430, l2_rate = 6570, load_rate = 87, store_rate = 40, partials_rate = 30;
   double issue_rate = 125;      // of one warpgroup's instructions in the epilogue
   double read_together = 0.49;  // of the cost to L2 of reading apart
   double unhidden = 0.32;       // of the shorter of a kernel's work and its traffic to memory
@@ -195,8 +195,7 @@ int GemmTile::runs_at_once(const GemmFormat& format) const {
 }
 
 GemmChoices choose_tiles(const GemmShape& shape, const GemmFormat& format, const Target& target,
-                         const Knobs& given, Choices& choices) {
-  Knobs knobs = given; if (const char* x = getenv("HX"); x && atoi(x) >> 20) knobs.tile = atoi(x) >> 20 & 63, knobs.splits = atoi(x) >> 26;
+                         const Knobs& knobs, Choices& choices) {
   std::vector<GemmTile> tiles = usual_tiles(shape, format);
   std::span<const Multicast> multicasts =
       std::span(kMulticasts).first(shape.may_multicast_b ? 3 : 2);

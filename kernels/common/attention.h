@@ -43,6 +43,7 @@ enum AttentionFeature : u32 {
   kMaskMod = 1u << 27,
   kDcaptures = 1u << 28,
   kBlockKinds = 1u << 29,  // with kBlockMask: the mask has a BlockKind for each block, not a bit
+  // The last two bits are taken in hopper/attention/params.h.
 
   kBand = kLeftBound | kRightBound,
   kDropout = kDropoutGenerator | kDropoutMask,

@@ -5,8 +5,6 @@
 
 namespace hipdnn::hopper {
 
-constexpr float kLog2E = 1.44269504089f, kLn2 = 0.69314718056f;
-
 HIPDNN_INLINE float infinity() { return __int_as_float(0x7f800000); }
 
 HIPDNN_INLINE float fast_exp2(float x) {

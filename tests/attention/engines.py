@@ -28,7 +28,7 @@ def hopper_must_take(case):
     if case.dtype in ("HALF", "BFLOAT16"):
         features, multiple = HOPPER_BACKWARD if case.backward else HOPPER_FORWARD, 8
         widest = (256, 256) if case.backward else (576, 512)
-    elif case.dtype == "FLOAT" and case.seq[0] >= 32 and case.batching == "padded":
+    elif case.dtype == "FLOAT" and case.seq[0] >= 96 and case.batching == "padded":
         features = HOPPER_BACKWARD if case.backward else HOPPER_16_BIT - {"deterministic"}
         multiple, widest = 8, (128, 128)
     elif case.dtype in ("FP8_E4M3", "FP8_E5M2") and case.seq[0] >= 64:

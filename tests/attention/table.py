@@ -143,7 +143,7 @@ FORWARD = [
     row("float", both_alignments(tile_edges(FLOAT))),
     row("float-d128", at_shapes(Case("FLOAT", dim=(128, 128))), MORE),
     row("float-d64-long", [
-        sized(FLOAT.but(dim=(64, 64), causal=False), seq, batch=1) for seq in [(40, 9000), (700, 900)]
+        sized(FLOAT.but(dim=(64, 64), causal=False), seq, batch=1) for seq in [(100, 9000), (700, 900)]
     ]),
     row("float-everything", at_shapes(EVERYTHING.but(dtype="FLOAT", dim=(72, 40))), MORE),
     row("float-d512", at_shapes(Case("FLOAT", dim=(512, 512), batch=1), SOME_SHAPES[:2]), MORE),
@@ -284,7 +284,7 @@ BACKWARD = [
     row("float-d128", at_shapes(backward(Case("FLOAT", dim=(128, 96), heads=GROUPED))), MORE),
     row("float-d64-long", [
         sized(backward(FLOAT.but(dim=(64, 64), causal=False)), seq, batch=1)
-        for seq in [(40, 5000), (5000, 40)]
+        for seq in [(100, 5000), (5000, 40)]
     ]),
     row("float-everything", at_shapes(
         backward(EVERYTHING.but(dtype="FLOAT", heads=GROUPED), "dbias", "dsink", "dstats")

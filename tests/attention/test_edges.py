@@ -107,7 +107,8 @@ def logits_of_thousands(p):
         pytest.param(PLAIN.but(seq=(1, 1), edit=random_logits_of_millions), id="one key"),
         pytest.param(FLOAT.but(seq=(1, 1), edit=random_logits_of_millions), id="one key-float"),
         pytest.param(PLAIN.but(seq=(700, 90), edit=random_logits_of_millions), id="random"),
-        pytest.param(FLOAT.but(seq=(40, 300), edit=random_logits_of_millions), id="random-float"),
+        pytest.param(FLOAT.but(seq=(3, 300), edit=random_logits_of_millions), id="random-float"),
+        pytest.param(FLOAT.but(seq=(300, 300), edit=random_logits_of_millions), id="many-float"),
         pytest.param(CAUSAL.but(seq=(90, 130), edit=logits_of_thousands), id="thousands"),
         pytest.param(
             sized(PACKED, (130, 90), hints=(2, 2), edit=random_logits_of_millions), id="packed"
@@ -178,7 +179,9 @@ def test_max_seqlen_is_only_a_hint_beside_other_features(engine):
         pytest.param(CAUSAL.but(bias="bhqk"), id="half"),
         pytest.param(BIASED.but(bias_type="BOOLEAN"), id="boolean"),
         pytest.param(PLAIN.but(bias="b11k", bias_type="BOOLEAN"), id="keys"),
-        pytest.param(FLOAT.but(bias="bhqk"), id="float operands", marks=table.MORE),
+        pytest.param(
+            FLOAT.but(bias="bhqk", heads=(3, 1, 1)), id="float operands", marks=table.MORE
+        ),
         pytest.param(BIASED.but(softcap=5.0), id="softcap", marks=table.MORE),
     ],
 )
@@ -206,7 +209,7 @@ def test_very_large_logits(check, sign):
         p.q[..., 0] = 32
         p.k[..., 0] = sign * 300 / 32 / p.score_scale
 
-    check(*(case.but(seq=(70, 45), edit=shift) for case in (PLAIN, CAUSAL, FLOAT)))
+    check(*(case.but(seq=(100, 45), edit=shift) for case in (PLAIN, CAUSAL, FLOAT)))
 
 
 @pytest.mark.parametrize("slope", [-0.5, 0.02, 0.5])
@@ -242,7 +245,26 @@ def test_float_operands_of_any_size(check, size):
         p.k /= sizes
         p.v *= np.float32(size**0.5)
 
-    check(FLOAT.but(seq=(70, 130), edit=spread))
+    check(FLOAT.but(seq=(100, 130), edit=spread))
+
+
+def test_a_long_sum_of_floats_of_one_sign(check):
+    """Tensor cores round each term towards zero, which would show here."""
+
+    def shift(p):
+        p.v += 4
+        if p.do is not None:
+            p.do += 4
+
+    case = FLOAT.but(batch=1, heads=(1, 1, 1), causal=False, edit=shift)
+    check(case.but(seq=(100, 12000)), case.but(seq=(12000, 100)))
+
+
+def test_a_few_scores_near_a_soft_cap_that_most_are_far_below(check):
+    def spike(p):
+        p.k[:, :, 150::100] *= 40
+
+    check(MODIFIED.but(batch=1, seq=(140, 400), softcap=30.0, edit=spike))
 
 
 def test_infinite_and_largest_floats(engine):
@@ -254,7 +276,7 @@ def test_infinite_and_largest_floats(engine):
         p.k[:, :, 1:, 0] = -np.inf
         p.v[:, :, 0, :4] = np.inf, -np.inf, 0.99 * largest, np.nan
 
-    experiment = Experiment(FLOAT.but(seq=(40, 70), causal=False))
+    experiment = Experiment(FLOAT.but(seq=(100, 70), causal=False))
     edit(p := experiment.problem)
     for role in "qkv":
         experiment.stored[role].write(getattr(p, role))

@@ -50,6 +50,11 @@ FORMS = {
     },
     "diagonals": {"lengths": (390, 390), "score": "s + table[h, i - j]", "mask": "j <= i"},
     "derivative": {"lengths": (390, 390), "score": "2 * xp.tanh(s / 2)", "mask": "j <= i"},
+    "small-tanh": {
+        "lengths": (390, 390),
+        "score": "30 * xp.tanh(s * xp.where(j % 200 == 150, 1.0, 1 / 30))",
+        "mask": "j <= i",
+    },
     "decoding": {
         "lengths": (3, 5000),
         "score": "s - j % 7 * 0.5",

@@ -20,7 +20,7 @@
 // each other warpgroup owns 64 rows.
 #pragma once
 
-#include "gpu/numbers.h"
+#include "hopper/attention/backward_results.cuh"
 #include "hopper/attention/dq_sums.cuh"
 #include "hopper/attention/stats_search.cuh"
 
@@ -31,8 +31,10 @@ constexpr int kStepsA = ceil_div(kWidthA, 16), kStepsB = ceil_div(kWidthB, 16);
 constexpr bool kFoldsDerivative = Config::folds_derivative;
 constexpr bool kHasDerivative = kTraits.has_derivative && !kFoldsDerivative;
 
-// kShifts is for the rare launch that has coarse stats. A branch in each step would cost 2.5%.
-template <bool kShifts>
+// Beside the GEMMs of wide heads or of parts, the shifts of coarse stats cost little.
+constexpr bool kAlwaysShifts =
+    kParts > 1 || (Config::finds_dk && Config::finds_dv && kWidthA + kWidthB > 256);
+
 class Consumer {
  public:
   HIPDNN_INLINE Consumer(const BackwardParams& params, Shared& shared, int consumer)
@@ -128,7 +130,7 @@ class Consumer {
     });
   }
 
-  // With a block mask, the producer gives the column.
+  // With a block mask, the loader gives the column.
   HIPDNN_INLINE void step(const Tile& tile, int column, bool is_last) {
     const StreamedA& a = shared.a[shared.a_ring.stage(blocks)];
     const StreamedB& b = shared.b[shared.b_ring.stage(blocks)];
@@ -168,9 +170,11 @@ class Consumer {
       search.add(s);
     } else if constexpr (kFoldsDerivative) {
       hide(s, tile, program, is_partial, -infinity());
-      fold_derivatives(s, p, program, *terms);
+      shifts ? fold_derivatives<true>(s, p, program, *terms)
+             : fold_derivatives<false>(s, p, program, *terms);
     } else {
-      find_probabilities(s, derivatives, tile, program, *terms);
+      shifts ? find_probabilities<true>(s, derivatives, tile, program, *terms)
+             : find_probabilities<false>(s, derivatives, tile, program, *terms);
       hide(s, tile, program, is_partial, 0);
     }
 
@@ -341,6 +345,9 @@ class Consumer {
         });
   }
 
+  // kShifts is for the rare launch that has coarse stats. A branch around the shifts alone would
+  // keep the exponentials from overlapping what comes before them.
+  template <bool kShifts>
   HIPDNN_INLINE void find_probabilities(Scores& s, Scores& derivatives, const Tile& tile,
                                         const LaneProgram<kOwnsKeys>& program,
                                         const QueryTerms& terms) {
@@ -356,8 +363,8 @@ class Consumer {
   }
 
   // Turns scores, of which the hidden ones are -inf, into P times the derivative. P goes to `p`.
-  template <class Program>
-  HIPDNN_INLINE void fold_derivatives(Scores& s, Weights& p, const Program& program,
+  template <bool kShifts>
+  HIPDNN_INLINE void fold_derivatives(Scores& s, Weights& p, const LaneProgram<kOwnsKeys>& program,
                                       const QueryTerms& terms) {
     Scores weights, derivatives;
     program.modify(s, rule.scale, [&](float, int element, const auto& results) {
@@ -377,61 +384,13 @@ class Consumer {
   }
 
   HIPDNN_INLINE void write_results(const Tile& tile) {
+    const WarpResults results{params, shared, tile, 4 * consumer + warp};
     const float factor = started ? dropout_factor() : 0;
-    if (Config::result_stages > 0 && !is_split(tile)) return store_results(tile, factor);
+    if constexpr (kFindsDb) results.write<true>(db, factor);
+    if constexpr (kFindsDa) results.write<false>(da, factor * rule.scale);
     HIPDNN_UNROLL
-    for (int row = 0; row < 2; ++row) {
-      if constexpr (kFindsStats)
-        search.write(params, row, tile.sequence.q, tile.head, rows_of(tile).index[row]);
-      if constexpr (kFindsDa)
-        write_gradient(tile, row, da, kOwnsKeys ? args.dk : args.dq, 0, factor * rule.scale);
-      if constexpr (kFindsDb) write_gradient(tile, row, db, args.dv, kWidthA, factor);
-    }
-  }
-
-  static HIPDNN_INLINE bool is_split(const Tile& tile) {
-    return kOwnsKeys && !kOwnsLines && !uses(kPacked) && uniform(tile.split) >= 0;
-  }
-
-  HIPDNN_INLINE int rows_written(const Tile& tile) const {
-    return uses(kPacked) ? tile.owned().length : kOwnsKeys ? args.seq_len_kv : args.seq_len_q;
-  }
-
-  // Through shared memory. With two stages, da and db do not wait for each other.
-  HIPDNN_INLINE void store_results(const Tile& tile, float factor) {
-    const Rows rows{tile.owned().batch, tile.owned().start, rows_written(tile)};
-    const int first = tile.first_row + consumer * 64 + warp * 16;
-    const int existing = tile.owned().length - first - lane_index() / 4;
-    const auto store = [&](auto& sums, const RowsMap& map, float scale, int stage) {
-      auto& staged = shared.results[(4 * consumer + warp) * Config::result_stages + stage];
-      if (stage == 0) wait_for_stores_to_read();
-      stage_rows<kType>(staged, sums, {existing > 0 ? scale : 0, existing > 8 ? scale : 0});
-      fence_async_shared();
-      __syncwarp();
-      using Staged = SharedTile<16, sizeof sums.at>;
-      if (elected()) store_rows(reinterpret_cast<Staged&>(staged), map, rows, tile.head, first);
-    };
-    if constexpr (kFindsDb) store(db, params.maps[kMapSecondResult], factor, 0);
-    if constexpr (kFindsDa)
-      store(da, params.maps[kMapResult], factor * rule.scale, Config::result_stages - 1);
-  }
-
-  // `split_column` is where it begins in a row of KeySplits.
-  template <int kN>
-  HIPDNN_INLINE void write_gradient(const Tile& tile, int row, const Accumulator<kN>& sums,
-                                    const TensorArg& tensor, int split_column, float factor) const {
-    const Rows& owned = tile.owned();
-    const int index = rows_of(tile).index[row];
-    RowOutput out{nullptr, index < rows_written(tile) ? kN : 0, index < owned.length ? factor : 0};
-    if (is_split(tile)) {
-      out.data =
-          params.key_splits.row(args, owned.batch, tile.head, index, tile.split) + split_column;
-      return write_row<DataType::FLOAT>(sums, row, out);
-    }
-    if (Config::result_stages > 0) return;
-    out.data = static_cast<gpu::Stored<Config::output_type>*>(tensor.data) +
-               owned.offset<Config::features>(tensor, tile.head) + index * tensor.stride[2];
-    write_row<Config::output_type>(sums, row, out);
+    for (int row = 0; kFindsStats && row < 2; ++row)
+      search.write(params, row, tile.sequence.q, tile.head, rows_of(tile).index[row]);
   }
 
   const BackwardParams& params;
@@ -439,8 +398,9 @@ class Consumer {
   Shared& shared;
   const int consumer, warp = uniform(threadIdx.x / 32 % 4);
   const Rule rule;
+  const bool shifts = kAlwaysShifts || has_coarse_stats(params);
   DqSums dq_sums;
-  u32 tiles = 0, owned_tiles = 0, blocks = 0;  // done so far, as the producer counts them
+  u32 tiles = 0, owned_tiles = 0, blocks = 0;  // done so far, as the loader counts them
 
   Range unmasked;  // the columns that all of this consumer's rows meet
   int head_q;

@@ -175,10 +175,6 @@ class Loader {
   u32 tiles = 0, owned_tiles = 0, blocks = 0;  // so far. A tile with no steps loads nothing
 };
 
-// Beside the GEMMs of wide heads the shifts cost little, and a second loop would spill.
-constexpr bool kAlwaysShifts =
-    kParts > 1 || (Config::finds_dk && Config::finds_dv && kWidthA + kWidthB > 256);
-
 extern "C" __global__ void __launch_bounds__(128 * (kConsumers + 1), 1)
     hipdnn_hopper_attention_backward(const __grid_constant__ BackwardParams params) {
   extern __shared__ __align__(1024) u8 memory[];
@@ -193,18 +189,14 @@ extern "C" __global__ void __launch_bounds__(128 * (kConsumers + 1), 1)
   }
   __syncthreads();
   wait_for_previous_kernel();
-  const auto has_coarse_stats = [&] { return uniform(__ldcg(params.scratch.refined.is_used)); };
-  if (kFindsStats && !has_coarse_stats()) return;
+  if (kFindsStats && !has_coarse_stats(params)) return;
 
   const auto produce = [&](int warp) {
     if (warp == 0) return Loader(params, shared).run();
     if (warp == 1) return find_tiles(params, shared);
     if constexpr (kStagesValues) shared.staging[0].serve(params.args.captures, shared.a_ring);
   };
-  take_roles<kConsumers>(produce, [&](int index) {
-    if (kAlwaysShifts || has_coarse_stats()) return Consumer<true>(params, shared, index).run();
-    Consumer<false>(params, shared, index).run();
-  });
+  take_roles<kConsumers>(produce, [&](int index) { Consumer(params, shared, index).run(); });
 }
 
 }  // namespace hipdnn::hopper

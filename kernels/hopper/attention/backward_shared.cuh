@@ -1,4 +1,4 @@
-// What the producer and the consumers of attention backward share: a tile, and shared memory.
+// What the producers and the consumers of attention backward share: a tile, and shared memory.
 #pragma once
 
 #include "hopper/attention/block_walk.cuh"
@@ -45,6 +45,10 @@ struct Tile {
 // In a key pass, the query heads that share a K and V head.
 HIPDNN_INLINE int streamed_heads(const BackwardParams& params) {
   return kOwnsKeys ? params.group.value : 1;
+}
+
+HIPDNN_INLINE bool has_coarse_stats(const BackwardParams& params) {
+  return uniform(__ldcg(params.scratch.refined.is_used));
 }
 
 using OwnedA = OperandTile<kBlockM, kWidthA * 2>;

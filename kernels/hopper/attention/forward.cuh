@@ -69,16 +69,16 @@ class Consumer {
   }
 
   HIPDNN_INLINE void run() {
-    if (!open_tile()) return;
     bool opens_tile = true;
-    do {
+    while (!opens_tile || open_tile()) {
       step(opens_tile);
       if (kMayIdle && is_idle) pass_over_steps();
       do {
         if constexpr (Config::quick_steps) take_quick_steps();
       } while (carry_if_due());
       opens_tile = key >= end;
-    } while (!opens_tile || open_tile());
+    }
+    if (tiles == 0) return;
 
     shared.ring_of_values().wait(blocks);
     start_values_gemm(shared.v[shared.v_ring.stage(blocks)], o_started);

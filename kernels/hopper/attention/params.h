@@ -6,6 +6,8 @@
 
 namespace hipdnn::hopper {
 
+constexpr float kLog2E = 1.44269504089f, kLn2 = 0.69314718056f;
+
 // Features that a problem gains when its inputs are rewritten in the workspace (inputs.cuh).
 constexpr u32 kKeyMask = 1u << 30;  // in place of a BOOLEAN bias that depends only on b and j
 constexpr u32 kInParts = 1u << 31;  // Q, K, V and dO were FLOAT: see parts.cuh
@@ -130,7 +132,7 @@ struct QueryScratch {
 
   HIPDNN_INLINE void set_stats(i64 row, RowStats<float> found) const {
     shift[row] = found.shift;
-    stats[row] = found.rest * 1.44269504089f;
+    stats[row] = found.rest * kLog2E;
   }
 };
 

@@ -94,8 +94,9 @@ void check_float(const AttentionProblem& problem, const Knobs& knobs) {
   if (problem.is_batch_invariant(knobs))
     unsupported(
         "FLOAT operands are split only for many queries, so bits would vary with the batch");
-  if (problem.args.seq_len_q < 32 ||
-      (problem.has(kPacked) && problem.args.tokens_q < 32 * problem.args.batch))
+  const AttentionArgs& args = problem.args;
+  const double queries = double(args.stored_batch()) * args.tokens_q / args.batch;
+  if (queries * args.heads_q / args.heads_k < 96)
     unsupported("splitting FLOAT operands does not pay for so few queries");
 }
 

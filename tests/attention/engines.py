@@ -30,7 +30,10 @@ def hopper_must_take(case):
         widest = (256, 256) if case.backward else (576, 512)
     elif case.dtype == "FLOAT" and case.seq[0] >= 96 and case.batching == "padded":
         features = HOPPER_BACKWARD if case.backward else HOPPER_16_BIT - {"deterministic"}
-        multiple, widest = 8, (128, 128)
+        multiple, widest = (
+            8,
+            (128, 128) if case.backward else (256, 256 if case.dim[1] > 192 else 128),
+        )
     elif case.dtype in ("FP8_E4M3", "FP8_E5M2") and case.seq[0] >= 64:
         features, multiple, widest = HOPPER_FP8, 16, (256, 256)
     else:

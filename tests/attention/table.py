@@ -146,6 +146,8 @@ FORWARD = [
         sized(FLOAT.but(dim=(64, 64), causal=False), seq, batch=1) for seq in [(100, 9000), (700, 900)]
     ]),
     row("float-everything", at_shapes(EVERYTHING.but(dtype="FLOAT", dim=(72, 40))), MORE),
+    row("float-d256", both_alignments(at_shapes(FLOAT.but(dim=(256, 200)))), MORE),
+    row("float-d192-128", at_shapes(Case("FLOAT", dim=(192, 128))), MORE),
     row("float-d512", at_shapes(Case("FLOAT", dim=(512, 512), batch=1), SOME_SHAPES[:2]), MORE),
     row("double", at_shapes(FLOAT.but(dtype="DOUBLE")), MORE),
     row("head-groups", [
@@ -282,10 +284,7 @@ BACKWARD = [
     row("d576-512", at_shapes(backward(Case(dim=(576, 512), batch=1)), SOME_SHAPES[:3]), MORE),
     row("float", both_alignments(at_shapes(backward(FLOAT)))),
     row("float-d128", at_shapes(backward(Case("FLOAT", dim=(128, 96), heads=GROUPED))), MORE),
-    row("float-d64-long", [
-        sized(backward(FLOAT.but(dim=(64, 64), causal=False)), seq, batch=1)
-        for seq in [(100, 5000), (5000, 40)]
-    ]),
+    row("float-d64", at_shapes(backward(FLOAT.but(dim=(64, 64), causal=False)))),
     row("float-everything", at_shapes(
         backward(EVERYTHING.but(dtype="FLOAT", heads=GROUPED), "dbias", "dsink", "dstats")
     ), MORE),

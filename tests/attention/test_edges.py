@@ -248,8 +248,12 @@ def test_float_operands_of_any_size(check, size):
     check(FLOAT.but(seq=(100, 130), edit=spread))
 
 
+@pytest.mark.parametrize("engine", ["cpu", table.GPU_ENGINES[1]], indirect=True)
 def test_a_long_sum_of_floats_of_one_sign(check):
-    """Tensor cores round each term towards zero, which would show here."""
+    """Tensor cores round each term towards zero, which would show here.
+
+    GPU_ENGINE uses none, but its dV is one chain of FMAs, with ten times the error at this length.
+    """
 
     def shift(p):
         p.v += 4

@@ -165,7 +165,8 @@ class Consumer {
     if constexpr (is_fp8(kValueType)) {
       start_weighted_sum<kValueType>(o, p, values.rows(), adds);
     } else {
-      start_weighted_sum<kValueType>(o, p, values.columns(column_split * kWidthO / 64), adds);
+      start_weighted_sum<kValueType, kColumnSplits>(
+          o, p, values.columns(column_split * kWidthO / 64), adds);
     }
   }
 

@@ -65,13 +65,13 @@ HIPDNN_INLINE void start_dot_products(Accumulator<kN>& d, const A& a, const B& b
   start_products<kType, kSteps, kPitch, kPitch, kMirrored>(d, a, b, false);
 }
 
-// d (+)= weights b, of a tile's columns.
-template <DataType kType, int kN, int kAllSteps, class B>
+// d (+)= weights b, of a tile's columns. So many warpgroups share those.
+template <DataType kType, int kColumnSplits = 1, int kN, int kAllSteps, class B>
 HIPDNN_INLINE void start_weighted_sum(Accumulator<kN>& d, const Fragments<kAllSteps>& weights,
                                       const B& b, bool accumulate) {
   constexpr int kSteps = kAllSteps / kParts;
-  start_products<kType, kSteps, kSteps, kSteps * ceil_div(kN, 64), false>(d, weights, b,
-                                                                          accumulate);
+  start_products<kType, kSteps, kSteps, kSteps * ceil_div(kN * kColumnSplits, 64), false>(
+      d, weights, b, accumulate);
 }
 
 }  // namespace hipdnn::hopper

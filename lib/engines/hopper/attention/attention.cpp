@@ -68,7 +68,7 @@ void check_layouts(const AttentionProblem& problem) {
   const AttentionArgs& args = problem.args;
   const bool wide = !problem.backward && bits_of(args.q.type) == 16;
   const int multiple = is_fp8(args.k.type) ? 16 : 8;
-  const int widest = args.q.type == DataType::FLOAT ? 128 : 256;
+  const int widest = args.q.type == DataType::FLOAT && problem.backward ? 128 : 256;
   for (auto [head_dim, most] :
        {std::pair{args.head_dim_qk, wide ? 576 : widest}, {args.head_dim_v, wide ? 512 : widest}}) {
     if (head_dim % multiple != 0 || head_dim > most) {
@@ -95,6 +95,8 @@ void check_float(const AttentionProblem& problem, const Knobs& knobs) {
     unsupported(
         "FLOAT operands are split only for many queries, so bits would vary with the batch");
   const AttentionArgs& args = problem.args;
+  if (args.head_dim_v > 128 && args.head_dim_v <= 192)
+    unsupported("two consumers cannot share the three panels of v's head dim in FLOAT");
   const double queries = double(args.stored_batch()) * args.tokens_q / args.batch;
   if (queries * args.heads_q / args.heads_k < 96)
     unsupported("splitting FLOAT operands does not pay for so few queries");

@@ -129,7 +129,7 @@ constexpr Row kRows[] = {
     {256, 256,    1,       64,    2,       1,         0.80},
 };
 
-// For an FP8 P V. Only the very first row that fits is compiled.
+// For an FP8 P V. Here and below, only the very first row that fits is compiled.
 constexpr Row kFp8Rows[] = {
     {128,  64,    3,      128,    4,       2,         1.25,    true},
     {128,  96,    3,       96,    4,       2,         1.25,    true},
@@ -143,6 +143,8 @@ constexpr Row kFp8Rows[] = {
 constexpr Row kPartsRows[] = {
     { 64,  64,    2,       64,    2,       2,         3.00},
     {128, 128,    2,       32,    2,       1,         3.00},
+    {256, 128,    1,       32,    1,       1,         3.00},
+    {256, 256,    2,       32,    1,       1,         3.00,    false,       2},
 };
 // clang-format on
 
@@ -240,7 +242,8 @@ std::vector<ForwardTiles> forward_variants(const AttentionProblem& problem, cons
   for (const Row& row : rows) {
     if (args.head_dim_qk > row.qk || args.head_dim_v > row.v) continue;
     if (row.consumers == 3 && !suits_three_consumers(problem, row, is_fp8_gemm)) continue;
-    if (!variants.empty() && (is_fp8_gemm || variants.back().consumers == row.consumers)) continue;
+    if (!variants.empty() && (rows.data() != kRows || variants.back().consumers == row.consumers))
+      continue;
     const bool would_spill = row.consumers == 3 && !is_fp8_gemm &&
                              problem.has(row.qk == 64 ? kLeftBound | kLengths : kLeftBound);
     // The kernels for few queries must be able to pack heads.

@@ -116,6 +116,23 @@ HIPDNN_INLINE void store_bfloat16s(u16* to, Vector<float> value) {
 #endif
 }
 
+// For HALF or BFLOAT16, calls use(widen, narrow): widen(codes) loads a vector of floats, and
+// narrow(codes, vector) stores one.
+template <class Use>
+HIPDNN_INLINE void with_16_bits(DataType type, const Use& use) {
+  if (type == DataType::HALF) {
+    use([](const u16* from) { return load_halves(from); },
+        [](u16* to, Vector<float> value) { store_halves(to, value); });
+  } else {
+    use([](const u16* from) { return load_bfloat16s(from); },
+        [](u16* to, Vector<float> value) { store_bfloat16s(to, value); });
+  }
+}
+
+HIPDNN_INLINE bool has_16_bits(DataType type) {
+  return type == DataType::HALF || type == DataType::BFLOAT16;
+}
+
 template <class T>
 struct ReadNative {
   Vector<T> operator()(const T* from) const { return load(from); }
@@ -130,13 +147,8 @@ HIPDNN_INLINE bool with_reader(DataType type, const Use& use) {
     return true;
   }
   if constexpr (kTypeOf<T> == DataType::FLOAT) {
-    constexpr const u16* kCodes = nullptr;
-    if (type == DataType::HALF) {
-      use(kCodes, [](const u16* from) { return load_halves(from); });
-      return true;
-    }
-    if (type == DataType::BFLOAT16) {
-      use(kCodes, [](const u16* from) { return load_bfloat16s(from); });
+    if (has_16_bits(type)) {
+      with_16_bits(type, [&](auto widen, auto) { use(static_cast<const u16*>(nullptr), widen); });
       return true;
     }
   }
@@ -220,17 +232,15 @@ HIPDNN_INLINE void prefetch_row(const TensorRow row, int count) {
 template <class T>
 void write_row(const TensorRow row, const T* from, int count) {
   int c = 0;
-  const auto convert = [&](DataType type, auto write) {
-    if (row.type != type || row.stride != 1) return;
-    for (; c + kLanes<T> <= count; c += kLanes<T>) write(load(from + c));
+  const auto convert = [&](auto* to, auto write) {
+    for (; row.stride == 1 && c + kLanes<T> <= count; c += kLanes<T>) write(to + c, load(from + c));
   };
-  convert(kTypeOf<T>, [&](Vector<T> value) { store(row.begin<T>() + c, value); });
   if constexpr (kTypeOf<T> == DataType::FLOAT) {
-    convert(DataType::HALF, [&](Vector<T> value) { store_halves(row.begin<u16>() + c, value); });
-    convert(DataType::BFLOAT16,
-            [&](Vector<T> value) { store_bfloat16s(row.begin<u16>() + c, value); });
+    if (has_16_bits(row.type))
+      with_16_bits(row.type, [&](auto, auto narrow) { convert(row.begin<u16>(), narrow); });
   }
   if (row.type == kTypeOf<T>) {
+    convert(row.begin<T>(), [](T* to, Vector<T> value) { store(to, value); });
     for (; c < count; ++c) row.begin<T>()[c * row.stride] = from[c];
   } else {
     for (; c < count; ++c) write_element(row, from[c], c);

@@ -46,10 +46,10 @@ void decode_all(Register& values, Register& codes, DataType type, int count) {
   const auto widened = [&](auto code) {
     for (int i = 0; i < count; ++i) values.as<float>()[i] = codes.as<decltype(code)>()[i];
   };
-  if (type == DataType::HALF) {
-    each_vector([&](int i) { return load_halves(codes.as<u16>() + i); });
-  } else if (type == DataType::BFLOAT16) {
-    each_vector([&](int i) { return load_bfloat16s(codes.as<u16>() + i); });
+  if (has_16_bits(type)) {
+    with_16_bits(type, [&](auto widen, auto) {
+      each_vector([&](int i) { return widen(codes.as<u16>() + i); });
+    });
   } else if (type == DataType::BOOLEAN) {
     each_vector([&](int i) {
       return load_codes(codes.as<u8>() + i) != 0 ? broadcast(1.f) : broadcast(0.f);
@@ -92,12 +92,10 @@ HIPDNN_INLINE Vector<u32> encode_lanes(Vector<float> value, NarrowFormat format)
 template <class T>
 void encode_all(Register& codes, const T* values, DataType type, int count) {
   if constexpr (std::is_same_v<T, float>) {
-    if (type == DataType::HALF || type == DataType::BFLOAT16) {
-      for (int i = 0; i < count; i += kLanes<float>) {
-        type == DataType::HALF ? store_halves(codes.as<u16>() + i, load(values + i))
-                               : store_bfloat16s(codes.as<u16>() + i, load(values + i));
-      }
-      return;
+    if (has_16_bits(type)) {
+      return with_16_bits(type, [&](auto, auto narrow) {
+        for (int i = 0; i < count; i += kLanes<float>) narrow(codes.as<u16>() + i, load(values + i));
+      });
     }
     if (is_fp8(type) || (is_sub_byte(type) && type != DataType::INT4)) {
       const NarrowFormat format = any_format_of(type);

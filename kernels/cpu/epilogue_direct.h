@@ -196,18 +196,6 @@ class DirectInterpreter {
     values_[i] = {register_of(i), count};
   }
 
-  // Calls use(widen(codes), narrow(codes, vector)).
-  template <class Use>
-  static HIPDNN_INLINE void with_16_bits(DataType type, Use use) {
-    if (type == DataType::HALF) {
-      use([](const u16* from) { return load_halves(from); },
-          [](u16* to, Vector<float> value) { store_halves(to, value); });
-    } else {
-      use([](const u16* from) { return load_bfloat16s(from); },
-          [](u16* to, Vector<float> value) { store_bfloat16s(to, value); });
-    }
-  }
-
   bool is_last_value(int i) const { return args_.program[i + 1].opcode == Opcode::write; }
 
   // In a tensor, if formula i may store to it at once. An output may lie where an input does, so

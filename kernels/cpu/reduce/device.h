@@ -44,10 +44,8 @@ __attribute__((noinline)) T read_any(const reduce::Buffer& tensor, i64 offset) {
 }
 
 __attribute__((noinline)) inline void widen_pack(float* to, const u16* from, DataType type) {
-  with_reader<float>(type, [=]<class Element>(const Element*, auto read) {
-    if constexpr (sizeof(Element) == 2) {
-      for (int c = 0; c < kPackLanes<float>; c += kLanes<float>) store(to + c, read(from + c));
-    }
+  with_16_bits(type, [=](auto widen, auto) {
+    for (int c = 0; c < kPackLanes<float>; c += kLanes<float>) store(to + c, widen(from + c));
   });
 }
 

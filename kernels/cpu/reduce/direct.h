@@ -58,11 +58,9 @@ HIPDNN_INLINE FloatPack load_widened(const reduce::Buffer& tensor, i64 offset, i
   u16 padded[kPackLanes<float>] = {};
   if (!kWhole) copy_codes(padded, from, count), from = padded;
   FloatPack value;
-  if (tensor.type == DataType::HALF) {
-    for (int v = 0; v < kPackVectors; ++v) value.at[v] = load_halves(from + v * kLanes<float>);
-  } else {
-    for (int v = 0; v < kPackVectors; ++v) value.at[v] = load_bfloat16s(from + v * kLanes<float>);
-  }
+  with_16_bits(tensor.type, [&](auto widen, auto) HIPDNN_INLINE_LAMBDA {
+    for (int v = 0; v < kPackVectors; ++v) value.at[v] = widen(from + v * kLanes<float>);
+  });
   return value;
 }
 
@@ -79,11 +77,9 @@ struct StoredResult {
       return store_floats<kWhole>(static_cast<float*>(data) + offset, value, count);
     u16 padded[kPackLanes<float>];
     u16* const to = kWhole ? static_cast<u16*>(data) + offset : padded;
-    if (type == DataType::HALF) {
-      for (int v = 0; v < kPackVectors; ++v) store_halves(to + v * kLanes<float>, value.at[v]);
-    } else {
-      for (int v = 0; v < kPackVectors; ++v) store_bfloat16s(to + v * kLanes<float>, value.at[v]);
-    }
+    with_16_bits(type, [&](auto, auto narrow) HIPDNN_INLINE_LAMBDA {
+      for (int v = 0; v < kPackVectors; ++v) narrow(to + v * kLanes<float>, value.at[v]);
+    });
     if (!kWhole) copy_codes(static_cast<u16*>(data) + offset, padded, count);
   }
 

@@ -29,10 +29,12 @@ endif
 foreach isa, isa_args : instruction_sets
   # Beside AVX, the baseline serves only DOUBLE and processors from before 2013.
   is_fallback = isa == 'baseline' and instruction_sets.keys().length() > 1
+  has_direct = not is_fallback
+  defines = ['-DHIPDNN_CPU_ISA=' + isa, '-DHIPDNN_CPU_HAS_DIRECT=' + has_direct.to_string()]
   static_parts += static_library(
     'cpu_kernels_' + isa,
-    kernel_files + (is_fallback ? [] : files('reduce/direct.cpp')),
-    cpp_args: isa_args + ['-DHIPDNN_CPU_ISA=' + isa] + common_args,
+    kernel_files + (has_direct ? files('reduce/direct.cpp') : []),
+    cpp_args: isa_args + defines + common_args,
     cpp_pch: 'pch/vectors.hpp',
     include_directories: includes,
     gnu_symbol_visibility: 'inlineshidden',

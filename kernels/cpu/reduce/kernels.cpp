@@ -27,11 +27,7 @@ RunUnits find(Routine routine, std::integer_sequence<int, kRoutine...>) {
 }
 
 constexpr bool kIsBaseline = std::is_same_v<Isa, baseline::Isa>;
-#ifdef HIPDNN_BASELINE_ONLY
-constexpr bool kHasDirect = true;
-#else
-constexpr bool kHasDirect = !kIsBaseline;
-#endif
+constexpr bool kHasDirect = HIPDNN_CPU_HAS_DIRECT;  // whether the build adds direct.cpp
 
 template <bool kHasEveryType>
 void run(Routine routine, [[maybe_unused]] DataType real, const reduce::Args& args, i64 first,

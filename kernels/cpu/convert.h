@@ -33,9 +33,8 @@ __attribute__((noinline)) void write_element(const TensorRow& row, T value, i64 
 }
 
 // Unsigned 8- or 16-bit codes, one in each lane. GCC 12 splits the portable form into many steps.
-template <class Code>
-HIPDNN_INLINE Vector<u32> load_codes(const Code* from) {
-  const auto codes = load<Code, kLanes<u32>>(from);
+template <class Codes, class Code = LaneOf<Codes>>
+HIPDNN_INLINE Vector<u32> widen_codes(Codes codes) {
 #if defined(__AVX512F__)
   if constexpr (sizeof(Code) == 1) {
     return Vector<u32>(_mm512_maskz_cvtepu8_epi32(0xffff, __m128i(codes)));
@@ -57,6 +56,11 @@ HIPDNN_INLINE Vector<u32> load_codes(const Code* from) {
 #else
   return __builtin_convertvector(codes, Vector<u32>);
 #endif
+}
+
+template <class Code>
+HIPDNN_INLINE Vector<u32> load_codes(const Code* from) {
+  return widen_codes(load<Code, kLanes<u32>>(from));
 }
 
 // decode() of common/data_type.h, on every lane.
@@ -106,13 +110,22 @@ HIPDNN_INLINE Vector<float> load_bfloat16s(const u16* from) {
 
 HIPDNN_INLINE void store_bfloat16s(u16* to, Vector<float> value) {
   const Vector<u32> bits = Vector<u32>(value);
+#if defined(__AVX512F__)
+  const __mmask16 is_odd = _mm512_test_epi32_mask(__m512i(bits), __m512i(broadcast(0x10000u)));
+  const Vector<u32> sums = Vector<u32>(_mm512_mask_add_epi32(
+      __m512i(bits + 0x7fff), is_odd, __m512i(bits), __m512i(broadcast(0x8000u))));
+  const Vector<u16> halves = Vector<u16>(value == value ? sums : broadcast(0x7fc00000u));
+  store(to, __builtin_shufflevector(halves, halves, 1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25,
+                                    27, 29, 31));
+#else
   const Vector<u32> rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
   const Vector<u32> codes = value == value ? rounded : broadcast(0x7fc0u);
-#if defined(__AVX2__) && !defined(__AVX512F__)
+#if defined(__AVX2__)
   store(to, Vector<u16, 8>(_mm_packus_epi32(_mm256_castsi256_si128(__m256i(codes)),
                                             _mm256_extracti128_si256(__m256i(codes), 1))));
 #else
   store(to, __builtin_convertvector(codes, Vector<u16, kLanes<u32>>));
+#endif
 #endif
 }
 
@@ -127,6 +140,13 @@ HIPDNN_INLINE void with_16_bits(DataType type, const Use& use) {
     use([](const u16* from) { return load_bfloat16s(from); },
         [](u16* to, Vector<float> value) { store_bfloat16s(to, value); });
   }
+}
+
+// To the 16-bit type of with_16_bits().
+HIPDNN_INLINE Vector<float> rounded(Vector<float> value, auto widen, auto narrow) {
+  u16 codes[kLanes<float>];
+  narrow(codes, value);
+  return widen(codes);
 }
 
 HIPDNN_INLINE bool has_16_bits(DataType type) {

@@ -94,7 +94,8 @@ void encode_all(Register& codes, const T* values, DataType type, int count) {
   if constexpr (std::is_same_v<T, float>) {
     if (has_16_bits(type)) {
       return with_16_bits(type, [&](auto, auto narrow) {
-        for (int i = 0; i < count; i += kLanes<float>) narrow(codes.as<u16>() + i, load(values + i));
+        for (int i = 0; i < count; i += kLanes<float>)
+          narrow(codes.as<u16>() + i, load(values + i));
       });
     }
     if (is_fp8(type) || (is_sub_byte(type) && type != DataType::INT4)) {

@@ -1,17 +1,17 @@
 // Interprets the usual pointwise program: all its values are FLOAT or 16-bit floats, and its
 // tensors' rows are contiguous or constant. It reads FLOAT tensors where they lie, and its last
-// formula stores to memory.
+// formula stores to memory. A program that is a Chain runs as one.
 #pragma once
 
 #include "cpu/convert.h"
-#include "cpu/epilogue_rows.h"
+#include "cpu/epilogue_chain.h"
 
 namespace hipdnn::cpu::HIPDNN_CPU_ISA {
 
 class DirectInterpreter {
  public:
   static bool takes(const EpilogueArgs& args, const ResultTile& tile) {
-    if (tile.column_step != 1 || lesser(tile.columns, args.sizes[0]) < kLanes<float>) return false;
+    if (tile.column_step != 1 || lesser(tile.columns, args.sizes[0]) < kNarrowest) return false;
     for (int i = 0; i < args.instruction_count; ++i) {
       const Instruction& instruction = args.program[i];
       const Opcode opcode = instruction.opcode;
@@ -26,10 +26,11 @@ class DirectInterpreter {
 
   explicit DirectInterpreter(const EpilogueArgs& args)
       : args_(args),
+        chain_(args),
         capacity_(lesser(kMostCapacity,
                          kRoom / args.instruction_count / kLanes<float> * kLanes<float>)) {}
 
-  // Leaves to run_narrow(part, its result) each part of the tile that is narrower than a vector.
+  // Leaves to run_narrow(part, its result) each part of the tile that is too narrow.
   template <class RunNarrow>
   void run(const ResultTile& tile, const Rows<float>& result, const RunNarrow& run_narrow) {
     for (i64 r = 0, rows; r < tile.rows; r += rows) {
@@ -39,7 +40,7 @@ class DirectInterpreter {
         ResultTile part{tile.row + r * tile.row_step, tile.column + c, rows, columns,
                         tile.row_step};
         float* const values = result.data ? result.data + r * result.stride + c : nullptr;
-        if (columns < kLanes<float>) {
+        if (columns < (chain_.is_valid() ? kNarrowest : kLanes<float>)) {
           run_narrow(part, values);
         } else if (rows == 1 && args_.column_axes > 1 && columns == args_.sizes[0]) {
           // The lines of one row are evenly spaced too, along the second axis of its columns.
@@ -56,6 +57,8 @@ class DirectInterpreter {
   }
 
  private:
+  // The columns that a chain needs. Other programs need a whole vector.
+  static constexpr int kNarrowest = kLanes<float> / 2;
   // In floats: the registers of a whole program, and one of them.
   static constexpr int kRoom = 8192, kMostCapacity = 1024;
 
@@ -64,6 +67,7 @@ class DirectInterpreter {
     i64 offsets[kMaxEpilogueTensors] = {};
     args_.advance(offsets, args_.tensor_count, part.row, args_.column_axes, args_.axes);
     args_.advance(offsets, args_.tensor_count, part.column, 0, args_.column_axes);
+    if (chain_.is_valid()) return chain_.run(result, offsets, row_stride, part.rows, part.columns);
     const int chunk_rows = int(greater<i64>(capacity_ / part.columns, 1));
     for (i64 r = 0; r < part.rows; r += chunk_rows) {
       for (i64 c = 0, count; c < part.columns; c += count) {
@@ -188,9 +192,7 @@ class DirectInterpreter {
     const Rows<float> own{register_of(i), count};
     with_16_bits(type, [&](auto widen, auto narrow) {
       each_vector(own, values_[i], rows, count, [=](float* to, const float* from) {
-        u16 codes[kLanes<float>];
-        narrow(codes, load(from));
-        store(to, widen(codes));
+        store(to, rounded(load(from), widen, narrow));
       });
     });
     values_[i] = {register_of(i), count};
@@ -213,6 +215,7 @@ class DirectInterpreter {
   }
 
   const EpilogueArgs& args_;
+  Chain chain_;
   const int capacity_;
   struct {
     i64 offset, row_stride;

@@ -9,9 +9,12 @@ namespace hipdnn::cpu::HIPDNN_CPU_ISA {
 template <int kCount, class Element>
 HIPDNN_INLINE Vector<Element, kCount> load_first(const Element* from, int count) {
   using Result = Vector<Element, kCount>;
+  if (__builtin_constant_p(count) && count == kCount) return load<Element, kCount>(from);
 #if defined(__AVX512F__)
-  const u32 mask = (1u << count) - 1;
-  if constexpr (sizeof(Element) == 2) return Result(_mm256_maskz_loadu_epi16(mask, from));
+  const u32 mask = u32((1ull << count) - 1);
+  if constexpr (sizeof(Result) == 32) return Result(_mm256_maskz_loadu_epi16(mask, from));
+  if constexpr (sizeof(Element) == 2 && sizeof(Result) == 64)
+    return Result(_mm512_maskz_loadu_epi16(mask, from));
   if constexpr (sizeof(Element) == 4) return Result(_mm512_maskz_loadu_epi32(mask, from));
   if constexpr (sizeof(Element) == 8) return Result(_mm512_maskz_loadu_epi64(mask, from));
 #elif defined(__AVX2__)
@@ -26,18 +29,22 @@ HIPDNN_INLINE Vector<Element, kCount> load_first(const Element* from, int count)
   return value;
 }
 
-// For elements of four bytes.
+// For elements of two or four bytes, and as many lanes as floats have.
 template <class V>
 HIPDNN_INLINE void store_first(LaneOf<V>* to, V value, int count) {
-  static_assert(sizeof(*to) == 4);
+  static_assert(sizeof(V) == kLanes<float> * sizeof(*to));
+  if (__builtin_constant_p(count) && count == kLanes<float>) return store(to, value);
 #if defined(__AVX512F__)
-  _mm512_mask_storeu_epi32(to, (1u << count) - 1, __m512i(value));
+  const u32 mask = (1u << count) - 1;
+  if constexpr (sizeof(*to) == 2) return _mm256_mask_storeu_epi16(to, mask, __m256i(value));
+  if constexpr (sizeof(*to) == 4) return _mm512_mask_storeu_epi32(to, mask, __m512i(value));
 #elif defined(__AVX2__)
-  _mm256_maskstore_epi32(reinterpret_cast<int*>(to), __m256i(lane_numbers<int>() < count),
-                         __m256i(value));
-#else
-  for (int lane = 0; lane < count; ++lane) to[lane] = value[lane];
+  if constexpr (sizeof(*to) == 4) {
+    return _mm256_maskstore_epi32(reinterpret_cast<int*>(to), __m256i(lane_numbers<int>() < count),
+                                  __m256i(value));
+  }
 #endif
+  for (int lane = 0; lane < count; ++lane) to[lane] = value[lane];
 }
 
 }  // namespace hipdnn::cpu::HIPDNN_CPU_ISA

@@ -45,8 +45,9 @@ struct Geometry {
 HIPDNN_INLINE Span positions_inside(const AxisGeometry& along, int tap, int first, int count) {
   const int start = along.source(first, tap);
   const auto first_at = [&](i64 source) {
-    return source <= start ? 0
-                           : int(lesser<i64>(count, ceil_div<i64>(source - start, along.stride)));
+    if (source <= start) return 0;
+    if (source > start + i64(count - 1) * along.stride) return count;
+    return int(ceil_div<i64>(source - start, along.stride));
   };
   const int begin = first_at(0);
   return {begin, first_at(along.extent) - begin};
@@ -75,13 +76,9 @@ class Im2col final : public GemmOperand<T> {
     return other;
   }
 
-  void read(Matrix<T> to, Span lines, Span part) const override {
-    const int joined = by_pixels_ && joins_taps() ? geometry_.along[2].taps : 1;
-    for_each_run(by_pixels_ ? lines : part, joined,
-                 [&](int p, const Pixel& pixel, int run, bool is_edge) {
-                   by_pixels_ ? read_by_pixels(to.from(p), pixel, run, part, is_edge ? 1 : joined)
-                              : read_by_terms(to.from(0, p), pixel, run, lines);
-                 });
+  void read(Matrix<T> to, Span lines, Span part) const override { read_as(to, lines, part); }
+  void read_codes(Matrix<u16> to, Span lines, Span part) const override {
+    read_as(to, lines, part);
   }
 
   int point_at(const RowPieces<T>& pieces, Span pixels, Span terms,
@@ -115,15 +112,47 @@ class Im2col final : public GemmOperand<T> {
     return count;
   }
 
-  // Taps read much the same memory, so only a filter of one has a region.
+  TensorBlock in_place(Span lines, Span part) const override {
+    if (!is_matrix_) return {};
+    const i64* const strides = tensor_.strides;
+    if (by_pixels_)
+      return {tensor_.data, tensor_.type, offset_ + lines.first * strides[4] + part.first,
+              strides[4], 1};
+    const i64 positions = geometry_.positions(), first = part.first % positions;
+    if (first + part.count > positions) return {};
+    return {tensor_.data, tensor_.type,
+            offset_ + part.first / positions * strides[0] + lines.first * strides[1] + first,
+            strides[1], 1};
+  }
+
+  // Taps read much the same memory, so this is the last tap's, as if the pixels were one run.
   Region region(Span pixels, Span terms) const override {
-    if (!by_pixels_ || geometry_.taps() != 1 || tensor_.strides[1] != 1) return {};
-    const auto [inside, offset] = reach(geometry_.pixel(pixels.first), 1, 0);
-    return Region::of(tensor_.data, bits_of(tensor_.type) / 8, offset + terms.first, pixel_stride(),
-                      inside.count * pixels.count, terms.count);
+    if (!by_pixels_ || tensor_.strides[1] != 1) return {};
+    const Pixel pixel = geometry_.pixel(pixels.first);
+    const int last = int(terms.first) + terms.count - 1, count = lesser(terms.count, channels_);
+    i64 offset =
+        offset_ + pixel.batch * tensor_.strides[0] + greater(last % channels_ + 1 - count, 0);
+    for (int a = kSpatialAxes - 1, tap = last / channels_; a >= 0;
+         tap /= geometry_.along[a--].taps) {
+      const AxisGeometry& along = geometry_.along[a];
+      const int at = along.source(pixel.position[a], tap % along.taps);
+      offset += clamped(at, 0, along.extent - 1) * tensor_.strides[2 + a];
+    }
+    return Region::of(tensor_.data, bits_of(tensor_.type) / 8, offset, pixel_stride(), pixels.count,
+                      count);
   }
 
  private:
+  template <class To>
+  void read_as(Matrix<To> to, Span lines, Span part) const {
+    const int joined = by_pixels_ && joins_taps() ? geometry_.along[2].taps : 1;
+    for_each_run(by_pixels_ ? lines : part, joined,
+                 [&](int p, const Pixel& pixel, int run, bool is_edge) {
+                   by_pixels_ ? read_by_pixels(to.from(p), pixel, run, part, is_edge ? 1 : joined)
+                              : read_by_terms(to.from(0, p), pixel, run, lines);
+                 });
+  }
+
   // Calls visit(first of `pixels`, that pixel, count, is_edge) for each run along the last axis.
   // With taps joined, the pixels at which only some of those meet padding are runs of their own.
   template <class Visit>
@@ -169,13 +198,14 @@ class Im2col final : public GemmOperand<T> {
   i64 pixel_stride() const { return geometry_.along[2].stride * tensor_.strides[4]; }
 
   // A line for each term. The channels of a tap are every taps()-th line.
-  void read_by_terms(Matrix<T> to, const Pixel& pixel, int count, Span terms) const {
+  template <class To>
+  void read_by_terms(Matrix<To> to, const Pixel& pixel, int count, Span terms) const {
     const int taps = geometry_.taps();
     for (int line = 0; line < lesser(taps, terms.count); ++line) {
       const int term = int(terms.first) + line, channels = ceil_div(terms.count - line, taps);
       const auto [inside, offset] = reach(pixel, count, term % taps);
       const int begin = int(inside.first), end = begin + inside.count;
-      const Matrix<T> lines{to[line], to.stride * taps};
+      const Matrix<To> lines{to[line], to.stride * taps};
       zero_block(lines, channels, begin);
       read_block(lines.from(0, begin),
                  {tensor_.data, tensor_.type, offset + term / taps * tensor_.strides[1],
@@ -186,7 +216,8 @@ class Im2col final : public GemmOperand<T> {
   }
 
   // A line for each pixel, read `joined` taps at a time.
-  void read_by_pixels(Matrix<T> to, const Pixel& pixel, int count, Span terms, int joined) const {
+  template <class To>
+  void read_by_pixels(Matrix<To> to, const Pixel& pixel, int count, Span terms, int joined) const {
     const int piece = joined * channels_;
     for (int column = 0, length; column < terms.count; column += length) {
       const int term = int(terms.first) + column, skipped = term % piece;
@@ -202,6 +233,19 @@ class Im2col final : public GemmOperand<T> {
     }
   }
 
+  // Whether the source is the matrix itself, and its lines are contiguous: all of them with
+  // channels last, and otherwise those of each batch entry.
+  bool is_matrix() const {
+    const i64* const strides = tensor_.strides;
+    i64 next = strides[4];
+    for (int a = kSpatialAxes - 1; a >= 0; next *= geometry_.along[a--].positions) {
+      const AxisGeometry& along = geometry_.along[a];
+      if (along.taps != 1 || along.origin != 0 || along.positions != along.extent) return false;
+      if (along.positions > 1 && (along.stride != 1 || strides[2 + a] != next)) return false;
+    }
+    return by_pixels_ ? strides[1] == 1 && strides[0] == next : strides[4] == 1;
+  }
+
   // Few channels, as in an image, fill vectors badly. But the taps of a line may be one run.
   bool joins_taps() const {
     return channels_ < RowPieces<T>::kShortest && geometry_.along[2].taps > 1 &&
@@ -213,6 +257,7 @@ class Im2col final : public GemmOperand<T> {
   int channels_;
   bool by_pixels_;
   Geometry geometry_;
+  bool is_matrix_ = is_matrix();
 };
 
 // The forward pass and the data gradient are one computation, with x and y in each other's roles.

@@ -3,8 +3,7 @@
 // bits of the FMAs. It flushes subnormal numbers, so it runs only where none can arise.
 #pragma once
 
-#include "cpu/matrix.h"
-#include "cpu/partial.h"
+#include "cpu/gemm/operand.h"
 
 namespace hipdnn::cpu::HIPDNN_CPU_ISA {
 
@@ -16,96 +15,129 @@ inline bool are_pairs_faster() {
   return __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512bf16");
 }
 
-HIPDNN_INLINE void add_pair_products(Vector<float>& sums, Vector<float> a, Vector<float> b) {
-  asm("vdpbf16ps %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+// The instruction broadcasts `a` itself, which makes a panel of one vector 1.4 times as fast.
+HIPDNN_INLINE Vector<float> add_pair_products(Vector<float> sums, const float& a, Vector<float> b) {
+  asm("vdpbf16ps %2%{1to16%}, %1, %0" : "+v"(sums) : "v"(b), "m"(a));
+  return sums;
 }
 #else
 template <class T>
 constexpr bool kMayPair = false;
 
 inline bool are_pairs_faster() { return false; }
-void add_pair_products(Vector<float>& sums, Vector<float> a, Vector<float> b);  // never called
+Vector<float> add_pair_products(Vector<float> sums, const float& a,
+                                Vector<float> b);  // never called
 #endif
 
-// As add_outer_product().
-template <int kRows, int kVectors, class AAt>
-HIPDNN_INLINE void add_outer_pair_products(Vector<float> (&accumulators)[kRows][kVectors],
-                                           const AAt& a_at, const float* b) {
-  Vector<float> b_row[kVectors];
-  HIPDNN_UNROLL
-  for (int v = 0; v < kVectors; ++v) b_row[v] = load(b + v * kLanes<float>);
-  HIPDNN_UNROLL
-  for (int r = 0; r < kRows; ++r) {
-    const Vector<float> pair = Vector<float>(broadcast(bits_as<u32>(a_at(r))));
-    HIPDNN_UNROLL
-    for (int v = 0; v < kVectors; ++v) {
-      Vector<float> sums = accumulators[r][v];
-      add_pair_products(sums, pair, b_row[v]);
-      accumulators[r][v] = sums;
-    }
+// Two kinds of MultiplyAdd, with the same bits. The first takes only normal products.
+struct MultiplyAddPairs {
+  HIPDNN_INLINE Vector<float> operator()(Vector<float> sums, const float& a,
+                                         Vector<float> b) const {
+    return add_pair_products(sums, a, b);
   }
-}
+};
 
-// Packs floats that were widened from bfloat16, two terms to a lane.
-class PairPacker {
+struct MultiplyAddTinyPairs {
+  HIPDNN_INLINE Vector<float> operator()(Vector<float> sums, float a, Vector<float> b) const {
+    const Vector<u32> x = broadcast(bits_as<u32>(a)), y = Vector<u32>(b);
+    sums += Vector<float>(x & 0xffff0000) * Vector<float>(y & 0xffff0000);
+    return sums + Vector<float>(x << 16) * Vector<float>(y << 16);
+  }
+};
+
+enum class Side { kLeft, kRight };
+
+// A bfloat16 operand as one of half the depth, each of whose floats has the bits of two terms.
+class PairedOperand final : public GemmOperand<float> {
  public:
-  // For b, whose rows are terms.
-  void pack_rows(Matrix<float> to, Matrix<float> from, int rows, int columns) {
-    for (int c = 0; c < columns; c += kWidth) {
-      const int count = lesser(columns - c, kWidth);
-      for (int r = 0; r < rows; r += 2) {
-        const Vector<u32> later = r + 1 < rows ? read(from[r + 1] + c, count) : Vector<u32>{};
-        store(to[r / 2] + c, pair(read(from[r] + c, count), later));
-      }
-    }
+  // `depth` counts terms. `staging` has a row for each term of up to kStagedLines pairs.
+  PairedOperand(const GemmOperand<float>& terms, Side side, i64 depth, Matrix<u16> staging)
+      : GemmOperand(DataType::FLOAT), terms_(terms), side_(side), depth_(depth), staging_(staging) {
+    lines_are_rows = terms.lines_are_rows;
   }
 
-  // For a, whose columns are terms.
-  void pack_columns(Matrix<float> to, Matrix<float> from, int rows, int columns) {
-    for (int r = 0; r < rows; ++r) {
-      for (int c = 0; c < columns; c += 2 * kWidth) {
-        const Vector<u32> first = read(from[r] + c, lesser(columns - c, kWidth));
-        const Vector<u32> second =
-            read(from[r] + c + kWidth, clamped(columns - c - kWidth, 0, kWidth));
-        store(to[r] + c / 2, pair(pick<0>(first, second), pick<1>(first, second)));
-      }
-    }
+  void read(Matrix<float> to, Span lines, Span part) const override {
+    if (lines_are_rows == (side_ == Side::kLeft)) return pair_neighbours(to, lines, terms_of(part));
+    for (int line = 0; line < lines.count; line += kStagedLines)
+      pair_lines(to.from(line), terms_of(lines.part(line, kStagedLines)), part);
   }
 
-  // Whether every product of the two packers' numbers is a multiple of the least normal float.
-  bool are_products_normal(const PairPacker& other) const {
-    constexpr int kBias = 127, kMantissaBits = 7;
-    const int a = least_exponent(), b = other.least_exponent();
-    return a > 0 && b > 0 && a + b - 2 * (kBias + kMantissaBits) >= 1 - kBias;
+  void read_codes(Matrix<u16>, Span, Span) const override {}  // It has none.
+
+  Region region(Span rows, Span columns) const override {
+    return side_ == Side::kLeft ? terms_.region(rows, terms_of(columns))
+                                : terms_.region(terms_of(rows), columns);
+  }
+
+  // Of the numbers read so far, but for 0. It is biased, and perhaps one too small.
+  int least_exponent() const {
+    const Vector<u32> both = Vector<u32>(least_);
+    return int(reduce(min(both, both << 16), [](auto a, auto b) { return min(a, b); }) >> 24);
   }
 
  private:
-  static constexpr int kWidth = kLanes<float>;
-
-  HIPDNN_INLINE Vector<u32> read(const float* from, int count) {
-    const Vector<u32> bits = Vector<u32>(load_first<kWidth>(from, count));
-    least_ = min(least_, (bits << 1) - 1);  // 0 becomes the greatest
-    return bits;
+  Span terms_of(Span pairs) const {
+    return {2 * pairs.first, int(lesser<i64>(2 * pairs.count, depth_ - 2 * pairs.first))};
   }
 
-  static HIPDNN_INLINE Vector<float> pair(Vector<u32> earlier, Vector<u32> later) {
-    return Vector<float>(earlier | later >> 16);
+  // Where they lie if that can be, or else in `spare`.
+  Matrix<u16> codes(Matrix<u16> spare, Span lines, Span part) const {
+    if (const TensorBlock block = terms_.in_place(lines, part); block.data)
+      return {static_cast<u16*>(const_cast<void*>(block.data)) + block.offset, block.line_stride};
+    terms_.read_codes(spare, lines, part);
+    return spare;
   }
 
-  // Every other lane of two vectors.
-  template <int kFirst>
-  static HIPDNN_INLINE Vector<u32> pick(Vector<u32> a, Vector<u32> b) {
-    return [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
-      return __builtin_shufflevector(a, b, (2 * kLane + kFirst)...);
-    }(std::make_integer_sequence<int, kWidth>());
+  void pair_neighbours(Matrix<float> to, Span lines, Span terms) const {
+    const Matrix<u16> from = codes({reinterpret_cast<u16*>(to.data), 2 * to.stride}, lines, terms);
+    write<kLanes<u16>>(to, lines.count, terms.count, [=](int line, int first, int count) {
+      const Vector<u32> both = Vector<u32>(load_first<kLanes<u16>>(from[line] + first, count));
+      return both << 16 | both >> 16;
+    });
   }
 
-  // Biased, and perhaps one too small.
-  int least_exponent() const {
-    return int(reduce(least_, [](auto a, auto b) { return min(a, b); }) >> 24);
+  void pair_lines(Matrix<float> to, Span terms, Span part) const {
+    const Matrix<u16> from = codes(staging_, terms, part);
+    const auto read = [=](int term, int first, int count) {
+      return widen_codes(load_first<kLanes<u32>>(from[term] + first, count));
+    };
+    const int pairs = terms.count / 2;
+    write<kLanes<u32>>(to, pairs, part.count, [=](int line, int first, int count) {
+      return read(2 * line, first, count) << 16 | read(2 * line + 1, first, count);
+    });
+    write<kLanes<u32>>(to.from(pairs), terms.count % 2, part.count, [=](int, int first, int count) {
+      return read(2 * pairs, first, count) << 16;
+    });
   }
 
-  Vector<u32> least_ = broadcast(~0u);  // of the magnitudes that are not 0, doubled, less 1
+  // Each vector is pairs_of(line, first, count), and comes from kStep elements of the line.
+  template <int kStep, class PairsOf>
+  HIPDNN_INLINE void write(Matrix<float> to, int lines, int count, const PairsOf& pairs_of) const {
+    Vector<u16> least = least_;
+    const int whole = count / kStep, rest = count % kStep;
+    for (int line = 0; line < lines; ++line) {
+      const auto put = [&](int v, int elements) {
+        const Vector<u32> pairs = pairs_of(line, v * kStep, elements);
+        least = min(least, Vector<u16>(pairs) + Vector<u16>(pairs) - 1);  // 0 becomes the greatest
+        store(to[line] + v * kLanes<float>, Vector<float>(pairs));
+      };
+      for (int v = 0; v < whole; ++v) put(v, kStep);
+      if (rest > 0) put(whole, rest);
+    }
+    least_ = least;
+  }
+
+  const GemmOperand<float>& terms_;
+  const Side side_;
+  const i64 depth_;
+  const Matrix<u16> staging_;
+  mutable Vector<u16> least_ = ~Vector<u16>{};  // of the magnitudes, doubled, less 1
 };
+
+// For two least exponents: whether every product is a multiple of the least normal float.
+HIPDNN_INLINE bool are_products_normal(int a, int b) {
+  constexpr int kBias = 127, kMantissaBits = 7;
+  return a > 0 && b > 0 && a + b - 2 * (kBias + kMantissaBits) >= 1 - kBias;
+}
 
 }  // namespace hipdnn::cpu::HIPDNN_CPU_ISA

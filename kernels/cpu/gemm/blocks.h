@@ -83,6 +83,18 @@ void read_block(Matrix<T> to, const TensorBlock& block, int lines, int count) {
   }
 }
 
+// 16-bit codes, as they are.
+inline void read_block(Matrix<u16> to, const TensorBlock& block, int lines, int count) {
+  if (lines <= 0 || count <= 0) return;
+  const u16* const from = static_cast<const u16*>(block.data) + block.offset;
+  constexpr int kHalf = kLanes<u16> / 2;
+  if (block.stride != 1 || count > kHalf)
+    return read_lines(to, from, block.line_stride, block.stride, lines, count, ReadNative<u16>());
+  // Whole vectors would cross more cache lines.
+  for (i64 line = 0, stride = block.line_stride; line < lines; ++line)
+    store(to[line], load_first<kHalf>(from + line * stride, count));
+}
+
 // These three work on whole vectors.
 
 template <class T>

@@ -18,20 +18,23 @@ template <class T>
 struct GemmShared {
   T* packed_b;             // if it is shared
   i64 packed_elements;     // of each GEMM
+  int* least_exponents;    // that each worker has packed in pairs
   Matrix<T> partial_sums;  // [GEMM, split, row] x column, if the depth is split
 
   GemmShared(Arena& arena, const GemmJob& job) {
-    const i64 gemms = job.shape.gemms, rows = job.shape.rows, depth = job.shape.depth;
+    const i64 gemms = job.shape.gemms, rows = job.shape.rows,
+              depth = job.shape.packed(job.shape.depth);
     const int columns = job.shape.columns;
     const GemmTiling& tiling = job.tiling;
     packed_elements = tiling.shares_b ? depth * round_up(columns, tiling.panel_columns) : 0;
     packed_b = arena.array<T>(gemms * packed_elements);
+    least_exponents = arena.array<int>(tiling.workers);
     partial_sums = arena.matrix<T>(tiling.splits > 1 ? gemms * tiling.splits * rows : 0, columns);
   }
 
   Panels<T> panels(const GemmJob& job, i64 gemm) const {
     return {job.tiling.shares_b ? packed_b + gemm * packed_elements : nullptr,
-            job.tiling.panel_columns, job.shape.depth};
+            job.tiling.panel_columns, job.shape.packed(job.shape.depth)};
   }
 };
 
@@ -100,14 +103,24 @@ void run_gemms(const typename Gemm::Job& job, std::byte* memory) {
   const i64 depth_blocks = ceil_div<i64>(shape.depth, tiling.block_depth);
   const i64 tiles = shape.gemms * row_blocks * column_blocks;
 
-  const auto pack_b = [&](i64 task, int, const TileScratch<T>& scratch) {
+  const auto pack_b = [&](i64 task, int worker, const TileScratch<T>& scratch) {
     const Span columns = block_of(take(task, column_blocks), tiling.block_columns, shape.columns);
     const i64 depth_block = take(task, depth_blocks);
     const Gemm gemm(job, task);
     const Span depth = block_of(depth_block, tiling.block_depth, gemm.depth);
     if (depth.count == 0) return;
-    pack_panels(shared.panels(job, task).from(depth.first, int(columns.first)), gemm.b, depth,
-                columns, scratch);
+    const Span packed{shape.packed(depth.first), int(shape.packed(depth.count))};
+    const Panels<T> to = shared.panels(job, task).from(packed.first, int(columns.first));
+    if constexpr (kMayPair<T>) {
+      if (shape.in_pairs) {
+        const PairedOperand pairs(gemm.b, Side::kRight, gemm.depth, scratch.codes);
+        pack_panels(to, pairs, packed, columns, scratch);
+        shared.least_exponents[worker] =
+            lesser(shared.least_exponents[worker], pairs.least_exponent());
+        return;
+      }
+    }
+    pack_panels(to, gemm.b, packed, columns, scratch);
   };
 
   // Calls body(GEMM, its index, tile), unless the GEMM has too few rows for that tile.
@@ -131,9 +144,11 @@ void run_gemms(const typename Gemm::Job& job, std::byte* memory) {
       tile.depth_end = lesser<i64>(gemm.depth, tile.depth_begin + share);
       tile.next_columns = block_of((task % tiles + tiling.workers) / row_blocks % column_blocks,
                                    tiling.block_columns, shape.columns);
+      Panels<T> b = shared.panels(job, index);
+      for (int worker = 0; worker < tiling.workers; ++worker)
+        b.least_exponent = lesser(b.least_exponent, shared.least_exponents[worker]);
       const auto multiply_into = [&](const TileSink<T>& sink) {
-        multiply(scratch, gemm.a, gemm.b, shared.panels(job, index), tile, tiling.block_depth,
-                 sink);
+        multiply(scratch, gemm.a, gemm.b, b, tile, job, sink);
       };
       if (tiling.splits == 1) {
         multiply_into(ResultSink<T, Gemm>(gemm, tile.columns, scratch.staging));
@@ -154,6 +169,8 @@ void run_gemms(const typename Gemm::Job& job, std::byte* memory) {
     });
   };
 
+  for (int worker = 0; worker < tiling.workers; ++worker)
+    shared.least_exponents[worker] = kNoExponent;
   if (tiling.shares_b) workspace.run(shape.gemms * depth_blocks * column_blocks, pack_b);
   workspace.run(tiles * tiling.splits, compute);
   if (tiling.splits > 1) workspace.run(tiles, add_splits);

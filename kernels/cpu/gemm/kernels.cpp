@@ -20,6 +20,7 @@ constexpr TypedGemmKernels kTypedGemmKernels = {
     .lanes = kLanes<T>,
     .micro_rows = kMicroRows,
     .micro_vectors = kMicroVectors,
+    .are_pairs_faster = [] { return kMayPair<T> && are_pairs_faster(); },
     .matmul = {measure_gemms<MatmulJob, T>, run_gemms<T, MatmulGemm<T>>},
     .convolution = {measure_gemms<ConvolutionJob, T>, run_gemms<T, ConvolutionGemm<T>>},
     .planar_convolution = {measure_gemms<ConvolutionJob, T>, run_gemms<T, PlanarGemm<T>>},

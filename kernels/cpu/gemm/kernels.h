@@ -17,6 +17,11 @@ struct GemmBatch {
   int columns;
   bool b_along_depth = true;  // b's columns are closer to being contiguous than its rows
   bool copies_a = false;      // a is converted or transposed, for each block of columns anew
+  bool in_pairs = false;      // each packed element holds two bfloat16 terms
+  int gemv_rows = kGemvRows;  // in place of that limit
+
+  // The elements that hold so many terms.
+  HIPDNN_INLINE i64 packed(i64 terms) const { return in_pairs ? (terms + 1) / 2 : terms; }
 };
 
 // How GEMMs are cut into tasks. It fixes the order of every sum, whichever thread takes which task.
@@ -59,6 +64,7 @@ struct GemmKernel {
 struct TypedGemmKernels {
   int element_bytes, lanes;
   int micro_rows, micro_vectors;
+  bool (*are_pairs_faster)();  // see cpu/gemm/bfloat16_pairs.h
   GemmKernel<MatmulJob> matmul;
   GemmKernel<ConvolutionJob> convolution, planar_convolution, filter_gradient;
   GemmKernel<DepthwiseJob> depthwise, depthwise_filter_gradient;

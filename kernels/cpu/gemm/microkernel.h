@@ -36,8 +36,15 @@ struct GemmShape {
 
 enum class Output { kOverwrite, kAccumulate };
 
+struct MultiplyAdd {
+  template <class V>
+  HIPDNN_INLINE V operator()(V sums, LaneOf<V> a, V b) const {
+    return sums + broadcast(a) * b;
+  }
+};
+
 // Adds a column of A, which a_at(row) gives, times a row of B.
-template <int kRows, int kVectors, class T, class AAt>
+template <class Step = MultiplyAdd, int kRows, int kVectors, class T, class AAt>
 HIPDNN_INLINE void add_outer_product(Vector<T> (&accumulators)[kRows][kVectors], const AAt& a_at,
                                      const T* b) {
   Vector<T> b_row[kVectors];
@@ -45,9 +52,10 @@ HIPDNN_INLINE void add_outer_product(Vector<T> (&accumulators)[kRows][kVectors],
   for (int v = 0; v < kVectors; ++v) b_row[v] = load(b + v * kLanes<T>);
   HIPDNN_UNROLL
   for (int r = 0; r < kRows; ++r) {
-    const Vector<T> a_element = broadcast(a_at(r));
+    const T& a_element = a_at(r);
     HIPDNN_UNROLL
-    for (int v = 0; v < kVectors; ++v) accumulators[r][v] += a_element * b_row[v];
+    for (int v = 0; v < kVectors; ++v)
+      accumulators[r][v] = Step()(accumulators[r][v], a_element, b_row[v]);
   }
 }
 

@@ -13,7 +13,14 @@ class RoutedTokens final : public GemmOperand<T> {
   RoutedTokens(const MoeArgs& args, int first)
       : GemmOperand<T>(args.token.type), args_(args), first_(first) {}
 
-  void read(Matrix<T> to, Span lines, Span part) const override {
+  void read(Matrix<T> to, Span lines, Span part) const override { read_as(to, lines, part); }
+  void read_codes(Matrix<u16> to, Span lines, Span part) const override {
+    read_as(to, lines, part);
+  }
+
+ private:
+  template <class To>
+  void read_as(Matrix<To> to, Span lines, Span part) const {
     const auto& [data, row_stride, column_stride, type] = args_.token;
     for (int line = 0; line < lines.count; ++line) {
       const int token = args_.source(first_ + int(lines.first) + line);
@@ -22,7 +29,6 @@ class RoutedTokens final : public GemmOperand<T> {
     }
   }
 
- private:
   const MoeArgs& args_;
   int first_;
 };

@@ -8,6 +8,10 @@
 
 namespace hipdnn::cpu::HIPDNN_CPU_ISA {
 
+// Im2col finds a tap's place once for each read, so that should take the tap's lines of many
+// channels.
+constexpr int kStagedLines = 128;
+
 struct Span {
   i64 first;
   int count;
@@ -55,6 +59,8 @@ class GemmOperand {
 
   // Writes part of some lines to the rows of `to`, as read_block() does.
   virtual void read(Matrix<T> to, Span lines, Span part) const = 0;
+  // The same with no conversion, for a type of 16 bits.
+  virtual void read_codes(Matrix<u16> to, Span lines, Span part) const = 0;
 
   // The same where it lies, if the lines are evenly spaced and contiguous. Else its data is null.
   virtual TensorBlock in_place(Span /*lines*/, Span /*part*/) const { return {}; }
@@ -161,17 +167,9 @@ class StridedOperand : public GemmOperand<T> {
     return other;
   }
 
-  void read(Matrix<T> to, Span lines, Span part) const override {
-    for (int line = 0, line_count; line < lines.count; line += line_count) {
-      line_count = across_.run_length(lines.part(line, lines.count));
-      const i64 start = offset_ + across_.offset(lines.first + line);
-      for (int i = 0, count; i < part.count; i += count) {
-        count = along_.run_length(part.part(i, part.count));
-        const i64 offset = start + along_.offset(part.first + i);
-        read_block(to.from(line, i), {data_, this->type, offset, across_.stride(), along_.stride()},
-                   line_count, count);
-      }
-    }
+  void read(Matrix<T> to, Span lines, Span part) const override { read_as(to, lines, part); }
+  void read_codes(Matrix<u16> to, Span lines, Span part) const override {
+    read_as(to, lines, part);
   }
 
   TensorBlock in_place(Span lines, Span part) const override {
@@ -192,6 +190,20 @@ class StridedOperand : public GemmOperand<T> {
   }
 
  private:
+  template <class To>
+  void read_as(Matrix<To> to, Span lines, Span part) const {
+    for (int line = 0, line_count; line < lines.count; line += line_count) {
+      line_count = across_.run_length(lines.part(line, lines.count));
+      const i64 start = offset_ + across_.offset(lines.first + line);
+      for (int i = 0, count; i < part.count; i += count) {
+        count = along_.run_length(part.part(i, part.count));
+        const i64 offset = start + along_.offset(part.first + i);
+        read_block(to.from(line, i), {data_, this->type, offset, across_.stride(), along_.stride()},
+                   line_count, count);
+      }
+    }
+  }
+
   const void* data_;
   i64 offset_;
   NestedAxes across_, along_;  // the lines, and the elements of each

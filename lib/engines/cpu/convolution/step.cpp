@@ -14,6 +14,8 @@ namespace hipdnn::cpu {
 namespace {
 
 constexpr int kMostBlockedTaps = 9, kLeastPlanarPixels = 32;
+// The b of a filter gradient is narrow, and most often has to be copied anyway.
+constexpr int kMostGemvFilters = 4;
 
 // A filter of one tap that neither strides nor pads can take several lines as one, which makes for
 // longer copies.
@@ -50,7 +52,13 @@ GemmBatch shape_of(const ConvolutionArgs& args, ConvolutionPass pass) {
   const i64 pixels = i64(args.batch) * args.output_positions();
   const int terms = args.channels * args.taps();
   if (pass == ConvolutionPass::forward) return {args.groups, pixels, terms, args.filters};
-  if (pass == ConvolutionPass::filter_gradient) return {args.groups, args.filters, pixels, terms};
+  if (pass == ConvolutionPass::filter_gradient) {
+    return {.gemms = args.groups,
+            .rows = args.filters,
+            .depth = pixels,
+            .columns = terms,
+            .gemv_rows = kMostGemvFilters};
+  }
   GemmBatch shape{i64(args.groups) * args.phases(), args.batch, args.filters, args.channels};
   for (const ConvolutionAxis& axis : args.axis) {
     const AxisGeometry along = axis.backward(0);
@@ -74,7 +82,8 @@ std::optional<ConvolutionJob> planar_job(const ConvolutionJob& job,
                                   .depth = plain.depth,
                                   .columns = int(plain.rows),
                                   .b_along_depth = false,
-                                  .copies_a = job.pass == ConvolutionPass::data_gradient},
+                                  .copies_a = job.pass == ConvolutionPass::data_gradient,
+                                  .in_pairs = plain.in_pairs},
                                  kernels);
   const i64 last_rows = (plain.columns - 1) % planar.tiling.block_rows + 1;
   if (job.tiling.splits > 1 || planar.tiling.splits > 1 || last_rows <= kGemvRows)
@@ -105,6 +114,9 @@ std::unique_ptr<Step> plan_convolution(const Work& work) {
     GemmBatch shape = shape_of(args, pass);
     shape.copies_a = pass == ConvolutionPass::filter_gradient || !layout.source_channels_last ||
                      (backward ? args.y : args.x).type != problem.accumulator_type;
+    shape.in_pairs =
+        takes_pairs((backward ? args.y : args.x).type,
+                    (pass == ConvolutionPass::filter_gradient ? args.y : args.w).type, kernels);
     return ConvolutionJob{job_for(shape, kernels), args, pass, layout};
   };
 

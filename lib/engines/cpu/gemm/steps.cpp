@@ -23,6 +23,10 @@ const TypedGemmKernels& kernels_for(DataType accumulator_type) {
   return accumulator_type == DataType::FLOAT ? kernels.in_float : kernels.in_double;
 }
 
+bool takes_pairs(DataType a, DataType b, const TypedGemmKernels& kernels) {
+  return a == DataType::BFLOAT16 && b == a && kernels.are_pairs_faster();
+}
+
 GemmJob job_for(const GemmBatch& shape, const TypedGemmKernels& kernels) {
   return {shape, choose_gemm_tiling(shape, shape, kernels, thread_count())};
 }
@@ -48,7 +52,8 @@ std::unique_ptr<Step> plan_matmul(const Work& work) {
   const TypedGemmKernels& kernels = kernels_for(problem.accumulator_type);
   const bool copies_a = args.a.type != problem.accumulator_type || args.a.column_stride != 1;
   const MatmulJob job{
-      job_for({args.batch, args.rows, args.depth, args.columns, is_along_depth(args.b), copies_a},
+      job_for({args.batch, args.rows, args.depth, args.columns, is_along_depth(args.b), copies_a,
+               takes_pairs(args.a.type, args.b.type, kernels)},
               kernels)};
   return make_split_step(problem, job, kernels.matmul,
                          work.fusion->over(problem.row_axes, problem.column_axes), work.knobs);
@@ -61,8 +66,11 @@ std::unique_ptr<Step> plan_moe(const Work& work) {
   const TypedGemmKernels& kernels = kernels_for(problem.accumulator_type);
   if (problem.backward) {
     const bool transposed = is_inner_axis(result, 1, {2});
-    const GemmBatch shape{args.groups, transposed ? args.columns : args.depth, args.rows,
-                          transposed ? args.depth : args.columns};
+    const GemmBatch shape{.gemms = args.groups,
+                          .rows = transposed ? args.columns : args.depth,
+                          .depth = args.rows,
+                          .columns = transposed ? args.depth : args.columns,
+                          .in_pairs = takes_pairs(args.token.type, args.output.type, kernels)};
     GemmBatch expected = shape;
     expected.depth = ceil_div(args.rows, args.groups);
     const MoeJob job{
@@ -70,8 +78,13 @@ std::unique_ptr<Step> plan_moe(const Work& work) {
     return make_step(problem, job, kernels.moe_backward,
                      transposed ? result.over({0, 2}, {1}) : result.over({0, 1}, {2}));
   }
-  const GemmBatch shape{
-      args.groups, args.rows, args.depth, args.columns, is_along_depth(args.weight), true};
+  const GemmBatch shape{args.groups,
+                        args.rows,
+                        args.depth,
+                        args.columns,
+                        is_along_depth(args.weight),
+                        true,
+                        takes_pairs(args.token.type, args.weight.type, kernels)};
   GemmBatch expected = shape;
   expected.gemms = lesser(args.groups, args.rows);
   expected.rows = ceil_div(args.rows, args.groups);

@@ -58,6 +58,8 @@ std::unique_ptr<Step> make_split_step(const Problem& problem, Job job, GemmKerne
 }
 
 const TypedGemmKernels& kernels_for(DataType accumulator_type);
+// For GemmBatch::in_pairs, from the types of the operands.
+bool takes_pairs(DataType a, DataType b, const TypedGemmKernels& kernels);
 GemmJob job_for(const GemmBatch& shape, const TypedGemmKernels& kernels);
 
 // Whether the result lies closer together along `axis` than along the last of `others` that has

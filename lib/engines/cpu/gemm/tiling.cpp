@@ -38,8 +38,8 @@ bool is_balanced(double tasks, int workers) {
 
 GemmTiling choose_gemm_tiling(const GemmBatch& shape, const GemmBatch& expected,
                               const TypedGemmKernels& kernels, int threads) {
-  const auto [gemms, rows, depth, columns, b_along_depth, copies_a] = expected;
-  const bool is_gemv = shape.rows <= kGemvRows;
+  const auto [gemms, rows, depth, columns, b_along_depth, copies_a, in_pairs, gemv_rows] = expected;
+  const bool is_gemv = shape.rows <= gemv_rows;
   GemmTiling tiling{.splits = 1};
   // However few the rows, reading b takes as long as several would.
   tiling.workers = workers_for(double(gemms) * double(std::max<i64>(rows, 8)) * double(depth) *
@@ -47,15 +47,16 @@ GemmTiling choose_gemm_tiling(const GemmBatch& shape, const GemmBatch& expected,
                                threads);
   tiling.panel_columns = even_blocks(columns, kernels.micro_vectors * kernels.lanes, kernels.lanes);
 
-  const double packed_bytes = double(shape.gemms) * double(shape.depth) * kernels.element_bytes *
-                              block_size(columns, 1, tiling.panel_columns);
+  const double packed_bytes = double(shape.gemms) * double(shape.packed(shape.depth)) *
+                              kernels.element_bytes * block_size(columns, 1, tiling.panel_columns);
   tiling.shares_b = rows > kMostRows && packed_bytes <= kMostSharedBytes;
   tiling.block_rows = even_blocks(shape.rows, tiling.shares_b ? kMostRowsWithSharedB : kMostRows,
                                   is_gemv ? 1 : kernels.micro_rows);
   tiling.block_depth = even_blocks(shape.depth, kDepthBytes / kernels.element_bytes, kernels.lanes);
   const int block_bytes = copies_a ? 2 * kBlockBytes : kBlockBytes;
   const int column_bytes =
-      is_gemv ? kMostGemvColumnBytes : std::min(block_bytes / tiling.block_depth, kMostColumnBytes);
+      is_gemv ? kMostGemvColumnBytes
+              : std::min(block_bytes / int(shape.packed(tiling.block_depth)), kMostColumnBytes);
   tiling.block_columns =
       even_blocks(columns, column_bytes / kernels.element_bytes, tiling.panel_columns);
 

@@ -84,6 +84,12 @@ CONVOLUTIONS = {
     "planar_few_filters": ([2, 150, 13, 13], 17, 3, {"pre": 1}),
     "depthwise_long": ([1, 5, 5000], 10, 4, {"pre": 3, "groups": 5, "stride": 2, "dilation": 3}),
     "narrow_groups": ([1, 54, 5, 9, 11], 36, 3, {"pre": 1, "groups": 18, "stride": (1, 2, 3)}),
+    "sliding_5": ([2, 37, 9, 16], 37, 5, {"pre": 2, "groups": 37}),
+    "sliding_7": ([1, 32, 3, 5, 22], 64, (2, 3, 7), {"pre": (1, 4, 3), "groups": 32, "flip": True}),
+    "groups_of_8": ([2, 152, 6, 15], 152, 3, {"pre": 1, "groups": 19}),
+    "groups_of_4_and_8": ([1, 132, 9, 30], 264, 3, {"pre": 1, "groups": 33, "stride": 2}),
+    "groups_of_16": ([2, 48, 20, 19], 48, 3, {"pre": 1, "groups": 3}),
+    "short_rows": ([3, 16, 23, 23], 9, 1, {}),
     "window_too_large": ([1, 4, 90, 90], 4, 2, {"groups": 4, "dilation": 80}),
 }
 
@@ -218,11 +224,14 @@ def test_the_layout_of_a_convolutions_result_changes_no_bit(filters):
 @pytest.mark.parametrize(
     "exponents", [(0, 0), (-50, -45), (-66, -66), (-130, 100), (100, -130), (70, 60)], ids=str
 )
-def test_bfloat16_has_the_bits_of_float32_in_any_range(sizes, exponents):
+@pytest.mark.parametrize("orders", ["CC", "CF", "FC", "FF"])
+def test_bfloat16_has_the_bits_of_float32_in_any_range(sizes, exponents, orders):
     rng, (rows, columns, depth) = np.random.default_rng(0), sizes
     a, b = (
-        np.ldexp(rng.standard_normal(dims), exponent).astype(ml_dtypes.bfloat16)
-        for dims, exponent in zip([(rows, depth), (depth, columns)], exponents, strict=True)
+        np.ldexp(rng.standard_normal(dims), exponent).astype(ml_dtypes.bfloat16, order)
+        for dims, exponent, order in zip(
+            [(rows, depth), (depth, columns)], exponents, orders, strict=True
+        )
     )
     a[3, -1], a[5], b[0, 2] = np.inf, 0, np.nan
 
@@ -233,3 +242,12 @@ def test_bfloat16_has_the_bits_of_float32_in_any_range(sizes, exponents):
         return graph.build(hipdnn.Handle("cpu"))({"a": a, "b": b})["c"]
 
     np.testing.assert_array_equal(product(a, b), product(a.astype("f4"), b.astype("f4")))
+
+
+@pytest.mark.parametrize("rows", [40, 600])
+@pytest.mark.parametrize("side", ["a", "b"])
+@pytest.mark.parametrize("term", [0, 1, 300])
+def test_one_subnormal_bfloat16_is_not_flushed(engine, rows, side, term):
+    a, b = (np.zeros(dims, ml_dtypes.bfloat16) for dims in [(rows, 301), (301, 70)])
+    a[-1, term], b[term, -1] = (2.0**-130, 2.0**100)[:: 1 if side == "a" else -1]
+    assert hipdnn.matmul(a, b)[-1, -1] == 2.0**-30

@@ -9,12 +9,17 @@
 #pragma once
 
 #include "cpu/convolution/im2col.h"
+#include "cpu/convolution/narrow_groups.h"
 #include "cpu/gemm/gemm.h"
 
 namespace hipdnn::cpu::HIPDNN_CPU_ISA {
 
 // Their accumulators are in registers together. A short strip takes several vectors of groups.
 constexpr int kStripPixels = 8, kShortStripPixels = 3;
+// With the weights of up to seven taps and one value, these fit in 16 registers.
+constexpr int kSlidingPixels = 7;
+// With channels last, so many pixels at a time change between their order and that of the lanes.
+constexpr int kDensePixels = 16;
 
 template <class T>
 struct DepthwiseShared {
@@ -36,17 +41,22 @@ struct Term {
 template <class T>
 struct DepthwiseScratch {
   Matrix<T> window;  // [input, pixel] x group
-  Matrix<T> tile;    // pixel x group, of the result or of y's gradient
+  Matrix<T> tile;    // [output, pixel] x group, of the result or of y's gradient
+  Matrix<T> dense;   // a few pixels x [group, channel]
   Matrix<T> staging;
   Term* terms;
 
   DepthwiseScratch(Arena& arena, const DepthwiseJob& job) {
     const DepthwiseTiling& tiling = job.tiling;
-    const int inputs = Direction(job.args, job.pass).inputs,
+    const Direction direction(job.args, job.pass);
+    const int inputs = direction.inputs, channels = greater(inputs, direction.outputs),
               pixels = (tiling.in_place ? 1 : tiling.height) * tiling.width;
     window = arena.matrix<T>(inputs * tiling.window_pixels, tiling.block_groups);
-    tile = arena.matrix<T>(pixels, tiling.block_groups);
-    staging = arena.matrix<T>(kLanes<T>, greater(tiling.window_pixels, pixels) + kLanes<T>);
+    tile = arena.matrix<T>(direction.outputs * pixels, tiling.block_groups);
+    dense = arena.matrix<T>(channels > 1 ? kDensePixels : 0,
+                            tiling.block_groups * channels + kLanes<T>);
+    staging = arena.matrix<T>(
+        kLanes<T>, greater(greater(tiling.window_pixels, pixels), job.args.taps()) + kLanes<T>);
     terms = arena.array<Term>(inputs * job.args.taps());
   }
 };
@@ -55,17 +65,32 @@ template <class T>
 using DepthwiseWorkspace =
     Workspace<DepthwiseShared<T>, DepthwiseScratch<T>, DepthwiseJob, KeepSubnormals>;
 
-// Writes a box of a tensor, which may reach outside it, as pixels x groups. `channel` is the one
-// taken from each group of `channels`.
+// Writes a box of a tensor, which may reach outside it, as [channel, pixel] x group. Each group has
+// `channels`.
 template <class T>
-void read_box(Matrix<T> to, ConvolutionTensor tensor, i64 batch, Span groups, int channel,
-              int channels, const Geometry& box, Matrix<T> staging) {
-  const i64 offset =
-      batch * tensor.strides[0] + (groups.first * channels + channel) * tensor.strides[1];
+void read_box(Matrix<T> to, ConvolutionTensor tensor, i64 batch, Span groups, int channels,
+              const Geometry& box, const DepthwiseScratch<T>& scratch) {
+  const i64 channel_stride = tensor.strides[1];
+  const i64 offset = batch * tensor.strides[0] + groups.first * channels * channel_stride;
   const bool channels_last = has_channels_last(tensor);
+  const Span pixels{0, box.positions()};
+  if (channels_last && can_shuffle(channels)) {
+    const Im2col<T> source(tensor, offset, groups.count * channels, true, box);
+    for (int first = 0; first < pixels.count; first += kDensePixels) {
+      const Span some = pixels.part(first, kDensePixels);
+      source.read(scratch.dense, some, {0, groups.count * channels});
+      for (int p = 0; p < some.count; ++p) {
+        shuffle_pixel<Shuffle::kToRows>(Matrix<T>{to[first + p], pixels.count * to.stride},
+                                        scratch.dense[p], groups.count, channels);
+      }
+    }
+    return;
+  }
   tensor.strides[1] *= channels;
-  Im2col<T>(tensor, offset, groups.count, channels_last, box)
-      .read_rows(to, {0, box.positions()}, {0, groups.count}, staging);
+  for (int c = 0; c < channels; ++c) {
+    Im2col<T>(tensor, offset + c * channel_stride, groups.count, channels_last, box)
+        .read_rows(to.from(c * pixels.count), pixels, {0, groups.count}, scratch.staging);
+  }
 }
 
 HIPDNN_INLINE AxisGeometry box_side(int first, int count, int extent) {
@@ -100,25 +125,21 @@ class DepthwiseTile {
     if (depth.count == 0 || height.count == 0 || width.count == 0) return;
     const bool in_place = job_.tiling.in_place;
     if (!in_place) read_window();
-    const PixelWriter<T> writer(job_, geometry_);
     const int line_pixels = geometry_.along[2].positions;
     const int lines_together = width.count == line_pixels && !in_place ? height.count : 1;
     const i64 first_line =
         (batch_ * geometry_.along[0].positions + depth.first) * geometry_.along[1].positions +
         height.first;
-    for (int output = 0; output < direction_.outputs; ++output) {
-      const Matrix<T> weights =
-          filter.from(output * direction_.inputs * job_.args.taps(), groups_.first);
-      for (int h = 0; h < height.count; h += lines_together) {
-        if (in_place) compute_in_place(h, weights);
-        for (int line = 0; !in_place && line < lines_together; ++line) {
-          compute_line<kStripPixels>(scratch_.tile.from(line * width.count), corners(h + line),
-                                     weights, width.count);
-        }
-        writer.store({(first_line + h) * line_pixels + width.first, lines_together * width.count},
-                     {groups_.first * direction_.outputs + output, groups_.count},
-                     direction_.outputs, scratch_.tile, scratch_.staging);
+    const int pixels = lines_together * width.count;
+    for (int h = 0; h < height.count; h += lines_together) {
+      for (int output = 0; output < direction_.outputs; ++output) {
+        const Matrix<T> to = scratch_.tile.from(output * pixels);
+        const Matrix<T> weights =
+            filter.from(output * direction_.inputs * job_.args.taps(), groups_.first);
+        in_place ? compute_in_place(to, h, weights)
+                 : compute_from_window(to, {h, lines_together}, weights);
       }
+      store_tile({(first_line + h) * line_pixels + width.first, pixels});
     }
   }
 
@@ -128,16 +149,100 @@ class DepthwiseTile {
     Geometry box;
     for (int a = 0; a < kSpatialAxes; ++a)
       box.along[a] = box_side(int(positions_[a].first), positions_[a].count, args.axis[a].output);
+    read_box(scratch_.tile, args.y, batch_, groups_, args.filters, box, scratch_);
     for (int output = 0; output < args.filters; ++output) {
-      read_box(scratch_.tile, args.y, batch_, groups_, output, args.filters, box, scratch_.staging);
-      add_terms<kStripPixels + 1>(sums.from(output * term_count_, groups_.first), scratch_.terms,
+      add_terms<kStripPixels + 1>(sums.from(output * term_count_, groups_.first),
+                                  scratch_.tile.from(output * box.positions()), scratch_.terms,
                                   term_count_);
     }
   }
 
  private:
-  // Leaves line h at the start of the tile. Positions that meet the same taps go together.
-  void compute_in_place(int h, Matrix<T> weights) {
+  void store_tile(Span pixels) const {
+    const PixelWriter<T> writer(job_, geometry_);
+    const int outputs = direction_.outputs;
+    const Matrix<T> tile = scratch_.tile;
+    if (!can_shuffle(outputs) || !job_.layout.result_channels_last) {
+      for (int output = 0; output < outputs; ++output) {
+        writer.store(pixels, {groups_.first * outputs + output, groups_.count}, outputs,
+                     tile.from(output * pixels.count), scratch_.staging);
+      }
+      return;
+    }
+    for (int first = 0; first < pixels.count; first += kDensePixels) {
+      const Span some = pixels.part(first, kDensePixels);
+      for (int p = 0; p < some.count; ++p) {
+        shuffle_pixel<Shuffle::kToPixel>(Matrix<T>{tile[first + p], pixels.count * tile.stride},
+                                         scratch_.dense[p], groups_.count, outputs);
+      }
+      writer.store(some, {groups_.first * outputs, groups_.count * outputs}, 1, scratch_.dense,
+                   scratch_.staging);
+    }
+  }
+
+  void compute_from_window(Matrix<T> to, Span lines, Matrix<T> weights) const {
+    const AxisGeometry& along = geometry_.along[2];
+    const int width = positions_[2].count;
+    int done = 0;
+    if (along.stride == 1 && along.dilation * along.dilation == 1 && can_slide(along.taps))
+      done = slide<7>(to, lines, weights);
+    for (int line = 0; line < lines.count; ++line) {
+      compute_line<kStripPixels>(to.from(line * width + done),
+                                 corners(int(lines.first) + line).from(done), weights,
+                                 width - done);
+    }
+  }
+
+  // Neighbouring taps of neighbouring positions meet the same values, and this loads each once. It
+  // takes whole strips, and gives how many positions of each line that was.
+  template <int kTaps>
+  int slide(Matrix<T> to, Span lines, Matrix<T> weights) const {
+    if constexpr (kTaps > 3) {
+      if (geometry_.along[2].taps < kTaps) return slide<kTaps - 2>(to, lines, weights);
+    }
+    const int width = positions_[2].count, whole = width / kSlidingPixels * kSlidingPixels;
+    // Positions run the way that the taps do.
+    const int way = geometry_.along[2].dilation, start = way < 0 ? kSlidingPixels - 1 : 0;
+    for (int g = 0; g < groups_.count; g += kLanes<T>) {
+      for (int line = 0; line < lines.count; ++line) {
+        const Matrix<T> from = corners(int(lines.first) + line);
+        for (int p = start; p < whole; p += kSlidingPixels) {
+          slide_strip<kTaps>({to[line * width + p] + g, way * to.stride},
+                             {from[p] + g, way * from.stride}, weights.from(0, g),
+                             int(positions_[1].first + lines.first) + line);
+        }
+      }
+    }
+    return whole;
+  }
+
+  // It leaves out the lines of taps that meet only padding from line h of the positions.
+  template <int kTaps>
+  HIPDNN_INLINE void slide_strip(Matrix<T> to, Matrix<T> from, Matrix<T> weights, int h) const {
+    Vector<T> accumulators[kSlidingPixels][1] = {};
+    const AxisGeometry& height = geometry_.along[1];
+    for (int first = 0, line = 0; first < term_count_; first += kTaps) {
+      const bool is_inside = height.contains(height.source(h, line));
+      if (++line == height.taps) line = 0;
+      if (!is_inside) continue;
+      const Term* const terms = scratch_.terms + first;
+      Vector<T> weight[kTaps];
+      HIPDNN_UNROLL
+      for (int t = 0; t < kTaps; ++t) weight[t] = load(weights[terms[t].filter_row]);
+      HIPDNN_UNROLL
+      for (int i = 0; i < kSlidingPixels + kTaps - 1; ++i) {
+        const Vector<T> value = load(from[i] + terms->window_offset);
+        HIPDNN_UNROLL
+        for (int t = 0; t < kTaps; ++t) {
+          if (i >= t && i - t < kSlidingPixels) accumulators[i - t][0] += value * weight[t];
+        }
+      }
+    }
+    store_accumulators(to, accumulators, Output::kOverwrite);
+  }
+
+  // Line h. Positions that meet the same taps go together.
+  void compute_in_place(Matrix<T> line, int h, Matrix<T> weights) {
     const AxisGeometry& width = geometry_.along[2];
     const i64* const strides = direction_.source.strides;
     T* const source = static_cast<T*>(const_cast<void*>(direction_.source.data));
@@ -149,7 +254,7 @@ class DepthwiseTile {
         if (inside.count > 0) count = inside.first > 0 ? int(inside.first) : inside.count;
       }
       list_terms({int(positions_[0].first), int(positions_[1].first) + h, first + p});
-      const Matrix<T> to = scratch_.tile.from(p);
+      const Matrix<T> to = line.from(p);
       const Matrix<T> from{source + batch_ * strides[0] + groups_.first, width.stride * strides[4]};
       // With a stride, a long strip would read more runs of memory than the hardware follows.
       width.stride == 1 ? compute_line<kStripPixels>(to, from, weights, count)
@@ -190,9 +295,9 @@ class DepthwiseTile {
                                     along.taps - 1 - lowest[a]);
       window_.along[a] = box_side(first, last - first + 1, along.extent);
     }
+    read_box(scratch_.window, direction_.source, batch_, groups_, direction_.inputs, window_,
+             scratch_);
     for (int input = 0; input < direction_.inputs; ++input) {
-      read_box(scratch_.window.from(input * window_.positions()), direction_.source, batch_,
-               groups_, input, direction_.inputs, window_, scratch_.staging);
       for (int tap = 0; tap < geometry_.taps(); ++tap) {
         const int width = geometry_.along[2].taps, height = geometry_.along[1].taps;
         const int tap_at[kSpatialAxes] = {tap / width / height, tap / width % height, tap % width};
@@ -247,14 +352,13 @@ class DepthwiseTile {
 
   // Adds the tile's contribution to the sums of `count` terms, kTerms at a time.
   template <int kTerms>
-  void add_terms(Matrix<T> sums, const Term* terms, int count) const {
+  void add_terms(Matrix<T> sums, Matrix<T> dy, const Term* terms, int count) const {
     const int height = positions_[1].count, width = positions_[2].count;
     for (; count >= kTerms; count -= kTerms, terms += kTerms) {
       for (int g = 0; g < groups_.count; g += kLanes<T>) {
         Vector<T> accumulators[kTerms] = {};
         for (int h = 0; h < height; ++h) {
-          const Matrix<T> values = corners(h).from(0, g),
-                          gradients = scratch_.tile.from(h * width, g);
+          const Matrix<T> values = corners(h).from(0, g), gradients = dy.from(h * width, g);
           for (int p = 0; p < width; ++p) {
             const Vector<T> gradient = load(gradients[p]);
             HIPDNN_UNROLL
@@ -269,7 +373,7 @@ class DepthwiseTile {
         }
       }
     }
-    if constexpr (kTerms > 1) add_terms<kTerms / 2>(sums, terms, count);
+    if constexpr (kTerms > 1) add_terms<kTerms / 2>(sums, dy, terms, count);
   }
 
   const DepthwiseJob& job_;
@@ -291,15 +395,15 @@ void run_depthwise(const DepthwiseJob& job, std::byte* memory) {
 
   NestedAxes taps;
   for (int a = 0; a < kSpatialAxes; ++a) taps.append(args.axis[a].filter, args.w.strides[2 + a]);
-  for (int row = 0; row < workspace.shared.filter_rows; ++row) {
-    const int pair = row / args.taps();
-    const i64 offset = pair / direction.inputs * direction.output_stride +
-                       pair % direction.inputs * direction.input_stride +
-                       taps.offset(row % args.taps());
-    read_block(filter.from(row),
-               {args.w.data, args.w.type, offset, 0, args.filters * args.w.strides[0]}, 1,
-               args.groups);
-  }
+  workspace.run(args.filters * args.channels,
+                [&](i64 pair, int, const DepthwiseScratch<T>& scratch) {
+                  const i64 offset = pair / direction.inputs * direction.output_stride +
+                                     pair % direction.inputs * direction.input_stride;
+                  StridedOperand<T>(args.w.data, args.w.type, offset, taps,
+                                    {args.groups, args.filters * args.w.strides[0]})
+                      .read_rows(filter.from(pair * args.taps()), {0, args.taps()},
+                                 {0, args.groups}, scratch.staging);
+                });
 
   const i64 tiles = args.batch * DepthwiseTile<T>::count(job) * direction.phases;
   const int blocks = ceil_div(args.groups, job.tiling.block_groups);

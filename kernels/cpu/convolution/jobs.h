@@ -31,6 +31,9 @@ struct WinogradJob : ConvolutionJob {
   int tile_lines, line_tiles;  // that a task takes, of tiles of 2 x 2 pixels
 };
 
+// Whether the depthwise kernel can slide a filter of this width along a line.
+HIPDNN_INLINE bool can_slide(int taps) { return taps == 3 || taps == 5 || taps == 7; }
+
 struct DepthwiseTiling {
   int workers;
   int block_groups;   // whole vectors

@@ -15,8 +15,10 @@ constexpr int kWindowBytes = 512 << 10, kGroupBlockBytes = 1024;
 constexpr int kInPlaceLineBytes = 128 << 10, kInPlaceGroupBlockBytes = 8192;
 
 // Channels times filters of a group. At 4 x 4, a group in each lane is four times as fast as a GEMM
-// for each group.
+// for each group. So is a group that leaves half of a GEMM's vectors empty, if by less.
 constexpr int kMostDepthwisePairs = 16;
+// From this width on, sliding a filter over a window gains more than the copy costs.
+constexpr int kLeastSlidingTaps = 5;
 
 // A Winograd task has about this many tiles, which share each panel of the filter that it reads.
 constexpr int kWinogradTiles = 96;
@@ -91,9 +93,10 @@ std::optional<DepthwiseTiling> choose_depthwise_tiling(const ConvolutionArgs& ar
                                                        int threads) {
   const bool backward = pass == ConvolutionPass::data_gradient;
   const int inputs = backward ? args.filters : args.channels;
-  if (i64(args.channels) * args.filters > kMostDepthwisePairs ||
-      args.groups <= std::max(args.channels, args.filters))
-    return std::nullopt;
+  const int widest = std::max(args.channels, args.filters);
+  const bool is_narrow =
+      i64(args.channels) * args.filters <= kMostDepthwisePairs || widest <= kernels.lanes / 2;
+  if (!is_narrow || args.groups <= widest) return std::nullopt;
 
   const auto positions = [&](int a) {
     return backward ? args.axis[a].backward(0).positions : args.axis[a].output;
@@ -109,21 +112,25 @@ std::optional<DepthwiseTiling> choose_depthwise_tiling(const ConvolutionArgs& ar
     return window_side(0, 1) * window_side(1, tiling.height) * window_side(2, tiling.width);
   };
   const auto fits = [&] {
-    return window_pixels() * inputs * tiling.block_groups * kernels.element_bytes <= kWindowBytes;
+    return window_pixels() * widest * tiling.block_groups * kernels.element_bytes <= kWindowBytes;
   };
 
   // Where channels are last, a wide block reads and writes memory in longer runs.
   const ConvolutionTensor& source = backward ? args.y : args.x;
   const DataType native = kernels.element_bytes == 4 ? DataType::FLOAT : DataType::DOUBLE;
+  const ConvolutionAxis& width = args.axis[2];
+  const bool slides = width.stride == 1 && std::abs(width.dilation) == 1 &&
+                      width.filter >= kLeastSlidingTaps && can_slide(width.filter);
   tiling.in_place = pass != ConvolutionPass::filter_gradient && layout.result_channels_last &&
                     source.type == native && source.strides[1] == 1 && inputs == 1 &&
-                    args.groups % kernels.lanes == 0;
+                    args.groups % kernels.lanes == 0 && !slides;
   const int block_bytes = tiling.in_place ? kInPlaceGroupBlockBytes : kGroupBlockBytes;
   const int most_groups =
       has_channels_last(source) ? block_bytes / kernels.element_bytes : kernels.lanes;
   tiling.block_groups = even_blocks(args.groups, most_groups, kernels.lanes);
   tiling.height = even_blocks(positions(1), 64, 1);
-  const int line_pixels = kInPlaceLineBytes / (tiling.block_groups * kernels.element_bytes);
+  const int line_pixels =
+      kInPlaceLineBytes / (tiling.block_groups * widest * kernels.element_bytes);
   tiling.width = even_blocks(positions(2), tiling.in_place ? line_pixels : 1024, 1);
   while (!tiling.in_place && !fits()) {
     if (tiling.height > 8) {

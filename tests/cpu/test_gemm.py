@@ -89,6 +89,8 @@ CONVOLUTIONS = {
     "groups_of_8": ([2, 152, 6, 15], 152, 3, {"pre": 1, "groups": 19}),
     "groups_of_4_and_8": ([1, 132, 9, 30], 264, 3, {"pre": 1, "groups": 33, "stride": 2}),
     "groups_of_16": ([2, 48, 20, 19], 48, 3, {"pre": 1, "groups": 3}),
+    "one_channel": ([2, 1, 20, 90], 40, (3, 17), {"pre": (1, 5), "stride": (2, 3)}),
+    "one_channel_a_group": ([1, 2, 9, 40], 48, (2, 9), {"pre": 3, "groups": 2}),
     "short_rows": ([3, 16, 23, 23], 9, 1, {}),
     "window_too_large": ([1, 4, 90, 90], 4, 2, {"groups": 4, "dilation": 80}),
 }
@@ -206,18 +208,28 @@ def test_groups_of_very_different_sizes(engine):
         check(engine, nodes.moe_backward(style, 700, 100, 90, offsets))
 
 
+def convolved(x, w, order):
+    """The result is 7 x 7, and `order` lists its axes from the outermost."""
+    graph = hipdnn.Graph(io_data_type=hipdnn.DataType.FLOAT)
+    y = graph.conv_fprop(graph.tensor_like(x, "x"), graph.tensor_like(w, "w"))
+    y.set_name("y").set_stride(strides_of([len(x), len(w), 7, 7], order)).set_output(True)
+    return graph.build(hipdnn.Handle("cpu"))({"x": x, "w": w})["y"]
+
+
 @pytest.mark.parametrize("filters", [8, 40])
 def test_the_layout_of_a_convolutions_result_changes_no_bit(filters):
     rng = np.random.default_rng(0)
     x, w = (rng.standard_normal(dims, np.float32) for dims in [(2, 40, 9, 9), (filters, 40, 3, 3)])
+    np.testing.assert_array_equal(convolved(x, w, [0, 1, 2, 3]), convolved(x, w, [0, 2, 3, 1]))
 
-    def result(order):
-        graph = hipdnn.Graph(io_data_type=hipdnn.DataType.FLOAT)
-        y = graph.conv_fprop(graph.tensor_like(x, "x"), graph.tensor_like(w, "w"))
-        y.set_name("y").set_stride(strides_of([2, filters, 7, 7], order)).set_output(True)
-        return graph.build(hipdnn.Handle("cpu"))({"x": x, "w": w})["y"]
 
-    np.testing.assert_array_equal(result([0, 1, 2, 3]), result([0, 2, 3, 1]))
+@pytest.mark.parametrize("taps", [9, 16])
+def test_the_layout_of_the_result_changes_no_bit_with_one_channel(taps):
+    rng = np.random.default_rng(0)
+    x, w = (
+        rng.standard_normal(dims, np.float32) for dims in [(2, 1, 9, taps + 6), (40, 1, 3, taps)]
+    )
+    np.testing.assert_array_equal(convolved(x, w, [0, 1, 2, 3]), convolved(x, w, [0, 2, 3, 1]))
 
 
 @pytest.mark.parametrize("sizes", [(17, 5, 1), (61, 83, 255), (530, 70, 301)], ids=str)

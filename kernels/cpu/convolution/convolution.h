@@ -78,6 +78,14 @@ struct ConvolutionGemm {
     return {w.data, w.type, offset, terms, {direction.outputs, direction.output_stride}};
   }
 
+  // The terms of one channel have the same order either way, and a line of its taps may be one run.
+  bool reads_by_pixels() const {
+    const AxisGeometry& width = geometry.along[2];
+    const bool has_runs = direction.inputs == 1 && direction.source.strides[4] == 1 &&
+                          width.dilation == 1 && width.taps >= RowPieces<T>::kShortest / 2;
+    return job.layout.source_channels_last || (has_runs && job.layout.result_channels_last);
+  }
+
   void store(Span pixels, Span channels, Matrix<T> values, Matrix<T> staging) const {
     channels.first += group * direction.outputs;
     PixelWriter<T>(job, geometry).store(pixels, channels, 1, values, staging);
@@ -95,7 +103,7 @@ struct ConvolutionGemm {
   const i64 rows = i64(job.args.batch) * geometry.positions();
   const int depth = direction.inputs * geometry.taps();
   const Im2col<T> a{direction.source, i64(group) * direction.inputs * direction.source.strides[1],
-                    direction.inputs, job.layout.source_channels_last, geometry};
+                    direction.inputs, reads_by_pixels(), geometry};
   const Filter<T> b{job, filter()};
 };
 

@@ -67,6 +67,8 @@ class Im2col final : public GemmOperand<T> {
         by_pixels_(channels_last),
         geometry_(geometry) {
     this->lines_are_rows = channels_last;
+    if (channels == 1) tensor_.strides[1] = 1;
+    is_matrix_ = is_matrix();
   }
 
   // Terms x pixels, for a source with channels first.
@@ -257,7 +259,7 @@ class Im2col final : public GemmOperand<T> {
   int channels_;
   bool by_pixels_;
   Geometry geometry_;
-  bool is_matrix_ = is_matrix();
+  bool is_matrix_;
 };
 
 // The forward pass and the data gradient are one computation, with x and y in each other's roles.

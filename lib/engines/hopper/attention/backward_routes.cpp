@@ -131,6 +131,18 @@ bool suits_whole_lines(const AttentionProblem& problem, const Target& target) {
          8 * queries * dq_width(args) * target.multiprocessors <= 0.75 * target.l2_bytes;
 }
 
+// Under a causal mask each tile reaches the group's next head at another time. What one wave of
+// tiles then reads and sums can be far more than L2 holds. At three times L2, a single pass ran at
+// 367 TFLOP/s on an H100, against 573 at two thirds.
+bool overflows_l2(const AttentionProblem& problem, const Target& target, const Pass& pass) {
+  const AttentionArgs& args = problem.args;
+  if (!problem.has(kRightBound) || problem.has(kLeftBound | kPacked) || dq_width(args) < 128)
+    return false;
+  const double queries = double(args.heads_q / args.heads_k) *
+                         std::min(args.seq_len_q, target.multiprocessors * pass.block_m());
+  return 8 * queries * dq_width(args) > 2.0 * target.l2_bytes;
+}
+
 }  // namespace
 
 std::vector<Route> backward_routes(const AttentionProblem& problem, const Target& target,
@@ -171,9 +183,9 @@ size_t choose_route(const AttentionProblem& problem, const Target& target,
   const Range seen = longest.keys_seen_by(args.seq_len_q / 2, args.seq_len_q / 2);
   // Most block masks are nearly causal.
   const int keys = (seen.end - seen.begin) / (problem.has(kBlockKinds) ? 2 : 1);
-  int break_even = dq_width(args) == 128 ? 1400 : 800;
-  if (problem.score_traits().is_expensive) break_even = problem.has(kDbias) ? 3000 : 600;
-  return keys > break_even ? 1 : 0;
+  if (problem.score_traits().is_expensive) return keys > (problem.has(kDbias) ? 3000 : 600);
+  return keys > (dq_width(args) == 128 ? 1400 : 800) &&
+         !overflows_l2(problem, target, routes[1].key_pass());
 }
 
 int choose_key_splits(const AttentionProblem& problem, const Target& target, const Pass& pass,

@@ -143,7 +143,8 @@ FORWARD = [
     row("float", both_alignments(tile_edges(FLOAT))),
     row("float-d128", at_shapes(Case("FLOAT", dim=(128, 128))), MORE),
     row("float-d64-long", [
-        sized(FLOAT.but(dim=(64, 64), causal=False), seq, batch=1) for seq in [(100, 9000), (700, 900)]
+        sized(FLOAT.but(dim=(64, 64), causal=False), seq, batch=1)
+        for seq in [(100, 9000), (700, 900)]
     ]),
     row("float-everything", at_shapes(EVERYTHING.but(dtype="FLOAT", dim=(72, 40))), MORE),
     row("float-d256", both_alignments(at_shapes(FLOAT.but(dim=(256, 200)))), MORE),
@@ -333,7 +334,9 @@ BACKWARD = [
 # Each runs on all of Hopper's routes.
 ROUTES = [
     row("d64", [*at_shapes(backward(PLAIN)), many_tiles(backward(PLAIN))]),
-    row("d128-causal", [*both_alignments(at_shapes(backward(CAUSAL))), many_tiles(backward(CAUSAL))]),
+    row("d128-causal", [
+        *both_alignments(at_shapes(backward(CAUSAL))), many_tiles(backward(CAUSAL))
+    ]),
     row("window", windows(backward(WINDOW))),
     row("key-lengths", both_alignments(at_shapes(backward(PADDED.but(lengths_q=None))))),
     row("key-mask", key_masks(backward(PLAIN))),

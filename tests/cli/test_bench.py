@@ -1,6 +1,7 @@
 """`hipdnn bench` reports what it measured. Nothing here depends on how fast anything is."""
 
 import dataclasses
+import io
 import json
 import math
 import sys
@@ -146,6 +147,16 @@ def test_a_suite_with_its_plot(torch, tmp_path):
     results = results_of(tmp_path, "matmul", "--only", "128, 3072", *QUICK, "--plot", plot)
     assert len(results) == 2
     assert all(result["case"] in plot.read_text() for result in results)
+
+
+@pytest.mark.filterwarnings("error:constrained_layout")
+def test_a_plot_has_room_for_long_names():
+    pytest.importorskip("matplotlib", reason="needs matplotlib: pip install matplotlib")
+    from hipdnn._bench.plot import plot
+
+    name, file = "a convolution of some model, " * 6, io.BytesIO()
+    plot([Report("wide", [Result(name, "", "", 1, 1, "PyTorch", 2, 2)])], file, "svg")
+    assert name.encode() in file.getvalue()
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda:0"])

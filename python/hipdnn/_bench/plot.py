@@ -20,7 +20,8 @@ def plot(reports: Sequence[Report], file: BinaryIO, kind: str | None) -> None:
     if not tables:
         raise InvalidGraphError("--plot has nothing to draw: these suites time no call")
     cases = {tuple(row.case for row in rows) for rows in tables.values()}
-    size = 4 + 3 * len(tables), 1.3 + 0.22 * max(map(len, cases))
+    labels = sum(max(map(len, names)) for names in cases)
+    size = 1 + 0.08 * labels + 3 * len(tables), 1.3 + 0.22 * max(map(len, cases))  # In inches.
     with rc_context({"svg.fonttype": "none", "text.parse_math": False}):
         figure = Figure(figsize=size, layout="constrained")
         panels = figure.subplots(1, len(tables), sharey=len(cases) == 1, squeeze=False)
@@ -36,4 +37,5 @@ def plot(reports: Sequence[Report], file: BinaryIO, kind: str | None) -> None:
                 panel.barh(places, [row.milliseconds for row in rows], color=_FASTER)
                 panel.set(title=title, xlabel="Milliseconds")
             panel.set_yticks(places, [row.case for row in rows])
+            panel.set_ylim(0, len(rows) + 1)
         figure.savefig(file, format=kind)

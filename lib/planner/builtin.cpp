@@ -22,6 +22,12 @@ std::shared_ptr<Plan> plan_anew(Planner& planner, const Engine& engine, const Kn
   return planner.plan(stays ? engine : *willing.front(), untuned(knobs));
 }
 
+bool is_no_larger(const Graph& graph, const Graph& original) {
+  return std::ranges::equal(graph.tensors, original.tensors, [](const auto& a, const auto& b) {
+    return std::ranges::equal(a->dims, b->dims, std::less_equal());
+  });
+}
+
 class BuiltinExecutable final : public Executable {
  public:
   BuiltinExecutable(std::shared_ptr<Plan> plan, Device& plan_device, const SavedKernels& saved = {})
@@ -36,7 +42,12 @@ class BuiltinExecutable final : public Executable {
 
   void execute(const Execution& run) const override {
     if (run.overrides.empty()) return plan_->execute(run);
-    plan_for(run.overrides)->execute(run);
+    const std::shared_ptr<const Plan> plan = plan_for(run.overrides);
+    if (int64_t(plan->workspace_size()) <= header.workspace_size) return plan->execute(run);
+    std::vector<std::byte> workspace(plan->workspace_size());  // only ever on a CPU
+    Execution roomier = run;
+    roomier.workspace = workspace.data();
+    plan->execute(roomier);
   }
 
   void check_access(std::span<void* const> pointers, const void* workspace) const override {
@@ -56,7 +67,8 @@ class BuiltinExecutable final : public Executable {
     std::shared_ptr<const Plan> plan;
   };
 
-  // It must fit the workspace that the caller made for the graph's own shapes.
+  // It must fit the workspace that the caller made for the graph's own shapes. But on a CPU
+  // a smaller shape may have larger blocks, and there the plan can allocate without waiting.
   std::shared_ptr<const Plan> plan_for(std::span<const ShapeOverride> overrides) const {
     const std::lock_guard lock(mutex_);
     for (const Reshaped& recent : recent_) {
@@ -64,9 +76,11 @@ class BuiltinExecutable final : public Executable {
     }
     std::shared_ptr<Plan> plan;
     try {
-      Planner planner(reshaped(*plan_, overrides), device.target());
+      const std::shared_ptr<const Graph> graph = reshaped(*plan_, overrides);
+      Planner planner(graph, device.target());
       Knobs knobs = plan_->knobs();
-      knobs.workspace_limit = header.workspace_size;
+      if (device.target().platform != Platform::cpu || !is_no_larger(*graph, plan_->graph()))
+        knobs.workspace_limit = header.workspace_size;
       plan = plan_anew(planner, plan_->engine(), knobs);
     } catch (const Error& error) {
       fail(error.status(), "with the variant pack's shapes, ", error.what());

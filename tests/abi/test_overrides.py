@@ -117,6 +117,19 @@ def test_other_virtual_tensor_needs_an_override_of_its_own():
     assert_close(arrays[2], np.maximum(arrays[0].astype(float) @ arrays[1], 0) @ arrays[1])
 
 
+@pytest.mark.parametrize(
+    ("most", "rows", "depth", "columns"),
+    [(880, 745, 239, 31), (35, 6, 377, 3614), (23, 1, 8, 3645), (4445, 475, 209, 157)],
+)
+def test_fewer_rows_run_even_if_their_blocks_are_larger(most, rows, depth, columns):
+    a, b, c = tensor(0, [most, depth]), tensor(1, [depth, columns]), tensor(2, [most, columns])
+    plan = c_abi.best_plan(Handle(), overridable(matmul(a, b, c)))
+    arrays = random_arrays([rows, depth], [depth, columns], [rows, columns])
+    arrays[0] /= np.float32(np.sqrt(depth))
+    run(Handle(), plan, arrays)
+    assert_close(arrays[2], arrays[0].astype(float) @ arrays[1])
+
+
 def test_shapes_must_fit_the_plans_workspace():
     q, k, v, o = (tensor(uid, [1, 1, 4, 8]) for uid in range(4))
     between = virtual_tensor(4, [1, 1, 4, 8])

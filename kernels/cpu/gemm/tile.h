@@ -23,7 +23,8 @@ constexpr int kGemvDepth = 4096;
 // cost, so short rows come in greater numbers.
 inline int rows_in_band(const GemmJob& job) {
   const int row_elements = int(job.shape.packed(job.tiling.block_depth)) + job.tiling.block_columns;
-  return 8 * kMicroRows * clamped(256 / row_elements, 1, 8);
+  return lesser(8 * kMicroRows * clamped(256 / row_elements, 1, 8),
+                round_up(job.tiling.block_rows, kMicroRows));
 }
 
 template <class T>

@@ -23,7 +23,7 @@ from .._functional.builder import PlanOptions
 from .._functional.recipe import Recipe
 from . import _second_order
 from ._autocast import autocast_down
-from ._operators import Derivative, Operator, needs_gradient, where_wanted
+from ._operators import Derivative, Operator, Saved, needs_gradient, where_wanted
 from ._shortcuts import with_shortcuts
 from ._tally import TALLY
 from ._tensors import (
@@ -164,22 +164,22 @@ def _register(name: str, optional: tuple[str, ...]) -> Operator:
         arrays = named(arguments[4:])
         return [empty_like(arrays[each]) for each in _differentiated(arguments[-1])]
 
-    def save(ctx: Any, arguments: Sequence[Any], results: Sequence[Tensor]) -> None:
+    def save(ctx: Any, arguments: Sequence[Any], results: Sequence[Tensor]) -> Any:
         if not arguments[-1]:  # The call was traced when nothing required grad.
             results = operator(*arguments[:-1], True)
         ctx.save_for_backward(*results, *arguments[:count])
-        ctx.values, ctx.is_intercepted = arguments[count:-1], TALLY.is_enabled
+        return arguments[count:-1], TALLY.is_enabled
 
-    def gradients(ctx: Any, given: Sequence[Any]) -> Sequence[Tensor | None]:
-        o, stats, *tensors = ctx.saved_tensors
+    def gradients(given: Sequence[Any], saved: Saved) -> Sequence[Tensor | None]:
+        (o, stats, *tensors), (values, is_intercepted) = saved.tensors, saved.settings
         do = torch.zeros_like(o) if given[0] is None else given[0]
         dstats = given[1] if len(given) > 1 else None
-        wanted = (True, True, True, *ctx.needs_input_grad[3:differentiable])
-        if ctx.is_intercepted and torch.is_grad_enabled() and dstats is None:
-            options = _given_options(ctx.values) | named(tensors)
+        wanted = (True, True, True, *saved.needs_gradient[3:differentiable])
+        if is_intercepted and torch.is_grad_enabled() and dstats is None:
+            options = _given_options(values) | named(tensors)
             if options.keys() <= _second_order.OPTIONS:
                 return _second_order.gradients(attention, do, **options)[:differentiable]
-        results = backward_operator(o, do, stats, dstats, *tensors, *ctx.values, wanted)
+        results = backward_operator(o, do, stats, dstats, *tensors, *values, wanted)
         return where_wanted(wanted, results)
 
     backward_operator = Operator(

@@ -11,7 +11,7 @@ from .._errors import InvalidGraphError
 from .._functional import norms
 from .._functional.cache import non_negative, run
 from .._functional.recipe import Recipe
-from ._operators import Derivative, Operator, needs_gradient
+from ._operators import Derivative, Operator, Saved, needs_gradient
 from ._shortcuts import with_shortcuts
 from ._tensors import accumulator_dtype, empty_like, in_format_of, plan_options, require_dense
 
@@ -95,17 +95,17 @@ def _describe(x: Tensor, scale: Tensor, bias: Tensor, *others: Any) -> list[Tens
     return [empty_like(x), *(x.new_empty(x.shape[1], dtype=dtype) for dtype in dtypes)]
 
 
-def _save(ctx: Any, arguments: Sequence[Any], results: Sequence[Tensor]) -> None:
+def _save(ctx: Any, arguments: Sequence[Any], results: Sequence[Tensor]) -> Any:
     """Saves the statistics that were used, never the running ones, which training overwrites."""
     ctx.mark_non_differentiable(*results[1:])
     if len(results) == 1:  # The call was traced when nothing required grad.
         results = _FORWARD(*arguments[:-1], True)
     ctx.save_for_backward(*arguments[:2], *results[1:3])
-    ctx.training = arguments[-2]
+    return arguments[-2]
 
 
-def _gradients(ctx: Any, given: Sequence[Tensor]) -> Any:
-    return _BACKWARD(given[0], *ctx.saved_tensors, ctx.training)
+def _gradients(given: Sequence[Tensor], saved: Saved) -> Any:
+    return _BACKWARD(given[0], *saved.tensors, saved.settings)
 
 
 _FORWARD = Operator(

@@ -18,6 +18,7 @@ from ._autocast import autocast_down
 from ._operators import (
     Derivative,
     Operator,
+    Saved,
     only_wanted,
     save_operands,
     saved_operands,
@@ -188,14 +189,13 @@ def _describe_backward(dy: Tensor, x: Tensor, w: Tensor, *fields: Any) -> list[T
     return only_wanted(fields[-3:], [dx, dw, w.new_empty(dy.shape[1])])
 
 
-def _save(ctx: Any, arguments: Sequence[Any], results: Sequence[Tensor]) -> None:
-    save_operands(ctx, *arguments[:2])
-    ctx.fields = arguments[3:]
+def _save(ctx: Any, arguments: Sequence[Any], results: Sequence[Tensor]) -> Any:
+    return save_operands(ctx, arguments[0], arguments[1]), arguments[3:]
 
 
-def _gradients(ctx: Any, given: Sequence[Tensor]) -> list[Tensor | None]:
-    dy, wanted = given[0], ctx.needs_input_grad[:3]
-    return where_wanted(wanted, _BACKWARD(dy, *saved_operands(ctx, dy), *ctx.fields, *wanted))
+def _gradients(given: Sequence[Tensor], saved: Saved) -> list[Tensor | None]:
+    dy, (dims, fields), wanted = given[0], saved.settings, saved.needs_gradient[:3]
+    return where_wanted(wanted, _BACKWARD(dy, *saved_operands(saved, dims, dy), *fields, *wanted))
 
 
 def _forward_flops(x: Sequence[int], w: Sequence[int], bias: Any, *fields: Any) -> int:

@@ -19,7 +19,7 @@ from .._scores.program import kind_of, link, trace
 from .._scores.tracing import Trace
 from ._autocast import autocast_down
 from ._block_masks import Blocks, kinds_and_mask
-from ._operators import Derivative, Operator, needs_gradient
+from ._operators import Derivative, Operator, Saved, needs_gradient
 from ._tensors import accumulator_dtype, empty_like, plan_options, require_dense, with_real_rows
 
 _TENSORS = ("q", "k", "v", *CAPTURES, "block_kinds")
@@ -155,18 +155,18 @@ def _describe_backward(*arguments: Any) -> list[Tensor]:
     ]
 
 
-def _save(ctx: Any, arguments: Sequence[Any], results: Sequence[Tensor]) -> None:
+def _save(ctx: Any, arguments: Sequence[Any], results: Sequence[Tensor]) -> Any:
     if arguments[-1] == 1:  # The call was traced when nothing required grad.
         results = _FORWARD(*arguments[:-1], 2)
     ctx.save_for_backward(*results[:2], *arguments[: len(_TENSORS)])
-    ctx.values = arguments[len(_TENSORS) : -1]
+    return arguments[len(_TENSORS) : -1]
 
 
-def _gradients(ctx: Any, given: Sequence[Any]) -> Sequence[Tensor | None]:
-    o, stats, *tensors = ctx.saved_tensors
+def _gradients(given: Sequence[Any], saved: Saved) -> Sequence[Tensor | None]:
+    (o, stats, *tensors), values = saved.tensors, saved.settings
     do = torch.zeros_like(o) if given[0] is None else given[0]
-    results = _BACKWARD(o, do, stats, given[1] if len(given) > 1 else None, *tensors, *ctx.values)
-    of_captures = dict(zip(ctx.values[-1], results[3:], strict=True))
+    results = _BACKWARD(o, do, stats, given[1] if len(given) > 1 else None, *tensors, *values)
+    of_captures = dict(zip(values[-1], results[3:], strict=True))
     return *results[:3], *map(of_captures.get, range(len(CAPTURES)))
 
 

@@ -16,6 +16,7 @@ from ._autocast import autocast_down
 from ._operators import (
     Derivative,
     Operator,
+    Saved,
     only_wanted,
     save_operands,
     saved_operands,
@@ -85,18 +86,18 @@ def _describe_backward(dy: Tensor, x: Tensor, w: Tensor, wanted: Sequence[bool])
     return only_wanted(wanted, [empty_like(x), empty_like(w), w.new_empty(w.shape[0])])
 
 
-def _save(ctx: Any, arguments: Sequence[Any], results: Sequence[Tensor]) -> None:
+def _save(ctx: Any, arguments: Sequence[Any], results: Sequence[Tensor]) -> Any:
     x, w, bias = arguments
-    save_operands(ctx, x, w)
-    ctx.bias_is_matrix = bias is not None and bias.dim() == 2
+    return save_operands(ctx, x, w), bias is not None and bias.dim() == 2
 
 
-def _gradients(ctx: Any, given: Sequence[Tensor]) -> list[Tensor | None]:
-    dy, (needs_dx, needs_dw, needs_dbias) = given[0], ctx.needs_input_grad[:3]
-    wanted = needs_dx, needs_dw, needs_dbias and not ctx.bias_is_matrix
-    results = _BACKWARD(dy, *saved_operands(ctx, dy), wanted) if any(wanted) else []
+def _gradients(given: Sequence[Tensor], saved: Saved) -> list[Tensor | None]:
+    dy, (dims, bias_is_matrix) = given[0], saved.settings
+    needs_dx, needs_dw, needs_dbias = saved.needs_gradient[:3]
+    wanted = needs_dx, needs_dw, needs_dbias and not bias_is_matrix
+    results = _BACKWARD(dy, *saved_operands(saved, dims, dy), wanted) if any(wanted) else []
     dx, dw, dbias = where_wanted(wanted, results)
-    return [dx, dw, dy if ctx.bias_is_matrix else dbias]
+    return [dx, dw, dy if bias_is_matrix else dbias]
 
 
 _FORWARD = Operator(

@@ -30,16 +30,24 @@ _LIBRARY = torch.library.Library("hipdnn", "DEF")
 _TAGS = torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides
 
 
+class Saved(NamedTuple):
+    """What a backward pass has of its forward pass."""
+
+    tensors: Sequence[Any]
+    settings: Any  # A constant, or a tuple of them.
+    needs_gradient: tuple[bool, ...]  # Of each input.
+
+
 class Derivative(NamedTuple):
     """The gradients of an operator's first `inputs` arguments.
 
-    `save(ctx, arguments, results)` keeps what `gradients(ctx, given)` needs. `given` has the
-    gradient of each result, or None if the loss does not depend on it.
+    `save(ctx, arguments, results)` saves tensors, and returns the settings. In
+    `gradients(given, saved)`, each result has its gradient, or None if the loss does not use it.
     """
 
     inputs: int
-    save: Callable[[Any, Sequence[Any], Sequence[Tensor]], None]
-    gradients: Callable[[Any, Sequence[Any]], Sequence[Tensor | None]]
+    save: Callable[[Any, Sequence[Any], Sequence[Tensor]], Any]
+    gradients: Callable[[Sequence[Any], Saved], Sequence[Tensor | None]]
 
 
 class Operator:
@@ -122,14 +130,19 @@ def _autograd_function(name: str, compute: Kernel, derivative: Derivative) -> An
         arguments, results = inputs[-1]
         results = results or compute(*arguments)
         ctx.set_materialize_grads(False)
-        derivative.save(ctx, arguments, results)
+        ctx.settings = derivative.save(ctx, arguments, results)
         return tuple(results)
 
-    def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
-        Operator.backward_calls += 1
+    @with_shortcuts
+    def gradients(settings: Any, needs: tuple[bool, ...], count: int, *tensors: Any) -> Any:
+        given, saved = tensors[:count], Saved(tensors[count:], settings, needs)
         if all(each is None for each in given):
-            return (None,) * (derivative.inputs + 1)
-        return *derivative.gradients(ctx, [*map(_in_memory, given)]), None
+            return (None,) * len(needs)
+        return *derivative.gradients([*map(_in_memory, given)], saved), None
+
+    def backward(ctx: Any, *given: Tensor | None) -> Any:
+        Operator.backward_calls += 1
+        return gradients(ctx.settings, ctx.needs_input_grad, len(given), *given, *ctx.saved_tensors)
 
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
     return type("Hipdnn" + name.title().replace("_", ""), (Function,), methods)
@@ -141,7 +154,7 @@ def _in_memory(gradient: Tensor | None) -> Tensor | None:
     return torch.zeros_like(gradient) if is_lazy else gradient
 
 
-def _refuse_gradients(ctx: Any, given: Sequence[Any]) -> NoReturn:
+def _refuse_gradients(given: Sequence[Any], saved: Saved) -> NoReturn:
     raise UnsupportedGraphError("hipdnn.torch has no second derivatives")
 
 
@@ -154,21 +167,20 @@ def needs_gradient(tensors: Sequence[Tensor | None]) -> bool:
     return False
 
 
-def save_operands(ctx: Any, x: Tensor, w: Tensor) -> None:
-    """Saves each operand of a GEMM or convolution only if the other needs a gradient."""
-    needs_dx, needs_dw = ctx.needs_input_grad[:2]
-    ctx.save_for_backward(x if needs_dw else None, w if needs_dx else None)
-    ctx.operand_dims = x.shape, w.shape
+def save_operands(ctx: Any, x: Tensor, w: Tensor) -> tuple[torch.Size, torch.Size]:
+    """Saves each operand of a GEMM or convolution only if the other needs a gradient.
+
+    Returns their dims.
+    """
+    needs = ctx.needs_input_grad
+    ctx.save_for_backward(x if needs[1] else None, w if needs[0] else None)
+    return x.shape, w.shape
 
 
-def saved_operands(ctx: Any, dy: Tensor) -> Sequence[Tensor]:
+def saved_operands(saved: Saved, dims: Sequence[torch.Size], dy: Tensor) -> list[Tensor]:
     """x and w. One that was not saved is never read, so it has its dims and only one element."""
-    x, w = ctx.saved_tensors
-    if x is None:
-        x = dy.new_empty(()).expand(ctx.operand_dims[0])
-    if w is None:
-        w = dy.new_empty(()).expand(ctx.operand_dims[1])
-    return x, w
+    pairs = zip(saved.tensors, dims, strict=True)
+    return [dy.new_empty(()).expand(sizes) if each is None else each for each, sizes in pairs]
 
 
 def only_wanted(wanted: Sequence[bool], results: Sequence[Tensor]) -> list[Tensor]:

@@ -15,7 +15,7 @@ from .._functional.pooling import PoolSettings
 from .._functional.recipe import Recipe
 from .._functional.windows import Sizes
 from ._autocast import autocast_up
-from ._operators import Derivative, Operator, needs_gradient
+from ._operators import Derivative, Operator, Saved, needs_gradient
 from ._shortcuts import with_shortcuts
 from ._tensors import (
     empty_like,
@@ -146,15 +146,15 @@ def _register(recipe: Recipe, backward_recipe: Recipe) -> Operator:
         arrays = {"x": x, "dy": in_format_of(x, dy)}
         return run(backward_recipe, fields, arrays, {"index": index}, options=plan_options())
 
-    def save(ctx: Any, arguments: Sequence[Any], results: Sequence[Tensor]) -> None:
+    def save(ctx: Any, arguments: Sequence[Any], results: Sequence[Tensor]) -> Any:
         is_max = recipe is pooling.max_pool
         if is_max and len(results) == 1:  # The call was traced when nothing required grad.
             results = operator(*arguments[:-1], True)
         ctx.save_for_backward(arguments[0], results[1] if is_max else None)
-        ctx.fields = arguments[1:]
+        return arguments[1:]
 
-    def gradients(ctx: Any, given: Sequence[Tensor]) -> Any:
-        return backward_operator(given[0], *ctx.saved_tensors, *ctx.fields)
+    def gradients(given: Sequence[Tensor], saved: Saved) -> Any:
+        return backward_operator(given[0], *saved.tensors, *saved.settings)
 
     backward_operator = Operator(
         backward_recipe.__name__,

@@ -14,7 +14,7 @@ from .._functional.cache import run
 from .._functional.recipe import Recipe
 from .._functional.windows import Sizes
 from ._autocast import autocast_up
-from ._operators import Derivative, Operator, needs_gradient, where_wanted
+from ._operators import Derivative, Operator, Saved, needs_gradient, where_wanted
 from ._shortcuts import with_shortcuts
 from ._tensors import accumulator_dtype, empty_like, plan_options, require_dense
 
@@ -91,15 +91,15 @@ def _register(recipe: Recipe, backward_recipe: Recipe, *statistics: str) -> Oper
             results = operator(*arguments[:-1], True)
         ctx.save_for_backward(*arguments[:2], *results[1:])
 
-    def gradients(ctx: Any, given: Sequence[Tensor]) -> Sequence[Tensor | None]:
-        with_dbias = ctx.needs_input_grad[2]
-        results = backward_operator(given[0], *ctx.saved_tensors, with_dbias)
+    def gradients(given: Sequence[Tensor], saved: Saved) -> Sequence[Tensor | None]:
+        with_dbias = saved.needs_gradient[2]
+        results = backward_operator(given[0], *saved.tensors, with_dbias)
         return where_wanted((True, True, with_dbias), results)
 
-    saved = ", ".join(f"Tensor {name}" for name in tensors)
+    schema = ", ".join(f"Tensor {name}" for name in tensors)
     backward_operator = Operator(
         backward_recipe.__name__,
-        f"Tensor dy, {saved}, bool with_dbias",
+        f"Tensor dy, {schema}, bool with_dbias",
         backward,
         describe_backward,
     )

@@ -154,8 +154,8 @@ def _replay_of(log: Sequence[Any], tensors: Sequence[Tensor], result: Any) -> _R
         return None
     outputs = log[0].outputs
     if isinstance(result, list | tuple):
-        pack: Any = type(result)
-        if [*map(id, result)] != [*map(id, outputs)]:
+        pack: Any = _packer(result, outputs)
+        if pack is None:
             return None
     else:
         pack = operator.itemgetter(0)
@@ -169,6 +169,17 @@ def _replay_of(log: Sequence[Any], tensors: Sequence[Tensor], result: Any) -> _R
         return _launching(log[0], tensors, outputs, pack) if is_detached else None
     launch = _launching(log[0], tensors, outputs, tuple)
     return launch and _recording(log[1], tensors, launch, pack)
+
+
+def _packer(result: Sequence[Any], outputs: Sequence[Tensor]) -> Any:
+    """What puts new outputs in the form of `result`, if that holds only outputs and None."""
+    known, found = [*map(id, outputs), id(None)], [*map(id, result)]
+    if found == known[:-1]:
+        return type(result)
+    if type(result) is not tuple or not set(found) <= set(known):
+        return None
+    pick = _picker([*map(known.index, found)])
+    return lambda outputs: pick((*outputs, None))
 
 
 def _launching(

@@ -280,6 +280,8 @@ unsigned ScoreProgram::diagonal_terms() const {
 
 int ScoreProgram::staged_slots() const { return plan_staging(code()).slots; }
 
+bool ScoreProgram::masks_by_distance() const { return plan_staging(code()).masks_by_distance; }
+
 Captures ScoreProgram::bind(const Invocation& invocation) const {
   Captures bound = layout_;
   for (size_t n = 0; n < capture_slots_.size(); ++n)

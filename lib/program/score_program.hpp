@@ -27,6 +27,7 @@ class ScoreProgram {
   unsigned diagonal_terms() const;
   // What its staged values take: see gpu/attention/program.h.
   int staged_slots() const;
+  bool masks_by_distance() const;
   Captures bind(const Invocation& invocation) const;
   // Kernels add to these, so each execution must clear them first.
   std::vector<std::span<std::byte>> gradients(const Invocation& invocation) const;

@@ -90,15 +90,22 @@ StagedPlan plan_staging(const ScoreCode& code) {
       wanted.insert(inputs.begin(), inputs.end());
   }
   StagedPlan plan;
+  if (code.mask != ScoreCode::kNone && found[code.mask].follows == Follows::distance &&
+      found[code.mask].cost >= kLeastCost) {
+    plan.masks_by_distance = true;
+    wanted.erase(code.mask);
+  }
   for (const Dependence& each : found) plan.is_shared.push_back(each.follows.has_value());
   for (const int n : wanted) {
     const int slots = bits_of(code.instructions[n].type) / 32;
-    if (!found[n].follows || found[n].cost < kLeastCost || plan.slots + slots > kMostSlots)
+    if (!found[n].follows || found[n].cost < kLeastCost ||
+        plan.slots + slots + plan.masks_by_distance > kMostSlots)
       continue;
     plan.places[n] = concat("Staged<", plan.slots, ", Follows(", int(*found[n].follows), "), ",
                             int(code.instructions[n].uses == kForMask), ">");
     plan.slots += slots;
   }
+  plan.slots += plan.masks_by_distance;
   return plan;
 }
 

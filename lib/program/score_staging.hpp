@@ -17,6 +17,7 @@ struct StagedPlan {
   std::vector<bool> is_shared;        // by value
   std::map<int, std::string> places;  // by staged value: the text of its Staged
   int slots = 0;
+  bool masks_by_distance = false;  // the last slot holds the mask, as a bit for each diagonal
 };
 
 // Stages the costly shared values that are results, or inputs of what differs from score to score.

@@ -337,6 +337,10 @@ ROUTES = [
     row("d128-causal", [
         *both_alignments(at_shapes(backward(CAUSAL))), many_tiles(backward(CAUSAL))
     ]),
+    row("large-groups", [
+        *both_alignments(at_shapes(backward(CAUSAL.but(heads=(10, 2, 2))))),
+        many_tiles(backward(CAUSAL.but(heads=(8, 1, 1)))),
+    ]),
     row("window", windows(backward(WINDOW))),
     row("key-lengths", both_alignments(at_shapes(backward(PADDED.but(lengths_q=None))))),
     row("key-mask", key_masks(backward(PLAIN))),

@@ -49,6 +49,17 @@ FORMS = {
         "mask": DOCUMENTS,
     },
     "diagonals": {"lengths": (390, 390), "score": "s + table[h, i - j]", "mask": "j <= i"},
+    "mask-of-distances": {
+        "lengths": (700, 900),
+        "score": None,
+        "mask": "((i - j + h) % 7 != b) & (abs(j - i) < 333)",
+    },
+    "look-up-of-distances": {
+        "lengths": (390, 1300),
+        "dim": 64,
+        "score": "s + table[h, j] + table[0, i - j]",
+        "mask": "flags[abs(i - j)]",
+    },
     "derivative": {"lengths": (390, 390), "score": "2 * xp.tanh(s / 2)", "mask": "j <= i"},
     "small-tanh": {
         "lengths": (390, 390),

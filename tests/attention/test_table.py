@@ -26,3 +26,10 @@ def test_each_of_hoppers_routes_to_dq(engine, cases):
             for knobs in routes + splits * (case.seq[0] > 128)
         )
     )
+
+
+@pytest.mark.parametrize("engine", table.GPU_ENGINES[1:], indirect=True)
+@pytest.mark.parametrize("batching", ["padded", "packed"])
+def test_a_large_group_adds_up_its_heads_in_sequences_of_any_length(engine, batching):
+    case = table.backward(table.PACKED.but(heads=(12, 2, 2), batching=batching, knobs={"tile": 2}))
+    engine.check(*table.at_shapes(case), table.sized(case, (150, 200), wild=batching == "packed"))

@@ -94,7 +94,7 @@ class Consumer {
       unmasked.end = 0;
     started = false;
     search = {};
-    begin_head(tile, tile.head * streamed_heads(params));
+    begin_head(tile, tile.first_head_q);
   }
 
   HIPDNN_INLINE void begin_head(const Tile& tile, int head) {

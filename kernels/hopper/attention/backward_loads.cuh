@@ -7,8 +7,8 @@ namespace hipdnn::hopper {
 
 HIPDNN_INLINE BlockWalk<kOwnsKeys, kBlockN> walk_of(const BackwardParams& params, const Tile& tile,
                                                     int member) {
-  return {params.args.block_mask, tile.sequence.q.batch,
-          tile.head * streamed_heads(params) + member, tile.first_row, tile.columns};
+  return {params.args.block_mask, tile.sequence.q.batch, tile.first_head_q + member, tile.first_row,
+          tile.columns};
 }
 
 HIPDNN_INLINE int count_steps(const BackwardParams& params, const Tile& tile) {
@@ -24,8 +24,11 @@ HIPDNN_INLINE int count_steps(const BackwardParams& params, const Tile& tile) {
 
 HIPDNN_INLINE Tile make_tile(const BackwardParams& params, WorkItem item) {
   const AttentionArgs& args = params.args;
-  Tile tile{Sequence::of<Config::features>(args, item.batch), item.head, item.tile * kBlockM,
-            item.splits > 1 ? item.split : -1};
+  const int head_q = item.head * streamed_heads(params);
+  Tile tile{Sequence::of<Config::features>(args, item.batch),
+            kOwnsKeys ? int(params.group.quotient(head_q)) : head_q, head_q, item.tile * kBlockM,
+            -1};
+  if (kOwnsKeys && params.key_splits.copies > 0) tile.split = kAddsAtomically ? 0 : item.split;
   const Sequence& sequence = tile.sequence;
   Range rows{tile.first_row, lesser(tile.first_row + kBlockM, tile.owned().length)};
   if constexpr (uses(kKeyMask)) {
@@ -94,7 +97,7 @@ class Loader {
     const u32 first_block = blocks;
     const int heads = streamed_heads(params);
     for (int member = 0; member < heads; ++member) {
-      const int head_q = tile.head * heads + member;
+      const int head_q = tile.first_head_q + member;
       const int head = kOwnsKeys ? head_q : params.group.quotient(head_q);
       const float* stats =
           params.scratch.stats + params.scratch.first_row(args, tile.sequence.q, head_q);
@@ -188,13 +191,14 @@ extern "C" __global__ void __launch_bounds__(128 * (kConsumers + 1), 1)
     fence_async_shared();
   }
   __syncthreads();
-  wait_for_previous_kernel();
+  params.follows_pass ? let_next_kernel_start() : wait_for_previous_kernel();
   if (kFindsStats && !has_coarse_stats(params)) return;
 
   const auto produce = [&](int warp) {
     if (warp == 0) return Loader(params, shared).run();
     if (warp == 1) return find_tiles(params, shared);
     if constexpr (kStagesValues) shared.staging[0].serve(params.args.captures, shared.a_ring);
+    if (blockIdx.x == 0) wait_for_previous_kernel();  // so that this pass ends after the one before
   };
   take_roles<kConsumers>(produce, [&](int index) { Consumer(params, shared, index).run(); });
 }

@@ -18,11 +18,17 @@ struct WarpResults {
     const int existing = tile.owned().length - first_row() - lane_index() / 4;
     const float factors[2] = {existing > 0 ? factor : 0, existing > 8 ? factor : 0};
     const AttentionArgs& args = params.args;
-    if (kOwnsKeys && !kOwnsLines && !uses(kPacked) && uniform(tile.split) >= 0) {
-      write_rows<DataType::FLOAT>(sums, factors, [&](int key) {
-        return params.key_splits.row(args, tile.owned().batch, tile.head, key, tile.split) +
+    constexpr bool kMaySplit = kAddsAtomically || (kOwnsKeys && !kOwnsLines && !uses(kPacked));
+    if (kMaySplit && uniform(tile.split) >= 0) {
+      const auto address_of = [&](int key) {
+        return params.key_splits.row(args, tile.owned(), tile.head, key, tile.split) +
                (kIsDb ? kWidthA : 0);
-      });
+      };
+      if constexpr (kAddsAtomically) {
+        add_rows(sums, factors, address_of);
+      } else {
+        write_rows<DataType::FLOAT>(sums, factors, address_of);
+      }
     } else if constexpr (Config::result_stages > 0) {
       store<kIsDb>(sums, factors);
     } else {
@@ -50,6 +56,25 @@ struct WarpResults {
       const int index = first_row() + lane_index() / 4 + 8 * row;
       write_row<kOutput>(sums, row,
                          {address_of(index), index < rows_written() ? kN : 0, factors[row]});
+    }
+  }
+
+  // Two neighbouring lanes trade values, so that each adds four columns of one row.
+  template <int kN, class AddressOf>
+  HIPDNN_INLINE void add_rows(const Accumulator<kN>& sums, const float (&factors)[2],
+                              AddressOf address_of) const {
+    const bool is_second = lane_index() % 2;
+    const float factor = is_second ? factors[1] : factors[0];
+    float* row =
+        address_of(first_row() + lane_index() / 4 + 8 * is_second) + (lane_index() & 2) * 2;
+    HIPDNN_UNROLL
+    for (int i = 0; i < kN / 8; ++i) {
+      const float4 own = sums.piece(i);
+      const float x = __shfl_xor_sync(kAllLanes, is_second ? own.x : own.z, 1),
+                  y = __shfl_xor_sync(kAllLanes, is_second ? own.y : own.w, 1);
+      const float4 v = is_second ? float4{x, y, own.z, own.w} : float4{own.x, own.y, x, y};
+      if (factor != 0)
+        gpu::ptx::red_add4(row + 8 * i, v.x * factor, v.y * factor, v.z * factor, v.w * factor);
     }
   }
 

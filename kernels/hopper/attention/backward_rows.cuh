@@ -45,6 +45,13 @@ HIPDNN_INLINE float dot(u32 a, u32 b) {
   return unpack<kType>(a, 0) * unpack<kType>(b, 0) + unpack<kType>(a, 1) * unpack<kType>(b, 1);
 }
 
+// For the whole grid.
+HIPDNN_INLINE void clear(float* sums, i64 floats) {
+  const i64 threads = i64(gridDim.x) * blockDim.x;
+  for (i64 i = i64(blockIdx.x) * blockDim.x + threadIdx.x; i < floats / 4; i += threads)
+    reinterpret_cast<float4*>(sums)[i] = {};
+}
+
 // Fills the QueryScratch, and clears the sums. Four lanes to a query.
 extern "C" __global__ void hipdnn_hopper_attention_prepare(
     const __grid_constant__ BackwardRowsParams params) {
@@ -52,10 +59,8 @@ extern "C" __global__ void hipdnn_hopper_attention_prepare(
   // the rows that need that kernel's results wait, and one block, so that this one ends later.
   if (blockIdx.x == gridDim.x - 1) wait_for_previous_kernel();
   const AttentionArgs& args = params.args;
-  for (u32 i = blockIdx.x * blockDim.x + threadIdx.x; i < 32 * params.bias_sums.pieces;
-       i += gridDim.x * blockDim.x) {
-    reinterpret_cast<float4*>(params.bias_sums.data)[i] = {};
-  }
+  clear(params.bias_sums.data, 128 * params.bias_sums.pieces);
+  if (params.scratch.dq_sums) clear(params.key_splits.rows, params.key_splits.floats);
   const QueryBlock block(params);
   if (block.first >= block.queries.length) return;
 
@@ -135,20 +140,28 @@ extern "C" __global__ void hipdnn_hopper_attention_merge_keys(
   constexpr u32 kColumns = Config::head_dim_qk + Config::head_dim_v;
   wait_for_previous_kernel();
   const AttentionArgs& args = params.args;
-  const u32 task = blockIdx.x * blockDim.x + threadIdx.x, column = task % (kColumns / 4) * 4;
-  const u32 row = task / (kColumns / 4), key = row % args.seq_len_kv, line = row / args.seq_len_kv;
-  const int b = line / args.heads_k, head = line % args.heads_k;
-  if (b >= args.batch) return;
-  const float* terms = params.key_splits.row(args, b, head, key, 0) + column;
+  const u64 task = u64(blockIdx.x) * blockDim.x + threadIdx.x;
+  if (4 * task >= params.key_splits.floats) return;
+  const u32 row = task / (kColumns / 4), column = task % (kColumns / 4) * 4;
+  const u32 head = row % args.heads_k, token = row / args.heads_k % args.tokens_kv;
+  Rows keys{int(row / args.heads_k / args.tokens_kv), 0, args.tokens_kv};
+  if (args.starts_kv.present()) {
+    const auto start = [&](int b) { return args.starts_kv.index_at(b); };
+    keys = Sequence::of<kLengths | kPacked>(args, last_entry_at_or_before(token, args.batch, start))
+               .kv;
+  }
+  const u32 key = token - keys.start;
+  if (key >= keys.length) return;  // no sequence owns the token
+  const float* terms = params.key_splits.row(args, keys, head, key, 0) + column;
   float4 sum{};
 #pragma unroll 8
-  for (int split = 0; split < params.key_splits.splits; ++split) {
-    const float4 v = __ldcg(reinterpret_cast<const float4*>(terms + split * kColumns));
+  for (int copy = 0; copy < params.key_splits.copies; ++copy) {
+    const float4 v = __ldcg(reinterpret_cast<const float4*>(terms + copy * kColumns));
     sum = {sum.x + v.x, sum.y + v.y, sum.z + v.z, sum.w + v.w};
   }
   const bool is_dk = column < Config::head_dim_qk;
   const TensorArg& tensor = is_dk ? args.dk : args.dv;
-  Element* out = static_cast<Element*>(tensor.data) + Rows{b}.offset<0>(tensor, head) +
+  Element* out = static_cast<Element*>(tensor.data) + keys.offset<kPacked>(tensor, head) +
                  key * tensor.stride[2] + (is_dk ? column : column - Config::head_dim_qk);
   if constexpr (kType == DataType::FLOAT) {
     *reinterpret_cast<float4*>(out) = sum;

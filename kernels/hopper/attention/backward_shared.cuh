@@ -15,6 +15,7 @@ constexpr bool kNeedsDs = Config::finds_dk || Config::finds_dq;
 constexpr bool kFindsDa = kOwnsKeys ? Config::finds_dk : Config::finds_dq;
 constexpr bool kFindsDb = Config::finds_dv, kFindsStats = !kFindsDa && !kFindsDb;
 constexpr bool kSumsDq = kOwnsKeys && Config::finds_dq, kOwnsLines = Config::owns_lines;
+constexpr bool kAddsAtomically = kSumsDq && !kOwnsLines;
 
 constexpr int kConsumers = Config::consumers, kBlockM = 64 * kConsumers, kBlockN = Config::block_n;
 constexpr int kWidthA = Config::head_dim_qk, kWidthB = Config::head_dim_v;
@@ -27,10 +28,10 @@ static_assert(!kStagesValues || kBlockM == kStagedRows);
 
 struct Tile {
   Sequence sequence;
-  int head;
+  int head, first_head_q;
   int first_row;
-  int split;      // -1 if the tile is whole
-  Range columns;  // streamed once for each query head that `head` serves
+  int split;      // its place in the KeySplits, or -1 if the tile is whole
+  Range columns;  // streamed once for each of streamed_heads()
   int steps;
   Range kept, solid;  // as in KeyMask
 
@@ -42,9 +43,9 @@ struct Tile {
   }
 };
 
-// In a key pass, the query heads that share a K and V head.
+// In a key pass, the query heads that a tile takes.
 HIPDNN_INLINE int streamed_heads(const BackwardParams& params) {
-  return kOwnsKeys ? params.group.value : 1;
+  return kOwnsKeys ? params.tile_heads : 1;
 }
 
 HIPDNN_INLINE bool has_coarse_stats(const BackwardParams& params) {
@@ -73,7 +74,7 @@ struct Shared {
   Buffers<BiasTile, Config::bias_stages> bias;
   Buffers<Results, 4 * kConsumers * Config::result_stages> results;  // on their way to TMA
   // TMA adds these to memory up to 9% slower if they do not start on 128 bytes.
-  alignas(128) Buffers<StagedDq, kSumsDq && !kOwnsLines ? 4 * kConsumers : 0> dq;
+  alignas(128) Buffers<StagedDq, kAddsAtomically ? 4 * kConsumers : 0> dq;
   Buffers<QueryTerms, kOwnsKeys ? 2 : 0> terms;
   Ring<Config::owned_stages> owned_a_ring;
   Ring<1> owned_b_ring;

@@ -15,29 +15,19 @@ struct alignas(8) FoldedRows {
   float at[8][kN + 8];  // column c of row r is at c + 8
 };
 
-// `qk` has the unscaled scores. `factor` multiplies dS.
-template <int kN, class Program>
+// Of the terms from kTerm on. `qk` has the unscaled scores. `factor` multiplies dS.
+template <int kTerm = 0, int kN, class Program>
 HIPDNN_INLINE void add_capture_gradients(const Program& program, const Accumulator<kN>& qk,
                                          float scale, const Accumulator<kN>& ds, float factor,
                                          FoldedRows<kN>& folded) {
-  const auto term_at = [&](int element, int t) {
-    return program(element, qk.at[element] * scale).terms[t];
+  const auto term_at = [&](int element) {
+    return program(element, qk.at[element] * scale).terms[kTerm];
   };
-  HIPDNN_UNROLL
-  for (int t = 0; t < kMaxGradientTerms; ++t) {
-    if (t >= program(0).term_count) continue;
-    const Captures& captures = program.args.captures;
-    GradientAdder<float> adder{static_cast<float*>(captures.gradients[term_at(0, t).capture])};
-    if (!(Config::diagonal_terms >> t & 1)) {
-      HIPDNN_UNROLL
-      for (int e = 0; e < kN / 2; ++e)
-        adder.add(term_at(e, t).number, ds.at[e] * factor, term_at(e, t).factor);
-      adder.flush();
-      continue;
-    }
-
+  const Captures& captures = program.args.captures;
+  GradientAdder<float> adder{static_cast<float*>(captures.gradients[term_at(0).capture])};
+  if constexpr (Config::diagonal_terms >> kTerm & 1) {
     const auto part = [&](int e) {
-      return e < 0 || e >= kN / 2 ? 0 : choose(ds.at[e] != 0, ds.at[e] * term_at(e, t).factor, 0);
+      return e < 0 || e >= kN / 2 ? 0 : choose(ds.at[e] != 0, ds.at[e] * term_at(e).factor, 0);
     };
     __syncwarp();
     HIPDNN_UNROLL
@@ -59,9 +49,19 @@ HIPDNN_INLINE void add_capture_gradients(const Program& program, const Accumulat
       const auto results =
           run_score_program<float, u32>(captures, 0, program.batch, program.rows.head[0],
                                         program.first_column + diagonal, last_key);
-      if (sum != 0) adder.add_atomically(adder.gradient + results.terms[t].number, sum * factor);
+      if (sum != 0)
+        adder.add_atomically(adder.gradient + results.terms[kTerm].number, sum * factor);
     }
+  } else {
+    HIPDNN_UNROLL
+    for (int e = 0; e < kN / 2; ++e) {
+      const auto term = term_at(e);
+      adder.add(term.number, ds.at[e] * factor, term.factor);
+    }
+    adder.flush();
   }
+  if constexpr (kTerm + 1 < Config::gradient_terms)
+    add_capture_gradients<kTerm + 1>(program, qk, scale, ds, factor, folded);
 }
 
 }  // namespace hipdnn::hopper

@@ -23,7 +23,7 @@ class DqSums {
   HIPDNN_INLINE void begin_head(const Tile& tile, int head) {
     const QueryScratch& scratch = params.scratch;
     const int heads = streamed_heads(params);
-    const i64 first_row = kOwnsLines ? i64(blockIdx.x * heads + head - tile.head * heads) *
+    const i64 first_row = kOwnsLines ? i64(blockIdx.x * heads + head - tile.first_head_q) *
                                            round_up<u32>(params.args.seq_len_q, kBlockN)
                                      : scratch.first_row(params.args, tile.sequence.q, head);
     head_sums =

@@ -148,15 +148,19 @@ struct BiasSums {
   }
 };
 
-// A key pass with few tiles splits their queries. Each split writes float32 rows, of dK and then
-// dV, in the order [batch][head][key][split].
+// Where several tiles of a key pass have the same keys, they leave float32 rows of dK and then dV,
+// in the order [stored batch][key][head][copy]. A pass that adds dQ atomically adds these to one
+// copy too. In any other, each split of the queries has its own.
 struct KeySplits {
   float* rows;
-  int splits;
+  int copies;  // 0 if tiles are whole
+  i64 floats;  // in a copy
 
-  HIPDNN_INLINE float* row(const AttentionArgs& args, int b, int head, int key, int split) const {
-    const i64 index = (i64(b) * args.heads_k + head) * args.seq_len_kv + key;
-    return rows + (index * splits + split) * (args.head_dim_qk + args.head_dim_v);
+  HIPDNN_INLINE float* row(const AttentionArgs& args, const Rows& keys, int head, int key,
+                           int copy) const {
+    const i64 first = args.starts_kv.present() ? keys.start : i64(keys.batch) * args.tokens_kv;
+    const i64 index = (first + key) * args.heads_k + head;
+    return rows + (index * copies + copy) * (args.head_dim_qk + args.head_dim_v);
   }
 };
 
@@ -182,6 +186,8 @@ struct BackwardRowsParams {
 struct BackwardParams : BackwardRowsParams {
   Schedule schedule;
   gpu::Divisor group;  // query heads for each of K and V
+  int tile_heads;      // those that a tile of a key pass takes: the group, or one
+  bool follows_pass;   // whose results it does not need, so that the two may overlap
   RowsMaps<kMapDo + 1> maps;
 };
 

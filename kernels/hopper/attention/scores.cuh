@@ -42,12 +42,21 @@ HIPDNN_INLINE u32 columns_before(int end) {
   return __funnelshift_lc(~0u, 0, greater((end >> 3) * 2 + lesser(end & 7, 2), 0));
 }
 
-// Sets the scores that the band or the lengths hide to `hidden`. Bits become predicates seven at a
+// Sets a row's scores to `hidden` where `visible` has no bit. Bits become predicates seven at a
 // time, where comparisons would take an instruction each.
+template <int kN>
+HIPDNN_INLINE void hide_columns(Accumulator<kN>& scores, int row, u32 visible, float hidden) {
+  static_assert(kN <= 128);
+  HIPDNN_UNROLL
+  for (int i = 0; i < kN / 4; ++i) {
+    if (!(visible & 1u << i)) scores.at[i / 2 * 4 + row * 2 + i % 2] = hidden;
+  }
+}
+
+// The same for the scores that the band or the lengths hide.
 template <bool kTransposed, int kN>
 HIPDNN_INLINE void hide_scores(Accumulator<kN>& scores, const Sequence& sequence,
                                const LaneRows& rows, int first_column, float hidden) {
-  static_assert(kN <= 128);
   constexpr bool kHasBegin = uses(kTransposed ? kRightBound : kLeftBound);
   HIPDNN_UNROLL
   for (int row = 0; row < 2; ++row) {
@@ -57,10 +66,7 @@ HIPDNN_INLINE void hide_scores(Accumulator<kN>& scores, const Sequence& sequence
     u32 visible = columns_before(range.end - first_column);
     if (kHasBegin) visible &= ~columns_before(range.begin - first_column);
     if (kTransposed && index >= sequence.kv.length) visible = 0;
-    HIPDNN_UNROLL
-    for (int i = 0; i < kN / 4; ++i) {
-      if (!(visible & 1u << i)) scores.at[i / 2 * 4 + row * 2 + i % 2] = hidden;
-    }
+    hide_columns(scores, row, visible, hidden);
   }
 }
 
@@ -149,9 +155,15 @@ struct LaneProgram {
 
   template <int kN>
   HIPDNN_INLINE void hide(Accumulator<kN>& scores, float hidden) const {
-    scores.each([&](float& score, int element) {
-      if (!(*this)(element).is_visible) score = hidden;
-    });
+    if constexpr (kStagesMaskBits) {
+      HIPDNN_UNROLL
+      for (int row = 0; row < 2; ++row)
+        hide_columns(scores, row, staged.visible_columns(first_row + lane_row(row)), hidden);
+    } else {
+      scores.each([&](float& score, int element) {
+        if (!(*this)(element).is_visible) score = hidden;
+      });
+    }
     scores.pin();  // which keeps the caller's branch
   }
 };

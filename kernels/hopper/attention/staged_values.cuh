@@ -16,9 +16,20 @@ constexpr Follows kFollowsColumn = kTransposed ? Follows::query : Follows::key;
 
 constexpr int kStagedRows = 128;
 
+constexpr bool kStagesMaskBits = kStagesValues && Config::masks_by_distance;
+
 // A slot is indexed by the row, by the column, or by column - row + kStagedRows - 1.
 struct alignas(8) StagedValues {
   u32 slots[greater(Config::staged_slots, 1)][kStagedRows + Config::block_n];
+
+  // A mask that follows the distance fills the last slot with bits, in the order of a lane's
+  // columns. Bits 2 m and 2 m + 1 of string s are for the diagonals s + 8 m and the next.
+  static constexpr int kMaskSlot = Config::staged_slots - 1;
+  HIPDNN_INLINE u32& mask_word(int string, int half) { return slots[kMaskSlot][2 * string + half]; }
+  HIPDNN_INLINE u32 visible_columns(int row) const {
+    const u32 diagonal = first_lane_column() - row + kStagedRows - 1;
+    return reinterpret_cast<const u64*>(slots[kMaskSlot])[diagonal % 8] >> diagonal / 8 * 2;
+  }
 };
 
 // The hooks of a program that reads the staged values of one of a lane's scores.
@@ -123,9 +134,23 @@ class Staging {
     const auto run = [&](int row, int column, const auto& writer) {
       row += at.first_row;
       column += at.first_column;
-      run_score_program<float, u32>(captures, 0, at.batch, at.head, kTransposed ? column : row,
-                                    kTransposed ? row : column, writer);
+      return run_score_program<float, u32>(captures, 0, at.batch, at.head,
+                                           kTransposed ? column : row, kTransposed ? row : column,
+                                           writer);
     };
+    const auto run_diagonal = [&](int index, const auto& writer) {
+      const int diagonal = index - (kStagedRows - 1);
+      return run(greater(-diagonal, 0), greater(diagonal, 0), writer);
+    };
+    if constexpr (kMask && kStagesMaskBits) {
+      const int thread = threadIdx.x - 64;
+      HIPDNN_NO_UNROLL
+      for (int string = 0; string < 8; ++string) {
+        const auto results = run_diagonal(string + thread / 2 * 8 + thread % 2, Unstaged());
+        to.mask_word(string, thread / 32) = __ballot_sync(kAllLanes, results.is_visible);
+      }
+      return;
+    }
     share<kStagedRows>([&](int row) {
       run(row, 0, StagedWriter<kFollowsColumn<!kTransposed>, true, kMask>{to, row});
     });
@@ -133,9 +158,7 @@ class Staging {
       run(0, column, StagedWriter<kFollowsColumn<kTransposed>, false, kMask>{to, column});
     });
     share<kStagedRows + Config::block_n - 1>([&](int index) {
-      const int diagonal = index - (kStagedRows - 1);
-      run(greater(-diagonal, 0), greater(diagonal, 0),
-          StagedWriter<Follows::distance, false, kMask>{to, index});
+      run_diagonal(index, StagedWriter<Follows::distance, false, kMask>{to, index});
     });
   }
 

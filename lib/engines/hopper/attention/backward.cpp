@@ -52,16 +52,39 @@ class BackwardStep : public AttentionStep {
       key_rows(problem_, 0, 0, 0).check(*tensor);
     if (loads_bias_by_tma(problem_)) bias_rows(args, 0).check(args.bias);
     if (problem_.has(kDbias)) plan_.bias_sums = plan_bias_sums(problem_, knobs);
-    plan_.key_splits.splits = choose_key_splits(problem_, target, keys_, knobs, choices);
+    shares_ = choose_key_shares(problem_, target, keys_, knobs, choices);
     lay_out_workspace();
-    for (const Route* earlier = routes_.data(); earlier != &route_; ++earlier)
-      first_pass_ += earlier->passes.size();
-    for (const Pass& pass : route_.passes)
-      schedules_.push_back(make_schedule(problem_, target, work_of(pass)));
+    order_passes();
   }
 
  private:
   enum { kPrepare, kFinishDq, kMergeKeys, kFinishDbias, kDsinkKernel, kRefine, kFirstPass };
+
+  struct PlannedPass {
+    const Pass* pass;
+    size_t kernel;
+    Schedule schedule;
+    bool follows_pass = false, is_dynamic = false;
+  };
+
+  // The passes that find gradients overlap. Those with few tiles go first, and the next fills the
+  // multiprocessors that they leave.
+  void order_passes() {
+    size_t kernel = kFirstPass;
+    for (const Route* earlier = routes_.data(); earlier != &route_; ++earlier)
+      kernel += earlier->passes.size();
+    for (const Pass& pass : route_.passes)
+      passes_.push_back({&pass, kernel++, make_schedule(problem_, target_, work_of(pass))});
+    const auto first = passes_.begin() + passes_[0].pass->finds_stats();
+    std::stable_sort(first, passes_.end(), [](const PlannedPass& a, const PlannedPass& b) {
+      return a.schedule.total < b.schedule.total;
+    });
+    for (auto each = passes_.begin(); each != passes_.end(); ++each) {
+      each->follows_pass = each > first;
+      each->is_dynamic = is_dynamic(problem_, target_, each->schedule) ||
+                         (each->follows_pass && each->schedule.total > target_.multiprocessors);
+    }
+  }
 
   // Refined stats come first.
   void lay_out_workspace() {
@@ -82,8 +105,12 @@ class BackwardStep : public AttentionStep {
     size_t dq_rows = keys_.adds_dq_atomically() ? rows : 0;
     if (keys_.owns_lines && args.seq_len_kv > keys_.block_m())
       dq_rows = rows / lines * std::min<size_t>(lines, target_.multiprocessors);
-    if (plan_.key_splits.splits > 1)
-      split_floats_ = lines * args.seq_len_kv * (args.head_dim_qk + args.head_dim_v);
+    KeySplits& splits = plan_.key_splits;
+    if (shares_.splits > 1 || shares_.tile_heads < args.heads_q / args.heads_k) {
+      splits.copies = keys_.adds_dq_atomically() ? 1 : shares_.splits;
+      splits.floats = i64(args.stored_batch()) * args.tokens_kv * args.heads_k *
+                      (args.head_dim_qk + args.head_dim_v);
+    }
 
     bytes_ = refine_.workspace_size();
     const auto reserve = [&](size_t floats) {
@@ -91,7 +118,7 @@ class BackwardStep : public AttentionStep {
     };
     offsets_ = {reserve(3 * term_rows_), reserve(dq_rows * dq_width(args)),
                 reserve(size_t(plan_.bias_sums.pieces) * 128),
-                reserve(split_floats_ * plan_.key_splits.splits)};
+                reserve(splits.floats * splits.copies)};
   }
 
   size_t attention_workspace_size() const override { return bytes_; }
@@ -108,7 +135,7 @@ class BackwardStep : public AttentionStep {
             .including("hopper/attention/backward_rows.cuh");
     std::vector<KernelSource> sources{{"hipdnn_hopper_attention_prepare", rows}};
     append(sources, {{"hipdnn_hopper_attention_finish_dq", rows}}, !keys_.adds_dq_atomically());
-    append(sources, {{"hipdnn_hopper_attention_merge_keys", rows}}, split_floats_ == 0);
+    append(sources, {{"hipdnn_hopper_attention_merge_keys", rows}}, plan_.key_splits.copies == 0);
     append(sources, {{"hipdnn_hopper_attention_finish_dbias", rows}}, !problem_.has(kDbias));
     append(sources, {{"hipdnn_hopper_attention_dsink", rows}}, !problem_.has(kDsink));
     sources.push_back(refine_.sources().front());
@@ -150,33 +177,31 @@ class BackwardStep : public AttentionStep {
     params.args = args;
     params.group = gpu::Divisor::of(args.heads_q / args.heads_k);
     params.scratch.dq_sums = floats_at(offsets_.dq);
-    for (size_t i = 0; i < schedules_.size(); ++i) launch_pass(i, params, invocation.stream);
+    params.tile_heads = shares_.tile_heads;
+    for (const PlannedPass& pass : passes_) launch_pass(pass, params, invocation.stream);
     if (keys_.adds_dq_atomically()) run(kFinishDq, query_blocks_, 4 * keys_.block_n);
-    run(kMergeKeys, ceil_div<size_t>(split_floats_ / 4, kHelperThreads), kHelperThreads);
+    run(kMergeKeys, ceil_div<size_t>(rows.key_splits.floats / 4, kHelperThreads), kHelperThreads);
     run(kFinishDbias, ceil_div(32 * rows.bias_sums.pieces, kHelperThreads), kHelperThreads);
     if (problem_.has(kDsink)) run(kDsinkKernel, args.heads_q, 1024);
   }
 
   TiledLines work_of(const Pass& pass) const {
     const AttentionArgs& args = problem_.args;
-    const int64_t row_bytes = 2 * (stored_columns(problem_, args.head_dim_qk) +
-                                   stored_columns(problem_, args.head_dim_v)),
-                  group = args.heads_q / args.heads_k;
     if (!pass.owns_keys()) {
       return {.heads = args.heads_q,
               .tiles_per_line = ceil_div(args.seq_len_q, pass.block_m()),
-              .streamed_bytes_per_line = ceil_div(row_bytes * args.seq_len_kv, group)};
+              .streamed_bytes_per_line =
+                  ceil_div<int64_t>(streamed_bytes(problem_, pass), args.heads_q / args.heads_k)};
     }
-    const int sum_bytes = pass.sums_dq() ? 4 * dq_width(args) : 0;
-    return {.heads = args.heads_k,
+    return {.heads = args.heads_q / shares_.tile_heads,
             .tiles_per_line = pass.owns_lines ? 1 : ceil_div(args.seq_len_kv, pass.block_m()),
-            .splits = plan_.key_splits.splits,
-            .streamed_bytes_per_line = (row_bytes + sum_bytes) * args.seq_len_q * group,
+            .splits = shares_.splits,
+            .streamed_bytes_per_line = streamed_bytes(problem_, pass) * shares_.tile_heads,
             .rows_are_queries = false};
   }
 
-  void launch_pass(size_t index, BackwardParams& params, Stream stream) const {
-    const Pass& pass = route_.passes[index];
+  void launch_pass(const PlannedPass& planned, BackwardParams& params, Stream stream) const {
+    const Pass& pass = *planned.pass;
     const AttentionArgs& args = params.args;
     const int queries = pass.owns_keys() ? pass.block_n : pass.block_m(),
               keys = pass.owns_keys() ? pass.block_m() : pass.block_n;
@@ -192,24 +217,24 @@ class BackwardStep : public AttentionStep {
     } else if (pass.result_stages > 0) {
       query_rows(problem_, args.head_dim_qk, 16).map(args.dq, params.maps, kMapResult);
     }
-    params.schedule = schedules_[index];
-    if (is_dynamic(problem_, target_, params.schedule))
-      params.schedule.counter = tile_counter_for(stream);
-    gpu_->launch(kernels_[first_pass_ + index],
-                 persistent_shape(params.schedule.total, pass.consumers), params, stream);
+    params.schedule = planned.schedule;
+    params.follows_pass = planned.follows_pass;
+    if (planned.is_dynamic) params.schedule.counter = tile_counter_for(stream);
+    gpu_->launch(kernels_[planned.kernel], persistent_shape(params.schedule.total, pass.consumers),
+                 params, stream);
   }
 
   const std::vector<Route> routes_;
   const Route& route_;
   const Pass& keys_ = route_.key_pass();
   gpu::RefineStatsStep refine_;
-  size_t first_pass_ = kFirstPass;
-  std::vector<Schedule> schedules_;
+  KeyShares shares_;
+  std::vector<PlannedPass> passes_;
   BackwardRowsParams plan_{};  // but for the pointers of a call
   struct {
     size_t terms, dq, bias, splits;
   } offsets_;
-  size_t bytes_, term_rows_, split_floats_ = 0;  // the last are those of one split
+  size_t bytes_, term_rows_;
   unsigned query_blocks_;
 };
 

@@ -31,10 +31,8 @@ unsigned diagonal_terms(const AttentionProblem& problem, const Pass& pass) {
 
 // At least the size of backward_shared.cuh's Shared.
 int shared_bytes_of(const AttentionProblem& problem, const Pass& pass) {
-  const auto row_bytes = [&](int columns) {
-    return 2 * round_up(stored_columns(problem, columns), 64);
-  };
-  const int a = row_bytes(problem.args.head_dim_qk), b = row_bytes(problem.args.head_dim_v);
+  const int a = shared_row_bytes(problem, problem.args.head_dim_qk),
+            b = shared_row_bytes(problem, problem.args.head_dim_v);
   const int m = pass.block_m(), n = pass.block_n;
   const int terms = pass.owns_keys() ? round_up(12 * n, 128) : 0;
   const int staged = 4 * staged_slots_of(problem) * (m + n);
@@ -124,23 +122,24 @@ std::vector<Route> routes_for_narrow_heads(const AttentionProblem& problem, cons
 bool suits_whole_lines(const AttentionProblem& problem, const Target& target) {
   const AttentionArgs& args = problem.args;
   const double waves = double(args.batch) * args.heads_k / target.multiprocessors;
-  const double queries = double(args.heads_q / args.heads_k) * args.seq_len_q;
-  if (args.seq_len_kv <= 128) return waves > 0.5 || queries <= 512;
+  const int group = args.heads_q / args.heads_k;
+  if (args.seq_len_kv <= 128) return waves > 0.5 || int64_t(group) * args.seq_len_q <= 512;
   // Padding makes lines unequal, and then they take many waves to even out.
   return waves > 0.85 * std::ceil(waves) && (!problem.has(kKeyMask | kLengths) || waves > 7) &&
-         8 * queries * dq_width(args) * target.multiprocessors <= 0.75 * target.l2_bytes;
+         8.0 * group * args.seq_len_q * dq_width(args) * target.multiprocessors <=
+             0.75 * target.l2_bytes;
 }
 
-// Under a causal mask each tile reaches the group's next head at another time. What one wave of
-// tiles then reads and sums can be far more than L2 holds. At three times L2, a single pass ran at
-// 367 TFLOP/s on an H100, against 573 at two thirds.
-bool overflows_l2(const AttentionProblem& problem, const Target& target, const Pass& pass) {
-  const AttentionArgs& args = problem.args;
-  if (!problem.has(kRightBound) || problem.has(kLeftBound | kPacked) || dq_width(args) < 128)
-    return false;
-  const double queries = double(args.heads_q / args.heads_k) *
-                         std::min(args.seq_len_q, target.multiprocessors * pass.block_m());
-  return 8 * queries * dq_width(args) > 2.0 * target.l2_bytes;
+// Most block masks are nearly causal.
+bool has_shrinking_tiles(const AttentionProblem& problem) {
+  return problem.has(kRightBound | kBlockKinds) && !problem.has(kLeftBound);
+}
+
+// Tiles of unequal length reach their group's next head at different times, and soon stream more
+// heads at once than L2 has room for. On an H100, giving each head its own tiles made groups of 12
+// run 1.5 times as fast, and groups of 4 about 5% slower.
+bool drifts_out_of_l2(const AttentionProblem& problem) {
+  return has_shrinking_tiles(problem) && problem.args.heads_q > 4 * problem.args.heads_k;
 }
 
 }  // namespace
@@ -181,19 +180,28 @@ size_t choose_route(const AttentionProblem& problem, const Target& target,
                          .left_bound = args.left_bound,
                          .right_bound = args.right_bound};
   const Range seen = longest.keys_seen_by(args.seq_len_q / 2, args.seq_len_q / 2);
-  // Most block masks are nearly causal.
-  const int keys = (seen.end - seen.begin) / (problem.has(kBlockKinds) ? 2 : 1);
+  const double keys = (seen.end - seen.begin) * (problem.has(kBlockKinds) ? 0.5 : 1) *
+                      (drifts_out_of_l2(problem) ? 0.8 : 1);
   if (problem.score_traits().is_expensive) return keys > (problem.has(kDbias) ? 3000 : 600);
-  return keys > (dq_width(args) == 128 ? 1400 : 800) &&
-         !overflows_l2(problem, target, routes[1].key_pass());
+  return keys > (dq_width(args) == 128 ? 1400 : 800);
 }
 
-int choose_key_splits(const AttentionProblem& problem, const Target& target, const Pass& pass,
-                      const Knobs& knobs, Choices& choices) {
+int64_t streamed_bytes(const AttentionProblem& problem, const Pass& pass) {
   const AttentionArgs& args = problem.args;
+  const int64_t row =
+      2 * (stored_columns(problem, args.head_dim_qk) + stored_columns(problem, args.head_dim_v));
+  if (!pass.owns_keys()) return row * args.seq_len_kv;
+  return (row + (pass.sums_dq() ? 4 * dq_width(args) : 0)) * args.seq_len_q;
+}
+
+KeyShares choose_key_shares(const AttentionProblem& problem, const Target& target, const Pass& pass,
+                            const Knobs& knobs, Choices& choices) {
+  const AttentionArgs& args = problem.args;
+  const int group =
+      pass.adds_dq_atomically() && drifts_out_of_l2(problem) ? 1 : args.heads_q / args.heads_k;
   const double tiles =
-      double(args.batch) * args.heads_k * ceil_div(args.seq_len_kv, pass.block_m());
-  const int blocks = ceil_div(args.seq_len_q, pass.block_n), group = args.heads_q / args.heads_k;
+      double(args.batch) * (args.heads_q / group) * ceil_div(args.seq_len_kv, pass.block_m());
+  const int blocks = ceil_div(args.seq_len_q, pass.block_n);
   // Splits cost memory for each row, so only a few tiles are ever split.
   int most = int(std::clamp<double>(6 * target.multiprocessors / tiles, 1, blocks));
   if (pass.owns_lines || problem.has(kPacked)) most = 1;
@@ -202,7 +210,7 @@ int choose_key_splits(const AttentionProblem& problem, const Target& target, con
   const auto cost = [&](int splits) {
     const double steps = double(group) * ceil_div(blocks, splits), extra = splits > 1 ? 2 : 1;
     const double waves = tiles * splits / target.multiprocessors;
-    const double time = problem.has(kRightBound | kBlockKinds) && !problem.has(kLeftBound)
+    const double time = has_shrinking_tiles(problem)
                             ? std::max(steps + extra, waves * (0.6 * steps + extra))
                             : std::ceil(waves) * (steps + extra);
     return time + (splits > 1 ? 3 + waves / 2 : 0);
@@ -211,7 +219,7 @@ int choose_key_splits(const AttentionProblem& problem, const Target& target, con
   for (int splits = 2; splits <= most; ++splits) {
     if (cost(splits) < 0.95 * cost(best)) best = splits;
   }
-  return choices.splits(knobs, most, best);
+  return {group, choices.splits(knobs, most, best)};
 }
 
 KernelSource backward_source(const AttentionProblem& problem, const Target& target,
@@ -225,6 +233,7 @@ KernelSource backward_source(const AttentionProblem& problem, const Target& targ
           .set("output_type", args.dq.type)
           .set("key_alignment", problem.has(kBlockKinds) ? pass.block_n : alignment)
           .set("diagonal_terms", diagonal_terms(problem, pass))
+          .set("gradient_terms", problem.has(kDcaptures) ? problem.program->code().term_count : 0)
           .set("dq_width", dq_width(args))
           .set("folds_derivative", folds_derivative(problem))
           .set("finds_dq", pass.finds_dq)

@@ -19,6 +19,7 @@ struct Pass {
   int stages_b = 2, bias_stages = 0, result_stages = 0;
 
   bool owns_keys() const { return finds_dk || finds_dv; }
+  bool finds_stats() const { return !owns_keys() && !finds_dq; }
   bool sums_dq() const { return owns_keys() && finds_dq; }
   bool adds_dq_atomically() const { return sums_dq() && !owns_lines; }
   int block_m() const { return 64 * consumers; }
@@ -38,9 +39,16 @@ std::vector<Route> backward_routes(const AttentionProblem& problem, const Target
 size_t choose_route(const AttentionProblem& problem, const Target& target,
                     const std::vector<Route>& routes);
 
-// As in KeySplits.
-int choose_key_splits(const AttentionProblem& problem, const Target& target, const Pass& pass,
-                      const Knobs& knobs, Choices& choices);
+// What the tiles of one head read and add to again and again.
+int64_t streamed_bytes(const AttentionProblem& problem, const Pass& pass);
+
+// How tiles that have the same keys share the queries: see KeySplits.
+struct KeyShares {
+  int tile_heads, splits;
+};
+
+KeyShares choose_key_shares(const AttentionProblem& problem, const Target& target, const Pass& pass,
+                            const Knobs& knobs, Choices& choices);
 
 // Of a query's dQ accumulator.
 inline int dq_width(const AttentionArgs& args) { return args.head_dim_qk > 64 ? 128 : 64; }

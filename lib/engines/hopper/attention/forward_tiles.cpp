@@ -165,11 +165,8 @@ bool takes_quick_steps(const AttentionProblem& problem) {
 
 int forward_shared_bytes(const AttentionProblem& problem, const ForwardTiles& tiles) {
   constexpr int kSmallParts = 3072;
-  const auto row_bytes = [&](int columns) {
-    return 2 * round_up(stored_columns(problem, columns), 64);
-  };
-  const int key = row_bytes(problem.args.head_dim_qk);
-  const int value = row_bytes(tiles.width_o * tiles.column_splits);
+  const int key = shared_row_bytes(problem, problem.args.head_dim_qk);
+  const int value = shared_row_bytes(problem, tiles.width_o * tiles.column_splits);
   const int m = tiles.block_m(), n = tiles.block_n;
   return m * (tiles.query_stages * key + tiles.stages_output * value) +
          tiles.stages * n * (tiles.shares_kv ? key : key + value) + tiles.shares_kv * 128 * n +

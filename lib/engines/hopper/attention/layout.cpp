@@ -66,6 +66,10 @@ int stored_columns(const AttentionProblem& problem, int head_dim) {
   return problem.has(kInParts) ? kFloatParts * round_up(head_dim, 64) : head_dim;
 }
 
+int shared_row_bytes(const AttentionProblem& problem, int head_dim) {
+  return 2 * round_up(stored_columns(problem, head_dim), 64);
+}
+
 RowsLayout query_rows(const AttentionProblem& problem, int columns, int box_rows) {
   const AttentionArgs& args = problem.args;
   return {stored_columns(problem, columns), args.heads_q, args.batch, args.tokens_q, box_rows};
@@ -99,6 +103,7 @@ ConfigText attention_config(const AttentionProblem& problem, const Target& targe
   const AttentionArgs& args = problem.args;
   return ConfigText()
       .set("has_tanh", problem.program && problem.program->first_tanh() != ScoreCode::kNone)
+      .set("masks_by_distance", problem.program && problem.program->masks_by_distance())
       .set("type", args.q.type)
       .set("bias_type", args.bias.type)
       .set("head_dim_qk", args.head_dim_qk)
@@ -122,15 +127,16 @@ Schedule make_schedule(const AttentionProblem& problem, const Target& target,
     unsupported("attention has more than 2^30 tiles of work");
   }
   const bool shares_bias = batch_shares_bias(problem);
-  // Tiles of one length are best taken a line at a time. On an H100 at 1k, causal forward ran
-  // 11% faster with sections of a third of L2 than with two thirds.
+  // Tiles of one length are best taken a line at a time. All that the others read and write passes
+  // through L2 as well: on an H100, causal attention at 512 to 1k ran up to 5% faster with sections
+  // of a twelfth of L2 than of a third.
   const int64_t lines_in_l2 = target.l2_bytes / 3 / work.streamed_bytes_per_line;
   int64_t section = shares_bias ? std::min<int64_t>(lines_in_l2, args.batch) : 1;
   int64_t last_section = section;
   const bool narrow_band = 2 * (int64_t(args.left_bound) + args.right_bound) < args.seq_len_kv;
   // Most block masks are nearly causal.
   if (problem.has(kBand | kBlockKinds) && !narrow_band) {
-    section = lines_in_l2;
+    section = lines_in_l2 / (lines > lines_in_l2 && work.tiles_per_line <= 8 ? 4 : 1);
     // The last section must keep every block busy for about as long as its longest tile runs.
     last_section = std::max<int64_t>(
         section, ceil_div(3 * target.multiprocessors, 2 * work.tiles_per_line * work.splits));

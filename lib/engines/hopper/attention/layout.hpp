@@ -35,6 +35,8 @@ struct RowsLayout {
 
 // The columns that TMA loads for a row of Q, K, V or dO, parts included.
 int stored_columns(const AttentionProblem& problem, int head_dim);
+// What such a row of a 16-bit type takes in shared memory.
+int shared_row_bytes(const AttentionProblem& problem, int head_dim);
 
 RowsLayout query_rows(const AttentionProblem& problem, int columns, int box_rows);
 RowsLayout key_rows(const AttentionProblem& problem, int heads, int columns, int box_rows);

@@ -1,5 +1,6 @@
 """A call that repeats an earlier one takes a shortcut, which must change nothing."""
 
+import itertools
 import re
 from pathlib import Path
 
@@ -78,6 +79,47 @@ def test_whatever_differs_is_noticed(device):
         torch.testing.assert_close(found, expected)
         assert found.requires_grad == expected.requires_grad
         assert found.is_inference() == expected.is_inference()
+
+
+def test_whatever_differs_going_backward_is_noticed(device):
+    def gradients(module, name, frozen, dy_of, **options):
+        torch.manual_seed(0)
+        dims = [(8, 8), (8, 8), (8,)] if name == "linear" else [(1, 2, 8, 8)] * 3
+        inputs = [
+            torch.randn(each, device=device).requires_grad_(at not in frozen)
+            for at, each in enumerate(dims)
+        ]
+        y = getattr(module, name)(*inputs, **options)
+        leaves = [x for x in inputs if x.requires_grad]
+        return torch.autograd.grad(y, leaves, dy_of(torch.randn_like(y), inputs))
+
+    forms = [
+        lambda dy, inputs: dy,
+        lambda dy, inputs: dy.mT,
+        lambda dy, inputs: dy[..., :1].expand_as(dy),
+        lambda dy, inputs: inputs[0].detach(),
+    ]
+    attention = "scaled_dot_product_attention"
+    calls = [
+        *(("linear", frozen, {}) for frozen in [(), (0,), (1,), (0, 1), (2,)]),
+        *((attention, (), options) for options in [{}, {"is_causal": True}, {"scale": 2.0}]),
+        (attention, (1,), {}),
+    ]
+    for (name, frozen, options), form in list(itertools.product(calls, forms)) * 3:
+        found, expected = (gradients(m, name, frozen, form, **options) for m in (ours, F))
+        torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
+
+
+def test_a_repeated_backward_pass_unpacks_each_saved_tensor_once(device):
+    """Checkpointing refuses a second time."""
+    from torch.utils.checkpoint import checkpoint
+
+    q, k, v = (torch.randn(1, 2, 8, 8, device=device, requires_grad=True) for _ in range(3))
+    do = torch.randn_like(q)
+    expected = torch.autograd.grad(F.scaled_dot_product_attention(q, k, v), (q, k, v), do)
+    for _ in range(3):
+        o = checkpoint(ours.scaled_dot_product_attention, q, k, v, use_reentrant=False)
+        torch.testing.assert_close(torch.autograd.grad(o, (q, k, v), do), expected)
 
 
 def test_a_new_setting_gets_its_own_plan(device, lookups):

@@ -90,7 +90,7 @@ class Operator:
         def autograd(*arguments: Any) -> Any:
             # In forward mode, the function refuses a dual tensor.
             if needs_gradient(arguments[:inputs]) or torch_private.is_forward_mode():
-                return dispatched.apply(*arguments[:inputs], (with_tuples(arguments), None))
+                return dispatched.apply(*arguments[:inputs], (with_tuples(arguments), None, None))
             return below_autograd(*arguments)
 
         KERNELS[operator] = lambda *each: compute(*with_tuples(each))
@@ -112,26 +112,28 @@ class Operator:
         if arguments[0].is_meta or torch_private.is_intercepted():
             return self._dispatch(*arguments)
         if requires_grad and torch.is_grad_enabled():
-            results = self._attach(arguments, None)
+            results = self._attach(arguments, None, None)
             if (log := LOG.get()) is not None:
                 log.append(Recorded(self._attach, arguments))
             return results
         return self._compute(*arguments)
 
-    def _attach(self, arguments: Sequence[Any], results: Sequence[Tensor] | None) -> Any:
-        """The results in autograd's graph. They are computed if they are not given."""
-        return self._record(*arguments[: self._inputs], (arguments, results))
+    def _attach(
+        self, arguments: Sequence[Any], results: Sequence[Tensor] | None, count: int | None
+    ) -> Any:
+        """The first `count` results in autograd's graph. If none are given, it computes them."""
+        return self._record(*arguments[: self._inputs], (arguments, results, count))
 
 
 def _autograd_function(name: str, compute: Kernel, derivative: Derivative) -> Any:
-    """Takes the inputs that have gradients, and then the arguments and any results as one pair."""
+    """Takes the inputs that have gradients, and then the arguments of `_attach` as one tuple."""
 
     def forward(ctx: Any, *inputs: Any) -> tuple[Tensor, ...]:
-        arguments, results = inputs[-1]
+        arguments, results, count = inputs[-1]
         results = results or compute(*arguments)
         ctx.set_materialize_grads(False)
         ctx.settings = derivative.save(ctx, arguments, results)
-        return tuple(results)
+        return tuple(results[:count])
 
     @with_shortcuts
     def gradients(settings: Any, needs: tuple[bool, ...], count: int, *tensors: Any) -> Any:
@@ -178,9 +180,16 @@ def save_operands(ctx: Any, x: Tensor, w: Tensor) -> tuple[torch.Size, torch.Siz
 
 
 def saved_operands(saved: Saved, dims: Sequence[torch.Size], dy: Tensor) -> list[Tensor]:
-    """x and w. One that was not saved is never read, so it has its dims and only one element."""
+    """x and w. One that was not saved is never read, so it has its dims and only one element.
+
+    That is one of dy's, since a shortcut needs the call to be on the caller's memory.
+    """
+
+    def stand_in(sizes: torch.Size) -> Tensor:
+        return (dy[(0,) * dy.dim()] if dy.numel() else dy.new_empty(())).expand(sizes)
+
     pairs = zip(saved.tensors, dims, strict=True)
-    return [dy.new_empty(()).expand(sizes) if each is None else each for each, sizes in pairs]
+    return [stand_in(sizes) if each is None else each for each, sizes in pairs]
 
 
 def only_wanted(wanted: Sequence[bool], results: Sequence[Tensor]) -> list[Tensor]:

@@ -37,9 +37,9 @@ _address, _is_nested = Tensor.data_ptr, operator.attrgetter("is_nested")
 
 
 class Recorded(NamedTuple):
-    """Autograd's record of an operator. `attach(arguments, results)` makes another."""
+    """Autograd's record of an operator. `attach(arguments, results, count)` makes another."""
 
-    attach: Callable[[Sequence[Any], Sequence[Tensor]], Sequence[Tensor]]
+    attach: Callable[[Sequence[Any], Sequence[Tensor], int | None], Sequence[Tensor]]
     arguments: Sequence[Any]
 
 
@@ -168,7 +168,9 @@ def _replay_of(log: Sequence[Any], tensors: Sequence[Tensor], result: Any) -> _R
         is_detached = not any(x.requires_grad for x in outputs)
         return _launching(log[0], tensors, outputs, pack) if is_detached else None
     launch = _launching(log[0], tensors, outputs, tuple)
-    return launch and _recording(log[1], tensors, launch, pack)
+    # Each result that autograd records costs it 4 us, so it gets none that the caller does not.
+    count = 1 if isinstance(result, Tensor) else None
+    return launch and _recording(log[1], tensors, launch, pack, count)
 
 
 def _packer(result: Sequence[Any], outputs: Sequence[Tensor]) -> Any:
@@ -225,7 +227,7 @@ def _launching(
 
 
 def _recording(
-    first: Recorded, tensors: Sequence[Tensor], launch: _Replay, pack: Any
+    first: Recorded, tensors: Sequence[Tensor], launch: _Replay, pack: Any, count: int | None
 ) -> _Replay | None:
     """None unless the operator got the caller's tensors themselves."""
     identities, attach = [*map(id, tensors)], first.attach
@@ -238,4 +240,4 @@ def _recording(
             for at, x in enumerate(first.arguments)
         ]
     )
-    return lambda tensors: pack(attach(pick((*tensors, *others)), launch(tensors)))
+    return lambda tensors: pack(attach(pick((*tensors, *others)), launch(tensors), count))

@@ -26,8 +26,10 @@ import numpy as np
 TIMINGS = Path(__file__).with_name("gemm_timings.csv")
 # The values of the knob `tile` for the tiles that plans compile. The next two add multicast.
 TILES = 1, 7, 13, 16, 22, 25, 28, 31, 34
+SPLITS = 1, 2, 3, 5, 7, 11, 16, 22, 33, 66, 132
+DIRECT_TILE = 25  # It has no registers for any other epilogue.
 # The operations after the matmul, and ResultAccess's `bytes` and `instructions` for them.
-EPILOGUES = {"none": (2, 2), "bias": (2, 8), "gelu": (2, 30), "residual": (4, 12)}
+EPILOGUES = {"none": (2, 1), "bias": (2, 2), "gelu": (2, 30), "residual": (4, 3)}
 
 
 class Problem(NamedTuple):
@@ -52,19 +54,32 @@ def problems() -> Iterator[Problem]:
     for m, (n, k) in itertools.product((128, 512, 2048, 8192), layers[:3]):
         yield Problem(m, n, k, epilogue="gelu" if n > k else "residual")
     yield from (Problem(50176, 384, 96, 0, "gelu"), Problem(50176, 96, 384, 0, "residual"))
+    for m, k in (12544, 384), (50176, 192), (200704, 96):
+        yield from (Problem(m, 4 * k, k, 0, "gelu"), Problem(m, k, 4 * k, 0, "residual"))
     rng = random.Random(0)
     widths = 128, 192, 320, 384, 512, 640, 768, 1000, 1024, 1152, 1280, 2048, 3072, 4096
     for tf32 in [0] * 70 + [1] * 40:
         m, n, k = round(64 * 600 ** rng.random()), rng.choice(widths), rng.choice(widths)
         yield Problem(m, n, k, 0, "bias", tf32)
+    for _ in range(30):  # As in convolutions of 1 x 1, which memory bounds.
+        m, n, k = round(8000 * 20 ** rng.random()), *(8 * rng.randrange(9, 64) for _ in range(2))
+        yield Problem(m, n, k // 2 // 8 * 8)
+    for _ in range(40):
+        m, n, k = rng.choice(widths[:9]), rng.choice(widths), 8 * round(100 * 120 ** rng.random())
+        yield Problem(m, n, k, is_gradient=1)
+    for m, n, k in itertools.product((64, 128), (64, 256, 576), (25088, 200704)):
+        yield Problem(m, n, k, is_gradient=1)
 
 
 def candidates(problem: Problem) -> Iterator[tuple[int, int]]:
     """Values of the knobs `tile` and `splits`."""
     elements = problem.m * problem.n
-    for tile, multicast, splits in itertools.product(TILES, range(3), (1, 2, 3, 5)):
+    for tile, multicast, splits in itertools.product(TILES, range(3), SPLITS):
+        if tile == DIRECT_TILE and problem.epilogue not in ("none", "bias"):
+            continue
         may_split = elements * splits <= 5e6 and problem.k >= 384 * splits
-        if (splits == 1 or may_split) and (not multicast or (splits == 1 and elements >= 2**20)):
+        may_multicast = elements * splits >= 2**20 and (splits == 1 or problem.is_gradient)
+        if (splits == 1 or may_split) and (not multicast or may_multicast):
             yield tile + multicast, splits
 
 
@@ -170,7 +185,8 @@ def fit(build: Path) -> None:
     _, problem = np.unique([",".join(row[:6]) for row in rows], return_inverse=True)
     groups = [np.flatnonzero(problem == each) for each in range(problem.max() + 1)]
     # Only the order of a problem's quickest candidates matters.
-    weights = (np.array([times[group].min() for group in groups])[problem] / times) ** 3
+    best = np.array([times[group].min() for group in groups])
+    weights = (best[problem] / times) ** 3
 
     model, present = compiled_model(build), np.zeros(64)
     present = present[: model.read_constants(present.ctypes)]
@@ -181,9 +197,14 @@ def fit(build: Path) -> None:
         return cycles
 
     def residuals(logs: Any) -> Any:
-        errors = np.log((predict(present * np.exp(logs)) / 1755 + 1.7) / times)  # with the launch
+        predicted = predict(present * np.exp(logs)) / 1755 + 1.7  # with the launch
+        errors = np.log(predicted / times)
         shared = np.bincount(problem, errors * weights**2) / np.bincount(problem, weights**2)
-        return np.concatenate([(errors - 0.8 * shared[problem]) * weights, 0.03 * logs])
+        # What the model's choice loses, if it is unsure among those within a few percent.
+        chances = (best[problem] / predicted) ** 60
+        losses = np.bincount(problem, chances * times) / np.bincount(problem, chances) / best
+        misfits = (errors - 0.8 * shared[problem]) * weights
+        return np.concatenate([misfits, 16 * np.log(losses), 1.5 * logs])
 
     fitted = present * np.exp(least_squares(residuals, 0 * present).x)
     for name, constants in ("present", present), ("fitted", fitted):

@@ -17,6 +17,7 @@ from operations.test_matmul_hopper import (
     layer,
     matmul,
     scaled,
+    with_residual,
 )
 
 from compile import save
@@ -45,6 +46,7 @@ class Sample(NamedTuple):
 QUICK = Sample("fused", lambda: layer(*SIZES))
 OTHERS = [
     Sample("transposed", lambda: matmul(BF16, *SIZES, transposed="ab")),
+    Sample("residual", lambda: with_residual(1024, 768, 1024)),
     Sample("few_columns", lambda: layer(1024, 63, 1024)),
     Sample("float", lambda: matmul(Style(), *SIZES)),
     Sample("fp8", lambda: matmul(FP8, *SIZES), "QGMMA"),

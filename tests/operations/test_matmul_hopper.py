@@ -67,6 +67,11 @@ def layer(m, n, k, virtual_type="FLOAT", style=BF16, **options):
     return fused(matmul(style, m, n, k, **options), *steps, virtual_type=virtual_type)
 
 
+def with_residual(m, n, k, style=BF16, **options):
+    steps = ("ADD", [n]), ("ADD", [m, n]), ("RELU_FWD", None)
+    return fused(matmul(style, m, n, k, **options), *steps)
+
+
 ROWS_128, COLUMNS_128 = ([1, 128], "FP8_E4M3", "FLOAT"), ([128, 1], "FP8_E4M3", "FLOAT")
 MX_A, MX_B = ([1, 32], "FP8_E4M3", "FP8_E8M0"), ([32, 1], "FP4_E2M1", "FP8_E8M0")
 
@@ -104,7 +109,15 @@ CASES = {
         layer(300, 520, 700, tile=3, splits=2),
         layer(2100, 1160, 24, "BFLOAT16", tile=8),
         layer(130, 263, 72, tile=7),
+        layer(130, 264, 72, style=BF16.but(out_type="FLOAT"), tile=7),
         layer(130, 264, 72, tile=7, transposed="c"),
+    ],
+    "a bias and a residual": lambda: [
+        *(with_residual(1100, 2376, 72, tile=tile) for tile in (2, 4, 7, 13, 34)),
+        with_residual(130, 264, 700, HALF, tile=7, splits=2),
+        *(with_residual(2100, 1096, 72, Style(), tile=tile) for tile in (1, 4)),
+        fused(matmul(BF16, 130, 264, 72, [3], tile=8), ("MUL", [130, 264]), virtual_type="HALF"),
+        fused(matmul(BF16.but(out_type="FLOAT"), 70, 200, 72, tile=25), ("MUL", [200])),
     ],
     "result types": lambda: [
         matmul(HALF.but(out_type=name), 130, 264, 72, tile=1)

@@ -1,5 +1,6 @@
 // The filter gradient as implicit GEMMs: filters by terms, summed over pixels. Each tap's channels
-// fill whole slabs of terms. It always leaves split-K partial sums, which filter_split_k.cuh adds.
+// fill whole slabs of terms. Unless those lie as the weights do, it leaves partial sums, which
+// filter_split_k.cuh adds and sorts.
 #pragma once
 
 #include "hopper/convolution/windows.cuh"

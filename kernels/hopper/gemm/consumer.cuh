@@ -1,8 +1,8 @@
 // The ring of stages, and a consumer's main loop over them. See gemm.cuh.
 #pragma once
 
+#include "hopper/gemm/direct_results.cuh"
 #include "hopper/gemm/float32.cuh"
-#include "hopper/gemm/results.cuh"
 #include "hopper/gemm/widen.cuh"
 
 namespace hipdnn::hopper {

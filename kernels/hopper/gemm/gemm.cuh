@@ -155,7 +155,7 @@ HIPDNN_INLINE void consume(const GemmLaunch& launch, const Problem& problem, Gem
   const Consumer consumer{shared, cluster_size(launch.order),
                           Config::alternate ? 0 : index * kConsumerSlabs};
   const Turns<Config::alternate ? kConsumers : 1> turns(Config::alternate ? index : 0);
-  const EpilogueTile epilogue_tile(shared.epilogue_tiles[threadIdx.x / 32 - 4]);
+  const auto epilogue_tile = EpilogueTile::of(shared.epilogue_tiles[threadIdx.x / 32 - 4]);
   u32 next_item = 0, tiles = 0;
   bool is_early = Config::may_start_early && complete_operands(problem).both();
   for_each_tile(launch, problem, [&](Tile tile, const auto& work, int first_step, int steps) {
@@ -169,11 +169,16 @@ HIPDNN_INLINE void consume(const GemmLaunch& launch, const Problem& problem, Gem
     };
     const Columns columns{work.result_column + tile.column,
                           lesser(work.columns - tile.column, kBlockN)};
+    using Direct = DirectResults<gpu::Program, kConsumerSlabs, kBlockN, decltype(result_row)>;
     RowVectors vectors;
     const auto read = [&] {
       if constexpr (Config::may_start_early) wait_for_previous_kernel();
-      if constexpr (!Config::only_partials)
+      if constexpr (Config::is_direct) {
+        if (!kHasResidual || !launch.split_k.partials)
+          vectors = Direct{launch.epilogue, epilogue_tile, result_row, columns}.start_reads();
+      } else if constexpr (!Config::only_partials) {
         vectors = start_reads<gpu::Program, kConsumerSlabs>(launch.epilogue, result_row, columns);
+      }
     };
     if (!is_early) read();
 
@@ -192,6 +197,8 @@ HIPDNN_INLINE void consume(const GemmLaunch& launch, const Problem& problem, Gem
             {tile.row + consumer.first_slab * kSlab, tile.column, first_step, steps});
     if (Config::only_partials || launch.split_k.partials) {
       store_partials(launch.split_k, tile.split, accumulators, result_row, columns);
+    } else if constexpr (Config::is_direct) {
+      Direct{launch.epilogue, epilogue_tile, result_row, columns}.store(vectors, accumulators);
     } else if constexpr (!Config::only_partials) {
       store_results<gpu::Program>(launch.epilogue, vectors, epilogue_tile, accumulators, result_row,
                                   columns);

@@ -99,7 +99,8 @@ struct MatmulTiles {
 
 extern "C" __global__ __launch_bounds__(kThreads, 1) void hipdnn_hopper_matmul(
     const __grid_constant__ MatmulLaunch launch) {
-  if (launch.complete.both()) let_next_kernel_start();
+  // One warp is enough, and spares the others a miss in the cache of constants.
+  if (uniform(threadIdx.x / 32) == 4 && launch.complete.both()) let_next_kernel_start();
   multiply_tiles(launch, MatmulTiles{launch});
 }
 

@@ -46,26 +46,13 @@ struct RowVectors {
   uint2 words[kMaxEpilogueTensors][sizeof(float)];
 };
 
-// A load in the epilogue would wait behind its stores. So before a tile's main loop, this loads the
-// row vectors, and brings the warp's rows of the other inputs into L2.
+// Brings the warp's rows of the inputs into L2, but for the row vectors.
 template <class Program, int kSlabs, class ResultRow>
-HIPDNN_INLINE RowVectors start_reads(const EpilogueArgs& args, ResultRow result_row,
-                                     Columns columns) {
-  RowVectors vectors;
-  const int own_column = lane_index() * kResultRun;
-  const int run = (own_column < columns.count ? columns.first + own_column : 0) / kResultRun;
+HIPDNN_INLINE void prefetch_inputs(const EpilogueArgs& args, ResultRow result_row,
+                                   Columns columns) {
   bool reads_rows = false;
   HIPDNN_UNROLL
-  for (int t = 0; t < Program::kTensors; ++t) {
-    reads_rows |= read_bytes(t) > 0 && !is_row_vector(t);
-    const uint2* const from =
-        static_cast<const uint2*>(args.tensors[t].data) + i64(run) * read_bytes(t);
-    HIPDNN_UNROLL
-    for (int word = 0; word < sizeof(float); ++word) {
-      if (is_row_vector(t) && word < read_bytes(t)) vectors.words[t][word] = from[word];
-    }
-  }
-
+  for (int t = 0; t < Program::kTensors; ++t) reads_rows |= read_bytes(t) > 0 && !is_row_vector(t);
   HIPDNN_NO_UNROLL
   for (int slab = 0; slab < (reads_rows ? kSlabs : 0); ++slab) {
     const int own_row = result_row(slab, lane_index() % EpilogueTile::kRows);
@@ -83,6 +70,25 @@ HIPDNN_INLINE RowVectors start_reads(const EpilogueArgs& args, ResultRow result_
     }
   }
   __syncwarp();
+}
+
+// A load in the epilogue would wait behind its stores. So this comes before a tile's main loop.
+template <class Program, int kSlabs, class ResultRow>
+HIPDNN_INLINE RowVectors start_reads(const EpilogueArgs& args, ResultRow result_row,
+                                     Columns columns) {
+  RowVectors vectors;
+  const int own_column = lane_index() * kResultRun;
+  const int run = (own_column < columns.count ? columns.first + own_column : 0) / kResultRun;
+  HIPDNN_UNROLL
+  for (int t = 0; t < Program::kTensors; ++t) {
+    const uint2* const from =
+        static_cast<const uint2*>(args.tensors[t].data) + i64(run) * read_bytes(t);
+    HIPDNN_UNROLL
+    for (int word = 0; word < sizeof(float); ++word) {
+      if (is_row_vector(t) && word < read_bytes(t)) vectors.words[t][word] = from[word];
+    }
+  }
+  prefetch_inputs<Program, kSlabs>(args, result_row, columns);
   return vectors;
 }
 
@@ -154,11 +160,6 @@ struct AlignedRuns : gpu::Run<kRows * kResultRun, 1> {
     return out;
   }
 
-  template <class Code>
-  HIPDNN_INLINE void store(int tensor, int row, gpu::Words<Code, kResultRun> words) const {
-    store_if(exists[row], address<Code>(tensor, row), words);
-  }
-
   template <DataType kType>
   HIPDNN_INLINE void write(int tensor, const gpu::Values<gpu::Held<kType>, kCount>& values) const {
     using Code = gpu::Unsigned<bits_of(kType)>;
@@ -177,8 +178,31 @@ struct AlignedRuns : gpu::Run<kRows * kResultRun, 1> {
         for (int c = 0; c < kResultRun; ++c) codes.at[c] = gpu::element_code<kType>(run[c]);
         words = bits_as<Words>(codes);
       }
-      store<Code>(tensor, row, words);
+      if constexpr (sizeof(Words) == 2 * sizeof(Chunk)) {
+        store_sectors(tensor, row, bits_as<gpu::Values<Chunk, 2>>(words));
+      } else {
+        store_if(exists[row], address<Code>(tensor, row), words);
+      }
     }
+  }
+
+  // Stores of half a sector take L2 as long as whole ones. So two lanes trade halves of their runs,
+  // and store first one run and then the other. The first run exists if the second does.
+  HIPDNN_INLINE void store_sectors(int tensor, int row, const gpu::Values<Chunk, 2>& own) const {
+    const bool is_odd = lane_index() % 2;
+    Chunk first, second;
+    HIPDNN_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      const u32 low = own.at[0].at[i], high = own.at[1].at[i];
+      const u32 traded = __shfl_xor_sync(kAllLanes, is_odd ? low : high, 1);
+      first.at[i] = is_odd ? traded : low;
+      second.at[i] = is_odd ? high : traded;
+    }
+    const u32 pair = __ballot_sync(kAllLanes, exists[row]) >> (lane_index() & 30);
+    const int run = __shfl_sync(kAllLanes, offsets[row][tensor], lane_index() & 30);
+    Chunk* const to = static_cast<Chunk*>(this->args.tensors[tensor].data) + 2 * i64(run) + is_odd;
+    store_if(pair & 1, to, first);
+    store_if(pair & 2, to + 2, second);
   }
 };
 
@@ -223,13 +247,7 @@ struct AlignedRows {
         runs.exists[r] = own_rows >> (first + 4 * r) & 1;
         staged[r] = epilogue_tile.run(row, run);
       }
-      if constexpr (Config::only_stores) {
-        HIPDNN_UNROLL
-        for (int r = 0; r < kRows; ++r)
-          runs.template store<gpu::Unsigned<bits_of(kStaged)>>(0, r, staged[r]);
-      } else {
-        Program::apply(runs, values_of(staged).at);
-      }
+      Program::apply(runs, values_of(staged).at);
     }
   }
 };

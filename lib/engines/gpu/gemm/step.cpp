@@ -5,6 +5,8 @@
 #include <climits>
 #include <cstdlib>
 
+#include "engines/gpu/occupancy.hpp"
+
 namespace hipdnn::gpu {
 
 size_t GemmStep::workspace_size() const {
@@ -80,8 +82,8 @@ void GemmStep::bind(GemmLaunch& argument, const Invocation& invocation, const vo
 
 void GemmStep::reduce_splits(const GemmLaunch& argument, Stream stream) const {
   if (!split_k_) return;
-  gpu_->launch(kernels_[1], {split_k_blocks_, kDirectThreads}, SplitKLaunch{argument, team_},
-               stream);
+  gpu_->launch(kernels_[1], spread_shape(split_k_blocks_, kDirectThreads, target_),
+               SplitKLaunch{argument, team_}, stream);
 }
 
 bool is_innermost(const Fusion& fusion, const Axes& axes) {

@@ -1,6 +1,7 @@
 // See kernels/hopper/convolution/filter_gradient.cuh and filter_split_k.cuh.
 #include <bit>
 
+#include "engines/gpu/occupancy.hpp"
 #include "engines/hopper/convolution/step.hpp"
 #include "problems/gemm_operands.hpp"
 
@@ -41,14 +42,25 @@ class FilterGradientStep final : public ConvolutionStep {
                         .steps = ceil_div(windows_.pixels(), step_depth(type_)),
                         .batch = GemmShape::Batch::steps,
                         .b_rereads = windows_.rereads()},
+              .epilogue = is_plain_ ? epilogue_ : Epilogue(),
               .result_rows = unbound_.filters,
               .result_columns = terms,
-              .only_partials = true},
+              .only_partials = !is_plain_},
              work);
-    plan_reduction(work.target);
+    if (!is_plain_) plan_reduction(work.target);
   }
 
  private:
+  // Whether the GEMM's columns are a filter's weights, in the order in which they are stored.
+  bool has_plain_columns() const {
+    for (int axis = 0; axis < kSpatialAxes; ++axis) {
+      if (problem_.geometry(axis).first_tap != 0) return false;
+    }
+    return windows_.bundle_groups() == 1 && windows_.folded_pitch() == 0 &&
+           args_.channels % windows_.slab_channels() == 0 &&
+           ResultAccess(epilogue_, args_.channels).in_runs;
+  }
+
   void plan_reduction(const Target& target) {
     reduction_.split_k = gemm_->split_k(nullptr);
     reduction_.group_filters = Divisor::of(args_.filters);
@@ -77,6 +89,7 @@ class FilterGradientStep final : public ConvolutionStep {
   }
 
   std::optional<KernelSource> last_source() const override {
+    if (is_plain_) return std::nullopt;
     const ConfigText config = ConfigText().set("run", run_);
     return KernelSource{
         "hipdnn_hopper_filter_split_k",
@@ -89,16 +102,18 @@ class FilterGradientStep final : public ConvolutionStep {
     argument.windows = windows_.map(source, gemm_->rounds_to_tf32());
     argument.gradients = gradients_.map(gradients, gemm_->rounds_to_tf32());
     gemm_->launch(argument, invocation, workspace);
+    if (is_plain_) return;
 
     FilterSplitKLaunch reduction = reduction_;
     reduction.epilogue = epilogue_.bind(invocation);
     reduction.split_k = gemm_->split_k(workspace);
     const u32 blocks = ceil_div(reduction.total_runs, kHelperThreads / reduction.team);
-    gpu_->launch(kernels_.back(), {.blocks = blocks, .threads = kHelperThreads}, reduction,
-                 invocation.stream);
+    gpu_->launch(kernels_.back(), gpu::spread_shape(blocks, kHelperThreads, gpu_->target()),
+                 reduction, invocation.stream);
   }
 
   const Epilogue epilogue_;
+  const bool is_plain_ = has_plain_columns();
   const int run_ = args_.channels % 4 == 0 ? 4 : 1;
   SlabLayout gradients_{};
   FilterGradientLaunch unbound_{};

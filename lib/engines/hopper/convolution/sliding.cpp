@@ -21,7 +21,9 @@ class SlidingStep final : public ConvolutionStep {
     GemmShape shape{windows_.bundles(), windows_.pixels(), unbound_.bundle_filters,
                     windows_.channel_slabs()};
     plan_phases(shape);
+    shape.has_phases = shape.gemms > windows_.bundles();
     shape.a_rereads = windows_.rereads();
+    shape.splits_lines = weights_.splits_lines();
     GemmProblem gemm{.name = "convolution/convolution",
                      .a_along_depth = true,
                      .b_along_depth = weights_.along_depth,
@@ -29,7 +31,7 @@ class SlidingStep final : public ConvolutionStep {
                      .epilogue = work.fusion->over(problem_.spatial_axes({0}), {1}),
                      .result_rows = args_.batch * unbound_.result_row.lead,
                      .result_columns = unbound_.filters};
-    gemm.config.set("has_phases", shape.gemms > windows_.bundles());
+    gemm.config.set("has_phases", shape.has_phases);
     gemm.config.set("mixes_groups", windows_.mixes_groups());
     use_gemm(std::move(gemm), work);
   }

@@ -5,6 +5,7 @@
 #include <climits>
 #include <cmath>
 
+#include "engines/gpu/occupancy.hpp"
 #include "engines/hopper/fallback_step.hpp"
 #include "engines/hopper/wgmma_text.hpp"
 #include "runtime/tensor_map.hpp"
@@ -187,7 +188,9 @@ KernelSource Gemm::source_of(const GemmTile& tile) const {
   config.set("consumers", tile.consumers).set("alternate", tile.alternate);
   config.set("stages", tile.stages(format_, target_)).set("shared_bytes", target_.shared_bytes);
   config.set("staged_type", results.staged_type).set("in_runs", results.in_runs);
-  config.set("contiguous", results.contiguous).set("only_stores", results.only_stores);
+  config.set("contiguous", results.contiguous).set("result_tensor", results.result_tensor);
+  config.set("residual_tensor", results.residual_tensor).set("epilogue_buffers", results.buffers());
+  config.set("is_direct", results.is_direct && !problem_.only_partials);
   config.set("lanes_take_columns", results.lanes_take_columns);
   config.set("read_bytes", results.read_bytes).set("row_vectors", results.row_vectors);
   config.set("sums_a", sums_ && sums_a_).set("sums_b", sums_ && !sums_a_);
@@ -246,10 +249,8 @@ void Gemm::reduce(Kernel kernel, const EpilogueArgs& epilogue, gpu::SplitK parti
   reduction.split_k.count = count;
   reduction.team = int(std::bit_floor(u32(clamped(count / 4, 1, 32))));
   const i64 runs = reduction.split_k.rows * reduction.split_k.row_runs();
-  gpu_->launch(kernel,
-               {.blocks = unsigned(ceil_div<i64>(runs, gpu::kDirectThreads / reduction.team)),
-                .threads = gpu::kDirectThreads},
-               reduction, stream);
+  const auto blocks = unsigned(ceil_div<i64>(runs, gpu::kDirectThreads / reduction.team));
+  gpu_->launch(kernel, gpu::spread_shape(blocks, gpu::kDirectThreads, target_), reduction, stream);
 }
 
 }  // namespace hipdnn::hopper

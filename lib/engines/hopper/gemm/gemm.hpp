@@ -34,6 +34,7 @@ struct SlabLayout {
                               DataType operand_type = DataType::UNSET);
 
   bool suits_tma() const;
+  bool splits_lines() const { return axes[1].stride * bits_of(type) % (8 * kStepBytes) != 0; }
   // Throws unsupported(), about the tensor `name`, if it does not.
   void check(std::string_view name) const;
   SlabMap map(const void* data, bool rounds_to_tf32 = false) const;

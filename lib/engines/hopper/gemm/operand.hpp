@@ -26,9 +26,7 @@ class GemmOperand {
 
   DataType type() const { return layout_.type; }
   bool along_depth() const { return layout_.along_depth; }
-  bool splits_lines() const {
-    return layout_.axes[1].stride * bits_of(type()) % (8 * kStepBytes) != 0;
-  }
+  bool splits_lines() const { return layout_.splits_lines(); }
   bool is_copied() const { return copy_.has_value(); }
 
   size_t workspace_size() const { return copy_bytes_; }  // a multiple of 256

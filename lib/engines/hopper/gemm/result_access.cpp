@@ -4,6 +4,7 @@
 #include <climits>
 #include <cmath>
 #include <functional>
+#include <optional>
 
 #include "gpu/gemm/launch.h"
 
@@ -21,6 +22,28 @@ bool has_countable_runs(const EpilogueArgs& layout, const i64* strides) {
   return span / unit < INT_MAX;
 }
 
+// The tensor that direct_results.cuh would take for the residual, or -1. Nothing if it cannot run
+// the program, of which there is a copy for each of a lane's values.
+std::optional<int> direct_residual(std::span<const Instruction> program,
+                                   const ResultAccess& access) {
+  using enum DataType;
+  constexpr int kMostInstructions = 20;
+  if (!access.in_runs || access.instructions > kMostInstructions) return std::nullopt;
+  int residual = -1;
+  for (const Instruction& each : program) {
+    const bool is_contiguous = access.contiguous >> each.operand & 1;
+    bool suits = each.type == FLOAT || each.type == HALF || each.type == BFLOAT16;
+    if (each.opcode == Opcode::compute) suits &= each.arithmetic == FLOAT;
+    if (each.opcode == Opcode::write) suits &= is_contiguous && &each == &program.back();
+    if (each.opcode == Opcode::read && !(access.row_vectors >> each.operand & 1)) {
+      suits &= is_contiguous && residual < 0 && bits_of(each.type) == bits_of(program.back().type);
+      residual = each.operand;
+    }
+    if (!suits) return std::nullopt;
+  }
+  return residual;
+}
+
 }  // namespace
 
 ResultAccess::ResultAccess(const Epilogue& epilogue, int gemm_columns) {
@@ -31,10 +54,10 @@ ResultAccess::ResultAccess(const Epilogue& epilogue, int gemm_columns) {
   bytes = 0;
   const DataType type = program.front().type;
   staged_type = type == DataType::HALF || type == DataType::BFLOAT16 ? type : DataType::FLOAT;
-  only_stores = program.size() == 2 && type == staged_type;
+  const bool only_stores = program.size() == 2 && type == staged_type;
   in_runs = layout.column_axes == 1 && gemm_columns % gpu::kResultRun == 0;
-  if (!only_stores) instructions = 2 * int(program.size());
-  run_registers = only_stores ? bits_of(staged_type) / 4 : 10;
+  instructions = only_stores ? 2 : 2 * int(program.size());
+  run_registers = 10;
 
   for (const Instruction& instruction : program) {
     if (held_type(instruction.type) != DataType::FLOAT ||
@@ -64,6 +87,14 @@ ResultAccess::ResultAccess(const Epilogue& epilogue, int gemm_columns) {
     } else {
       run_registers += 2 * element_bytes;
     }
+  }
+  const std::optional<int> residual = direct_residual(program, *this);
+  is_direct = residual.has_value();
+  if (is_direct) {
+    residual_tensor = *residual;
+    staged_type = program.back().type;
+    result_tensor = program.back().operand;
+    instructions = int(program.size()) / 2;
   }
   if (in_runs) return;
   const auto has_sub_bytes = [](const Instruction& each) { return is_sub_byte(each.type); };

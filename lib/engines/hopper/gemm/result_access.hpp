@@ -9,8 +9,12 @@ struct ResultAccess {
   ResultAccess() = default;  // for a plain store of 16 bits
   ResultAccess(const Epilogue& epilogue, int gemm_columns);
 
-  DataType staged_type = DataType::HALF;  // FLOAT, or the result's own 16-bit type
-  bool only_stores = false;               // the staged values, as they are
+  // Of each warp's EpilogueTile. They take no more room than one of FLOAT.
+  int buffers() const { return residual_tensor >= 0 ? 32 / bits_of(staged_type) : 1; }
+
+  DataType staged_type = DataType::HALF;        // FLOAT, or the result's own 16-bit type
+  bool is_direct = true;                        // see direct_results.cuh
+  int result_tensor = 0, residual_tensor = -1;  // that it writes, and reads
 
   // Every tensor moves as whole runs of columns, or is constant along them.
   bool in_runs = true;
@@ -23,7 +27,7 @@ struct ResultAccess {
 
   // Estimates. The last two are for one element.
   int run_registers = 0, tile_registers = 0;
-  int bytes = 2, instructions = 2;
+  int bytes = 2, instructions = 1;
 };
 
 }  // namespace hipdnn::hopper

@@ -48,10 +48,15 @@ std::vector<GemmTile> usual_tiles(const GemmShape& shape, const GemmFormat& form
     return {k256x64InTurn, k128x64InTurn, k64x64InTurn};
   const bool is_narrow = shape.batch != columns && shape.columns <= 128;
   if (format.rewrites()) return {k256x128, k128x192, k128x128InTurn, k64x128InTurn};
-  std::vector tiles{is_narrow ? k256x128 : k128x256, k128x128InTurn, k192x128, k64x128InTurn,
-                    k64x64InTurn};
-  if (shape.batch != columns && shape.columns % 192 == 0) tiles.push_back(k192x192);
-  if (shape.batch != columns && !is_narrow) tiles.push_back(k64x192InTurn);
+  std::vector tiles{is_narrow ? k256x128 : k128x256, k128x128InTurn, k64x128InTurn, k64x64InTurn};
+  if (shape.batch != columns && !is_narrow) {
+    tiles.push_back(k64x192InTurn);
+    // Its accumulators leave no registers for more.
+    if (format.results.is_direct && format.results.residual_tensor < 0 && !shape.has_phases)
+      tiles.push_back(k128x192InTurn);
+    if (round_up(shape.columns, 192) <= round_up(shape.columns, 128)) tiles.push_back(k192x192);
+  }
+  if (tiles.size() < 7) tiles.push_back(k192x128);
   return tiles;
 }
 
@@ -71,11 +76,13 @@ struct Candidate {
 struct CostModel {
   // In bytes for each cycle: of the whole GPU's memory and L2, and of one block's loads, its stores
   // of results and those of partial sums.
-  double memory_rate = 1430, l2_rate = 6570, load_rate = 87, store_rate = 40, partials_rate = 30;
-  double issue_rate = 125;      // of one warpgroup's instructions in the epilogue
-  double read_together = 0.49;  // of the cost to L2 of reading apart
-  double unhidden = 0.32;       // of the shorter of a kernel's work and its traffic to memory
-  double each_tile = 870, second_kernel = 1350, cluster = 610;  // in cycles
+  double memory_rate = 1490, l2_rate = 5070, load_rate = 76.1, store_rate = 36.9,
+         partials_rate = 15;
+  double issue_rate = 176;       // of one warpgroup's instructions in the epilogue
+  double read_together = 0.284;  // of the cost to L2 of reading apart
+  double unhidden = 0.339;       // of the shorter of a kernel's work and its traffic to memory
+  double held_in_l2 = 27.4e6;    // bytes of the rows and results that never reach memory
+  double each_tile = 413, second_kernel = 871, each_split = 305, cluster = 97.5;  // in cycles
 
   double cycles(const GemmShape& shape, const GemmFormat& format, const Candidate& candidate,
                 const Target& target) const;
@@ -110,13 +117,14 @@ double CostModel::cycles(const GemmShape& shape, const GemmFormat& format,
   const double a_bytes = rows * a_line, b_bytes = columns * kStepBytes;
   // Even with no cluster, neighbouring blocks that ask for the same lines of b share the reads.
   // Not so for split lines: a cluster took 3000 x 5000 x 1000 from 78 to 59 us on an H100.
-  // Nor with a heavy epilogue, which puts blocks out of step.
+  // Nor after a heavy epilogue, which puts blocks out of step.
   const bool reads_b_together = multicast == Multicast::none && shape.may_multicast_b &&
-                                row_tiles > 1 && !shape.splits_lines && results.bytes <= 2;
+                                row_tiles > 1 && !shape.splits_lines &&
+                                (results.bytes <= 2 || waves == 1);
   const double b_share = reads_b_together ? read_together : 1.0 / pair_m;
-  const double step =
-      overlapped(multiplying(tile, format), (a_bytes / pair_n + b_bytes * b_share) * busy / l2_rate,
-                 (a_bytes + b_bytes) / load_rate);
+  const double from_l2 = a_bytes / pair_n + b_bytes * b_share;
+  const double step = overlapped(multiplying(tile, format), from_l2 * busy / l2_rate,
+                                 (a_bytes + b_bytes) / load_rate);
   const double loop = step * steps;
   const int warpgroups = tile.alternate ? 1 : tile.consumers;
   const double each_result = splits > 1 ? sizeof(float) / partials_rate
@@ -127,13 +135,15 @@ double CostModel::cycles(const GemmShape& shape, const GemmFormat& format,
                                         : waves * (loop + finish);
 
   const double elements = double(shape.gemms) * shape.rows * shape.columns * shape.fill;
-  const double operand_bytes = double(shape.gemms) * shape.steps * shape.fill /
-                               std::max(shape.step_groups, 1) *
-                               (shape.rows * a_line / shape.a_rereads +
-                                double(shape.columns) * kStepBytes / shape.b_rereads);
-  const double streaming = (operand_bytes + elements * results.bytes) / memory_rate;
-  const double adding =
-      splits > 1 ? second_kernel + elements * splits * sizeof(float) / memory_rate : 0;
+  const double lines =
+      double(shape.gemms) * shape.steps * shape.fill / std::max(shape.step_groups, 1);
+  const double activations =
+      lines * shape.rows * a_line / shape.a_rereads + elements * results.bytes;
+  const double weights = lines * shape.columns * kStepBytes / shape.b_rereads;
+  const double streaming = (weights + std::max(activations - held_in_l2, 0.0)) / memory_rate;
+  const double adding = splits > 1 ? second_kernel + each_split * splits +
+                                         elements * splits * sizeof(float) / memory_rate
+                                   : 0;
   return std::max(working, streaming) + unhidden * std::min(working, streaming) + adding +
          (multicast == Multicast::none ? 0 : cluster);
 }
@@ -177,7 +187,8 @@ Candidate cheapest(const GemmShape& shape, const GemmFormat& format,
 
 int GemmTile::stages(const GemmFormat& format, const Target& target) const {
   constexpr int kBarrierBytes = 1024, kMostStages = 16;
-  const int epilogue_bytes = consumers * 64 * kSlab * bits_of(format.results.staged_type) / 8;
+  const int epilogue_bytes =
+      consumers * format.results.buffers() * 64 * kSlab * bits_of(format.results.staged_type) / 8;
   const int a_line = kStepBytes * bits_of(format.a_type) / bits_of(format.b_type);
   const int b_line = kStepBytes * (format.full_precision ? 2 : 1);
   const int stage_bytes = block_m * (a_line + format.a_scales * int(sizeof(float))) +
@@ -196,22 +207,23 @@ int GemmTile::runs_at_once(const GemmFormat& format) const {
 
 GemmChoices choose_tiles(const GemmShape& shape, const GemmFormat& format, const Target& target,
                          const Knobs& knobs, Choices& choices) {
-  std::vector<GemmTile> tiles = usual_tiles(shape, format);
+  // Split-K changes the order of summation. It is chosen without the epilogue, so that fusion
+  // changes no bit of the result.
+  GemmFormat unfused = format;
+  unfused.results = {};
+  std::vector tiles = usual_tiles(shape, format), unfused_tiles = usual_tiles(shape, unfused);
   std::span<const Multicast> multicasts =
       std::span(kMulticasts).first(shape.may_multicast_b ? 3 : 2);
   const std::span<const GemmTile> all = all_tiles(format);
   const size_t count = all.size() * multicasts.size();
   if (const size_t asked = choices.tile(knobs, count, count); asked < count) {
-    tiles = {all[asked / multicasts.size()]};
+    tiles = unfused_tiles = {all[asked / multicasts.size()]};
     multicasts = multicasts.subspan(asked % multicasts.size(), 1);
   }
 
-  // Split-K changes the order of summation. It is chosen without the epilogue, so that fusion
-  // changes no bit of the result.
-  GemmFormat unfused = format;
-  unfused.results = {};
-  const int splits = choices.splits(knobs, shape.most_splits,
-                                    cheapest(shape, unfused, tiles, multicasts, 0, target).splits);
+  const int splits =
+      choices.splits(knobs, shape.most_splits,
+                     cheapest(shape, unfused, unfused_tiles, multicasts, 0, target).splits);
   const Candidate best = cheapest(shape, format, tiles, multicasts, splits, target);
   const int chosen = int(std::ranges::find(tiles, best.tile) - tiles.begin());
   return {std::move(tiles), chosen, splits, best.multicast};

@@ -28,6 +28,7 @@ struct GemmShape {
   int row_groups = 0, step_groups = 0;
   i64 workspace_limit = LLONG_MAX;  // in bytes, for splitting
   bool splits_lines = false;        // an operand's slabs straddle L2's lines of 128 bytes
+  bool has_phases = false;          // finding a row of the result takes divisions
   int most_splits = 1;              // which Gemm works out from may_split and the limit
 
   // Each group may end in a tile that it does not fill.

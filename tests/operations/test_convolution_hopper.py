@@ -84,6 +84,11 @@ STAGED = {
         layer([2, 16, 40, 41], 24, 5, pre=2, flip=True),
         layer([2, 4, 8, 20, 22], 32, 3, pre=1, stride=(1, 2, 2)),
     ],
+    "rows that are folded where they lie": [
+        layer([3, 32, 21, 23], 32, 3),
+        layer([2, 16, 19, 30], 72, (2, 5), pre=(1, 0), post=0, stride=(1, 2), flip=True),
+        layer([5, 24, 301], 40, 4, stride=3),
+    ],
     "a folded row that skips taps": [layer([8, 48, 30, 1], 3, (3, 5), pre=(1, 4), stride=(1, 2))],
     "bundles of groups": [
         layer([6, 128, 14, 14], 256, 3, pre=1, groups=32),

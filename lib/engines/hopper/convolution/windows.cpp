@@ -63,6 +63,14 @@ int pitch_if_folded(const ConvolutionProblem& problem) {
                   problem.geometry(2).stride % 2 == 0 ? chunk / 2 : chunk);
 }
 
+// Whether the source already lies as that copy would, and no window meets padding along a row.
+bool folds_in_place(const ConvolutionProblem& problem, const Images& source) {
+  const AxisGeometry row = problem.geometry(2);
+  const int pitch = pitch_if_folded(problem);
+  return source.is_readable() && source.channels.size == pitch && source.space[2].stride == pitch &&
+         row.origin == 0 && row.contains(row.source(row.positions - 1, row.taps - 1));
+}
+
 bool is_worth_folding(const ConvolutionProblem& problem, const Images& source) {
   const AxisGeometry row = problem.geometry(2);
   if (problem.args.groups > 1 || problem.phases(2) > 1 || row.dilation != 1) return false;
@@ -71,7 +79,7 @@ bool is_worth_folding(const ConvolutionProblem& problem, const Images& source) {
   const int line = step_depth(source.type);
   const i64 saved_in_a_row =
       i64(row.taps) * ceil_div(source.channels.size, line) - ceil_div<i64>(row.taps * pitch, line);
-  if (!source.is_readable()) return saved_in_a_row > 0;
+  if (!source.is_readable() || folds_in_place(problem, source)) return saved_in_a_row > 0;
 
   // On an H100 one step of one pixel takes at least as long as copying four elements.
   double saved = 4.0 * saved_in_a_row * ceil_div(problem.result_channels(), kSlab) / row.stride;
@@ -111,9 +119,11 @@ Windows::Windows(const ConvolutionProblem& problem, Staging& staging)
 void Windows::fold(Staging& staging) {
   const AxisGeometry row = problem_.geometry(2);
   folded_pitch_ = pitch_if_folded(problem_);
-  const int columns = round_up((row.positions - 1) * row.stride + row.taps, 2);
-  images_ = staging.add(0, images_,
-                        {.pitch = folded_pitch_, .columns = columns, .first_column = row.origin});
+  if (!folds_in_place(problem_, images_)) {
+    const int columns = round_up((row.positions - 1) * row.stride + row.taps, 2);
+    images_ = staging.add(0, images_,
+                          {.pitch = folded_pitch_, .columns = columns, .first_column = row.origin});
+  }
   images_.channels.size = unbound_.bundle_channels = row.taps * folded_pitch_;
   images_.space[2] = {row.positions, i64(row.stride) * folded_pitch_};
 }

@@ -3,8 +3,8 @@
 //
 //   bundles  Narrow groups are joined, as one group whose weights are zeros between its members.
 //            correct() in convolution.cuh keeps a NaN or an infinity inside its own group.
-//   folding  A row of the filter over few channels is one tap over many. The source is copied with
-//            the padding of its rows written out, and its windows are read as overlapping pixels.
+//   folding  A row of the filter over few channels is one tap over many. Its windows are read as
+//            overlapping pixels, from a copy if the padding of the rows must be written out.
 //
 // A patch embedding's stride is too long for TMA. Its rows of windows then become a third axis.
 #pragma once
@@ -26,7 +26,7 @@ class Windows {
   bool mixes_groups() const {
     return bundle_groups_ > 1 || (bundles() > 1 && bundle_channels() % slab_channels() != 0);
   }
-  // The elements of one pixel of the copy, or 0 if rows are not folded.
+  // The elements of one pixel of the source, or 0 if rows are not folded.
   int folded_pitch() const { return folded_pitch_; }
 
   // The rest is as the kernels see it: with bundles for groups, and a folded row as one tap.

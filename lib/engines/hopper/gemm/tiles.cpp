@@ -51,8 +51,10 @@ std::vector<GemmTile> usual_tiles(const GemmShape& shape, const GemmFormat& form
   std::vector tiles{is_narrow ? k256x128 : k128x256, k128x128InTurn, k64x128InTurn, k64x64InTurn};
   if (shape.batch != columns && !is_narrow) {
     tiles.push_back(k64x192InTurn);
-    // Its accumulators leave no registers for more.
-    if (format.results.is_direct && format.results.residual_tensor < 0 && !shape.has_phases)
+    // Its accumulators leave registers for little more than a bias.
+    if (const ResultAccess& results = format.results; results.is_direct && !shape.has_phases &&
+                                                      results.residual_tensor < 0 &&
+                                                      results.tile_registers <= 8)
       tiles.push_back(k128x192InTurn);
     if (round_up(shape.columns, 192) <= round_up(shape.columns, 128)) tiles.push_back(k192x192);
   }

@@ -67,6 +67,11 @@ class Binding(NamedTuple):
         """Whether offsets say where its rows are, so that its array may have any shape."""
         return self.tensor.ragged_offset is not None
 
+    @property
+    def fill(self) -> int | None:
+        """What a new array for it starts from, if anything."""
+        return 0 if self.is_partly_written else None
+
     def check(self, library: ArrayLibrary, view: View) -> None:
         """Raises unless the array can hold the tensor."""
         if self.is_written and not library.is_writable(view):
@@ -235,23 +240,24 @@ class Bindings:
 class Results(Mapping[Any, Any]):
     """The outputs of one run. Keys are tensors, and a uid or a name finds the same array."""
 
-    def __init__(self, bindings: Bindings, arrays: dict[Tensor, Any]) -> None:
-        self._bindings, self._arrays = bindings, arrays
+    def __init__(self, bindings: Bindings, places: Mapping[Any, int], arrays: list[Any]) -> None:
+        self._bindings, self._places, self._arrays = bindings, places, arrays
 
     def __getitem__(self, key: Key) -> Any:
-        try:
-            binding = self._bindings[key]
-        except InvalidGraphError as error:
-            raise KeyError(str(error)) from None
-        if binding.key not in self._arrays:
-            raise KeyError(f"{binding.label} is not an output: see Tensor.set_output")
-        return self._arrays[binding.key]
+        if key not in self._places:
+            try:
+                binding = self._bindings[key]
+            except InvalidGraphError as error:
+                raise KeyError(str(error)) from None
+            if (key := binding.key) not in self._places:
+                raise KeyError(f"{binding.label} is not an output: see Tensor.set_output")
+        return self._arrays[self._places[key]]
 
     def __iter__(self) -> Iterator[Tensor]:
-        return iter(self._arrays)
+        return iter(self._places)
 
     def __len__(self) -> int:
-        return len(self._arrays)
+        return len(self._places)
 
     def __repr__(self) -> str:
-        return repr({tensor.name: array for tensor, array in self._arrays.items()})
+        return repr({tensor.name: array for tensor, array in self.items()})

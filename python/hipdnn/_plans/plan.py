@@ -16,6 +16,7 @@ from ..backend import Attribute, AttributeType, Descriptor
 from .bindings import Binding, Bindings, Results, bad_pack
 from .launcher import Launcher
 from .overrides import Shapes, overridden
+from .repeat import Repeat
 
 _UNKNOWN_SIZE = 2**63 - 1
 
@@ -35,7 +36,9 @@ class Plan:
         self._launcher, self._by_key = Launcher(graph.handle, descriptor), graph.bindings
         self._bindings = graph.bindings.in_order(self._launcher.uids)
         self._has_ragged = any(each.is_ragged for each in self._bindings)
-        self._outputs = [each.key for each in self._bindings if each.is_output and each.is_given]
+        self._outputs = [each for each in self._bindings if each.is_output and each.is_given]
+        self._places = {each.key: at for at, each in enumerate(self._outputs)}
+        self._repeat: Repeat | None = None
 
     @functools.cached_property
     def engine(self) -> str:
@@ -74,6 +77,8 @@ class Plan:
         lie exactly on one of its inputs, and running statistics may be updated in place. Every node
         then reads the values from before the run.
         """
+        if self._repeat and workspace is None and (outputs := self._repeat.run(arrays)):
+            return Results(self._by_key, self._places, outputs)
         given = self._by_key.match(arrays)
         arguments, sizes = self._bind(self._bindings, given, is_pack=False)
         pointers, libraries = arguments.pointers[:], arguments.libraries
@@ -82,13 +87,17 @@ class Plan:
         missing = {}
         for index, binding in enumerate(self._bindings):
             if binding.is_output and binding.is_given and binding.key not in given:
-                fill = 0 if binding.is_partly_written else None
-                missing[binding.key], pointers[index] = libraries[0].allocate(binding.layout, fill)
+                missing[binding.key], pointers[index] = libraries[0].allocate(
+                    binding.layout, binding.fill
+                )
                 if sizes and binding.is_ragged:
                     sizes[index] = binding.layout.bytes_from_first()
         self._launcher.run(libraries, pointers, sizes, self._bind_workspace(workspace, arguments))
         given.update(zip(missing, libraries[0].finish([*missing.values()]), strict=True))
-        return Results(self._by_key, {tensor: given[tensor] for tensor in self._outputs})
+        if workspace is None and not sizes and len(missing) == len(self._outputs):
+            launcher, by_key = self._launcher, self._by_key
+            self._repeat = Repeat.of(arrays, libraries[0], launcher, by_key, self._outputs)
+        return Results(self._by_key, self._places, [*map(given.get, self._places)])
 
     def execute(
         self,

@@ -1,0 +1,92 @@
+"""A plan that is called again with the same kinds of PyTorch tensors skips most of its checks."""
+
+import hipdnn
+import pytest
+from hipdnn import DataType, Graph, InvalidGraphError, PointwiseMode
+
+torch = pytest.importorskip("torch", reason="needs PyTorch: pip install torch")
+
+
+def normal(*dims, seed=0):
+    return torch.randn(dims, generator=torch.Generator().manual_seed(seed))
+
+
+A, B = normal(6, 6, seed=1), normal(6, 6, seed=2)
+
+
+@pytest.fixture
+def handle():
+    return hipdnn.Handle("cpu")
+
+
+@pytest.fixture
+def plan(handle):
+    """It has run twice."""
+    graph = Graph(io_data_type=DataType.FLOAT)
+    a, b = graph.tensor_like(A, "a"), graph.tensor_like(B, "b")
+    difference = graph.pointwise(a, b, mode=PointwiseMode.SUB)
+    difference.set_name("difference").set_output(True)
+    graph.matmul(graph.matmul(difference, b), a).set_name("product").set_output(True)
+    plan = graph.build(handle)
+    for _ in range(2):
+        plan({"a": A, "b": B})
+    return plan
+
+
+def assert_right(results, a, b):
+    a, b = torch.as_tensor(a), torch.as_tensor(b)
+    assert [each.name for each in results] == ["difference", "product"]
+    torch.testing.assert_close(torch.as_tensor(results["difference"]), a - b)
+    torch.testing.assert_close(torch.as_tensor(results["product"]), (a - b) @ b @ a)
+
+
+def test_each_call_reads_its_own_arrays_and_has_its_own_outputs(plan):
+    pairs = [(normal(6, 6, seed=seed), normal(6, 6, seed=seed + 9)) for seed in range(3)]
+    pairs += [(A, A), (A, B.numpy()), (A.numpy(), B), (A, B)]
+    results = [plan({"a": a, "b": b}) for a, b in pairs]
+    for result, pair in zip(results, pairs, strict=True):
+        assert_right(result, *pair)
+
+
+def test_the_keys_may_come_in_another_order(plan):
+    for _ in range(2):
+        assert_right(plan({"b": A, "a": B}), B, A)
+
+
+def test_an_output_may_be_given_in_only_some_calls(plan):
+    for _ in range(2):
+        given = torch.empty(6, 6)
+        results = plan({"a": B, "b": A, "product": given})
+        assert results["product"] is given
+        assert_right(results, B, A)
+    assert_right(plan({"a": A, "b": B}), A, B)
+
+
+@pytest.mark.parametrize(
+    ("b", "error", "message"),
+    [
+        (B[:5], InvalidGraphError, "has dims"),
+        (B.T, InvalidGraphError, "has strides"),
+        (B.int(), InvalidGraphError, "has data type"),
+        (B.clone().requires_grad_(), InvalidGraphError, "requires grad"),
+        (torch.complex(B, B).conj().imag, InvalidGraphError, "negated lazily"),
+        (B.to_sparse(), InvalidGraphError, "not a dense tensor"),
+        (B.to("meta"), hipdnn.UnsupportedGraphError, "is on meta"),
+        (None, TypeError, "must be a NumPy"),
+    ],
+)
+def test_a_wrong_array_still_gets_its_error(plan, b, error, message):
+    with pytest.raises(error, match=message):
+        plan({"a": A, "b": b})
+
+
+def test_a_wrong_key_workspace_or_handle_still_gets_its_error(plan, handle):
+    with pytest.raises(InvalidGraphError, match="is not given"):
+        plan({"a": A})
+    with pytest.raises(InvalidGraphError, match="is not in the graph"):
+        plan({"a": A, "c": B})
+    with pytest.raises(InvalidGraphError, match="the workspace needs"):
+        plan({"a": A, "b": B}, torch.empty(1))
+    handle.destroy()
+    with pytest.raises(hipdnn.HipdnnError, match="destroyed"):
+        plan({"a": A, "b": B})

@@ -65,6 +65,7 @@ struct Job {
   int joined = 1;                // workers so far; the caller is worker 0
   Job* next_open = nullptr;
   int callers_processor = -1;
+  pthread_t caller = pthread_self();
 
   void work(int worker) {
     for (int64_t task; (task = next_task.fetch_add(1, std::memory_order_relaxed)) < tasks;) {
@@ -78,7 +79,6 @@ struct Job {
 class Pool {
  public:
   void run(Job& job) {
-    job.callers_processor = sched_getcpu();
     open(job);
     job.work(0);
     {
@@ -200,8 +200,10 @@ int thread_count() {
 void parallel_for(int64_t tasks, int workers, TaskFunction function, const void* context) {
   Job job{function, context, tasks, int(std::min<int64_t>(workers, tasks))};
   if (job.workers <= 1) return job.work(0);
+  job.callers_processor = sched_getcpu();
   const auto join = [](void* data) {
     Job& shared = *static_cast<Job*>(data);
+    if (!pthread_equal(pthread_self(), shared.caller)) leave_processor(shared.callers_processor);
     if (const int worker = shared.helping++; worker < shared.workers) shared.work(worker);
   };
   if (!run_on_openmp_threads(job.workers, join, &job)) pool().run(job);

@@ -15,7 +15,10 @@ from .._errors import InvalidGraphError, UnsupportedGraphError
 from ..ops.dtypes import TO_NUMPY
 from . import dlpack
 from .device_array import DeviceArray
+from .huge_pages import LEAST_HUGE_BYTES
 from .layout import Layout, View, check_aligned, host_array, strided_layout, unknown_type
+
+Allocator = Callable[[], tuple[Any, int]]
 
 
 class ArrayLibrary(abc.ABC):
@@ -41,6 +44,10 @@ class ArrayLibrary(abc.ABC):
     @abc.abstractmethod
     def allocate(self, layout: Layout, fill: float | None = None) -> tuple[Any, int]:
         """New memory for a result, and the address of its first element."""
+
+    def allocator(self, layout: Layout, fill: float | None) -> Allocator:
+        """`allocate`, for arguments that will come again and again."""
+        return functools.partial(self.allocate, layout, fill)
 
     def finish(self, allocated: list[Any]) -> list[Any]:
         """The library's own arrays for those that `allocate` made, once they are computed."""
@@ -95,6 +102,7 @@ class Torch(ArrayLibrary):
         self._indices: dict[str, int | None] = {}
         self._current_index, self._raw_stream = private.current_device, private.raw_stream
         self._empty_on_cpu = private.empty_strided_cpu
+        self._empty_on_small_pages = private.empty_on_small_pages
         self._empty_on_gpu = private.empty_strided_gpu
 
     def _name_device(self, device: Any, label: str) -> str:
@@ -162,6 +170,13 @@ class Torch(ArrayLibrary):
         if fill is not None:
             array.fill_(fill)
         return array, array.data_ptr()
+
+    def allocator(self, layout: Layout, fill: float | None) -> Allocator:
+        data_type, dim, stride, device = layout
+        if device != "cpu" or fill is not None or layout.extent_bytes()[1] >= LEAST_HUGE_BYTES:
+            return super().allocator(layout, fill)
+        empty, dtype = self._empty_on_small_pages, self._dtypes[data_type]
+        return lambda: (array := empty(dim, stride, dtype), array.data_ptr())
 
     def current_stream(self, device: str) -> int:
         stream: int = self._raw_stream(self._indices[device])

@@ -22,7 +22,7 @@ _C: Any = torch._C
 
 # The allocators of PyTorch's compiled code, which take half the time of `torch.empty_strided`. The
 # GPU's uses the current device.
-_empty_strided_cpu = _C._dynamo.guards._empty_strided_cpu
+empty_on_small_pages = _C._dynamo.guards._empty_strided_cpu
 empty_strided_gpu = _C._dynamo.guards._empty_strided_cuda
 
 # Only GPU builds have these. The public ones take microseconds.
@@ -51,7 +51,7 @@ make_subclass = torch.Tensor._make_subclass
 
 
 def empty_strided_cpu(dim: Sequence[int], stride: Sequence[int], dtype: Any) -> Any:
-    return with_huge_pages(_empty_strided_cpu(dim, stride, dtype))
+    return with_huge_pages(empty_on_small_pages(dim, stride, dtype))
 
 
 def has_autocast_rule(name: str, device_type: str) -> bool:

@@ -16,6 +16,8 @@ from ..ops import DataType
 from ..ops.tensor import Tensor
 from .overrides import variant_pack
 
+_NO_SIZES = ffi.NULL
+
 
 @functools.cache
 def _execute_buffers() -> Any:
@@ -48,11 +50,11 @@ class Launcher:
             _owner, workspace = (
                 library.allocate(self._workspace) if self.workspace_size else (None, 0)
             )
-        if self.device == "cpu" and library.openmp:
-            arguments = handle, pointers, sizes, workspace, 0, False
-            on_openmp_threads(library.openmp, self.launch, *arguments)
-        elif self.device == "cpu":
-            self.launch(handle, pointers, sizes, workspace, 0, False)
+        if self.device == "cpu":
+            execute, openmp, count = self._execute, library.openmp, len(pointers)
+            given = handle.pointer, self._plan, count, pointers, sizes or _NO_SIZES, workspace, 0
+            if status := on_openmp_threads(openmp, execute, *given) if openmp else execute(*given):
+                self.fail(status)
         elif (stream := library.current_stream(self.device)) is None:
             self.launch(handle, pointers, sizes, workspace, handle.get_stream(), True)
         else:
@@ -83,7 +85,7 @@ class Launcher:
                 self._plan,
                 len(pointers),
                 pointers,
-                sizes or ffi.NULL,
+                sizes or _NO_SIZES,
                 workspace,
                 stream,
             )

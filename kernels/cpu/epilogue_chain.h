@@ -28,6 +28,7 @@ class Chain {
       } else if (operand.opcode != Opcode::compute) {
         link->place(args_.tensors[t].data, operand.type, offsets[t], row_stride(t),
                     args_.tensors[t].strides[0]);
+        link->streams = link->stride == 1 && (rows == 1 || link->row_stride == columns);
       }
     }
     run_rows(rows, columns);
@@ -44,6 +45,7 @@ class Chain {
     DataType type;      // of the operand's memory
     void* data;
     i64 offset, row_stride, stride;
+    bool streams;  // through one run of a tensor, which is then prefetched
 
     void place(const void* base, DataType stored, i64 first, i64 down, i64 along) {
       type = stored, data = const_cast<void*>(base), offset = first, row_stride = down,
@@ -132,8 +134,10 @@ class Chain {
   template <class Element>
   static HIPDNN_INLINE Matrix<Element> group_of(const Link& link, const Place& at) {
     const Matrix<Element> all{static_cast<Element*>(link.data) + link.offset, link.row_stride};
-    return {all[at.row] + at.column * link.stride,
-            at.row_step * link.row_stride + at.column_step * link.stride};
+    const Matrix<Element> group{all[at.row] + at.column * link.stride,
+                                at.row_step * link.row_stride + at.column_step * link.stride};
+    if (link.streams) each([&](int v) { prefetch_ahead(group[v], 1); });
+    return group;
   }
 
   static HIPDNN_INLINE void read(Group& to, const Link& link, const Place& at) {

@@ -96,8 +96,7 @@ class DirectInterpreter {
       const Instruction& instruction = args_.program[i];
       const u8* const in = instruction.inputs;
       Rows<float>& value = values_[i];
-      if (result.data &&
-          (instruction.opcode == Opcode::read || instruction.opcode == Opcode::write))
+      if (instruction.opcode == Opcode::read || instruction.opcode == Opcode::write)
         prefetch_next_chunk(instruction.operand, instruction.type, rows, count);
       switch (instruction.opcode) {
         case Opcode::result:

@@ -29,6 +29,14 @@ HIPDNN_INLINE Vector<Element, kCount> load_first(const Element* from, int count)
   return value;
 }
 
+// The same through read(pointer), which loads and converts a whole Vector<T>.
+template <class T, class Element, class Read>
+HIPDNN_INLINE Vector<T> read_first(const Element* from, int count, Read read) {
+  Element copy[kLanes<T>];
+  store(copy, load_first<kLanes<T>>(from, count));
+  return read(copy);
+}
+
 // For elements of two or four bytes, and as many lanes as floats have.
 template <class V>
 HIPDNN_INLINE void store_first(LaneOf<V>* to, V value, int count) {

@@ -26,11 +26,6 @@ template <class T, class Element, class Read>
 __attribute__((noinline)) void read_lines(Matrix<T> to, const Element* from, i64 line_stride,
                                           i64 stride, int lines, int count, Read read) {
   constexpr int kStep = kLanes<T>;
-  const auto read_first = [&](const Element* begin, int elements) {
-    Element copy[kStep];
-    store(copy, load_first<kStep>(begin, elements));
-    return read(copy);
-  };
   const auto for_each_line = [&](const auto& body) {
     for (int line = 0; line < lines; ++line) body(to[line], from + line * line_stride);
   };
@@ -38,7 +33,7 @@ __attribute__((noinline)) void read_lines(Matrix<T> to, const Element* from, i64
   if (stride == 1 || count == 1) {
     for_each_line([&](T* out, const Element* in) {
       for (int c = 0; c < whole; c += kStep) store(out + c, read(in + c));
-      store(out + whole, rest == kStep ? read(in + whole) : read_first(in + whole, rest));
+      store(out + whole, rest == kStep ? read(in + whole) : read_first<T>(in + whole, rest, read));
     });
   } else if (stride == 2) {
     constexpr std::make_integer_sequence<int, kStep> kAll;
@@ -46,7 +41,8 @@ __attribute__((noinline)) void read_lines(Matrix<T> to, const Element* from, i64
     for_each_line([&](T* out, const Element* in) {
       for (int c = 0; c < whole; c += kStep, in += 2 * kStep)
         store(out + c, even_lanes(read(in), read(in + kStep), kAll));
-      store(out + whole, even_lanes(read_first(in, low), read_first(in + low, high), kAll));
+      store(out + whole,
+            even_lanes(read_first<T>(in, low, read), read_first<T>(in + low, high, read), kAll));
     });
   } else if constexpr (std::is_same_v<T, Element>) {
     for_each_line([&](T* out, const Element* in) {

@@ -274,9 +274,12 @@ class StagedDevice {
 
   HIPDNN_INLINE bool has_result() const { return args_.epilogue.program; }
   HIPDNN_INLINE void emit(i64 row, i64 column, int count, const Value& value) {
-    store_pack(result_.append(row, column, count, across_ ? column : 0, across_ ? count : columns_),
-               value);
+    store_pack(
+        result_.append(row, column, count, across_ ? column : left_, across_ ? count : columns_),
+        value);
   }
+  // Says that the next packs, of this row and perhaps of those after it, fill only these columns.
+  HIPDNN_INLINE void expect_columns(i64 left, i64 count) { left_ = left, columns_ = count; }
 
  protected:
   const reduce::Args& args_;
@@ -301,7 +304,7 @@ class StagedDevice {
   }
 
   const bool across_;
-  const i64 columns_;
+  i64 left_ = 0, columns_;
   alignas(kCacheLineBytes) T staged_[kWidth];
   ResultBuffer<T> result_;
 };

@@ -8,8 +8,9 @@ namespace {
 
 using reduce::Routine;
 
-template <Routine kRoutine, bool kAcross>
-constexpr auto run_splits = run_units<kRoutine, DirectDevice<kAcross>, DirectSplit<kAcross>>;
+template <Routine kRoutine, bool kAcross,
+          class Device = DirectDevice<kAcross, kRoutine == Routine::normalize_rows>>
+constexpr auto run_splits = run_units<kRoutine, Device, DirectSplit<Device>>;
 
 // Also sums dbias and dscale while each row is in the cache. The next pass merges those partial
 // sums.
@@ -19,11 +20,12 @@ __attribute__((flatten, noinline)) void differentiate_rows(const reduce::Args& a
   float* const sums = static_cast<float*>(args.workspace) +
                       reduce::partial_plane(0, first / kRowsPerSplit) * columns;
   __builtin_memset(sums, 0, 2 * columns * sizeof(float));
-  DirectDevice<false> device(args, columns);
+  using Row = DirectSplit<DirectDevice<false, true>>;
+  Row::Device device(args, columns);
   for (i64 row = first; row < end; ++row) {
-    const DirectSplit<false> split(args, device, row, 0);
+    const Row split(args, device, row, 0);
     const auto statistics = reduce::find_statistics(split);
-    split.for_each_in_row([&]<bool kWhole>(const DirectSplit<false>::Place<kWhole>& at) {
+    split.for_each_in_row([&]<bool kWhole>(const Row::Place<kWhole>& at) {
       const auto terms = reduce::parameter_terms(split, at, statistics);
       for (const int which : {reduce::kPartialDy, reduce::kPartialDyXhat}) {
         float* const sum = sums + which * columns + at.position;

@@ -38,25 +38,39 @@ HIPDNN_INLINE void store_floats(float* to, const FloatPack& value, int count) {
   }
 }
 
-// Copies the first `count` 16-bit codes of a pack.
-HIPDNN_INLINE void copy_codes(u16* to, const u16* from, int count) {
-#if defined(__AVX512F__)
-  for (int c = 0; c < kPackLanes<float>; c += 32) {
-    const u32 mask = u32((1ull << clamped(count - c, 0, 32)) - 1);
-    _mm512_mask_storeu_epi16(to + c, mask, _mm512_maskz_loadu_epi16(mask, from + c));
-  }
-#else
-  __builtin_memcpy(to, from, count * sizeof(u16));
-#endif
+// These two copy the first `count` 16-bit codes of a pack. With masks, the pack stays in registers.
+constexpr bool kMasksCodes = kVectorBytes == 64;
+
+HIPDNN_INLINE void copy_to_pack(u16* pack, const u16* from, int count) {
+  if (!kMasksCodes) return void(__builtin_memcpy(pack, from, count * sizeof(u16)));
+  HIPDNN_UNROLL
+  for (int v = 0, c = 0; v < kPackVectors; ++v, c += kLanes<float>)
+    store(pack + c, load_first<kLanes<float>>(from + c, lanes_in(v, count)));
 }
 
-template <bool kWhole>
-HIPDNN_INLINE FloatPack load_widened(const reduce::Buffer& tensor, i64 offset, int count) {
-  if (tensor.type == DataType::FLOAT)
-    return load_floats<kWhole>(static_cast<const float*>(tensor.data) + offset, count);
+HIPDNN_INLINE void copy_from_pack(u16* to, const u16* pack, int count) {
+  if (!kMasksCodes) return void(__builtin_memcpy(to, pack, count * sizeof(u16)));
+  HIPDNN_UNROLL
+  for (int v = 0, c = 0; v < kPackVectors; ++v, c += kLanes<float>)
+    store_first(to + c, load<u16, kLanes<float>>(pack + c), lanes_in(v, count));
+}
+
+// How far ahead a stream of packs is prefetched, in elements.
+constexpr i64 kElementsAhead = kStreamAheadBytes / sizeof(float);
+
+// It also prefetches the pack that lies `ahead` elements on, if kStreams.
+template <bool kWhole, bool kStreams>
+HIPDNN_INLINE FloatPack load_widened(const reduce::Buffer& tensor, i64 offset, int count,
+                                     i64 ahead = kElementsAhead) {
+  if (tensor.type == DataType::FLOAT) {
+    const float* const from = static_cast<const float*>(tensor.data) + offset;
+    if (kStreams) prefetch_ahead(from, kPackLanes<float>, ahead);
+    return load_floats<kWhole>(from, count);
+  }
   const u16* from = static_cast<const u16*>(tensor.data) + offset;
+  if (kStreams) prefetch_ahead(from, kPackLanes<float>, ahead);
   u16 padded[kPackLanes<float>] = {};
-  if (!kWhole) copy_codes(padded, from, count), from = padded;
+  if (!kWhole) copy_to_pack(padded, from, count), from = padded;
   FloatPack value;
   with_16_bits(tensor.type, [&](auto widen, auto) HIPDNN_INLINE_LAMBDA {
     for (int v = 0; v < kPackVectors; ++v) value.at[v] = widen(from + v * kLanes<float>);
@@ -73,14 +87,17 @@ struct StoredResult {
 
   template <bool kWhole>
   HIPDNN_INLINE void store(i64 offset, const FloatPack& value, int count) const {
-    if (type == DataType::FLOAT)
+    if (type == DataType::FLOAT) {
+      prefetch_ahead(static_cast<float*>(data) + offset, kPackLanes<float>);
       return store_floats<kWhole>(static_cast<float*>(data) + offset, value, count);
+    }
+    prefetch_ahead(static_cast<u16*>(data) + offset, kPackLanes<float>);
     u16 padded[kPackLanes<float>];
     u16* const to = kWhole ? static_cast<u16*>(data) + offset : padded;
     with_16_bits(type, [&](auto, auto narrow) HIPDNN_INLINE_LAMBDA {
       for (int v = 0; v < kPackVectors; ++v) narrow(to + v * kLanes<float>, value.at[v]);
     });
-    if (!kWhole) copy_codes(static_cast<u16*>(data) + offset, padded, count);
+    if (!kWhole) copy_from_pack(static_cast<u16*>(data) + offset, padded, count);
   }
 
   const DataType type;
@@ -94,11 +111,13 @@ HIPDNN_INLINE i64 result_offset(const EpilogueArgs& args, i64 row, i64 column) {
   return offset;
 }
 
-template <bool kAcross>
+// Only the routines of row norms may leave out the mean.
+template <bool kAcross, bool kNormalizesRows>
 struct DirectDevice : StagedDevice<float> {
   using StagedDevice::StagedDevice;
 
   static constexpr bool is_across() { return kAcross; }
+  HIPDNN_INLINE bool is_centered() const { return !kNormalizesRows || args_.is_centered; }
   static HIPDNN_INLINE Value sqrt(const Value& value) {
     using Math = Elementary<float, Vector<float>, Vector<u32>>;
     return kAcross ? each([](auto x) { return Math::sqrt(x); }, value)
@@ -106,9 +125,10 @@ struct DirectDevice : StagedDevice<float> {
   }
 };
 
-template <bool kAcross>
-class DirectSplit : public reduce::Split<DirectDevice<kAcross>> {
-  using Base = reduce::Split<DirectDevice<kAcross>>;
+template <class Device>
+class DirectSplit : public reduce::Split<Device> {
+  using Base = reduce::Split<Device>;
+  static constexpr bool kAcross = Device::is_across();
   static constexpr int kWidth = kPackLanes<float>;
 
  public:
@@ -119,6 +139,7 @@ class DirectSplit : public reduce::Split<DirectDevice<kAcross>> {
     const reduce::Offsets& line;
     i64 position;
     int count;
+    i64 ahead = kElementsAhead;  // where to prefetch x and dy
   };
 
   using Base::args, Base::Base, Base::device, Base::load;
@@ -162,8 +183,10 @@ class DirectSplit : public reduce::Split<DirectDevice<kAcross>> {
   template <reduce::Role kRole, bool kWhole>
   HIPDNN_INLINE FloatPack load(const Place<kWhole>& place) const {
     const i64 stride = kAcross ? args.axes[0].strides[kRole] : 1;
-    return load_widened<kWhole>(args.tensors[kRole], place.line.of[kRole] + place.position * stride,
-                                place.count);
+    constexpr bool kStreams = !kAcross && (kRole == reduce::kX || kRole == reduce::kDy);
+    return load_widened<kWhole, kStreams>(args.tensors[kRole],
+                                          place.line.of[kRole] + place.position * stride,
+                                          place.count, place.ahead);
   }
 
   template <class Result>
@@ -173,9 +196,14 @@ class DirectSplit : public reduce::Split<DirectDevice<kAcross>> {
     const bool stores = stored.data && (kAcross ? epilogue.column_axes == 1 && epilogue.axes <= 2
                                                 : epilogue.sizes[0] >= args.axes[0].size &&
                                                       epilogue.sizes[0] % args.axes[0].size == 0);
+    // A long row is read again from the cache, which leaves time to fetch the next.
+    const i64 ahead =
+        greater(this->grouping_.reduced_axes == 1 ? args.axes[0].size : 0, kElementsAhead);
     for_each_line(
         [&](const reduce::Offsets& line, i64 index, i64 first, i64 end) HIPDNN_INLINE_LAMBDA {
           if (!stores) {
+            if (this->grouping_.split_steps == this->grouping_.line_steps)
+              device.expect_columns(index, args.axes[0].size);
             return for_steps(line, first, end, [&](const auto& place) HIPDNN_INLINE_LAMBDA {
               this->emit_at(index + place.position, place.count, result(place));
             });
@@ -185,8 +213,9 @@ class DirectSplit : public reduce::Split<DirectDevice<kAcross>> {
           const i64 stride = kAcross ? epilogue.tensors[0].strides[1] : 1;
           for_steps(
               line, first, end, [&]<bool kWhole>(const Place<kWhole>& place) HIPDNN_INLINE_LAMBDA {
-                prefetch_next_row(place);
-                stored.store<kWhole>(start + place.position * stride, result(place), place.count);
+                Place<kWhole> at = place;
+                at.ahead = ahead;
+                stored.store<kWhole>(start + place.position * stride, result(at), place.count);
               });
         });
   }
@@ -198,19 +227,6 @@ class DirectSplit : public reduce::Split<DirectDevice<kAcross>> {
   }
 
  private:
-  // The hardware fetches nothing ahead while a row is read again from the cache.
-  HIPDNN_INLINE void prefetch_next_row([[maybe_unused]] const auto& place) const {
-    if (kAcross || this->grouping_.reduced_axes > 1) return;
-    for (const reduce::Role role : {reduce::kX, reduce::kDy}) {
-      const reduce::Buffer& tensor = args.tensors[role];
-      if (!tensor.data) continue;
-      const int bytes = tensor.type == DataType::FLOAT ? 4 : 2;
-      const i64 next = place.line.of[role] + args.axes[1].strides[role] + place.position;
-      for (int c = 0; c < kWidth * 4; c += kCacheLineBytes)
-        prefetch(static_cast<const char*>(tensor.data) + next * bytes + c);
-    }
-  }
-
   // Calls visit(the line's offsets, the index of its start, its first step, the end of its steps).
   template <class Visit>
   HIPDNN_INLINE void for_each_line(Visit visit) const {
@@ -283,8 +299,10 @@ class DirectPoolDevice : public StagedDevice<float> {
   template <reduce::Role kRole, bool kWhole>
   HIPDNN_INLINE Value load(i64 offset, int count) const {
     const reduce::Buffer& tensor = args_.tensors[kRole];
-    if (kRole != reduce::kIndex) return load_widened<kWhole>(tensor, offset, count);
-    return load_floats<kWhole>(static_cast<const int*>(tensor.data) + offset, count);
+    if (kRole != reduce::kIndex) return load_widened<kWhole, true>(tensor, offset, count);
+    const int* const from = static_cast<const int*>(tensor.data) + offset;
+    prefetch_ahead(from, kWidth);
+    return load_floats<kWhole>(from, count);
   }
 
   // Puts the first half of the lanes in every other lane, from lane 0 or 1 on.

@@ -388,12 +388,43 @@ class Interpreter {
   Register codes_, unrounded_, converted_[3], registers_[kMaxInstructions];
 };
 
+// Where a tile goes, if the program only stores it, in evenly spaced rows of whole vectors.
+template <class Element, int kWidth>
+Matrix<Element> rows_only_stored(const EpilogueArgs& args, const ResultTile& tile) {
+  if (args.instruction_count != 2 || args.program[0].opcode != Opcode::result ||
+      args.tensors[0].strides[0] != 1 || tile.column_step != 1 || tile.columns % kWidth != 0 ||
+      tile.column % args.sizes[0] + tile.columns > args.sizes[0] || even_rows(args, tile, 0) < tile.rows)
+    return {};
+  i64 offset = 0;
+  args.advance(&offset, 1, tile.row, args.column_axes, args.axes);
+  args.advance(&offset, 1, tile.column, 0, args.column_axes);
+  return {static_cast<Element*>(args.tensors[0].data) + offset,
+          row_stride_in(args, 0) * tile.row_step};
+}
+
+// Returns false unless the program only stores 16-bit floats. After a shallow GEMM, interpreting
+// even that would take a fifth of the time.
+bool store_narrowed(const EpilogueArgs& args, const ResultTile& tile, Matrix<const float> values) {
+  if (!has_16_bits(args.program[0].type)) return false;
+  const Matrix<u16> to = rows_only_stored<u16, kLanes<float>>(args, tile);
+  if (!to.data) return false;
+  with_16_bits(args.program[0].type,
+               [=, rows = tile.rows, columns = tile.columns](auto, auto narrow) {
+                 for (i64 r = 0; r < rows; ++r) {
+                   for (i64 c = 0; c < columns; c += kLanes<float>)
+                     narrow(to[r] + c, load(values[r] + c));
+                 }
+               });
+  return true;
+}
+
 }  // namespace
 
 template <class T>
 void store_result(const EpilogueArgs& args, const ResultTile& tile, const T* values,
                   i64 row_stride) {
   if constexpr (std::is_same_v<T, float>) {
+    if (store_narrowed(args, tile, {values, row_stride})) return;
     if (DirectInterpreter::takes(args, tile)) {
       const auto run_narrow = [&](const ResultTile& part, const float* result) {
         Interpreter(args, result, DataType::FLOAT).run(part, row_stride);
@@ -410,6 +441,15 @@ template void store_result(const EpilogueArgs&, const ResultTile&, const float*,
 template void store_result(const EpilogueArgs&, const ResultTile&, const double*, i64);
 template void store_result(const EpilogueArgs&, const ResultTile&, const int*, i64);
 template void store_result(const EpilogueArgs&, const ResultTile&, const i64*, i64);
+
+template <class T>
+Matrix<T> result_in_place(const EpilogueArgs& args, const ResultTile& tile) {
+  return args.program[0].type == kTypeOf<T> ? rows_only_stored<T, kLanes<T>>(args, tile)
+                                            : Matrix<T>{};
+}
+
+template Matrix<float> result_in_place(const EpilogueArgs&, const ResultTile&);
+template Matrix<double> result_in_place(const EpilogueArgs&, const ResultTile&);
 
 int list_regions(const EpilogueArgs& args, const ResultTile& tile, Region* to) {
   i64 offsets[kMaxEpilogueTensors] = {};

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/epilogue.h"
+#include "cpu/matrix.h"
 #include "cpu/region.h"
 
 namespace hipdnn::cpu::HIPDNN_CPU_ISA {
@@ -19,6 +20,11 @@ struct ResultTile {
 template <class T>
 void store_result(const EpilogueArgs& args, const ResultTile& tile, const T* values,
                   i64 row_stride);
+
+// Where a tile lies, if store_result() would only copy it there, in whole vectors of evenly spaced
+// rows. A kernel may then write it there itself. Otherwise the data is null.
+template <class T>
+Matrix<T> result_in_place(const EpilogueArgs& args, const ResultTile& tile);
 
 // Lists what to prefetch for store_result(), and gives the number of regions: at most one for each
 // tensor.

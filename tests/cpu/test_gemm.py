@@ -41,6 +41,8 @@ def test_small_cases(engine, seed):
         (7, 2100, 1100),
         (1, 80, 2064),
         (700, 3, 99),
+        (40, 1100, 24),
+        (50, 96, 20),
         (3, 1043, 4205),
     ],
     ids=str,
@@ -91,6 +93,24 @@ CONVOLUTIONS = {
     "groups_of_16": ([2, 48, 20, 19], 48, 3, {"pre": 1, "groups": 3}),
     "one_channel": ([2, 1, 20, 90], 40, (3, 17), {"pre": (1, 5), "stride": (2, 3)}),
     "one_channel_a_group": ([1, 2, 9, 40], 48, (2, 9), {"pre": 3, "groups": 2}),
+    "sliding_line": ([2, 48, 70, 17], 48, 3, {"pre": 1, "groups": 48}),
+    "sliding_line_flipped": (
+        [1, 32, 3, 6, 9],
+        32,
+        (2, 4, 3),
+        {"pre": (1, 5, 11), "post": (0, 1, 0), "groups": 32, "stride": (1, 2, 1), "flip": True},
+    ),
+    "sliding_line_two_filters": ([2, 16, 5, 3], 32, 3, {"groups": 16, "dilation": (2, 1)}),
+    "sliding_line_long": ([1, 256, 300], 256, 3, {"pre": 2, "groups": 256}),
+    "staged_tiles": ([5, 12, 17, 13], 32, (3, 4), {"pre": (0, 5), "post": (4, 0), "groups": 2}),
+    "staged_flipped": (
+        [3, 32, 23, 19],
+        24,
+        (5, 3),
+        {"pre": (9, 0), "stride": (3, 2), "dilation": (2, 1), "flip": True},
+    ),
+    "staged_skipped_lines": ([40, 8, 9, 4], 16, (2, 9), {"pre": (0, 4), "stride": (8, 1)}),
+    "staged_deep": ([1, 130, 6, 11], 18, 3, {"pre": 1}),
     "short_rows": ([3, 16, 23, 23], 9, 1, {}),
     "window_too_large": ([1, 4, 90, 90], 4, 2, {"groups": 4, "dilation": 80}),
 }
@@ -208,10 +228,10 @@ def test_groups_of_very_different_sizes(engine):
         check(engine, nodes.moe_backward(style, 700, 100, 90, offsets))
 
 
-def convolved(x, w, order):
+def convolved(x, w, order, **options):
     """The result is 7 x 7, and `order` lists its axes from the outermost."""
     graph = hipdnn.Graph(io_data_type=hipdnn.DataType.FLOAT)
-    y = graph.conv_fprop(graph.tensor_like(x, "x"), graph.tensor_like(w, "w"))
+    y = graph.conv_fprop(graph.tensor_like(x, "x"), graph.tensor_like(w, "w"), **options)
     y.set_name("y").set_stride(strides_of([len(x), len(w), 7, 7], order)).set_output(True)
     return graph.build(hipdnn.Handle("cpu"))({"x": x, "w": w})["y"]
 
@@ -221,6 +241,32 @@ def test_the_layout_of_a_convolutions_result_changes_no_bit(filters):
     rng = np.random.default_rng(0)
     x, w = (rng.standard_normal(dims, np.float32) for dims in [(2, 40, 9, 9), (filters, 40, 3, 3)])
     np.testing.assert_array_equal(convolved(x, w, [0, 1, 2, 3]), convolved(x, w, [0, 2, 3, 1]))
+
+
+def channels_last(array):
+    return np.moveaxis(np.ascontiguousarray(np.moveaxis(array, 1, -1)), -1, 1)
+
+
+@pytest.mark.parametrize("mode", ["CROSS_CORRELATION", "CONVOLUTION"])
+def test_the_layout_of_a_depthwise_result_changes_no_bit(mode):
+    rng, options = np.random.default_rng(0), {"conv_mode": hipdnn.ConvolutionMode[mode]}
+    x, w = (rng.standard_normal(dims, np.float32) for dims in [(2, 32, 9, 9), (32, 1, 3, 3)])
+    x = channels_last(x)
+    first, last = (convolved(x, w, order, **options) for order in ([0, 1, 2, 3], [0, 2, 3, 1]))
+    np.testing.assert_array_equal(first, last)
+
+
+def test_an_infinite_input_reaches_only_its_own_taps_of_a_depthwise_filters_gradient():
+    x, w, dy = (np.ones(dims, np.float32) for dims in [(1, 16, 3, 6), (16, 1, 3, 3), (1, 16, 1, 4)])
+    x[..., -1] = np.inf
+    [dw] = hipdnn.conv_backward(channels_last(x), w, channels_last(dy), groups=16, return_dx=False)
+    np.testing.assert_array_equal(dw, np.broadcast_to([4, 4, np.inf], w.shape))
+
+
+def test_one_subnormal_bfloat16_is_not_flushed_in_a_convolution(engine):
+    x, w = (np.zeros(dims, ml_dtypes.bfloat16) for dims in [(2, 16, 20, 20), (20, 16, 3, 3)])
+    x[-1, -1, -1, -1], w[-1, -1, -1, -1] = 2.0**-130, 2.0**100
+    assert hipdnn.conv(channels_last(x), channels_last(w))[-1, -1, -1, -1] == 2.0**-30
 
 
 @pytest.mark.parametrize("taps", [9, 16])

@@ -8,7 +8,7 @@
 // time.
 #pragma once
 
-#include "cpu/convolution/im2col.h"
+#include "cpu/convolution/staged_im2col.h"
 #include "cpu/gemm/gemm.h"
 
 namespace hipdnn::cpu::HIPDNN_CPU_ISA {
@@ -57,6 +57,7 @@ class Filter final : public StridedOperand<T> {
 template <class T>
 struct ConvolutionGemm {
   using Job = ConvolutionJob;
+  using StagedA = StagedIm2col<T>;
 
   ConvolutionGemm(const Job& job, i64 index)
       : job(job),

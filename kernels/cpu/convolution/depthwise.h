@@ -10,6 +10,7 @@
 
 #include "cpu/convolution/im2col.h"
 #include "cpu/convolution/narrow_groups.h"
+#include "cpu/convolution/sliding_line.h"
 #include "cpu/gemm/gemm.h"
 
 namespace hipdnn::cpu::HIPDNN_CPU_ISA {
@@ -31,11 +32,6 @@ struct DepthwiseShared {
     filter_rows = job.args.filters * job.args.channels * job.args.taps();
     filter = arena.matrix<T>(i64(job.tiling.splits) * filter_rows, job.args.groups);
   }
-};
-
-struct Term {
-  i64 window_offset;  // in elements, from a position's corner
-  int filter_row;     // among those of one output
 };
 
 template <class T>
@@ -125,6 +121,7 @@ class DepthwiseTile {
     if (depth.count == 0 || height.count == 0 || width.count == 0) return;
     const bool in_place = job_.tiling.in_place;
     if (!in_place) read_window();
+    const PixelWriter<T> writer(job_, geometry_);
     const int line_pixels = geometry_.along[2].positions;
     const int lines_together = width.count == line_pixels && !in_place ? height.count : 1;
     const i64 first_line =
@@ -132,18 +129,24 @@ class DepthwiseTile {
         height.first;
     const int pixels = lines_together * width.count;
     for (int h = 0; h < height.count; h += lines_together) {
+      const Span done{(first_line + h) * line_pixels + width.first, pixels};
+      const Matrix<T> result =
+          direction_.outputs == 1 ? writer.in_place(done, groups_) : Matrix<T>{};
       for (int output = 0; output < direction_.outputs; ++output) {
-        const Matrix<T> to = scratch_.tile.from(output * pixels);
+        const Matrix<T> to = result.data ? result : scratch_.tile.from(output * pixels);
         const Matrix<T> weights =
             filter.from(output * direction_.inputs * job_.args.taps(), groups_.first);
         in_place ? compute_in_place(to, h, weights)
                  : compute_from_window(to, {h, lines_together}, weights);
       }
-      store_tile({(first_line + h) * line_pixels + width.first, pixels});
+      if (!result.data) store_tile(writer, done);
     }
   }
 
   void add_filter_gradient(Matrix<T> sums) {
+    if constexpr (kSlidesInPlace) {
+      if (job_.tiling.in_place) return add_in_place(sums.from(0, groups_.first));
+    }
     read_window();
     const ConvolutionArgs& args = job_.args;
     Geometry box;
@@ -158,8 +161,33 @@ class DepthwiseTile {
   }
 
  private:
-  void store_tile(Span pixels) const {
-    const PixelWriter<T> writer(job_, geometry_);
+  static constexpr bool kSlidesInPlace = std::is_same_v<T, float>;
+
+  // Lists the lines of taps that lie inside the source, for line h of the positions.
+  SlidingLine sliding_line(int h) {
+    const AxisGeometry& width = geometry_.along[2];
+    list_terms({int(positions_[0].first), int(positions_[1].first) + h}, true);
+    const ConvolutionTensor& source = direction_.source;
+    return {source,        batch_ * source.strides[0] + groups_.first,
+            width,         positions_[2],
+            groups_.count, scratch_.terms,
+            term_count_};
+  }
+
+  void add_in_place(Matrix<T> sums) {
+    const i64* const strides = job_.args.y.strides;
+    // The tile's sums join the others last, which keeps long sums accurate.
+    const int taps = job_.args.taps();
+    zero_block(scratch_.window, taps, groups_.count);
+    for (int h = 0; h < positions_[1].count; ++h) {
+      const i64 offset = batch_ * strides[0] + groups_.first + positions_[0].first * strides[2] +
+                         (positions_[1].first + h) * strides[3];
+      sliding_line(h).add_filter_gradient(scratch_.window, job_.args.y, offset);
+    }
+    for (int tap = 0; tap < taps; ++tap) add_row(sums[tap], scratch_.window[tap], groups_.count);
+  }
+
+  void store_tile(const PixelWriter<T>& writer, Span pixels) const {
     const int outputs = direction_.outputs;
     const Matrix<T> tile = scratch_.tile;
     if (!can_shuffle(outputs) || !job_.layout.result_channels_last) {
@@ -244,6 +272,9 @@ class DepthwiseTile {
   // Line h. Positions that meet the same taps go together.
   void compute_in_place(Matrix<T> line, int h, Matrix<T> weights) {
     const AxisGeometry& width = geometry_.along[2];
+    if constexpr (kSlidesInPlace) {
+      if (slides_in_place(job_.args.axis[2])) return sliding_line(h).compute(line, weights);
+    }
     const i64* const strides = direction_.source.strides;
     T* const source = static_cast<T*>(const_cast<void*>(direction_.source.data));
     const int first = int(positions_[2].first);
@@ -263,7 +294,8 @@ class DepthwiseTile {
   }
 
   // Those of a position that lie inside the source, with offsets from the start of the image.
-  void list_terms(const int (&position)[kSpatialAxes]) {
+  // `by_lines` gives a term for each line of taps instead: its first tap, at the line's start.
+  void list_terms(const int (&position)[kSpatialAxes], bool by_lines = false) {
     term_count_ = 0;
     const auto for_each_tap = [&](int a, Term outer, const auto& visit) {
       const AxisGeometry& along = geometry_.along[a];
@@ -277,7 +309,9 @@ class DepthwiseTile {
     };
     for_each_tap(0, {}, [&](Term plane) {
       for_each_tap(1, plane, [&](Term line) {
-        for_each_tap(2, line, [&](Term term) { scratch_.terms[term_count_++] = term; });
+        const auto add = [&](Term term) { scratch_.terms[term_count_++] = term; };
+        by_lines ? add({line.window_offset, line.filter_row * job_.args.axis[2].filter})
+                 : for_each_tap(2, line, add);
       });
     });
   }

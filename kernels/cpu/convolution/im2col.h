@@ -55,7 +55,7 @@ HIPDNN_INLINE Span positions_inside(const AxisGeometry& along, int tap, int firs
 
 // Pixels x terms. Each run of pixels along the last axis gives a block of the source for each tap.
 template <class T>
-class Im2col final : public GemmOperand<T> {
+class Im2col : public GemmOperand<T> {
  public:
   // `offset` leads to the first of the channels. See ConvolutionLayout for the order of the terms.
   Im2col(const ConvolutionTensor& tensor, i64 offset, int channels, bool channels_last,
@@ -90,10 +90,8 @@ class Im2col final : public GemmOperand<T> {
         piece < RowPieces<T>::kShortest) {
       return 0;
     }
-    const int first_piece = int(terms.first) / piece, skipped = int(terms.first) % piece;
-    const int count = ceil_div(skipped + terms.count, piece);
-    const auto column_of = [&](int i) { return clamped(i * piece - skipped, 0, terms.count); };
-    for (int i = 0; i < count; ++i) pieces.lengths[i] = column_of(i + 1) - column_of(i);
+    const auto [first_piece, skipped, count] = pieces.cut(terms, piece);
+    const auto column_of = [&](int i) { return greater(i * piece - skipped, 0); };
 
     for_each_run(pixels, joined, [&](int p, const Pixel& pixel, int run, bool is_edge) {
       if (is_edge) read_by_pixels(spare.from(p), pixel, run, terms, 1);
@@ -144,7 +142,7 @@ class Im2col final : public GemmOperand<T> {
                       count);
   }
 
- private:
+ protected:
   template <class To>
   void read_as(Matrix<To> to, Span lines, Span part) const {
     const int joined = by_pixels_ && joins_taps() ? geometry_.along[2].taps : 1;
@@ -318,6 +316,13 @@ class PixelWriter {
                     geometry_.along[2].step},
                    values.data + p, values.stride);
     });
+  }
+
+  // See result_in_place().
+  Matrix<T> in_place(Span pixels, Span channels) const {
+    if (!pixels_are_rows()) return {};
+    return result_in_place<T>(result_,
+                              {pixels.first, channels.first, pixels.count, channels.count});
   }
 
   // Whether pixel p is row p of the result.

@@ -34,6 +34,13 @@ struct WinogradJob : ConvolutionJob {
 // Whether the depthwise kernel can slide a filter of this width along a line.
 HIPDNN_INLINE bool can_slide(int taps) { return taps == 3 || taps == 5 || taps == 7; }
 
+// Whether it can do so where a source of floats or 16-bit floats lies: see sliding_line.h.
+constexpr int kSlidingLineTaps = 3;
+HIPDNN_INLINE bool slides_in_place(const ConvolutionAxis& width) {
+  return width.filter == kSlidingLineTaps && width.stride == 1 &&
+         (width.dilation == 1 || width.dilation == -1);
+}
+
 struct DepthwiseTiling {
   int workers;
   int block_groups;   // whole vectors

@@ -54,6 +54,13 @@ class PairedOperand final : public GemmOperand<float> {
   PairedOperand(const GemmOperand<float>& terms, Side side, i64 depth, Matrix<u16> staging)
       : GemmOperand(DataType::FLOAT), terms_(terms), side_(side), depth_(depth), staging_(staging) {
     lines_are_rows = terms.lines_are_rows;
+    if (const auto [data, count] = terms.staged_pairs; data)
+      swap_halves({data, 0}, {reinterpret_cast<u16*>(data), 0}, 1, 2 * count);
+  }
+
+  int point_at(const RowPieces<float>& pieces, Span rows, Span columns,
+               Matrix<float> spare) const override {
+    return terms_.staged_pairs.data ? terms_.point_at(pieces, rows, columns, spare) : 0;
   }
 
   void read(Matrix<float> to, Span lines, Span part) const override {
@@ -90,7 +97,12 @@ class PairedOperand final : public GemmOperand<float> {
 
   void pair_neighbours(Matrix<float> to, Span lines, Span terms) const {
     const Matrix<u16> from = codes({reinterpret_cast<u16*>(to.data), 2 * to.stride}, lines, terms);
-    write<kLanes<u16>>(to, lines.count, terms.count, [=](int line, int first, int count) {
+    swap_halves(to, from, lines.count, terms.count);
+  }
+
+  __attribute__((noinline)) void swap_halves(Matrix<float> to, Matrix<u16> from, int lines,
+                                             int terms) const {
+    write<kLanes<u16>>(to, lines, terms, [=](int line, int first, int count) {
       const Vector<u32> both = Vector<u32>(load_first<kLanes<u16>>(from[line] + first, count));
       return both << 16 | both >> 16;
     });

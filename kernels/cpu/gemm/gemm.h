@@ -5,6 +5,7 @@
 //   Gemm(job, index)
 //   rows, depth                          at most those of the job's shape; either may be 0
 //   a, b                                 GemmOperands
+//   StagedA(a, rows, room, job)          optional: `a` for one tile, if the tiling stages elements
 //   store(rows, columns, values, staging)    hands a finished tile to the epilogue
 //   place(columns)                       a ResultPlace
 #pragma once
@@ -49,6 +50,7 @@ HIPDNN_INLINE i64 take(i64& task, i64 count) {
 }
 
 // Where some columns of a GEMM begin in the result, if its rows and columns run as the result's do.
+// Those that would pass the end of a row of the result lie elsewhere.
 struct ResultPlace {
   bool is_plain;
   i64 row, column;
@@ -65,12 +67,18 @@ class ResultSink final : public TileSink<T> {
   void store(Span rows, Matrix<T> values) const override {
     gemm_.store(rows, columns_, values, staging_);
   }
+  Matrix<T> in_place(Span rows) const override {
+    return result_in_place<T>(gemm_.job.result, tile_of(rows));
+  }
   int regions(Span rows, Region* to) const override {
-    return list_regions(gemm_.job.result,
-                        {place_.row + rows.first, place_.column, rows.count, columns_.count}, to);
+    return list_regions(gemm_.job.result, tile_of(rows), to);
   }
 
  private:
+  ResultTile tile_of(Span rows) const {
+    return {place_.row + rows.first, place_.column, rows.count, columns_.count};
+  }
+
   const Gemm& gemm_;
   const ResultPlace place_;
   const Span columns_;
@@ -103,8 +111,17 @@ void run_gemms(const typename Gemm::Job& job, std::byte* memory) {
   const i64 depth_blocks = ceil_div<i64>(shape.depth, tiling.block_depth);
   const i64 tiles = shape.gemms * row_blocks * column_blocks;
 
+  // The blocks differ by one panel at most, so that a few of them make even shares.
+  const auto columns_of = [&](i64 block) {
+    const i64 panels = ceil_div(shape.columns, tiling.panel_columns);
+    const i64 least = panels / column_blocks, wider = panels % column_blocks;
+    return Span{0, shape.columns}.part(
+        int(block * least + lesser(block, wider)) * tiling.panel_columns,
+        int(least + (block < wider)) * tiling.panel_columns);
+  };
+
   const auto pack_b = [&](i64 task, int worker, const TileScratch<T>& scratch) {
-    const Span columns = block_of(take(task, column_blocks), tiling.block_columns, shape.columns);
+    const Span columns = columns_of(take(task, column_blocks));
     const i64 depth_block = take(task, depth_blocks);
     const Gemm gemm(job, task);
     const Span depth = block_of(depth_block, tiling.block_depth, gemm.depth);
@@ -126,7 +143,7 @@ void run_gemms(const typename Gemm::Job& job, std::byte* memory) {
   // Calls body(GEMM, its index, tile), unless the GEMM has too few rows for that tile.
   const auto with_tile = [&](i64 task, const auto& body) {
     const i64 row_block = take(task, row_blocks);
-    const Span columns = block_of(take(task, column_blocks), tiling.block_columns, shape.columns);
+    const Span columns = columns_of(take(task, column_blocks));
     const Gemm gemm(job, task);
     const Span rows = block_of(row_block, tiling.block_rows, gemm.rows);
     if (rows.count > 0) body(gemm, task, Tile{rows, columns});
@@ -142,12 +159,17 @@ void run_gemms(const typename Gemm::Job& job, std::byte* memory) {
       const i64 share = round_up(ceil_div<i64>(gemm.depth, tiling.splits), kLanes<T>);
       tile.depth_begin = split * share;
       tile.depth_end = lesser<i64>(gemm.depth, tile.depth_begin + share);
-      tile.next_columns = block_of((task % tiles + tiling.workers) / row_blocks % column_blocks,
-                                   tiling.block_columns, shape.columns);
+      tile.next_columns = columns_of((task % tiles + tiling.workers) / row_blocks % column_blocks);
       Panels<T> b = shared.panels(job, index);
       for (int worker = 0; worker < tiling.workers; ++worker)
         b.least_exponent = lesser(b.least_exponent, shared.least_exponents[worker]);
       const auto multiply_into = [&](const TileSink<T>& sink) {
+        if constexpr (requires { typename Gemm::StagedA; }) {
+          if (tiling.staged_elements > 0) {
+            const typename Gemm::StagedA a(gemm.a, tile.rows, scratch.staged_a, job);
+            return multiply(scratch, a, gemm.b, b, tile, job, sink);
+          }
+        }
         multiply(scratch, gemm.a, gemm.b, b, tile, job, sink);
       };
       if (tiling.splits == 1) {

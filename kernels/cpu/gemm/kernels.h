@@ -11,6 +11,9 @@ namespace hipdnn::cpu {
 // for packing it.
 constexpr int kGemvRows = 16;
 
+// The micro-kernel reads a row of a in pieces, each of at least this many elements.
+constexpr int kShortestPiece = 8;
+
 // A number of independent GEMMs, of which none is larger than rows x depth times depth x columns.
 struct GemmBatch {
   i64 gemms, rows, depth;
@@ -32,6 +35,7 @@ struct GemmTiling {
   int panel_columns;              // of b that the micro-kernel takes; divides block_columns
   int splits;                     // tasks that share the depth of one tile
   bool shares_b;                  // b is packed once beforehand, rather than by each task
+  int staged_elements;            // of a that a task may copy before it starts
 };
 
 struct GemmJob {

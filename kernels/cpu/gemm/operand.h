@@ -4,6 +4,7 @@
 
 #include "common/matmul.h"
 #include "cpu/gemm/blocks.h"
+#include "cpu/gemm/kernels.h"
 #include "cpu/region.h"
 
 namespace hipdnn::cpu::HIPDNN_CPU_ISA {
@@ -31,7 +32,7 @@ template <class T>
 struct RowPieces {
   // Shorter pieces are quicker to copy than to point at.
   static constexpr int kShortest = 16;
-  static constexpr int most_for(int columns) { return columns / kShortest + 2; }
+  static constexpr int most_for(int columns) { return columns / kShortestPiece + 2; }
 
   Matrix<const T*> starts;  // piece x row
   int* lengths;
@@ -40,6 +41,20 @@ struct RowPieces {
   HIPDNN_INLINE bool are_zeros(const T* const* rows, int count) const {
     while (count > 0 && rows[count - 1] == zeros) --count;
     return count == 0;
+  }
+
+  struct Cut {
+    int first_piece, skipped, count;  // `skipped` columns of the first are not in the block
+  };
+
+  // Sets the lengths, for a matrix whose pieces each have so many columns.
+  Cut cut(Span columns, int piece) const {
+    const int skipped = int(columns.first) % piece,
+              count = ceil_div(skipped + columns.count, piece);
+    for (int i = 0; i < count; ++i)
+      lengths[i] =
+          lesser((i + 1) * piece - skipped, columns.count) - greater(i * piece - skipped, 0);
+    return {int(columns.first) / piece, skipped, count};
   }
 
   // As one piece, which is the number that it gives.
@@ -56,6 +71,11 @@ class GemmOperand {
  public:
   DataType type;  // in memory
   bool lines_are_rows = true;
+  // If it has any, point_at() leads there, and counts in pairs of terms: see PairedOperand.
+  struct {
+    T* data;
+    int count;
+  } staged_pairs{};
 
   // Writes part of some lines to the rows of `to`, as read_block() does.
   virtual void read(Matrix<T> to, Span lines, Span part) const = 0;

@@ -32,6 +32,7 @@ struct TileScratch {
   int band_rows;
   Matrix<T> a, a_transposed;  // a band
   RowPieces<T> a_pieces;
+  T* staged_a;
   Matrix<T> gemv_a;
   Panels<T> b;
   Matrix<T> b_lines;
@@ -47,6 +48,7 @@ struct TileScratch {
     const int pieces = RowPieces<T>::most_for(tiling.block_depth);
     a_pieces = {arena.matrix<const T*>(pieces, band_rows), arena.array<int>(pieces),
                 arena.array<T>(tiling.block_depth)};
+    staged_a = arena.array<T>(tiling.staged_elements + kLanes<T>);
     gemv_a = arena.matrix<T>(lesser(kGemvRows, tiling.block_rows), gemv_depth + kLanes<T>);
 
     const bool packs_b = !tiling.shares_b && tiling.block_rows > job.shape.gemv_rows;
@@ -111,6 +113,8 @@ class TileSink {
   bool takes_bands = false;
 
   virtual void store(Span rows, Matrix<T> values) const = 0;
+  // Where the rows go, if store() would only copy them there in whole vectors. Else it is null.
+  virtual Matrix<T> in_place(Span /*rows*/) const { return {}; }
   // Lists the memory that store() will touch, and gives the number of regions.
   virtual int regions(Span rows, Region* to) const = 0;
 
@@ -150,7 +154,8 @@ void multiply_packed(const TileScratch<T>& scratch, const Operand& a, const Oper
                              ceil_div(tile.columns.count, panels.width) *
                              ceil_div(depth.count, Prefetches::kDepth));
 
-      const Matrix<T> c = scratch.c.from(is_first && stores_bands ? 0 : r);
+      const Matrix<T> result = is_first && stores_bands ? sink.in_place(band) : Matrix<T>{};
+      const Matrix<T> c = result.data ? result : scratch.c.from(is_first && stores_bands ? 0 : r);
       const Band<T> found{scratch.a_pieces, find_band(scratch, a, band, depth), band.count,
                           is_first ? Output::kOverwrite : Output::kAccumulate, prefetches};
       if constexpr (!std::is_same_v<Operand, PairedOperand>) {
@@ -161,7 +166,7 @@ void multiply_packed(const TileScratch<T>& scratch, const Operand& a, const Oper
       } else {
         multiply_band<MultiplyAddTinyPairs>(found, panels, tile.columns.count, c);
       }
-      if (stores_bands) sink.store(band, c);
+      if (stores_bands && !result.data) sink.store(band, c);
     }
   }
   if (!sink.takes_bands) sink.store(tile.rows, scratch.c);

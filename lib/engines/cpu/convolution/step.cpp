@@ -140,6 +140,7 @@ std::unique_ptr<Step> plan_convolution(const Work& work) {
       direct.layout.has_channel_blocks =
           !backward && layout.source_channels_last && block_channels(problem.args);
       if (direct.layout.has_channel_blocks) direct.tiling.block_depth = kChannelBlock * taps;
+      direct.tiling.staged_elements = choose_staged_elements(direct, kernels);
       step = make_step(problem, direct, kernels.convolution, epilogue);
     }
     step->choices = choices;

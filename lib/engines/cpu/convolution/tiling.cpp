@@ -27,7 +27,41 @@ constexpr int kLeastWinogradChannels = 32, kLeastWinogradPixels = 192;
 constexpr int kMostWinogradChannels = 1024;
 constexpr double kMostWinogradFilterBytes = 64 << 20;
 
+// Staged lines stay in the second-level cache. Past so many channels that need no converting, the
+// pieces of the source itself are long enough.
+constexpr int kMostStagedBytes = 512 << 10, kMostStagedNativeChannels = 32;
+
+DataType native_type(const TypedGemmKernels& kernels) {
+  return kernels.element_bytes == 4 ? DataType::FLOAT : DataType::DOUBLE;
+}
+
 }  // namespace
+
+int choose_staged_elements(const ConvolutionJob& job, const TypedGemmKernels& kernels) {
+  const ConvolutionArgs& args = job.args;
+  const ConvolutionAxis& depth = args.axis[0];
+  const bool backward = job.pass == ConvolutionPass::data_gradient;
+  const int channels = backward ? args.filters : args.channels;
+  const bool is_native = (backward ? args.y : args.x).type == native_type(kernels);
+  const double strides = double(args.axis[1].stride) * args.axis[2].stride;
+  if (!job.layout.source_channels_last || job.layout.has_channel_blocks || depth.input > 1 ||
+      !depth.is_pointwise() || depth.origin != 0 || std::abs(args.axis[2].dilation) != 1 ||
+      args.taps() < 2 * strides || job.tiling.block_rows <= kGemvRows ||
+      (is_native && channels > kMostStagedNativeChannels) || (job.shape.in_pairs && channels % 2))
+    return 0;
+  const auto along = [&](int a) {
+    return backward ? args.axis[a].backward(0) : args.axis[a].forward();
+  };
+  const AxisGeometry height = along(1), width = along(2);
+  if (width.positions > job.tiling.block_rows) return 0;
+  // A phase may have one tap more than the first, and a tile may reach into several images.
+  const double reach = double(height.taps + backward) * std::abs(height.dilation);
+  const int lines = ceil_div(job.tiling.block_rows, width.positions) + 1;
+  const double elements =
+      (double(lines) * height.stride + reach * ceil_div(lines, height.positions)) *
+      (double(width.positions) * width.stride + width.taps) * double(job.shape.packed(channels));
+  return elements * kernels.element_bytes <= kMostStagedBytes ? int(elements) : 0;
+}
 
 std::optional<WinogradJob> choose_winograd_tiling(const ConvolutionJob& direct,
                                                   const TypedGemmKernels& kernels) {
@@ -117,13 +151,19 @@ std::optional<DepthwiseTiling> choose_depthwise_tiling(const ConvolutionArgs& ar
 
   // Where channels are last, a wide block reads and writes memory in longer runs.
   const ConvolutionTensor& source = backward ? args.y : args.x;
-  const DataType native = kernels.element_bytes == 4 ? DataType::FLOAT : DataType::DOUBLE;
   const ConvolutionAxis& width = args.axis[2];
   const bool slides = width.stride == 1 && std::abs(width.dilation) == 1 &&
                       width.filter >= kLeastSlidingTaps && can_slide(width.filter);
-  tiling.in_place = pass != ConvolutionPass::filter_gradient && layout.result_channels_last &&
-                    source.type == native && source.strides[1] == 1 && inputs == 1 &&
-                    args.groups % kernels.lanes == 0 && !slides;
+  const bool is_native = source.type == native_type(kernels);
+  const bool may_slide_in_place =
+      kernels.element_bytes == 4 && slides_in_place(width) &&
+      (is_native || source.type == DataType::HALF || source.type == DataType::BFLOAT16);
+  tiling.in_place =
+      source.strides[1] == 1 && inputs == 1 && args.groups % kernels.lanes == 0 &&
+      (pass == ConvolutionPass::filter_gradient
+           ? may_slide_in_place && args.filters == 1 && args.y.type == source.type &&
+                 args.y.strides[1] == 1
+           : layout.result_channels_last && (may_slide_in_place || (is_native && !slides)));
   const int block_bytes = tiling.in_place ? kInPlaceGroupBlockBytes : kGroupBlockBytes;
   const int most_groups =
       has_channels_last(source) ? block_bytes / kernels.element_bytes : kernels.lanes;
@@ -159,6 +199,7 @@ std::optional<DepthwiseTiling> choose_depthwise_tiling(const ConvolutionArgs& ar
     tiling.height = ceil_div(tiling.height, 2);
   tiling.window_pixels = tiling.in_place ? 0 : int(window_pixels());
   if (pass == ConvolutionPass::filter_gradient) {
+    if (tiling.in_place) tiling.window_pixels = args.taps();  // It holds the sums of a tile.
     while (!is_balanced(double(blocks) * tiling.splits, tiling.workers)) ++tiling.splits;
   }
   return tiling;

@@ -1,4 +1,4 @@
-// Cuts depthwise and Winograd convolutions into tasks for the CPU.
+// Cuts convolutions into tasks for the CPU.
 #pragma once
 
 #include <optional>
@@ -13,6 +13,9 @@ std::optional<DepthwiseTiling> choose_depthwise_tiling(const ConvolutionArgs& ar
                                                        ConvolutionLayout layout,
                                                        const TypedGemmKernels& kernels,
                                                        int threads);
+
+// For GemmTiling::staged_elements: 0 unless cpu/convolution/staged_im2col.h applies, and pays.
+int choose_staged_elements(const ConvolutionJob& job, const TypedGemmKernels& kernels);
 
 // Nothing unless Winograd's algorithm applies, and has channels enough to pay for its transforms.
 std::optional<WinogradJob> choose_winograd_tiling(const ConvolutionJob& direct,

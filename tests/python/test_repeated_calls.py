@@ -71,6 +71,7 @@ def test_an_output_may_be_given_in_only_some_calls(plan):
         (B.clone().requires_grad_(), InvalidGraphError, "requires grad"),
         (torch.complex(B, B).conj().imag, InvalidGraphError, "negated lazily"),
         (B.to_sparse(), InvalidGraphError, "not a dense tensor"),
+        (B.to_mkldnn(), InvalidGraphError, "not a dense tensor"),
         (B.to("meta"), hipdnn.UnsupportedGraphError, "is on meta"),
         (None, TypeError, "must be a NumPy"),
     ],
@@ -78,6 +79,32 @@ def test_an_output_may_be_given_in_only_some_calls(plan):
 def test_a_wrong_array_still_gets_its_error(plan, b, error, message):
     with pytest.raises(error, match=message):
         plan({"a": A, "b": b})
+
+
+@pytest.mark.filterwarnings("ignore:.*(prototype|beta):UserWarning")
+def test_a_nested_or_compressed_tensor_still_gets_its_error(plan):
+    nested = (
+        torch.nested.nested_tensor([*B], layout=each) for each in (torch.strided, torch.jagged)
+    )
+    for b in *nested, B.to_sparse_csr():
+        with pytest.raises(InvalidGraphError, match="not a dense tensor"):
+            plan({"a": A, "b": b})
+
+
+def test_a_parameter_is_taken_only_while_autograd_does_not_record(plan):
+    arrays = {"a": A, "b": torch.nn.Parameter(B)}
+    with torch.no_grad():
+        for _ in range(2):
+            assert_right(plan(arrays), A, B)
+    with pytest.raises(InvalidGraphError, match="requires grad"):
+        plan(arrays)
+
+
+def test_a_scalar_may_change_from_call_to_call():
+    scale = torch.ones(6)
+    for epsilon in 1e-5, 1e-5, 4.0, 1e-5, 2:
+        expected = A * (A.square().mean(-1, keepdim=True) + epsilon).rsqrt()
+        torch.testing.assert_close(hipdnn.rms_norm(A, scale, epsilon=epsilon), expected)
 
 
 def test_a_wrong_key_workspace_or_handle_still_gets_its_error(plan, handle):

@@ -5,8 +5,9 @@ from __future__ import annotations
 import abc
 import functools
 import importlib
+import operator
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from .huge_pages import LEAST_HUGE_BYTES
 from .layout import Layout, View, check_aligned, host_array, strided_layout, unknown_type
 
 Allocator = Callable[[], tuple[Any, int]]
+Matcher = Callable[[Collection[Any]], list[int] | None]
 
 
 class ArrayLibrary(abc.ABC):
@@ -38,6 +40,13 @@ class ArrayLibrary(abc.ABC):
         """Each array's `Layout` fields and address, if there is a quicker way than `view`.
 
         A library that has one needs no owners for its pointers.
+        """
+        return None
+
+    def matcher(self, arrays: Collection[Any]) -> Matcher | None:
+        """A function of as many arrays, which gives their addresses if they are just like these.
+
+        None unless `quick_views` takes these.
         """
         return None
 
@@ -101,6 +110,7 @@ class Torch(ArrayLibrary):
         self._device_names: dict[Any, str] = {}
         self._indices: dict[str, int | None] = {}
         self._current_index, self._raw_stream = private.current_device, private.raw_stream
+        self._tensor_guard = private.tensor_guard
         self._empty_on_cpu = private.empty_strided_cpu
         self._empty_on_small_pages = private.empty_on_small_pages
         self._empty_on_gpu = private.empty_strided_gpu
@@ -151,6 +161,24 @@ class Torch(ArrayLibrary):
         except (AttributeError, KeyError, RuntimeError):
             return None
         return (layouts, pointers) if all(pointers) else None  # A jagged tensor has none.
+
+    def matcher(self, arrays: Collection[Any]) -> Matcher | None:
+        if not self.quick_views(arrays):
+            return None
+        are_alike, is_recording = self._tensor_guard([*arrays]), self._is_grad_enabled
+        require_grad = any(x.requires_grad for x in arrays)
+        is_nested, address = operator.attrgetter("is_nested"), self._torch.Tensor.data_ptr
+
+        def match(others: Collection[Any]) -> list[int] | None:
+            try:
+                if any(map(is_nested, others)) or not are_alike(*others):
+                    return None
+            except AttributeError:  # One is no tensor.
+                return None
+            pointers = [*map(address, others)]
+            return pointers if all(pointers) and not (require_grad and is_recording()) else None
+
+        return match
 
     def layout(self, array: Any, label: str) -> Layout:
         return super().layout(array.detach(), label)

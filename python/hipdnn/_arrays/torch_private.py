@@ -105,6 +105,15 @@ def is_intercepted() -> bool:
     )
 
 
+def tensor_guard(tensors: Sequence[torch.Tensor]) -> Callable[..., bool]:
+    """The first of `guards`. It aborts the process on a nested tensor."""
+    guard = _C._dynamo.guards.TensorGuards
+    check: Callable[..., bool] = guard(
+        *tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None
+    ).check
+    return check
+
+
 def guards(tensors: Sequence[torch.Tensor]) -> tuple[Callable[..., bool], Callable[[], bool]]:
     """Two tests, much as `torch.compile` makes them, that a later call is like this one.
 
@@ -113,9 +122,7 @@ def guards(tensors: Sequence[torch.Tensor]) -> tuple[Callable[..., bool], Callab
     grad mode, autocast, determinism, TF32, threads and the current GPU. It fails under the profiler
     and in forward mode. Neither sees a function mode.
     """
-    module = _C._dynamo.guards
-    match = module.TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
-    common_hold = module.GlobalStateGuard().check
+    common_hold = _C._dynamo.guards.GlobalStateGuard().check
     on_gpu = tensors[0].is_cuda
     has_float32 = on_gpu and any(each.dtype is torch.float32 for each in tensors)
     precision_of, is_deterministic = _C._get_fp32_precision_getter, _C._get_cudnn_deterministic
@@ -132,4 +139,4 @@ def guards(tensors: Sequence[torch.Tensor]) -> tuple[Callable[..., bool], Callab
             and (not has_float32 or precision_of("cuda", "conv") == precision)
         )
 
-    return match, hold
+    return tensor_guard(tensors), hold

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from .._arrays import ArrayLibrary
+from .._arrays import ArrayLibrary, Matcher
 from .bindings import Binding, Bindings
 from .call import Call
 from .launcher import Launcher
@@ -16,7 +16,7 @@ class Repeat(NamedTuple):
 
     keys: list[Any]
     library: ArrayLibrary
-    layouts: list[Any]
+    match: Matcher
     call: Call
 
     @classmethod
@@ -32,14 +32,14 @@ class Repeat(NamedTuple):
         inputs = [bindings[key] for key in arrays]
         if any(each.is_written or each.tensor.is_runtime_parameter for each in inputs):
             return None
-        if not (inputs and outputs and (views := library.quick_views(arrays.values()))):
+        if not (inputs and outputs and (match := library.matcher(arrays.values()))):
             return None
         positions = {each.tensor: at for at, each in enumerate([*inputs, *outputs])}
         call = Call(launcher, positions, (), [(each.layout, each.fill) for each in outputs])
-        return cls([*arrays], library, views[0], call)
+        return cls([*arrays], library, match, call)
 
     def run(self, arrays: Mapping[Any, Any]) -> list[Any] | None:
         """The outputs, or None if the call is of another kind."""
-        keys, library, layouts, call = self
-        views = [*arrays] == keys and library.quick_views(arrays.values())
-        return call.run((library,), views[1], {}) if views and views[0] == layouts else None
+        keys, library, match, call = self
+        pointers = [*arrays] == keys and match(arrays.values())
+        return call.run((library,), pointers, {}) if pointers else None

@@ -388,12 +388,13 @@ class Interpreter {
   Register codes_, unrounded_, converted_[3], registers_[kMaxInstructions];
 };
 
-// Where a tile goes, if the program only stores it, in evenly spaced rows of whole vectors.
-template <class Element, int kWidth>
+// Where a tile goes, if the program only stores it, in evenly spaced rows.
+template <class Element>
 Matrix<Element> rows_only_stored(const EpilogueArgs& args, const ResultTile& tile) {
   if (args.instruction_count != 2 || args.program[0].opcode != Opcode::result ||
-      args.tensors[0].strides[0] != 1 || tile.column_step != 1 || tile.columns % kWidth != 0 ||
-      tile.column % args.sizes[0] + tile.columns > args.sizes[0] || even_rows(args, tile, 0) < tile.rows)
+      args.tensors[0].strides[0] != 1 || tile.column_step != 1 ||
+      tile.column % args.sizes[0] + tile.columns > args.sizes[0] ||
+      even_rows(args, tile, 0) < tile.rows)
     return {};
   i64 offset = 0;
   args.advance(&offset, 1, tile.row, args.column_axes, args.axes);
@@ -405,8 +406,8 @@ Matrix<Element> rows_only_stored(const EpilogueArgs& args, const ResultTile& til
 // Returns false unless the program only stores 16-bit floats. After a shallow GEMM, interpreting
 // even that would take a fifth of the time.
 bool store_narrowed(const EpilogueArgs& args, const ResultTile& tile, Matrix<const float> values) {
-  if (!has_16_bits(args.program[0].type)) return false;
-  const Matrix<u16> to = rows_only_stored<u16, kLanes<float>>(args, tile);
+  if (!has_16_bits(args.program[0].type) || tile.columns % kLanes<float> != 0) return false;
+  const Matrix<u16> to = rows_only_stored<u16>(args, tile);
   if (!to.data) return false;
   with_16_bits(args.program[0].type,
                [=, rows = tile.rows, columns = tile.columns](auto, auto narrow) {
@@ -444,8 +445,7 @@ template void store_result(const EpilogueArgs&, const ResultTile&, const i64*, i
 
 template <class T>
 Matrix<T> result_in_place(const EpilogueArgs& args, const ResultTile& tile) {
-  return args.program[0].type == kTypeOf<T> ? rows_only_stored<T, kLanes<T>>(args, tile)
-                                            : Matrix<T>{};
+  return args.program[0].type == kTypeOf<T> ? rows_only_stored<T>(args, tile) : Matrix<T>{};
 }
 
 template Matrix<float> result_in_place(const EpilogueArgs&, const ResultTile&);

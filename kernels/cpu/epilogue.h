@@ -21,8 +21,8 @@ template <class T>
 void store_result(const EpilogueArgs& args, const ResultTile& tile, const T* values,
                   i64 row_stride);
 
-// Where a tile lies, if store_result() would only copy it there, in whole vectors of evenly spaced
-// rows. A kernel may then write it there itself. Otherwise the data is null.
+// Where a tile lies, if store_result() would only copy it there, in evenly spaced rows. A kernel
+// may then write it there itself. Otherwise the data is null.
 template <class T>
 Matrix<T> result_in_place(const EpilogueArgs& args, const ResultTile& tile);
 

@@ -102,6 +102,15 @@ CONVOLUTIONS = {
     ),
     "sliding_line_two_filters": ([2, 16, 5, 3], 32, 3, {"groups": 16, "dilation": (2, 1)}),
     "sliding_line_long": ([1, 256, 300], 256, 3, {"pre": 2, "groups": 256}),
+    "sliding_line_overlapping": ([3, 41, 6, 23], 41, 3, {"pre": 1, "groups": 41}),
+    "sliding_line_strided": ([2, 27, 9, 32], 27, 3, {"pre": 1, "groups": 27, "stride": 2}),
+    "sliding_line_strided_flipped": (
+        [1, 32, 7, 17],
+        32,
+        3,
+        {"pre": (0, 4), "groups": 32, "stride": 2, "flip": True},
+    ),
+    "sliding_line_wide": ([1, 20, 4, 9], 20, (1, 7), {"pre": (1, 3), "groups": 20, "flip": True}),
     "staged_tiles": ([5, 12, 17, 13], 32, (3, 4), {"pre": (0, 5), "post": (4, 0), "groups": 2}),
     "staged_flipped": (
         [3, 32, 23, 19],

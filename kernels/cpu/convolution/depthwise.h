@@ -5,7 +5,7 @@
 // is first copied to scratch memory, groups innermost and padding included. Every term of the
 // filter is then a fixed distance from a position's corner, whatever the layout, type or geometry.
 // A source that already has that order is read where it lies, and the terms in its padding left
-// out.
+// out. The usual filters slide along each line: see sliding_line.h.
 #pragma once
 
 #include "cpu/convolution/im2col.h"
@@ -17,8 +17,6 @@ namespace hipdnn::cpu::HIPDNN_CPU_ISA {
 
 // Their accumulators are in registers together. A short strip takes several vectors of groups.
 constexpr int kStripPixels = 8, kShortStripPixels = 3;
-// With the weights of up to seven taps and one value, these fit in 16 registers.
-constexpr int kSlidingPixels = 7;
 // With channels last, so many pixels at a time change between their order and that of the lanes.
 constexpr int kDensePixels = 16;
 
@@ -40,7 +38,7 @@ struct DepthwiseScratch {
   Matrix<T> tile;    // [output, pixel] x group, of the result or of y's gradient
   Matrix<T> dense;   // a few pixels x [group, channel]
   Matrix<T> staging;
-  Term* terms;
+  Term *terms, *tap_lines;
 
   DepthwiseScratch(Arena& arena, const DepthwiseJob& job) {
     const DepthwiseTiling& tiling = job.tiling;
@@ -54,6 +52,7 @@ struct DepthwiseScratch {
     staging = arena.matrix<T>(
         kLanes<T>, greater(greater(tiling.window_pixels, pixels), job.args.taps()) + kLanes<T>);
     terms = arena.array<Term>(inputs * job.args.taps());
+    tap_lines = arena.array<Term>(inputs * job.args.taps());
   }
 };
 
@@ -122,6 +121,9 @@ class DepthwiseTile {
     const bool in_place = job_.tiling.in_place;
     if (!in_place) read_window();
     const PixelWriter<T> writer(job_, geometry_);
+    // From a window, the last vector runs on past the groups.
+    const bool may_write_result =
+        direction_.outputs == 1 && (in_place || groups_.count % kLanes<T> == 0);
     const int line_pixels = geometry_.along[2].positions;
     const int lines_together = width.count == line_pixels && !in_place ? height.count : 1;
     const i64 first_line =
@@ -130,8 +132,7 @@ class DepthwiseTile {
     const int pixels = lines_together * width.count;
     for (int h = 0; h < height.count; h += lines_together) {
       const Span done{(first_line + h) * line_pixels + width.first, pixels};
-      const Matrix<T> result =
-          direction_.outputs == 1 ? writer.in_place(done, groups_) : Matrix<T>{};
+      const Matrix<T> result = may_write_result ? writer.in_place(done, groups_) : Matrix<T>{};
       for (int output = 0; output < direction_.outputs; ++output) {
         const Matrix<T> to = result.data ? result : scratch_.tile.from(output * pixels);
         const Matrix<T> weights =
@@ -144,7 +145,7 @@ class DepthwiseTile {
   }
 
   void add_filter_gradient(Matrix<T> sums) {
-    if constexpr (kSlidesInPlace) {
+    if constexpr (kMaySlide) {
       if (job_.tiling.in_place) return add_in_place(sums.from(0, groups_.first));
     }
     read_window();
@@ -161,30 +162,55 @@ class DepthwiseTile {
   }
 
  private:
-  static constexpr bool kSlidesInPlace = std::is_same_v<T, float>;
+  static constexpr bool kMaySlide = std::is_same_v<T, float>;
 
-  // Lists the lines of taps that lie inside the source, for line h of the positions.
-  SlidingLine sliding_line(int h) {
-    const AxisGeometry& width = geometry_.along[2];
+  bool slides(DataType type) const { return can_slide(job_.args.axis[2], job_.pass, type); }
+
+  // Line h of the positions, over the source where it lies.
+  SlidingLine line_in_place(int h) {
     list_terms({int(positions_[0].first), int(positions_[1].first) + h}, true);
     const ConvolutionTensor& source = direction_.source;
-    return {source,        batch_ * source.strides[0] + groups_.first,
-            width,         positions_[2],
-            groups_.count, scratch_.terms,
-            term_count_};
+    const TensorBlock image{source.data, source.type, batch_ * source.strides[0] + groups_.first,
+                            source.strides[3], source.strides[4]};
+    return {image, geometry_.along[2], positions_[2], groups_.count, scratch_.terms, term_count_};
   }
 
-  void add_in_place(Matrix<T> sums) {
-    const i64* const strides = job_.args.y.strides;
-    // The tile's sums join the others last, which keeps long sums accurate.
-    const int taps = job_.args.taps();
-    zero_block(scratch_.window, taps, groups_.count);
-    for (int h = 0; h < positions_[1].count; ++h) {
-      const i64 offset = batch_ * strides[0] + groups_.first + positions_[0].first * strides[2] +
-                         (positions_[1].first + h) * strides[3];
-      sliding_line(h).add_filter_gradient(scratch_.window, job_.args.y, offset);
+  // The same over the window. It leaves out the lines of taps that meet only padding.
+  SlidingLine line_in_window(int h) const {
+    const AxisGeometry &height = geometry_.along[1], &width = geometry_.along[2];
+    int count = 0;
+    for (int first = 0, line = 0; first < term_count_; first += width.taps) {
+      if (height.contains(height.source(int(positions_[1].first) + h, line)))
+        scratch_.tap_lines[count++] = scratch_.terms[first];
+      if (++line == height.taps) line = 0;
     }
-    for (int tap = 0; tap < taps; ++tap) add_row(sums[tap], scratch_.window[tap], groups_.count);
+    const i64 stride = scratch_.window.stride,
+              offset = -width.source(int(positions_[2].first), 0) * stride;
+    return {{corners(h).data, DataType::FLOAT, offset, 0, stride},
+            width,
+            positions_[2],
+            round_up(groups_.count, kLanes<T>),
+            scratch_.tap_lines,
+            count};
+  }
+
+  // The tile's sums join the others last, which keeps long sums accurate.
+  void add_in_place(Matrix<T> sums) {
+    const ConvolutionTensor& y = job_.args.y;
+    const Matrix<T> own = scratch_.window;
+    const int taps = job_.args.taps(), rest = groups_.count % kLanes<T>,
+              whole = groups_.count - rest;
+    zero_block(own, taps, groups_.count);
+    for (int h = 0; h < positions_[1].count; ++h) {
+      const i64 offset = batch_ * y.strides[0] + groups_.first +
+                         positions_[0].first * y.strides[2] +
+                         (positions_[1].first + h) * y.strides[3];
+      line_in_place(h).add_filter_gradient(own, {y.data, y.type, offset, 0, y.strides[4]});
+    }
+    for (int tap = 0; tap < taps; ++tap) {
+      add_row(sums[tap], own[tap], whole);
+      for (int g = whole; g < groups_.count; ++g) sums[tap][g] += own[tap][g + kLanes<T> - rest];
+    }
   }
 
   void store_tile(const PixelWriter<T>& writer, Span pixels) const {
@@ -209,71 +235,23 @@ class DepthwiseTile {
   }
 
   void compute_from_window(Matrix<T> to, Span lines, Matrix<T> weights) const {
-    const AxisGeometry& along = geometry_.along[2];
     const int width = positions_[2].count;
-    int done = 0;
-    if (along.stride == 1 && along.dilation * along.dilation == 1 && can_slide(along.taps))
-      done = slide<7>(to, lines, weights);
-    for (int line = 0; line < lines.count; ++line) {
-      compute_line<kStripPixels>(to.from(line * width + done),
-                                 corners(int(lines.first) + line).from(done), weights,
-                                 width - done);
-    }
-  }
-
-  // Neighbouring taps of neighbouring positions meet the same values, and this loads each once. It
-  // takes whole strips, and gives how many positions of each line that was.
-  template <int kTaps>
-  int slide(Matrix<T> to, Span lines, Matrix<T> weights) const {
-    if constexpr (kTaps > 3) {
-      if (geometry_.along[2].taps < kTaps) return slide<kTaps - 2>(to, lines, weights);
-    }
-    const int width = positions_[2].count, whole = width / kSlidingPixels * kSlidingPixels;
-    // Positions run the way that the taps do.
-    const int way = geometry_.along[2].dilation, start = way < 0 ? kSlidingPixels - 1 : 0;
-    for (int g = 0; g < groups_.count; g += kLanes<T>) {
-      for (int line = 0; line < lines.count; ++line) {
-        const Matrix<T> from = corners(int(lines.first) + line);
-        for (int p = start; p < whole; p += kSlidingPixels) {
-          slide_strip<kTaps>({to[line * width + p] + g, way * to.stride},
-                             {from[p] + g, way * from.stride}, weights.from(0, g),
-                             int(positions_[1].first + lines.first) + line);
+    for (int h = int(lines.first); h < lines.first + lines.count; ++h, to = to.from(width)) {
+      if constexpr (kMaySlide) {
+        if (slides(DataType::FLOAT)) {
+          line_in_window(h).compute(to, weights);
+          continue;
         }
       }
+      compute_line<kStripPixels>(to, corners(h), weights, width);
     }
-    return whole;
-  }
-
-  // It leaves out the lines of taps that meet only padding from line h of the positions.
-  template <int kTaps>
-  HIPDNN_INLINE void slide_strip(Matrix<T> to, Matrix<T> from, Matrix<T> weights, int h) const {
-    Vector<T> accumulators[kSlidingPixels][1] = {};
-    const AxisGeometry& height = geometry_.along[1];
-    for (int first = 0, line = 0; first < term_count_; first += kTaps) {
-      const bool is_inside = height.contains(height.source(h, line));
-      if (++line == height.taps) line = 0;
-      if (!is_inside) continue;
-      const Term* const terms = scratch_.terms + first;
-      Vector<T> weight[kTaps];
-      HIPDNN_UNROLL
-      for (int t = 0; t < kTaps; ++t) weight[t] = load(weights[terms[t].filter_row]);
-      HIPDNN_UNROLL
-      for (int i = 0; i < kSlidingPixels + kTaps - 1; ++i) {
-        const Vector<T> value = load(from[i] + terms->window_offset);
-        HIPDNN_UNROLL
-        for (int t = 0; t < kTaps; ++t) {
-          if (i >= t && i - t < kSlidingPixels) accumulators[i - t][0] += value * weight[t];
-        }
-      }
-    }
-    store_accumulators(to, accumulators, Output::kOverwrite);
   }
 
   // Line h. Positions that meet the same taps go together.
   void compute_in_place(Matrix<T> line, int h, Matrix<T> weights) {
     const AxisGeometry& width = geometry_.along[2];
-    if constexpr (kSlidesInPlace) {
-      if (slides_in_place(job_.args.axis[2])) return sliding_line(h).compute(line, weights);
+    if constexpr (kMaySlide) {
+      if (slides(direction_.source.type)) return line_in_place(h).compute(line, weights);
     }
     const i64* const strides = direction_.source.strides;
     T* const source = static_cast<T*>(const_cast<void*>(direction_.source.data));

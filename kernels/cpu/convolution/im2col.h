@@ -320,9 +320,14 @@ class PixelWriter {
 
   // See result_in_place().
   Matrix<T> in_place(Span pixels, Span channels) const {
-    if (!pixels_are_rows()) return {};
-    return result_in_place<T>(result_,
-                              {pixels.first, channels.first, pixels.count, channels.count});
+    Matrix<T> result{};
+    if (!channels_last_) return result;
+    for_each_run(pixels, [&](int, i64 batch, int position, int count) {
+      if (count < pixels.count) return;
+      result = result_in_place<T>(result_, {batch * positions() + position, channels.first, count,
+                                            channels.count, geometry_.along[2].step});
+    });
+    return result;
   }
 
   // Whether pixel p is row p of the result.

@@ -31,14 +31,16 @@ struct WinogradJob : ConvolutionJob {
   int tile_lines, line_tiles;  // that a task takes, of tiles of 2 x 2 pixels
 };
 
-// Whether the depthwise kernel can slide a filter of this width along a line.
-HIPDNN_INLINE bool can_slide(int taps) { return taps == 3 || taps == 5 || taps == 7; }
-
-// Whether it can do so where a source of floats or 16-bit floats lies: see sliding_line.h.
-constexpr int kSlidingLineTaps = 3;
-HIPDNN_INLINE bool slides_in_place(const ConvolutionAxis& width) {
-  return width.filter == kSlidingLineTaps && width.stride == 1 &&
-         (width.dilation == 1 || width.dilation == -1);
+// Whether sliding_line.h takes this last axis of a depthwise convolution, with a source of this
+// type.
+HIPDNN_INLINE bool can_slide(const ConvolutionAxis& width, ConvolutionPass pass, DataType type) {
+  const bool is_float = type == DataType::FLOAT;
+  if (!is_float && type != DataType::HALF && type != DataType::BFLOAT16) return false;
+  if (width.dilation != 1 && width.dilation != -1) return false;
+  if (width.stride == 2) return width.filter == 3 && pass != ConvolutionPass::data_gradient;
+  const bool may_be_wide = is_float && pass != ConvolutionPass::filter_gradient;
+  return width.stride == 1 &&
+         (width.filter == 3 || (may_be_wide && (width.filter == 5 || width.filter == 7)));
 }
 
 struct DepthwiseTiling {

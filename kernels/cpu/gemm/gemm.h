@@ -68,6 +68,7 @@ class ResultSink final : public TileSink<T> {
     gemm_.store(rows, columns_, values, staging_);
   }
   Matrix<T> in_place(Span rows) const override {
+    if (columns_.count % kLanes<T> != 0) return {};
     return result_in_place<T>(gemm_.job.result, tile_of(rows));
   }
   int regions(Span rows, Region* to) const override {

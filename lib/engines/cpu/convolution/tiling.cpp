@@ -17,8 +17,6 @@ constexpr int kInPlaceLineBytes = 128 << 10, kInPlaceGroupBlockBytes = 8192;
 // Channels times filters of a group. At 4 x 4, a group in each lane is four times as fast as a GEMM
 // for each group. So is a group that leaves half of a GEMM's vectors empty, if by less.
 constexpr int kMostDepthwisePairs = 16;
-// From this width on, sliding a filter over a window gains more than the copy costs.
-constexpr int kLeastSlidingTaps = 5;
 
 // A Winograd task has about this many tiles, which share each panel of the filter that it reads.
 constexpr int kWinogradTiles = 96;
@@ -152,18 +150,18 @@ std::optional<DepthwiseTiling> choose_depthwise_tiling(const ConvolutionArgs& ar
   // Where channels are last, a wide block reads and writes memory in longer runs.
   const ConvolutionTensor& source = backward ? args.y : args.x;
   const ConvolutionAxis& width = args.axis[2];
-  const bool slides = width.stride == 1 && std::abs(width.dilation) == 1 &&
-                      width.filter >= kLeastSlidingTaps && can_slide(width.filter);
-  const bool is_native = source.type == native_type(kernels);
-  const bool may_slide_in_place =
-      kernels.element_bytes == 4 && slides_in_place(width) &&
-      (is_native || source.type == DataType::HALF || source.type == DataType::BFLOAT16);
+  const bool slides = kernels.element_bytes == 4 && can_slide(width, pass, source.type);
+  const bool has_whole_vectors = args.groups % kernels.lanes == 0;
+  // A last vector that overlaps another must have that one in its own block.
+  const bool may_overlap =
+      args.groups > kernels.lanes && args.groups <= kInPlaceGroupBlockBytes / kernels.element_bytes;
+  const bool has_kernel = slides ? has_whole_vectors || may_overlap
+                                 : has_whole_vectors && source.type == native_type(kernels);
   tiling.in_place =
-      source.strides[1] == 1 && inputs == 1 && args.groups % kernels.lanes == 0 &&
+      has_kernel && source.strides[1] == 1 && inputs == 1 &&
       (pass == ConvolutionPass::filter_gradient
-           ? may_slide_in_place && args.filters == 1 && args.y.type == source.type &&
-                 args.y.strides[1] == 1
-           : layout.result_channels_last && (may_slide_in_place || (is_native && !slides)));
+           ? slides && args.filters == 1 && args.y.type == source.type && args.y.strides[1] == 1
+           : layout.result_channels_last);
   const int block_bytes = tiling.in_place ? kInPlaceGroupBlockBytes : kGroupBlockBytes;
   const int most_groups =
       has_channels_last(source) ? block_bytes / kernels.element_bytes : kernels.lanes;

@@ -118,6 +118,11 @@ struct DirectDevice : StagedDevice<float> {
 
   static constexpr bool is_across() { return kAcross; }
   HIPDNN_INLINE bool is_centered() const { return !kNormalizesRows || args_.is_centered; }
+  // Merges are little work, and are left to StagedDevice. That spares compiling them again.
+  HIPDNN_INLINE reduce::Stage stage() const {
+    if (merges(args_.stage)) __builtin_unreachable();
+    return args_.stage;
+  }
   static HIPDNN_INLINE Value sqrt(const Value& value) {
     using Math = Elementary<float, Vector<float>, Vector<u32>>;
     return kAcross ? each([](auto x) { return Math::sqrt(x); }, value)

@@ -20,8 +20,9 @@ struct ReduceKernels {
   // with the tile varying fastest. `real` is FLOAT, or in the baseline kernels also DOUBLE or
   // INT64: those are rare, and more copies of them would double the time to compile.
   void (*run)(reduce::Routine routine, DataType real, const reduce::Args& args, i64 first, i64 end);
-  // The same for the passes that direct.h takes. For row_gradients a unit is a row, and one call
-  // takes kRowsPerSplit of them. It is null in the baseline kernels of a build with AVX.
+  // The same for the passes that direct.h takes, but for merges. For row_gradients a unit is a row,
+  // and one call takes kRowsPerSplit of them. It is null in the baseline kernels of a build with
+  // AVX.
   void (*run_direct)(reduce::Routine routine, const reduce::Args& args, i64 first, i64 end);
   // Max pooling's gradient for planes first..end - 1: see scatter.h.
   void (*scatter_planes)(const reduce::Args& args, i64 first, i64 end);

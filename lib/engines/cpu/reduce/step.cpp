@@ -123,8 +123,8 @@ class CpuReduceStep : public reduce::ReduceStep {
     parallel_for(ceil_div(units, task_units), workers_, [&](i64 task, int) {
       const i64 first = task * task_units, end = std::min(units, first + task_units);
       if (by_planes) return kernels_.scatter_planes(args, first, end);
-      is_direct_[index] ? kernels_.run_direct(routine, args, first, end)
-                        : kernels_.run(routine, real_, args, first, end);
+      is_direct_[index] && !merges(args.stage) ? kernels_.run_direct(routine, args, first, end)
+                                               : kernels_.run(routine, real_, args, first, end);
     });
   }
 

@@ -388,35 +388,19 @@ class Interpreter {
   Register codes_, unrounded_, converted_[3], registers_[kMaxInstructions];
 };
 
-// Where a tile goes, if the program only stores it, in evenly spaced rows.
-template <class Element>
-Matrix<Element> rows_only_stored(const EpilogueArgs& args, const ResultTile& tile) {
-  if (args.instruction_count != 2 || args.program[0].opcode != Opcode::result ||
-      args.tensors[0].strides[0] != 1 || tile.column_step != 1 ||
-      tile.column % args.sizes[0] + tile.columns > args.sizes[0] ||
-      even_rows(args, tile, 0) < tile.rows)
-    return {};
-  i64 offset = 0;
-  args.advance(&offset, 1, tile.row, args.column_axes, args.axes);
-  args.advance(&offset, 1, tile.column, 0, args.column_axes);
-  return {static_cast<Element*>(args.tensors[0].data) + offset,
-          row_stride_in(args, 0) * tile.row_step};
-}
-
 // Returns false unless the program only stores 16-bit floats. After a shallow GEMM, interpreting
 // even that would take a fifth of the time.
 bool store_narrowed(const EpilogueArgs& args, const ResultTile& tile, Matrix<const float> values) {
-  if (!has_16_bits(args.program[0].type) || tile.columns % kLanes<float> != 0) return false;
-  const Matrix<u16> to = rows_only_stored<u16>(args, tile);
-  if (!to.data) return false;
-  with_16_bits(args.program[0].type,
-               [=, rows = tile.rows, columns = tile.columns](auto, auto narrow) {
-                 for (i64 r = 0; r < rows; ++r) {
-                   for (i64 c = 0; c < columns; c += kLanes<float>)
-                     narrow(to[r] + c, load(values[r] + c));
-                 }
-               });
-  return true;
+  const DataType type = args.program[0].type;
+  if (!has_16_bits(type) || tile.columns % kLanes<float> != 0) return false;
+  const Matrix<u16> to = result_in_place<u16>(args, tile, type);
+  const i64 rows = to.data ? tile.rows : 0, columns = tile.columns;
+  with_16_bits(type, [=](auto, auto narrow) {
+    for (i64 r = 0; r < rows; ++r) {
+      for (i64 c = 0; c < columns; c += kLanes<float>) narrow(to[r] + c, load(values[r] + c));
+    }
+  });
+  return to.data;
 }
 
 }  // namespace
@@ -443,13 +427,23 @@ template void store_result(const EpilogueArgs&, const ResultTile&, const double*
 template void store_result(const EpilogueArgs&, const ResultTile&, const int*, i64);
 template void store_result(const EpilogueArgs&, const ResultTile&, const i64*, i64);
 
-template <class T>
-Matrix<T> result_in_place(const EpilogueArgs& args, const ResultTile& tile) {
-  return args.program[0].type == kTypeOf<T> ? rows_only_stored<T>(args, tile) : Matrix<T>{};
+template <class Element>
+Matrix<Element> result_in_place(const EpilogueArgs& args, const ResultTile& tile, DataType type) {
+  if (args.instruction_count != 2 || args.program[0].opcode != Opcode::result ||
+      args.program[0].type != type || args.tensors[0].strides[0] != 1 || tile.column_step != 1 ||
+      tile.column % args.sizes[0] + tile.columns > args.sizes[0] ||
+      even_rows(args, tile, 0) < tile.rows)
+    return {};
+  i64 offset = 0;
+  args.advance(&offset, 1, tile.row, args.column_axes, args.axes);
+  args.advance(&offset, 1, tile.column, 0, args.column_axes);
+  return {static_cast<Element*>(args.tensors[0].data) + offset,
+          row_stride_in(args, 0) * tile.row_step};
 }
 
-template Matrix<float> result_in_place(const EpilogueArgs&, const ResultTile&);
-template Matrix<double> result_in_place(const EpilogueArgs&, const ResultTile&);
+template Matrix<float> result_in_place(const EpilogueArgs&, const ResultTile&, DataType);
+template Matrix<double> result_in_place(const EpilogueArgs&, const ResultTile&, DataType);
+template Matrix<u16> result_in_place(const EpilogueArgs&, const ResultTile&, DataType);
 
 int list_regions(const EpilogueArgs& args, const ResultTile& tile, Region* to) {
   i64 offsets[kMaxEpilogueTensors] = {};

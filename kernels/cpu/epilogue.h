@@ -21,10 +21,11 @@ template <class T>
 void store_result(const EpilogueArgs& args, const ResultTile& tile, const T* values,
                   i64 row_stride);
 
-// Where a tile lies, if store_result() would only copy it there, in evenly spaced rows. A kernel
-// may then write it there itself. Otherwise the data is null.
-template <class T>
-Matrix<T> result_in_place(const EpilogueArgs& args, const ResultTile& tile);
+// Where a tile lies, if store_result() would only store it there as `type`, in evenly spaced rows.
+// A kernel may then write it there itself. Otherwise the data is null. Element is float, double or
+// u16.
+template <class Element>
+Matrix<Element> result_in_place(const EpilogueArgs& args, const ResultTile& tile, DataType type);
 
 // Lists what to prefetch for store_result(), and gives the number of regions: at most one for each
 // tensor.

@@ -132,6 +132,16 @@ def test_convolution(engine, call, name):
     check(engine, *(nodes.convolution(call, style, *sizes, **options) for style in STYLES))
 
 
+@pytest.mark.parametrize("call", nodes.CONVOLUTIONS)
+@pytest.mark.parametrize(
+    "name", [name for name in CONVOLUTIONS if name.startswith(("sliding", "staged"))]
+)
+def test_convolution_of_16_bits_with_channels_last(engine, call, name):
+    *sizes, options = CONVOLUTIONS[name]
+    styles = (LAST.but(dtype=dtype) for dtype in ("HALF", "BFLOAT16"))
+    check(engine, *(nodes.convolution(call, style, *sizes, **options) for style in styles))
+
+
 @pytest.mark.parametrize(
     ("x", "filters", "taps", "options"),
     [

@@ -58,6 +58,8 @@ def test_contiguous_floats_with_whole_and_partial_packs(isa, layout, dtype, monk
     style, image = Style(dtype, layout=layout), [5, 67, 3, 70]
     cases = [nodes.batchnorm(style, image), nodes.batchnorm_backward(style, image, False)]
     cases += [nodes.then(nodes.batchnorm_inference(style, image), "ADD", operand=image)]
+    planes = [3, 13, 5, 203]  # Each is a split of its own, and several go to the epilogue at once.
+    cases += [nodes.then(nodes.batchnorm_inference(style, planes), "ADD", operand=planes)]
     cases += [nodes.pointwise(style, "SUB", image, dims) for dims in ([1, 67, 1, 1], [5, 1, 3, 1])]
     cases += [make(style, [70, 203]) for make in (nodes.layernorm, nodes.rmsnorm_backward)]
     cases += [nodes.layernorm_backward(style, [70, 203], False, mean=1e4)]

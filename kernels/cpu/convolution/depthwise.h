@@ -132,6 +132,7 @@ class DepthwiseTile {
     const int pixels = lines_together * width.count;
     for (int h = 0; h < height.count; h += lines_together) {
       const Span done{(first_line + h) * line_pixels + width.first, pixels};
+      if (may_write_result && in_place && slide_to_codes(writer, done, h, filter)) continue;
       const Matrix<T> result = may_write_result ? writer.in_place(done, groups_) : Matrix<T>{};
       for (int output = 0; output < direction_.outputs; ++output) {
         const Matrix<T> to = result.data ? result : scratch_.tile.from(output * pixels);
@@ -194,6 +195,19 @@ class DepthwiseTile {
             count};
   }
 
+  // Line h, in place. Returns false unless the source has 16 bits, and the result is stored
+  // likewise.
+  bool slide_to_codes(const PixelWriter<T>& writer, Span pixels, int h, Matrix<T> filter) {
+    if constexpr (kMaySlide) {
+      const DataType type = direction_.source.type;
+      if (!has_16_bits(type)) return false;
+      const Matrix<u16> codes = writer.template in_place<u16>(pixels, groups_, type);
+      if (codes.data) line_in_place(h).compute({}, codes, filter.from(0, groups_.first));
+      return codes.data;
+    }
+    return false;
+  }
+
   // The tile's sums join the others last, which keeps long sums accurate.
   void add_in_place(Matrix<T> sums) {
     const ConvolutionTensor& y = job_.args.y;
@@ -239,7 +253,7 @@ class DepthwiseTile {
     for (int h = int(lines.first); h < lines.first + lines.count; ++h, to = to.from(width)) {
       if constexpr (kMaySlide) {
         if (slides(DataType::FLOAT)) {
-          line_in_window(h).compute(to, weights);
+          line_in_window(h).compute(to, {}, weights);
           continue;
         }
       }
@@ -251,7 +265,7 @@ class DepthwiseTile {
   void compute_in_place(Matrix<T> line, int h, Matrix<T> weights) {
     const AxisGeometry& width = geometry_.along[2];
     if constexpr (kMaySlide) {
-      if (slides(direction_.source.type)) return line_in_place(h).compute(line, weights);
+      if (slides(direction_.source.type)) return line_in_place(h).compute(line, {}, weights);
     }
     const i64* const strides = direction_.source.strides;
     T* const source = static_cast<T*>(const_cast<void*>(direction_.source.data));

@@ -319,13 +319,16 @@ class PixelWriter {
   }
 
   // See result_in_place().
-  Matrix<T> in_place(Span pixels, Span channels) const {
-    Matrix<T> result{};
+  template <class Element = T>
+  Matrix<Element> in_place(Span pixels, Span channels, DataType type = kTypeOf<T>) const {
+    Matrix<Element> result{};
     if (!channels_last_) return result;
     for_each_run(pixels, [&](int, i64 batch, int position, int count) {
       if (count < pixels.count) return;
-      result = result_in_place<T>(result_, {batch * positions() + position, channels.first, count,
-                                            channels.count, geometry_.along[2].step});
+      result = result_in_place<Element>(result_,
+                                        {batch * positions() + position, channels.first, count,
+                                         channels.count, geometry_.along[2].step},
+                                        type);
     });
     return result;
   }

@@ -29,16 +29,27 @@ struct SlidingLine {
   const Term* tap_lines;  // for each that meets the source: where its line is, and its first tap
   int tap_line_count;
 
-  // `to` is position x group, and `weights` is tap x group.
-  void compute(Matrix<float> to, Matrix<float> weights) const {
-    with_reader<float>(source.type, [&]<class Element>(const Element*, auto read) {
-      if (width.stride == 2) return compute<3, 2, Element>(to, weights, read);
-      if constexpr (std::is_same_v<Element, float>) {
-        if (width.taps == 5) return compute<5, 1, Element>(to, weights, read);
-        if (width.taps == 7) return compute<7, 1, Element>(to, weights, read);
-      }
-      compute<3, 1, Element>(to, weights, read);
-    });
+  // `to` is position x group, and `weights` is tap x group. `codes` may stand in for `to`, and has
+  // the source's 16-bit type.
+  void compute(Matrix<float> to, Matrix<u16> codes, Matrix<float> weights) const {
+    if (source.type != DataType::FLOAT) {
+      return with_16_bits(source.type, [&](auto widen, auto narrow) {
+        const auto write = [=](int p, int g, Vector<float> sums) {
+          codes.data ? narrow(codes[p] + g, sums) : store(to[p] + g, sums);
+        };
+        width.stride == 2 ? compute<3, 2, u16>(weights, widen, write)
+                          : compute<3, 1, u16>(weights, widen, write);
+      });
+    }
+    const ReadNative<float> read;
+    const auto write = [=](int p, int g, Vector<float> sums) {
+      prefetch_ahead(to[p] + g, 1, kPixels * to.stride);
+      store(to[p] + g, sums);
+    };
+    if (width.stride == 2) return compute<3, 2, float>(weights, read, write);
+    if (width.taps == 3) return compute<3, 1, float>(weights, read, write);
+    width.taps == 5 ? compute<5, 1, float>(weights, read, write)
+                    : compute<7, 1, float>(weights, read, write);
   }
 
   // For three taps. `dy` is like the source, and `sums` is tap x group, but with no overlap: its
@@ -73,12 +84,6 @@ struct SlidingLine {
             (1u << end) - (1u << begin)};
   }
 
-  // A row for each pixel of a strip, from one for each of `positions`.
-  template <class Element>
-  HIPDNN_INLINE Matrix<Element> pixels_of(const Strip& strip, Matrix<Element> rows) const {
-    return {rows[strip.start], width.dilation * rows.stride};
-  }
-
   // The lines of the source after those that this one reads, unless its `line_stride` is 0.
   template <int kStride, class Element>
   HIPDNN_INLINE void prefetch_next_lines(const Strip& strip, const Element* data) const {
@@ -111,12 +116,12 @@ struct SlidingLine {
     }
   }
 
-  template <int kTaps, int kStride, class Element, class Read>
-  __attribute__((noinline)) void compute(Matrix<float> to, Matrix<float> weights, Read read) const {
+  template <int kTaps, int kStride, class Element, class Read, class Write>
+  __attribute__((noinline)) void compute(Matrix<float> weights, Read read, Write write) const {
+    const int way = width.dilation;
     const Element* const data = static_cast<const Element*>(source.data);
     for (int first = 0; first < positions.count; first += kPixels) {
       const Strip strip = strip_at(first);
-      const Matrix<float> pixels = pixels_of(strip, to);
       for (int vector = 0; vector < groups; vector += kWidth) {
         const int g = lesser(vector, groups - kWidth);
         prefetch_next_lines<kStride>(strip, data + g);
@@ -132,7 +137,7 @@ struct SlidingLine {
         HIPDNN_UNROLL
         for (int p = 0; p < kPixels; ++p) {
           if (p < strip.count) [[likely]]
-            store(pixels[p] + g, sums[p]);
+            write(strip.start + p * way, g, sums[p]);
         }
       }
     }
@@ -144,7 +149,8 @@ struct SlidingLine {
     const Element* const data = static_cast<const Element*>(source.data);
     for (int first = 0; first < positions.count; first += kPixels) {
       const Strip strip = strip_at(first);
-      const Matrix<const Element> pixels = pixels_of(strip, dy.from(positions.first));
+      const Matrix<const Element> pixels{dy[positions.first + strip.start],
+                                         width.dilation * dy.stride};
       for (int vector = 0; vector < groups; vector += kWidth) {
         const int g = lesser(vector, groups - kWidth);
         prefetch_next_lines<kStride>(strip, data + g);

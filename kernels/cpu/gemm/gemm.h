@@ -69,7 +69,7 @@ class ResultSink final : public TileSink<T> {
   }
   Matrix<T> in_place(Span rows) const override {
     if (columns_.count % kLanes<T> != 0) return {};
-    return result_in_place<T>(gemm_.job.result, tile_of(rows));
+    return result_in_place<T>(gemm_.job.result, tile_of(rows), kTypeOf<T>);
   }
   int regions(Span rows, Region* to) const override {
     return list_regions(gemm_.job.result, tile_of(rows), to);

@@ -153,8 +153,8 @@ std::optional<DepthwiseTiling> choose_depthwise_tiling(const ConvolutionArgs& ar
   const bool slides = kernels.element_bytes == 4 && can_slide(width, pass, source.type);
   const bool has_whole_vectors = args.groups % kernels.lanes == 0;
   // A last vector that overlaps another must have that one in its own block.
-  const bool may_overlap =
-      args.groups > kernels.lanes && args.groups <= kInPlaceGroupBlockBytes / kernels.element_bytes;
+  const bool may_overlap = has_channels_last(source) && args.groups > kernels.lanes &&
+                           args.groups <= kInPlaceGroupBlockBytes / kernels.element_bytes;
   const bool has_kernel = slides ? has_whole_vectors || may_overlap
                                  : has_whole_vectors && source.type == native_type(kernels);
   tiling.in_place =

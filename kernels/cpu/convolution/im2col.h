@@ -90,26 +90,26 @@ class Im2col : public GemmOperand<T> {
         piece < RowPieces<T>::kShortest) {
       return 0;
     }
-    const auto [first_piece, skipped, count] = pieces.cut(terms, piece);
-    const auto column_of = [&](int i) { return greater(i * piece - skipped, 0); };
+    const auto cut = pieces.cut(terms, piece);
+    const auto column_of = [&](int i) { return greater(i * piece - cut.skipped, 0); };
 
     for_each_run(pixels, joined, [&](int p, const Pixel& pixel, int run, bool is_edge) {
       if (is_edge) read_by_pixels(spare.from(p), pixel, run, terms, 1);
-      for (int i = 0; i < count; ++i) {
+      for (int i = 0; i < cut.count; ++i) {
         const T** const starts = pieces.starts[i] + p;
         if (is_edge) {
           for (int r = 0; r < run; ++r) starts[r] = spare[p + r] + column_of(i);
           continue;
         }
-        const auto [inside, offset] = reach(pixel, run, (first_piece + i) * joined);
-        const T* from = static_cast<const T*>(tensor_.data) + offset + (i == 0 ? skipped : 0);
+        const auto [inside, offset] = reach(pixel, run, (cut.first_piece + i) * joined);
+        const T* from = static_cast<const T*>(tensor_.data) + offset + (i == 0 ? cut.skipped : 0);
         const int begin = int(inside.first), end = begin + inside.count;
         const i64 stride = pixel_stride();
         for (int r = 0; r < run; ++r)
           starts[r] = r >= begin && r < end ? from + (r - begin) * stride : pieces.zeros;
       }
     });
-    return count;
+    return cut.count;
   }
 
   TensorBlock in_place(Span lines, Span part) const override {

@@ -43,21 +43,21 @@ class StagedIm2col final : public Im2col<T> {
   int point_at(const RowPieces<T>& pieces, Span pixels, Span terms,
                Matrix<T> spare) const override {
     if (!is_staged_) return Base::point_at(pieces, pixels, terms, spare);
-    const auto [first_piece, skipped, count] = pieces.cut(terms, width_.taps * pixel_elements_);
+    const auto cut = pieces.cut(terms, width_.taps * pixel_elements_);
     const i64 step = i64(way_) * width_.stride * pixel_elements_;
     this->for_each_run(pixels, 1, [&](int p, const Pixel& pixel, int run, bool) {
       const int w = way_ > 0 ? pixel.position[2] : width_.positions - 1 - pixel.position[2];
-      for (int i = 0; i < count; ++i) {
+      for (int i = 0; i < cut.count; ++i) {
         const T** const starts = pieces.starts[i] + p;
-        const int h = height_.source(pixel.position[1], first_piece + i);
+        const int h = height_.source(pixel.position[1], cut.first_piece + i);
         const i64 line = pixel.batch * height_.extent + h - first_line_;
         const i64 at = (line * line_pixels_ + w * width_.stride) * pixel_elements_;
         const bool is_inside = height_.contains(h);
-        const T* const from = is_inside ? room_ + at + (i == 0 ? skipped : 0) : pieces.zeros;
+        const T* const from = is_inside ? room_ + at + (i == 0 ? cut.skipped : 0) : pieces.zeros;
         for (int r = 0; r < run; ++r) starts[r] = from + r * (is_inside ? step : 0);
       }
     });
-    return count;
+    return cut.count;
   }
 
   // Of the tile that this thread is likely to take next.

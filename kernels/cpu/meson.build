@@ -21,9 +21,16 @@ else
 endif
 
 common_args = ['-ffp-contract=fast', '-fno-math-errno']
+fallback_args = []
 # These passes slow the build, and gain next to nothing in loops that are written in vectors.
 if cpp.get_id() == 'gcc'
   common_args += ['-fno-gcse', '-fno-gcse-after-reload', '-fno-ipa-cp-clone', '-fno-schedule-insns2']
+  fallback_args += [
+    '-fno-tree-pre',
+    '-fno-code-hoisting',
+    '-fno-thread-jumps',
+    '-fno-expensive-optimizations',
+  ]
 endif
 
 foreach isa, isa_args : instruction_sets
@@ -34,7 +41,7 @@ foreach isa, isa_args : instruction_sets
   static_parts += static_library(
     'cpu_kernels_' + isa,
     kernel_files + (has_direct ? files('reduce/direct.cpp') : []),
-    cpp_args: isa_args + defines + common_args,
+    cpp_args: isa_args + defines + common_args + (is_fallback ? fallback_args : []),
     cpp_pch: 'pch/vectors.hpp',
     include_directories: includes,
     gnu_symbol_visibility: 'inlineshidden',

@@ -55,7 +55,7 @@ HIPDNN_INLINE Span positions_inside(const AxisGeometry& along, int tap, int firs
 
 // Pixels x terms. Each run of pixels along the last axis gives a block of the source for each tap.
 template <class T>
-class Im2col final : public GemmOperand<T> {
+class Im2col : public GemmOperand<T> {
  public:
   // `offset` leads to the first of the channels. See ConvolutionLayout for the order of the terms.
   Im2col(const ConvolutionTensor& tensor, i64 offset, int channels, bool channels_last,
@@ -90,28 +90,26 @@ class Im2col final : public GemmOperand<T> {
         piece < RowPieces<T>::kShortest) {
       return 0;
     }
-    const int first_piece = int(terms.first) / piece, skipped = int(terms.first) % piece;
-    const int count = ceil_div(skipped + terms.count, piece);
-    const auto column_of = [&](int i) { return clamped(i * piece - skipped, 0, terms.count); };
-    for (int i = 0; i < count; ++i) pieces.lengths[i] = column_of(i + 1) - column_of(i);
+    const auto cut = pieces.cut(terms, piece);
+    const auto column_of = [&](int i) { return greater(i * piece - cut.skipped, 0); };
 
     for_each_run(pixels, joined, [&](int p, const Pixel& pixel, int run, bool is_edge) {
       if (is_edge) read_by_pixels(spare.from(p), pixel, run, terms, 1);
-      for (int i = 0; i < count; ++i) {
+      for (int i = 0; i < cut.count; ++i) {
         const T** const starts = pieces.starts[i] + p;
         if (is_edge) {
           for (int r = 0; r < run; ++r) starts[r] = spare[p + r] + column_of(i);
           continue;
         }
-        const auto [inside, offset] = reach(pixel, run, (first_piece + i) * joined);
-        const T* from = static_cast<const T*>(tensor_.data) + offset + (i == 0 ? skipped : 0);
+        const auto [inside, offset] = reach(pixel, run, (cut.first_piece + i) * joined);
+        const T* from = static_cast<const T*>(tensor_.data) + offset + (i == 0 ? cut.skipped : 0);
         const int begin = int(inside.first), end = begin + inside.count;
         const i64 stride = pixel_stride();
         for (int r = 0; r < run; ++r)
           starts[r] = r >= begin && r < end ? from + (r - begin) * stride : pieces.zeros;
       }
     });
-    return count;
+    return cut.count;
   }
 
   TensorBlock in_place(Span lines, Span part) const override {
@@ -144,7 +142,7 @@ class Im2col final : public GemmOperand<T> {
                       count);
   }
 
- private:
+ protected:
   template <class To>
   void read_as(Matrix<To> to, Span lines, Span part) const {
     const int joined = by_pixels_ && joins_taps() ? geometry_.along[2].taps : 1;
@@ -318,6 +316,21 @@ class PixelWriter {
                     geometry_.along[2].step},
                    values.data + p, values.stride);
     });
+  }
+
+  // See result_in_place().
+  template <class Element = T>
+  Matrix<Element> in_place(Span pixels, Span channels, DataType type = kTypeOf<T>) const {
+    Matrix<Element> result{};
+    if (!channels_last_) return result;
+    for_each_run(pixels, [&](int, i64 batch, int position, int count) {
+      if (count < pixels.count) return;
+      result = result_in_place<Element>(result_,
+                                        {batch * positions() + position, channels.first, count,
+                                         channels.count, geometry_.along[2].step},
+                                        type);
+    });
+    return result;
   }
 
   // Whether pixel p is row p of the result.

@@ -17,8 +17,6 @@ constexpr int kInPlaceLineBytes = 128 << 10, kInPlaceGroupBlockBytes = 8192;
 // Channels times filters of a group. At 4 x 4, a group in each lane is four times as fast as a GEMM
 // for each group. So is a group that leaves half of a GEMM's vectors empty, if by less.
 constexpr int kMostDepthwisePairs = 16;
-// From this width on, sliding a filter over a window gains more than the copy costs.
-constexpr int kLeastSlidingTaps = 5;
 
 // A Winograd task has about this many tiles, which share each panel of the filter that it reads.
 constexpr int kWinogradTiles = 96;
@@ -27,7 +25,41 @@ constexpr int kLeastWinogradChannels = 32, kLeastWinogradPixels = 192;
 constexpr int kMostWinogradChannels = 1024;
 constexpr double kMostWinogradFilterBytes = 64 << 20;
 
+// Staged lines stay in the second-level cache. Past so many channels that need no converting, the
+// pieces of the source itself are long enough.
+constexpr int kMostStagedBytes = 512 << 10, kMostStagedNativeChannels = 32;
+
+DataType native_type(const TypedGemmKernels& kernels) {
+  return kernels.element_bytes == 4 ? DataType::FLOAT : DataType::DOUBLE;
+}
+
 }  // namespace
+
+int choose_staged_elements(const ConvolutionJob& job, const TypedGemmKernels& kernels) {
+  const ConvolutionArgs& args = job.args;
+  const ConvolutionAxis& depth = args.axis[0];
+  const bool backward = job.pass == ConvolutionPass::data_gradient;
+  const int channels = backward ? args.filters : args.channels;
+  const bool is_native = (backward ? args.y : args.x).type == native_type(kernels);
+  const double strides = double(args.axis[1].stride) * args.axis[2].stride;
+  if (!job.layout.source_channels_last || job.layout.has_channel_blocks || depth.input > 1 ||
+      !depth.is_pointwise() || depth.origin != 0 || std::abs(args.axis[2].dilation) != 1 ||
+      args.taps() < 2 * strides || job.tiling.block_rows <= kGemvRows ||
+      (is_native && channels > kMostStagedNativeChannels) || (job.shape.in_pairs && channels % 2))
+    return 0;
+  const auto along = [&](int a) {
+    return backward ? args.axis[a].backward(0) : args.axis[a].forward();
+  };
+  const AxisGeometry height = along(1), width = along(2);
+  if (width.positions > job.tiling.block_rows) return 0;
+  // A phase may have one tap more than the first, and a tile may reach into several images.
+  const double reach = double(height.taps + backward) * std::abs(height.dilation);
+  const int lines = ceil_div(job.tiling.block_rows, width.positions) + 1;
+  const double elements =
+      (double(lines) * height.stride + reach * ceil_div(lines, height.positions)) *
+      (double(width.positions) * width.stride + width.taps) * double(job.shape.packed(channels));
+  return elements * kernels.element_bytes <= kMostStagedBytes ? int(elements) : 0;
+}
 
 std::optional<WinogradJob> choose_winograd_tiling(const ConvolutionJob& direct,
                                                   const TypedGemmKernels& kernels) {
@@ -117,13 +149,19 @@ std::optional<DepthwiseTiling> choose_depthwise_tiling(const ConvolutionArgs& ar
 
   // Where channels are last, a wide block reads and writes memory in longer runs.
   const ConvolutionTensor& source = backward ? args.y : args.x;
-  const DataType native = kernels.element_bytes == 4 ? DataType::FLOAT : DataType::DOUBLE;
   const ConvolutionAxis& width = args.axis[2];
-  const bool slides = width.stride == 1 && std::abs(width.dilation) == 1 &&
-                      width.filter >= kLeastSlidingTaps && can_slide(width.filter);
-  tiling.in_place = pass != ConvolutionPass::filter_gradient && layout.result_channels_last &&
-                    source.type == native && source.strides[1] == 1 && inputs == 1 &&
-                    args.groups % kernels.lanes == 0 && !slides;
+  const bool slides = kernels.element_bytes == 4 && can_slide(width, pass, source.type);
+  const bool has_whole_vectors = args.groups % kernels.lanes == 0;
+  // A last vector that overlaps another must have that one in its own block.
+  const bool may_overlap = has_channels_last(source) && args.groups > kernels.lanes &&
+                           args.groups <= kInPlaceGroupBlockBytes / kernels.element_bytes;
+  const bool has_kernel = slides ? has_whole_vectors || may_overlap
+                                 : has_whole_vectors && source.type == native_type(kernels);
+  tiling.in_place =
+      has_kernel && source.strides[1] == 1 && inputs == 1 &&
+      (pass == ConvolutionPass::filter_gradient
+           ? slides && args.filters == 1 && args.y.type == source.type && args.y.strides[1] == 1
+           : layout.result_channels_last);
   const int block_bytes = tiling.in_place ? kInPlaceGroupBlockBytes : kGroupBlockBytes;
   const int most_groups =
       has_channels_last(source) ? block_bytes / kernels.element_bytes : kernels.lanes;
@@ -159,6 +197,7 @@ std::optional<DepthwiseTiling> choose_depthwise_tiling(const ConvolutionArgs& ar
     tiling.height = ceil_div(tiling.height, 2);
   tiling.window_pixels = tiling.in_place ? 0 : int(window_pixels());
   if (pass == ConvolutionPass::filter_gradient) {
+    if (tiling.in_place) tiling.window_pixels = args.taps();  // It holds the sums of a tile.
     while (!is_balanced(double(blocks) * tiling.splits, tiling.workers)) ++tiling.splits;
   }
   return tiling;

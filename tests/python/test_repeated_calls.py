@@ -117,3 +117,21 @@ def test_a_wrong_key_workspace_or_handle_still_gets_its_error(plan, handle):
     handle.destroy()
     with pytest.raises(hipdnn.HipdnnError, match="destroyed"):
         plan({"a": A, "b": B})
+
+
+@pytest.mark.gpu
+def test_on_a_gpu_each_call_follows_the_current_stream():
+    if not torch.cuda.is_available():
+        pytest.skip("needs a GPU build of PyTorch")
+    graph = Graph(io_data_type=DataType.FLOAT)
+    a, b = graph.tensor_like(A, "a"), graph.tensor_like(B, "b")
+    graph.pointwise(a, b, mode=PointwiseMode.SUB).set_name("difference").set_output(True)
+    plan = graph.build(hipdnn.Handle("cuda"))
+    for factor in range(3):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            left, right = A.cuda(), B.cuda()
+            torch.cuda._sleep(20_000_000)
+            found = plan({"a": left * factor, "b": right})["difference"].cpu()
+        torch.testing.assert_close(found, A * factor - B)
+    with pytest.raises(hipdnn.HipdnnError, match="cpu"):
+        plan({"a": A, "b": B})

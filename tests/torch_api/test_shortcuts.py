@@ -91,7 +91,7 @@ def test_whatever_differs_going_backward_is_noticed(device):
         ]
         y = getattr(module, name)(*inputs, **options)
         leaves = [x for x in inputs if x.requires_grad]
-        return torch.autograd.grad(y, leaves, dy_of(torch.randn_like(y), inputs))
+        return torch.autograd.grad(y, leaves, dy_of(torch.randn(y.shape, device=device), inputs))
 
     forms = [
         lambda dy, inputs: dy,

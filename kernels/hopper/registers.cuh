@@ -5,6 +5,12 @@
 
 namespace hipdnn::hopper {
 
+// The compiler must take this for a new value, which it cannot find again or sooner.
+HIPDNN_INLINE u32 pinned(u32 value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
 HIPDNN_INLINE float infinity() { return __int_as_float(0x7f800000); }
 
 HIPDNN_INLINE float fast_exp2(float x) {
@@ -148,8 +154,8 @@ HIPDNN_INLINE void stage_rows(Tile& tile, Accumulator<kN>& rows, const float (&f
     if (2 * i >= rows.kSize) return 0u;
     return pack<kType>(rows.at[2 * i] * factor[i % 2], rows.at[2 * i + 1] * factor[i % 2]);
   };
-  u32 address = piece_address<false>(tile, 0, 0);
-  asm volatile("" : "+r"(address));  // or all the addresses would be kept from one call to the next
+  // Pinned, or all the addresses would be kept from one call to the next.
+  const u32 address = pinned(piece_address<false>(tile, 0, 0));
   HIPDNN_UNROLL
   for (int step = 0; step < ceil_div(kN, 16); ++step) {
     asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(

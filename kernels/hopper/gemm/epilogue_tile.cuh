@@ -16,12 +16,6 @@ constexpr DataType kStaged = Config::staged_type;
 using StagedRun = gpu::Words<gpu::Unsigned<bits_of(kStaged)>, kResultRun>;
 using Chunk = gpu::Words<u32, 4>;
 
-// The compiler must take this for a new value, which it cannot find again or sooner.
-HIPDNN_INLINE u32 pinned(u32 value) {
-  asm volatile("" : "+r"(value));
-  return value;
-}
-
 struct EpilogueTile {
   static constexpr int kRows = 16, kRowBytes = kSlab * bits_of(kStaged) / 8;
   static constexpr int kBuffers = Config::epilogue_buffers;

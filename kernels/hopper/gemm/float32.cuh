@@ -82,8 +82,7 @@ struct SplitFragments {
 // own transpose, and that has no bank conflict either way.
 template <int kLines, bool kTransposes, bool kSplits>
 HIPDNN_INLINE void rewrite_lines(u8* lines, u8* lows) {
-  u32 thread = threadIdx.x;
-  asm volatile("" : "+r"(thread));  // or both operands' addresses would be kept, and spill
+  const u32 thread = pinned(threadIdx.x);  // or both operands' addresses would be kept, and spill
   const u32 down = thread % 8 * 4, across = down ^ thread / 8 % 8 * 4;
   constexpr int kChunks = kLines % 128 == 0 ? 8 : 4;  // that a lane holds
   HIPDNN_NO_UNROLL

@@ -187,17 +187,21 @@ class BackwardStep : public AttentionStep {
 
   TiledLines work_of(const Pass& pass) const {
     const AttentionArgs& args = problem_.args;
+    const int64_t row_bytes = 2 * (stored_columns(problem_, args.head_dim_qk) +
+                                   stored_columns(problem_, args.head_dim_v)),
+                  group = args.heads_q / args.heads_k;
     if (!pass.owns_keys()) {
       return {.heads = args.heads_q,
               .tiles_per_line = ceil_div(args.seq_len_q, pass.block_m()),
-              .streamed_bytes_per_line =
-                  ceil_div<int64_t>(streamed_bytes(problem_, pass), args.heads_q / args.heads_k)};
+              .streamed_bytes_per_line = ceil_div(row_bytes * args.seq_len_kv, group)};
     }
-    return {.heads = args.heads_q / shares_.tile_heads,
-            .tiles_per_line = pass.owns_lines ? 1 : ceil_div(args.seq_len_kv, pass.block_m()),
-            .splits = shares_.splits,
-            .streamed_bytes_per_line = streamed_bytes(problem_, pass) * shares_.tile_heads,
-            .rows_are_queries = false};
+    const int sum_bytes = pass.sums_dq() ? 4 * dq_width(args) : 0;
+    return {
+        .heads = args.heads_q / shares_.tile_heads,
+        .tiles_per_line = pass.owns_lines ? 1 : ceil_div(args.seq_len_kv, pass.block_m()),
+        .splits = shares_.splits,
+        .streamed_bytes_per_line = (row_bytes + sum_bytes) * args.seq_len_q * shares_.tile_heads,
+        .rows_are_queries = false};
   }
 
   void launch_pass(const PlannedPass& planned, BackwardParams& params, Stream stream) const {

@@ -122,12 +122,11 @@ std::vector<Route> routes_for_narrow_heads(const AttentionProblem& problem, cons
 bool suits_whole_lines(const AttentionProblem& problem, const Target& target) {
   const AttentionArgs& args = problem.args;
   const double waves = double(args.batch) * args.heads_k / target.multiprocessors;
-  const int group = args.heads_q / args.heads_k;
-  if (args.seq_len_kv <= 128) return waves > 0.5 || int64_t(group) * args.seq_len_q <= 512;
+  const double queries = double(args.heads_q / args.heads_k) * args.seq_len_q;
+  if (args.seq_len_kv <= 128) return waves > 0.5 || queries <= 512;
   // Padding makes lines unequal, and then they take many waves to even out.
   return waves > 0.85 * std::ceil(waves) && (!problem.has(kKeyMask | kLengths) || waves > 7) &&
-         8.0 * group * args.seq_len_q * dq_width(args) * target.multiprocessors <=
-             0.75 * target.l2_bytes;
+         8 * queries * dq_width(args) * target.multiprocessors <= 0.75 * target.l2_bytes;
 }
 
 // Most block masks are nearly causal.
@@ -184,14 +183,6 @@ size_t choose_route(const AttentionProblem& problem, const Target& target,
                       (drifts_out_of_l2(problem) ? 0.8 : 1);
   if (problem.score_traits().is_expensive) return keys > (problem.has(kDbias) ? 3000 : 600);
   return keys > (dq_width(args) == 128 ? 1400 : 800);
-}
-
-int64_t streamed_bytes(const AttentionProblem& problem, const Pass& pass) {
-  const AttentionArgs& args = problem.args;
-  const int64_t row =
-      2 * (stored_columns(problem, args.head_dim_qk) + stored_columns(problem, args.head_dim_v));
-  if (!pass.owns_keys()) return row * args.seq_len_kv;
-  return (row + (pass.sums_dq() ? 4 * dq_width(args) : 0)) * args.seq_len_q;
 }
 
 KeyShares choose_key_shares(const AttentionProblem& problem, const Target& target, const Pass& pass,

@@ -39,9 +39,6 @@ std::vector<Route> backward_routes(const AttentionProblem& problem, const Target
 size_t choose_route(const AttentionProblem& problem, const Target& target,
                     const std::vector<Route>& routes);
 
-// What the tiles of one head read and add to again and again.
-int64_t streamed_bytes(const AttentionProblem& problem, const Pass& pass);
-
 // How tiles that have the same keys share the queries: see KeySplits.
 struct KeyShares {
   int tile_heads, splits;

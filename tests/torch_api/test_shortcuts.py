@@ -1,7 +1,9 @@
 """A call that repeats an earlier one takes a shortcut, which must change nothing."""
 
+import gc
 import itertools
 import re
+import weakref
 from pathlib import Path
 
 import hipdnn
@@ -20,7 +22,7 @@ def lookups(monkeypatch):
         found.append(options)
         return cached_call(*key, **options)
 
-    hipdnn.torch._shortcuts._SHORTCUTS.clear()
+    hipdnn.torch._shortcuts.forget_shortcuts()
     monkeypatch.setattr(cache, "cached_call", spy)
     return found
 
@@ -40,7 +42,7 @@ def test_a_repeated_call_is_right_on_new_tensors(device, name, training, lookups
     call = EXAMPLES[name]
     if not training:
         call = call.replace(**{label: x.detach() for label, x in call.tensors.items()})
-    for _ in range(3):
+    for _ in range(4):
         lookups.clear()
         found, expected = check(with_new_values(call), device, torch.float32)
     assert found["result 0"].stride() == expected["result 0"].stride()
@@ -184,8 +186,6 @@ def test_each_repeat_draws_a_new_dropout_mask(device):
 
 
 def test_a_shortcut_keeps_no_tensor():
-    import weakref
-
     x, w = leaf(3, 5), leaf(7, 5)
     alive = [weakref.ref(each) for each in (x, w, ours.linear(x, w))]
     del x, w
@@ -207,3 +207,152 @@ def test_a_large_result_on_the_cpu_asks_for_huge_pages():
     first, repeated = hipdnn.torch.linear(x, w), hipdnn.torch.linear(x, w)
     assert has_advice(first)
     assert has_advice(repeated)
+
+
+def repeated(function, *inputs, **options):
+    """A result whose node, like the call itself, takes a shortcut."""
+    leaves = [x for x in inputs if x.requires_grad]
+    for _ in range(3):
+        y = function(*inputs, **options)
+        torch.autograd.grad(y, leaves, torch.ones_like(y))
+    return function(*inputs, **options)
+
+
+def heads(device, count=3):
+    return [torch.randn(1, 2, 8, 8, device=device, requires_grad=True) for _ in range(count)]
+
+
+@pytest.mark.parametrize("mask", ["none", "learned", "boolean", "shared operands"])
+def test_a_repeated_step_of_attention_looks_for_no_plan(device, mask, lookups):
+    def operands():
+        q, k, v, bias = heads(device, 4)
+        is_seen = (bias > 0) | torch.eye(8, dtype=torch.bool, device=device)
+        masks = {"none": [], "learned": [bias], "boolean": [is_seen]}
+        return [q, k, v, *masks[mask]] if mask in masks else [q, k, k]
+
+    repeated(ours.scaled_dot_product_attention, *operands())
+    lookups.clear()
+    inputs, do = operands(), torch.randn(1, 2, 8, 8, device=device)
+    leaves = [x for x in inputs if x.requires_grad]
+    found, expected = (
+        torch.autograd.grad(m.scaled_dot_product_attention(*inputs), leaves, do) for m in (ours, F)
+    )
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
+    assert not lookups
+
+
+def test_a_repeated_node_takes_a_gradient_for_either_result(device):
+    def reference(q, k, v):
+        scores = q @ k.mT / 8**0.5
+        return scores.softmax(-1) @ v, scores.logsumexp(-1, keepdim=True)
+
+    for used in [(0,), (1,), (0, 1)] * 3:
+        inputs = heads(device)
+        sides = ours.attention(*inputs, return_stats=True), reference(*inputs)
+        given = [torch.randn_like(sides[0][at]) for at in used]
+        found, expected = (
+            torch.autograd.grad([side[at] for at in used], inputs, given, materialize_grads=True)
+            for side in sides
+        )
+        torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("changed", range(4))
+def test_a_repeated_node_notices_a_change_in_place(changed):
+    inputs = heads("cpu")
+    o = repeated(ours.scaled_dot_product_attention, *inputs)
+    [*inputs, o][changed].detach().mul_(2)
+    with pytest.raises(RuntimeError, match="inplace"):
+        o.backward(torch.ones_like(o))
+
+
+def test_a_repeated_node_runs_again_only_if_it_is_retained():
+    x, w = leaf(3, 5), leaf(7, 5)
+    y = repeated(ours.linear, x, w)
+    first, second = (
+        torch.autograd.grad(y, (x, w), torch.ones_like(y), retain_graph=keep)
+        for keep in (True, False)
+    )
+    torch.testing.assert_close(first, second)
+    with pytest.raises(RuntimeError, match="second time"):
+        y.backward(torch.ones_like(y))
+
+
+@pytest.mark.parametrize("by_hook", [False, True])
+def test_a_saved_tensor_may_come_back_in_another_layout(device, by_hook):
+    def by_columns(tensor):
+        return tensor.detach().mT.contiguous().mT
+
+    x, w = (torch.randn(8, 8, device=device, requires_grad=True) for _ in range(2))
+    y, dy = repeated(ours.linear, x, w), torch.randn(8, 8, device=device)
+    if by_hook:
+        with torch.autograd.graph.saved_tensors_hooks(by_columns, lambda tensor: tensor):
+            y = ours.linear(x, w)
+    else:
+        w.data = by_columns(w)
+    torch.testing.assert_close(torch.autograd.grad(y, (x, w), dy), (dy @ w, dy.T @ x))
+
+
+def test_what_begins_after_the_forward_pass_reaches_a_repeated_node(lookups):
+    from torch.utils.flop_counter import FlopCounterMode
+
+    x, w = leaf(2, 8), leaf(4, 8)
+    y = repeated(ours.linear, x, w)
+
+    def backward(**options):
+        return torch.autograd.grad(y, (x, w), torch.ones_like(y), retain_graph=True, **options)
+
+    with FlopCounterMode(display=False) as counter:
+        backward()
+    assert counter.get_total_flops() == 2 * 2 * 2 * 4 * 8
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        backward()
+    assert "hipdnn::linear_backward" in {event.name for event in profile.events()}
+    torch.set_num_threads(2)
+    backward()
+    assert lookups[-1]["threads"] == 2
+    for _ in range(3):
+        with pytest.raises(hipdnn.UnsupportedGraphError, match="second derivatives"):
+            backward(create_graph=True)[0].sum().backward()
+
+
+def test_a_repeated_node_remembers_whether_enable_was_in_force():
+    def second_derivative(o):
+        (dq,) = torch.autograd.grad(o, q, torch.ones_like(o), create_graph=True)
+        return torch.autograd.grad(dq.square().sum(), q)
+
+    q, k, v = heads("cpu")
+    outside = repeated(ours.scaled_dot_product_attention, q, k, v)
+    with ours.enable():
+        inside = repeated(ours.scaled_dot_product_attention, q, k, v)
+    expected = second_derivative((q @ k.mT / 8**0.5).softmax(-1) @ v)
+    torch.testing.assert_close(second_derivative(inside), expected, rtol=1e-4, atol=1e-4)
+    with pytest.raises(hipdnn.UnsupportedGraphError, match="second derivatives"):
+        second_derivative(outside)
+
+
+def test_a_list_that_the_caller_changes_is_read_again():
+    x, w, stride = constant(1, 2, 8), constant(2, 2, 2), [1]
+    for stride[0] in (1, 1, 2, 2, 1):
+        torch.testing.assert_close(ours.conv1d(x, w, stride=stride), F.conv1d(x, w, stride=stride))
+
+
+def test_a_repeated_step_is_freed_without_the_collector():
+    inputs = heads("cpu")
+    gc.disable()
+    try:
+        o = repeated(ours.scaled_dot_product_attention, *inputs)
+        alive = [weakref.ref(each) for each in (o, o.grad_fn, *o.grad_fn.saved_tensors)]
+        del o, inputs
+        assert [each() for each in alive] == [None] * 7
+    finally:
+        gc.enable()
+
+
+def test_compiled_autograd_takes_a_repeated_node():
+    x, w = leaf(3, 5), leaf(7, 5)
+    y = repeated(ours.linear, x, w)
+    dy = torch.randn_like(y)
+    with torch._dynamo.compiled_autograd._enable(torch.compile(backend="eager")):
+        y.backward(dy)
+    torch.testing.assert_close((x.grad, w.grad), (dy @ w, dy.T @ x))

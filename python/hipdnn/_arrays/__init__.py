@@ -2,6 +2,6 @@
 
 from .arguments import Arguments
 from .layout import Layout, View
-from .libraries import Allocator, ArrayLibrary, Matcher, library_of
+from .libraries import Allocator, ArrayLibrary, library_of
 
-__all__ = ["Allocator", "Arguments", "ArrayLibrary", "Layout", "Matcher", "View", "library_of"]
+__all__ = ["Allocator", "Arguments", "ArrayLibrary", "Layout", "View", "library_of"]

@@ -5,9 +5,8 @@ from __future__ import annotations
 import abc
 import functools
 import importlib
-import operator
 import sys
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -16,11 +15,9 @@ from .._errors import InvalidGraphError, UnsupportedGraphError
 from ..ops.dtypes import TO_NUMPY
 from . import dlpack
 from .device_array import DeviceArray
-from .huge_pages import LEAST_HUGE_BYTES
 from .layout import Layout, View, check_aligned, host_array, strided_layout, unknown_type
 
 Allocator = Callable[[], tuple[Any, int]]
-Matcher = Callable[[Collection[Any]], list[int] | None]
 
 
 class ArrayLibrary(abc.ABC):
@@ -40,13 +37,6 @@ class ArrayLibrary(abc.ABC):
         """Each array's `Layout` fields and address, if there is a quicker way than `view`.
 
         A library that has one needs no owners for its pointers.
-        """
-        return None
-
-    def matcher(self, arrays: Collection[Any]) -> Matcher | None:
-        """A function of as many arrays, which gives their addresses if they are just like these.
-
-        None unless `quick_views` takes these.
         """
         return None
 
@@ -110,9 +100,8 @@ class Torch(ArrayLibrary):
         self._device_names: dict[Any, str] = {}
         self._indices: dict[str, int | None] = {}
         self._current_index, self._raw_stream = private.current_device, private.raw_stream
-        self._tensor_guard = private.tensor_guard
         self._empty_on_cpu = private.empty_strided_cpu
-        self._empty_on_small_pages = private.empty_on_small_pages
+        self._cpu_allocator = private.cpu_allocator
         self._empty_on_gpu = private.empty_strided_gpu
 
     def _name_device(self, device: Any, label: str) -> str:
@@ -162,24 +151,6 @@ class Torch(ArrayLibrary):
             return None
         return (layouts, pointers) if all(pointers) else None  # A jagged tensor has none.
 
-    def matcher(self, arrays: Collection[Any]) -> Matcher | None:
-        if not self.quick_views(arrays):
-            return None
-        are_alike, is_recording = self._tensor_guard([*arrays]), self._is_grad_enabled
-        require_grad = any(x.requires_grad for x in arrays)
-        is_nested, address = operator.attrgetter("is_nested"), self._torch.Tensor.data_ptr
-
-        def match(others: Collection[Any]) -> list[int] | None:
-            try:
-                if any(map(is_nested, others)) or not are_alike(*others):
-                    return None
-            except AttributeError:  # One is no tensor.
-                return None
-            pointers = [*map(address, others)]
-            return pointers if all(pointers) and not (require_grad and is_recording()) else None
-
-        return match
-
     def layout(self, array: Any, label: str) -> Layout:
         return super().layout(array.detach(), label)
 
@@ -201,9 +172,9 @@ class Torch(ArrayLibrary):
 
     def allocator(self, layout: Layout, fill: float | None) -> Allocator:
         data_type, dim, stride, device = layout
-        if device != "cpu" or fill is not None or layout.extent_bytes()[1] >= LEAST_HUGE_BYTES:
+        if device != "cpu" or fill is not None:
             return super().allocator(layout, fill)
-        empty, dtype = self._empty_on_small_pages, self._dtypes[data_type]
+        empty, dtype = self._cpu_allocator(layout.extent_bytes()[1]), self._dtypes[data_type]
         return lambda: (array := empty(dim, stride, dtype), array.data_ptr())
 
     def current_stream(self, device: str) -> int:

@@ -16,7 +16,7 @@ from torch._subclasses.functional_tensor import FunctionalTensor
 from torch._subclasses.functional_tensor import FunctionalTensorMode as FunctionalTensorMode
 from torch.autograd import forward_ad, profiler
 
-from .huge_pages import with_huge_pages
+from .huge_pages import LEAST_HUGE_BYTES, with_huge_pages
 
 _C: Any = torch._C
 
@@ -54,6 +54,11 @@ def empty_strided_cpu(dim: Sequence[int], stride: Sequence[int], dtype: Any) -> 
     return with_huge_pages(empty_on_small_pages(dim, stride, dtype))
 
 
+def cpu_allocator(size: int) -> Any:
+    """`empty_strided_cpu`, or a quicker equal for a tensor of this many bytes."""
+    return empty_strided_cpu if size >= LEAST_HUGE_BYTES else empty_on_small_pages
+
+
 def has_autocast_rule(name: str, device_type: str) -> bool:
     key = f"Autocast{device_type.upper()}"
     return bool(_C._dispatch_has_kernel_for_dispatch_key(f"aten::{name}", key))
@@ -84,6 +89,16 @@ def hide_from_dynamo(function: Callable[..., Any]) -> None:
     frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
 
 
+def tensors_to_save(ctx: Any) -> Sequence[torch.Tensor | None]:
+    """What an autograd function's `forward` has passed to `save_for_backward`."""
+    return ctx.to_save or ()
+
+
+def call_backward_directly(function: Any) -> None:
+    """Spares an autograd function's nodes the Python that chooses between `backward` and `vjp`."""
+    function._backward_cls.apply = function.backward
+
+
 def version(tensor: torch.Tensor) -> int:
     """A count of the changes in place."""
     return int(tensor._version)
@@ -106,7 +121,11 @@ def is_intercepted() -> bool:
 
 
 def tensor_guard(tensors: Sequence[torch.Tensor]) -> Callable[..., bool]:
-    """The first of `guards`. It aborts the process on a nested tensor."""
+    """A test, as `torch.compile` makes it, that as many tensors, no two the same, are like these.
+
+    It compares their classes, dtypes, devices, dims, strides, `requires_grad` and dispatch keys,
+    this thread's included. It aborts the process on a nested tensor.
+    """
     guard = _C._dynamo.guards.TensorGuards
     check: Callable[..., bool] = guard(
         *tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None
@@ -114,13 +133,11 @@ def tensor_guard(tensors: Sequence[torch.Tensor]) -> Callable[..., bool]:
     return check
 
 
-def guards(tensors: Sequence[torch.Tensor]) -> tuple[Callable[..., bool], Callable[[], bool]]:
-    """Two tests, much as `torch.compile` makes them, that a later call is like this one.
+def settings_guard(tensors: Sequence[torch.Tensor]) -> Callable[[], bool]:
+    """A test that the global settings for a call on these tensors are still as they are now.
 
-    The first takes as many tensors, no two the same. It compares their classes, dtypes, devices,
-    dims, strides, `requires_grad` and dispatch keys, this thread's included. The second compares
-    grad mode, autocast, determinism, TF32, threads and the current GPU. It fails under the profiler
-    and in forward mode. Neither sees a function mode.
+    It compares grad mode, autocast, determinism, TF32, threads and the current GPU. It fails under
+    the profiler and in forward mode. Neither guard sees a function mode.
     """
     common_hold = _C._dynamo.guards.GlobalStateGuard().check
     on_gpu = tensors[0].is_cuda
@@ -139,4 +156,4 @@ def guards(tensors: Sequence[torch.Tensor]) -> tuple[Callable[..., bool], Callab
             and (not has_float32 or precision_of("cuda", "conv") == precision)
         )
 
-    return tensor_guard(tensors), hold
+    return hold

@@ -16,7 +16,7 @@ from ..ops import DataType
 from ..ops.tensor import Tensor
 from .overrides import variant_pack
 
-_NO_SIZES = ffi.NULL
+NO_SIZES = ffi.NULL
 
 
 @functools.cache
@@ -52,7 +52,7 @@ class Launcher:
             )
         if self.device == "cpu":
             execute, openmp, count = self._execute, library.openmp, len(pointers)
-            given = handle.pointer, self._plan, count, pointers, sizes or _NO_SIZES, workspace, 0
+            given = handle.pointer, self._plan, count, pointers, sizes or NO_SIZES, workspace, 0
             if status := on_openmp_threads(openmp, execute, *given) if openmp else execute(*given):
                 self.fail(status)
         elif (stream := library.current_stream(self.device)) is None:
@@ -85,7 +85,7 @@ class Launcher:
                 self._plan,
                 len(pointers),
                 pointers,
-                sizes or _NO_SIZES,
+                sizes or NO_SIZES,
                 workspace,
                 stream,
             )

@@ -10,13 +10,12 @@ from typing import Any, NamedTuple
 
 from .._arrays import Arguments, library_of
 from .._arrays.device_array import DeviceBuffer
-from .._arrays.libraries import DLPack
+from .._arrays.libraries import DLPack, Torch
 from .._runtime.handle import Handle
 from ..backend import Attribute, AttributeType, Descriptor
 from .bindings import Binding, Bindings, Results, bad_pack
 from .launcher import Launcher
 from .overrides import Shapes, overridden
-from .repeat import Repeat
 
 _UNKNOWN_SIZE = 2**63 - 1
 
@@ -38,7 +37,7 @@ class Plan:
         self._has_ragged = any(each.is_ragged for each in self._bindings)
         self._outputs = [each for each in self._bindings if each.is_output and each.is_given]
         self._places = {each.key: at for at, each in enumerate(self._outputs)}
-        self._repeat: Repeat | None = None
+        self._repeat: Callable[..., list[Any] | None] | None = None
 
     @functools.cached_property
     def engine(self) -> str:
@@ -77,7 +76,7 @@ class Plan:
         lie exactly on one of its inputs, and running statistics may be updated in place. Every node
         then reads the values from before the run.
         """
-        if self._repeat and workspace is None and (outputs := self._repeat.run(arrays)):
+        if self._repeat and workspace is None and (outputs := self._repeat((), arrays)):
             return Results(self._by_key, self._places, outputs)
         given = self._by_key.match(arrays)
         arguments, sizes = self._bind(self._bindings, given, is_pack=False)
@@ -94,10 +93,14 @@ class Plan:
                     sizes[index] = binding.layout.bytes_from_first()
         self._launcher.run(libraries, pointers, sizes, self._bind_workspace(workspace, arguments))
         given.update(zip(missing, libraries[0].finish([*missing.values()]), strict=True))
-        if workspace is None and not sizes and len(missing) == len(self._outputs):
-            launcher, by_key = self._launcher, self._by_key
-            self._repeat = Repeat.of(arrays, libraries[0], launcher, by_key, self._outputs)
-        return Results(self._by_key, self._places, [*map(given.get, self._places)])
+        outputs = [*map(given.get, self._places)]
+        is_simple = workspace is None and not sizes and 0 < len(missing) == len(outputs)
+        library = libraries[0]
+        if is_simple and isinstance(library, Torch) and library.quick_views(arrays.values()):
+            from .repeat import repeat_of  # It imports PyTorch.
+
+            self._repeat = repeat_of(arrays, outputs, self._launcher, self._by_key, self._outputs)
+        return Results(self._by_key, self._places, outputs)
 
     def execute(
         self,

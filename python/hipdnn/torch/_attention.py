@@ -23,7 +23,8 @@ from .._functional.builder import PlanOptions
 from .._functional.recipe import Recipe
 from . import _second_order
 from ._autocast import autocast_down
-from ._operators import Derivative, Operator, Saved, needs_gradient, where_wanted
+from ._nodes import Derivative, Saved, where_wanted
+from ._operators import Operator, needs_gradient
 from ._shortcuts import with_shortcuts
 from ._tally import TALLY
 from ._tensors import (

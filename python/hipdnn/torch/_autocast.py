@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from .._arrays import torch_private
-from ._operators import Operator
+from . import _nodes
 from ._shortcuts import ORDINARY_TYPES
 
 _ELIGIBLE = torch.float32, torch.float16, torch.bfloat16
@@ -78,7 +78,7 @@ def _cast_once(weight: Any, dtype: torch.dtype) -> Tensor | None:
         region = _open_region(weight)
     key = id(weight), dtype, torch.is_grad_enabled()
     # A fused optimizer changes the weights but not PyTorch's count. It follows a backward pass.
-    version = torch_private.version(weight), Operator.backward_calls
+    version = torch_private.version(weight), _nodes.backward_calls
     if key not in region or region[key][1] != version:
         region[key] = weight, version, weight.to(dtype=dtype)
     return region[key][2]

@@ -15,15 +15,8 @@ from .._functional.cache import run
 from .._functional.convolution import ConvSettings, conv, conv_backward
 from .._functional.windows import Sizes
 from ._autocast import autocast_down
-from ._operators import (
-    Derivative,
-    Operator,
-    Saved,
-    only_wanted,
-    save_operands,
-    saved_operands,
-    where_wanted,
-)
+from ._nodes import Derivative, Saved, only_wanted, save_operands, saved_operands, where_wanted
+from ._operators import Operator
 from ._precision import allows_tf32
 from ._tensors import (
     CHANNELS_LAST,

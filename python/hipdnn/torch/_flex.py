@@ -19,7 +19,8 @@ from .._scores.program import kind_of, link, trace
 from .._scores.tracing import Trace
 from ._autocast import autocast_down
 from ._block_masks import Blocks, kinds_and_mask
-from ._operators import Derivative, Operator, Saved, needs_gradient
+from ._nodes import Derivative, Saved
+from ._operators import Operator, needs_gradient
 from ._tensors import accumulator_dtype, empty_like, plan_options, require_dense, with_real_rows
 
 _TENSORS = ("q", "k", "v", *CAPTURES, "block_kinds")

@@ -13,15 +13,8 @@ from .._functional.builder import PlanOptions
 from .._functional.cache import run
 from .._functional.gemm import MatmulSettings, matmul, matmul_backward
 from ._autocast import autocast_down
-from ._operators import (
-    Derivative,
-    Operator,
-    Saved,
-    only_wanted,
-    save_operands,
-    saved_operands,
-    where_wanted,
-)
+from ._nodes import Derivative, Saved, only_wanted, save_operands, saved_operands, where_wanted
+from ._operators import Operator
 from ._precision import allows_tf32
 from ._shortcuts import with_shortcuts
 from ._tensors import empty_like, plan_options, require_dense, with_real_rows

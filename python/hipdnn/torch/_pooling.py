@@ -15,7 +15,8 @@ from .._functional.pooling import PoolSettings
 from .._functional.recipe import Recipe
 from .._functional.windows import Sizes
 from ._autocast import autocast_up
-from ._operators import Derivative, Operator, Saved, needs_gradient
+from ._nodes import Derivative, Saved
+from ._operators import Operator, needs_gradient
 from ._shortcuts import with_shortcuts
 from ._tensors import (
     empty_like,

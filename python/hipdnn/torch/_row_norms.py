@@ -14,7 +14,8 @@ from .._functional.cache import run
 from .._functional.recipe import Recipe
 from .._functional.windows import Sizes
 from ._autocast import autocast_up
-from ._operators import Derivative, Operator, Saved, needs_gradient, where_wanted
+from ._nodes import Derivative, Saved, where_wanted
+from ._operators import Operator, needs_gradient
 from ._shortcuts import with_shortcuts
 from ._tensors import accumulator_dtype, empty_like, plan_options, require_dense
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .._arrays import torch_private
-from ._operators import where_wanted
+from ._nodes import where_wanted
 from ._tally import TALLY
 
 # Those with which `scaled_dot_product_attention` calls `attention`.

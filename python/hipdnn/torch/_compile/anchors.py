@@ -15,7 +15,7 @@ from ..._functional.recipe import apply, constant
 from ..._graph.graph import Graph
 from ...ops import DataType, PointwiseMode, ReductionMode
 from ...ops.tensor import Tensor
-from .._operators import where_wanted
+from .._nodes import where_wanted
 from .._pooling import place_windows
 from .private import BATCH_NORM, BATCH_NORM_WITHOUT_STATISTICS, RMS_NORM, RMS_NORM_BACKWARD
 from .values import axis_order

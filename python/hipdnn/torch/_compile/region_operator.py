@@ -23,16 +23,16 @@ from .values import laid_out
 
 def _run(text: str, tensors: list[Tensor], sizes: list[int]) -> list[Tensor]:
     if not is_profiling():
-        return _launch(text, tuple(sizes), *tensors)
+        return _launch((text, tuple(sizes)), *tensors)
     with torch.profiler.record_function(REGION_LABEL + parse(text).summary()):
-        return _launch(text, tuple(sizes), *tensors)
+        return _launch((text, tuple(sizes)), *tensors)
 
 
 @with_shortcuts
-def _launch(text: str, sizes: tuple[int, ...], *tensors: Tensor) -> list[Tensor]:
-    program = parse(text)
+def _launch(settings: tuple[str, tuple[int, ...]], *tensors: Tensor) -> list[Tensor]:
+    program = parse(settings[0])
     arrays = dict(zip(program.tensors, tensors, strict=True))
-    return run(region, (text, sizes), arrays, options=_options(program, tensors))
+    return run(region, settings, arrays, options=_options(program, tensors))
 
 
 def _options(program: Program, tensors: Sequence[Tensor]) -> PlanOptions:

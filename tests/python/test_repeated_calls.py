@@ -1,8 +1,9 @@
-"""A plan that is called again with the same kinds of PyTorch tensors skips most of its checks."""
+"""A plan or function that gets the same kinds of PyTorch tensors again skips most of its checks."""
 
 import hipdnn
 import pytest
 from hipdnn import DataType, Graph, InvalidGraphError, PointwiseMode
+from hipdnn._functional.cache import cached_call
 
 torch = pytest.importorskip("torch", reason="needs PyTorch: pip install torch")
 
@@ -117,6 +118,43 @@ def test_a_wrong_key_workspace_or_handle_still_gets_its_error(plan, handle):
     handle.destroy()
     with pytest.raises(hipdnn.HipdnnError, match="destroyed"):
         plan({"a": A, "b": B})
+
+
+def test_a_function_that_is_called_again_looks_for_no_plan():
+    hipdnn.layer_norm(A, B[0], return_stats=True)
+    before = cached_call.cache_info()
+    found = hipdnn.layer_norm(B, A[0], return_stats=True)
+    assert cached_call.cache_info() == before
+    torch.testing.assert_close(found, torch.native_layer_norm(B, [6], A[0], None, 1e-5))
+
+
+def test_whatever_differs_for_a_function_is_noticed():
+    calls = [
+        lambda a, b: hipdnn.rms_norm(a, b[0]),
+        lambda a, b: hipdnn.rms_norm(a, b[0], b[1]),
+        lambda a, b: hipdnn.rms_norm(a, b[0], epsilon=1.0),
+        lambda a, b: hipdnn.rms_norm(a, b[0], epsilon=2.0),
+        lambda a, b: hipdnn.rms_norm(a, B[1].numpy()),
+        lambda a, b: hipdnn.rms_norm(a.T, b[0]),
+        lambda a, b: hipdnn.matmul(a, a),
+        lambda a, b: hipdnn.matmul(a, b),
+        lambda a, b: hipdnn.matmul(a, b, activation="relu"),
+        lambda a, b: hipdnn.matmul(a, b, residual=b),
+        lambda a, b: hipdnn.matmul(a, b, residual=a),
+        lambda a, b: hipdnn.max_pool(a[None], [2]),
+        lambda a, b: hipdnn.max_pool(a[None], [3]),
+    ]
+    for call in calls * 3:
+        torch.testing.assert_close(call(A, B).numpy(), call(A.numpy(), B.numpy()))
+
+
+def test_a_function_that_is_called_again_still_refuses_to_drop_a_gradient():
+    weight = B.clone().requires_grad_()
+    with torch.no_grad():
+        for _ in range(2):
+            hipdnn.matmul(A, weight)
+    with pytest.raises(InvalidGraphError, match="requires grad"):
+        hipdnn.matmul(A, weight)
 
 
 @pytest.mark.gpu

@@ -61,7 +61,7 @@ def test_the_determinism_flag_reaches_every_plan(monkeypatch, name):
 
     monkeypatch.setattr(hipdnn._functional.builder, "build_launcher", spy)
     hipdnn._functional.cache.cached_call.cache_clear()
-    hipdnn.torch._shortcuts.forget_shortcuts()
+    hipdnn._functional.shortcuts.forget_shortcuts()
     EXAMPLES[name].to("cpu", torch.float32).run()
     with deterministic_algorithms():
         EXAMPLES[name].to("cpu", torch.float32).run()

@@ -22,7 +22,7 @@ def lookups(monkeypatch):
         found.append(options)
         return cached_call(*key, **options)
 
-    hipdnn.torch._shortcuts.forget_shortcuts()
+    hipdnn._functional.shortcuts.forget_shortcuts()
     monkeypatch.setattr(cache, "cached_call", spy)
     return found
 

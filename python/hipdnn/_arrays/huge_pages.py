@@ -9,16 +9,22 @@ import ctypes
 import mmap
 from typing import Any
 
+from ..backend._library import c_type, ffi
+
 LEAST_HUGE_BYTES = 4 << 20  # Less may not hold one whole page of 2 MiB.
 
-_madvise = ctypes.CDLL(None).madvise
-_madvise.argtypes = ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int
+# Through cffi, as the launch that follows is: from a cold cache, ctypes' own code costs 15 us more.
+_madvise = ffi.cast(
+    c_type("int(*)(uintptr_t, size_t, int)"),
+    ctypes.cast(ctypes.CDLL(None).madvise, ctypes.c_void_p).value,
+)
 
 
 def with_huge_pages(tensor: Any) -> Any:
     """For a new CPU tensor of PyTorch's. The system may ignore the advice."""
     if (size := tensor.nbytes) >= LEAST_HUGE_BYTES:
-        skipped = -tensor.data_ptr() % mmap.PAGESIZE
+        address = tensor.data_ptr()
+        skipped = -address % mmap.PAGESIZE
         pages = (size - skipped) // mmap.PAGESIZE
-        _madvise(tensor.data_ptr() + skipped, pages * mmap.PAGESIZE, mmap.MADV_HUGEPAGE)
+        _madvise(address + skipped, pages * mmap.PAGESIZE, mmap.MADV_HUGEPAGE)
     return tensor

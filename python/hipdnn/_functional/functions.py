@@ -16,12 +16,14 @@ from .gemm import MatmulSettings
 from .norms import NormSettings
 from .pooling import PoolSettings
 from .recipe import Activation, integers
+from .tensor_calls import with_shortcuts_for_tensors
 from .windows import Sizes
 
 # As `Sizes`, where an axis may also have a pair: (before, after).
 Padding = int | Sequence[int | Sequence[int]]
 
 
+@with_shortcuts_for_tensors
 def conv(
     x: Any,
     w: Any,
@@ -54,6 +56,7 @@ def conv(
     return run(convolution.conv, settings, {"x": x, "w": w}, optional, options=options)[0]
 
 
+@with_shortcuts_for_tensors
 def conv_backward(
     x: Any,
     w: Any,
@@ -83,6 +86,7 @@ def conv_backward(
     return tuple(run(convolution.conv_backward, settings, arrays, options=options))
 
 
+@with_shortcuts_for_tensors
 def matmul(
     a: Any,
     b: Any,
@@ -105,6 +109,7 @@ def matmul(
     return run(gemm.matmul, settings, {"a": a, "b": b}, optional, options=options)[0]
 
 
+@with_shortcuts_for_tensors
 def matmul_backward(
     a: Any,
     b: Any,
@@ -123,6 +128,7 @@ def matmul_backward(
     return tuple(run(gemm.matmul_backward, settings, {"a": a, "b": b, "dc": dc}, options=options))
 
 
+@with_shortcuts_for_tensors
 def layer_norm(
     x: Any,
     scale: Any,
@@ -147,6 +153,7 @@ def layer_norm(
     return tuple(results) if return_stats else results[0]
 
 
+@with_shortcuts_for_tensors
 def layer_norm_backward(
     x: Any,
     scale: Any,
@@ -163,6 +170,7 @@ def layer_norm_backward(
     return tuple(run(norms.layer_norm_backward, settings, arrays, options=options))
 
 
+@with_shortcuts_for_tensors
 def rms_norm(
     x: Any,
     scale: Any,
@@ -182,6 +190,7 @@ def rms_norm(
     return tuple(results) if return_stats else results[0]
 
 
+@with_shortcuts_for_tensors
 def rms_norm_backward(
     x: Any,
     scale: Any,
@@ -197,6 +206,7 @@ def rms_norm_backward(
     return tuple(run(norms.rms_norm_backward, settings, arrays, options=options))
 
 
+@with_shortcuts_for_tensors
 def batch_norm(
     x: Any,
     scale: Any,
@@ -225,6 +235,7 @@ def batch_norm(
     return run(norms.batch_norm, settings, arrays, optional, scalars, options)[0]
 
 
+@with_shortcuts_for_tensors
 def batch_norm_training(
     x: Any,
     scale: Any,
@@ -251,6 +262,7 @@ def batch_norm_training(
     return tuple(run(norms.batch_norm_training, NormSettings(), arrays, running, scalars, options))
 
 
+@with_shortcuts_for_tensors
 def batch_norm_backward(
     x: Any, scale: Any, dy: Any, mean: Any, inv_variance: Any, **options: Unpack[PlanOptions]
 ) -> tuple[Any, ...]:
@@ -259,6 +271,7 @@ def batch_norm_backward(
     return tuple(run(norms.batch_norm_backward, NormSettings(), arrays, options=options))
 
 
+@with_shortcuts_for_tensors
 def max_pool(
     x: Any,
     window: Sizes,
@@ -286,6 +299,7 @@ def max_pool(
     return tuple(results) if return_index else results[0]
 
 
+@with_shortcuts_for_tensors
 def max_pool_backward(
     x: Any,
     dy: Any,
@@ -303,6 +317,7 @@ def max_pool_backward(
     return run(pooling.max_pool_backward, settings, arrays, options=options)[0]
 
 
+@with_shortcuts_for_tensors
 def avg_pool(
     x: Any,
     window: Sizes,
@@ -320,6 +335,7 @@ def avg_pool(
     return run(pooling.avg_pool, settings, {"x": x}, options=options)[0]
 
 
+@with_shortcuts_for_tensors
 def avg_pool_backward(
     x: Any,
     dy: Any,

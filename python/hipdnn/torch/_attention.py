@@ -21,11 +21,11 @@ from .._functional.attention import SdpaOptions, scalar_value, unknown_option, w
 from .._functional.attention_recipe import DIFFERENTIABLE_OPTIONS, TENSOR_OPTIONS, Settings
 from .._functional.builder import PlanOptions
 from .._functional.recipe import Recipe
+from .._functional.shortcuts import with_shortcuts
 from . import _second_order
 from ._autocast import autocast_down
 from ._nodes import Derivative, Saved, where_wanted
 from ._operators import Operator, needs_gradient
-from ._shortcuts import with_shortcuts
 from ._tally import TALLY
 from ._tensors import (
     INTEGERS,

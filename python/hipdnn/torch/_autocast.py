@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from .._arrays import torch_private
+from .._functional.watching import ORDINARY_TYPES
 from . import _nodes
-from ._shortcuts import ORDINARY_TYPES
 
 _ELIGIBLE = torch.float32, torch.float16, torch.bfloat16
 

@@ -11,9 +11,9 @@ from .._errors import InvalidGraphError
 from .._functional import norms
 from .._functional.cache import non_negative, run
 from .._functional.recipe import Recipe
+from .._functional.shortcuts import with_shortcuts
 from ._nodes import Derivative, Saved
 from ._operators import Operator, needs_gradient
-from ._shortcuts import with_shortcuts
 from ._tensors import accumulator_dtype, empty_like, in_format_of, plan_options, require_dense
 
 

@@ -15,7 +15,7 @@ from .._arrays import torch_private
 from .._functional import attention_recipe
 from .._functional.attention import run_attention, window_bounds
 from .._functional.attention_recipe import CACHE_OPTIONS
-from ._shortcuts import ORDINARY_TYPES
+from .._functional.watching import ORDINARY_TYPES
 from ._tensors import INTEGERS, accumulator_dtype, plan_options
 
 _TENSORS = (

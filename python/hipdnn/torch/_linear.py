@@ -12,11 +12,11 @@ from .._errors import InvalidGraphError
 from .._functional.builder import PlanOptions
 from .._functional.cache import run
 from .._functional.gemm import MatmulSettings, matmul, matmul_backward
+from .._functional.shortcuts import with_shortcuts
 from ._autocast import autocast_down
 from ._nodes import Derivative, Saved, only_wanted, save_operands, saved_operands, where_wanted
 from ._operators import Operator
 from ._precision import allows_tf32
-from ._shortcuts import with_shortcuts
 from ._tensors import empty_like, plan_options, require_dense, with_real_rows
 
 _SETTINGS = MatmulSettings(transposed=True)

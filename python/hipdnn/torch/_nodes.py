@@ -13,7 +13,9 @@ from torch.autograd import Function
 
 from .._arrays import torch_private
 from .._functional.cache import LOG
-from ._shortcuts import Recorded
+from .._functional.shortcuts import with_few_shortcuts
+from .._functional.watching import Recorded
+from ._tally import TALLY
 
 backward_calls = 0  # Of all operators. Weights may have been updated since it last changed.
 
@@ -29,9 +31,10 @@ class Saved(NamedTuple):
 class Derivative(NamedTuple):
     """The gradients of an operator's first `inputs` arguments.
 
-    `save(ctx, arguments, results)` saves tensors, and returns the settings. What it does may depend
-    on the arguments' kind, but not on their values. In `gradients(given, saved)`, each result has
-    its gradient, or None if the loss does not use it. Later results may be left out of `given`.
+    `save(ctx, arguments, results)` saves tensors, and returns the settings. A shortcut repeats what
+    it did, so it may read only what a shortcut compares, and whether `enable()` is in force. In
+    `gradients(given, saved)`, each result has its gradient, or None if the loss does not use it.
+    `given` may leave out the last results.
     """
 
     inputs: int
@@ -53,7 +56,8 @@ def autograd_function(name: str, compute: Callable[..., Any], derivative: Deriva
         ctx.save_for_backward(*(saved := only_wanted(is_saved, saved)))
         ctx.gradients = functools.partial(gradients, settings, ctx.needs_input_grad, is_saved)
         if (log := LOG.get()) is not None:
-            log.append(Recorded(attach, inputs[:-1], saved, ctx.gradients))
+            later = with_few_shortcuts(ctx.gradients)
+            log.append(Recorded(attach, inputs[:-1], saved, later, (TALLY, "is_enabled")))
         return tuple(results)
 
     def gradients(settings: Any, needs: Any, is_saved: Any, tensors: Sequence[Any]) -> Any:

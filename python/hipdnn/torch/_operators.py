@@ -16,8 +16,9 @@ from torch.utils.flop_counter import register_flop_formula
 
 from .._arrays import torch_private
 from .._errors import UnsupportedGraphError
+from .._functional.shortcuts import with_shortcuts
+from .._functional.watching import ORDINARY_TYPES
 from ._nodes import Derivative, Saved, autograd_function, direct_apply
-from ._shortcuts import ORDINARY_TYPES, with_shortcuts
 
 # Takes the arguments of a schema, in order.
 Kernel = Callable[..., list[Tensor]]

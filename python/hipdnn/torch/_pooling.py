@@ -13,11 +13,11 @@ from .._functional import pooling
 from .._functional.cache import run
 from .._functional.pooling import PoolSettings
 from .._functional.recipe import Recipe
+from .._functional.shortcuts import with_shortcuts
 from .._functional.windows import Sizes
 from ._autocast import autocast_up
 from ._nodes import Derivative, Saved
 from ._operators import Operator, needs_gradient
-from ._shortcuts import with_shortcuts
 from ._tensors import (
     empty_like,
     in_format_of,

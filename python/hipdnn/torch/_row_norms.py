@@ -12,11 +12,11 @@ from .._errors import InvalidGraphError
 from .._functional import norms
 from .._functional.cache import run
 from .._functional.recipe import Recipe
+from .._functional.shortcuts import with_shortcuts
 from .._functional.windows import Sizes
 from ._autocast import autocast_up
 from ._nodes import Derivative, Saved, where_wanted
 from ._operators import Operator, needs_gradient
-from ._shortcuts import with_shortcuts
 from ._tensors import accumulator_dtype, empty_like, plan_options, require_dense
 
 

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from .._errors import InvalidGraphError
+from .._functional.shortcuts import with_shortcuts
 from ._attention import attention
-from ._shortcuts import with_shortcuts
 from ._tensors import require_dense
 
 

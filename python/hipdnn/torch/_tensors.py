@@ -13,8 +13,8 @@ from torch import Tensor
 
 from .._errors import InvalidGraphError, UnsupportedGraphError
 from .._functional.builder import PlanOptions
+from .._functional.shortcuts import with_shortcuts
 from ..ops.shapes import dense_strides
-from ._shortcuts import with_shortcuts
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")

@@ -10,9 +10,9 @@ from torch import Tensor
 
 from ..._functional.builder import PlanOptions
 from ..._functional.cache import run
+from ..._functional.shortcuts import with_shortcuts
 from .._operators import KERNELS
 from .._precision import allows_tf32
-from .._shortcuts import with_shortcuts
 from .._tensors import plan_options
 from .lowering import region
 from .nodes import as_list, call

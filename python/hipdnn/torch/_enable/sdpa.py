@@ -16,8 +16,9 @@ from torch import Tensor
 
 from ..._arrays import torch_private
 from ..._errors import InvalidGraphError, UnsupportedGraphError
+from ..._functional.shortcuts import with_shortcuts
+from ..._functional.watching import ORDINARY_TYPES
 from .._sdpa import scaled_dot_product_attention
-from .._shortcuts import ORDINARY_TYPES, with_shortcuts
 from .._tally import TALLY
 from .hooks import Function, replace_function, replace_kernel
 

@@ -148,6 +148,15 @@ def test_whatever_differs_for_a_function_is_noticed():
         torch.testing.assert_close(call(A, B).numpy(), call(A.numpy(), B.numpy()))
 
 
+def test_a_function_settles_again_after_many_kinds_of_call():
+    for epsilon in [*map(float, range(1, 100)), *[0.5] * 8]:
+        expected = torch.nn.functional.rms_norm(A, [6], B[0], epsilon)
+        torch.testing.assert_close(hipdnn.rms_norm(A, B[0], epsilon=epsilon), expected)
+    before = cached_call.cache_info()
+    hipdnn.rms_norm(A, B[0], epsilon=0.5)
+    assert cached_call.cache_info() == before
+
+
 def test_a_function_that_is_called_again_still_refuses_to_drop_a_gradient():
     weight = B.clone().requires_grad_()
     with torch.no_grad():

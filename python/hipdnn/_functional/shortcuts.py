@@ -11,6 +11,7 @@ Importing this module imports PyTorch.
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ParamSpec, TypeVar
 
@@ -24,6 +25,8 @@ _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
 _MOST_FOR_A_KEY = 32
+# A key with that many may get a new kind at each call, and watching one costs several calls' time.
+_SKIPS_WHEN_FULL = itertools.cycle([True] * 7 + [False])
 _NO_KEYWORDS: Mapping[str, Any] = {}
 
 # Each function's shortcuts, by its first argument's dims, or its value if that is no tensor.
@@ -48,7 +51,8 @@ def with_shortcuts(function: Callable[_Arguments, _Result]) -> Callable[_Argumen
         for shortcut in known:
             if (result := shortcut(arguments, keywords)) is not None:
                 return function(*arguments, **keywords) if result is LONG_WAY else result
-        if not can_watch([*arguments, *keywords.values()]):
+        skips = len(known) == _MOST_FOR_A_KEY and next(_SKIPS_WHEN_FULL)
+        if skips or not can_watch([*arguments, *keywords.values()]):
             return function(*arguments, **keywords)
         result, shortcut = watch(function, arguments, keywords)
         if sum(map(len, _TABLES)) >= PLAN_CACHE_SIZE:

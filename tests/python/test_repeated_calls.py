@@ -3,7 +3,7 @@
 import hipdnn
 import pytest
 from hipdnn import DataType, Graph, InvalidGraphError, PointwiseMode
-from hipdnn._functional.cache import cached_call
+from hipdnn._functional.cache import cached_call, diverted
 
 torch = pytest.importorskip("torch", reason="needs PyTorch: pip install torch")
 
@@ -155,6 +155,36 @@ def test_a_function_settles_again_after_many_kinds_of_call():
     before = cached_call.cache_info()
     hipdnn.rms_norm(A, B[0], epsilon=0.5)
     assert cached_call.cache_info() == before
+
+
+@pytest.mark.parametrize(
+    ("name", "right", "wrong"),
+    [
+        ("stride", 2, 2.0),
+        ("stride", (2, 2), (2.0, 2.0)),
+        ("stride", [2, 2], [2, 2.0]),
+        ("stride", (2, 2), (2, 2, 2)),
+        ("padding", ((0, 1), (1, 0)), ((0, 1), (1.0, 0))),
+    ],
+)
+def test_a_wrong_setting_is_refused_after_an_equal_one(name, right, wrong):
+    for _ in range(3):
+        hipdnn.max_pool(A[None, None], 2, **{name: right})
+    with pytest.raises(InvalidGraphError, match=name):
+        hipdnn.max_pool(A[None, None], 2, **{name: wrong})
+
+
+def test_a_diverted_call_neither_takes_a_shortcut_nor_spoils_one():
+    """The compile backend diverts calls to build their plans early."""
+    x, recipes = normal(11, 6), []
+    for _ in range(2):
+        with diverted(lambda recipe, *_: recipes.append(recipe.__name__)):
+            assert [hipdnn.matmul_backward(x, B, x.clone()) for _ in range(3)] == [()] * 3
+        for _ in range(3):
+            before = cached_call.cache_info()
+            hipdnn.matmul_backward(x, B, x.clone())
+        assert cached_call.cache_info() == before
+    assert recipes == ["matmul_backward"] * 6
 
 
 def test_a_function_that_is_called_again_still_refuses_to_drop_a_gradient():

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import numbers
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any, NamedTuple, get_type_hints
 
@@ -31,10 +32,20 @@ class Launch(NamedTuple):
     outputs: list[Any]
 
 
-# While this holds a list, each launch is added to it.
+# While this holds a list, each launch is added to it, and no call takes a shortcut.
 LOG: ContextVar[list[Any] | None] = ContextVar("launches", default=None)
-# While this holds a function, `run` hands it the arguments in place of running, and gives nothing.
-DIVERSION: ContextVar[Callable[..., None] | None] = ContextVar("diversion", default=None)
+_DIVERSION: ContextVar[Callable[..., None] | None] = ContextVar("diversion", default=None)
+
+
+@contextlib.contextmanager
+def diverted(divert: Callable[..., None]) -> Iterator[None]:
+    """Meanwhile `run` hands its arguments to `divert` in place of running, and gives nothing."""
+    diversion, log = _DIVERSION.set(divert), LOG.set([])
+    try:
+        yield
+    finally:
+        LOG.reset(log)
+        _DIVERSION.reset(diversion)
 
 
 # The standard library's cache holds no lock while a plan is built, so it survives a fork.
@@ -83,7 +94,7 @@ def run(
         for name, array in optional.items():
             if array is not None:
                 arrays[name] = array
-    if divert := DIVERSION.get():
+    if divert := _DIVERSION.get():
         divert(recipe, settings, arrays, scalars, options)
         return []
     names = tuple(arrays)

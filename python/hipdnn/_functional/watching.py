@@ -66,28 +66,26 @@ def watch(
     def versions() -> list[int]:
         return [torch_private.version(x) for x in tensors if not x.is_inference()]
 
+    # The settings are read first, since another thread may change one during the call.
+    replay = Replay(arguments, keywords, torch_private.settings_guard(tensors))
+    replay.require_unchanged(threads, "chosen")
     log: list[Any] = []
     before, token = versions(), LOG.set(log)
     try:
         result = function(*arguments, **keywords)
     finally:
         LOG.reset(token)
-
-    def start() -> Replay:
-        replay = Replay(arguments, keywords, torch_private.settings_guard(tensors))
-        replay.require_unchanged(threads, "chosen")
-        return replay
-
-    if versions() == before and (shortcut := _shortcut(start(), log, tensors, result)):
-        return result, shortcut
-    replay = start()
+    guards = len(replay.lines)
+    if versions() == before and (repeated := _repeat(replay, log, tensors, result)):
+        return result, replay.returning(repeated)
+    del replay.lines[guards:]
     return result, replay.returning(replay.name(LONG_WAY))
 
 
-def _shortcut(
+def _repeat(
     replay: Replay, log: Sequence[Any], tensors: Sequence[Tensor], result: Any
-) -> Shortcut | None:
-    """What gives `result` again, if the log accounts for all of it."""
+) -> str | None:
+    """Adds the lines that give `result` again, and names it. None unless the log has all of it."""
     if [*map(type, log)] not in ([Launch], [Launch, Recorded]):
         return None
     (call, addresses, scalars, outputs), *recorded = log
@@ -108,9 +106,9 @@ def _shortcut(
     if attached and not (recorded and _attach(replay, recorded[0], attached, outputs)):
         return None
     if is_single:
-        return replay.returning(replay.names[id(result)])
+        return replay.names[id(result)]
     listed = replay.listed(result)
-    return replay.returning(f"[{listed}]" if isinstance(result, list) else f"({listed})")
+    return f"[{listed}]" if isinstance(result, list) else f"({listed})"
 
 
 def _is_all_of(view: Tensor, tensor: Tensor) -> bool:

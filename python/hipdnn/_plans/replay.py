@@ -17,7 +17,6 @@ Importing this module imports PyTorch.
 
 from __future__ import annotations
 
-import copy
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import starmap
@@ -40,7 +39,7 @@ class Replay(Source):
     """A function of a sequence and a mapping. It returns None unless they are like these.
 
     Tensors must pass `tensor_guard`, and be the same object where these are. Other values must be
-    equal and of the same type. `hold()` must be true.
+    equal and of the same type, as must their items. `hold()` must be true.
     """
 
     def __init__(
@@ -75,8 +74,12 @@ class Replay(Source):
         if isinstance(value, bool):
             return f"{name} is {value}"
         same_type = f"type({name}) is {self.name(type(value))}"
+        if isinstance(value, tuple | list):  # Item by item, since (2.0,) == (2,).
+            items = [self._is_like(f"{name}[{at}]", item) for at, item in enumerate(value)]
+            return " and ".join([same_type, f"len({name}) == {len(value)}", *items])
         if not isinstance(value, Tensor):
-            return f"{same_type} and {name} == {self.name(copy.deepcopy(value))}"
+            constant = self.name(value)
+            return f"({name} is {constant} or {same_type} and {name} == {constant})"
         self.names[id(value)] = name
         return f"{same_type} and not {name}.is_nested"  # The guard would abort the process.
 

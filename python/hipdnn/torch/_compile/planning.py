@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.fx import Graph, Node
 from torch.fx.node import map_aggregate
 
-from ..._functional.cache import DIVERSION, plan_for
+from ..._functional.cache import diverted, plan_for
 from ..._functional.recipe import Recipe
 from ...ops.dtypes import as_data_type
 from .._attention import OPERATORS as ATTENTION
@@ -26,15 +26,12 @@ _PLANNERS = ThreadPoolExecutor(thread_name_prefix="hipdnn")
 
 def plan_meanwhile(graph: Graph) -> None:
     """Where a plan fails, the call tries again and raises the error."""
-    token = DIVERSION.set(functools.partial(_submit, set()))
-    try:
+    with diverted(functools.partial(_submit, set())):
         for node in graph.nodes:
             if node.target in ATTENTION and has_fixed_sizes(node.all_input_nodes):
                 _make_lazy(node)
             if (node.target is REGION or node.target in ATTENTION) and fake(node)[0].is_cuda:
                 KERNELS[node.target](*map_aggregate(fake(arguments_of(node)), _example))
-    finally:
-        DIVERSION.reset(token)
 
 
 def _make_lazy(node: Node) -> None:

@@ -121,7 +121,8 @@ def test_a_wrong_key_workspace_or_handle_still_gets_its_error(plan, handle):
 
 
 def test_a_function_that_is_called_again_looks_for_no_plan():
-    hipdnn.layer_norm(A, B[0], return_stats=True)
+    for _ in range(2):
+        hipdnn.layer_norm(A, B[0], return_stats=True)
     before = cached_call.cache_info()
     found = hipdnn.layer_norm(B, A[0], return_stats=True)
     assert cached_call.cache_info() == before
@@ -149,7 +150,7 @@ def test_whatever_differs_for_a_function_is_noticed():
 
 
 def test_a_function_settles_again_after_many_kinds_of_call():
-    for epsilon in [*map(float, range(1, 100)), *[0.5] * 8]:
+    for epsilon in [*map(float, range(1, 100)), *[0.5] * 2]:
         expected = torch.nn.functional.rms_norm(A, [6], B[0], epsilon)
         torch.testing.assert_close(hipdnn.rms_norm(A, B[0], epsilon=epsilon), expected)
     before = cached_call.cache_info()

@@ -1,7 +1,7 @@
 """Repeats a call with almost none of its Python, when it comes down to one launch.
 
-Checking the arguments and finding the plan take longer than a small kernel does. So the first call
-of each kind is watched. If it ran one plan on the caller's own memory and returned that plan's
+Checking the arguments and finding the plan take longer than a small kernel does. So a call of a
+kind that recurs is watched. If it ran one plan on the caller's own memory and returned that plan's
 outputs, a later call of the same kind only allocates and launches. PyTorch's own guards, which
 `torch.compile` uses, tell whether a call is of the same kind.
 
@@ -11,32 +11,88 @@ Importing this module imports PyTorch.
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 from torch.compiler import is_dynamo_compiling
 
-from .._arrays.torch_private import has_function_mode
+from .._arrays.torch_private import has_function_mode, hide_from_dynamo
 from .cache import LOG, PLAN_CACHE_SIZE
 from .watching import LONG_WAY, ORDINARY_TYPES, Shortcut, can_watch, watch
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
-_MOST_FOR_A_KEY = 32
-# A key with that many may get a new kind at each call, and watching one costs several calls' time.
-_SKIPS_WHEN_FULL = itertools.cycle([True] * 7 + [False])
+_MOST_RECENT = 4  # Trying that many takes about as long as making a signature.
+_MOST_FOR_A_SIGNATURE = 16
+_MOST_SEEN = 8 * PLAN_CACHE_SIZE
 _NO_KEYWORDS: Mapping[str, Any] = {}
 
-# Each function's shortcuts, by its first argument's dims, or its value if that is no tensor.
-_TABLES: list[dict[Any, list[Shortcut]]] = []
+
+class _Table:
+    """One function's shortcuts. Each checks the whole call, so a key need only narrow the search.
+
+    Threads share a table, so its lists are replaced and never changed.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        # The last few that were found, by the first argument's dims, or its value if it has none.
+        self.recent: dict[Any, list[Shortcut]] = {}
+        self.by_signature: dict[int, list[Shortcut]] = {}
+        self.seen: set[int] = (
+            set()
+        )  # Watching costs several calls' time, so a signature must recur.
+
+    def search(self, key: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        """What a shortcut gives for a call that no recent one took. It may write that shortcut."""
+        values = (*arguments, *keywords.values())
+        if (signature := _signature(values)) is None:
+            return LONG_WAY
+        known = self.by_signature.get(signature, ())
+        for shortcut in known:
+            if (result := shortcut(arguments, keywords)) is not None:
+                break
+        else:
+            if not (known or self._recurs(signature)) or not can_watch(values):
+                return LONG_WAY
+            result, shortcut = watch(self.function, arguments, keywords)
+            if sum(len(table.by_signature) for table in _TABLES) >= PLAN_CACHE_SIZE:
+                forget_shortcuts()
+            self.by_signature[signature] = [shortcut, *known][:_MOST_FOR_A_SIGNATURE]
+        self.recent[key] = [shortcut, *self.recent.get(key, ())][:_MOST_RECENT]
+        return result
+
+    def _recurs(self, signature: int) -> bool:
+        if signature in self.seen:
+            return True
+        if len(self.seen) >= _MOST_SEEN:
+            self.seen.clear()
+        self.seen.add(signature)
+        return False
+
+
+hide_from_dynamo(_Table.search)
+_TABLES: list[_Table] = []
+
+
+def _signature(values: Sequence[Any]) -> int | None:
+    """A hash of the tensors' dims and of the other values, if they all have one."""
+    parts = []
+    try:
+        for x in values:
+            kind = type(x)
+            parts.append(
+                x.shape if kind in ORDINARY_TYPES else _signature(x) if kind is list else x
+            )
+        return hash(tuple(parts))
+    except (RuntimeError, TypeError):  # A nested tensor has no dims, and an array no hash.
+        return None
 
 
 def with_shortcuts(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
     """`function` must have no effect but its result, and must read no tensor's values itself."""
-    table: dict[Any, list[Shortcut]] = {}
-    _TABLES.append(table)
+    _TABLES.append(table := _Table(function))
 
     @functools.wraps(function)
     def call(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> Any:
@@ -45,20 +101,15 @@ def with_shortcuts(function: Callable[_Arguments, _Result]) -> Callable[_Argumen
         first: Any = arguments[0] if arguments else next(iter(keywords.values()), None)
         try:
             key = first.shape if type(first) in ORDINARY_TYPES else first
-            known = table.get(key, ())
+            recent = table.recent.get(key, ())
         except (RuntimeError, TypeError):  # A nested tensor has no dims, and a list no hash.
-            key, known = None, ()
-        for shortcut in known:
+            key, recent = None, ()
+        for shortcut in recent:
             if (result := shortcut(arguments, keywords)) is not None:
-                return function(*arguments, **keywords) if result is LONG_WAY else result
-        skips = len(known) == _MOST_FOR_A_KEY and next(_SKIPS_WHEN_FULL)
-        if skips or not can_watch([*arguments, *keywords.values()]):
-            return function(*arguments, **keywords)
-        result, shortcut = watch(function, arguments, keywords)
-        if sum(map(len, _TABLES)) >= PLAN_CACHE_SIZE:
-            forget_shortcuts()
-        table[key] = [shortcut, *known][:_MOST_FOR_A_KEY]
-        return result
+                break
+        else:
+            result = table.search(key, arguments, keywords)
+        return function(*arguments, **keywords) if result is LONG_WAY else result
 
     # `torch.compile` limits how often it compiles one code object, so each function has its own.
     call.__code__ = call.__code__.replace(co_name=function.__name__)  # type: ignore[attr-defined]
@@ -78,7 +129,7 @@ def with_few_shortcuts(function: Callable[[Sequence[Any]], Any]) -> Callable[[Se
         if not can_watch(tensors):
             return function(tensors)
         result, shortcut = watch(lambda *each: function(each), tensors, _NO_KEYWORDS)
-        known[:] = [shortcut, *known][:_MOST_FOR_A_KEY]
+        known[:] = [shortcut, *known][:_MOST_FOR_A_SIGNATURE]
         return result
 
     return call
@@ -86,4 +137,6 @@ def with_few_shortcuts(function: Callable[[Sequence[Any]], Any]) -> Callable[[Se
 
 def forget_shortcuts() -> None:
     for table in _TABLES:
-        table.clear()
+        table.recent.clear()
+        table.by_signature.clear()
+        table.seen.clear()

@@ -56,8 +56,8 @@ def autograd_function(name: str, compute: Callable[..., Any], derivative: Deriva
         ctx.save_for_backward(*(saved := only_wanted(is_saved, saved)))
         ctx.gradients = functools.partial(gradients, settings, ctx.needs_input_grad, is_saved)
         if (log := LOG.get()) is not None:
-            later = with_few_shortcuts(ctx.gradients)
-            log.append(Recorded(attach, inputs[:-1], saved, later, (TALLY, "is_enabled")))
+            ctx.gradients = shared = with_few_shortcuts(ctx.gradients)
+            log.append(Recorded(attach, inputs[:-1], saved, shared, (TALLY, "is_enabled")))
         return tuple(results)
 
     def gradients(settings: Any, needs: Any, is_saved: Any, tensors: Sequence[Any]) -> Any:

@@ -4,11 +4,12 @@ import gc
 import itertools
 import re
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import hipdnn
 import pytest
-from hipdnn._functional import cache
+from hipdnn._functional import cache, shortcuts, watching
 
 from .calls import EXAMPLES, KINDS, F, check, constant, leaf, ours, torch
 
@@ -22,7 +23,7 @@ def lookups(monkeypatch):
         found.append(options)
         return cached_call(*key, **options)
 
-    hipdnn._functional.shortcuts.forget_shortcuts()
+    shortcuts.forget_shortcuts()
     monkeypatch.setattr(cache, "cached_call", spy)
     return found
 
@@ -127,7 +128,7 @@ def test_a_repeated_backward_pass_unpacks_each_saved_tensor_once(device):
 def test_a_new_setting_gets_its_own_plan(device, lookups):
     x = torch.ones(1, 8, 2, 2, device=device)
     w = x.clone()
-    for _ in range(2):
+    for _ in range(3):
         ours.conv2d(x, w)
     torch.use_deterministic_algorithms(True)
     try:
@@ -146,7 +147,7 @@ def test_a_new_setting_gets_its_own_plan(device, lookups):
     )
     without_tf32 = [(False, False, 1)] if on_gpu else []
     assert chosen == [
-        (False, on_gpu, 1),
+        *[(False, on_gpu, 1)] * 2,
         *[(True, on_gpu, 1)] * 2,
         *without_tf32,
         (False, on_gpu, 2),
@@ -158,7 +159,8 @@ def test_observers_still_see_a_repeated_call():
     from torch.utils.flop_counter import FlopCounterMode
 
     x, w = constant(2, 8), constant(4, 8)
-    ours.linear(x, w)
+    for _ in range(2):
+        ours.linear(x, w)
     with FlopCounterMode(display=False) as counter:
         ours.linear(x, w)
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
@@ -172,7 +174,8 @@ def test_observers_still_see_a_repeated_call():
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_an_odd_tensor_after_an_ordinary_one_gets_our_error():
     x, w = torch.ones(2, 2), torch.ones(2, 2)
-    ours.linear(x, w)
+    for _ in range(2):
+        ours.linear(x, w)
     nested = torch.nested.nested_tensor(list(w))
     for odd in (nested, w.to_sparse(), w.to_sparse_csr(), w.to_mkldnn(), w.to("meta")):
         with pytest.raises(hipdnn.HipdnnError):
@@ -187,7 +190,7 @@ def test_each_repeat_draws_a_new_dropout_mask(device):
 
 def test_a_shortcut_keeps_no_tensor():
     x, w = leaf(3, 5), leaf(7, 5)
-    alive = [weakref.ref(each) for each in (x, w, ours.linear(x, w))]
+    alive = [weakref.ref(each) for each in (x, w, repeated(ours.linear, x, w))]
     del x, w
     assert [each() for each in alive] == [None] * 3
 
@@ -204,7 +207,7 @@ def test_a_large_result_on_the_cpu_asks_for_huge_pages():
         return "hg" in flags.split()
 
     x, w = torch.ones(4096, 8), torch.ones(4096, 8)
-    first, repeated = hipdnn.torch.linear(x, w), hipdnn.torch.linear(x, w)
+    first, _, repeated = (hipdnn.torch.linear(x, w) for _ in range(3))
     assert has_advice(first)
     assert has_advice(repeated)
 
@@ -331,9 +334,110 @@ def test_a_repeated_node_remembers_whether_enable_was_in_force():
         second_derivative(outside)
 
 
+def test_a_growing_cache_gets_a_shortcut_for_each_length(device, lookups):
+    q = torch.randn(1, 2, 1, 8, device=device)
+    for expected_lookups in (2, 0):
+        for length in range(2, 42):
+            lookups.clear()
+            for _ in range(3):  # Layers.
+                k, v = (torch.randn(1, 2, length, 8, device=device) for _ in range(2))
+                found, expected = (m.scaled_dot_product_attention(q, k, v) for m in (ours, F))
+                torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
+            assert len(lookups) == expected_lookups
+
+
+def test_a_call_that_never_recurs_is_not_watched(monkeypatch, lookups):
+    monkeypatch.setattr(shortcuts, "watch", lambda *_: pytest.fail("watched"))
+    x, w = constant(2, 8), constant(8)
+    for eps in map(float, range(1, 50)):
+        torch.testing.assert_close(ours.rms_norm(x, [8], w, eps), F.rms_norm(x, [8], w, eps))
+
+
+def test_only_so_many_shortcuts_are_kept(monkeypatch, lookups):
+    def spy(*arguments):
+        result, shortcut = watching.watch(*arguments)
+        alive.add(shortcut)
+        return result, shortcut
+
+    alive, x, w = weakref.WeakSet(), constant(2, 8), constant(8)
+    monkeypatch.setattr(shortcuts, "watch", spy)
+    for eps, _ in itertools.product(range(cache.PLAN_CACHE_SIZE + 10), range(2)):
+        ours.rms_norm(x, [8], w, 1.0 + eps)
+    assert 0 < len(alive) <= cache.PLAN_CACHE_SIZE
+
+
+def test_threads_may_share_shortcuts_while_they_are_forgotten():
+    def work(seed):
+        for step in range(150):
+            n = 1 + (seed + step) % 7
+            x, w = (torch.full(d, 1.0 + seed, requires_grad=True) for d in [(2, 3, 4), (n, 4)])
+            y = ours.linear(x, w)
+            (dx,) = torch.autograd.grad(y, x, torch.ones_like(y))
+            assert torch.equal(y, torch.full((2, 3, n), 4.0 * (1 + seed) ** 2))
+            assert torch.equal(dx, n * x)
+            if step == 30 * seed:
+                shortcuts.forget_shortcuts()
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(4)))
+
+
+def test_the_type_of_autocast_is_noticed(device):
+    x, w = (torch.ones(4, 4, device=device, dtype=torch.bfloat16) for _ in range(2))
+    for dtype in [torch.bfloat16] * 3 + [torch.float16] * 3:
+        with torch.autocast(device, dtype):
+            assert ours.linear(x, w).dtype is dtype
+
+
+@pytest.mark.parametrize("rows", [(), (6,), (2, 3), (2, 1, 3)])
+@pytest.mark.parametrize("frozen", ["x", "w", "bias"])
+def test_a_linear_layer_of_any_rank_is_one_node(device, rows, frozen, lookups):
+    dims = {"x": (*rows, 8), "w": (4, 8), "bias": (4,)}
+    for _ in range(4):
+        lookups.clear()
+        inputs = [torch.randn(dims[n], device=device, requires_grad=n != frozen) for n in dims]
+        leaves, dy = [x for x in inputs if x.requires_grad], torch.randn(*rows, 4, device=device)
+        y, expected = ours.linear(*inputs), F.linear(*inputs)
+        assert [id(node.variable) for node, _ in y.grad_fn.next_functions if node] == [
+            *map(id, leaves)
+        ]
+        # A model may change the result in place.
+        sides = [(each.mul_(2), *torch.autograd.grad(each, leaves, dy)) for each in (y, expected)]
+        torch.testing.assert_close(*sides, rtol=1e-4, atol=1e-4)
+    assert not lookups
+
+
+LAYOUTS = {
+    "contiguous": lambda x: x,
+    "rows swapped": lambda x: x.transpose(0, 1).contiguous().transpose(0, 1),
+    "by columns": lambda x: x.movedim(-1, 0).contiguous().movedim(0, -1),
+    "with gaps": lambda x: torch.cat([x, x], -1)[..., : x.shape[-1]],
+    "repeated": lambda x: x[:1].expand_as(x),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("by_operator", [False, True])
+def test_a_batched_linear_layer_takes_any_layout(device, layout, by_operator):
+    linear = (lambda *each: torch.ops.hipdnn.linear(*each)[0]) if by_operator else ours.linear
+    for dy_layout in [*LAYOUTS.values()] * 3:
+        x, w, b, dy = (torch.randn(d, device=device) for d in [(2, 3, 8), (4, 8), (4,), (2, 3, 4)])
+        inputs = [each.requires_grad_() for each in (LAYOUTS[layout](x), w, b)]
+        results = linear(*inputs), F.linear(*inputs)
+        sides = [(y, *torch.autograd.grad(y, inputs, dy_layout(dy))) for y in results]
+        torch.testing.assert_close(*sides, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_the_backward_operator_of_a_batched_linear_layer_is_described_rightly(layout):
+    dy, x = (LAYOUTS[layout](constant(2, 3, width)) for width in (4, 8))
+    arguments = dy, x, constant(4, 8), [True] * 3
+    torch.library.opcheck(torch.ops.hipdnn.linear_backward, arguments, test_utils="test_faketensor")
+
+
 def test_a_list_that_the_caller_changes_is_read_again():
     x, w, stride = constant(1, 2, 8), constant(2, 2, 2), [1]
-    for stride[0] in (1, 1, 2, 2, 1):
+    for stride[0] in (1, 1, 1, 2, 2, 2, 1):
         torch.testing.assert_close(ours.conv1d(x, w, stride=stride), F.conv1d(x, w, stride=stride))
 
 

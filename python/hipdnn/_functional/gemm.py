@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from .._errors import InvalidGraphError
 from .._graph.graph import Graph
+from ..ops.shapes import packed_strides
 from ..ops.tensor import Tensor
 from .recipe import (
     Activation,
@@ -30,6 +31,7 @@ class MatmulSettings(NamedTuple):
     return_da: bool = True
     return_db: bool = True
     return_dbias: bool = False
+    rows: tuple[int, ...] | None = None  # For a matrix a, the dims that its rows have in c and da.
 
 
 def matmul(
@@ -46,7 +48,8 @@ def matmul(
         require_dims(bias, dim[-1:], "an entry for each column of b")
         bias = with_rank(bias, len(dim))
     c = graph.matmul(left, right).set_dim(dim) if a.dim[-1] else zeros(graph, dim)
-    return [laid_out(epilogue(graph, c, bias, residual, settings.activation), dim, a.data_type)]
+    c = laid_out(epilogue(graph, c, bias, residual, settings.activation), dim, a.data_type)
+    return [_with_rows(c, settings.rows)]
 
 
 def matmul_backward(
@@ -65,7 +68,8 @@ def matmul_backward(
 
     gradients, summand, kept_axis = [], dc, -1
     if flag("return_da", settings.return_da):
-        gradients.append(with_rank(gradient(dc, _transposed(right), left), len(a.dim)))
+        da = with_rank(gradient(dc, _transposed(right), left), len(a.dim))
+        gradients.append(_with_rows(da, settings.rows))
     if flag("return_db", settings.return_db):
         is_shared = math.prod(right.dim[:-2]) == 1
         rows, dc_rows = _batch_merged_into_rows(left, dc) if is_shared else (left, dc)
@@ -100,6 +104,14 @@ def _operands(settings: MatmulSettings, a: Tensor, b: Tensor) -> tuple[Tensor, T
 def _result_dims(a: Tensor, b: Tensor) -> list[int]:
     batch = [n if m == 1 else m for m, n in zip(a.dim[:-2], b.dim[:-2], strict=True)]
     return [*batch, a.dim[-2], b.dim[-1]]
+
+
+def _with_rows(result: Tensor, rows: tuple[int, ...] | None) -> Tensor:
+    """A matrix as a row-major result [*rows, columns]."""
+    if rows is None:
+        return result
+    dim = [*rows, result.dim[-1]]
+    return view(laid_out(result, result.dim, result.data_type), dim, packed_strides(dim))
 
 
 def _transposed(tensor: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""`linear`, over operators on matrices."""
+"""`linear`, over operators that take all but the last of x's axes as the rows of one matrix."""
 
 from __future__ import annotations
 
@@ -19,8 +19,6 @@ from ._operators import Operator
 from ._precision import allows_tf32
 from ._tensors import empty_like, plan_options, require_dense, with_real_rows
 
-_SETTINGS = MatmulSettings(transposed=True)
-
 
 @with_shortcuts
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -37,10 +35,18 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         weight = weight.unsqueeze(0)
     if bias is not None and (len(w) == 1 or bias.shape != (w[0],)):
         bias = _row_or_matrix(bias, x[:-1], w[:-1])
-    if len(x) == len(w) == 2:
+    if len(w) == 2 and (len(x) == 2 or input.is_contiguous()):
         return _FORWARD(input, weight, bias)[0]
-    y = _FORWARD(input.reshape(math.prod(x[:-1]), x[-1]), weight, bias)[0]
-    return y.view((*x[:-1], *w[:-1]))
+    # If the matrix is a copy, the backward pass has it too.
+    return _FORWARD(_matrix(input), weight, bias)[0].view((*x[:-1], *w[:-1]))
+
+
+def _matrix(x: Tensor) -> Tensor:
+    return x if x.dim() == 2 else x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+
+
+def _rows(x: Tensor) -> tuple[int, ...] | None:
+    return None if x.dim() == 2 else tuple(x.shape[:-1])
 
 
 def _row_or_matrix(bias: Tensor, rows: Sequence[int], columns: Sequence[int]) -> Tensor:
@@ -63,20 +69,21 @@ def _options(x: Tensor) -> PlanOptions:
 
 
 def _forward(x: Tensor, w: Tensor, bias: Tensor | None) -> list[Tensor]:
-    arrays = {"a": x, "b": w}
+    arrays = {"a": _matrix(x), "b": w}
     if bias is not None:
         arrays["bias" if bias.dim() == 1 else "residual"] = bias
-    return run(matmul, _SETTINGS, arrays, options=_options(x))
+    return run(matmul, MatmulSettings(transposed=True, rows=_rows(x)), arrays, options=_options(x))
 
 
 def _backward(dy: Tensor, x: Tensor, w: Tensor, wanted: tuple[bool, bool, bool]) -> list[Tensor]:
-    settings = MatmulSettings(None, True, *wanted)
-    arrays = {"a": x, "b": w, "dc": with_real_rows(dy)}
+    settings = MatmulSettings(None, True, *wanted, _rows(x))
+    arrays = {"a": _matrix(x), "b": w, "dc": with_real_rows(_matrix(dy))}
     return run(matmul_backward, settings, arrays, options=_options(x))
 
 
 def _describe_backward(dy: Tensor, x: Tensor, w: Tensor, wanted: Sequence[bool]) -> list[Tensor]:
-    return only_wanted(wanted, [empty_like(x), empty_like(w), w.new_empty(w.shape[0])])
+    dx = empty_like(x) if x.dim() == 2 else x.new_empty(x.shape)
+    return only_wanted(wanted, [dx, empty_like(w), w.new_empty(w.shape[0])])
 
 
 def _save(ctx: Any, arguments: Sequence[Any], results: Sequence[Tensor]) -> Any:
@@ -90,21 +97,21 @@ def _gradients(given: Sequence[Tensor], saved: Saved) -> list[Tensor | None]:
     wanted = needs_dx, needs_dw, needs_dbias and not bias_is_matrix
     results = _BACKWARD(dy, *saved_operands(saved, dims, dy), wanted) if any(wanted) else []
     dx, dw, dbias = where_wanted(wanted, results)
-    return [dx, dw, dy if bias_is_matrix else dbias]
+    return [dx, dw, _matrix(dy) if bias_is_matrix else dbias]
 
 
 _FORWARD = Operator(
     "linear",
     "Tensor x, Tensor w, Tensor? bias",
     _forward,
-    lambda x, w, bias: [x.new_empty((x.shape[0], w.shape[0]))],
+    lambda x, w, bias: [x.new_empty((*x.shape[:-1], w.shape[0]))],
     Derivative(3, _save, _gradients),
-    flops=lambda x, w, bias: 2 * x[0] * math.prod(w),
+    flops=lambda x, w, bias: 2 * math.prod(x) * w[0],
 )
 _BACKWARD = Operator(
     "linear_backward",
     "Tensor dy, Tensor x, Tensor w, bool[] wanted",
     _backward,
     _describe_backward,
-    flops=lambda dy, x, w, wanted: 2 * x[0] * math.prod(w) * sum(wanted[:2]),
+    flops=lambda dy, x, w, wanted: 2 * math.prod(x) * w[0] * sum(wanted[:2]),
 )

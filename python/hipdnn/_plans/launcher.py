@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+import struct
+from collections.abc import Sequence
 from typing import Any
 
 from .._arrays import ArrayLibrary, Layout
@@ -15,14 +16,18 @@ from ..backend._library import c_type
 from ..ops import DataType
 from ..ops.tensor import Tensor
 from .overrides import variant_pack
+from .source import Source, listed
 
-NO_SIZES = ffi.NULL
+_NULL = ffi.NULL
 
 
 @functools.cache
 def _execute_buffers() -> Any:
-    """hipdnnBackendExecuteBuffers_ext, retyped so that cffi takes addresses as plain integers."""
-    signature = "int(*)(void*, void*, size_t, uintptr_t*, int64_t*, uintptr_t, uintptr_t)"
+    """hipdnnBackendExecuteBuffers_ext, retyped to take integers, and the pointers as bytes.
+
+    `struct` packs those in half the time that cffi takes.
+    """
+    signature = "int(*)(void*, void*, size_t, char*, int64_t*, uintptr_t, uintptr_t)"
     return ffi.cast(c_type(signature), lib.hipdnnBackendExecuteBuffers_ext)
 
 
@@ -36,6 +41,7 @@ class Launcher:
         self.workspace_size: int = get(Attribute.EXECUTION_PLAN_WORKSPACE_SIZE, count=1)[0]
         self._workspace = Layout(DataType.UINT8, (self.workspace_size,), (1,), self.device)
         self._execute, self._plan = _execute_buffers(), descriptor.pointer
+        self._pack = struct.Struct(f"{len(self.uids)}P").pack
 
     def run(
         self,
@@ -51,8 +57,8 @@ class Launcher:
                 library.allocate(self._workspace) if self.workspace_size else (None, 0)
             )
         if self.device == "cpu":
-            execute, openmp, count = self._execute, library.openmp, len(pointers)
-            given = handle.pointer, self._plan, count, pointers, sizes or NO_SIZES, workspace, 0
+            execute, openmp, packed = self._execute, library.openmp, self._pack(*pointers)
+            given = handle.pointer, self._plan, len(pointers), packed, sizes or _NULL, workspace, 0
             if status := on_openmp_threads(openmp, execute, *given) if openmp else execute(*given):
                 self.fail(status)
         elif (stream := library.current_stream(self.device)) is None:
@@ -84,8 +90,8 @@ class Launcher:
                 handle.pointer,
                 self._plan,
                 len(pointers),
-                pointers,
-                sizes or NO_SIZES,
+                self._pack(*pointers),
+                sizes or _NULL,
                 workspace,
                 stream,
             )
@@ -94,12 +100,18 @@ class Launcher:
         if wait:
             handle.synchronize()
 
-    def direct(self) -> Callable[[Sequence[int], Any, int, int], int]:
-        """The library's own call, which takes pointers, sizes, workspace and stream.
-
-        It returns a status for `fail`, and is valid while this launcher lives.
-        """
-        return functools.partial(self._execute, self.handle.pointer, self._plan, len(self.uids))
+    def write(
+        self, source: Source, pointers: str, workspace: str, stream: str, openmp: bytes | None
+    ) -> None:
+        """Adds a launch to `source`, given expressions for its arguments."""
+        name = source.name
+        launch = self._execute
+        if openmp:
+            launch = functools.partial(on_openmp_threads, openmp, launch)
+        plan = listed(map(name, (self.handle.pointer, self._plan, len(self.uids))))
+        buffers = f"{name(self._pack)}({pointers}), {name(_NULL)}, {workspace}"
+        status = f"{name(launch)}({plan}{buffers}, {stream})"
+        source.lines.append(f"if status := {status}: {name(self)}.fail(status)")
 
     @staticmethod
     def fail(status: int) -> None:

@@ -8,7 +8,7 @@ A linear layer's is much like this:
         v2 = named.get("bias", missing)
         if not (type(v0) is Tensor and ... and v2 is None and match(v0, v1) and hold()): return None
         r0 = empty((8, 16), (16, 1), torch.float32)
-        status = launch((v0.data_ptr(), v1.data_ptr(), r0.data_ptr()), NULL, 0, stream(0))
+        status = launch(..., pack(v0.data_ptr(), v1.data_ptr(), r0.data_ptr()), NULL, 0, stream(0))
         if status: fail(status)
         return r0
 
@@ -17,7 +17,6 @@ Importing this module imports PyTorch.
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import starmap
 from typing import Any
@@ -27,9 +26,7 @@ from torch import Tensor
 
 from .._arrays import torch_private
 from .._arrays.arguments import host_scalar
-from .._runtime.threads import on_openmp_threads
 from .call import Call
-from .launcher import NO_SIZES
 from .source import Source, listed
 
 _MISSING = object()
@@ -110,13 +107,11 @@ class Replay(Source):
         addresses = [f"{self.names[id(x)]}.data_ptr()" for x in (*inputs, *outputs)]
         addresses[len(inputs) : len(inputs)] = map(self._scalar, scalars.items(), call.scalar_types)
         pointers = listed(call.in_plan_order([*addresses, "0"]))
-        launch, stream = launcher.direct(), "0"
-        if index is not None:
+        if index is None:
+            launcher.write(self, pointers, workspace, "0", torch_private.OPENMP_LIBRARY)
+        else:
             stream = f"{self.name(torch_private.raw_stream)}({self.name(index)})"
-        elif torch_private.OPENMP_LIBRARY:
-            launch = functools.partial(on_openmp_threads, torch_private.OPENMP_LIBRARY, launch)
-        status = f"{self.name(launch)}(({pointers}), {self.name(NO_SIZES)}, {workspace}, {stream})"
-        self.lines.append(f"if status := {status}: {self.name(launcher)}.fail(status)")
+            launcher.write(self, pointers, workspace, stream, None)
 
     def returning(self, result: str) -> Callable[..., Any]:
         self.lines.append(f"return {result}")

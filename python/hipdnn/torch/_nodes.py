@@ -63,7 +63,7 @@ def autograd_function(name: str, compute: Callable[..., Any], derivative: Deriva
     def gradients(settings: Any, needs: Any, is_saved: Any, tensors: Sequence[Any]) -> Any:
         count = len(tensors) - sum(is_saved)
         given = tensors[:count]
-        if all(each is None for each in given):
+        if not given:
             return (None,) * len(needs)
         saved = Saved(where_wanted(is_saved, tensors[count:]), settings, needs)
         return *derivative.gradients([*map(_in_memory, given)], saved), None
@@ -95,6 +95,8 @@ def _attach(ctx: Any, *inputs: Any) -> Any:
 def _backward(ctx: Any, *given: Tensor | None) -> Any:
     global backward_calls
     backward_calls += 1
+    while given and given[-1] is None:  # A watched node then needs no shortcut of its own.
+        given = given[:-1]
     return ctx.gradients(given + ctx.saved_tensors)
 
 

@@ -18,7 +18,7 @@ from torch.compiler import is_dynamo_compiling
 
 from .._arrays.torch_private import has_function_mode, hide_from_dynamo
 from .cache import LOG, PLAN_CACHE_SIZE
-from .watching import LONG_WAY, ORDINARY_TYPES, Shortcut, can_watch, watch
+from .watching import CONSTANT_TYPES, LONG_WAY, ORDINARY_TYPES, Shortcut, can_watch, watch
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -77,17 +77,21 @@ _TABLES: list[_Table] = []
 
 
 def _signature(values: Sequence[Any]) -> int | None:
-    """A hash of the tensors' dims and of the other values, if they all have one."""
+    """A hash of the tensors' dims and of the other values. None if no shortcut could take them."""
     parts = []
     try:
         for x in values:
-            kind = type(x)
-            parts.append(
-                x.shape if kind in ORDINARY_TYPES else _signature(x) if kind is list else x
-            )
-        return hash(tuple(parts))
-    except (RuntimeError, TypeError):  # A nested tensor has no dims, and an array no hash.
+            if type(x) in ORDINARY_TYPES:
+                parts.append(x.shape)
+            elif type(x) in CONSTANT_TYPES:
+                parts.append(x)
+            elif isinstance(x, (tuple, list)):
+                parts.append(_signature(x))
+            else:
+                return None
+    except RuntimeError:  # A nested tensor has no dims.
         return None
+    return hash(tuple(parts))
 
 
 def with_shortcuts(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:

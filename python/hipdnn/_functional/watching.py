@@ -22,7 +22,7 @@ Shortcut = Callable[[Sequence[Any], Mapping[str, Any]], Any]
 
 LONG_WAY = object()  # For a kind of call that is more than one launch.
 ORDINARY_TYPES = frozenset({Tensor, torch.nn.Parameter})
-_CONSTANT_TYPES = frozenset({type(None), bool, int, float, str})
+CONSTANT_TYPES = frozenset({type(None), bool, int, float, str})
 
 
 class Recorded(NamedTuple):
@@ -54,7 +54,7 @@ def _is_plain(x: Any) -> bool:
 def _is_constant(value: Any) -> bool:
     if isinstance(value, tuple | list):
         return all(map(_is_constant, value))
-    return type(value) in _CONSTANT_TYPES and value == value  # NaN would never match.
+    return type(value) in CONSTANT_TYPES and value == value  # NaN would never match.
 
 
 def watch(

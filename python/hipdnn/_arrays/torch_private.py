@@ -19,6 +19,8 @@ from torch.autograd import forward_ad, profiler
 from .huge_pages import LEAST_HUGE_BYTES, with_huge_pages
 
 _C: Any = torch._C
+_FRAMES = _C._dynamo.eval_frame
+_SKIP_FRAMES = _FRAMES._FrameExecStrategy(_FRAMES._FrameAction.SKIP, _FRAMES._FrameAction.SKIP)
 
 # The allocators of PyTorch's compiled code, which take half the time of `torch.empty_strided`. The
 # GPU's uses the current device.
@@ -84,9 +86,7 @@ def nested_like(nested: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
 
 def hide_from_dynamo(function: Callable[..., Any]) -> None:
     """As `torch.compiler.disable`, with no wrapper to run at each call."""
-    frames = _C._dynamo.eval_frame
-    skip = frames._FrameAction.SKIP
-    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    _FRAMES.set_code_exec_strategy(function.__code__, _SKIP_FRAMES)
 
 
 def tensors_to_save(ctx: Any) -> Sequence[torch.Tensor | None]:

@@ -35,6 +35,8 @@ class _Table:
     Threads share a table, so its lists are replaced and never changed.
     """
 
+    written = 0  # Shortcuts of all tables, since they were last forgotten.
+
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
         # The last few that were found, by the first argument's dims, or its value if it has none.
@@ -57,8 +59,9 @@ class _Table:
             if not (known or self._recurs(signature)) or not can_watch(values):
                 return LONG_WAY
             result, shortcut = watch(self.function, arguments, keywords)
-            if sum(len(table.by_signature) for table in _TABLES) >= PLAN_CACHE_SIZE:
+            if _Table.written >= PLAN_CACHE_SIZE:
                 forget_shortcuts()
+            _Table.written += 1
             self.by_signature[signature] = [shortcut, *known][:_MOST_FOR_A_SIGNATURE]
         self.recent[key] = [shortcut, *self.recent.get(key, ())][:_MOST_RECENT]
         return result
@@ -140,6 +143,7 @@ def with_few_shortcuts(function: Callable[[Sequence[Any]], Any]) -> Callable[[Se
 
 
 def forget_shortcuts() -> None:
+    _Table.written = 0
     for table in _TABLES:
         table.recent.clear()
         table.by_signature.clear()

@@ -7,7 +7,10 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
+from types import CodeType, FunctionType
 from typing import Any
+
+_GLOBALS = {"__name__": __name__, "__builtins__": __builtins__}
 
 
 class Source:
@@ -24,15 +27,10 @@ class Source:
         return name
 
     def function(self) -> Callable[..., Any]:
-        lines = [
-            f"def bind({listed(self._values)}):",
-            f"    def replay({listed(self.parameters)}):",
-            *(f"        {line}" for line in self.lines),
-            "    return replay",
-        ]
-        function = _binder("\n".join(lines))(**self._values)
-        vars(function).update(self._values)
-        return function
+        """The values are the defaults of further parameters, which are as quick to read as any."""
+        head = f"def replay({', '.join([*self.parameters, *self._values])}):"
+        code = _compiled("\n    ".join([head, *self.lines]))
+        return FunctionType(code, _GLOBALS, argdefs=tuple(self._values.values()))
 
 
 def listed(names: Iterable[str]) -> str:
@@ -41,8 +39,8 @@ def listed(names: Iterable[str]) -> str:
 
 
 @functools.lru_cache(maxsize=256)
-def _binder(text: str) -> Callable[..., Callable[..., Any]]:
+def _compiled(text: str) -> CodeType:
     """Functions that differ only in their values share their code."""
-    defined: dict[str, Callable[..., Any]] = {}
-    exec(compile(text, "<hipdnn replay>", "exec"), {"__name__": __name__}, defined)
-    return defined["bind"]
+    defined: dict[str, FunctionType] = {}
+    exec(compile(text, "<hipdnn replay>", "exec"), _GLOBALS, defined)
+    return defined["replay"].__code__

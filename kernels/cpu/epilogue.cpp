@@ -388,6 +388,21 @@ class Interpreter {
   Register codes_, unrounded_, converted_[3], registers_[kMaxInstructions];
 };
 
+// The instruction that reads a bias, if the program only adds that to each row of the result and
+// stores the sums, all in float or as 16-bit floats. Else it is null.
+const Instruction* bias_of(const EpilogueArgs& args) {
+  if (args.instruction_count != 4 || args.tensor_count != 2) return nullptr;
+  const auto is_float = [](DataType type) { return type == DataType::FLOAT || has_16_bits(type); };
+  const Instruction &result = args.program[0], &read = args.program[1], &sum = args.program[2];
+  const bool adds = sum.formula == Formula::ADD && sum.arithmetic == DataType::FLOAT &&
+                    sum.inputs[0] != sum.inputs[1] && args.program[3].inputs[0] == 2;
+  return adds && result.opcode == Opcode::result && result.type == DataType::FLOAT &&
+                 read.opcode == Opcode::read && is_float(read.type) && is_float(sum.type) &&
+                 row_stride_in(args, read.operand) == 0
+             ? &read
+             : nullptr;
+}
+
 // Returns false unless the program only stores 16-bit floats. After a shallow GEMM, interpreting
 // even that would take a fifth of the time.
 bool store_narrowed(const EpilogueArgs& args, const ResultTile& tile, Matrix<const float> values) {
@@ -427,23 +442,28 @@ template void store_result(const EpilogueArgs&, const ResultTile&, const double*
 template void store_result(const EpilogueArgs&, const ResultTile&, const int*, i64);
 template void store_result(const EpilogueArgs&, const ResultTile&, const i64*, i64);
 
-template <class Element>
-Matrix<Element> result_in_place(const EpilogueArgs& args, const ResultTile& tile, DataType type) {
-  if (args.instruction_count != 2 || args.program[0].opcode != Opcode::result ||
-      args.program[0].type != type || args.tensors[0].strides[0] != 1 || tile.column_step != 1 ||
+PlainResult plain_result(const EpilogueArgs& args, const ResultTile& tile) {
+  const Instruction* const bias = bias_of(args);
+  const bool only_stores = args.instruction_count == 2 && args.program[0].opcode == Opcode::result;
+  if (!only_stores && !bias) return {};
+  const Instruction& write = args.program[args.instruction_count - 1];
+  const EpilogueArgs::Tensor& tensor = args.tensors[write.operand];
+  if (tensor.strides[0] != 1 || tile.column_step != 1 ||
       tile.column % args.sizes[0] + tile.columns > args.sizes[0] ||
       even_rows(args, tile, 0) < tile.rows)
     return {};
-  i64 offset = 0;
-  args.advance(&offset, 1, tile.row, args.column_axes, args.axes);
-  args.advance(&offset, 1, tile.column, 0, args.column_axes);
-  return {static_cast<Element*>(args.tensors[0].data) + offset,
-          row_stride_in(args, 0) * tile.row_step};
+  i64 offsets[2] = {};
+  args.advance(offsets, args.tensor_count, tile.row, args.column_axes, args.axes);
+  args.advance(offsets, args.tensor_count, tile.column, 0, args.column_axes);
+  PlainResult result{
+      static_cast<char*>(tensor.data) + offsets[write.operand] * (bits_of(write.type) / 8),
+      write.type, row_stride_in(args, write.operand) * tile.row_step};
+  if (bias) {
+    const EpilogueArgs::Tensor& row = args.tensors[bias->operand];
+    result.bias = {row.data, bias->type, offsets[bias->operand], row.strides[0]};
+  }
+  return result;
 }
-
-template Matrix<float> result_in_place(const EpilogueArgs&, const ResultTile&, DataType);
-template Matrix<double> result_in_place(const EpilogueArgs&, const ResultTile&, DataType);
-template Matrix<u16> result_in_place(const EpilogueArgs&, const ResultTile&, DataType);
 
 int list_regions(const EpilogueArgs& args, const ResultTile& tile, Region* to) {
   i64 offsets[kMaxEpilogueTensors] = {};

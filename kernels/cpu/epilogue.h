@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/epilogue.h"
-#include "cpu/matrix.h"
+#include "cpu/convert.h"
 #include "cpu/region.h"
 
 namespace hipdnn::cpu::HIPDNN_CPU_ISA {
@@ -21,11 +21,29 @@ template <class T>
 void store_result(const EpilogueArgs& args, const ResultTile& tile, const T* values,
                   i64 row_stride);
 
-// Where a tile lies, if store_result() would only store it there as `type`, in evenly spaced rows.
-// A kernel may then write it there itself. Otherwise the data is null. Element is float, double or
-// u16.
+// Where a tile lies, if store_result() would only store it there in evenly spaced rows, perhaps
+// after adding one row to each in float. A kernel may then do that itself.
+struct PlainResult {
+  void* data;  // or else null
+  DataType type;
+  i64 row_stride;
+  TensorRow bias;  // with no data if there is none
+
+  // The data is null unless the result has that type. Element is float, double or u16.
+  template <class Element>
+  Matrix<Element> as(DataType wanted) const {
+    return {static_cast<Element*>(type == wanted ? data : nullptr), row_stride};
+  }
+};
+
+PlainResult plain_result(const EpilogueArgs& args, const ResultTile& tile);
+
+// The same for a kernel that adds no bias.
 template <class Element>
-Matrix<Element> result_in_place(const EpilogueArgs& args, const ResultTile& tile, DataType type);
+Matrix<Element> result_in_place(const EpilogueArgs& args, const ResultTile& tile, DataType type) {
+  const PlainResult result = plain_result(args, tile);
+  return result.bias.data ? Matrix<Element>{} : result.as<Element>(type);
+}
 
 // Lists what to prefetch for store_result(), and gives the number of regions: at most one for each
 // tensor.

@@ -25,62 +25,115 @@ struct Panels {
   }
 };
 
+// Where a band's sums go. All of these begin at its first row and column.
 template <class T>
-struct Band {
-  const RowPieces<T>& a;
-  int pieces, rows;
-  Output output;
-  Prefetches& prefetches;
+struct BandResult {
+  Matrix<T> earlier;  // if not null, the sums of the depth before, which are added first
+  const T* bias;      // if not null, it is then added to each row
+  Matrix<T> values;
+  Matrix<u16> codes;  // bfloat16s, in place of the values, for a Step that narrows
+  int columns;        // that are stored: whole vectors, unless kStoresParts
+
+  BandResult from(int row) const {
+    const auto moved = [=](auto matrix) { return matrix.data ? matrix.from(row) : matrix; };
+    return {moved(earlier), bias, moved(values), moved(codes), columns};
+  }
 };
 
-// The micro-kernel, for the band's rows from `row` on. Step is a kind of MultiplyAdd.
+// Whether the first lanes of a vector are stored as quickly as all of them.
+template <class T>
+constexpr bool kStoresParts = kVectorBytes == 64 && sizeof(T) == 4;
+
+template <class T>
+struct Band {
+  RowPieces<T> a;
+  int pieces, rows;
+  Panels<T> b;
+  BandResult<T> result;
+  Prefetches prefetches;
+};
+
+// The steps of the depth that a band's micro-kernels take in all.
+HIPDNN_INLINE int steps_in_band(int rows, int panels, int depth) {
+  return (rows / kMicroRows + __builtin_popcount(rows % kMicroRows)) * panels * depth;
+}
+
 template <class Step, int kRows, int kVectors, class T>
-HIPDNN_INLINE void multiply_strip(const Band<T>& band, int row, Matrix<T> b, Matrix<T> c) {
-  Vector<T> accumulators[kRows][kVectors] = {};
+HIPDNN_INLINE void finish_strip(const BandResult<T>& result, Vector<T> (&sums)[kRows][kVectors],
+                                int row, int column) {
+  if (result.earlier.data) add_to_accumulators(sums, result.earlier.from(row, column));
+  if (result.bias) add_to_accumulators(sums, Matrix<const T>{result.bias + column, 0});
+  const int count = lesser(result.columns - column, kVectors * kLanes<T>);
+  if constexpr (requires { Step::narrow; }) {
+    if (result.codes.data) {
+      const Matrix<u16> to = result.codes.from(row, column);
+      HIPDNN_UNROLL
+      for (int r = 0; r < kRows; ++r) {
+        HIPDNN_UNROLL
+        for (int v = 0; v < kVectors; v += 2) {
+          Step::narrow(to[r] + v * kLanes<T>, sums[r][v], sums[r][lesser(v + 1, kVectors - 1)],
+                       v + 2 < kVectors ? 2 * kLanes<T> : count - v * kLanes<T>);
+        }
+      }
+      return;
+    }
+  }
+  const Matrix<T> to = result.values.from(row, column);
+  HIPDNN_UNROLL
+  for (int r = 0; r < kRows; ++r) {
+    constexpr int kWhole = kVectors - kStoresParts<T>;
+    HIPDNN_UNROLL
+    for (int v = 0; v < kWhole; ++v) store(to[r] + v * kLanes<T>, sums[r][v]);
+    if constexpr (kStoresParts<T>)
+      store_first(to[r] + kWhole * kLanes<T>, sums[r][kWhole], count - kWhole * kLanes<T>);
+  }
+}
+
+// The micro-kernel, for the band's rows from `row` on, and the panel that starts at `column` and at
+// `b`. Step is a kind of MultiplyAdd.
+template <class Step, int kRows, int kVectors, class T>
+__attribute__((noinline)) void multiply_strip(Band<T>& band, int row, int column, const T* b) {
+  Vector<T> sums[kRows][kVectors] = {};
+  Prefetches prefetches = band.prefetches;
+  const i64 width = band.b.width;
   for (int piece = 0; piece < band.pieces; ++piece) {
     const T* const* const starts = band.a.starts[piece] + row;
     const i64 length = band.a.lengths[piece];
     if (band.a.are_zeros(starts, kRows)) {  // a convolution's padding
-      b = b.from(length);
+      b += length * width;
       continue;
     }
-    for (i64 k = 0; k < length;) {
-      band.prefetches.step();
-      const i64 end = lesser(length, k + Prefetches::kDepth);
-      for (; k < end; ++k, b.data += b.stride)
-        add_outer_product<Step>(
-            accumulators, [=](int r) -> const T& { return starts[r][k]; }, b.data);
+    for (i64 k = 0; k < length; ++k, b += width) {
+      prefetches.step();
+      add_outer_product<Step>(
+          sums, [=](int r) -> const T& { return starts[r][k]; }, b);
     }
   }
-  store_accumulators(c, accumulators, band.output);
+  band.prefetches.position = prefetches.position;
+  finish_strip<Step>(band.result, sums, row, column);
 }
 
-// The rows from `row` on, by some panels of b that each fill `vectors`.
-template <class Step, int kRows, int kVectors, class T>
-__attribute__((noinline)) void multiply_panels(const Band<T>& band, int row, const Panels<T>& b,
-                                               int panels, int vectors, Matrix<T> c) {
-  if constexpr (kVectors > 1 && kRows == kMicroRows) {
-    if (vectors < kVectors)
-      return multiply_panels<Step, kRows, kVectors - 1>(band, row, b, panels, vectors, c);
-  }
+template <class T>
+using MultiplyStrip = void (*)(Band<T>&, int, int, const T*);
+
+template <class Step, int kRows, class T, int... kIndex>
+HIPDNN_INLINE MultiplyStrip<T> strip_kernel(int columns, std::integer_sequence<int, kIndex...>) {
+  static constexpr MultiplyStrip<T> kKernels[] = {multiply_strip<Step, kRows, kIndex + 1, T>...};
+  return kKernels[(columns - 1) / kLanes<T>];
+}
+
+// The rows from `row` on. The last few make strips of 4, 2 and 1.
+template <class Step, int kRows = kMicroRows, class T>
+void multiply_band(Band<T>& band, int row = 0) {
+  constexpr std::make_integer_sequence<int, kMicroVectors> kEveryWidth;
+  const int columns = band.result.columns, width = band.b.width;
   for (; row + kRows <= band.rows; row += kRows) {
-    for (int p = 0; p < panels; ++p) {
-      multiply_strip<Step, kRows, kVectors>(band, row, {b.data + p * b.depth * b.width, b.width},
-                                            c.from(row, p * b.width));
+    for (int column = 0; column < columns; column += width) {
+      strip_kernel<Step, kRows, T>(lesser(width, columns - column), kEveryWidth)(
+          band, row, column, band.b.data + column * band.b.depth);
     }
   }
-  if constexpr (kRows > 1) {
-    if (row < band.rows)
-      multiply_panels<Step, kRows - 1, kVectors>(band, row, b, panels, vectors, c);
-  }
-}
-
-template <class Step, class T>
-void multiply_band(const Band<T>& band, const Panels<T>& b, int columns, Matrix<T> c) {
-  constexpr auto multiply = multiply_panels<Step, kMicroRows, kMicroVectors, T>;
-  const int padded = round_up(columns, kLanes<T>), rest = padded % b.width, whole = padded - rest;
-  if (whole > 0) multiply(band, 0, b, whole / b.width, b.width / kLanes<T>, c);
-  if (rest > 0) multiply(band, 0, b.from(0, whole), 1, rest / kLanes<T>, c.from(0, whole));
+  if constexpr (kRows > 1) multiply_band<Step, greater(kRows - 2, 1)>(band, row);
 }
 
 }  // namespace hipdnn::cpu::HIPDNN_CPU_ISA

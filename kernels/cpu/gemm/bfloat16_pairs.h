@@ -20,13 +20,21 @@ HIPDNN_INLINE Vector<float> add_pair_products(Vector<float> sums, const float& a
   asm("vdpbf16ps %2%{1to16%}, %1, %0" : "+v"(sums) : "v"(b), "m"(a));
   return sums;
 }
+
+// Stores the first `count` of two vectors as bfloat16s. It flushes subnormal numbers too.
+HIPDNN_INLINE void store_normal_bfloat16s(u16* to, Vector<float> low, Vector<float> high, int count) {
+  __m512i codes;
+  asm("vcvtne2ps2bf16 %1, %2, %0" : "=v"(codes) : "v"(low), "v"(high));
+  _mm512_mask_storeu_epi16(to, u32((1ull << count) - 1), codes);
+}
 #else
 template <class T>
 constexpr bool kMayPair = false;
 
 inline bool are_pairs_faster() { return false; }
-Vector<float> add_pair_products(Vector<float> sums, const float& a,
-                                Vector<float> b);  // never called
+// These are never called.
+Vector<float> add_pair_products(Vector<float> sums, const float& a, Vector<float> b);
+void store_normal_bfloat16s(u16* to, Vector<float> low, Vector<float> high, int count);
 #endif
 
 // Two kinds of MultiplyAdd, with the same bits. The first takes only normal products.
@@ -34,6 +42,9 @@ struct MultiplyAddPairs {
   HIPDNN_INLINE Vector<float> operator()(Vector<float> sums, const float& a,
                                          Vector<float> b) const {
     return add_pair_products(sums, a, b);
+  }
+  static HIPDNN_INLINE void narrow(u16* to, Vector<float> low, Vector<float> high, int count) {
+    store_normal_bfloat16s(to, low, high, count);
   }
 };
 
@@ -150,6 +161,14 @@ class PairedOperand final : public GemmOperand<float> {
 HIPDNN_INLINE bool are_products_normal(int a, int b) {
   constexpr int kBias = 127, kMantissaBits = 7;
   return a > 0 && b > 0 && a + b - 2 * (kBias + kMantissaBits) >= 1 - kBias;
+}
+
+// Whether these are such multiples too, so that adding one to a sum gives no subnormal number.
+inline bool are_addends_normal(const float* addends, int count) {
+  Vector<int> is_tiny{};
+  for (int c = 0; c < count; c += kLanes<float>)
+    is_tiny |= (abs(load(addends + c)) < 0x1p-103f) & (load(addends + c) != 0);
+  return reduce(is_tiny, [](auto a, auto b) { return a | b; }) == 0;
 }
 
 }  // namespace hipdnn::cpu::HIPDNN_CPU_ISA

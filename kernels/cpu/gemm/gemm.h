@@ -67,9 +67,8 @@ class ResultSink final : public TileSink<T> {
   void store(Span rows, Matrix<T> values) const override {
     gemm_.store(rows, columns_, values, staging_);
   }
-  Matrix<T> in_place(Span rows) const override {
-    if (columns_.count % kLanes<T> != 0) return {};
-    return result_in_place<T>(gemm_.job.result, tile_of(rows), kTypeOf<T>);
+  PlainResult plain(Span rows) const override {
+    return place_.is_plain ? plain_result(gemm_.job.result, tile_of(rows)) : PlainResult{};
   }
   int regions(Span rows, Region* to) const override {
     return list_regions(gemm_.job.result, tile_of(rows), to);
@@ -160,7 +159,9 @@ void run_gemms(const typename Gemm::Job& job, std::byte* memory) {
       const i64 share = round_up(ceil_div<i64>(gemm.depth, tiling.splits), kLanes<T>);
       tile.depth_begin = split * share;
       tile.depth_end = lesser<i64>(gemm.depth, tile.depth_begin + share);
-      tile.next_columns = columns_of((task % tiles + tiling.workers) / row_blocks % column_blocks);
+      i64 next = task % tiles + tiling.workers;
+      tile.next_rows = block_of(take(next, row_blocks), tiling.block_rows, gemm.rows);
+      tile.next_columns = columns_of(take(next, column_blocks));
       Panels<T> b = shared.panels(job, index);
       for (int worker = 0; worker < tiling.workers; ++worker)
         b.least_exponent = lesser(b.least_exponent, shared.least_exponents[worker]);

@@ -59,6 +59,15 @@ HIPDNN_INLINE void add_outer_product(Vector<T> (&accumulators)[kRows][kVectors],
   }
 }
 
+template <int kRows, int kVectors, class V, class T>
+HIPDNN_INLINE void add_to_accumulators(V (&accumulators)[kRows][kVectors], Matrix<T> c) {
+  HIPDNN_UNROLL
+  for (int r = 0; r < kRows; ++r, c.data += c.stride) {
+    HIPDNN_UNROLL
+    for (int v = 0; v < kVectors; ++v) accumulators[r][v] += load(c.data + v * kLanes<T>);
+  }
+}
+
 // Adding C last, rather than starting from it, keeps long sums accurate.
 template <int kRows, int kVectors, class T>
 HIPDNN_INLINE void store_accumulators(Matrix<T> c, const Vector<T> (&accumulators)[kRows][kVectors],

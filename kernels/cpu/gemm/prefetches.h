@@ -1,48 +1,56 @@
-// The cache lines that a micro-kernel prefetches, a few at a time. The hardware does not follow a
-// block from row to row, and a request for all of one at once would stall.
+// The cache lines that a micro-kernel prefetches, one at each step of its depth. The hardware does
+// not follow a block from row to row, and a request for many lines at once would stall.
 #pragma once
 
-#include "common/epilogue.h"
 #include "cpu/region.h"
 
 namespace hipdnn::cpu::HIPDNN_CPU_ISA {
 
-class Prefetches {
- public:
-  static constexpr int kDepth = 32;  // of the micro-kernel, between steps
+// Walks a list of lines with no branch. If there are more steps than lines, it repeats each.
+struct Prefetches {
+  static constexpr int kFractionBits = 24;
 
+  const u64* lines;
+  u64 position, pace;  // in fixed point
+
+  HIPDNN_INLINE void step() {
+    prefetch(reinterpret_cast<const void*>(lines[position >> kFractionBits]));
+    position += pace;
+  }
+};
+
+class PrefetchList {
+ public:
+  PrefetchList() { lines_[0] = u64(this); }
+
+  // It leaves out what does not fit.
   void add(Region region) {
     if (region.rows <= 0 || region.row_bytes <= 0) return;
     if (region.row_stride == region.row_bytes) region.row_bytes *= region.rows, region.rows = 1;
-    regions_[count_++] = region;
-    lines_ += region.rows * (region.row_bytes / kCacheLineBytes + 1);
+    int count = count_;
+    for (int r = 0; r < region.rows; ++r, region.address += u64(region.row_stride)) {
+      const int bytes = int(region.address % kCacheLineBytes) + region.row_bytes;
+      const int lines = lesser(ceil_div(bytes, kCacheLineBytes), kMostLines - count);
+      Vector<u64> addresses = region.address + lane_numbers<u64>() * kCacheLineBytes;
+      for (int i = 0; i < lines; i += kLanes<u64>, addresses += kLanes<u64> * kCacheLineBytes)
+        store(lines_ + count + i, addresses);
+      count += lines;
+    }
+    count_ = count;
   }
 
-  // Shares the lines among so many calls of step().
-  void spread_over(int steps) { step_lines_ = lesser(ceil_div(lines_, steps), kMostStepLines); }
+  int size() const { return count_; }
 
-  HIPDNN_INLINE void step() {
-    u64 address = address_;
-    for (int i = step_lines_; i > 0; --i, address += kCacheLineBytes) {
-      if (address >= row_end_) {
-        if (next_ == count_) return void(step_lines_ = 0);
-        Region& region = regions_[next_];
-        address = region.address / kCacheLineBytes * kCacheLineBytes;
-        row_end_ = region.address + u64(region.row_bytes);
-        region.address += u64(region.row_stride);
-        next_ += --region.rows == 0;
-      }
-      prefetch(reinterpret_cast<const void*>(address));
-    }
-    address_ = address;
+  // For at most so many steps. If they are too few, they reach only the first lines.
+  Prefetches spread_over(int steps) const {
+    return {lines_, 0, (u64(lesser(count_, steps)) << Prefetches::kFractionBits) / u64(greater(steps, 1))};
   }
 
  private:
-  static constexpr int kMostStepLines = 24;
+  static constexpr int kMostLines = 4096;
 
-  Region regions_[kMaxEpilogueTensors + 2];  // and one of each operand
-  int count_ = 0, next_ = 0, lines_ = 0, step_lines_ = 0;
-  u64 address_ = 0, row_end_ = 0;
+  int count_ = 0;
+  u64 lines_[kMostLines + kLanes<u64>];
 };
 
 }  // namespace hipdnn::cpu::HIPDNN_CPU_ISA

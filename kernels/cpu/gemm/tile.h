@@ -38,6 +38,7 @@ struct TileScratch {
   Matrix<T> b_lines;
   Matrix<u16> codes;  // for a PairedOperand
   Matrix<T> c;
+  T* bias;
   Matrix<T> staging;  // a row for each lane, and at least kGemvRows
 
   TileScratch(Arena& arena, const GemmJob& job) : band_rows(rows_in_band(job)) {
@@ -60,6 +61,7 @@ struct TileScratch {
     codes = arena.matrix<u16>(job.shape.in_pairs ? 2 * lines : 0,
                               greater(tiling.block_columns, band_rows) + kLanes<u16>);
     c = arena.matrix<T>(tiling.block_rows, tiling.block_columns);
+    bias = arena.array<T>(tiling.block_columns);
     const int longest = greater(greater(tiling.block_rows, tiling.block_columns),
                                 greater(tiling.block_depth, gemv_depth));
     staging = arena.matrix<T>(kGemvRows, longest + kLanes<T>);
@@ -69,11 +71,12 @@ struct TileScratch {
 struct Tile {
   Span rows, columns;
   i64 depth_begin, depth_end;
-  Span next_columns;  // of the tile that this thread is likely to take next
+  Span next_rows, next_columns;  // of the tile that this thread is likely to take next
 
   Span depth_from(i64 first, int most) const {
     return {first, int(lesser<i64>(most, depth_end - first))};
   }
+  bool ends_with(Span depth) const { return depth.first + depth.count == depth_end; }
 };
 
 template <class T>
@@ -113,8 +116,8 @@ class TileSink {
   bool takes_bands = false;
 
   virtual void store(Span rows, Matrix<T> values) const = 0;
-  // Where the rows go, if store() would only copy them there in whole vectors. Else it is null.
-  virtual Matrix<T> in_place(Span /*rows*/) const { return {}; }
+  // See PlainResult.
+  virtual PlainResult plain(Span /*rows*/) const { return {}; }
   // Lists the memory that store() will touch, and gives the number of regions.
   virtual int regions(Span rows, Region* to) const = 0;
 
@@ -122,51 +125,92 @@ class TileSink {
   ~TileSink() = default;
 };
 
+// The result of a tile as the micro-kernel may write it, with no epilogue. Neither its values nor its
+// codes have any data if that cannot be.
+template <class T>
+BandResult<T> direct_result(const TileScratch<T>& scratch, const Tile& tile,
+                            const TileSink<T>& sink) {
+  const int columns = tile.columns.count;
+  if (!kStoresParts<T> && columns % kLanes<T> != 0) return {};
+  const PlainResult plain = sink.plain(tile.rows);
+  BandResult<T> result{.values = plain.as<T>(kTypeOf<T>), .columns = columns};
+  if (plain.bias.data) {
+    read_row(scratch.bias, plain.bias, columns);
+    result.bias = scratch.bias;
+  }
+  if constexpr (kMayPair<T>) {
+    if (!result.bias || are_addends_normal(result.bias, columns))
+      result.codes = plain.as<u16>(DataType::BFLOAT16);
+  }
+  return result;
+}
+
+// What to prefetch during the band from row r on: what the next band touches, and a share of the
+// next block of b, unless `b` is null.
+template <class T>
+void list_prefetches(PrefetchList& list, const GemmOperand<T>& a, const GemmOperand<T>* b,
+                     const Tile& tile, const TileSink<T>& sink, int r, int band_rows, Span depth,
+                     int block_depth) {
+  const bool is_last = tile.ends_with(depth), wraps = r + band_rows >= tile.rows.count;
+  const Span next_block =
+      tile.depth_from(is_last ? tile.depth_begin : depth.first + depth.count, block_depth);
+  const Span next_depth = wraps ? next_block : depth;
+  const Span next_band =
+      (wraps && is_last ? tile.next_rows : tile.rows).part(wraps ? 0 : r + band_rows, band_rows);
+  if (next_band.count > 0) {
+    list.add(a.region(next_band, next_depth));
+    Region regions[kMaxEpilogueTensors];
+    const bool stores = sink.takes_bands && tile.ends_with(next_depth);
+    for (int i = 0, count = stores ? sink.regions(next_band, regions) : 0; i < count; ++i)
+      list.add(regions[i]);
+  }
+  if (!b) return;
+  const Region next_b = b->region(next_block, is_last ? tile.next_columns : tile.columns);
+  const auto share_before = [&](int row) { return next_b.rows * row / tile.rows.count; };
+  list.add(next_b.part(share_before(r), share_before(r + band_rows) - share_before(r)));
+}
+
 // `packed` is the whole of b, or null. Operand is GemmOperand<T> or PairedOperand.
 template <class T, class Operand>
 void multiply_packed(const TileScratch<T>& scratch, const Operand& a, const Operand& b,
                      Panels<T> packed, const Tile& tile, int block_depth, const TileSink<T>& sink) {
+  constexpr bool kInPairs = std::is_same_v<Operand, PairedOperand>;
   fill_row(scratch.a_pieces.zeros, block_depth, T(0));
+  const BandResult<T> direct = direct_result(scratch, tile, sink);
   for (i64 k = tile.depth_begin; k < tile.depth_end; k += block_depth) {
     const Span depth = tile.depth_from(k, block_depth);
-    const bool is_first = k == tile.depth_begin, is_last = k + block_depth >= tile.depth_end;
-    const bool stores_bands = is_last && sink.takes_bands;
+    const bool is_first = k == tile.depth_begin;
+    const bool stores_bands = tile.ends_with(depth) && sink.takes_bands;
     const Panels<T> panels = packed.data ? packed.from(k, int(tile.columns.first)) : scratch.b;
     if (!packed.data) pack_panels(panels, b, depth, tile.columns, scratch);
 
-    const Span next_depth =
-        tile.depth_from(is_last ? tile.depth_begin : k + block_depth, block_depth);
-    const Region next_b =
-        packed.data ? Region{} : b.region(next_depth, is_last ? tile.next_columns : tile.columns);
-    const auto share_before = [&](int row) { return next_b.rows * row / tile.rows.count; };
-
     for (int r = 0; r < tile.rows.count; r += scratch.band_rows) {
-      const Span band = tile.rows.part(r, scratch.band_rows);
-      Prefetches prefetches;
-      Region regions[kMaxEpilogueTensors];
-      for (int i = 0, count = stores_bands ? sink.regions(band, regions) : 0; i < count; ++i)
-        prefetches.add(regions[i]);
-      const bool wraps = r + scratch.band_rows >= tile.rows.count;
-      prefetches.add(a.region(tile.rows.part(wraps ? 0 : r + scratch.band_rows, scratch.band_rows),
-                              wraps ? next_depth : depth));
-      prefetches.add(next_b.part(share_before(r), share_before(r + band.count) - share_before(r)));
-      prefetches.spread_over(ceil_div(band.count, kMicroRows) *
-                             ceil_div(tile.columns.count, panels.width) *
-                             ceil_div(depth.count, Prefetches::kDepth));
+      const Span rows = tile.rows.part(r, scratch.band_rows);
+      PrefetchList list;
+      list_prefetches<T>(list, a, packed.data ? nullptr : &b, tile, sink, r, scratch.band_rows,
+                         depth, block_depth);
+      const int steps =
+          steps_in_band(rows.count, ceil_div(tile.columns.count, panels.width), depth.count);
+      const Matrix<T> c = scratch.c.from(is_first && stores_bands ? 0 : r);
+      Band<T> band{scratch.a_pieces, find_band(scratch, a, rows, depth), rows.count, panels,
+                   {.values = c, .columns = round_up(tile.columns.count, kLanes<T>)},
+                   list.spread_over(steps)};
 
-      const Matrix<T> result = is_first && stores_bands ? sink.in_place(band) : Matrix<T>{};
-      const Matrix<T> c = result.data ? result : scratch.c.from(is_first && stores_bands ? 0 : r);
-      const Band<T> found{scratch.a_pieces, find_band(scratch, a, band, depth), band.count,
-                          is_first ? Output::kOverwrite : Output::kAccumulate, prefetches};
-      if constexpr (!std::is_same_v<Operand, PairedOperand>) {
-        multiply_band<MultiplyAdd>(found, panels, tile.columns.count, c);
-      } else if (are_products_normal(a.least_exponent(),
-                                     lesser(b.least_exponent(), packed.least_exponent))) {
-        multiply_band<MultiplyAddPairs>(found, panels, tile.columns.count, c);
-      } else {
-        multiply_band<MultiplyAddTinyPairs>(found, panels, tile.columns.count, c);
+      bool narrows = false;
+      if constexpr (kInPairs) {
+        narrows = are_products_normal(a.least_exponent(),
+                                      lesser(b.least_exponent(), packed.least_exponent));
       }
-      if (stores_bands && !result.data) sink.store(band, c);
+      const bool is_direct = stores_bands && (direct.values.data || (narrows && direct.codes.data));
+      if (is_direct) band.result = direct.from(r);
+      if (!is_first) band.result.earlier = c;
+
+      if constexpr (kInPairs) {
+        narrows ? multiply_band<MultiplyAddPairs>(band) : multiply_band<MultiplyAddTinyPairs>(band);
+      } else {
+        multiply_band<MultiplyAdd>(band);
+      }
+      if (stores_bands && !is_direct) sink.store(rows, c);
     }
   }
   if (!sink.takes_bands) sink.store(tile.rows, scratch.c);

@@ -26,13 +26,15 @@ class PlaneScatter {
       __builtin_memset(sums_, 0, (size_ + 1) * sizeof(float));
       i64 row = lesser(down_.source_size - 1, (bottom - 1 + down_.padding) / down_.stride);
       const ResultTile band{plane * height + top, 0, bottom - top, width_};
-      Prefetches prefetches;
+      PrefetchList list;
       Region regions[kMaxEpilogueTensors];
       for (int i = 0, count = list_regions(args_.epilogue, band, regions); i < count; ++i)
-        prefetches.add(regions[i]);
-      prefetches.spread_over(int(ceil_div(bottom - top, down_.stride)));
+        list.add(regions[i]);
+      const int row_steps = ceil_div(list.size(), int(ceil_div(bottom - top, down_.stride)));
+      Prefetches prefetches = list.spread_over(list.size());
+      int steps_left = list.size();
       for (; row >= 0 && row * down_.stride - down_.padding + down_.size > top; --row) {
-        prefetches.step();
+        for (int i = 0; i < row_steps && steps_left > 0; ++i, --steps_left) prefetches.step();
         for (i64 end = across_.source_size; end > 0; end -= kRun)
           add_run(row, greater(end - kRun, 0ll), int(lesser<i64>(end, kRun)));
       }

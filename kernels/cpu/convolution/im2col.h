@@ -55,13 +55,12 @@ HIPDNN_INLINE Span positions_inside(const AxisGeometry& along, int tap, int firs
 
 // Pixels x terms. Each run of pixels along the last axis gives a block of the source for each tap.
 template <class T>
-class Im2col : public GemmOperand<T> {
+class Im2col : public TensorOperand<T> {
  public:
   // `offset` leads to the first of the channels. See ConvolutionLayout for the order of the terms.
   Im2col(const ConvolutionTensor& tensor, i64 offset, int channels, bool channels_last,
          const Geometry& geometry)
-      : GemmOperand<T>(tensor.type),
-        tensor_(tensor),
+      : tensor_(tensor),
         offset_(offset),
         channels_(channels),
         by_pixels_(channels_last),

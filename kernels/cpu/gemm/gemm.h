@@ -4,7 +4,7 @@
 //   Job                                  derived from GemmJob
 //   Gemm(job, index)
 //   rows, depth                          at most those of the job's shape; either may be 0
-//   a, b                                 GemmOperands
+//   a, b                                 TensorOperands
 //   StagedA(a, rows, room, job)          optional: `a` for one tile, if the tiling stages elements
 //   store(rows, columns, values, staging)    hands a finished tile to the epilogue
 //   place(columns)                       a ResultPlace

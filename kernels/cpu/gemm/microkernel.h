@@ -41,6 +41,10 @@ struct MultiplyAdd {
   HIPDNN_INLINE V operator()(V sums, LaneOf<V> a, V b) const {
     return sums + broadcast(a) * b;
   }
+  template <class V>
+  HIPDNN_INLINE V operator()(V sums, V a, V b) const {
+    return sums + a * b;
+  }
 };
 
 // Adds a column of A, which a_at(row) gives, times a row of B.

@@ -69,18 +69,10 @@ struct RowPieces {
 template <class T>
 class GemmOperand {
  public:
-  DataType type;  // in memory
   bool lines_are_rows = true;
-  // If it has any, point_at() leads there, and counts in pairs of terms: see PairedOperand.
-  struct {
-    T* data;
-    int count;
-  } staged_pairs{};
 
   // Writes part of some lines to the rows of `to`, as read_block() does.
   virtual void read(Matrix<T> to, Span lines, Span part) const = 0;
-  // The same with no conversion, for a type of 16 bits.
-  virtual void read_codes(Matrix<u16> to, Span lines, Span part) const = 0;
 
   // The same where it lies, if the lines are evenly spaced and contiguous. Else its data is null.
   virtual TensorBlock in_place(Span /*lines*/, Span /*part*/) const { return {}; }
@@ -115,7 +107,6 @@ class GemmOperand {
   }
 
  protected:
-  explicit GemmOperand(DataType type) : type(type) {}
   ~GemmOperand() = default;
 
  private:
@@ -124,6 +115,23 @@ class GemmOperand {
     if (block.type != kTypeOf<T>) return {};
     return {static_cast<T*>(const_cast<void*>(block.data)) + block.offset, block.line_stride};
   }
+};
+
+// One whose elements are those of a tensor.
+template <class T>
+class TensorOperand : public GemmOperand<T> {
+ public:
+  // If it has any, point_at() leads there, and counts in pairs of terms: see PairedOperand.
+  struct {
+    T* data;
+    int count;
+  } staged_pairs{};
+
+  // As read(), with no conversion, for a type of 16 bits.
+  virtual void read_codes(Matrix<u16> to, Span lines, Span part) const = 0;
+
+ protected:
+  ~TensorOperand() = default;
 };
 
 // Up to four axes of a tensor, whose positions are numbered together in row-major order.
@@ -171,11 +179,11 @@ class NestedAxes {
 
 // A tensor, with some of its axes as the rows and others as the columns.
 template <class T>
-class StridedOperand : public GemmOperand<T> {
+class StridedOperand : public TensorOperand<T> {
  public:
   StridedOperand(const void* data, DataType type, i64 offset, const NestedAxes& rows,
                  const NestedAxes& columns)
-      : GemmOperand<T>(type), data_(data), offset_(offset) {
+      : data_(data), type_(type), offset_(offset) {
     this->lines_are_rows = columns.cost() <= rows.cost();
     across_ = this->lines_are_rows ? rows : columns;
     along_ = this->lines_are_rows ? columns : rows;
@@ -196,7 +204,7 @@ class StridedOperand : public GemmOperand<T> {
     if (along_.stride() != 1 || along_.run_length(part) < part.count ||
         across_.run_length(lines) < lines.count)
       return {};
-    return {data_, this->type, offset_ + across_.offset(lines.first) + along_.offset(part.first),
+    return {data_, type_, offset_ + across_.offset(lines.first) + along_.offset(part.first),
             across_.stride(), 1};
   }
 
@@ -204,7 +212,7 @@ class StridedOperand : public GemmOperand<T> {
     const Span lines = this->lines_are_rows ? rows : columns,
                part = this->lines_are_rows ? columns : rows;
     if (along_.stride() != 1) return {};
-    return Region::of(data_, bits_of(this->type) / 8,
+    return Region::of(data_, bits_of(type_) / 8,
                       offset_ + across_.offset(lines.first) + along_.offset(part.first),
                       across_.stride(), across_.run_length(lines), along_.run_length(part));
   }
@@ -218,13 +226,14 @@ class StridedOperand : public GemmOperand<T> {
       for (int i = 0, count; i < part.count; i += count) {
         count = along_.run_length(part.part(i, part.count));
         const i64 offset = start + along_.offset(part.first + i);
-        read_block(to.from(line, i), {data_, this->type, offset, across_.stride(), along_.stride()},
+        read_block(to.from(line, i), {data_, type_, offset, across_.stride(), along_.stride()},
                    line_count, count);
       }
     }
   }
 
   const void* data_;
+  DataType type_;
   i64 offset_;
   NestedAxes across_, along_;  // the lines, and the elements of each
 };

@@ -10,7 +10,6 @@
 
 #include "cpu/epilogue.h"
 #include "cpu/gemm/band.h"
-#include "cpu/gemm/bfloat16_pairs.h"
 #include "cpu/gemm/gemv.h"
 #include "cpu/workspace.h"
 
@@ -58,7 +57,7 @@ struct TileScratch {
     const int lines =
         tiling.block_rows > job.shape.gemv_rows ? lesser(kStagedLines, tiling.block_depth) : 0;
     b_lines = arena.matrix<T>(lines, tiling.block_columns + kLanes<T>);
-    codes = arena.matrix<u16>(job.shape.in_pairs ? 2 * lines : 0,
+    codes = arena.matrix<u16>(job.shape.in_pairs ? 2 * greater(lines, kGemvRows) : 0,
                               greater(tiling.block_columns, band_rows) + kLanes<u16>);
     c = arena.matrix<T>(tiling.block_rows, tiling.block_columns);
     bias = arena.array<T>(tiling.block_columns);
@@ -216,8 +215,8 @@ void multiply_packed(const TileScratch<T>& scratch, const Operand& a, const Oper
   if (!sink.takes_bands) sink.store(tile.rows, scratch.c);
 }
 
-template <class T>
-void multiply_gemv(const TileScratch<T>& scratch, const GemmOperand<T>& a, const GemmOperand<T>& b,
+template <class Step, class T, class Operand>
+void multiply_gemv(const TileScratch<T>& scratch, const Operand& a, const Operand& b,
                    const Tile& tile) {
   const int rows = tile.rows.count;
   zero_block(scratch.c, rows, tile.columns.count);
@@ -225,30 +224,33 @@ void multiply_gemv(const TileScratch<T>& scratch, const GemmOperand<T>& a, const
     const Span depth = tile.depth_from(first, kGemvDepth);
     zero_block(scratch.gemv_a.from(0, depth.count), rows, 1);
     a.read_rows(scratch.gemv_a, tile.rows, depth, scratch.staging);
-    gemv(rows, scratch.gemv_a, b, depth, tile.columns, scratch.c, scratch.staging);
+    gemv<Step>(rows, scratch.gemv_a, b, depth, tile.columns, scratch.c, scratch.staging);
   }
 }
 
 template <class T>
-void multiply(const TileScratch<T>& scratch, const GemmOperand<T>& a, const GemmOperand<T>& b,
+void multiply(const TileScratch<T>& scratch, const TensorOperand<T>& a, const TensorOperand<T>& b,
               Panels<T> packed, const Tile& tile, const GemmJob& job, const TileSink<T>& sink) {
-  if (tile.depth_begin >= tile.depth_end) {
-    zero_block(scratch.c, tile.rows.count, tile.columns.count);
-  } else if (tile.rows.count <= job.shape.gemv_rows && !packed.data) {
-    multiply_gemv(scratch, a, b, tile);
-  } else {
-    if constexpr (kMayPair<T>) {
-      if (job.shape.in_pairs) {
-        Tile pairs = tile;
-        pairs.depth_begin /= 2, pairs.depth_end = ceil_div<i64>(tile.depth_end, 2);
-        return multiply_packed(scratch,
-                               PairedOperand(a, Side::kLeft, tile.depth_end, scratch.codes),
-                               PairedOperand(b, Side::kRight, tile.depth_end, scratch.codes),
-                               packed, pairs, job.tiling.block_depth / 2, sink);
-      }
+  const bool is_gemv = tile.depth_begin >= tile.depth_end ||
+                       (tile.rows.count <= job.shape.gemv_rows && !packed.data);
+  if constexpr (kMayPair<T>) {
+    if (job.shape.in_pairs && tile.depth_begin < tile.depth_end) {
+      Tile pairs = tile;
+      pairs.depth_begin /= 2, pairs.depth_end = ceil_div<i64>(tile.depth_end, 2);
+      const PairedOperand left(a, Side::kLeft, tile.depth_end, scratch.codes),
+          right(b, Side::kRight, tile.depth_end, scratch.codes);
+      if (!is_gemv)
+        return multiply_packed(scratch, left, right, packed, pairs, job.tiling.block_depth / 2, sink);
+      // A GEMV learns only afterwards whether pairs were right for it.
+      multiply_gemv<MultiplyAddPairs>(scratch, left, right, pairs);
+      if (are_products_normal(left.least_exponent(), right.least_exponent()))
+        return sink.store(tile.rows, scratch.c);
     }
-    return multiply_packed(scratch, a, b, packed, tile, job.tiling.block_depth, sink);
   }
+  const GemmOperand<T>&left = a, &right = b;
+  if (!is_gemv)
+    return multiply_packed(scratch, left, right, packed, tile, job.tiling.block_depth, sink);
+  multiply_gemv<MultiplyAdd>(scratch, left, right, tile);
   sink.store(tile.rows, scratch.c);
 }
 

@@ -21,6 +21,12 @@ struct Lines {
     return data + line * stride + position;
   }
   HIPDNN_INLINE auto at(int line, int position) { return read(address(line, position)); }
+  // The next line at this position. A line of pairs is two in memory, which take turns.
+  HIPDNN_INLINE void prefetch_next(int line, int position) const {
+    i64 ahead = stride;
+    if constexpr (requires { read.stride; }) ahead += position / kLanes<float> % 2 * read.stride;
+    prefetch_ahead(address(line, position), 1, ahead);
+  }
 };
 
 constexpr int kRowsTogether = 8;  // of b, if its lines are rows
@@ -39,7 +45,10 @@ HIPDNN_INLINE void add_scaled_rows(GemmShape shape, Matrix<T> a, B& b, int first
   for (int column = 0; column < shape.columns; column += kLanes<T>) {
     Vector<T> lines[kRowsTogether];
     HIPDNN_UNROLL
-    for (int k = 0; k < kRowsTogether; ++k) lines[k] = b.at(first + k * gap, column);
+    for (int k = 0; k < kRowsTogether; ++k) {
+      b.prefetch_next(first + k * gap, column);
+      lines[k] = b.at(first + k * gap, column);
+    }
     for (int r = 0; r < (kRows ? kRows : shape.rows); ++r) {
       Vector<T> sums[2] = {};
       HIPDNN_UNROLL

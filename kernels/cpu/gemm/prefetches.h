@@ -26,7 +26,10 @@ class PrefetchList {
   // It leaves out what does not fit.
   void add(Region region) {
     if (region.rows <= 0 || region.row_bytes <= 0) return;
-    if (region.row_stride == region.row_bytes) region.row_bytes *= region.rows, region.rows = 1;
+    if (region.row_stride >= 0 && region.row_stride < region.row_bytes + kCacheLineBytes) {
+      region.row_bytes += (region.rows - 1) * int(region.row_stride);  // No line lies between rows.
+      region.rows = 1;
+    }
     int count = count_;
     for (int r = 0; r < region.rows; ++r, region.address += u64(region.row_stride)) {
       const int bytes = int(region.address % kCacheLineBytes) + region.row_bytes;

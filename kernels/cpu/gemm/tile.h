@@ -234,7 +234,9 @@ void multiply(const TileScratch<T>& scratch, const TensorOperand<T>& a, const Te
   const bool is_gemv = tile.depth_begin >= tile.depth_end ||
                        (tile.rows.count <= job.shape.gemv_rows && !packed.data);
   if constexpr (kMayPair<T>) {
-    if (job.shape.in_pairs && tile.depth_begin < tile.depth_end) {
+    // One row gains too little to pay for reading twice as many of b's rows at once.
+    const bool is_slower = is_gemv && tile.rows.count == 1 && b.lines_are_rows;
+    if (job.shape.in_pairs && tile.depth_begin < tile.depth_end && !is_slower) {
       Tile pairs = tile;
       pairs.depth_begin /= 2, pairs.depth_end = ceil_div<i64>(tile.depth_end, 2);
       const PairedOperand left(a, Side::kLeft, tile.depth_end, scratch.codes),

@@ -56,7 +56,8 @@ def test_matmul(engine, sizes):
 @pytest.mark.parametrize("layout", ["packed", "transposed"])
 def test_few_rows_read_16_bit_weights_in_place(engine, layout, rows):
     styles = (Style(dtype, layout=layout) for dtype in ("HALF", "BFLOAT16"))
-    check(engine, *(nodes.matmul(style, rows, 301, 1099) for style in styles))
+    sizes = (301, 1099), (70, 2118)  # Pairs of bfloat16s are read in place at an even depth.
+    check(engine, *(nodes.matmul(style, rows, *size) for style in styles for size in sizes))
 
 
 CONVOLUTIONS = {
@@ -120,6 +121,17 @@ CONVOLUTIONS = {
     ),
     "staged_skipped_lines": ([40, 8, 9, 4], 16, (2, 9), {"pre": (0, 4), "stride": (8, 1)}),
     "staged_deep": ([1, 130, 6, 11], 18, 3, {"pre": 1}),
+    "thin_24": ([3, 120, 9, 16], 120, 3, {"pre": 1, "groups": 5}),
+    "thin_strided": ([3, 48, 13, 30], 24, 3, {"pre": 1, "groups": 3, "stride": 2}),
+    "thin_flipped": (
+        [2, 16, 11, 9],
+        48,
+        (4, 2),
+        {"pre": (7, 0), "post": (0, 3), "groups": 2, "stride": (3, 2), "dilation": 2, "flip": True},
+    ),
+    "thin_tiles": ([1, 560, 9, 70], 560, (2, 3), {"pre": 1, "groups": 70}),
+    "thin_one_group": ([5, 8, 2, 3], 16, 3, {"pre": (1, 2), "stride": (3, 1)}),
+    "thin_line": ([2, 32, 45], 32, 5, {"pre": 2, "groups": 2, "stride": 4}),
     "short_rows": ([3, 16, 23, 23], 9, 1, {}),
     "window_too_large": ([1, 4, 90, 90], 4, 2, {"groups": 4, "dilation": 80}),
 }
@@ -134,7 +146,7 @@ def test_convolution(engine, call, name):
 
 @pytest.mark.parametrize("call", nodes.CONVOLUTIONS)
 @pytest.mark.parametrize(
-    "name", [name for name in CONVOLUTIONS if name.startswith(("sliding", "staged"))]
+    "name", [name for name in CONVOLUTIONS if name.startswith(("sliding", "staged", "thin"))]
 )
 def test_convolution_of_16_bits_with_channels_last(engine, call, name):
     *sizes, options = CONVOLUTIONS[name]
@@ -288,6 +300,53 @@ def test_one_subnormal_bfloat16_is_not_flushed_in_a_convolution(engine):
     assert hipdnn.conv(channels_last(x), channels_last(w))[-1, -1, -1, -1] == 2.0**-30
 
 
+@pytest.mark.parametrize("tiny", range(3))
+def test_one_subnormal_bfloat16_is_not_flushed_in_thin_groups(engine, tiny):
+    dims = (3, 48, 5, 5), (48, 24, 3, 3), (3, 48, 3, 3)
+    x, w, dy = arrays = [channels_last(np.zeros(dim, ml_dtypes.bfloat16)) for dim in dims]
+    for index, array in enumerate(arrays):
+        array[-1, -1, -1, -1] = 2.0**-130 if index == tiny else 2.0**50
+    results = *hipdnn.conv_backward(x, w, dy, groups=2), hipdnn.conv(x, w, groups=2)
+    for index, result in enumerate(results):
+        assert result[-1, -1, -1, -1] == (2.0**100 if index == tiny else 2.0**-80)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, ml_dtypes.bfloat16])
+def test_an_infinite_input_reaches_only_its_own_taps_of_a_thin_filters_gradient(engine, dtype):
+    x, w, dy = (np.ones(dims, dtype) for dims in [(3, 16, 3, 7), (16, 8, 3, 3), (3, 16, 1, 5)])
+    x[..., -1] = np.inf
+    [dw] = hipdnn.conv_backward(channels_last(x), w, channels_last(dy), groups=2, return_dx=False)
+    np.testing.assert_array_equal(dw.astype("f4"), np.broadcast_to([15, 15, np.inf], w.shape))
+
+
+def test_the_layout_of_the_result_changes_no_bit_in_thin_groups():
+    rng = np.random.default_rng(0)
+    x, w = (rng.standard_normal(dims, np.float32) for dims in [(2, 48, 9, 9), (48, 24, 3, 3)])
+    x = channels_last(x)
+    np.testing.assert_array_equal(convolved(x, w, [0, 1, 2, 3]), convolved(x, w, [0, 2, 3, 1]))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16])
+@pytest.mark.parametrize(
+    "sizes", [(23, 7, 5), (47, 72, 32), (530, 120, 301), (40, 600, 9)], ids=str
+)
+def test_a_bias_is_added_before_the_one_rounding(engine, dtype, sizes):
+    """Float32 holds every sum of these whole numbers exactly."""
+    rng, (rows, columns, depth) = np.random.default_rng(0), sizes
+    a, b, bias = (
+        rng.integers(-30, 30, dims).astype(np.float64)
+        for dims in [(rows, depth), (depth, columns), (columns,)]
+    )
+    actual = hipdnn.matmul(a.astype(dtype), b.astype(dtype), bias=bias.astype(dtype))
+    np.testing.assert_array_equal(actual, (a @ b + bias).astype(dtype))
+
+
+def test_a_subnormal_bias_is_not_flushed(engine):
+    a, b, bias = (np.zeros(dims, ml_dtypes.bfloat16) for dims in [(40, 32), (32, 40), (40,)])
+    bias[-1] = 2.0**-130
+    assert hipdnn.matmul(a, b, bias=bias)[-1, -1] == 2.0**-130
+
+
 @pytest.mark.parametrize("taps", [9, 16])
 def test_the_layout_of_the_result_changes_no_bit_with_one_channel(taps):
     rng = np.random.default_rng(0)
@@ -321,10 +380,13 @@ def test_bfloat16_has_the_bits_of_float32_in_any_range(sizes, exponents, orders)
     np.testing.assert_array_equal(product(a, b), product(a.astype("f4"), b.astype("f4")))
 
 
-@pytest.mark.parametrize("rows", [40, 600])
+@pytest.mark.parametrize("rows", [1, 5, 40, 600])
 @pytest.mark.parametrize("side", ["a", "b"])
-@pytest.mark.parametrize("term", [0, 1, 300])
-def test_one_subnormal_bfloat16_is_not_flushed(engine, rows, side, term):
-    a, b = (np.zeros(dims, ml_dtypes.bfloat16) for dims in [(rows, 301), (301, 70)])
+@pytest.mark.parametrize("term", [0, 1, -1])
+@pytest.mark.parametrize(
+    ("depth", "columns", "order"), [(301, 70, "C"), (300, 64, "C"), (300, 64, "F")]
+)
+def test_one_subnormal_bfloat16_is_not_flushed(engine, rows, side, term, depth, columns, order):
+    a, b = (np.zeros(dims, ml_dtypes.bfloat16, order) for dims in [(rows, depth), (depth, columns)])
     a[-1, term], b[term, -1] = (2.0**-130, 2.0**100)[:: 1 if side == "a" else -1]
     assert hipdnn.matmul(a, b)[-1, -1] == 2.0**-30

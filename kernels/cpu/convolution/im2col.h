@@ -30,6 +30,14 @@ struct Geometry {
     return geometry;
   }
 
+  // Of all the result's positions as one run, for a PixelWriter.
+  static Geometry of_result(const ConvolutionArgs& args, ConvolutionPass pass) {
+    Geometry geometry = of(args, ConvolutionPass::forward, 0);
+    for (int a = 0; a < kSpatialAxes && pass == ConvolutionPass::data_gradient; ++a)
+      geometry.along[a].positions = args.axis[a].input;
+    return geometry;
+  }
+
   int positions() const { return along[0].positions * along[1].positions * along[2].positions; }
   int taps() const { return along[0].taps * along[1].taps * along[2].taps; }
 

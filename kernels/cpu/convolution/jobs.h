@@ -61,4 +61,44 @@ struct DepthwiseJob {
   EpilogueArgs result;
 };
 
+// The inputs and the outputs of a thin convolution's groups are multiples of this.
+constexpr int kThinChannels = 8;
+
+// How the positions of every phase meet the source along an axis. The taps of position p lie from
+// origin + p * stride to `reach` after that.
+struct ThinAxis {
+  int positions, origin, stride, reach, extent;
+};
+
+struct ThinTiling {
+  int workers;
+  ThinAxis height, width;
+  int lines, block_groups;  // of a tile
+  int splits;               // filter gradient: tasks that share the tiles of the same groups
+};
+
+// The filter gradient's result is filter x (tap, channel).
+struct ThinJob {
+  ConvolutionArgs args;
+  ConvolutionPass pass;
+  ConvolutionLayout layout;
+  bool in_pairs;  // of bfloat16s: neighbouring channels, or for the filter gradient two images
+  ThinTiling tiling;
+  EpilogueArgs result;
+
+  HIPDNN_INLINE int images_together() const {
+    return in_pairs && pass == ConvolutionPass::filter_gradient ? 2 : 1;
+  }
+  // The elements that hold so many channels.
+  HIPDNN_INLINE int packed(int channels) const {
+    return in_pairs && pass != ConvolutionPass::filter_gradient ? channels / 2 : channels;
+  }
+  HIPDNN_INLINE i64 blocks() const { return ceil_div(args.groups, tiling.block_groups); }
+  // Of each block of groups.
+  HIPDNN_INLINE i64 tiles() const {
+    return i64(ceil_div(args.batch, images_together())) *
+           ceil_div(tiling.height.positions, tiling.lines);
+  }
+};
+
 }  // namespace hipdnn::cpu

@@ -1,6 +1,7 @@
 // Multiplies a band of a's rows, which may be in pieces, by a packed block of b.
 #pragma once
 
+#include "cpu/gemm/bfloat16_pairs.h"
 #include "cpu/gemm/microkernel.h"
 #include "cpu/gemm/operand.h"
 #include "cpu/gemm/prefetches.h"
@@ -31,7 +32,7 @@ struct BandResult {
   Matrix<T> earlier;  // if not null, the sums of the depth before, which are added first
   const T* bias;      // if not null, it is then added to each row
   Matrix<T> values;
-  Matrix<u16> codes;  // bfloat16s, in place of the values, for a Step that narrows
+  Matrix<u16> codes;  // bfloat16s, in place of the values, for MultiplyAddPairs alone
   int columns;        // that are stored: whole vectors, unless kStoresParts
 
   BandResult from(int row) const {
@@ -64,15 +65,16 @@ HIPDNN_INLINE void finish_strip(const BandResult<T>& result, Vector<T> (&sums)[k
   if (result.earlier.data) add_to_accumulators(sums, result.earlier.from(row, column));
   if (result.bias) add_to_accumulators(sums, Matrix<const T>{result.bias + column, 0});
   const int count = lesser(result.columns - column, kVectors * kLanes<T>);
-  if constexpr (requires { Step::narrow; }) {
+  if constexpr (std::is_same_v<Step, MultiplyAddPairs>) {
     if (result.codes.data) {
       const Matrix<u16> to = result.codes.from(row, column);
       HIPDNN_UNROLL
       for (int r = 0; r < kRows; ++r) {
         HIPDNN_UNROLL
         for (int v = 0; v < kVectors; v += 2) {
-          Step::narrow(to[r] + v * kLanes<T>, sums[r][v], sums[r][lesser(v + 1, kVectors - 1)],
-                       v + 2 < kVectors ? 2 * kLanes<T> : count - v * kLanes<T>);
+          store_normal_bfloat16s(to[r] + v * kLanes<T>, sums[r][v],
+                                 sums[r][lesser(v + 1, kVectors - 1)],
+                                 v + 2 < kVectors ? 2 * kLanes<T> : count - v * kLanes<T>);
         }
       }
       return;
@@ -107,8 +109,7 @@ __attribute__((noinline)) void multiply_strip(Band<T>& band, int row, int column
     }
     for (i64 k = 0; k < length; ++k, b += width) {
       prefetches.step();
-      add_outer_product<Step>(
-          sums, [&](int r) -> const T& { return starts[r][k]; }, b);
+      add_outer_product<Step>(sums, [&](int r) -> const T& { return starts[r][k]; }, b);
     }
   }
   band.prefetches.position = prefetches.position;

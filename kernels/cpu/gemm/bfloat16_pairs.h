@@ -22,16 +22,32 @@ HIPDNN_INLINE Vector<float> add_pair_products(Vector<float> sums, const float& a
   return sums;
 }
 
-HIPDNN_INLINE Vector<float> add_pair_products(Vector<float> sums, Vector<float> a, Vector<float> b) {
+HIPDNN_INLINE Vector<float, 8> add_pair_products(Vector<float, 8> sums, const float& a,
+                                                 Vector<float, 8> b) {
+  asm("vdpbf16ps %2%{1to8%}, %1, %0" : "+v"(sums) : "v"(b), "m"(a));
+  return sums;
+}
+
+HIPDNN_INLINE Vector<float> add_pair_products(Vector<float> sums, Vector<float> a,
+                                              Vector<float> b) {
   asm("vdpbf16ps %2, %1, %0" : "+v"(sums) : "v"(b), "v"(a));
   return sums;
 }
 
 // Stores the first `count` of two vectors as bfloat16s. It flushes subnormal numbers too.
-HIPDNN_INLINE void store_normal_bfloat16s(u16* to, Vector<float> low, Vector<float> high, int count) {
+HIPDNN_INLINE void store_normal_bfloat16s(u16* to, Vector<float> low, Vector<float> high,
+                                          int count) {
   __m512i codes;
   asm("vcvtne2ps2bf16 %1, %2, %0" : "=v"(codes) : "v"(low), "v"(high));
   _mm512_mask_storeu_epi16(to, u32((1ull << count) - 1), codes);
+}
+
+// All of one vector, or of half of one.
+template <class V>
+HIPDNN_INLINE void store_normal_bfloat16s(u16* to, V values) {
+  Vector<u16, sizeof(V) / sizeof(float)> codes;
+  asm("vcvtneps2bf16 %1, %0" : "=v"(codes) : "v"(values));
+  store(to, codes);
 }
 #else
 template <class T>
@@ -46,19 +62,19 @@ void store_normal_bfloat16s(u16* to, Vector<float> low, Vector<float> high, int 
 
 // Two kinds of MultiplyAdd, with the same bits. The first takes only normal products.
 struct MultiplyAddPairs {
-  HIPDNN_INLINE Vector<float> operator()(Vector<float> sums, const auto& a, Vector<float> b) const {
+  template <class V>
+  HIPDNN_INLINE V operator()(V sums, const auto& a, V b) const {
     return add_pair_products(sums, a, b);
-  }
-  static HIPDNN_INLINE void narrow(u16* to, Vector<float> low, Vector<float> high, int count) {
-    store_normal_bfloat16s(to, low, high, count);
   }
 };
 
 struct MultiplyAddTinyPairs {
-  HIPDNN_INLINE Vector<float> operator()(Vector<float> sums, float a, Vector<float> b) const {
-    const Vector<u32> x = broadcast(bits_as<u32>(a)), y = Vector<u32>(b);
-    sums += Vector<float>(x & 0xffff0000) * Vector<float>(y & 0xffff0000);
-    return sums + Vector<float>(x << 16) * Vector<float>(y << 16);
+  template <class V>
+  HIPDNN_INLINE V operator()(V sums, float a, V b) const {
+    using Bits = Vector<u32, sizeof(V) / sizeof(u32)>;
+    const Bits x = bits_as<u32>(a) - Bits{}, y = Bits(b);
+    sums += V(x & 0xffff0000) * V(y & 0xffff0000);
+    return sums + V(x << 16) * V(y << 16);
   }
 };
 
@@ -105,7 +121,9 @@ struct ReadPairedLines {
 
   HIPDNN_INLINE Vector<float> operator()(const u16* from, int count = kLanes<u32>,
                                          bool has_second = true) {
-    const auto read = [=](const u16* line) { return widen_codes(load_first<kLanes<u32>>(line, count)); };
+    const auto read = [=](const u16* line) {
+      return widen_codes(load_first<kLanes<u32>>(line, count));
+    };
     return least.see(read(from) << 16 | (has_second ? read(from + stride) : Vector<u32>{}));
   }
 };

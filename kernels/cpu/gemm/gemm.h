@@ -70,8 +70,8 @@ class ResultSink final : public TileSink<T> {
   PlainResult plain(Span rows) const override {
     return place_.is_plain ? plain_result(gemm_.job.result, tile_of(rows)) : PlainResult{};
   }
-  int regions(Span rows, Region* to) const override {
-    return list_regions(gemm_.job.result, tile_of(rows), to);
+  void list_memory(PrefetchList& list, Span rows) const override {
+    list.add_result(gemm_.job.result, tile_of(rows));
   }
 
  private:
@@ -93,7 +93,6 @@ class PartialSumSink final : public TileSink<T> {
   void store(Span rows, Matrix<T> values) const override {
     copy_block(sums_, values, rows.count, columns_);
   }
-  int regions(Span, Region*) const override { return 0; }
 
  private:
   const Matrix<T> sums_;

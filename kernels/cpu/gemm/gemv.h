@@ -159,7 +159,8 @@ int gemv_in_place(int rows, Matrix<T> a, const PairedOperand& b, Span lines, Spa
     const Lines<u16, ReadPairedLines> from{codes.data, 2 * codes.stride, {{}, codes.stride}};
     b.note(gemv_by_rows<MultiplyAddPairs>({rows, length, lines.count}, a, from, c).least);
   } else {
-    const Lines<CodePair, ReadPairedNeighbours> from{reinterpret_cast<const CodePair*>(codes.data), codes.stride / 2};
+    const Lines<CodePair, ReadPairedNeighbours> from{reinterpret_cast<const CodePair*>(codes.data),
+                                                     codes.stride / 2};
     b.note(gemv_by_columns<MultiplyAddPairs>({rows, lines.count, length}, a, from, c).least);
   }
   return length;
@@ -179,8 +180,10 @@ void gemv(int rows, Matrix<T> a, const Operand& b, Span depth, Span columns, Mat
       const Span staged = lines.part(line, kGemvRows);
       const Matrix<T> view = b.view(staging, staged, part.part(done, count));
       const Lines<T, ReadNative<T>> from{view.data, view.stride};
-      by_rows ? gemv_by_rows<Step>({rows, count, staged.count}, a.from(0, line), from, c.from(0, done))
-              : gemv_by_columns<Step>({rows, staged.count, count}, a.from(0, done), from, c.from(0, line));
+      by_rows
+          ? gemv_by_rows<Step>({rows, count, staged.count}, a.from(0, line), from, c.from(0, done))
+          : gemv_by_columns<Step>({rows, staged.count, count}, a.from(0, done), from,
+                                  c.from(0, line));
     }
   }
 }

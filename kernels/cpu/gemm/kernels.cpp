@@ -6,6 +6,9 @@
 #include "cpu/convolution/winograd.h"
 #include "cpu/gemm/matmul.h"
 #include "cpu/gemm/moe.h"
+#if defined(__AVX2__)
+#include "cpu/convolution/thin.h"
+#endif
 
 namespace hipdnn::cpu::HIPDNN_CPU_ISA {
 
@@ -31,8 +34,14 @@ constexpr TypedGemmKernels kTypedGemmKernels = {
     .moe_backward = {measure_gemms<MoeJob, T>, run_gemms<T, MoeBackwardGemm<T>>},
 };
 
-extern const GemmKernels kGemmKernels = {.in_float = kTypedGemmKernels<float>,
-                                         .in_double = kTypedGemmKernels<double>,
-                                         .winograd = {WinogradWorkspace::measure, run_winograd}};
+extern const GemmKernels kGemmKernels = {
+    .in_float = kTypedGemmKernels<float>,
+    .in_double = kTypedGemmKernels<double>,
+    .winograd = {WinogradWorkspace::measure, run_winograd},
+#if defined(__AVX2__)
+    .thin = {ThinWorkspace::measure, run_thin},
+    .thin_filter_gradient = {ThinWorkspace::measure, run_thin_filter_gradient},
+#endif
+};
 
 }  // namespace hipdnn::cpu::HIPDNN_CPU_ISA

@@ -56,6 +56,7 @@ struct MoeJob : GemmJob {
 // See cpu/convolution/jobs.h.
 struct ConvolutionJob;
 struct DepthwiseJob;
+struct ThinJob;
 struct WinogradJob;
 
 template <class Job>
@@ -77,7 +78,8 @@ struct TypedGemmKernels {
 
 struct GemmKernels {
   TypedGemmKernels in_float, in_double;
-  GemmKernel<WinogradJob> winograd;  // in float
+  GemmKernel<WinogradJob> winograd;                // in float
+  GemmKernel<ThinJob> thin, thin_filter_gradient;  // in float; null if vectors are too short
 };
 
 }  // namespace hipdnn::cpu

@@ -39,7 +39,7 @@ enum class Output { kOverwrite, kAccumulate };
 struct MultiplyAdd {
   template <class V>
   HIPDNN_INLINE V operator()(V sums, LaneOf<V> a, V b) const {
-    return sums + broadcast(a) * b;
+    return sums + a * b;
   }
   template <class V>
   HIPDNN_INLINE V operator()(V sums, V a, V b) const {

@@ -10,8 +10,7 @@ namespace hipdnn::cpu::HIPDNN_CPU_ISA {
 template <class T>
 class RoutedTokens final : public TensorOperand<T> {
  public:
-  RoutedTokens(const MoeArgs& args, int first)
-      : args_(args), first_(first) {}
+  RoutedTokens(const MoeArgs& args, int first) : args_(args), first_(first) {}
 
   void read(Matrix<T> to, Span lines, Span part) const override { read_as(to, lines, part); }
   void read_codes(Matrix<u16> to, Span lines, Span part) const override {

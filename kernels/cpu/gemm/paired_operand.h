@@ -38,12 +38,14 @@ class PairedOperand final : public GemmOperand<float> {
 
   // Whole squares are paired on their way to being transposed.
   void read_rows(Matrix<float> to, Span rows, Span columns, Matrix<float> staging) const override {
-    const int whole = lines_are_rows || !lines_run_along_depth() ? 0 : whole_in_place(columns, rows);
+    const int whole =
+        lines_are_rows || !lines_run_along_depth() ? 0 : whole_in_place(columns, rows);
     const int done = whole > 0 ? columns.count / kLanes<float> * kLanes<float> : 0;
     if (done > 0) {
       transpose_pairs(to, codes_in_place(columns, {rows.first, whole}), done, whole);
       if (whole < rows.count)
-        GemmOperand::read_rows(to.from(whole), rows.part(whole, rows.count), {columns.first, done}, staging);
+        GemmOperand::read_rows(to.from(whole), rows.part(whole, rows.count), {columns.first, done},
+                               staging);
     }
     GemmOperand::read_rows(to.from(0, done), rows, columns.part(done, columns.count), staging);
   }
@@ -85,13 +87,14 @@ class PairedOperand final : public GemmOperand<float> {
 
   // Where they lie if that can be, or else in `spare`.
   Matrix<const u16> codes(Matrix<u16> spare, Span lines, Span part) const {
-    if (const Matrix<const u16> from = codes_of(terms_.in_place(lines, part)); from.data) return from;
+    if (const Matrix<const u16> from = codes_of(terms_.in_place(lines, part)); from.data)
+      return from;
     terms_.read_codes(spare, lines, part);
     return {spare.data, spare.stride};
   }
 
-  __attribute__((noinline)) void pair_neighbours(Matrix<float> to, Matrix<const u16> from, int lines,
-                                                 int terms) const {
+  __attribute__((noinline)) void pair_neighbours(Matrix<float> to, Matrix<const u16> from,
+                                                 int lines, int terms) const {
     ReadPairedNeighbours read;
     write<kLanes<u16>>(to, lines, terms, [&](int line, int first, int count) {
       return read(from[line] + first, count);

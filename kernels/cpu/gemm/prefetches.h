@@ -2,7 +2,7 @@
 // not follow a block from row to row, and a request for many lines at once would stall.
 #pragma once
 
-#include "cpu/region.h"
+#include "cpu/epilogue.h"
 
 namespace hipdnn::cpu::HIPDNN_CPU_ISA {
 
@@ -42,11 +42,18 @@ class PrefetchList {
     count_ = count;
   }
 
+  // What store_result() will touch.
+  void add_result(const EpilogueArgs& args, const ResultTile& tile) {
+    Region regions[kMaxEpilogueTensors];
+    for (int i = 0, count = list_regions(args, tile, regions); i < count; ++i) add(regions[i]);
+  }
+
   int size() const { return count_; }
 
   // For at most so many steps. If they are too few, they reach only the first lines.
   Prefetches spread_over(int steps) const {
-    return {lines_, 0, (u64(lesser(count_, steps)) << Prefetches::kFractionBits) / u64(greater(steps, 1))};
+    return {lines_, 0,
+            (u64(lesser(count_, steps)) << Prefetches::kFractionBits) / u64(greater(steps, 1))};
   }
 
  private:

@@ -117,15 +117,15 @@ class TileSink {
   virtual void store(Span rows, Matrix<T> values) const = 0;
   // See PlainResult.
   virtual PlainResult plain(Span /*rows*/) const { return {}; }
-  // Lists the memory that store() will touch, and gives the number of regions.
-  virtual int regions(Span rows, Region* to) const = 0;
+  // What store() will touch.
+  virtual void list_memory(PrefetchList& /*list*/, Span /*rows*/) const {}
 
  protected:
   ~TileSink() = default;
 };
 
-// The result of a tile as the micro-kernel may write it, with no epilogue. Neither its values nor its
-// codes have any data if that cannot be.
+// The result of a tile as the micro-kernel may write it, with no epilogue. Neither its values nor
+// its codes have any data if that cannot be.
 template <class T>
 BandResult<T> direct_result(const TileScratch<T>& scratch, const Tile& tile,
                             const TileSink<T>& sink) {
@@ -158,10 +158,7 @@ void list_prefetches(PrefetchList& list, const GemmOperand<T>& a, const GemmOper
       (wraps && is_last ? tile.next_rows : tile.rows).part(wraps ? 0 : r + band_rows, band_rows);
   if (next_band.count > 0) {
     list.add(a.region(next_band, next_depth));
-    Region regions[kMaxEpilogueTensors];
-    const bool stores = sink.takes_bands && tile.ends_with(next_depth);
-    for (int i = 0, count = stores ? sink.regions(next_band, regions) : 0; i < count; ++i)
-      list.add(regions[i]);
+    if (sink.takes_bands && tile.ends_with(next_depth)) sink.list_memory(list, next_band);
   }
   if (!b) return;
   const Region next_b = b->region(next_block, is_last ? tile.next_columns : tile.columns);
@@ -191,7 +188,10 @@ void multiply_packed(const TileScratch<T>& scratch, const Operand& a, const Oper
       const int steps =
           steps_in_band(rows.count, ceil_div(tile.columns.count, panels.width), depth.count);
       const Matrix<T> c = scratch.c.from(is_first && stores_bands ? 0 : r);
-      Band<T> band{scratch.a_pieces, find_band(scratch, a, rows, depth), rows.count, panels,
+      Band<T> band{scratch.a_pieces,
+                   find_band(scratch, a, rows, depth),
+                   rows.count,
+                   panels,
                    {.values = c, .columns = round_up(tile.columns.count, kLanes<T>)},
                    list.spread_over(steps)};
 
@@ -242,7 +242,8 @@ void multiply(const TileScratch<T>& scratch, const TensorOperand<T>& a, const Te
       const PairedOperand left(a, Side::kLeft, tile.depth_end, scratch.codes),
           right(b, Side::kRight, tile.depth_end, scratch.codes);
       if (!is_gemv)
-        return multiply_packed(scratch, left, right, packed, pairs, job.tiling.block_depth / 2, sink);
+        return multiply_packed(scratch, left, right, packed, pairs, job.tiling.block_depth / 2,
+                               sink);
       // A GEMV learns only afterwards whether pairs were right for it.
       multiply_gemv<MultiplyAddPairs>(scratch, left, right, pairs);
       if (are_products_normal(left.least_exponent(), right.least_exponent()))

@@ -27,9 +27,7 @@ class PlaneScatter {
       i64 row = lesser(down_.source_size - 1, (bottom - 1 + down_.padding) / down_.stride);
       const ResultTile band{plane * height + top, 0, bottom - top, width_};
       PrefetchList list;
-      Region regions[kMaxEpilogueTensors];
-      for (int i = 0, count = list_regions(args_.epilogue, band, regions); i < count; ++i)
-        list.add(regions[i]);
+      list.add_result(args_.epilogue, band);
       const int row_steps = ceil_div(list.size(), int(ceil_div(bottom - top, down_.stride)));
       Prefetches prefetches = list.spread_over(list.size());
       int steps_left = list.size();

@@ -1,5 +1,6 @@
-// Many narrow groups run depthwise, with a group in each lane. All else is an implicit GEMM, which
-// reads channels-last data in place. The knob `approximate` also allows Winograd's algorithm.
+// Many narrow groups run depthwise, with a group in each lane, and thin groups with channels last
+// have a kernel of their own. All else is an implicit GEMM, which reads channels-last data in
+// place. The knob `approximate` also allows Winograd's algorithm.
 #include "engines/cpu/convolution/step.hpp"
 
 #include <numeric>
@@ -110,13 +111,20 @@ std::unique_ptr<Step> plan_convolution(const Work& work) {
   const std::optional<DepthwiseTiling> depthwise =
       choose_depthwise_tiling(args, pass, layout, kernels, thread_count());
   const auto depthwise_job = [&] { return DepthwiseJob{args, pass, layout, *depthwise}; };
+  const bool in_pairs =
+      takes_pairs((backward ? args.y : args.x).type,
+                  (pass == ConvolutionPass::filter_gradient ? args.y : args.w).type, kernels);
+  const GemmKernels& in_float = *best_kernels().gemms;
+  const std::optional<ThinTiling> thin =
+      in_float.thin.run && problem.accumulator_type == DataType::FLOAT
+          ? choose_thin_tiling({args, pass, layout, in_pairs}, thread_count())
+          : std::nullopt;
+  const auto thin_job = [&] { return ThinJob{args, pass, layout, in_pairs, *thin}; };
   const auto gemm_job = [&] {
     GemmBatch shape = shape_of(args, pass);
     shape.copies_a = pass == ConvolutionPass::filter_gradient || !layout.source_channels_last ||
                      (backward ? args.y : args.x).type != problem.accumulator_type;
-    shape.in_pairs =
-        takes_pairs((backward ? args.y : args.x).type,
-                    (pass == ConvolutionPass::filter_gradient ? args.y : args.w).type, kernels);
+    shape.in_pairs = in_pairs;
     return ConvolutionJob{job_for(shape, kernels), args, pass, layout};
   };
 
@@ -124,6 +132,7 @@ std::unique_ptr<Step> plan_convolution(const Work& work) {
     const Epilogue epilogue = layout.result_channels_last
                                   ? fusion.over(problem.spatial_axes({0}), {1})
                                   : fusion.over({0, 1}, problem.spatial_axes());
+    if (thin) return make_step(problem, thin_job(), in_float.thin, epilogue);
     if (depthwise) return make_step(problem, depthwise_job(), kernels.depthwise, epilogue);
     ConvolutionJob direct = gemm_job();
     const std::optional<WinogradJob> winograd = choose_winograd_tiling(direct, kernels);
@@ -132,7 +141,7 @@ std::unique_ptr<Step> plan_convolution(const Work& work) {
     const bool prefers_winograd = winograd && is_faster(*winograd) && !work.knobs.saves_workspace;
     std::unique_ptr<Step> step;
     if (winograd && choices.tile(work.knobs, 2, prefers_winograd) == 1 && work.knobs.approximate) {
-      step = make_step(problem, *winograd, best_kernels().gemms->winograd, epilogue);
+      step = make_step(problem, *winograd, in_float.winograd, epilogue);
     } else if (const std::optional<ConvolutionJob> planar = planar_job(direct, kernels)) {
       step = make_step(problem, *planar, kernels.planar_convolution, epilogue);
     } else {
@@ -145,6 +154,10 @@ std::unique_ptr<Step> plan_convolution(const Work& work) {
     }
     step->choices = choices;
     return step;
+  }
+  if (thin) {
+    return make_step(problem, thin_job(), in_float.thin_filter_gradient,
+                     fusion.over({0}, problem.spatial_axes({}, {1})));
   }
   if (depthwise) {
     return make_step(problem, depthwise_job(), kernels.depthwise_filter_gradient,

@@ -1,6 +1,7 @@
 #include "engines/cpu/convolution/tiling.hpp"
 
 #include <algorithm>
+#include <climits>
 #include <cstdlib>
 
 #include "engines/cpu/gemm/tiling.hpp"
@@ -28,6 +29,44 @@ constexpr double kMostWinogradFilterBytes = 64 << 20;
 // Staged lines stay in the second-level cache. Past so many channels that need no converting, the
 // pieces of the source itself are long enough.
 constexpr int kMostStagedBytes = 512 << 10, kMostStagedNativeChannels = 32;
+
+// Wider groups fill a GEMM's vectors and cache lines. A longer sum in order would be less accurate.
+constexpr int kMostThinChannels = 24, kMostThinTerms = 256;
+// A thin tile's window and result stay in the second-level cache, beside those of the next.
+constexpr int kThinTileBytes = 256 << 10, kThinBlockBytes = 1024;
+
+ThinAxis thin_axis(const ConvolutionAxis& axis, bool backward) {
+  const AxisGeometry first = backward ? axis.backward(0) : axis.forward();
+  int lowest = INT_MAX, highest = INT_MIN;
+  for (int phase = 0; phase < (backward ? axis.phases() : 1); ++phase) {
+    const AxisGeometry along = backward ? axis.backward(phase) : first;
+    for (int tap = 0; tap < along.taps; ++tap) {
+      lowest = std::min(lowest, along.source(0, tap));
+      highest = std::max(highest, along.source(0, tap));
+    }
+  }
+  if (lowest > highest) lowest = highest = 0;
+  return {first.positions, lowest, first.stride, highest - lowest, first.extent};
+}
+
+bool is_thin(const ThinJob& job) {
+  const ConvolutionArgs& args = job.args;
+  const ConvolutionAxis &depth = args.axis[0], &height = args.axis[1], &width = args.axis[2];
+  const auto is_thin_side = [](int channels) {
+    return channels % kThinChannels == 0 && channels <= kMostThinChannels;
+  };
+  const auto is_read = [](const ConvolutionTensor& tensor) {
+    return tensor.strides[1] == 1 &&
+           (tensor.type == DataType::FLOAT || tensor.type == DataType::HALF ||
+            tensor.type == DataType::BFLOAT16);
+  };
+  return is_thin_side(args.channels) && is_thin_side(args.filters) && args.taps() > 1 &&
+         i64(args.taps()) * std::max(args.channels, args.filters) <= kMostThinTerms &&
+         depth.input == 1 && depth.is_pointwise() && depth.origin == 0 &&
+         height.stride <= height.filter && width.stride <= width.filter &&
+         (job.pass == ConvolutionPass::data_gradient || is_read(args.x)) &&
+         (job.pass == ConvolutionPass::forward || is_read(args.y));
+}
 
 DataType native_type(const TypedGemmKernels& kernels) {
   return kernels.element_bytes == 4 ? DataType::FLOAT : DataType::DOUBLE;
@@ -200,6 +239,57 @@ std::optional<DepthwiseTiling> choose_depthwise_tiling(const ConvolutionArgs& ar
     if (tiling.in_place) tiling.window_pixels = args.taps();  // It holds the sums of a tile.
     while (!is_balanced(double(blocks) * tiling.splits, tiling.workers)) ++tiling.splits;
   }
+  return tiling;
+}
+
+std::optional<ThinTiling> choose_thin_tiling(const ThinJob& untiled, int threads) {
+  if (!is_thin(untiled)) return std::nullopt;
+  ThinJob job = untiled;
+  const ConvolutionArgs& args = job.args;
+  const bool backward = job.pass == ConvolutionPass::data_gradient;
+  const bool sums_positions = job.pass == ConvolutionPass::filter_gradient;
+  const int inputs = job.packed(backward ? args.filters : args.channels);
+  const int outputs = backward ? args.channels * args.phases() : args.filters;
+  ThinTiling& tiling = job.tiling;
+  tiling.height = thin_axis(args.axis[1], backward);
+  tiling.width = thin_axis(args.axis[2], backward);
+  const ThinAxis &height = tiling.height, &width = tiling.width;
+  const auto fits = [&] {
+    const double window = (double(tiling.lines) * height.stride + height.reach) *
+                          (double(width.positions) * width.stride + width.reach);
+    const double positions = double(tiling.lines) * width.positions;
+    return (window * inputs + positions * outputs) * tiling.block_groups * sizeof(float) <=
+               kThinTileBytes &&
+           (!sums_positions || positions <= kMostThinTerms);
+  };
+
+  // Neighbouring tiles copy the same lines twice, so lines count for more than long runs of memory.
+  constexpr int kLeastLines = 4, kGroupStep = 4;  // So many groups fill whole cache lines.
+  tiling.block_groups =
+      std::min(args.groups,
+               even_blocks(args.groups, kThinBlockBytes / int(inputs * sizeof(float)), kGroupStep));
+  tiling.lines = even_blocks(height.positions, 64, 1);
+  const auto cut_lines = [&] { tiling.lines = even_blocks(height.positions, tiling.lines - 1, 1); };
+  while (!fits()) {
+    if (tiling.lines <= kLeastLines && tiling.block_groups > kGroupStep) {
+      tiling.block_groups = block_size(tiling.block_groups, 2, kGroupStep);
+    } else if (tiling.lines > 1) {
+      cut_lines();
+    } else {
+      return std::nullopt;
+    }
+  }
+
+  tiling.workers = workers_for(double(args.batch) * args.output_positions() * args.groups *
+                                   args.channels * args.filters * args.taps(),
+                               threads);
+  while (tiling.lines > 2 &&
+         !is_balanced(double(job.blocks()) * double(job.tiles()), tiling.workers))
+    cut_lines();
+  tiling.splits = 1;
+  while (sums_positions && tiling.splits < job.tiles() &&
+         !is_balanced(double(job.blocks()) * tiling.splits, tiling.workers))
+    ++tiling.splits;
   return tiling;
 }
 

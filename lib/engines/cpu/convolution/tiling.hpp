@@ -24,4 +24,7 @@ std::optional<WinogradJob> choose_winograd_tiling(const ConvolutionJob& direct,
 // Whether it also has pixels enough to pay for the transform of the filter.
 bool is_faster(const WinogradJob& job);
 
+// `job` has no tiling yet. Gives none unless its groups are thin.
+std::optional<ThinTiling> choose_thin_tiling(const ThinJob& job, int threads);
+
 }  // namespace hipdnn::cpu

@@ -369,9 +369,11 @@ class Interpreter {
     Register &a = converted<T>(instruction, 0), &b = converted<T>(instruction, 1);
     Register& c = converted<T>(instruction, 2);
     const bool is_exact = instruction.type == instruction.arithmetic;
+    const u64 own_line = u64(&out);
+    Prefetches none{&own_line};
     loop_of<T>(instruction.formula, kEveryFormula)({(is_exact ? out : unrounded_).as<T>()},
                                                    {a.as<T>()}, {b.as<T>()}, {c.as<T>()},
-                                                   instruction.parameters, 1, count_);
+                                                   instruction.parameters, 1, count_, none);
     if (!is_exact) round<T>(out, unrounded_, instruction.type);
   }
 

@@ -14,10 +14,11 @@ class Chain {
 
   bool is_valid() const { return is_valid_; }
 
-  // Tensor t's rows start at offsets[t], and are row_stride(t) apart.
+  // Tensor t's rows start at offsets[t], and are row_stride(t) apart. If they are the lines
+  // of one row of the result, each most likely runs on into the next row.
   template <class RowStride>
   void run(const Rows<float>& result, const i64* offsets, const RowStride& row_stride, i64 rows,
-           i64 columns) {
+           i64 columns, bool are_lines) {
     for (Link* link = links_; link <= last_; ++link) {
       const Instruction& operand = *link->operand;
       const int t = operand.operand;
@@ -28,7 +29,9 @@ class Chain {
       } else if (operand.opcode != Opcode::compute) {
         link->place(args_.tensors[t].data, operand.type, offsets[t], row_stride(t),
                     args_.tensors[t].strides[0]);
-        link->streams = link->stride == 1 && (rows == 1 || link->row_stride == columns);
+        const bool is_one_run = rows == 1 || link->row_stride == columns || are_lines;
+        const i64 stream_ahead = kStreamAheadBytes * 8 / bits_of(operand.type);
+        link->ahead = link->stride != 1 ? 0 : is_one_run ? stream_ahead : rows * link->row_stride;
       }
     }
     run_rows(rows, columns);
@@ -45,7 +48,7 @@ class Chain {
     DataType type;      // of the operand's memory
     void* data;
     i64 offset, row_stride, stride;
-    bool streams;  // through one run of a tensor, which is then prefetched
+    i64 ahead;  // where to prefetch, unless it is 0
 
     void place(const void* base, DataType stored, i64 first, i64 down, i64 along) {
       type = stored, data = const_cast<void*>(base), offset = first, row_stride = down,
@@ -136,7 +139,7 @@ class Chain {
     const Matrix<Element> all{static_cast<Element*>(link.data) + link.offset, link.row_stride};
     const Matrix<Element> group{all[at.row] + at.column * link.stride,
                                 at.row_step * link.row_stride + at.column_step * link.stride};
-    if (link.streams) each([&](int v) { prefetch_ahead(group[v], 1); });
+    if (link.ahead) each([&](int v) { prefetch_ahead(group[v], 1, link.ahead); });
     return group;
   }
 

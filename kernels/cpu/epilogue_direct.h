@@ -46,7 +46,8 @@ class DirectInterpreter {
           // The lines of one row are evenly spaced too, along the second axis of its columns.
           part.rows = lesser((tile.columns - c) / columns,
                              args_.sizes[1] - part.column / columns % args_.sizes[1]);
-          run_even(part, {values, columns}, [&](int t) { return args_.tensors[t].strides[1]; });
+          run_even(
+              part, {values, columns}, [&](int t) { return args_.tensors[t].strides[1]; }, true);
           done *= part.rows;
         } else {
           run_even(part, {values, result.stride},
@@ -63,11 +64,13 @@ class DirectInterpreter {
   static constexpr int kRoom = 8192, kMostCapacity = 1024;
 
   template <class RowStride>
-  void run_even(const ResultTile& part, const Rows<float>& result, const RowStride& row_stride) {
+  void run_even(const ResultTile& part, const Rows<float>& result, const RowStride& row_stride,
+                bool are_lines = false) {
     i64 offsets[kMaxEpilogueTensors] = {};
     args_.advance(offsets, args_.tensor_count, part.row, args_.column_axes, args_.axes);
     args_.advance(offsets, args_.tensor_count, part.column, 0, args_.column_axes);
-    if (chain_.is_valid()) return chain_.run(result, offsets, row_stride, part.rows, part.columns);
+    if (chain_.is_valid())
+      return chain_.run(result, offsets, row_stride, part.rows, part.columns, are_lines);
     const int chunk_rows = int(greater<i64>(capacity_ / part.columns, 1));
     for (i64 r = 0; r < part.rows; r += chunk_rows) {
       for (i64 c = 0, count; c < part.columns; c += count) {
@@ -92,12 +95,11 @@ class DirectInterpreter {
 
   // No Rows is copied whole. That would wait for every store before it, also those that miss.
   void run_chunk(const Rows<float>& result, int rows, int count) {
+    Prefetches prefetches = list_next_chunk(rows, count);
     for (int i = 0; i < args_.instruction_count; ++i) {
       const Instruction& instruction = args_.program[i];
       const u8* const in = instruction.inputs;
       Rows<float>& value = values_[i];
-      if (instruction.opcode == Opcode::read || instruction.opcode == Opcode::write)
-        prefetch_next_chunk(instruction.operand, instruction.type, rows, count);
       switch (instruction.opcode) {
         case Opcode::result:
           value = {result.data, result.stride};
@@ -115,7 +117,7 @@ class DirectInterpreter {
           place(i, count);
           loop_of<float>(instruction.formula, kEveryFormula)(value, values_[in[0]], values_[in[1]],
                                                              values_[in[2]], instruction.parameters,
-                                                             rows, count);
+                                                             rows, count, prefetches);
           round(i, rows, count);
           break;
         default:
@@ -127,10 +129,24 @@ class DirectInterpreter {
   float* register_of(int i) { return registers_ + i * capacity_; }
 
   // The hardware loses track of a stream that takes turns with a kernel's own.
-  HIPDNN_INLINE void prefetch_next_chunk(int tensor, DataType type, int rows, int count) const {
-    const auto& [offset, row_stride] = tensors_[tensor];
-    if (args_.tensors[tensor].strides[0] == 0 || (rows > 1 && row_stride != count)) return;
-    prefetch_row({args_.tensors[tensor].data, type, offset + rows * count, 1}, rows * count);
+  // What the formulas have too few steps for is prefetched at once.
+  Prefetches list_next_chunk(int rows, int count) {
+    next_chunk_.clear();
+    int vector_steps = 0;
+    for (int i = 0; i < args_.instruction_count; ++i) {
+      const Instruction& instruction = args_.program[i];
+      if (instruction.opcode == Opcode::compute)
+        vector_steps += prefetch_steps(instruction.formula);
+      if (instruction.opcode != Opcode::read && instruction.opcode != Opcode::write) continue;
+      const EpilogueArgs::Tensor& tensor = args_.tensors[instruction.operand];
+      const auto& [offset, row_stride] = tensors_[instruction.operand];
+      if (tensor.strides[0] == 0 || (rows > 1 && row_stride != count)) continue;
+      next_chunk_.add(Region::of(tensor.data, bits_of(instruction.type) / 8, offset + rows * count,
+                                 0, 1, rows * count));
+    }
+    const int steps = vector_steps * rows * ceil_div(count, kLanes<float>);
+    next_chunk_.prefetch(steps, next_chunk_.size());
+    return next_chunk_.spread_over(steps);
   }
 
   // Calls visit(to, from) for each vector of each row. A row's last overlaps the one before it.
@@ -219,6 +235,7 @@ class DirectInterpreter {
   struct {
     i64 offset, row_stride;
   } tensors_[kMaxEpilogueTensors];  // of the chunk
+  PrefetchList next_chunk_;
   Rows<float> values_[kMaxInstructions];
   alignas(kCacheLineBytes) float registers_[kRoom];
 };

@@ -4,7 +4,7 @@
 
 #include "common/formulas.h"
 #include "cpu/epilogue.h"
-#include "cpu/vector.h"
+#include "cpu/prefetches.h"
 
 namespace hipdnn::cpu::HIPDNN_CPU_ISA {
 
@@ -23,20 +23,25 @@ struct Rows {
 template <class T>
 using FormulaLoop = void (*)(const Rows<T>& out, const Rows<T>& a, const Rows<T>& b,
                              const Rows<T>& c, const FormulaParameters& parameters, int rows,
-                             int count);
+                             int count, Prefetches& prefetches);
 
 // These follow most GEMMs, and take less time than the general loop's addressing does.
 constexpr bool is_common(Formula formula) {
   return formula == Formula::ADD || formula == Formula::MUL || formula == Formula::RELU_FWD;
 }
 
+// For each vector. The other formulas take long enough to hide the wait for several tensors.
+constexpr int prefetch_steps(Formula formula) { return is_common(formula) ? 0 : 3; }
+
 // A row's last vector overlaps the one before it, or else runs on past a row that is shorter.
 template <class T, Formula kFormula>
 void formula_loop(const Rows<T>& out, const Rows<T>& first_input, const Rows<T>& second_input,
-                  const Rows<T>& third_input, const FormulaParameters& given, int rows, int count) {
+                  const Rows<T>& third_input, const FormulaParameters& given, int rows, int count,
+                  Prefetches& shared) {
   // No store can change these copies.
   const Rows<T> to = out, a = first_input, b = second_input, c = third_input;
   const FormulaParameters parameters = given;
+  Prefetches prefetches = shared;
   const int last = greater(count - kLanes<T>, 0);
   for (int r = 0; r < rows; ++r) {
     if constexpr (std::is_same_v<T, i64>) {
@@ -57,12 +62,15 @@ void formula_loop(const Rows<T>& out, const Rows<T>& first_input, const Rows<T>&
       }
       for (int first = 0; first < count; first += kLanes<T>) {
         const int i = lesser(first, last);
+        for (int step = 0; step < (sizeof(T) == 4 ? prefetch_steps(kFormula) : 0); ++step)
+          prefetches.step();
         store(to.at(r, 0) + i,
               Formulas::template apply<kFormula>(load(a.at(r, i)), load(b.at(r, i)),
                                                  load(c.at(r, i)), parameters));
       }
     }
   }
+  shared.position = prefetches.position;
 }
 
 constexpr std::make_integer_sequence<int, kFormulas> kEveryFormula;

@@ -5,7 +5,7 @@
 
 #include "cpu/convolution/im2col.h"
 #include "cpu/gemm/bfloat16_pairs.h"
-#include "cpu/gemm/prefetches.h"
+#include "cpu/prefetches.h"
 
 namespace hipdnn::cpu::HIPDNN_CPU_ISA {
 

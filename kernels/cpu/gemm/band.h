@@ -4,7 +4,7 @@
 #include "cpu/gemm/bfloat16_pairs.h"
 #include "cpu/gemm/microkernel.h"
 #include "cpu/gemm/operand.h"
-#include "cpu/gemm/prefetches.h"
+#include "cpu/prefetches.h"
 
 namespace hipdnn::cpu::HIPDNN_CPU_ISA {
 

@@ -293,6 +293,7 @@ class StagedDevice {
     return value;
   }
   static HIPDNN_INLINE void store_pack(T* to, const Value& value) {
+    HIPDNN_UNROLL
     for (int v = 0; v < kPackVectors; ++v) store(to + v * kLanes<T>, value.at[v]);
   }
 

@@ -1,6 +1,7 @@
 // Compiled once for each instruction set.
 #include "cpu/reduce/direct.h"
 
+#include "cpu/reduce/average_lines.h"
 #include "cpu/reduce/kernels.h"
 
 namespace hipdnn::cpu::HIPDNN_CPU_ISA {
@@ -36,6 +37,17 @@ __attribute__((flatten, noinline)) void differentiate_rows(const reduce::Args& a
   }
 }
 
+// Whole lines go to AverageLines if it takes them.
+template <Routine kRoutine>
+void pool_channels_last(const reduce::Args& args, i64 first, i64 end) {
+  const AverageLines averages(args, kRoutine == Routine::pool_gradient);
+  const i64 line_units = args.axes[kMaxAxes - 1].size * args.windowing.line_packs;
+  for (; first + line_units <= end && first % line_units == 0; first += line_units) {
+    if (!averages.run(first / line_units)) break;
+  }
+  if (first < end) run_units<kRoutine, DirectPoolDevice<true>>(args, first, end);
+}
+
 template <Routine kRoutine>
 void run_on_pack_axis(const reduce::Args& args, i64 first, i64 end) {
   if constexpr (reduces_groups(kRoutine)) {
@@ -43,7 +55,7 @@ void run_on_pack_axis(const reduce::Args& args, i64 first, i64 end) {
                                                                                       end);
   } else {
     const bool channels_last = args.windowing.pack_axis != kMaxAxes - 1;
-    (channels_last ? run_units<kRoutine, DirectPoolDevice<true>>
+    (channels_last ? pool_channels_last<kRoutine>
                    : run_units<kRoutine, DirectPoolDevice<false>>)(args, first, end);
   }
 }

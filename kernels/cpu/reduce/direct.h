@@ -86,12 +86,13 @@ struct StoredResult {
                                                                      : nullptr) {}
 
   template <bool kWhole>
-  HIPDNN_INLINE void store(i64 offset, const FloatPack& value, int count) const {
+  HIPDNN_INLINE void store(i64 offset, const FloatPack& value, int count,
+                           i64 ahead = kElementsAhead) const {
     if (type == DataType::FLOAT) {
-      prefetch_ahead(static_cast<float*>(data) + offset, kPackLanes<float>);
+      prefetch_ahead(static_cast<float*>(data) + offset, kPackLanes<float>, ahead);
       return store_floats<kWhole>(static_cast<float*>(data) + offset, value, count);
     }
-    prefetch_ahead(static_cast<u16*>(data) + offset, kPackLanes<float>);
+    prefetch_ahead(static_cast<u16*>(data) + offset, kPackLanes<float>, ahead);
     u16 padded[kPackLanes<float>];
     u16* const to = kWhole ? static_cast<u16*>(data) + offset : padded;
     with_16_bits(type, [&](auto, auto narrow) HIPDNN_INLINE_LAMBDA {
@@ -188,10 +189,11 @@ class DirectSplit : public reduce::Split<Device> {
   template <reduce::Role kRole, bool kWhole>
   HIPDNN_INLINE FloatPack load(const Place<kWhole>& place) const {
     const i64 stride = kAcross ? args.axes[0].strides[kRole] : 1;
-    constexpr bool kStreams = !kAcross && (kRole == reduce::kX || kRole == reduce::kDy);
-    return load_widened<kWhole, kStreams>(args.tensors[kRole],
-                                          place.line.of[kRole] + place.position * stride,
-                                          place.count, place.ahead);
+    // Across groups, the hardware follows packs only if they are neighbours.
+    constexpr bool kStreams = kRole == reduce::kX || kRole == reduce::kDy;
+    return load_widened<kWhole, kStreams>(
+        args.tensors[kRole], place.line.of[kRole] + place.position * stride, place.count,
+        kAcross ? (stride > kWidth ? kRowsAhead * stride : 0) : place.ahead);
   }
 
   template <class Result>
@@ -204,25 +206,26 @@ class DirectSplit : public reduce::Split<Device> {
     // A long row is read again from the cache, which leaves time to fetch the next.
     const i64 ahead =
         greater(this->grouping_.reduced_axes == 1 ? args.axes[0].size : 0, kElementsAhead);
-    for_each_line(
-        [&](const reduce::Offsets& line, i64 index, i64 first, i64 end) HIPDNN_INLINE_LAMBDA {
-          if (!stores) {
-            if (this->grouping_.split_steps == this->grouping_.line_steps)
-              device.expect_columns(index, args.axes[0].size);
-            return for_steps(line, first, end, [&](const auto& place) HIPDNN_INLINE_LAMBDA {
-              this->emit_at(index + place.position, place.count, result(place));
-            });
-          }
-          const i64 start = kAcross ? result_offset(epilogue, index, this->group_)
-                                    : result_offset(epilogue, this->group_, index);
-          const i64 stride = kAcross ? epilogue.tensors[0].strides[1] : 1;
-          for_steps(
-              line, first, end, [&]<bool kWhole>(const Place<kWhole>& place) HIPDNN_INLINE_LAMBDA {
-                Place<kWhole> at = place;
-                at.ahead = ahead;
-                stored.store<kWhole>(start + place.position * stride, result(at), place.count);
-              });
+    for_each_line([&](const reduce::Offsets& line, i64 index, i64 first,
+                      i64 end) HIPDNN_INLINE_LAMBDA {
+      if (!stores) {
+        if (this->grouping_.split_steps == this->grouping_.line_steps)
+          device.expect_columns(index, args.axes[0].size);
+        return for_steps(line, first, end, [&](const auto& place) HIPDNN_INLINE_LAMBDA {
+          this->emit_at(index + place.position, place.count, result(place));
         });
+      }
+      const i64 start = kAcross ? result_offset(epilogue, index, this->group_)
+                                : result_offset(epilogue, this->group_, index);
+      const i64 stride = kAcross ? epilogue.tensors[0].strides[1] : 1;
+      for_steps(
+          line, first, end, [&]<bool kWhole>(const Place<kWhole>& place) HIPDNN_INLINE_LAMBDA {
+            Place<kWhole> at = place;
+            at.ahead = ahead;
+            stored.store<kWhole>(start + place.position * stride, result(at), place.count,
+                                 kAcross && stride > kWidth ? kRowsAhead * stride : kElementsAhead);
+          });
+    });
   }
 
   // Calls visit(place) for each pack of a split that is one whole line.

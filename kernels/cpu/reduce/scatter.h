@@ -6,8 +6,8 @@
 
 #include "cpu/convert.h"
 #include "cpu/epilogue.h"
-#include "cpu/gemm/prefetches.h"
 #include "cpu/partial.h"
+#include "cpu/prefetches.h"
 #include "cpu/reduce/kernels.h"
 
 namespace hipdnn::cpu::HIPDNN_CPU_ISA {
@@ -28,11 +28,10 @@ class PlaneScatter {
       const ResultTile band{plane * height + top, 0, bottom - top, width_};
       PrefetchList list;
       list.add_result(args_.epilogue, band);
-      const int row_steps = ceil_div(list.size(), int(ceil_div(bottom - top, down_.stride)));
-      Prefetches prefetches = list.spread_over(list.size());
-      int steps_left = list.size();
-      for (; row >= 0 && row * down_.stride - down_.padding + down_.size > top; --row) {
-        for (int i = 0; i < row_steps && steps_left > 0; ++i, --steps_left) prefetches.step();
+      const int row_lines = ceil_div(list.size(), int(ceil_div(bottom - top, down_.stride)));
+      for (int line = 0; row >= 0 && row * down_.stride - down_.padding + down_.size > top; --row) {
+        list.prefetch(line, line + row_lines);
+        line = lesser(line + row_lines, list.size());
         for (i64 end = across_.source_size; end > 0; end -= kRun)
           add_run(row, greater(end - kRun, 0ll), int(lesser<i64>(end, kRun)));
       }

@@ -87,6 +87,12 @@ bool scatters(const reduce::PlannedPass& pass) {
          windowing.windows[kMaxAxes - 2].plane_stride == pass.dims[3];
 }
 
+// Whether cpu/reduce/average_lines.h may take a pass that is direct, in tasks of whole lines.
+bool averages_lines(const reduce::PlannedPass& pass) {
+  return !reduces_groups(pass.routine) && pass.args.pooling == reduce::Pooling::mean_of_window &&
+         pass.args.windowing.pack_axis != kMaxAxes - 1;
+}
+
 class CpuReduceStep : public reduce::ReduceStep {
  public:
   explicit CpuReduceStep(const Work& work) : ReduceStep(work, pack_width) {
@@ -119,7 +125,9 @@ class CpuReduceStep : public reduce::ReduceStep {
       units = args.grouping.tiles * (merges(args.stage) ? 1 : args.grouping.splits);
       unit_packs = merges(args.stage) ? args.grouping.splits : args.grouping.split_steps;
     }
-    const i64 task_units = sums_columns(index) ? kRowsPerSplit : ceil_div(kTaskPacks, unit_packs);
+    i64 task_units = sums_columns(index) ? kRowsPerSplit : ceil_div(kTaskPacks, unit_packs);
+    if (is_direct_[index] && averages_lines(pass))
+      task_units = round_up(task_units, pass.dims[3] * args.windowing.line_packs);
     parallel_for(ceil_div(units, task_units), workers_, [&](i64 task, int) {
       const i64 first = task * task_units, end = std::min(units, first + task_units);
       if (by_planes) return kernels_.scatter_planes(args, first, end);

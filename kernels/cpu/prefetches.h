@@ -1,4 +1,4 @@
-// The cache lines that a micro-kernel prefetches, one at each step of its depth. The hardware does
+// The cache lines that an inner loop prefetches, one at each of its steps. The hardware does
 // not follow a block from row to row, and a request for many lines at once would stall.
 #pragma once
 
@@ -48,7 +48,14 @@ class PrefetchList {
     for (int i = 0, count = list_regions(args, tile, regions); i < count; ++i) add(regions[i]);
   }
 
+  void clear() { count_ = 0; }
   int size() const { return count_; }
+
+  // Those of lines first..end - 1 that it has, at once.
+  void prefetch(int first, int end) const {
+    for (int i = first; i < lesser(end, count_); ++i)
+      HIPDNN_CPU_ISA::prefetch(reinterpret_cast<const void*>(lines_[i]));
+  }
 
   // For at most so many steps. If they are too few, they reach only the first lines.
   Prefetches spread_over(int steps) const {

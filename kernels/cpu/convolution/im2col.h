@@ -149,6 +149,22 @@ class Im2col : public TensorOperand<T> {
                       count);
   }
 
+  // With a stride between lines, neither the taps nor the runs follow on from one another.
+  void list_band(PrefetchList& list, Span pixels, Span terms) const override {
+    if (!by_pixels_ || tensor_.strides[1] != 1 || geometry_.along[1].stride == 1)
+      return list.add(region(pixels, terms));
+    const int joined = joins_taps() ? geometry_.along[2].taps : 1, piece = joined * channels_;
+    for_each_run(pixels, 1, [&](int, const Pixel& pixel, int run, bool) {
+      for (int column = 0, length; column < terms.count; column += length) {
+        const int term = int(terms.first) + column, skipped = term % piece;
+        length = lesser(piece - skipped, terms.count - column);
+        const auto [inside, offset] = reach(pixel, run, term / piece * joined);
+        list.add(Region::of(tensor_.data, bits_of(tensor_.type) / 8, offset + skipped,
+                            pixel_stride(), inside.count, length));
+      }
+    });
+  }
+
  protected:
   template <class To>
   void read_as(Matrix<To> to, Span lines, Span part) const {

@@ -61,13 +61,12 @@ class StagedIm2col final : public Im2col<T> {
   }
 
   // Of the tile that this thread is likely to take next.
-  Region region(Span pixels, Span terms) const override {
-    if (!is_staged_) return Base::region(pixels, terms);
-    const i64 rows = round_up<i64>(job_.shape.rows, job_.tiling.block_rows);
-    const i64 next = pixels.first + i64(job_.tiling.block_rows) * job_.tiling.workers;
-    Region region = Base::region({next % rows, pixels.count}, terms);
-    region.address += next / rows * channels_ * bits_of(tensor_.type) / 8;  // a later group
-    return region;
+  void list_band(PrefetchList& list, Span pixels, Span terms) const override {
+    if (is_staged_) {
+      pixels.first += i64(job_.tiling.block_rows) * job_.tiling.workers;
+      if (pixels.first + pixels.count > job_.shape.rows) return;
+    }
+    Base::list_band(list, pixels, terms);
   }
 
  private:

@@ -153,9 +153,8 @@ inline void compute_thin_tile(const ThinJob& job, const ThinShared& shared,
   scratch.window.list_source(list, next);
   if (channels_last) list.add_result(job.result, thin_result(job, next));
   const int most_runs = tile.lines.count * ceil_div(job.tiling.width.positions, Run::kPixels) + 1;
-  Prefetches prefetches =
-      list.spread_over(most_runs / 2 * shared.group_rows / 2 * tile.groups.count *
-                       ceil_div(direction.outputs, kLanes<float>));
+  Prefetches prefetches = list.spread_over(most_runs / 2 * shared.group_rows * tile.groups.count *
+                                           ceil_div(direction.outputs, kLanes<float>));
 
   int filter_exponent = kNoExponent;
   for (int g = 0; g < tile.groups.count; ++g)

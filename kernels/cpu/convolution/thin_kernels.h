@@ -41,9 +41,8 @@ __attribute__((noinline)) void convolve_runs(RunResult to, const ThinWindow& win
     for (const Term* term = terms.begin; term < terms.begin + terms.count; ++term) {
       const float* values[] = {corners[0] + term->window_offset, corners[1] + term->window_offset};
       const float* row = weights[term->filter_row];
-      HIPDNN_UNROLL
-      for (int c = 0; c < kElements; ++c, row += weights.stride) {
-        if (c % 2 == 0) prefetches.step();
+      _Pragma("GCC unroll 1") for (int c = 0; c < kElements; ++c, row += weights.stride) {
+        prefetches.step();
         const Vector<float, kWidth> weight = load<float, kWidth>(row);
         HIPDNN_UNROLL
         for (int i = 0; i < 2 * Run::kPixels; ++i) {

@@ -99,17 +99,18 @@ __attribute__((noinline)) void multiply_strip(Band<T>& band, int row, int column
   Prefetches prefetches = band.prefetches;
   const i64 width = band.b.width;
   for (int piece = 0; piece < band.pieces; ++piece) {
-    const T* starts[kRows];
-    HIPDNN_UNROLL
-    for (int r = 0; r < kRows; ++r) starts[r] = band.a.starts[piece][row + r];
     const i64 length = band.a.lengths[piece];
     if (band.a.are_zeros(band.a.starts[piece] + row, kRows)) {  // a convolution's padding
       b += length * width;
       continue;
     }
-    for (i64 k = 0; k < length; ++k, b += width) {
+    // Counting up to 0 saves a register, of which there are just enough.
+    const T* ends[kRows];
+    HIPDNN_UNROLL
+    for (int r = 0; r < kRows; ++r) ends[r] = band.a.starts[piece][row + r] + length;
+    for (i64 k = -length; k != 0; ++k, b += width) {
       prefetches.step();
-      add_outer_product<Step>(sums, [&](int r) -> const T& { return starts[r][k]; }, b);
+      add_outer_product<Step>(sums, [&](int r) -> const T& { return ends[r][k]; }, b);
     }
   }
   band.prefetches.position = prefetches.position;

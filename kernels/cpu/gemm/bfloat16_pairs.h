@@ -70,9 +70,9 @@ struct MultiplyAddPairs {
 
 struct MultiplyAddTinyPairs {
   template <class V>
-  HIPDNN_INLINE V operator()(V sums, float a, V b) const {
+  HIPDNN_INLINE V operator()(V sums, auto a, V b) const {
     using Bits = Vector<u32, sizeof(V) / sizeof(u32)>;
-    const Bits x = bits_as<u32>(a) - Bits{}, y = Bits(b);
+    const Bits x = Bits(a - V{}), y = Bits(b);
     sums += V(x & 0xffff0000) * V(y & 0xffff0000);
     return sums + V(x << 16) * V(y << 16);
   }

@@ -2,6 +2,7 @@
 //
 // Memory is quickest along a few long runs at once: twice as quick as along many short ones, on a
 // Zen 3. So the lines of b that are read together lie far apart, and each is followed by the next.
+// The hardware keeps ahead of one row of a. More rows leave it pauses, so they prefetch.
 #pragma once
 
 #include "cpu/gemm/kernels.h"
@@ -46,7 +47,7 @@ HIPDNN_INLINE void add_scaled_rows(GemmShape shape, Matrix<T> a, B& b, int first
     Vector<T> lines[kRowsTogether];
     HIPDNN_UNROLL
     for (int k = 0; k < kRowsTogether; ++k) {
-      b.prefetch_next(first + k * gap, column);
+      if (kRows != 1) b.prefetch_next(first + k * gap, column);
       lines[k] = b.at(first + k * gap, column);
     }
     for (int r = 0; r < (kRows ? kRows : shape.rows); ++r) {
@@ -98,7 +99,7 @@ HIPDNN_INLINE void add_dots(int rows, Matrix<T> a, B& b, DotBlock& block, Matrix
       for (int r = 0; r < kRows; ++r) terms[r] = load(a[r] + k);
       HIPDNN_UNROLL
       for (int j = 0; j < kDotColumns; ++j) {
-        prefetch_ahead(b.address(block.lines[j], 0), 1, block.ahead);
+        if (kRows > 1) prefetch_ahead(b.address(block.lines[j], 0), 1, block.ahead);
         const Vector<T> column = b.at(block.lines[j], k);
         HIPDNN_UNROLL
         for (int r = 0; r < kRows; ++r)

@@ -58,8 +58,13 @@ HIPDNN_INLINE void add_outer_product(Vector<T> (&accumulators)[kRows][kVectors],
   for (int r = 0; r < kRows; ++r) {
     const T& a_element = a_at(r);
     HIPDNN_UNROLL
-    for (int v = 0; v < kVectors; ++v)
-      accumulators[r][v] = Step()(accumulators[r][v], a_element, b_row[v]);
+    for (int v = 0; v < kVectors; ++v) {
+      Vector<T>& sums = accumulators[r][v];
+      if constexpr (kVectors > 2)
+        sums = Step()(sums, broadcast(a_element), b_row[v]);
+      else
+        sums = Step()(sums, a_element, b_row[v]);
+    }
   }
 }
 

@@ -5,7 +5,7 @@
 #include "common/matmul.h"
 #include "cpu/gemm/blocks.h"
 #include "cpu/gemm/kernels.h"
-#include "cpu/region.h"
+#include "cpu/prefetches.h"
 
 namespace hipdnn::cpu::HIPDNN_CPU_ISA {
 
@@ -96,6 +96,10 @@ class GemmOperand {
 
   // What to prefetch for a block.
   virtual Region region(Span /*rows*/, Span /*columns*/) const { return {}; }
+  // The same for a band of a, which may lie in many regions.
+  virtual void list_band(PrefetchList& list, Span rows, Span columns) const {
+    list.add(region(rows, columns));
+  }
 
   // Writes a block of the matrix to the rows of `to`. `staging` has a row for each lane.
   virtual void read_rows(Matrix<T> to, Span rows, Span columns, Matrix<T> staging) const {

@@ -55,6 +55,10 @@ class PairedOperand final : public GemmOperand<float> {
                                 : terms_.region(terms_of(rows), columns);
   }
 
+  void list_band(PrefetchList& list, Span rows, Span columns) const override {
+    terms_.list_band(list, rows, terms_of(columns));
+  }
+
   // How much of each line, in whole vectors of whole pairs, may be read from codes_in_place().
   int whole_in_place(Span lines, Span part) const {
     const Matrix<const u16> from = codes_in_place(lines, part);

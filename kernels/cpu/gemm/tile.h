@@ -157,7 +157,7 @@ void list_prefetches(PrefetchList& list, const GemmOperand<T>& a, const GemmOper
   const Span next_band =
       (wraps && is_last ? tile.next_rows : tile.rows).part(wraps ? 0 : r + band_rows, band_rows);
   if (next_band.count > 0) {
-    list.add(a.region(next_band, next_depth));
+    a.list_band(list, next_band, next_depth);
     if (sink.takes_bands && tile.ends_with(next_depth)) sink.list_memory(list, next_band);
   }
   if (!b) return;

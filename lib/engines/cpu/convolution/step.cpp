@@ -117,7 +117,7 @@ std::unique_ptr<Step> plan_convolution(const Work& work) {
   const GemmKernels& in_float = *best_kernels().gemms;
   const std::optional<ThinTiling> thin =
       in_float.thin.run && problem.accumulator_type == DataType::FLOAT
-          ? choose_thin_tiling({args, pass, layout, in_pairs}, thread_count())
+          ? choose_thin_tiling({args, pass, layout, in_pairs}, kernels, thread_count())
           : std::nullopt;
   const auto thin_job = [&] { return ThinJob{args, pass, layout, in_pairs, *thin}; };
   const auto gemm_job = [&] {

@@ -242,12 +242,17 @@ std::optional<DepthwiseTiling> choose_depthwise_tiling(const ConvolutionArgs& ar
   return tiling;
 }
 
-std::optional<ThinTiling> choose_thin_tiling(const ThinJob& untiled, int threads) {
+std::optional<ThinTiling> choose_thin_tiling(const ThinJob& untiled,
+                                             const TypedGemmKernels& kernels, int threads) {
   if (!is_thin(untiled)) return std::nullopt;
   ThinJob job = untiled;
   const ConvolutionArgs& args = job.args;
   const bool backward = job.pass == ConvolutionPass::data_gradient;
   const bool sums_positions = job.pass == ConvolutionPass::filter_gradient;
+  // Where outputs fill two vectors, a GEMM broadcasts half as often. That wins unless it strides.
+  if ((backward ? args.channels : args.filters) >= 2 * kernels.lanes && !sums_positions &&
+      args.axis[1].stride * args.axis[2].stride == 1)
+    return std::nullopt;
   const int inputs = job.packed(backward ? args.filters : args.channels);
   const int outputs = backward ? args.channels * args.phases() : args.filters;
   ThinTiling& tiling = job.tiling;

@@ -25,6 +25,7 @@ std::optional<WinogradJob> choose_winograd_tiling(const ConvolutionJob& direct,
 bool is_faster(const WinogradJob& job);
 
 // `job` has no tiling yet. Gives none unless its groups are thin.
-std::optional<ThinTiling> choose_thin_tiling(const ThinJob& job, int threads);
+std::optional<ThinTiling> choose_thin_tiling(const ThinJob& job, const TypedGemmKernels& kernels,
+                                             int threads);
 
 }  // namespace hipdnn::cpu

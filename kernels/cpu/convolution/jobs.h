@@ -34,11 +34,10 @@ struct WinogradJob : ConvolutionJob {
 // Whether sliding_line.h takes this last axis of a depthwise convolution, with a source of this
 // type.
 HIPDNN_INLINE bool can_slide(const ConvolutionAxis& width, ConvolutionPass pass, DataType type) {
-  const bool is_float = type == DataType::FLOAT;
-  if (!is_float && type != DataType::HALF && type != DataType::BFLOAT16) return false;
+  if (type != DataType::FLOAT && type != DataType::HALF && type != DataType::BFLOAT16) return false;
   if (width.dilation != 1 && width.dilation != -1) return false;
   if (width.stride == 2) return width.filter == 3 && pass != ConvolutionPass::data_gradient;
-  const bool may_be_wide = is_float && pass != ConvolutionPass::filter_gradient;
+  const bool may_be_wide = pass != ConvolutionPass::filter_gradient;
   return width.stride == 1 &&
          (width.filter == 3 || (may_be_wide && (width.filter == 5 || width.filter == 7)));
 }

@@ -37,19 +37,14 @@ struct SlidingLine {
         const auto write = [=](int p, int g, Vector<float> sums) {
           codes.data ? narrow(codes[p] + g, sums) : store(to[p] + g, sums);
         };
-        width.stride == 2 ? compute<3, 2, u16>(weights, widen, write)
-                          : compute<3, 1, u16>(weights, widen, write);
+        compute_any<u16>(weights, widen, write);
       });
     }
-    const ReadNative<float> read;
     const auto write = [=](int p, int g, Vector<float> sums) {
       prefetch_ahead(to[p] + g, 1, kPixels * to.stride);
       store(to[p] + g, sums);
     };
-    if (width.stride == 2) return compute<3, 2, float>(weights, read, write);
-    if (width.taps == 3) return compute<3, 1, float>(weights, read, write);
-    width.taps == 5 ? compute<5, 1, float>(weights, read, write)
-                    : compute<7, 1, float>(weights, read, write);
+    compute_any<float>(weights, ReadNative<float>(), write);
   }
 
   // For three taps. `dy` is like the source, and `sums` is tap x group, but with no overlap: its
@@ -114,6 +109,14 @@ struct SlidingLine {
           visit((i - t) / kStride, t, value);
       }
     }
+  }
+
+  template <class Element, class Read, class Write>
+  void compute_any(Matrix<float> weights, Read read, Write write) const {
+    if (width.stride == 2) return compute<3, 2, Element>(weights, read, write);
+    if (width.taps == 3) return compute<3, 1, Element>(weights, read, write);
+    width.taps == 5 ? compute<5, 1, Element>(weights, read, write)
+                    : compute<7, 1, Element>(weights, read, write);
   }
 
   template <int kTaps, int kStride, class Element, class Read, class Write>

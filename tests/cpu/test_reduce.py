@@ -79,6 +79,25 @@ def test_max_pooling_s_gradient_over_several_bands_of_a_plane(dims):
     check(Engine("CPU_ENGINE", "cpu"), *map(nodes.resample_backward, pools))
 
 
+@pytest.mark.parametrize("isa", ["avx2", "avx512"])
+@pytest.mark.parametrize("dtype", ["FLOAT", "HALF", "BFLOAT16"])
+def test_averages_of_whole_lines_with_channels_last(isa, dtype, monkeypatch):
+    monkeypatch.setenv("HIPDNN_CPU_ISA", isa)
+    style, mode = Style(dtype, layout="channels_last"), "AVGPOOL_INCLUDE_PADDING"
+    pools = [
+        nodes.resample(style, mode, [2, 64, 9, 70], 2, stride=2),
+        nodes.resample(style, mode, [3, 83, 7, 11], (3, 4), stride=(1, 3), pre=(1, 2), post=(2, 0)),
+        nodes.resample(style, mode, [1, 16, 11, 13], 2, stride=(3, 5), pre=1),
+    ]
+    check(Engine("CPU_ENGINE", "cpu"), *pools, *map(nodes.resample_backward, pools))
+
+
+def test_an_average_with_channels_last_does_not_overflow():
+    x = np.ones((1, 6, 4, 20), np.float32).transpose(0, 3, 1, 2)
+    x[:, -1, 2:4, 2:] = 2.0**127
+    np.testing.assert_array_equal(hipdnn.avg_pool(x, 2), x[..., ::2, ::2])
+
+
 def test_an_index_outside_its_window_gets_no_gradient():
     x, dy = np.zeros((1, 1, 4, 4), np.float32), np.float32([[[[1, 2], [3, 4]]]])
     for index in [2, 1, 7, 9], [-1, 16, 2**31 - 1, -(2**31)]:

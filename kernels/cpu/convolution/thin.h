@@ -19,8 +19,8 @@ struct ThinShared {
     const Direction direction(job.args, job.pass);
     group_rows = job.packed(job.args.taps() * direction.inputs);
     filter.stride = round_up(direction.outputs, kLanes<float>);
-    filter.data = arena.array<float>((i64(job.tiling.splits) * job.args.groups * group_rows + 1) *
-                                     filter.stride);
+    filter.data =
+        arena.array<float>(i64(job.tiling.splits) * job.args.groups * group_rows * filter.stride);
     least_exponents = arena.array<int>(job.args.groups);
   }
 

@@ -36,13 +36,10 @@ struct GemmShape {
 
 enum class Output { kOverwrite, kAccumulate };
 
+// `a` is a vector, or one number for every lane.
 struct MultiplyAdd {
   template <class V>
-  HIPDNN_INLINE V operator()(V sums, LaneOf<V> a, V b) const {
-    return sums + a * b;
-  }
-  template <class V>
-  HIPDNN_INLINE V operator()(V sums, V a, V b) const {
+  HIPDNN_INLINE V operator()(V sums, auto a, V b) const {
     return sums + a * b;
   }
 };
@@ -60,10 +57,9 @@ HIPDNN_INLINE void add_outer_product(Vector<T> (&accumulators)[kRows][kVectors],
     HIPDNN_UNROLL
     for (int v = 0; v < kVectors; ++v) {
       Vector<T>& sums = accumulators[r][v];
-      if constexpr (kVectors > 2)
-        sums = Step()(sums, broadcast(a_element), b_row[v]);
-      else
-        sums = Step()(sums, a_element, b_row[v]);
+      // A wide row shares one broadcast. A narrow one may leave it to the instruction.
+      sums = kVectors > 2 ? Step()(sums, broadcast(a_element), b_row[v])
+                          : Step()(sums, a_element, b_row[v]);
     }
   }
 }

@@ -67,6 +67,8 @@ HIPDNN_INLINE u32 round_to_tf32(float x) {
   return bits;
 }
 
+HIPDNN_INLINE float multiply_towards_zero(float a, float b) { return __fmul_rz(a, b); }
+
 // Copies 16 bytes, or writes zeros and reads nothing.
 HIPDNN_INLINE void cp_async(void* shared, const void* global, bool valid) {
   asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;"

@@ -76,7 +76,7 @@ HIPDNN_INLINE T row_sum(T own) {
 template <DataType kType, int kRows, int kColumns, int kRowStride, int kColumnStride>
 struct SharedView {
   static constexpr DataType type = kType;
-  static constexpr int rows = kRows, columns = kColumns;
+  static constexpr int rows = kRows, columns = kColumns, row_stride = kRowStride;
 
   Stored<kType>* data;
 
@@ -111,12 +111,6 @@ struct SharedView {
     return load_operand<kSide, kOuterStride, kDepthStride>(&(*this)(m * kFragment, n * kFragment));
   }
 };
-
-// This warp's part of a view whose rows the warps split.
-template <int kCount, class View>
-HIPDNN_INLINE auto own_rows(View view) {
-  return view.template rows_from<kCount>(warp_index() * kCount);
-}
 
 // Memory moves in chunks of this many bytes.
 constexpr int kChunkBytes = 16;

@@ -48,7 +48,8 @@ extern "C" HIPDNN_KERNEL(kThreads, 1) void attention_backward_bias(
     sum.for_each([&](int r, int c) { sum.at[r][c] += ds.at[r][c]; });
   }
 
-  const int first_key = warp_index() * kWarpKeys;
+  if (column_split() != 0) return;
+  const int first_key = row_group() * kWarpKeys;
   if (grid.partials) {
     Real* partial = static_cast<Real*>(grid.partials) + i64(block_index()) * kBlockN * kBlockM;
     sum.for_each([&](int r, int c) {

@@ -9,7 +9,7 @@ namespace hipdnn::gpu {
 extern "C" HIPDNN_KERNEL(kThreads, 1) void attention_backward_finish(
     const HIPDNN_GRID_CONSTANT FinishLaunch launch) {
   wait_for_previous_kernel();
-  constexpr int kWarpRows = kBlockM / Config::warps;
+  constexpr int kWarpRows = kBlockM / kRowGroups;
   const AttentionArgs& args = launch.args;
   const auto place = launch.order.place(block_index());
   const int column = place.slice * kWidthQk;
@@ -20,7 +20,7 @@ extern "C" HIPDNN_KERNEL(kThreads, 1) void attention_backward_finish(
 
   Tile<float, kWarpRows, kWidthQk> sum;
   for (int split = 0; split < launch.sums.splits; ++split) {
-    sums_at(launch.sums, rows, place.head, split, row + warp_index() * kWarpRows, column)
+    sums_at(launch.sums, rows, place.head, split, row + row_group() * kWarpRows, column)
         .add_to(sum);
   }
   sum.scale(launch.scale.as<float>());

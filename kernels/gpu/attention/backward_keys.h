@@ -62,8 +62,8 @@ extern "C" HIPDNN_KERNEL(kThreads, 1) void attention_backward_keys(
 
   const Rule rule = score_rule(args);
   const Real dropout_scale = args.dropout_scale.as<Real>();
-  Tile<Real, kWarpKeys, kWidthQk> dk;
-  Tile<Real, kWarpKeys, kWidthV> dv;
+  Tile<Real, kWarpKeys, kWidthQk / kColumnSplits> dk;
+  Tile<Real, kWarpKeys, kWidthV / kColumnSplits> dv;
 
   for (int stage = 0; next.head < end_head; stage = (stage + 1) % Config::stages) {
     const Meeting at = next;
@@ -77,8 +77,8 @@ extern "C" HIPDNN_KERNEL(kThreads, 1) void attention_backward_keys(
     Scores p, ds;
     at.differentiate(tiles, rule, dropout_scale, p, ds);
     if constexpr (Config::with_dq) QueryGradient::share(ds);
-    if constexpr (Config::with_dv) multiply_add(dv, p, tiles.d_o.view());
-    if constexpr (Config::with_dk) multiply_add(dk, ds, tiles.q.view());
+    if constexpr (Config::with_dv) add_product(dv, p, own_columns(tiles.d_o.view()));
+    if constexpr (Config::with_dk) add_product(dk, ds, own_columns(tiles.q.view()));
 
     // dS is whole, and every warp is done with these queries.
     if constexpr (Config::with_dq || Config::stages == 1) barrier();
@@ -96,8 +96,8 @@ extern "C" HIPDNN_KERNEL(kThreads, 1) void attention_backward_keys(
 
   if (splits > 1) {
     const auto sums = [&](const GradientSums& of, int width) {
-      return sums_at(of, sequence.kv, place.head, split, key + warp_index() * kWarpKeys,
-                     slice * width);
+      return sums_at(of, sequence.kv, place.head, split, key + row_group() * kWarpKeys,
+                     slice * width + column_split() * (width / kColumnSplits));
     };
     if constexpr (Config::with_dk) sums(launch.dk_sums, kWidthQk).write(dk);
     if constexpr (Config::with_dv) sums(launch.dv_sums, kWidthV).write(dv);

@@ -27,7 +27,7 @@ HIPDNN_INLINE void refine_tile(const StatsLaunch& launch, const ForwardBlock& bl
   repeat<kOwnRows>([&](int r) {
     const RowTotal total = with_sink(args, head, softmax.total(r));
     const int i = block.row + block.own_row(r);
-    if (peer_index() != 0 || i >= queries.length) return;
+    if (peer_index() != 0 || column_split() != 0 || i >= queries.length) return;
     launch.refined.at<Real>(queries, head, i) =
         refined(stats_of(args, queries, head, i), Config::stats_type, {total.max, log(total.sum)});
   });

@@ -11,10 +11,11 @@ HIPDNN_INLINE void write_result(const ForwardBlock& block, const Softmax& softma
   const AttentionArgs& args = block.args;
   const Rows& queries = block.sequence.q;
   const int head = block.heads.first;
+  const bool writes_rows = peer_index() == 0 && column_split() == 0 && block.column == 0;
   OutputRule rule = OutputRule::of(args, queries.batch, head);
   repeat<kOwnRows>([&](int r) {
     const Real normaliser = finish_row(args, queries, head, block.row + block.own_row(r),
-                                       softmax.total(r), peer_index() == 0 && block.column == 0);
+                                       softmax.total(r), writes_rows);
     repeat<Output::kOwnColumns>([&](int c) { o.at[r][c] = rule(o.at[r][c], normaliser); });
   });
   rule.record(block.launch.amax);

@@ -13,9 +13,9 @@
 
 namespace hipdnn::gpu {
 
-constexpr int kWarpRows = kBlockM / Config::warps;
+constexpr int kWarpRows = kBlockM / kRowGroups;
 using Scores = Tile<Real, kWarpRows, kBlockN>;
-using Output = Tile<Real, kWarpRows, kWidthV>;
+using Output = Tile<Real, kWarpRows, kWidthV / kColumnSplits>;
 constexpr int kOwnRows = Scores::kOwnRows;
 
 struct ForwardShared {
@@ -23,6 +23,7 @@ struct ForwardShared {
   SharedTile<kOperand, kBlockN, kWidthQk> k;
   SharedTile<kOperand, kBlockN, kWidthV, !Config::stats_only> v;
   ScoreTiles extras;
+  SplitScores<Scores> scores;
 };
 
 // Where key j of one head lies in K or V, either of which may be the only one paged.
@@ -107,7 +108,7 @@ struct ForwardBlock {
   int column;  // the first of its columns of V and O
   int split;   // which of the splits of the keys it takes
 
-  HIPDNN_INLINE int own_row(int r) const { return warp_index() * kWarpRows + tile_row(r); }
+  HIPDNN_INLINE int own_row(int r) const { return row_group() * kWarpRows + tile_row(r); }
   HIPDNN_INLINE int first_query() const { return heads.query(row); }
   HIPDNN_INLINE int last_query() const {
     return lesser(heads.query(row + kBlockM - 1), sequence.q.length - 1);
@@ -201,8 +202,7 @@ struct ForwardBlock {
     const auto v = key_matrix<Config::v_type>(args.v, args.page_table_v, args.paging_v, sequence.kv,
                                               launch.value_head(heads.first), args.head_dim_v)
                        .only_rows(seen.begin, seen.end);
-    const auto own_q = own_rows<kWarpRows>(shared.q.view());
-    const auto extras = shared.extras.of_warp([](auto view) { return own_rows<kWarpRows>(view); });
+    const auto extras = shared.extras.of_warp([](auto view) { return own_rows(view); });
 
     int key = kept_tile(seen.begin / kBlockN * kBlockN, seen.end);
     if (seen.end <= seen.begin) key = seen.end;
@@ -230,22 +230,24 @@ struct ForwardBlock {
           load<kThreads>(shared.q, q, row, depth);
           load<kThreads>(shared.k, k, key, depth);
           finish_loads();
-          multiply_add(s, own_q, shared.k.view().transposed());
+          add_dot_products(s, shared.q, shared.k);
         }
       } else {
-        multiply_add(s, own_q, shared.k.view().transposed());
+        add_dot_products(s, shared.q, shared.k);
       }
 
+      shared.scores.put(s);
       finish_loads();  // V and the extras are here, and every warp is done with K
       const int next = kept_tile(key + kBlockN, seen.end);
       if (!Config::streams && next < seen.end) load<kThreads>(shared.k, k, next, 0);
 
+      shared.scores.take(s);
       if (!defers_scale) adjust(s, rule, extras, key);
       if (key < seen_by_all.begin || key + kBlockN > seen_by_all.end) hide(s, key);
       apply_mask_mod(s, key);
       softmax.advance(s, o);
       round_and_drop(s, extras, scale_s);
-      if constexpr (!Config::stats_only) multiply_add(o, s, shared.v.view());
+      if constexpr (!Config::stats_only) add_product(o, s, own_columns(shared.v.view()));
       key = next;
     }
     return softmax;

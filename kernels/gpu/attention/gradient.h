@@ -14,7 +14,7 @@
 
 namespace hipdnn::gpu {
 
-constexpr int kWarpKeys = kBlockN / Config::warps;
+constexpr int kWarpKeys = kBlockN / kRowGroups;
 using Scores = Tile<Real, kWarpKeys, kBlockM>;
 
 // dV alone needs no dS, and so no V.
@@ -32,16 +32,11 @@ struct BackwardShared {
   SharedTile<kOperand, kBlockN, kWidthV, kNeedsDs> v;
   SharedTile<kOperand, kBlockN, kBlockM, Config::with_dq> ds;
   QueryTiles stages[Config::stages];
+  SplitScores<Scores> s, dp;
 };
 
 HIPDNN_INLINE BackwardShared& backward_shared() {
   return shared_memory<BackwardShared, Config::shared_bytes>();
-}
-
-// A warp's rows of a tile that has one for each key.
-template <class SharedKeys>
-HIPDNN_INLINE auto own_keys(SharedKeys& tile) {
-  return own_rows<kWarpKeys>(tile.view());
 }
 
 // Where a tile of keys meets a tile of queries.
@@ -103,7 +98,7 @@ struct Meeting {
     tiles.extras.load(launch.args, sequence, {head, 1}, query, key);
   }
 
-  HIPDNN_INLINE int own_key(int r) const { return warp_index() * kWarpKeys + tile_row(r); }
+  HIPDNN_INLINE int own_key(int r) const { return row_group() * kWarpKeys + tile_row(r); }
 
   HIPDNN_INLINE void load_slice(QueryTiles& tiles, int its_slice) const {
     barrier();  // every warp is done with the last slice
@@ -115,17 +110,23 @@ struct Meeting {
 
   // s = K Q^T and dp = V dO^T.
   HIPDNN_INLINE void multiply(QueryTiles& tiles, Scores& s, Scores& dp) const {
+    BackwardShared& shared = backward_shared();
     const int slices = Config::streams ? greater(ceil_div(launch.args.head_dim_qk, kWidthQk),
                                                  ceil_div(launch.args.head_dim_v, kWidthV))
                                        : 1;
     for (int step = 0; step < slices; ++step) {
       if constexpr (Config::streams) load_slice(tiles, step);
-      multiply_add(s, own_keys(backward_shared().k), tiles.q.view().transposed());
-      if constexpr (kNeedsDs) {
-        multiply_add(dp, own_keys(backward_shared().v), tiles.d_o.view().transposed());
-      }
+      add_dot_products(s, shared.k, tiles.q);
+      if constexpr (kNeedsDs) add_dot_products(dp, shared.v, tiles.d_o);
     }
     if (Config::streams && slice != slices - 1) load_slice(tiles, slice);
+    if constexpr (kColumnSplits > 1) {
+      shared.s.put(s);
+      shared.dp.put(dp);
+      barrier();
+      shared.s.take(s);
+      shared.dp.take(dp);
+    }
   }
 
   HIPDNN_INLINE bool is_skipped() const {
@@ -154,7 +155,8 @@ struct Meeting {
       CaptureGradients<Real> gradients{launch.args.captures};
       ds.for_each([&](int r, int c) {
         const ScoreResults<Real> results = program_at(qk, r, c, scale);
-        if (kHas<kDcaptures> && slice == 0) gradients.add(results, ds.at[r][c]);
+        if (kHas<kDcaptures> && slice == 0 && column_split() == 0)
+          gradients.add(results, ds.at[r][c]);
         if (ds.at[r][c] != 0) ds.at[r][c] *= results.derivative;
       });
       gradients.flush();
@@ -187,10 +189,11 @@ struct Meeting {
   HIPDNN_INLINE void make_keys_finite(const Scores& s) const {
     repeat<Scores::kOwnRows>([&](int r) {
       if (s.at[r][0] - s.at[r][0] == 0) return;
+      const auto k = own_columns(backward_shared().k.view());
       HIPDNN_NO_UNROLL
-      for (int c = 0; c < kWidthQk; ++c) {
+      for (int c = 0; c < k.columns; ++c) {
         using Bits = Unsigned<bits_of(kOperand)>;
-        Stored<kOperand>& element = backward_shared().k.view()(own_key(r), c);
+        Stored<kOperand>& element = k(own_key(r), c);
         const Real value = to_real<Real, kOperand>(element);
         if (value - value == 0) continue;
         element = value != value ? 0 : bits_as<Stored<kOperand>>(Bits(bits_as<Bits>(element) - 1));
@@ -204,8 +207,7 @@ struct Meeting {
     multiply(tiles, p, ds);
     if constexpr (kHas<kBias> && Config::with_dq) make_keys_finite(p);
     const Scores qk = p;
-    const auto extras =
-        tiles.extras.of_warp([](auto view) { return own_rows<kWarpKeys>(view.transposed()); });
+    const auto extras = tiles.extras.of_warp([](auto view) { return own_rows(view.transposed()); });
     const RowTerms* own_terms =
         reinterpret_cast<const RowTerms*>(tiles.terms.data) + tile_column(0);
     const Real slope = rule.slope(launch.args, sequence.q.batch, head);
@@ -246,14 +248,16 @@ struct QueryGradient {
   static HIPDNN_INLINE int row() { return warp_index() / kGridColumns * kRows; }
   static HIPDNN_INLINE int column() { return warp_index() % kGridColumns * kColumns; }
 
-  static HIPDNN_INLINE void share(const Scores& ds) { store(own_keys(backward_shared().ds), ds); }
+  static HIPDNN_INLINE void share(const Scores& ds) {
+    if (column_split() == 0) store(own_rows(backward_shared().ds.view()), ds);
+  }
 
   // Call it after a barrier that follows share().
   HIPDNN_INLINE void add_shared() {
     BackwardShared& shared = backward_shared();
     if (!has_tile()) return;
-    multiply_add(sum, shared.ds.view().columns_from<kRows>(row()).transposed(),
-                 shared.k.view().columns_from<kColumns>(column()));
+    add_product(sum, shared.ds.view().columns_from<kRows>(row()).transposed(),
+                shared.k.view().columns_from<kColumns>(column()));
   }
 };
 

@@ -3,6 +3,7 @@
 
 #include "common/dropout.h"
 #include "common/score_rule.h"
+#include "gpu/attention/products.h"
 #include "gpu/attention/program.h"
 #include "gpu/attention/tensors.h"
 

@@ -19,6 +19,25 @@ constexpr int kThreads = Config::warps * kLanes;
 constexpr int kBlockM = Config::block_m, kBlockN = Config::block_n;  // queries, keys
 constexpr int kWidthQk = Config::width_qk, kWidthV = Config::width_v;
 
+// The warps split a block's rows. With wide heads, several have the same rows and split the
+// columns.
+constexpr int kColumnSplits = Config::column_splits, kRowGroups = Config::warps / kColumnSplits;
+
+HIPDNN_INLINE int row_group() { return u32(warp_index()) / kColumnSplits; }
+HIPDNN_INLINE int column_split() { return u32(warp_index()) % kColumnSplits; }
+
+template <class View>
+HIPDNN_INLINE auto own_rows(View view) {
+  constexpr int kCount = View::rows / kRowGroups;
+  return view.template rows_from<kCount>(row_group() * kCount);
+}
+
+template <class View>
+HIPDNN_INLINE auto own_columns(View view) {
+  constexpr int kCount = View::columns / kColumnSplits;
+  return view.template columns_from<kCount>(column_split() * kCount);
+}
+
 // A block's tile of queries or of keys. A packed batch has one line of tiles for each head.
 struct OwnTile {
   Sequence sequence;
@@ -116,12 +135,12 @@ HIPDNN_INLINE void write_warp_tiles(const Matrix<kType>& to, int row, int column
   store<kThreads>(to, row, column, staging);
 }
 
-// The same for warps that split the block's tile by rows.
+// The same for a warp's own rows and columns.
 template <DataType kType, int kRows, int kColumns>
 HIPDNN_INLINE void write_rows(const Matrix<kType>& to, int row, int column,
                               const Tile<Real, kRows, kColumns>& own) {
-  write_warp_tiles<kRows * Config::warps, kColumns>(to, row, column, own,
-                                                    {warp_index() * kRows, 0, true});
+  write_warp_tiles<kRows * kRowGroups, kColumns * kColumnSplits>(
+      to, row, column, own, {row_group() * kRows, column_split() * kColumns, true});
 }
 
 }  // namespace hipdnn::gpu

@@ -52,6 +52,13 @@ inline void mma_tf32(float* c, const unsigned (&a)[4], unsigned b0, unsigned b1)
 inline unsigned round_to_tf32(float x) {
   return x != x ? 0x7fffe000 : (__builtin_bit_cast(unsigned, x) + 0x1000) & ~0x1fffu;
 }
+inline float multiply_towards_zero(float a, float b) {
+  const double exact = double(a) * b;
+  const float nearest = float(exact);
+  if (exact != exact) return __builtin_nanf("");
+  const bool is_further = __builtin_fabs(nearest) > __builtin_fabs(exact);
+  return __builtin_bit_cast(float, __builtin_bit_cast(unsigned, nearest) - is_further);
+}
 
 inline void cp_async(void* shared, const void* global, bool valid) {
   simulator::start_copy(shared, valid ? global : nullptr);

@@ -14,7 +14,7 @@ KernelSource Config::source(std::string_view name) const {
   text.SET(mask_type).SET(warps).SET(block_m);
   text.SET(block_n).SET(width_qk).SET(width_v).SET(stages);
   text.SET(streams).SET(sliced).SET(splits_keys).SET(stats_only);
-  text.SET(few_spare_registers);
+  text.SET(few_spare_registers).SET(column_splits).SET(in_tf32_parts);
   text.SET(with_dq).SET(with_dk).SET(with_dv).SET(shared_bytes);
 #undef SET
   return {"attention_" + std::string(name),

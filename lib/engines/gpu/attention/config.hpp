@@ -22,6 +22,8 @@ struct Config {
   DataType mask_type = DataType::UINT8;
 
   int warps = 4;
+  int column_splits = 1;       // the warps that share each row
+  bool in_tf32_parts = false;  // see products.h
 
   int block_m = 64, block_n = 64;    // queries and keys in a tile
   int width_qk = 32, width_v = 32;   // columns in a tile

@@ -105,7 +105,7 @@ RefineStatsStep::RefineStatsStep(const AttentionProblem& problem, const Target& 
     : PassStep(problem, target) {
   Config config = with_input_types(config_for(kScoreFeatures | kSink), args_);
   config.stats_type = args_.stats.type;
-  config = with_stats_tiles(config, args_.head_dim_qk, target);
+  config = with_stats_tiles(config, head_dims(), target);
   reserve(16 + args_.heads_q * query_space_.head_rows * 2 * config.real_bytes());
   refine_ = tile_pass("backward_stats", config,
                       grid_of(false, args_.heads_q, kScannedTiles * config.block_m));

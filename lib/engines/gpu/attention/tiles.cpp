@@ -20,10 +20,14 @@ int extras_bytes(const Config& c) {
          tile_bytes(c.mask_type, c.block_m, c.block_n, drops);
 }
 
+int split_scores_bytes(const Config& c) {
+  return c.column_splits == 1 ? 16 : c.column_splits * c.block_m * c.block_n * c.real_bytes();
+}
+
 int forward_bytes(const Config& c) {
   const int loop = tile_bytes(c.operand_type, c.block_m + c.block_n, c.width_qk) +
                    tile_bytes(c.operand_type, c.block_n, c.width_v, !c.stats_only) +
-                   extras_bytes(c);
+                   extras_bytes(c) + split_scores_bytes(c);
   const DataType output = c.splits_keys ? DataType::UNSET : c.o_type;
   return std::max(loop, staging_bytes(c, output, c.block_m, c.width_v));
 }
@@ -36,7 +40,8 @@ int backward_bytes(const Config& c) {
                     extras_bytes(c);
   const int loop = tile_bytes(type, c.block_n, c.width_qk) +
                    tile_bytes(type, c.block_n, c.width_v, needs_v) +
-                   tile_bytes(type, c.block_n, c.block_m, c.with_dq) + c.stages * stage;
+                   tile_bytes(type, c.block_n, c.block_m, c.with_dq) + c.stages * stage +
+                   2 * split_scores_bytes(c);
   return std::max({loop, c.with_dq ? staging_bytes(c, c.dq_type, c.block_m, c.width_qk) : 0,
                    c.with_dk ? staging_bytes(c, c.dk_type, c.block_n, c.width_qk) : 0,
                    c.with_dv ? staging_bytes(c, c.dv_type, c.block_n, c.width_v) : 0});
@@ -81,6 +86,32 @@ bool fit(Config& c, std::initializer_list<Shape> shapes, int (*bytes)(const Conf
 [[noreturn]] void refuse(const Target& target) {
   unsupported("no attention tile fits the ", target.shared_bytes, " bytes of shared memory of ",
               target.arch);
+}
+
+// Wide FLOAT heads leave room only for small tiles, in which FMA would wait for shared memory. So
+// they go to the tensor cores, where those multiply TF32 about eight times as fast.
+bool suits_tf32_parts(const Config& c, HeadDims dims, const Target& target) {
+  const int widest = std::max(dims.qk, dims.v);
+  return c.operand_type == DataType::FLOAT && widest > 128 && widest <= 512 &&
+         (target.arch == "sm_80" || target.arch == "sm_90");
+}
+
+// Each warp has 16 rows and at most 128 columns. `streamed` is the most rows that pass them at
+// once. The split depends only on the head dims, so all kernels find the same bits for a score.
+Config fit_tf32_parts(Config c, HeadDims dims, bool owns_keys, int streamed, const Target& target) {
+  c.in_tf32_parts = true;
+  c.column_splits = std::max(dims.qk, dims.v) <= 256 ? 2 : 4;
+  c.width_qk = round_up(dims.qk, 32 * c.column_splits);
+  c.width_v = round_up(c.stats_only ? 1 : dims.v, 32 * c.column_splits);
+  for (const int warps : {8, 4}) {
+    const int owned = 16 * warps / c.column_splits;
+    const bool fits =
+        owns_keys ? fit(c, {{warps, streamed, owned, 2}, {warps, streamed, owned}}, backward_bytes,
+                        target)
+                  : fit(c, {{warps, owned, streamed}, {warps, owned, 16}}, forward_bytes, target);
+    if (fits) return c;
+  }
+  refuse(target);
 }
 
 // Tries the whole of Q and K in shared memory, then ever narrower tiles for them to stream through.
@@ -156,6 +187,7 @@ int staging_bytes(const Config& c, DataType type, int rows, int columns) {
 }
 
 std::vector<Config> forward_tiles(const Config& c, HeadDims dims, const Target& target) {
+  if (suits_tf32_parts(c, dims, target)) return {fit_tf32_parts(c, dims, false, 32, target)};
   const Shape best = best_forward_shape(c, dims, target);
   const int block_n = std::min(best.block_n, 32);
   std::vector tiles{
@@ -179,19 +211,21 @@ Config with_decoding_tiles(Config c, HeadDims dims, int rows, const Target& targ
   return fit_forward(c, dims, {{4, 64, block_n}, {4, 64, 16}, {2, 32, 16}}, target);
 }
 
-Config with_stats_tiles(Config c, int head_dim_qk, const Target& target) {
+Config with_stats_tiles(Config c, HeadDims dims, const Target& target) {
   c.stats_only = true;
-  return fit_forward(c, {head_dim_qk, 1}, {{4, 64, on_tensor_cores(c) ? 32 : 16}, {2, 32, 16}},
-                     target);
+  if (suits_tf32_parts(c, dims, target)) return fit_tf32_parts(c, dims, false, 16, target);
+  return fit_forward(c, {dims.qk, 1}, {{4, 64, on_tensor_cores(c) ? 32 : 16}, {2, 32, 16}}, target);
 }
 
 bool holds_dk_and_dv(const Config& c, HeadDims dims, const Target& target) {
   const int columns =
       slice_width(dims.qk, widest_accumulator(c)) + slice_width(dims.v, widest_accumulator(c));
-  return columns * c.real_bytes() * 16 / target.lanes <= 160 * 4;
+  return suits_tf32_parts(c, dims, target) ||
+         columns * c.real_bytes() * 16 / target.lanes <= 160 * 4;
 }
 
 Config with_backward_tiles(Config c, HeadDims dims, const Target& target) {
+  if (suits_tf32_parts(c, dims, target)) return fit_tf32_parts(c, dims, true, 16, target);
   for (const int limit : {widest_accumulator(c), 128, 64, 32}) {
     c.width_qk = slice_width(dims.qk, limit);
     c.width_v = slice_width(dims.v, limit);

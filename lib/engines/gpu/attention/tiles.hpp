@@ -22,7 +22,7 @@ constexpr int kMostRowsOfOneWarp = 16;
 // `rows` is the number of queries in all the heads that are packed together.
 Config with_decoding_tiles(Config config, HeadDims dims, int rows, const Target& target);
 
-Config with_stats_tiles(Config config, int head_dim_qk, const Target& target);
+Config with_stats_tiles(Config config, HeadDims dims, const Target& target);
 
 // Whether a warp's registers hold dK and dV at once.
 bool holds_dk_and_dv(const Config& config, HeadDims dims, const Target& target);

@@ -24,10 +24,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 TIMINGS = Path(__file__).with_name("gemm_timings.csv")
-# The values of the knob `tile` for the tiles that plans compile. The next two add multicast.
-TILES = 1, 7, 13, 16, 22, 25, 28, 31, 34
+# The rows and columns of the tiles that plans compile, by their values of the knob `tile`. The next
+# two values add multicast, and NARROW more takes 32 columns off.
+TILES = {
+    1: (128, 256),
+    7: (128, 128),
+    13: (192, 128),
+    16: (64, 128),
+    22: (128, 64),
+    25: (128, 192),
+    28: (192, 192),
+    31: (64, 192),
+    34: (64, 64),
+}
+NARROW = 36
 SPLITS = 1, 2, 3, 5, 7, 11, 16, 22, 33, 66, 132
-DIRECT_TILE = 25  # It has no registers for any other epilogue.
+DIRECT_TILE = 25  # It has no registers for any other epilogue, nor for a narrow width.
 # The operations after the matmul, and ResultAccess's `bytes` and `instructions` for them.
 EPILOGUES = {"none": (2, 1), "bias": (2, 2), "gelu": (2, 30), "residual": (4, 3)}
 
@@ -71,16 +83,21 @@ def problems() -> Iterator[Problem]:
         yield Problem(m, n, k, is_gradient=1)
 
 
-def candidates(problem: Problem) -> Iterator[tuple[int, int]]:
-    """Values of the knobs `tile` and `splits`."""
+def candidates(problem: Problem) -> Iterator[tuple[float, int, int]]:
+    """The microseconds that the tensor cores alone would take, and the knobs `tile` and `splits`."""
     elements = problem.m * problem.n
-    for tile, multicast, splits in itertools.product(TILES, range(3), SPLITS):
-        if tile == DIRECT_TILE and problem.epilogue not in ("none", "bias"):
+    for tile, narrow, multicast, splits in itertools.product(TILES, (0, 1), range(3), SPLITS):
+        if tile == DIRECT_TILE and (narrow or problem.epilogue not in ("none", "bias")):
+            continue
+        if narrow and (problem.is_gradient or splits > 3):
             continue
         may_split = elements * splits <= 5e6 and problem.k >= 384 * splits
         may_multicast = elements * splits >= 2**20 and (splits == 1 or problem.is_gradient)
         if (splits == 1 or may_split) and (not multicast or may_multicast):
-            yield tile + multicast, splits
+            rows, columns = TILES[tile][0], TILES[tile][1] - 32 * narrow
+            tiles = math.ceil(problem.m / rows) * math.ceil(problem.n / columns) * splits
+            steps = math.ceil(tiles / 132) * problem.k / splits / (64 >> problem.tf32)
+            yield steps * rows * columns / 32 / 1755, tile + NARROW * narrow + multicast, splits
 
 
 def timer(problem: Problem) -> Callable[[int, int], float]:
@@ -135,9 +152,12 @@ def timer(problem: Problem) -> Callable[[int, int], float]:
 def measure() -> None:
     print(*Problem._fields, "tile", "splits", "microseconds", sep=",")
     for problem in problems():
-        time = timer(problem)
-        for candidate in candidates(problem):
-            print(*problem, *candidate, f"{time(*candidate):.2f}", sep=",", flush=True)
+        time, best = timer(problem), math.inf
+        for least, *knobs in sorted(candidates(problem)):
+            if least + 2 > 1.05 * best:  # With its launch, it cannot come near the best.
+                break
+            best = min(best, microseconds := time(*knobs))
+            print(*problem, *knobs, f"{microseconds:.2f}", sep=",", flush=True)
 
 
 MODEL = """
@@ -153,7 +173,9 @@ extern "C" void predict(const CostModel* model, const int (*rows)[8], int count,
     GemmFormat format{type, type, true, true};
     format.results.bytes = bytes << tf32;
     format.results.instructions = instructions;
-    const Candidate candidate{kPlainTiles[(tile - 1) / 3], kMulticasts[(tile - 1) % 3], splits};
+    const GemmTile its = kPlainTiles[(tile - 1) % 36 / 3];
+    const int width = its.block_n - (tile > 36 ? 32 : 0);
+    const Candidate candidate{its, kMulticasts[(tile - 1) % 3], splits, width};
     const GemmShape shape{.gemms = 1, .rows = m, .columns = n, .steps = ceil_div(k, 64 >> tf32),
                           .splits_lines = k % (64 >> tf32) != 0};
     cycles[i] = model->cycles(shape, format, candidate, {.multiprocessors = 132});

@@ -96,13 +96,14 @@ struct Mbarrier {
   HIPDNN_INLINE void arrive() {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
   }
-  // Arrives on this barrier's twin in block `rank` of the cluster, which may be this one.
-  HIPDNN_INLINE void arrive_in(u32 rank) {
-    asm volatile(
-        "{ .reg .b32 twin; mapa.shared::cluster.u32 twin, %0, %1;\n"
-        "mbarrier.arrive.shared::cluster.b64 _, [twin]; }" ::"r"(shared_address(this)),
-        "r"(rank)
-        : "memory");
+  // The address of this barrier's twin in block `rank` of the cluster, which may be this one.
+  HIPDNN_INLINE u32 twin_in(u32 rank) const {
+    u32 twin;
+    asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(twin) : "r"(shared_address(this)), "r"(rank));
+    return twin;
+  }
+  static HIPDNN_INLINE void arrive_on(u32 twin) {
+    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(twin) : "memory");
   }
   HIPDNN_INLINE void arrive_expecting(int bytes) {
     asm volatile(
@@ -142,6 +143,18 @@ struct Ring {
   static HIPDNN_INLINE u32 stage(u32 item) { return item % kStages; }
   static HIPDNN_INLINE u32 lap(u32 item) { return item / kStages % 2; }
 
+  // An item's stage and lap, for a loop that has no time to divide.
+  struct Cursor {
+    u32 stage = 0, lap = 0;
+
+    HIPDNN_INLINE void advance() {
+      const bool wraps = stage == kStages - 1;
+      stage = wraps ? 0 : stage + 1;
+      lap ^= wraps;
+    }
+  };
+  static HIPDNN_INLINE Cursor cursor(u32 item) { return {stage(item), lap(item)}; }
+
   HIPDNN_INLINE void init(int consumer_warps, int producers = 1) {
     for (int i = 0; i < kStages; ++i) {
       filled[i].init(producers);
@@ -150,13 +163,15 @@ struct Ring {
   }
 
   // Producer: waits until the item's buffer is free, and returns the barrier that announces it.
-  HIPDNN_INLINE Mbarrier& reserve(u32 item) {
-    freed[stage(item)].wait(lap(item) ^ 1);
-    return filled[stage(item)];
+  HIPDNN_INLINE Mbarrier& reserve(Cursor at) {
+    freed[at.stage].wait(at.lap ^ 1);
+    return filled[at.stage];
   }
+  HIPDNN_INLINE Mbarrier& reserve(u32 item) { return reserve(cursor(item)); }
 
   // Consumers: every warp waits for the item, and releases it when it has read it.
-  HIPDNN_INLINE void wait(u32 item) { filled[stage(item)].wait(lap(item)); }
+  HIPDNN_INLINE void wait(Cursor at) { filled[at.stage].wait(at.lap); }
+  HIPDNN_INLINE void wait(u32 item) { wait(cursor(item)); }
   HIPDNN_INLINE void release(u32 item) {
     if (elected()) freed[stage(item)].arrive();
   }

@@ -48,6 +48,8 @@ ON_HOPPER = cases(
     Layer("conv_fprop", (32, 128, 28, 28), 128, layout="packed"),
     Layer("conv_fprop", (32, 128, 28, 28), 128, 1, layout="packed"),
     Layer("conv_fprop", (32, 256, 28, 28), 512, groups=32),
+    Layer("conv_fprop", (32, 64, 56, 56), 64),
+    Layer("conv_dgrad", (4, 32, 8, 56, 56), 32),
     Layer("conv_dgrad", (32, 128, 28, 28), 128, stride=2),
     Layer("conv_dgrad", (4, 320, 8, 28, 28), 320, stride=2, groups=2),
     Layer("conv_dgrad", (4, 128, 8, 28, 28), 128, stride=2),

@@ -57,6 +57,13 @@ DIRECT = {
         layer([2, 64, 5, 7, 6], 64, 3, pre=1),
         layer([3, 64, 7, 8, 9], 64, (2, 3, 1), pre=(1, 0, 2), stride=(2, 1, 3), dilation=(1, 2, 1)),
     ],
+    "rows whose taps are shifts": [
+        layer([3, 32, 21, 23], 32, 3),
+        layer([2, 64, 70, 131], 40, (1, 3), pre=(0, 3), post=(0, 1), flip=True),
+        layer([40, 40, 9, 2], 64, (3, 2), pre=1, stride=(2, 1)),
+        layer([12, 184, 3, 5, 6], 64, 3, pre=1),
+        layer([33000, 32, 1, 2, 3], 32, (1, 2, 3), pre=(0, 0, 1)),
+    ],
     "one tap over channels first": [
         layer([5, 72, 12, 14], 136, 1, FIRST),
         layer([3, 8, 2, 9, 16], 24, 1, FIRST),
@@ -85,7 +92,7 @@ STAGED = {
         layer([2, 4, 8, 20, 22], 32, 3, pre=1, stride=(1, 2, 2)),
     ],
     "rows that are folded where they lie": [
-        layer([3, 32, 21, 23], 32, 3),
+        layer([3, 32, 21, 23], 72, 3),
         layer([2, 16, 19, 30], 72, (2, 5), pre=(1, 0), post=0, stride=(1, 2), flip=True),
         layer([5, 24, 301], 40, 4, stride=3),
     ],
@@ -253,9 +260,20 @@ def test_fused_nodes(hopper, call):
     "tile", [pytest.param(n, marks=() if n < 3 else pytest.mark.full) for n in range(12)]
 )
 def test_tiles_multicast_and_splits(hopper, call, tile):
-    """The knob `tile` has a value for each tile under each kind of multicast."""
+    """The knob `tile` has a value for each tile under each kind of multicast, wide and then narrow."""
     batch = 40 if call == "conv_wgrad" else 5  # or two parts would pass the limit on workspace
     cases = [layer([batch, 136, 15, 13], 264, 3, pre=1, stride=2)(call) for _ in range(3)]
     for multicast, case in enumerate(cases):
-        case.knobs = {"tile": 1 + 3 * tile + multicast, "splits": 1 + multicast % 2}
+        narrow = 36 * (call != "conv_wgrad" and (tile + multicast) % 2)
+        case.knobs = {"tile": 1 + 3 * tile + multicast + narrow, "splits": 1 + multicast % 2}
+    check(hopper, *cases)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("call", ["conv_fprop", "conv_dgrad"])
+def test_shifts_under_any_tile_multicast_and_split(hopper, call):
+    """Windows cross from one tile, and from one block of a cluster, into the next."""
+    cases = [layer([45, 32, 27, 29], 32, 3, pre=1)(call) for _ in range(18)]
+    for number, case in enumerate(cases):
+        case.knobs = {"tile": 1 + number, "splits": 1 + number % 2}
     check(hopper, *cases)

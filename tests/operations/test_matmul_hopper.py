@@ -228,11 +228,15 @@ def tile_count(device, engine, case):
 @pytest.mark.gpu
 @pytest.mark.parametrize("share", range(4))
 def test_every_tile_at_its_edges_and_many_times_a_block(hopper, share):
-    """Sides are multiples of 64 that divide 768. The knob has three clusters for each tile."""
+    """Most sides divide 768. The knob has three clusters for each tile, wide and then narrow."""
     count = hopper.call(tile_count, matmul(BF16, 64, 64, 64))
     tiles = [tile for tile in range(1, count + 1) if (tile - 1) // 3 % 4 == share]
     sizes = [(767, 776, 72), (769, 760, 520), (35000, 520, 8)]
-    check(hopper, *(matmul(BF16, *sizes[(tile + tile // 3) % 3], tile=tile) for tile in tiles))
+    for transposed in "", "b":
+        cases = (
+            matmul(BF16, *sizes[(n + n // 3) % 3], transposed=transposed, tile=n) for n in tiles
+        )
+        check(hopper, *cases)
 
 
 @pytest.mark.gpu

@@ -21,7 +21,7 @@ template <class Visit>
 HIPDNN_INLINE int split_step(const ConvolutionLaunch& launch, ConvolutionWork work, int step,
                              Visit visit) {
   // A producer has too few registers to keep the phases from step to step.
-  if constexpr (Config::has_phases) asm volatile("" : "+r"(work.phases));
+  if constexpr (Config::has_phases) work.phases = pinned(work.phases);
   u32 taps = launch.channel_slabs.quotient(step);
   for_each_axis([&](int axis) {
     const Phase& phase = work.phase(launch, axis);
@@ -31,30 +31,13 @@ HIPDNN_INLINE int split_step(const ConvolutionLaunch& launch, ConvolutionWork wo
   return launch.channel_slabs.remainder(step) * kStepDepth;
 }
 
-// A producer keeps a corner for each slab. With three axes it has registers only for halves.
-struct HalvedCorner {
-  u32 image_and_depth, height_and_width;
-
-  HalvedCorner() = default;
-  HIPDNN_INLINE HalvedCorner(const Corner& corner)
-      : image_and_depth(__byte_perm(corner.image, corner.at[0], 0x5410)),
-        height_and_width(__byte_perm(corner.at[1], corner.at[2], 0x5410)) {}
-
-  // The empty statement keeps the compiler from unpacking them once for all steps.
-  HIPDNN_INLINE operator Corner() const {
-    int outer = image_and_depth, inner = height_and_width;
-    asm volatile("" : "+r"(outer), "+r"(inner));
-    return {short(outer), {outer >> 16, short(inner), inner >> 16}};
-  }
-};
-
 struct WindowOperand {
+  using Outer = Corner;
   const ConvolutionLaunch& launch;
 
   HIPDNN_INLINE void prefetch() const { prefetch_map(launch.windows.map); }
 
-  HIPDNN_INLINE gpu::Choose<kAxes == 3, HalvedCorner, Corner> outer(const ConvolutionWork&,
-                                                                    int pixel) const {
+  HIPDNN_INLINE Corner outer(const ConvolutionWork&, int pixel) const {
     return Corner::of(launch.windows, pixel);
   }
 
@@ -71,9 +54,8 @@ struct WindowOperand {
   }
 };
 
-template <class Outer>
-HIPDNN_INLINE u32 bytes_of_slab(const WindowOperand& operand, const Outer&, u32) {
-  return operand.launch.windows.slab_bytes;
+HIPDNN_INLINE u32 bytes_of_box(const WindowOperand& operand, int, u32) {
+  return operand.launch.windows.box_bytes;
 }
 
 // A narrow bundle fills only the start of each line. wgmma reads the rest too, so it
@@ -87,6 +69,7 @@ HIPDNN_INLINE void clear_stages_of_windows() {
 }
 
 struct WeightOperand {
+  using Outer = int;
   const ConvolutionLaunch& launch;
 
   struct Depth {
@@ -102,6 +85,11 @@ struct WeightOperand {
     depth.channel = split_step(launch, work, step, [&](int, const Phase& phase, int tap) {
       depth.tap += phase.first_tap + tap * phase.tap_step;
     });
+    return depth;
+  }
+
+  friend HIPDNN_INLINE Depth shifted(const WeightOperand& operand, Depth depth, int shift) {
+    depth.tap += shift * operand.launch.shift_tap_step;
     return depth;
   }
 
@@ -216,7 +204,8 @@ HIPDNN_INLINE void correct(Accumulators& accumulators, const ConvolutionTiles& t
 
 extern "C" __global__ __launch_bounds__(kThreads, 1) void hipdnn_hopper_convolution(
     const __grid_constant__ ConvolutionLaunch launch) {
-  if (launch.windows.slab_bytes < kSlabBytes) clear_stages_of_windows();
+  if (launch.windows.bundle_channels < kStepDepth * Config::step_bytes / kStepBytes)
+    clear_stages_of_windows();
   multiply_tiles(launch, ConvolutionTiles{launch});
 }
 

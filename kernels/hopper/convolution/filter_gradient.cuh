@@ -13,6 +13,7 @@ struct FilterGradientWork : Extent {
 };
 
 struct GradientOperand {
+  using Outer = int;
   const FilterGradientLaunch& launch;
 
   HIPDNN_INLINE void prefetch() const { prefetch_map(launch.gradients); }
@@ -26,6 +27,7 @@ struct GradientOperand {
 };
 
 struct WindowOperand {
+  using Outer = Term;
   const FilterGradientLaunch& launch;
 
   HIPDNN_INLINE void prefetch() const { prefetch_map(launch.windows.map); }
@@ -47,8 +49,8 @@ struct WindowOperand {
   }
 };
 
-HIPDNN_INLINE u32 bytes_of_slab(const WindowOperand& operand, const Term&, u32) {
-  return operand.launch.windows.slab_bytes;
+HIPDNN_INLINE u32 bytes_of_box(const WindowOperand& operand, int, u32) {
+  return operand.launch.windows.box_bytes;
 }
 
 struct FilterGradientTiles {

@@ -18,7 +18,7 @@ struct WindowMap {
   int lower[kSpatialAxes], stride[kSpatialAxes], dilation[kSpatialAxes];
   int bundle_channels;
   // Of one load. A narrow bundle fills only the start of each line of a slab.
-  u32 slab_bytes;
+  u32 box_bytes;
 };
 
 // One phase of the data gradient along one axis, or the whole of the forward pass.
@@ -48,6 +48,7 @@ struct ConvolutionLaunch : GemmLaunch {
   SlabMap weights;  // a matrix of filters and channels for each tap and bundle
   gpu::Divisor channel_slabs;
   int filters, bundle_filters;
+  int shift_tap_step;  // what each of Config::shifts adds to a tap's index in the weights
 
   // Every phase walks over the pixels of the largest, and drops those that it lacks.
   gpu::Divisor phase_counts[kSpatialAxes];

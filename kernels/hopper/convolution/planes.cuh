@@ -14,6 +14,7 @@ struct PlanesWork : Extent {
 
 template <bool kAlongDepth, bool kIsImages>
 struct PlanesOperand {
+  using Outer = int;
   const SlabMap& map;
   const gpu::Divisor& image_steps;
 

@@ -10,7 +10,8 @@ namespace hipdnn::hopper {
 constexpr DataType kOperandType = Config::operand_type;
 constexpr int kBlockM = Config::block_m, kBlockN = Config::block_n;
 constexpr int kStepDepth = step_depth(kOperandType);
-constexpr int kInstructions = kStepBytes / 32;  // for one step of one slab
+constexpr int kInstructions = Config::step_bytes / 32;  // for one step of one slab
+constexpr int kShifts = Config::shifts;                 // see gemm.cuh
 constexpr int kConsumers = Config::consumers;
 constexpr int kTileConsumers = Config::alternate ? 1 : kConsumers;
 constexpr int kConsumerSlabs = kBlockM / kSlab / kTileConsumers;
@@ -28,25 +29,34 @@ constexpr bool kRewrites = kRewritesA || kRewritesB;
 
 using Accumulators = Accumulator<kBlockN>[kConsumerSlabs];
 
-template <int kOuter, bool kAlongDepth, int kLineBytes>
+HIPDNN_INLINE int tile_width(const TileOrder& order) {
+  return Config::narrow_width == kBlockN ? kBlockN : order.width;
+}
+
+template <int kOuter, bool kAlongDepth, int kLineBytes, int kSpareLines = 0>
 struct alignas(1024) OperandStage {
   static constexpr int kWidth = slab_width(kOperandType, kAlongDepth), kSlabs = kOuter / kWidth;
-  u8 slabs[kSlabs][kWidth * kLineBytes];
+  static constexpr int kSlabSize = kWidth * kLineBytes;
+  u8 lines[(kOuter + kSpareLines) * kLineBytes];
 
   // Of the rows from kSlab * slab on.
-  HIPDNN_INLINE const u8* bytes(int slab) const { return slabs[slab * (kSlab / kWidth)]; }
+  HIPDNN_INLINE const u8* bytes(int slab) const { return lines + slab * kSlab * kLineBytes; }
 
-  // The top byte of an address is the block's rank in its cluster.
-  HIPDNN_INLINE SharedOperand<!kAlongDepth && !kIsFloat, kSlabBytes> from_slab(int slab) const {
-    return {shared_address(bytes(slab)) % (1 << 24)};
+  // In the stage so many after this one. The top byte of an address is the block's rank in its
+  // cluster.
+  HIPDNN_INLINE SharedOperand<!kAlongDepth && !kIsFloat, kSlabBytes> from_slab(
+      int slab, u32 stage = 0) const {
+    return {shared_address(bytes(slab)) % (1 << 24) + stage * u32(sizeof *this)};
   }
 };
+
+using Cursor = Ring<Config::stages>::Cursor;
 
 struct GemmShared {
   using StageOfB = OperandStage<kBlockN, Config::b_along_depth, kStepBytes>;
 
-  OperandStage<kBlockM, Config::a_along_depth, kLineBytesOfA> a[Config::stages];
-  StageOfB b[(Config::full_precision ? 2 : 1) * Config::stages];
+  OperandStage<kBlockM, Config::a_along_depth, kLineBytesOfA, kShifts - 1> a[Config::stages];
+  StageOfB b[(Config::full_precision ? 2 : kShifts) * Config::stages];
   EpilogueTile::Storage epilogue_tiles[4 * kConsumers];
   // A step's depth is cut into Config::a_scales equal spans, each with a scale for every row.
   Buffers<float[kBlockM], Config::stages * Config::a_scales> a_scales;
@@ -57,20 +67,21 @@ struct GemmShared {
   HIPDNN_INLINE StageOfB& low_parts_of_b(u32 stage) { return b[Config::stages + stage]; }
 
   // Returns the item's stage once the consumers may read it.
-  HIPDNN_INLINE u32 wait(u32 item) {
-    ring.wait(item);
-    if constexpr (kRewrites) rewritten[ring.stage(item)].wait(ring.lap(item));
-    return ring.stage(item);
+  HIPDNN_INLINE u32 wait(Cursor at) {
+    ring.wait(at);
+    if constexpr (kRewrites) rewritten[at.stage].wait(at.lap);
+    return at.stage;
   }
+  HIPDNN_INLINE u32 wait(u32 item) { return wait(ring.cursor(item)); }
 
   // The last warpgroup calls this for each item.
   HIPDNN_INLINE void rewrite(u32 item) {
     const u32 stage = ring.stage(item);
     ring.wait(item);
-    if constexpr (kRewritesA) rewrite_lines<kBlockM, true, false>(a[stage].slabs[0], nullptr);
+    if constexpr (kRewritesA) rewrite_lines<kBlockM, true, false>(a[stage].lines, nullptr);
     if constexpr (kRewritesB) {
       rewrite_lines<kBlockN, !Config::b_along_depth, Config::full_precision>(
-          b[stage].slabs[0], Config::full_precision ? low_parts_of_b(stage).slabs[0] : nullptr);
+          b[stage].lines, Config::full_precision ? low_parts_of_b(stage).lines : nullptr);
     }
     fence_async_shared();
     __syncwarp();
@@ -82,9 +93,14 @@ struct Consumer {
   GemmShared& shared;
   const u32 blocks;      // in the cluster
   const int first_slab;  // of its rows of a tile
+  const int width;       // of a tile
+  // Either block of a cluster may fill a stage next, so lane 0 tells one and lane 1 the other.
+  const u32 first_freed =
+      pinned(lane_index() < blocks ? shared.ring.freed[0].twin_in(lane_index()) : 0);
 
   // Accumulates `steps` K steps, from ring item `first` on. It calls all_started() when the tensor
-  // cores are free for another consumer, and for 16-bit operands visit(item) while it holds each.
+  // cores are free for another consumer, and for 16-bit operands visit(stage, step) while it holds
+  // each.
   template <class Callback, class Visit>
   HIPDNN_INLINE void multiply(Accumulators& accumulators, u32 first, int steps,
                               Callback all_started, Visit visit) const {
@@ -104,37 +120,58 @@ struct Consumer {
     } else if (steps == 0) {
       all_started();
       clear(accumulators);
+    } else if (width == kBlockN) {
+      add_plain<kBlockN>(accumulators, first, steps, all_started, visit);
     } else {
-      start(accumulators, first, false);
-      visit(first);
-      HIPDNN_NO_UNROLL
-      for (u32 item = first + 1; item != first + steps; ++item) {
-        start(accumulators, item, true);
-        wait_gemms<kConsumerSlabs>();
-        release(item - 1);
-        visit(item);
-      }
-      all_started();
-      finish(accumulators);
-      release(first + steps - 1);
+      add_plain<Config::narrow_width>(accumulators, first, steps, all_started, visit);
     }
   }
 
  private:
-  HIPDNN_INLINE void start(Accumulators& accumulators, u32 item, bool accumulate) const {
-    const u32 stage = shared.wait(item);
+  template <int kWidth, class Callback, class Visit>
+  HIPDNN_INLINE void add_plain(Accumulators& accumulators, u32 first, int steps,
+                               Callback all_started, Visit visit) const {
+    Accumulator<kWidth> sums[kConsumerSlabs];
+    Cursor at = shared.ring.cursor(first);
+    const auto start = [&](bool accumulate) {
+      shared.wait(at);
+      HIPDNN_UNROLL
+      for (int i = 0; i < kShifts * kConsumerSlabs; ++i) {
+        const int shift = i / kConsumerSlabs, s = i % kConsumerSlabs;
+        auto a = shared.a[0].from_slab(first_slab + s, at.stage);
+        a.address += shift * kStepBytes;  // the swizzle goes by the address, and so stays right
+        start_gemm<kOperandType, kInstructions>(
+            sums[s], a, shared.b[shift].from_slab(0, kShifts * at.stage), accumulate || shift > 0);
+      }
+    };
+    start(false);
+    visit(at.stage, 0);
+    HIPDNN_NO_UNROLL
+    for (int step = 1; step != steps; ++step) {
+      const u32 last_stage = at.stage;
+      at.advance();
+      start(true);
+      wait_gemms<kShifts * kConsumerSlabs>();
+      release_stage(last_stage);
+      visit(at.stage, step);
+    }
+    all_started();
+    wait_gemms<0>();
+    release_stage(at.stage);
     HIPDNN_UNROLL
     for (int s = 0; s < kConsumerSlabs; ++s) {
-      start_gemm<kOperandType, kInstructions>(accumulators[s],
-                                              shared.a[stage].from_slab(first_slab + s),
-                                              shared.b[stage].from_slab(0), accumulate);
+      sums[s].pin();
+      accumulators[s].each([&](float& value, int i) {
+        // ptxas serialises wgmma if two widths share registers, and would see through a move.
+        if (kWidth == kBlockN) {
+          value = sums[s].at[i];
+        } else if (i < sums[s].kSize) {
+          asm volatile("add.f32 %0, %1, 0f00000000;" : "=f"(value) : "f"(sums[s].at[i]));
+        } else {
+          value = 0;
+        }
+      });
     }
-  }
-
-  static HIPDNN_INLINE void finish(Accumulators& accumulators) {
-    wait_gemms<0>();
-    HIPDNN_UNROLL
-    for (auto& slab : accumulators) slab.pin();
   }
 
   // Plain zeros would be hoisted out of their branch, into every tile's path.
@@ -144,10 +181,10 @@ struct Consumer {
       slab.each([](float& value, int) { asm volatile("mov.b32 %0, 0;" : "=f"(value)); });
   }
 
-  // Either block of a cluster may fill the stage next, so both are told.
-  HIPDNN_INLINE void release(u32 item) const {
-    if (lane_index() < blocks) shared.ring.freed[shared.ring.stage(item)].arrive_in(lane_index());
+  HIPDNN_INLINE void release_stage(u32 stage) const {
+    if (first_freed != 0) Mbarrier::arrive_on(first_freed + stage * sizeof(Mbarrier));
   }
+  HIPDNN_INLINE void release(u32 item) const { release_stage(shared.ring.stage(item)); }
 
   // Of one of the lane's two rows of a slab, at `depth` within the step.
   HIPDNN_INLINE float scale_of_a(u32 stage, int slab, int row, int depth) const {

@@ -116,8 +116,7 @@ HIPDNN_INLINE void add_product(Sums& sums, const u32 (&words)[6]) {
 
 // FLOAT has no registers to spare for the addresses that the compiler would keep between turns.
 HIPDNN_INLINE int unhoisted(int value) {
-  if constexpr (kType == DataType::FLOAT) asm volatile("" : "+r"(value));
-  return value;
+  return kType == DataType::FLOAT ? int(pinned(value)) : value;
 }
 
 // Adds the terms of one turn, in which the lane's first is `first`.

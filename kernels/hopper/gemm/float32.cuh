@@ -7,7 +7,7 @@
 #pragma once
 
 #include "hopper/gemm/launch.h"
-#include "hopper/wgmma.cuh"
+#include "hopper/registers.cuh"
 
 namespace hipdnn::hopper {
 

@@ -7,7 +7,7 @@
 
 namespace hipdnn::hopper {
 
-// An operand is loaded in slabs: kSlab rows or columns of the result, by one K step. A K step is
+// An operand lies in slabs: kSlab rows or columns of the result, by one K step. A K step is
 // 128 bytes deep.
 constexpr int kSlab = 64, kStepBytes = 128, kSlabBytes = kSlab * kStepBytes;
 
@@ -19,7 +19,7 @@ HIPDNN_INLINE constexpr int slab_width(DataType type, bool along_depth) {
   return along_depth ? kSlab : lesser(kSlab, step_depth(type));
 }
 
-// A tensor map whose box is one slab, with the 128-byte swizzle.
+// A tensor map with the 128-byte swizzle. Its box is as SlabFormat says.
 struct alignas(64) SlabMap {
   u64 tensor_map[16];
 };
@@ -28,13 +28,35 @@ struct alignas(64) SlabMap {
 // half of that operand for both.
 enum class Multicast : int { none, a, b };
 
-// The order in which clusters take tiles. They go down a band of rows before they go across, so
-// that those that run together share both operands in L2. All counts are of clusters' tiles.
+// An order of a grid's cells that goes down a band of rows before it goes across.
+struct Bands {
+  gpu::Divisor cells, rows, last_rows;  // of a band
+  u32 last;
+
+  struct Cell {
+    u32 row, column;
+  };
+
+  static HIPDNN_INLINE Bands of(int rows, int columns, int band_rows) {
+    const int last = (rows - 1) / band_rows;
+    return {gpu::Divisor::of(band_rows * columns), gpu::Divisor::of(band_rows),
+            gpu::Divisor::of(rows - last * band_rows), u32(last)};
+  }
+
+  HIPDNN_INLINE Cell operator[](u32 index) const {
+    const u32 band = cells.quotient(index), within = cells.remainder(index);
+    const gpu::Divisor height = band == last ? last_rows : rows;
+    return {band * rows.value + height.remainder(within), height.quotient(within)};
+  }
+};
+
+// The order in which clusters take tiles. Those that run together share both operands in L2. All
+// counts are of clusters' tiles.
 struct TileOrder {
   u32 total;
-  gpu::Divisor gemm_tiles, splits, band_tiles;
-  gpu::Divisor band_rows, last_band_rows;
-  u32 last_band;
+  gpu::Divisor gemm_tiles, splits;
+  Bands bands;
+  int width;  // of a block's tile: Config::block_n or Config::narrow_width
   Multicast multicast;
 };
 
@@ -53,10 +75,11 @@ struct GemmLaunch {
 struct MatricesMap {
   static constexpr int kBatchAxes = 3;
   SlabMap map;
-  // TMA is slow to fill lines past the end with zeros, so a shorter box loads the slab that starts
-  // at `short_from` or later.
+  // TMA is slow to fill lines past the end with zeros, so a load from line `short_from` on
+  // has a shorter box.
   SlabMap short_map;
-  int short_from, short_lines;
+  int short_from;
+  u32 short_bytes;
   gpu::Divisor sizes[kBatchAxes], repeats[kBatchAxes];
 };
 

@@ -14,14 +14,16 @@ struct MatrixOperand {
   const MatricesMap& matrices;
 
   struct Outer {
+    const SlabMap* map;
     int first, at[MatricesMap::kBatchAxes];
   };
 
   HIPDNN_INLINE void prefetch() const { prefetch_map(matrices.map); }
 
   HIPDNN_INLINE Outer outer(const MatrixWork& work, int first) const {
-    Outer outer{first};
+    Outer outer{is_short(first) ? &matrices.short_map : &matrices.map, first};
     u32 matrix = work.matrix;
+    if (matrix == 0) return outer;
     HIPDNN_UNROLL
     for (int axis = 0; axis < MatricesMap::kBatchAxes; ++axis) {
       outer.at[axis] = matrices.repeats[axis].quotient(matrices.sizes[axis].remainder(matrix));
@@ -32,20 +34,19 @@ struct MatrixOperand {
 
   HIPDNN_INLINE int depth(const MatrixWork&, int step) const { return step * kStepDepth; }
 
-  HIPDNN_INLINE bool is_short(const Outer& outer) const {
-    return kAlongDepth && outer.first >= matrices.short_from;
+  HIPDNN_INLINE bool is_short(int first) const {
+    return kAlongDepth && first >= matrices.short_from;
   }
 
-  friend HIPDNN_INLINE u32 bytes_of_slab(const MatrixOperand& operand, const Outer& outer,
-                                         u32 whole) {
-    return operand.is_short(outer) ? whole / kSlab * operand.matrices.short_lines : whole;
+  friend HIPDNN_INLINE u32 bytes_of_box(const MatrixOperand& operand, int first, u32 whole) {
+    return operand.is_short(first) ? operand.matrices.short_bytes : whole;
   }
 
   // The map of a 4-bit type counts bytes.
   HIPDNN_INLINE void load(const Destination& to, const Outer& outer, int depth) const {
     const u32 along = kAlongDepth ? depth : outer.first, line = kAlongDepth ? outer.first : depth;
-    load_box(to, is_short(outer) ? matrices.short_map : matrices.map,
-             kBits == 4 ? along / 2 : along, line, outer.at[0], outer.at[1], outer.at[2]);
+    load_box(to, kAlongDepth ? *outer.map : matrices.map, kBits == 4 ? along / 2 : along, line,
+             outer.at[0], outer.at[1], outer.at[2]);
   }
 };
 

@@ -12,6 +12,7 @@ struct ExpertWork : Extent {
 };
 
 struct GroupOperand {
+  using Outer = int;
   const RowsMap map;
 
   HIPDNN_INLINE void prefetch() const { prefetch_map(map); }

@@ -19,7 +19,7 @@ struct OperandSums {
 
   // Of the tile with this corner.
   HIPDNN_INLINE OperandSums(const GemmLaunch& launch, int row, int column)
-      : launch(launch), turn(kOfA ? column / kBlockN : row / kBlockM) {}
+      : launch(launch), turn(kOfA ? column / tile_width(launch.order) : row / kBlockM) {}
 
   // `step` counts from the tile's first.
   HIPDNN_INLINE void add(GemmShared& shared, u32 stage, u32 step) {
@@ -44,9 +44,10 @@ struct OperandSums {
     const int partial = (split * launch.summing_tiles + turn) * kWarps + warp;
     HIPDNN_UNROLL
     for (int s = 0; s < kSlabs; ++s) {
-      const int first = (kOfA ? row : column) + s * kSlab + 2 * lane_index();
+      const int within = s * kSlab + 2 * lane_index(), first = (kOfA ? row : column) + within;
       float* const pair = static_cast<float*>(to.partials) + to.offset(partial, 0, first);
-      if (first < to.columns) *reinterpret_cast<float2*>(pair) = sums[s];
+      if (first < to.columns && (kOfA || within < tile_width(launch.order)))
+        *reinterpret_cast<float2*>(pair) = sums[s];
     }
   }
 };

@@ -1,4 +1,4 @@
-// Loads of one slab of an operand, by TMA.
+// Loads of one box of an operand, by TMA.
 #pragma once
 
 #include "hopper/gemm/launch.h"
@@ -6,7 +6,7 @@
 
 namespace hipdnn::hopper {
 
-// Where a slab goes. All that bytes_of_slab() counts must arrive, as zeros where the operand has
+// Where a box goes. All that bytes_of_box() counts must arrive, as zeros where the operand has
 // none.
 struct Destination {
   u32 address, barrier;  // in shared memory
@@ -42,7 +42,7 @@ HIPDNN_INLINE void load_box(const Destination& to, const Map& map, int c0, int c
 #undef HIPDNN_LOAD_BOX
 }
 
-// A slab of a matrix whose map has the contiguous axis first and the other one second.
+// A box of a matrix whose map has the contiguous axis first and the other one second.
 template <bool kAlongDepth>
 HIPDNN_INLINE void load_matrix_slab(const Destination& to, const SlabMap& map, int outer, int depth,
                                     int c2 = 0, int c3 = 0, int c4 = 0) {

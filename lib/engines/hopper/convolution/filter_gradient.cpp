@@ -41,6 +41,7 @@ class FilterGradientStep final : public ConvolutionStep {
                         .columns = terms,
                         .steps = ceil_div(windows_.pixels(), step_depth(type_)),
                         .batch = GemmShape::Batch::steps,
+                        .may_narrow = false,
                         .b_rereads = windows_.rereads()},
               .epilogue = is_plain_ ? epilogue_ : Epilogue(),
               .result_rows = unbound_.filters,
@@ -99,8 +100,8 @@ class FilterGradientStep final : public ConvolutionStep {
   void multiply(const void* source, const void* gradients, const Invocation& invocation,
                 std::byte* workspace) const override {
     FilterGradientLaunch argument = unbound_;
-    argument.windows = windows_.map(source, gemm_->rounds_to_tf32());
-    argument.gradients = gradients_.map(gradients, gemm_->rounds_to_tf32());
+    argument.windows = windows_.map(source, gemm_->slabs_of_b());
+    argument.gradients = gradients_.map(gradients, gemm_->slabs_of_a());
     gemm_->launch(argument, invocation, workspace);
     if (is_plain_) return;
 

@@ -84,11 +84,14 @@ class PlanesStep final : public StepWithFallback {
     const ConvolutionArgs bound = problem_.bind(invocation);
     const void *a = problem_.other(bound).data, *b = problem_.source(bound).data;
     if (!are_aligned(a, b) || !gemm_.accepts(invocation)) return false;
-    const bool rounds = gemm_.rounds_to_tf32();
     const GemmShape sizes = shape();
-    PlanesLaunch argument{
-        {},         a_.map(a, rounds), b_.map(b, rounds), gpu::Divisor::of(image_steps()),
-        sizes.rows, sizes.columns,     sizes.steps};
+    PlanesLaunch argument{{},
+                          a_.map(a, gemm_.slabs_of_a()),
+                          b_.map(b, gemm_.slabs_of_b()),
+                          gpu::Divisor::of(image_steps()),
+                          sizes.rows,
+                          sizes.columns,
+                          sizes.steps};
     gemm_.launch(argument, invocation, invocation.workspace);
     return true;
   }

@@ -21,7 +21,7 @@ class SlidingStep final : public ConvolutionStep {
     GemmShape shape{windows_.bundles(), windows_.pixels(), unbound_.bundle_filters,
                     windows_.channel_slabs()};
     plan_phases(shape);
-    shape.has_phases = shape.gemms > windows_.bundles();
+    shape.has_phases = shape.gemms > windows_.bundles() || windows_.shifts() > 1;
     shape.a_rereads = windows_.rereads();
     shape.splits_lines = weights_.splits_lines();
     GemmProblem gemm{.name = "convolution/convolution",
@@ -31,6 +31,11 @@ class SlidingStep final : public ConvolutionStep {
                      .epilogue = work.fusion->over(problem_.spatial_axes({0}), {1}),
                      .result_rows = args_.batch * unbound_.result_row.lead,
                      .result_columns = unbound_.filters};
+    if (gemm.shifts = windows_.shifts(); gemm.shifts > 1) {
+      unbound_.shift_tap_step = problem_.geometry(2).tap_step;
+      unbound_.phases[2][0].positions -= gemm.shifts - 1;
+      if (2 * windows_.channels() == windows_.slab_channels()) gemm.step_bytes = kStepBytes / 2;
+    }
     gemm.config.set("has_phases", shape.has_phases);
     gemm.config.set("mixes_groups", windows_.mixes_groups());
     use_gemm(std::move(gemm), work);
@@ -125,8 +130,8 @@ class SlidingStep final : public ConvolutionStep {
   void multiply(const void* source, const void* weights, const Invocation& invocation,
                 std::byte* workspace) const override {
     ConvolutionLaunch argument = unbound_;
-    argument.windows = windows_.map(source, gemm_->rounds_to_tf32());
-    argument.weights = weights_.map(weights, gemm_->rounds_to_tf32());
+    argument.windows = windows_.map(source, gemm_->slabs_of_a());
+    argument.weights = weights_.map(weights, gemm_->slabs_of_b());
     argument.grouped.source = source;
     argument.grouped.weights = weights;
     gemm_->launch(argument, invocation, workspace);

@@ -5,11 +5,14 @@
 namespace hipdnn::hopper {
 
 ConvolutionStep::ConvolutionStep(const ConvolutionProblem& problem, const Work& work)
-    : StepWithFallback(gpu::plan_convolution, work), problem_(problem) {}
+    : StepWithFallback(gpu::plan_convolution, work),
+      problem_(problem),
+      windows_(problem_, work.knobs, staging_) {}
 
 void ConvolutionStep::use_gemm(GemmProblem gemm, const Work& work) {
   const size_t budget = problem_.workspace_budget();
   gemm.a_type = gemm.b_type = type_;
+  gemm.may_start_early = true;
   gemm.config.set("axes", windows_.axes());
   gemm.shape.workspace_limit = budget - std::min(budget, staging_.workspace_size());
   gemm_.emplace(std::move(gemm), work, choices);

@@ -38,7 +38,7 @@ class ConvolutionStep : public StepWithFallback {
   const ConvolutionArgs& args_ = problem_.args;
   const DataType type_ = problem_.source(args_).type;
   Staging staging_;
-  const Windows windows_{problem_, staging_};
+  const Windows windows_;
   Images other_{};  // staged as operand 1
   std::optional<Gemm> gemm_;
 

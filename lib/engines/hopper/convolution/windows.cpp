@@ -88,9 +88,20 @@ bool is_worth_folding(const ConvolutionProblem& problem, const Images& source) {
   return saved > pitch;
 }
 
+// Whether a row's taps can be shifts. Operands that a warpgroup rewrites have none.
+bool can_shift(const ConvolutionProblem& problem, const Knobs& knobs) {
+  constexpr int kMostShifts = 3;
+  const AxisGeometry row = problem.geometry(2);
+  const bool is_rewritten = problem.source(problem.args).type == DataType::FLOAT &&
+                            (!knobs.tf32 || problem.is_data_gradient());
+  return !problem.is_filter_gradient() && !is_rewritten && problem.args.groups == 1 &&
+         problem.result_channels() <= kSlab && problem.phases(2) == 1 && row.stride == 1 &&
+         row.dilation == 1 && row.taps > 1 && row.taps <= kMostShifts;
+}
+
 }  // namespace
 
-Windows::Windows(const ConvolutionProblem& problem, Staging& staging)
+Windows::Windows(const ConvolutionProblem& problem, const Knobs& knobs, Staging& staging)
     : problem_(problem),
       bundle_groups_(groups_in_a_bundle(problem)),
       images_(images_of(problem.args, problem.is_data_gradient())) {
@@ -100,7 +111,10 @@ Windows::Windows(const ConvolutionProblem& problem, Staging& staging)
     if (only_samples(problem, axis))
       images_.space[axis] = {given.positions, given.stride * images_.space[axis].stride};
   }
-  if (is_worth_folding(problem, images_)) {
+  // Folding fills the lines of narrower pixels.
+  if (can_shift(problem, knobs) && 2 * channels() >= slab_channels())
+    shifts_ = problem.geometry(2).taps;
+  if (shifts_ == 1 && is_worth_folding(problem, images_)) {
     fold(staging);
   } else if (!images_.is_readable()) {
     images_ = staging.add(0, images_);
@@ -111,7 +125,6 @@ Windows::Windows(const ConvolutionProblem& problem, Staging& staging)
     images_.space[1].size = given.taps;
     splits_rows_ = true;
   }
-  unbound_.slab_bytes = slab_pixels() * line_channels() * bits_of(images_.type) / 8;
   unbound_.pixels = {problem.args.batch};
   for (int axis = 0; axis < kSpatialAxes; ++axis) plan_walk(axis);
 }
@@ -135,6 +148,7 @@ AxisGeometry Windows::geometry(int axis, int phase) const {
     return {positions, 0, 1, 1, 0, 1, 0, 1, 1, positions};
   }
   if (splits_rows_ && axis == 1) given.positions = 1, given.extent = given.taps;
+  if (shifts_ > 1 && axis == 2) given.positions += shifts_ - 1, given.taps = 1;
   const bool is_folded = folded_pitch_ != 0 && axis == 2;
   if (!is_folded && !only_samples(problem_, axis)) return given;
   return {given.positions, given.first, given.step, 1, 0, 1, 0, 1, 1, given.positions};
@@ -165,9 +179,6 @@ void Windows::plan_walk(int axis) {
                 " positions of the image");
   }
 
-  if (axes() == 3 && std::max(images_.batch.size, images_.space[axis].size) > SHRT_MAX - reach)
-    unsupported("with 3 spatial axes, they and the batch must be at most ", SHRT_MAX - reach);
-
   unbound_.lower[axis] = lower;
   upper_[axis] = int(upper);
   unbound_.stride[axis] = stride;
@@ -177,21 +188,24 @@ void Windows::plan_walk(int axis) {
 }
 
 double Windows::rereads() const {
-  double count = double(problem_.args.taps());
+  double count = double(problem_.args.taps()) / shifts_;
   for (int axis = 0; axis < kSpatialAxes; ++axis) count /= problem_.geometry(axis).stride;
   return std::max(1.0, count);
 }
 
-WindowMap Windows::map(const void* data, bool rounds_to_tf32) const {
+WindowMap Windows::map(const void* data, SlabFormat format) const {
+  // The filter gradient's depth runs over the pixels.
+  const int pixels =
+      problem_.is_filter_gradient() ? step_depth(images_.type) : format.lines + shifts_ - 1;
   const u64 bytes = bits_of(images_.type) / 8;
   TensorMapSpec spec{.base = const_cast<void*>(data),
                      .span_bytes = bytes * channels(),
                      .element_bytes = int(bytes),
                      .rank = 1,
                      .extent = {u64(channels())},
-                     .box = {u32(line_channels()), u32(slab_pixels())},
+                     .box = {u32(line_channels()), u32(pixels)},
                      .swizzle_bytes = kStepBytes,
-                     .rounds_to_tf32 = rounds_to_tf32};
+                     .rounds_to_tf32 = format.rounds_to_tf32};
   const auto add_axis = [&](const Images::Axis& axis) {
     spec.extent[spec.rank] = axis.size;
     spec.stride_bytes[spec.rank] = axis.size == 1 ? 16 : bytes * axis.stride;
@@ -208,6 +222,7 @@ WindowMap Windows::map(const void* data, bool rounds_to_tf32) const {
   add_axis(images_.batch);
 
   WindowMap bound = unbound_;
+  bound.box_bytes = u32(pixels * line_channels() * bytes);
   bound.map = std::bit_cast<SlabMap>(encode_im2col_map(spec, walk));
   return bound;
 }

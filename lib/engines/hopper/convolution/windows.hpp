@@ -6,10 +6,15 @@
 //   folding  A row of the filter over few channels is one tap over many. Its windows are read as
 //            overlapping pixels, from a copy if the padding of the rows must be written out.
 //
+// With few filters, loading the windows takes longer than multiplying them. Along a row of stride 1
+// each pixel is then loaded once for all its taps, as the shifts of gemm.cuh. A row has a position
+// for each pixel that its windows cover, and the last few give no result.
+//
 // A patch embedding's stride is too long for TMA. Its rows of windows then become a third axis.
 #pragma once
 
 #include "engines/hopper/convolution/staging.hpp"
+#include "engines/hopper/gemm/gemm.hpp"
 #include "problems/convolution.hpp"
 
 namespace hipdnn::hopper {
@@ -18,7 +23,7 @@ class Windows {
  public:
   // Adds the source to `staging`, as operand 0, if it needs a copy. Throws unsupported() for a
   // geometry that TMA cannot walk.
-  Windows(const ConvolutionProblem& problem, Staging& staging);
+  Windows(const ConvolutionProblem& problem, const Knobs& knobs, Staging& staging);
 
   int bundle_groups() const { return bundle_groups_; }
   int bundles() const { return ceil_div(problem_.args.groups, bundle_groups_); }
@@ -29,7 +34,10 @@ class Windows {
   // The elements of one pixel of the source, or 0 if rows are not folded.
   int folded_pitch() const { return folded_pitch_; }
 
-  // The rest is as the kernels see it: with bundles for groups, and a folded row as one tap.
+  int shifts() const { return shifts_; }
+
+  // The rest is as the kernels see it: with bundles for groups, and a folded or shifted row as one
+  // tap.
   int axes() const { return problem_.rank - 2 + splits_rows_; }
   int channels() const { return images_.channels.size; }
   int bundle_channels() const { return unbound_.bundle_channels; }
@@ -42,20 +50,18 @@ class Windows {
   double rereads() const;
 
   const Images& images() const { return images_; }
-  WindowMap map(const void* data, bool rounds_to_tf32) const;
+  WindowMap map(const void* data, SlabFormat format) const;
 
  private:
   int line_channels() const {
     return lesser(round_up(bundle_channels(), chunk_of(images_.type)), slab_channels());
   }
-  // The filter gradient's depth runs over them.
-  int slab_pixels() const { return slab_width(images_.type, !problem_.is_filter_gradient()); }
   void fold(Staging& staging);
   void plan_walk(int axis);
 
   const ConvolutionProblem& problem_;
   const int bundle_groups_;
-  int folded_pitch_ = 0;
+  int folded_pitch_ = 0, shifts_ = 1;
   bool splits_rows_ = false;
   Images images_;
   WindowMap unbound_{};

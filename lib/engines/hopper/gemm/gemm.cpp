@@ -33,20 +33,16 @@ GemmProblem checked(GemmProblem problem) {
 
 TileOrder order_of(const GemmShape& shape, const GemmChoices& choices, const Target& target) {
   const int cluster_m = choices.tile().block_m * (choices.multicast == Multicast::b ? 2 : 1);
-  const int cluster_n = choices.tile().block_n * (choices.multicast == Multicast::a ? 2 : 1);
+  const int cluster_n = choices.width * (choices.multicast == Multicast::a ? 2 : 1);
   const int rows = shape.row_tiles(cluster_m), columns = ceil_div(shape.columns, cluster_n);
   // The tiles that run together read least if they form a square.
-  const double area =
-      double(target.multiprocessors) * choices.tile().block_m * choices.tile().block_n;
+  const double area = double(target.multiprocessors) * choices.tile().block_m * choices.width;
   const int band = clamped(int(std::sqrt(area) / cluster_m + 0.5), 1, rows);
-  const int bands = ceil_div(rows, band);
   return {.total = u32(shape.gemms * choices.splits * rows * columns),
           .gemm_tiles = Divisor::of(rows * columns),
           .splits = Divisor::of(choices.splits),
-          .band_tiles = Divisor::of(band * columns),
-          .band_rows = Divisor::of(band),
-          .last_band_rows = Divisor::of(rows - (bands - 1) * band),
-          .last_band = u32(bands - 1),
+          .bands = Bands::of(rows, columns, band),
+          .width = choices.width,
           .multicast = choices.multicast};
 }
 
@@ -81,7 +77,7 @@ void SlabLayout::check(std::string_view name) const {
               " needs a stride of 1, and other strides that are positive multiples of 16 bytes");
 }
 
-SlabMap SlabLayout::map(const void* data, bool rounds_to_tf32) const {
+SlabMap SlabLayout::map(const void* data, SlabFormat format) const {
   // Elements of 4 bits move in pairs.
   const auto bytes = [&](i64 elements) { return u64(ceil_div<i64>(elements * bits_of(type), 8)); };
   TensorMapSpec spec{.base = const_cast<void*>(data),
@@ -91,10 +87,10 @@ SlabMap SlabLayout::map(const void* data, bool rounds_to_tf32) const {
                      .extent = {bytes(axes[0].size) / bytes(1)},
                      .box = {u32(bytes(axes[0].box) / bytes(1))},
                      .swizzle_bytes = int(bytes(axes[0].box)),
-                     .rounds_to_tf32 = rounds_to_tf32};
+                     .rounds_to_tf32 = format.rounds_to_tf32};
   for (size_t i = 1; i < axes.size(); ++i) {
     spec.extent[i] = axes[i].size;
-    spec.box[i] = axes[i].box;
+    spec.box[i] = i == 1 && along_depth ? format.lines : axes[i].box;
     spec.stride_bytes[i] = axes[i].size == 1 ? 16 : bytes(axes[i].stride);
     spec.span_bytes += (axes[i].size - 1) * spec.stride_bytes[i];
   }
@@ -111,7 +107,9 @@ Gemm::Gemm(GemmProblem problem, const Work& work, Choices& choices)
               .full_precision = problem_.a_type == DataType::FLOAT && !work.knobs.tf32,
               .a_scales = problem_.a_scales,
               .b_scales = problem_.b_scales,
-              .results = ResultAccess(problem_.epilogue, problem_.shape.columns)},
+              .results = ResultAccess(problem_.epilogue, problem_.shape.columns),
+              .shifts = problem_.shifts,
+              .step_bytes = problem_.step_bytes},
       choices_(choose_tiles(problem_.shape, format_, target_, work.knobs, choices)) {
   const GemmShape& shape = problem_.shape;
   unbound_.split_k = {.count = choices_.splits,
@@ -128,14 +126,14 @@ Gemm::Gemm(GemmProblem problem, const Work& work, Choices& choices)
   };
   using enum GemmShape::Batch;
   unbound_.reads_a_once =
-      shape.batch == columns && shape.columns <= tile().block_n && is_streamed(shape.rows);
+      shape.batch == columns && shape.columns <= choices_.width && is_streamed(shape.rows);
   unbound_.reads_b_once = shape.batch == rows && row_tiles() == 1 && is_streamed(shape.columns);
 }
 
 void Gemm::sum_operand(bool of_a, const Epilogue& result) {
   constexpr int kMostSummingTiles = 4;
   const GemmShape& shape = problem_.shape;
-  const int readers = of_a ? ceil_div(shape.columns, tile().block_n) : row_tiles();
+  const int readers = of_a ? ceil_div(shape.columns, choices_.width) : row_tiles();
   const int warps = 4 * (tile().alternate ? 1 : tile().consumers);
   unbound_.summing_tiles = std::bit_floor(u32(std::min(readers, kMostSummingTiles)));
   unbound_.operand_sums = {.count = choices_.splits * int(unbound_.summing_tiles) * warps,
@@ -185,6 +183,9 @@ KernelSource Gemm::source_of(const GemmTile& tile) const {
   config.set("b_scale_spans_tile", problem_.b_scale_columns % tile.block_n == 0);
   config.set("a_along_depth", problem_.a_along_depth).set("b_along_depth", problem_.b_along_depth);
   config.set("block_m", tile.block_m).set("block_n", tile.block_n);
+  const int narrow_width = tile.narrow_width(problem_.shape, format_);
+  config.set("narrow_width", narrow_width);
+  config.set("shifts", format_.shifts).set("step_bytes", format_.step_bytes);
   config.set("consumers", tile.consumers).set("alternate", tile.alternate);
   config.set("stages", tile.stages(format_, target_)).set("shared_bytes", target_.shared_bytes);
   config.set("staged_type", results.staged_type).set("in_runs", results.in_runs);
@@ -199,7 +200,7 @@ KernelSource Gemm::source_of(const GemmTile& tile) const {
       .set("only_partials", problem_.only_partials);
   return {"hipdnn_hopper_" + problem_.name.substr(problem_.name.rfind('/') + 1),
           (problem_.only_partials ? "" : problem_.epilogue.gpu_text()) +
-              wgmma_text(operand_type, {tile.block_n}, problem_.b_type) +
+              wgmma_text(operand_type, {narrow_width, tile.block_n}, problem_.b_type) +
               config.including("hopper/" + problem_.name + ".cuh"),
           unsigned(target_.shared_bytes)};
 }

@@ -21,6 +21,12 @@ inline bool is_wgmma_fp8(DataType type) {
   return type == DataType::FP8_E4M3 || type == DataType::FP8_E5M2;
 }
 
+// What the main loop asks of an operand's tensor map.
+struct SlabFormat {
+  int lines;  // of a box that lies along the depth
+  bool rounds_to_tf32;
+};
+
 // A tensor whose slabs load_box() loads: up to five axes, of which the first is contiguous.
 struct SlabLayout {
   struct Axis {
@@ -37,7 +43,7 @@ struct SlabLayout {
   bool splits_lines() const { return axes[1].stride * bits_of(type) % (8 * kStepBytes) != 0; }
   // Throws unsupported(), about the tensor `name`, if it does not.
   void check(std::string_view name) const;
-  SlabMap map(const void* data, bool rounds_to_tf32 = false) const;
+  SlabMap map(const void* data, SlabFormat format) const;
 
   DataType type;
   std::array<Axis, 5> axes;
@@ -56,7 +62,9 @@ struct GemmProblem {
   int result_columns;            // likewise
   bool only_partials = false;    // the caller reduces split_k(), and gives no epilogue
   bool clears_result = false;    // first, since the GEMMs may leave rows out
-  bool may_start_early = false;  // see engines/early_starter.hpp
+  bool may_start_early = false;  // see gemm/producer.cuh, and engines/early_starter.hpp
+
+  int shifts = 1, step_bytes = kStepBytes;  // see gemm.cuh. Shifts take at most kSlab columns
 
   int a_scales = 0, b_scales = 0;  // for each step: see consumer.cuh
   bool a_scale_fits = false;       // b's type holds each of them exactly
@@ -70,8 +78,8 @@ class Gemm {
   Gemm(GemmProblem problem, const Work& work, Choices& choices);
 
   const GemmTile& tile() const { return choices_.tile(); }
-  // Whether the operands' tensor maps must.
-  bool rounds_to_tf32() const { return format_.is_float() && !format_.full_precision; }
+  SlabFormat slabs_of_a() const { return slabs_of(Multicast::a, tile().block_m); }
+  SlabFormat slabs_of_b() const { return slabs_of(Multicast::b, choices_.width); }
   int row_tiles() const { return problem_.shape.row_tiles(tile().block_m); }
 
   // Makes it also sum a, or b, over the depth: see operand_sums.cuh. Call it before the rest.
@@ -100,6 +108,10 @@ class Gemm {
  private:
   void launch(GemmLaunch& argument, size_t bytes, const Invocation& invocation,
               std::byte* workspace) const;
+  SlabFormat slabs_of(Multicast operand, int lines) const {
+    return {choices_.multicast == operand ? lines / 2 : lines,
+            format_.is_float() && !format_.full_precision};
+  }
   KernelSource source_of(const GemmTile& tile) const;
   bool reduces_splits() const {
     return (problem_.shape.may_split && !problem_.only_partials) || problem_.clears_result;

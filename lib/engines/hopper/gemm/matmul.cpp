@@ -8,7 +8,7 @@
 //   4 or 8 bits beside 16    Widened and scaled in registers, on its way to wgmma.
 //   Other scaled operands    Dequantized into the workspace: a second one, FP6, or blocks that are
 //                            not a multiple of 16 deep.
-//   Strides TMA cannot use   Copied into the workspace, if the GEMM is large.
+//   Strides TMA cannot use   Copied into the workspace, unless the GEMM is tiny.
 //
 // A few rows of the first two kinds go to few_rows.cuh.
 // The portable kernels take all else, and pointers that are not aligned to 16 bytes.
@@ -89,7 +89,7 @@ struct Method : ScaledMatmul {
               is_a ? both.matrices : transposed(both.matrices)};
     }
     // Smaller GEMMs with odd strides are not worth compiling for. The rows may be a batch.
-    const bool is_large = i64(is_transposed ? args.rows : args.columns) * args.depth >= 1 << 20;
+    const bool is_large = i64(is_transposed ? args.rows : args.columns) * args.depth >= 1 << 13;
     return {is_a != is_transposed ? "a" : "b", side, operand_type, copy, is_large && !widens_a};
   }
 
@@ -217,16 +217,16 @@ class MatmulStep final : public StepWithFallback, public EarlyStarter, public Op
     }
     const gpu::BlockScales scales = method_.bind_scales(invocation);
     std::byte* const copy_of_b = invocation.workspace + a_.workspace_size();
-    MatmulLaunch argument{{},
-                          a_.prepare({args.a.data, scales.a.data}, invocation.workspace,
-                                     invocation.stream, gemm_.rounds_to_tf32()),
-                          b_.prepare({args.b.data, scales.b.data}, copy_of_b, invocation.stream,
-                                     gemm_.rounds_to_tf32()),
-                          args.rows,
-                          args.columns,
-                          args.depth,
-                          scales,
-                          complete_};
+    MatmulLaunch argument{
+        {},
+        a_.prepare({args.a.data, scales.a.data}, invocation.workspace, invocation.stream,
+                   gemm_.slabs_of_a()),
+        b_.prepare({args.b.data, scales.b.data}, copy_of_b, invocation.stream, gemm_.slabs_of_b()),
+        args.rows,
+        args.columns,
+        args.depth,
+        scales,
+        complete_};
     gemm_.launch(argument, invocation, copy_of_b + b_.workspace_size());
     return true;
   }

@@ -102,12 +102,13 @@ class ForwardStep final : public StepWithFallback {
     std::byte* const copies = invocation.workspace + list_bytes();
     gpu_->launch(list_tiles_, {.threads = 32},
                  MoeTilesLaunch{args, list, gemm_.row_tiles(), gemm_.tile().block_m}, stream);
-    MoeLaunch argument{
-        {},
-        tokens_.prepare({.data = args.token.data, .index = args.token_index}, copies, stream),
-        weights_.prepare({args.weight.data}, copies + tokens_.workspace_size(), stream),
-        args,
-        list};
+    MoeLaunch argument{{},
+                       tokens_.prepare({.data = args.token.data, .index = args.token_index}, copies,
+                                       stream, gemm_.slabs_of_a()),
+                       weights_.prepare({args.weight.data}, copies + tokens_.workspace_size(),
+                                        stream, gemm_.slabs_of_b()),
+                       args,
+                       list};
     gemm_.launch(argument, invocation, nullptr);
     return true;
   }

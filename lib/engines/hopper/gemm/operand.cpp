@@ -37,8 +37,6 @@ GemmOperand::GemmOperand(std::string_view name, MatmulArgs args, DataType operan
   layout_ = layout_of(args, operand_type);
   plan_batch(args);
   layout_.check(name);
-  unbound_.short_lines = layout_.along_depth ? args.rows % kSlab : 0;
-  unbound_.short_from = unbound_.short_lines > 0 ? args.rows - unbound_.short_lines : INT_MAX;
 }
 
 void GemmOperand::plan_copy(MatmulArgs& args, const OperandCopy& copy, bool only_pads) {
@@ -128,7 +126,7 @@ std::span<const Kernel> GemmOperand::load(Gpu& gpu, std::span<const Kernel> kern
 }
 
 MatricesMap GemmOperand::prepare(const Pointers& pointers, std::byte* workspace, Stream stream,
-                                 bool rounds_to_tf32) const {
+                                 SlabFormat format) const {
   if (copy_) {
     CopyLaunch argument = *copy_;
     argument.args.a.data = pointers.data;
@@ -139,11 +137,13 @@ MatricesMap GemmOperand::prepare(const Pointers& pointers, std::byte* workspace,
   }
   MatricesMap matrices = unbound_;
   const void* const data = copy_ ? workspace : pointers.data;
-  matrices.map = layout_.map(data, rounds_to_tf32);
-  if (matrices.short_lines > 0) {
-    SlabLayout last = layout_;
-    last.axes[1].box = matrices.short_lines;
-    matrices.short_map = last.map(data, rounds_to_tf32);
+  matrices.map = layout_.map(data, format);
+  matrices.short_from = INT_MAX;
+  const i64 lines = layout_.axes[1].size;
+  if (const int last = layout_.along_depth ? lines % format.lines : 0; last > 0) {
+    matrices.short_map = layout_.map(data, {last, format.rounds_to_tf32});
+    matrices.short_from = int(lines - last);
+    matrices.short_bytes = last * layout_.axes[0].box * bits_of(layout_.type) / 8;
   }
   return matrices;
 }

@@ -41,7 +41,7 @@ class GemmOperand {
   };
   // Starts the copy, if there is one.
   MatricesMap prepare(const Pointers& pointers, std::byte* workspace, Stream stream,
-                      bool rounds_to_tf32 = false) const;
+                      SlabFormat format) const;
 
  private:
   // Makes `args` describe the copy.

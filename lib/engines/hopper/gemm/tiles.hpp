@@ -21,6 +21,7 @@ struct GemmShape {
   Batch batch = Batch::rows;
   bool may_split = true;        // each element of the result is in exactly one GEMM
   bool may_multicast_b = true;  // a GEMM's neighbouring tiles of rows read the same b
+  bool may_narrow = true;       // a load of b may start inside a slab
   double fill = 1;              // the share of GEMMs x rows x steps that is real work
   double a_rereads = 1;         // how often the operand's slabs repeat each element in memory
   double b_rereads = 1;
@@ -44,6 +45,7 @@ struct GemmFormat {
   bool full_precision;  // FLOAT operands take three TF32 products: see float32.cuh
   int a_scales, b_scales;
   ResultAccess results;
+  int shifts = 1, step_bytes = kStepBytes;  // see gemm.cuh
 
   bool has_scales() const { return a_scales + b_scales > 0; }
   bool is_float() const { return a_type == DataType::FLOAT; }
@@ -64,6 +66,8 @@ struct GemmTile {
   int accumulator_registers() const {
     return block_m * block_n / 128 / (alternate ? 1 : consumers);
   }
+  // The other width that its kernel can multiply, or block_n.
+  int narrow_width(const GemmShape& shape, const GemmFormat& format) const;
   int stages(const GemmFormat& format, const Target& target) const;
   int runs_at_once(const GemmFormat& format) const;  // that a lane takes through the epilogue
 };
@@ -71,6 +75,7 @@ struct GemmTile {
 struct GemmChoices {
   std::vector<GemmTile> tiles;  // all are compiled
   int chosen;
+  int width;
   int splits;
   Multicast multicast;
 

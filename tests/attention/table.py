@@ -109,6 +109,7 @@ BIASED = PLAIN.but(bias="bhqk", bias_type="FLOAT")
 DROPOUT = PLAIN.but(dropout=0.3)
 PAGED = Case(dim=(128, 128), heads=(8, 2, 2), page_size=(16, 16), **LENGTHS)
 FLOAT = Case("FLOAT", dim=(40, 24), causal=True, extras=STATS)
+WIDE_FLOAT = FLOAT.but(dim=(136, 200), batch=1)  # which some GPUs multiply in TF32 parts
 MODIFIED = Case(dim=(128, 128), heads=(6, 2, 2), alibi=True, softcap=2.5, sink=True, extras=STATS)
 FP8 = Case("FP8_E4M3", dim=(128, 128), out_type="BFLOAT16", fp8_scales=True, extras=STATS)
 EVERYTHING = Case(
@@ -148,6 +149,9 @@ FORWARD = [
     ]),
     row("float-everything", at_shapes(EVERYTHING.but(dtype="FLOAT", dim=(72, 40))), MORE),
     row("float-d256", both_alignments(at_shapes(FLOAT.but(dim=(256, 200)))), MORE),
+    row("float-wide-everything", at_shapes(
+        EVERYTHING.but(dtype="FLOAT", dim=(40, 264))
+    ), MORE, SIMULATED),
     row("float-d192-128", at_shapes(Case("FLOAT", dim=(192, 128))), MORE),
     row("float-d512", at_shapes(Case("FLOAT", dim=(512, 512), batch=1), SOME_SHAPES[:2]), MORE),
     row("double", at_shapes(FLOAT.but(dtype="DOUBLE")), MORE),
@@ -277,6 +281,11 @@ BACKWARD = [
     ], SMOKE),
     row("d128", at_shapes(backward(PLAIN.but(dim=(128, 128), scale=0.05))), MORE),
     row("d192-128-causal", at_shapes(backward(PLAIN.but(dim=(192, 128), causal=True)))),
+    row("d160", both_alignments(at_shapes(backward(CAUSAL.but(dim=(160, 160)))))),
+    row("wide-few-queries", [
+        sized(backward(CAUSAL.but(dim=(dim, 256), heads=GROUPED, bottom_right=True)), seq)
+        for dim in (256, 320) for seq in [(1, 300), (16, 70)]
+    ], SIMULATED),
     row("d256", at_shapes(backward(PLAIN.but(dim=(256, 256))))),
     row("d256-causal", both_alignments(at_shapes(backward(CAUSAL.but(dim=(256, 256))))), MORE),
     row("d72-40", at_shapes(backward(CAUSAL.but(dim=(72, 40)))), MORE),
@@ -289,6 +298,10 @@ BACKWARD = [
     row("float-everything", at_shapes(
         backward(EVERYTHING.but(dtype="FLOAT", heads=GROUPED), "dbias", "dsink", "dstats")
     ), MORE),
+    row("float-wide", at_shapes(backward(WIDE_FLOAT)), SIMULATED),
+    row("float-wide-everything", at_shapes(backward(
+        EVERYTHING.but(dtype="FLOAT", dim=(264, 40), deterministic=True), "dbias", "dsink", "dstats"
+    )), MORE, SIMULATED),
     row("float-d512", at_shapes(
         backward(Case("FLOAT", dim=(512, 512), batch=1)), SOME_SHAPES[:2]
     ), MORE),

@@ -24,6 +24,7 @@ from attention.table import (
     PLAIN,
     RAGGED,
     SIMULATED,
+    WIDE_FLOAT,
     WINDOW,
     sized,
 )
@@ -109,6 +110,11 @@ def logits_of_thousands(p):
         pytest.param(PLAIN.but(seq=(700, 90), edit=random_logits_of_millions), id="random"),
         pytest.param(FLOAT.but(seq=(3, 300), edit=random_logits_of_millions), id="random-float"),
         pytest.param(FLOAT.but(seq=(300, 300), edit=random_logits_of_millions), id="many-float"),
+        pytest.param(
+            WIDE_FLOAT.but(seq=(40, 70), edit=random_logits_of_millions),
+            id="wide-float",
+            marks=SIMULATED,
+        ),
         pytest.param(CAUSAL.but(seq=(90, 130), edit=logits_of_thousands), id="thousands"),
         pytest.param(
             sized(PACKED, (130, 90), hints=(2, 2), edit=random_logits_of_millions), id="packed"
@@ -182,6 +188,7 @@ def test_max_seqlen_is_only_a_hint_beside_other_features(engine):
         pytest.param(
             FLOAT.but(bias="bhqk", heads=(3, 1, 1)), id="float operands", marks=table.MORE
         ),
+        pytest.param(WIDE_FLOAT.but(bias="bhqk"), id="wide floats", marks=table.MORE),
         pytest.param(BIASED.but(softcap=5.0), id="softcap", marks=table.MORE),
     ],
 )
@@ -233,8 +240,14 @@ def test_one_late_key_that_outweighs_all_others(engine, logit):
     engine.check(case.but(seq=(200, 600)), case.but(seq=(2, 600)))
 
 
+FLOATS = pytest.mark.parametrize(
+    "case", [pytest.param(FLOAT, id="narrow"), pytest.param(WIDE_FLOAT, id="wide", marks=SIMULATED)]
+)
+
+
+@FLOATS
 @pytest.mark.parametrize("size", [1e-30, 1e30])
-def test_float_operands_of_any_size(check, size):
+def test_float_operands_of_any_size(check, case, size):
     """Each column of Q has a size of its own, which K's undoes."""
 
     def spread(p):
@@ -245,11 +258,12 @@ def test_float_operands_of_any_size(check, size):
         p.k /= sizes
         p.v *= np.float32(size**0.5)
 
-    check(FLOAT.but(seq=(100, 130), edit=spread))
+    check(case.but(seq=(100, 130), edit=spread))
 
 
 @pytest.mark.parametrize("engine", ["cpu", table.GPU_ENGINES[1]], indirect=True)
-def test_a_long_sum_of_floats_of_one_sign(check):
+@pytest.mark.parametrize("case", [FLOAT, WIDE_FLOAT], ids=["narrow", "wide"])
+def test_a_long_sum_of_floats_of_one_sign(check, case):
     """Tensor cores round each term towards zero, which would show here.
 
     GPU_ENGINE uses none, but its dV is one chain of FMAs, with ten times the error at this length.
@@ -260,7 +274,7 @@ def test_a_long_sum_of_floats_of_one_sign(check):
         if p.do is not None:
             p.do += 4
 
-    case = FLOAT.but(batch=1, heads=(1, 1, 1), causal=False, edit=shift)
+    case = case.but(batch=1, heads=(1, 1, 1), causal=False, edit=shift)
     check(case.but(seq=(100, 12000)), case.but(seq=(12000, 100)))
 
 
@@ -271,7 +285,8 @@ def test_a_few_scores_near_a_soft_cap_that_most_are_far_below(check):
     check(MODIFIED.but(batch=1, seq=(140, 400), softcap=30.0, edit=spike))
 
 
-def test_infinite_and_largest_floats(engine):
+@FLOATS
+def test_infinite_and_largest_floats(engine, case):
     """A key with an infinite element scores -inf. Values keep their infinities, and their size."""
     largest = np.finfo(np.float32).max
 
@@ -280,7 +295,7 @@ def test_infinite_and_largest_floats(engine):
         p.k[:, :, 1:, 0] = -np.inf
         p.v[:, :, 0, :4] = np.inf, -np.inf, 0.99 * largest, np.nan
 
-    experiment = Experiment(FLOAT.but(seq=(100, 70), causal=False))
+    experiment = Experiment(case.but(seq=(100, 70), causal=False))
     edit(p := experiment.problem)
     for role in "qkv":
         experiment.stored[role].write(getattr(p, role))

@@ -116,7 +116,7 @@ struct Meeting {
                                        : 1;
     for (int step = 0; step < slices; ++step) {
       if constexpr (Config::streams) load_slice(tiles, step);
-      add_dot_products(s, shared.k, tiles.q);
+      add_dot_products<true>(s, shared.k, tiles.q);
       if constexpr (kNeedsDs) add_dot_products(dp, shared.v, tiles.d_o);
     }
     if (Config::streams && slice != slices - 1) load_slice(tiles, slice);

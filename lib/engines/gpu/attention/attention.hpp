@@ -13,6 +13,7 @@ std::unique_ptr<Step> plan_attention(const AttentionProblem& problem, const Targ
                                      const Knobs& knobs);
 
 // The same with no kernels for decoding, and so the fewest to compile: for a step that rarely runs.
+// Going backward, its tiles suit few queries.
 std::unique_ptr<Step> plan_fallback_attention(const AttentionProblem& problem, const Target& target,
                                               const Knobs& knobs);
 

@@ -32,13 +32,15 @@ struct SummedGradient {
 
 class BackwardStep final : public RefineStatsStep {
  public:
-  BackwardStep(const AttentionProblem& problem, const Target& target, const Knobs& knobs)
-      : RefineStatsStep(problem, target) {
+  BackwardStep(const AttentionProblem& problem, Columns columns, const Target& target,
+               const Knobs& knobs)
+      : RefineStatsStep(problem, columns, target), columns_(columns) {
     if (knobs.deterministic && problem.has(kDcaptures))
       unsupported("a GPU adds up the gradients of captured tensors in no fixed order");
     const bool atomic_dq = !knobs.deterministic && sums_in_float();
     plan_row_terms();
-    if (args_.heads_k == args_.heads_v && holds_dk_and_dv(config_for(0), head_dims(), target)) {
+    if (args_.heads_k == args_.heads_v &&
+        (columns == Columns::split || holds_dk_and_dv(config_for(0), head_dims(), target))) {
       plan_keys({.dq = atomic_dq, .dk = true, .dv = true}, knobs);
     } else {
       plan_keys({.dq = atomic_dq, .dk = true}, knobs);
@@ -97,7 +99,7 @@ class BackwardStep final : public RefineStatsStep {
     if (wanted.dk) config.dk_type = args_.dk.type;
     if (wanted.dv) config.dv_type = args_.dv.type;
     if (config.features & kDbias) config.d_bias_type = args_.d_bias.type;
-    return with_backward_tiles(config, head_dims(), target_);
+    return with_backward_tiles(config, head_dims(), columns_, target_);
   }
 
   void plan_row_terms() {
@@ -205,6 +207,7 @@ class BackwardStep final : public RefineStatsStep {
     sink_ = helper_pass("backward_sink", config, args_.heads_q);
   }
 
+  const Columns columns_;
   const RowSpace key_space_ = RowSpace::of(args_, args_.tokens_kv);
   Pass prepare_, queries_, bias_, bias_sum_, sink_;
   std::vector<KeysPass> keys_;
@@ -216,8 +219,11 @@ class BackwardStep final : public RefineStatsStep {
 }  // namespace
 
 std::unique_ptr<Step> plan_backward(const AttentionProblem& problem, const Target& target,
-                                    const Knobs& knobs) {
-  return std::make_unique<BackwardStep>(problem, target, knobs);
+                                    const Knobs& knobs, Queries queries) {
+  const AttentionArgs& args = problem.args;
+  const Columns columns = columns_for(operand_type(args), {args.head_dim_qk, args.head_dim_v},
+                                      queries == Queries::few, target);
+  return std::make_unique<BackwardStep>(problem, columns, target, knobs);
 }
 
 }  // namespace hipdnn::gpu

@@ -101,11 +101,12 @@ size_t PassStep::reserve(size_t bytes) {
   return offset;
 }
 
-RefineStatsStep::RefineStatsStep(const AttentionProblem& problem, const Target& target)
+RefineStatsStep::RefineStatsStep(const AttentionProblem& problem, Columns columns,
+                                 const Target& target)
     : PassStep(problem, target) {
   Config config = with_input_types(config_for(kScoreFeatures | kSink), args_);
   config.stats_type = args_.stats.type;
-  config = with_stats_tiles(config, head_dims(), target);
+  config = with_stats_tiles(config, head_dims(), columns, target);
   reserve(16 + args_.heads_q * query_space_.head_rows * 2 * config.real_bytes());
   refine_ = tile_pass("backward_stats", config,
                       grid_of(false, args_.heads_q, kScannedTiles * config.block_m));

@@ -93,7 +93,8 @@ Config with_input_types(Config config, const AttentionArgs& args);
 // The launch of gpu/attention/backward_stats.h, with which backward starts on every GPU engine.
 class RefineStatsStep : public PassStep {
  public:
-  RefineStatsStep(const AttentionProblem& problem, const Target& target);
+  // `columns` is as in the kernels that will find the scores again.
+  RefineStatsStep(const AttentionProblem& problem, Columns columns, const Target& target);
 
   void run(const Invocation& invocation) const override;
   // Its results lie at the start of the workspace.
@@ -109,10 +110,11 @@ class RefineStatsStep : public PassStep {
 };
 
 enum class Decoding { never, where_it_pays };
+enum class Queries { few, many };  // that the tiles suit; either takes any number
 
 std::unique_ptr<Step> plan_forward(const AttentionProblem& problem, const Target& target,
                                    const Knobs& knobs, Decoding decoding);
 std::unique_ptr<Step> plan_backward(const AttentionProblem& problem, const Target& target,
-                                    const Knobs& knobs);
+                                    const Knobs& knobs, Queries queries);
 
 }  // namespace hipdnn::gpu

@@ -88,18 +88,11 @@ bool fit(Config& c, std::initializer_list<Shape> shapes, int (*bytes)(const Conf
               target.arch);
 }
 
-// Wide FLOAT heads leave room only for small tiles, in which FMA would wait for shared memory. So
-// they go to the tensor cores, where those multiply TF32 about eight times as fast.
-bool suits_tf32_parts(const Config& c, HeadDims dims, const Target& target) {
-  const int widest = std::max(dims.qk, dims.v);
-  return c.operand_type == DataType::FLOAT && widest > 128 && widest <= 512 &&
-         (target.arch == "sm_80" || target.arch == "sm_90");
-}
-
 // Each warp has 16 rows and at most 128 columns. `streamed` is the most rows that pass them at
 // once. The split depends only on the head dims, so all kernels find the same bits for a score.
-Config fit_tf32_parts(Config c, HeadDims dims, bool owns_keys, int streamed, const Target& target) {
-  c.in_tf32_parts = true;
+Config fit_split_columns(Config c, HeadDims dims, bool owns_keys, int streamed,
+                         const Target& target) {
+  c.in_tf32_parts = c.operand_type == DataType::FLOAT;
   c.column_splits = std::max(dims.qk, dims.v) <= 256 ? 2 : 4;
   c.width_qk = round_up(dims.qk, 32 * c.column_splits);
   c.width_v = round_up(c.stats_only ? 1 : dims.v, 32 * c.column_splits);
@@ -175,6 +168,17 @@ DataType operand_type(const AttentionArgs& args) {
   return any(DataType::BFLOAT16) ? DataType::BFLOAT16 : DataType::HALF;
 }
 
+// Up to 256 columns, the larger tiles of two 16-bit passes are quicker, unless memory is the bound.
+Columns columns_for(DataType operand_type, HeadDims dims, bool has_few_queries,
+                    const Target& target) {
+  const int widest = std::max(dims.qk, dims.v);
+  const int narrowest = operand_type == DataType::FLOAT || has_few_queries ? 128 : 256;
+  const bool has_fast_tf32 = target.arch == "sm_80" || target.arch == "sm_90";
+  return has_fast_tf32 && operand_type != DataType::DOUBLE && widest > narrowest && widest <= 512
+             ? Columns::split
+             : Columns::whole;
+}
+
 i64 concurrent_blocks(const Config& c, const Target& target) {
   const int by_registers = 8 / c.warps;  // eight warps can each have all 255
   const int by_shared_memory = (target.shared_bytes + 1024) / (c.shared_bytes + 1024);
@@ -187,7 +191,8 @@ int staging_bytes(const Config& c, DataType type, int rows, int columns) {
 }
 
 std::vector<Config> forward_tiles(const Config& c, HeadDims dims, const Target& target) {
-  if (suits_tf32_parts(c, dims, target)) return {fit_tf32_parts(c, dims, false, 32, target)};
+  if (!on_tensor_cores(c) && columns_for(c.operand_type, dims, false, target) == Columns::split)
+    return {fit_split_columns(c, dims, false, 32, target)};
   const Shape best = best_forward_shape(c, dims, target);
   const int block_n = std::min(best.block_n, 32);
   std::vector tiles{
@@ -211,21 +216,23 @@ Config with_decoding_tiles(Config c, HeadDims dims, int rows, const Target& targ
   return fit_forward(c, dims, {{4, 64, block_n}, {4, 64, 16}, {2, 32, 16}}, target);
 }
 
-Config with_stats_tiles(Config c, HeadDims dims, const Target& target) {
+Config with_stats_tiles(Config c, HeadDims dims, Columns columns, const Target& target) {
   c.stats_only = true;
-  if (suits_tf32_parts(c, dims, target)) return fit_tf32_parts(c, dims, false, 16, target);
+  if (columns == Columns::split) return fit_split_columns(c, dims, false, 16, target);
   return fit_forward(c, {dims.qk, 1}, {{4, 64, on_tensor_cores(c) ? 32 : 16}, {2, 32, 16}}, target);
 }
 
 bool holds_dk_and_dv(const Config& c, HeadDims dims, const Target& target) {
   const int columns =
       slice_width(dims.qk, widest_accumulator(c)) + slice_width(dims.v, widest_accumulator(c));
-  return suits_tf32_parts(c, dims, target) ||
-         columns * c.real_bytes() * 16 / target.lanes <= 160 * 4;
+  return columns * c.real_bytes() * 16 / target.lanes <= 160 * 4;
 }
 
-Config with_backward_tiles(Config c, HeadDims dims, const Target& target) {
-  if (suits_tf32_parts(c, dims, target)) return fit_tf32_parts(c, dims, true, 16, target);
+Config with_backward_tiles(Config c, HeadDims dims, Columns columns, const Target& target) {
+  if (columns == Columns::split) {
+    const bool is_widest = on_tensor_cores(c) && std::max(dims.qk, dims.v) > 256;
+    return fit_split_columns(c, dims, true, is_widest ? 32 : 16, target);
+  }
   for (const int limit : {widest_accumulator(c), 128, 64, 32}) {
     c.width_qk = slice_width(dims.qk, limit);
     c.width_v = slice_width(dims.v, limit);

@@ -133,7 +133,7 @@ bool AttentionStep::try_to_run(const Invocation& invocation) const {
       loads_bias_by_tma(given_) ? reinterpret_cast<uintptr_t>(given.bias.data) : 0;
   for (const RowTensor& tensor : kRowTensors)
     address_bits |= reinterpret_cast<uintptr_t>((given.*tensor.field).data);
-  if (address_bits % 16 != 0) return false;
+  if (declines_ || address_bits % 16 != 0) return false;
   if (input_kernels_ == 0) {
     launch(given, given, invocation);
   } else {

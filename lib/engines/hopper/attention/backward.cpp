@@ -41,7 +41,7 @@ class BackwardStep : public AttentionStep {
         route_(routes_[choices.tile(
             knobs, routes_.size(),
             knobs.saves_workspace ? 0 : choose_route(problem_, target, routes_))]),
-        refine_(given, target) {
+        refine_(given, gpu::Columns::whole, target) {
     const AttentionArgs& args = problem_.args;
     if (args.heads_k != args.heads_v) unsupported("backward needs as many heads in k as in v");
     if (problem_.has(kDstats) && args.dropout_scale.present())
@@ -55,6 +55,10 @@ class BackwardStep : public AttentionStep {
     shares_ = choose_key_shares(problem_, target, keys_, knobs, choices);
     lay_out_workspace();
     order_passes();
+    // Memory bounds so few queries, and the portable kernel reads K and V once for all gradients.
+    declines_ = route_.passes.size() > 2 && !problem_.has(kInParts | kPacked) &&
+                args.seq_len_q <= 16 && knobs.tile == 0 && knobs.splits == 0 &&
+                !knobs.deterministic;
   }
 
  private:

@@ -78,12 +78,13 @@ Route route_for_parts(const AttentionProblem& problem) {
 
 Route route_for_wide_heads(const AttentionProblem& problem) {
   const ScoreTraits traits = problem.score_traits();
-  const int padded_qk = round_up(problem.args.head_dim_qk, 64),
-            padded_v = round_up(problem.args.head_dim_v, 64);
-  if (padded_qk + padded_v <= 320 && padded_v <= 192 && !traits.needs_registers) {
+  const AttentionArgs& args = problem.args;
+  const int padded = round_up(args.head_dim_qk, 64) + round_up(args.head_dim_v, 64);
+  if (args.head_dim_qk + args.head_dim_v <= 320 && args.head_dim_v <= 192 && padded <= 384 &&
+      !traits.needs_registers) {
     // dK and dV just fit a thread's registers together, beside small blocks of scores.
     return {{{.finds_dk = true, .finds_dv = true, .block_n = 48},
-             {.finds_dq = true, .block_n = padded_qk <= 192 ? 96 : 64}}};
+             {.finds_dq = true, .block_n = args.head_dim_qk <= 192 && padded <= 320 ? 96 : 64}}};
   }
   const int block_n = traits.is_expensive ? 48 : 64;
   return {{{.finds_dk = true, .block_n = block_n, .stages_b = 1},

@@ -22,22 +22,28 @@ double tile_count(const AttentionArgs& args, const Partition& partition) {
   return double(args.batch) * (args.heads_q / partition.packed_heads) * partition.tiles_per_line;
 }
 
+// Causal tiles even out, and a taller one wastes more at the diagonal. The units are cost_of()'s.
+double cost_of_causal(const AttentionArgs& args, const Target& target, const ForwardTiles& tiles,
+                      const Partition& partition) {
+  const double queries = double(tiles.block_m()) / partition.packed_heads;
+  const double keys = std::min<double>(
+      args.right_bound + queries * (partition.tiles_per_line + 1) / 2, args.seq_len_kv);
+  const double mean = tiles.step_time * (keys + (tiles.block_m() % tiles.block_n) / 2) / 128 +
+                      tiles.consumers / 2.0;
+  const double share = mean * tile_count(args, partition) / target.multiprocessors;
+  const double longest = tiles.step_time * round_up(args.seq_len_kv, tiles.block_n) / 128 + 0.5;
+  return std::max(longest, share) + 0.25 * share;
+}
+
 // The time of a partition on the busiest multiprocessor, in units of two consumers' step over 128
 // keys.
 double cost_of(const AttentionProblem& problem, const Target& target, const ForwardTiles& tiles,
                const Partition& partition) {
   const AttentionArgs& args = problem.args;
-  const double step = tiles.step_time * tiles.block_n / 128;
-  // Many causal tiles even out, and a taller one wastes more at the diagonal.
   if (problem.has(kRightBound) && !problem.has(kLeftBound) && args.seq_len_q == args.seq_len_kv &&
-      stored_rows(args) >= 128 * 4 * target.multiprocessors) {
-    const double queries = double(tiles.block_m()) / partition.packed_heads;
-    const double keys = std::min<double>(
-        args.right_bound + queries * (partition.tiles_per_line + 1) / 2, args.seq_len_kv);
-    return tile_count(args, partition) *
-           (tiles.step_time * (keys + (tiles.block_m() % tiles.block_n) / 2) / 128 +
-            tiles.consumers / 2.0);
-  }
+      partition.splits == 1)
+    return cost_of_causal(args, target, tiles, partition);
+  const double step = tiles.step_time * tiles.block_n / 128;
   const double keys = std::min<double>(
       args.seq_len_kv, double(args.left_bound) + args.right_bound + tiles.block_m());
   const double fill =
@@ -52,7 +58,7 @@ double cost_of(const AttentionProblem& problem, const Target& target, const Forw
                              partition.splits / target.multiprocessors;
   // The second term prefers, of two that finish together, the one that reads K and V less often.
   return wholes_each * whole + std::ceil(splits_each) * one_split +
-         0.25 * (wholes_each * whole + splits_each * one_split) + (split ? 2 : 0);
+         0.25 * (wholes_each * (whole - 0.5) + splits_each * (one_split - 0.5)) + (split ? 2 : 0);
 }
 
 // Of the variants from `first` to before `end`.
@@ -153,6 +159,13 @@ bool suits_three_consumers(const AttentionProblem& problem, const Row& row, bool
     return false;
   // At head dim 128 the taller tiles waste more along a band's edge than they gain.
   return is_fp8_gemm || row.qk < 128 || !problem.has(kBand);
+}
+
+// A second stage of Q makes tiles of only a few steps up to 10% faster on an H100.
+void stage_queries_if_they_fit(const AttentionProblem& problem, const Target& target,
+                               ForwardTiles& tiles) {
+  const int stages = std::exchange(tiles.query_stages, 2);
+  if (forward_shared_bytes(problem, tiles) > target.shared_bytes) tiles.query_stages = stages;
 }
 
 }  // namespace
@@ -262,8 +275,9 @@ std::vector<ForwardTiles> forward_variants(const AttentionProblem& problem, cons
         .carries_in_shared = is_fp8_gemm && row.v <= 128,
         .step_time = row.step_time,
     });
-    if (!is_fp8(args.q.type))
-      stage_output_if_it_fits(problem, target.shared_bytes, variants.back());
+    if (is_fp8(args.q.type)) continue;
+    stage_output_if_it_fits(problem, target.shared_bytes, variants.back());
+    if (variants.back().stages_output) stage_queries_if_they_fit(problem, target, variants.back());
   }
   return variants;
 }

@@ -42,9 +42,8 @@ class _Table:
         # The last few that were found, by the first argument's dims, or its value if it has none.
         self.recent: dict[Any, list[Shortcut]] = {}
         self.by_signature: dict[int, list[Shortcut]] = {}
-        self.seen: set[int] = (
-            set()
-        )  # Watching costs several calls' time, so a signature must recur.
+        # Watching costs several calls' time, so a signature must recur.
+        self.seen: set[int] = set()
 
     def search(self, key: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         """What a shortcut gives for a call that no recent one took. It may write that shortcut."""

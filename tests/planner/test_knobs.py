@@ -34,7 +34,12 @@ EXPERIMENTS = {
 }
 # A CPU sums the columns of float32 and 16-bit rows as it goes, with nothing to split.
 ON_A_CPU = EXPERIMENTS | {
-    "rows": lambda: Operation(nodes.layernorm_backward(Style("DOUBLE"), [600, 64]))
+    "rows": lambda: Operation(nodes.layernorm_backward(Style("DOUBLE"), [600, 64])),
+    "filter gradient as a GEMM": lambda: Operation(
+        nodes.convolution(
+            "conv_wgrad", Style("HALF", layout="channels_last"), [2, 32, 33, 35], 32, 3
+        )
+    ),
 }
 
 
@@ -90,7 +95,7 @@ def check_knobs(engine, name):
 @pytest.mark.parametrize(
     ("engine", "name"),
     [
-        *(("cpu", name) for name in EXPERIMENTS),
+        *(("cpu", name) for name in ON_A_CPU),
         *(pytest.param("gpu", name, marks=pytest.mark.gpu) for name in EXPERIMENTS),
         ("gfx942", "matmul"),
         pytest.param("gfx1100", "forward", marks=pytest.mark.full),

@@ -156,8 +156,13 @@ std::unique_ptr<Step> plan_convolution(const Work& work) {
     return step;
   }
   if (thin) {
-    return make_step(problem, thin_job(), in_float.thin_filter_gradient,
-                     fusion.over({0}, problem.spatial_axes({}, {1})));
+    ThinJob job = thin_job();
+    Choices choices;
+    job.tiling.splits = choices.splits(work.knobs, job.tiles(), job.tiling.splits);
+    std::unique_ptr<Step> step = make_step(problem, job, in_float.thin_filter_gradient,
+                                           fusion.over({0}, problem.spatial_axes({}, {1})));
+    step->choices = choices;
+    return step;
   }
   if (depthwise) {
     return make_step(problem, depthwise_job(), kernels.depthwise_filter_gradient,

@@ -84,7 +84,7 @@ def problems() -> Iterator[Problem]:
 
 
 def candidates(problem: Problem) -> Iterator[tuple[float, int, int]]:
-    """The microseconds that the tensor cores alone would take, and the knobs `tile` and `splits`."""
+    """The microseconds that the tensor cores alone need, and the knobs `tile` and `splits`."""
     elements = problem.m * problem.n
     for tile, narrow, multicast, splits in itertools.product(TILES, (0, 1), range(3), SPLITS):
         if tile == DIRECT_TILE and (narrow or problem.epilogue not in ("none", "bias")):

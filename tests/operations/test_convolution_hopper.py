@@ -260,7 +260,7 @@ def test_fused_nodes(hopper, call):
     "tile", [pytest.param(n, marks=() if n < 3 else pytest.mark.full) for n in range(12)]
 )
 def test_tiles_multicast_and_splits(hopper, call, tile):
-    """The knob `tile` has a value for each tile under each kind of multicast, wide and then narrow."""
+    """The knob `tile` has a value for each tile and kind of multicast, wide and then narrow."""
     batch = 40 if call == "conv_wgrad" else 5  # or two parts would pass the limit on workspace
     cases = [layer([batch, 136, 15, 13], 264, 3, pre=1, stride=2)(call) for _ in range(3)]
     for multicast, case in enumerate(cases):

@@ -9,9 +9,12 @@ from pathlib import Path
 
 import hipdnn
 import pytest
-from hipdnn._functional import cache, shortcuts, watching
+from hipdnn._functional import cache
 
 from .calls import EXAMPLES, KINDS, F, check, constant, leaf, ours, torch
+
+# These import PyTorch, without which `calls` has skipped this file.
+from hipdnn._functional import shortcuts, watching  # isort: skip
 
 
 @pytest.fixture

@@ -303,6 +303,19 @@ def test_infinite_and_largest_floats(engine, case):
     np.testing.assert_allclose(o, np.broadcast_to(p.v[:, :, :1], o.shape), rtol=1e-6)
 
 
+@FLOATS
+@pytest.mark.parametrize("role", "kv")
+def test_a_nan_whose_high_bits_are_those_of_infinity(engine, case, role):
+    experiment = Experiment(case.but(seq=(100, 70), causal=False))
+    p = experiment.problem
+    experiment.stored["q"].write(abs(p.q) + 0.1)
+    values = getattr(p, role).astype(np.float32)
+    values.view(np.uint32)[:, :, 5, 0] = 0xFF800001
+    experiment.stored[role].write(values)
+    o = experiment.outputs(*engine.run(experiment))["o"]
+    assert np.isnan(o if role == "k" else o[..., 0]).all()
+
+
 def test_more_queries_than_keys(check):
     shapes = [(70, 1), (300, 20), (450, 130)]
     cases = [case.but(batch=1, seq=seq) for case in (CAUSAL, WINDOW) for seq in shapes]

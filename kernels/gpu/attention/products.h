@@ -15,16 +15,16 @@ constexpr int kSpan = 32;
 
 #if defined(__CUDA_ARCH__)
 // The tensor cores drop a value's last 13 bits, and growing it by half of that rounds it. A high
-// part is infinite or NaN exactly if the value is, and its low part is then NaN.
-template <int kCount, bool kRounds>
+// part is infinite or NaN exactly if the value is, and its low part is then NaN. Truncating is
+// cheaper, but would make infinity of a NaN that has only low bits.
+template <int kCount>
 struct Tf32Parts {
   u32 high[kCount], low[kCount];
 
   template <class Value>
   HIPDNN_INLINE explicit Tf32Parts(Value value) {
     repeat<kCount>([&](int i) {
-      high[i] =
-          bits_as<u32>(kRounds ? ptx::multiply_towards_zero(value(i), 0x1.0017p0f) : value(i));
+      high[i] = bits_as<u32>(ptx::multiply_towards_zero(value(i), 0x1.0017p0f));
       low[i] = bits_as<u32>(value(i) - bits_as<float>(high[i] & ~0x1fffu));
     });
   }
@@ -32,15 +32,14 @@ struct Tf32Parts {
 
 // accumulator += a b over one span. A lane has two terms of every eight, and their order is free:
 // left(r, k) is its term k of its row r, and right(k, n) that of its column among the nth eight.
-// Rounding one side is enough to keep the missing a_low b_low from adding up.
 template <int kDepth, bool kMirrored, int kColumns, class Left, class Right>
 HIPDNN_INLINE void add_span(Tile<float, kFragment, kColumns>& accumulator, Left left, Right right) {
   const auto a_at = [&](int step) {
-    return Tf32Parts<4, !kMirrored>([&](int i) { return left(i % 2, 2 * step + i / 2); });
+    return Tf32Parts<4>([&](int i) { return left(i % 2, 2 * step + i / 2); });
   };
   repeat<kColumns / 8>([&](int n) {
     const auto b_at = [&](int step) {
-      return Tf32Parts<2, kMirrored>([&](int i) { return right(2 * step + i, n); });
+      return Tf32Parts<2>([&](int i) { return right(2 * step + i, n); });
     };
     float sums[4] = {};
     const auto add = [&](const u32(&a)[4], const u32(&b)[2]) {

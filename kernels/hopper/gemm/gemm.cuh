@@ -153,7 +153,7 @@ HIPDNN_INLINE void multiply_tiles(const GemmLaunch& launch, const Problem& probl
         *static_cast<GemmShared*>(__cvta_shared_to_generic(uniform(shared_address(&shared))));
     if (warp % 2 == 0 && elected())
       produce<Multicast::a>(launch, problem, problem.a, stages.a, stages.ring, warp / 2);
-    if (warp % 2 == 1 && elected())
+    else if (warp % 2 == 1 && elected())
       produce<Multicast::b>(launch, problem, problem.b, stages.b, stages.ring, warp / 2);
     if constexpr (Config::a_scales > 0) {
       if (warp == 2) problem.template load_scales<Multicast::a>(shared.a_scales, shared.ring);
